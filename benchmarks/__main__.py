@@ -1,0 +1,12 @@
+"""`python -m benchmarks [NAME...]` runs the benchmarks and prints the table that docs/benchmarks.md holds."""
+
+import importlib
+import sys
+from dataclasses import astuple
+from pathlib import Path
+
+every = sorted(path.stem for path in Path(__file__).parent.glob("[a-z]*.py") if path.stem != "harness")
+print("| benchmark | work | armloop | peer | ratio | target |\n|---|---|---|---|---|---|")
+for name in sys.argv[1:] or every:
+    for row in importlib.import_module(f"benchmarks.{name}").measure():
+        print(f"| {name} | {' | '.join(astuple(row))} |", flush=True)

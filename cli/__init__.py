@@ -1,0 +1,1 @@
+"""The `armloop` command: thin commands over `armloop.launch`."""

@@ -1,0 +1,1 @@
+"""What every folder needs: errors, files that users type, progress, and compiled loops."""

@@ -1,0 +1,24 @@
+"""Array types, and the check on arrays that callers hand in."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from armloop.common.errors import InputError
+
+Array = NDArray[Any]
+
+
+def checked(name: str, value: ArrayLike, *shape: int | None) -> Array:
+    """Return a finite float64 copy of `value` with this shape; None allows any length on that axis."""
+    try:
+        array = np.array(value, dtype=float, ndmin=len(shape), order="C")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from None
+    if array.ndim != len(shape) or any(s not in (None, a) for s, a in zip(shape, array.shape, strict=True)):
+        wanted = ", ".join("any" if size is None else str(size) for size in shape)
+        raise InputError(f"{name} has shape {array.shape}, and needs ({wanted}).")
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds NaN or infinity.")
+    return array

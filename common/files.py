@@ -1,0 +1,110 @@
+"""Reading text and YAML as people save them, and writing files whole or not at all."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from armloop.common.errors import InputError, require_at_most
+
+MAX_YAML_BYTES = 1_000_000
+MAX_YAML_VALUES = 100_000
+
+
+def read_bytes(path: str | Path, max_bytes: int) -> bytes:
+    """Return a file's content, or raise an InputError that names it."""
+    try:
+        require_at_most(f"The size of {path} in bytes", Path(path).stat().st_size, max_bytes)
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_text(path: str | Path, max_bytes: int) -> str:
+    """Return a UTF-8 file's text, without its byte-order mark."""
+    try:
+        return read_bytes(path, max_bytes).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses repeated keys, and reads numbers as YAML 1.2 does: `1e-3` is one, `010` is ten."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        None, None, f"the key {key.value!r} is repeated", key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+    def construct_integer(self, node: yaml.ScalarNode) -> int | str:
+        if ":" in node.value:  # YAML 1.1 would read 1:30 as 90
+            return node.value
+        return int(node.value) if node.value.lstrip("+-").isdigit() else self.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_integer)
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float",
+    re.compile(r"^[-+]?(\d+\.?\d*[eE][-+]?\d+|\.\d+([eE][-+]?\d+)?)$"),
+    list("-+.0123456789"),
+)
+
+
+def parse_yaml(text: str | bytes, source: str) -> Any:
+    """Parse YAML; errors name `source` and the line."""
+    try:
+        document = yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{source}{line}: {error.problem}.") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{source} is not YAML in UTF-8: {str(error).splitlines()[0]}.") from None
+    pending, count = [document], 0
+    while pending:  # aliases can make a small file enormous, or endless
+        value = pending.pop()
+        if isinstance(value, dict | list):
+            count += len(value)
+            require_at_most(f"The number of values in {source}", count, MAX_YAML_VALUES)
+            pending.extend(value.values() if isinstance(value, dict) else value)
+    return document
+
+
+def read_yaml(path: str | Path) -> dict[str, Any]:
+    """Return the mapping in a YAML file."""
+    document = parse_yaml(read_bytes(path, MAX_YAML_BYTES), str(path))
+    if not isinstance(document, dict):
+        raise InputError(f"{path} must hold lines of the form `key: value`.")
+    return document
+
+
+@contextmanager
+def written_whole(path: str | Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` once the block has finished without an error."""
+    path = Path(path)
+    scratch = path.with_name(f".{os.urandom(4).hex()}.{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def write_yaml(path: str | Path, document: dict[str, Any]) -> None:
+    """Write a mapping as YAML, whole or not at all."""
+    with written_whole(path) as scratch:
+        text = yaml.safe_dump(document, sort_keys=False, default_flow_style=None, allow_unicode=True)
+        scratch.write_text(text, encoding="utf-8")

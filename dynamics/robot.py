@@ -1,0 +1,95 @@
+"""A robot file in the one form that the rest of armloop works with. Arrays are (n,), in joint order."""
+
+from dataclasses import dataclass
+
+import mujoco
+
+from armloop.common.arrays import Array
+from armloop.dynamics.spec import ActuatorKind, ArmSpec, SceneSpec
+
+TOOL_SITE = "armloop_tool"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the joints may do.
+
+    Attributes:
+        low, high: Range in rad or m; infinite for a continuous joint.
+        speed: rad/s or m/s; always finite.
+        torque: N m or N; infinite where nothing states it, and 0 for a joint without a motor.
+        unstated: The limits that nothing states, such as "elbow speed". A real arm needs them all.
+    """
+
+    low: Array
+    high: Array
+    speed: Array
+    torque: Array
+    unstated: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Actuators:
+    """The actuators' kind, and the gains (N m/rad, N m s/rad) of the position loop inside them.
+
+    A position servo always runs these gains, an impedance drive by default, and a torque actuator only to hold.
+    They are 0 for a joint without a motor.
+    """
+
+    kind: ActuatorKind
+    kp: Array
+    kd: Array
+
+
+@dataclass(frozen=True)
+class Mimic:
+    """MuJoCo joint `follower` stays at `offset + multiplier * q[leader]`; `leader` indexes the arm's joints."""
+
+    follower: int
+    leader: int
+    multiplier: float
+    offset: float
+
+
+@dataclass(frozen=True)
+class Robot:
+    """An arm in its scene, as MuJoCo compiled it.
+
+    `model` holds the arm on its base, the floor, the obstacles and any loose objects. Locked joints and the
+    gripper are welded. The tool is the site `TOOL_SITE`. Actuator i drives joint i with gear 1, gain 1, an
+    affine bias of zero and the torque limit as its force range, so that `ctrl` is the torque. Mimic joints
+    are equality constraints. The integrator is `implicitfast`.
+
+    Attributes:
+        source: What `model` was compiled from. Edit only a `copy()`.
+        qpos, dofs: Each joint's index in MuJoCo's `qpos` and `qvel`.
+        home: Where tasks start: clear of the limits and the scene, and not stretched out.
+        rest: Where the arm can lie with its torque off.
+        notes: What loading added, dropped or assumed.
+        beyond_equations: The part, such as a tendon, that only MuJoCo can simulate; None if there is none.
+    """
+
+    name: str
+    spec: ArmSpec
+    scene: SceneSpec
+    source: mujoco.MjSpec
+    model: mujoco.MjModel
+    joints: tuple[str, ...]
+    qpos: Array
+    dofs: Array
+    mimics: tuple[Mimic, ...]
+    limits: Limits
+    actuators: Actuators
+    home: Array
+    rest: Array
+    notes: tuple[str, ...]
+    beyond_equations: str | None
+
+    def place(self, data: mujoco.MjData, q: Array, v: Array | None = None) -> None:
+        """Put the arm's joints in `data`, mimic joints included, at `q` with speeds `v` (default: at rest)."""
+        data.qpos[self.qpos] = q
+        data.qvel[self.dofs] = 0.0 if v is None else v
+        for mimic in self.mimics:
+            follower = data.joint(mimic.follower)
+            follower.qpos[0] = mimic.offset + mimic.multiplier * q[mimic.leader]
+            follower.qvel[0] = mimic.multiplier * data.qvel[self.dofs[mimic.leader]]

@@ -1,0 +1,23 @@
+"""The one map from a Command to each kind of actuator, shared by every plant."""
+
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.dynamics.robot import Actuators
+from armloop.runtime.interface import Command
+
+
+def drive(actuators: Actuators, command: Command, q: Array, v: Array) -> Command:
+    """Return what the devices themselves are to run until the next tick, given the measured `q` and `v`.
+
+    An impedance drive runs the command as it is. A torque actuator gets one torque, with no gains.
+    A position servo gets one goal `q`, and runs its own gains toward it.
+    """
+    if actuators.kind == "impedance":
+        return command
+    zero = np.zeros_like(q)
+    if actuators.kind == "position":
+        offset = np.divide(command.torque, actuators.kp, out=np.zeros_like(q), where=actuators.kp > 0)
+        return Command(command.q + offset, zero, actuators.kp, actuators.kd, zero, command.grip)
+    torque = command.torque + command.kp * (command.q - q) + command.kd * (command.v - v)
+    return Command(command.q, zero, zero, zero, torque, command.grip)
