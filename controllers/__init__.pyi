@@ -1,0 +1,12 @@
+from .bases import Basis as Basis
+from .bases import Fourier as Fourier
+from .bases import Gaussian as Gaussian
+from .bases import LocalLinear as LocalLinear
+from .bases import Polynomial as Polynomial
+from .bases import Tiles as Tiles
+from .bases import Wavelet as Wavelet
+from .bases import basis_from as basis_from
+from .fitting import Fit as Fit
+from .fitting import RecursiveFit as RecursiveFit
+from .fitting import fit_basis as fit_basis
+from .fitting import least_squares as least_squares
