@@ -6,6 +6,10 @@ from .bases import Polynomial as Polynomial
 from .bases import Tiles as Tiles
 from .bases import Wavelet as Wavelet
 from .bases import basis_from as basis_from
+from .dp.finite import FiniteProblem as FiniteProblem
+from .dp.finite import FiniteSolution as FiniteSolution
+from .dp.finite import evaluate_policy as evaluate_policy
+from .dp.finite import solve_finite as solve_finite
 from .fitting import Fit as Fit
 from .fitting import RecursiveFit as RecursiveFit
 from .fitting import fit_basis as fit_basis

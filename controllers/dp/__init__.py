@@ -1,0 +1,1 @@
+"""Dynamic programming: on finite sets, on grids and on bases."""

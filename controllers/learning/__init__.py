@@ -1,0 +1,1 @@
+"""Policies learned, and judged, from recorded episodes."""

@@ -1,0 +1,1 @@
+"""Diffusions, and their control by path integrals."""
