@@ -1,0 +1,201 @@
+"""Tables of numbers in CSV files, as people type them and as spreadsheets and loggers save them."""
+
+import csv
+import re
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from statistics import mode
+
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.common.errors import InputError, require_at_most, unknown
+from armloop.common.files import read_text
+
+MAX_TABLE_BYTES = 500_000_000
+MAX_COLUMNS = 10_000
+_LOOKAHEAD = 200  # rows from which the separator, the header and the decimal mark are told
+
+_NUMBER = re.compile(r"[-+−]?((\d+([.,]\d+|\.)?|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+_BRACKETS = re.compile(r"[(\[]([^()\[\]]*)[)\]]$")
+_UNIT = re.compile(r"[(\[].*[)\]]|-?|([mcuµ]?[smA]|sec|rad|deg|°|N[ .·*]?m?)(/s)?")
+
+Row = tuple[int, list[str]]
+"""A line's number and its cells."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Finite numbers, shape (rows, columns), under the header as it was typed; `columns` is empty without one.
+
+    Looking up a name ignores letter case, spaces, underscores and a unit in brackets.
+    """
+
+    columns: tuple[str, ...]
+    values: Array
+    source: str = "the table"
+
+    def find(self, *names: str) -> int | None:
+        """Return the index of the first of `names` that is a column, or None."""
+        for name in names:
+            for spelling in (str, _without_unit, _loosely):
+                found = [i for i, column in enumerate(self.columns) if spelling(column) == spelling(name)]
+                if len(found) > 1:
+                    raise InputError(f"{self.source} has {len(found)} columns named {name!r}. Keep one.")
+                if found:
+                    return found[0]
+        return None
+
+    def column(self, name: str) -> Array:
+        """Return a column's values, shape (rows,), in the file's own unit."""
+        return self.values[:, self._index(name)]
+
+    def unit(self, column: str | int) -> str:
+        """Return the unit in brackets, in lower case, of a column given by name or index; "" without one."""
+        index = self._index(column) if isinstance(column, str) else column
+        match = _BRACKETS.search(self.columns[index]) if self.columns else None
+        return match[1].strip().lower() if match else ""
+
+    def _index(self, name: str) -> int:
+        index = self.find(name)
+        if index is None:
+            raise InputError(f"{self.source}: {unknown('column', name, self.columns)}")
+        return index
+
+
+def read_table(path: str | Path) -> Table:
+    """Read numbers separated by commas, semicolons, tabs or spaces, with or without a header.
+
+    Titles above the header, empty rows, `#` comments and columns without any number are left out.
+    Any other cell that is not a finite number is refused with its line.
+    """
+    lines = read_text(path, MAX_TABLE_BYTES).splitlines(keepends=True)
+    try:
+        return _parse(lines, str(path))
+    except csv.Error as error:
+        raise InputError(f"{path} is not a CSV file: {error}.") from None
+
+
+def _parse(lines: list[str], source: str) -> Table:
+    separator = max("\t;, ", key=lambda separator: _fit(lines, separator))
+    rows = _rows(lines, separator)
+    top = list(islice(rows, _LOOKAHEAD))
+    start = _first_data_row(top, source)
+    body = [cells for _, cells in top[start:] if not _is_comment(cells)]
+    width = mode(len(cells) for cells in body)
+    require_at_most(f"The number of columns in {source}", width, MAX_COLUMNS)
+    header = _header(top[:start], width, source)
+    width = max(width, len(header))
+    # A column that is text or empty all the way down is a remark; one number in it makes it data.
+    rest = (cells for _, cells in islice(_rows(lines, separator), start, None) if not _is_comment(cells))
+    remarks = set(range(width))
+    while remarks and (cells := next(rest, None)):
+        remarks -= {i for i in remarks if i < len(cells) and _is_number(cells[i])}
+    kept = [i for i in range(width) if i not in remarks]
+    commas = any("," in cell and _is_number(cell) for cells in body for cell in cells)
+
+    numbers = array("d")
+    line_numbers = array("q")
+    for line, cells in chain(top[start:], rows):
+        if _is_comment(cells):
+            continue
+        if not kept[-1] < len(cells) <= width:
+            raise InputError(f"{source}, line {line}: it has {len(cells)} values, and the table has {width}.")
+        if remarks:
+            cells = [cells[i] for i in kept]
+        try:
+            row = None if commas else list(map(float, cells))
+        except ValueError:
+            row = None
+        numbers.extend(row or [_number(cell, commas, f"{source}, line {line}") for cell in cells])
+        line_numbers.append(line)
+    values = np.frombuffer(numbers).reshape(-1, len(kept))
+    if not np.isfinite(values).all():
+        at, column = np.argwhere(~np.isfinite(values))[0]
+        raise InputError(
+            f"{source}, line {line_numbers[at]}: column {kept[column] + 1} holds {values[at, column]}. "
+            "Give a finite number or delete the row."
+        )
+    return Table(tuple(header[i] for i in kept) if header else (), values, source)
+
+
+def _rows(lines: list[str], separator: str) -> Iterator[Row]:
+    """Yield the rows that hold anything, without the empty cells at their ends."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    for cells in reader:
+        while cells and not cells[-1].strip():
+            cells.pop()
+        if cells:
+            yield reader.line_num, cells
+
+
+def _fit(lines: list[str], separator: str) -> int:
+    """Count the numbers that a separator yields, less the cells that it leaves as a muddle of digits."""
+    cells = [cell for _, row in islice(_rows(lines, separator), _LOOKAHEAD) for cell in row]
+    return sum(1 if _is_number(cell) else -bool(re.fullmatch(r"[-+\d.,;eE\s]+", cell)) for cell in cells)
+
+
+def _first_data_row(rows: list[Row], source: str) -> int:
+    """Find where the numbers begin. A first row with a typing mistake is data too, so that it gets refused."""
+    counts = [0 if _is_comment(cells) else sum(map(_is_number, cells)) for _, cells in rows]
+    if not any(counts):
+        raise InputError(f"{source} holds no rows of numbers. Save it as CSV, one row a line.")
+    usual = mode(count for count in reversed(counts) if count)
+    for index, ((_, cells), count) in enumerate(zip(rows, counts, strict=True)):
+        numbered = [cell.strip() for cell in cells[1:]] == [str(i) for i in range(1, len(cells))]
+        if count < usual and numbered and not _is_number(cells[0]):  # a header such as time,1,2,3
+            continue
+        if count == len(cells) or 2 * count > usual or (count and len(cells) == usual):
+            return index
+    raise AssertionError("a row with the usual count of numbers is always found")
+
+
+def _header(above: list[Row], width: int, source: str) -> list[str]:
+    """Return the names in the rows above the numbers, joined with a row of units if there is one."""
+    while len(above) > 1 and _is_comment(above[-1][1]) and len(above[-1][1]) != width:
+        above = above[:-1]
+    if not above:
+        return []
+    line, cells = above[-1]
+    names = [cell.strip() for cell in [cells[0].lstrip("#"), *cells[1:]]]
+    if cells[0] == "#" and len(names) > width:
+        del names[0]
+    if len(above) > 1 and len(above[-2][1]) >= width and all(map(_UNIT.fullmatch, names)):
+        units = [name.strip("()[]") for name in names] + [""] * len(above[-2][1])
+        names = _header(above[:-1], width, source)
+        return [f"{name} [{unit}]" if unit else name for name, unit in zip(names, units, strict=False)]
+    if len(names) >= width and not (_is_comment(cells) and len(names) > width):
+        return names
+    if len(names) == 1 or _is_comment(cells):  # a title
+        return []
+    raise InputError(
+        f"{source}, line {line}: the header has {len(names)} names, and the rows have {width} values. "
+        "Name every column; with decimal commas, separate the values by semicolons."
+    )
+
+
+def _number(cell: str, commas: bool, where: str) -> float:
+    if not _is_number(cell):
+        raise InputError(f"{where}: {cell.strip()!r:.40} is not a number. Correct it or delete the row.")
+    if ("." if commas else ",") in cell:
+        raise InputError(f"{where}: the file mixes points and commas in numbers ({cell.strip()}). Use one.")
+    return float(cell.replace(",", ".").replace("−", "-"))
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def _is_comment(cells: list[str]) -> bool:
+    return cells[0].startswith("#") and not cells[0][1:2].isupper()  # #N/A and #REF! are failed formulas
+
+
+def _without_unit(name: str) -> str:
+    return _BRACKETS.sub("", name).strip()
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_]", "", _without_unit(name)).casefold()
