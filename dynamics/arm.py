@@ -1,0 +1,227 @@
+"""`Arm`: a robot with its equations, on numbers and on symbols alike."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import casadi as ca
+import mujoco
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armloop.common.arrays import Array
+from armloop.common.errors import InputError, unknown
+from armloop.common.progress import log
+from armloop.common.schema import validate
+from armloop.dynamics import equations
+from armloop.dynamics.kernel import Kernel
+from armloop.dynamics.loading import load_robot
+from armloop.dynamics.mujoco_system import MujocoSystem
+from armloop.dynamics.problem import Problem, System
+from armloop.dynamics.robot import Robot
+from armloop.dynamics.rollouts import Rollouts
+from armloop.dynamics.spec import ActuatorKind, ArmSpec, SceneSpec, arm_spec
+from armloop.dynamics.stepping import advance, servo
+from armloop.dynamics.tree import Tree, read_tree
+
+
+class Formula:
+    """A function of joint vectors. It takes CasADi symbols, or arrays (..., n), for which it compiles itself."""
+
+    def __init__(self, size: int, arguments: int, write: Callable[..., Any]) -> None:
+        inputs = [ca.SX.sym(name, size) for name in "qva"[:arguments]]
+        self.function = ca.Function("formula", inputs, [write(*inputs)])
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return Kernel(self.function)
+
+    def __call__(self, *values: Any) -> Any:
+        if any(isinstance(value, ca.SX | ca.MX) for value in values):
+            return self.function(*values)
+        return self.kernel(*(value.full().ravel() if isinstance(value, ca.DM) else value for value in values))
+
+
+class Arm:
+    """An arm in its scene. SI units, joints in model order, and the state is `x = [q, v]`.
+
+    Attributes:
+        robot: What was loaded, with MuJoCo's model.
+        joints, limits, actuators, home: The robot's.
+    """
+
+    def __init__(self, robot: Robot) -> None:
+        self.robot, self.name, self.joints, self.n = robot, robot.name, robot.joints, len(robot.joints)
+        self.limits, self.actuators, self.home = robot.limits, robot.actuators, robot.home
+        self.tree: Tree = read_tree(robot)
+        self._systems: dict[Any, System] = {}
+        self._rollouts: dict[Any, Rollouts] = {}
+        self.beyond_equations = robot.beyond_equations or self._disagreement()
+        if self.beyond_equations:
+            log.warning(
+                "Planning on MuJoCo, which is slower: the compiled model lacks %s.", self.beyond_equations
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Arm, (self.robot,)
+
+    def __repr__(self) -> str:
+        return f"<Arm {self.name}: {self.n} joints, {self.actuators.kind} actuators>"
+
+    @cached_property
+    def tool_position(self) -> Formula:
+        """`tool_position(q)`: the tool in the world, m, (3,)."""
+        return Formula(self.n, 1, lambda q: equations.pose(self.tree, q, self.tree.tool)[0])
+
+    @cached_property
+    def tool_rotation(self) -> Formula:
+        """`tool_rotation(q)`: the tool's axes in the world, as the columns of a (3, 3) matrix."""
+        return Formula(self.n, 1, lambda q: equations.pose(self.tree, q, self.tree.tool)[1])
+
+    @cached_property
+    def tool_velocity(self) -> Formula:
+        """`tool_velocity(q, v)`: in the world, m/s, (3,)."""
+        return Formula(self.n, 2, lambda q, v: ca.jtimes(self.tool_position(q), q, v))
+
+    @cached_property
+    def inverse_dynamics(self) -> Formula:
+        """`inverse_dynamics(q, v, a)`: the torques that give accelerations `a`, dry friction aside; N m, (n,)."""
+        return Formula(self.n, 3, lambda q, v, a: equations.inverse_dynamics(self.tree, q, v, a))
+
+    @cached_property
+    def mass_matrix(self) -> Formula:
+        """`mass_matrix(q)`: kg m², (n, n)."""
+        return Formula(self.n, 1, lambda q: equations.mass_matrix(self.tree, q))
+
+    def holding_torque(self, q: Any) -> Any:
+        """Return the torques that keep the arm at rest at `q`, N m, (n,)."""
+        return self.inverse_dynamics(q, np.zeros(self.n), np.zeros(self.n))
+
+    @cached_property
+    def inertias(self) -> Array:
+        """The inertia that each joint's motor feels at `home` when the other joints are free, kg m², (n,)."""
+        return 1 / np.diag(np.linalg.inv(self.mass_matrix.function(self.home).full()))
+
+    @cached_property
+    def size(self) -> float:
+        """The length of the chain from the first joint to the tool, m."""
+        length, index = float(np.linalg.norm(self.tree.tool.origin)), self.tree.tool.link
+        while index >= 0:
+            link = self.tree.links[index]
+            length += float(np.linalg.norm(link.origin)) * (link.parent >= 0)
+            length += link.slides * min(1.0, self.limits.high[link.joint] - self.limits.low[link.joint])
+            index = link.parent
+        return length or 1.0
+
+    def system(
+        self,
+        dt: float,
+        *,
+        inputs: ActuatorKind | None = None,
+        friction: bool = True,
+        stops: bool = False,
+        contacts: bool = False,
+    ) -> System:
+        """Return the arm's dynamics over steps of `dt` seconds, with the actuators' limits on the control.
+
+        Args:
+            inputs: What the control is: "torque" (n,), "position" (the servos' goals, (n,)) or "impedance"
+                (goal, speed and torque for the drives' own gains, (3n,)). Position servos default to
+                "position" and all others to "torque".
+            friction: Model dry friction.
+            stops: Model the joints' mechanical stops. Planners keep away from them instead.
+            contacts: Model contact, which takes MuJoCo.
+        """
+        inputs = inputs or ("position" if self.actuators.kind == "position" else "torque")
+        limits, free = self.limits, np.full(self.n, np.inf)
+        bounds = {
+            "torque": (-limits.torque, limits.torque),
+            "position": (limits.low, limits.high),
+            "impedance": (np.r_[limits.low, -free, -free], np.r_[limits.high, free, free]),
+        }
+        if inputs not in bounds:
+            raise unknown("inputs", inputs, bounds)
+        if not 0 < dt <= 1:
+            raise InputError(f"dt is {dt}, and must be between 0 and 1 s.")
+        low, high = bounds[inputs]
+        if contacts or self.beyond_equations:
+            return MujocoSystem(self.robot, dt, inputs, low, high, contacts, friction, stops)
+        substeps, friction = self.substeps(dt, inputs), friction and bool(self.tree.friction.any())
+        tree = self.tree if friction else dataclasses.replace(self.tree, friction=np.zeros(self.n))
+
+        def step(x: Any, u: Any, dt: Any) -> Any:
+            for _ in range(substeps):
+                torque, damping = self.actuate(x, u, inputs)
+                x = advance(tree, x, torque, dt / substeps, damping, limits if stops else None)
+            return x
+
+        key = inputs, substeps, friction, stops
+        if key not in self._systems:
+            self._systems[key] = System(step, 2 * self.n, len(low), dt, low=low, high=high)
+        return self._systems[key].with_dt(dt)
+
+    def actuate(self, x: Any, u: Any, inputs: ActuatorKind) -> tuple[Any, Any]:
+        """On symbols: the torque and damping that the control `u` gives, for `stepping.advance`."""
+        if inputs == "torque":
+            return u * (self.limits.torque > 0).astype(float), 0.0
+        goal, speed, torque = (u, 0.0, 0.0) if inputs == "position" else ca.vertsplit(u, self.n)
+        kp, kd = ca.SX(self.actuators.kp), ca.SX(self.actuators.kd)
+        return servo(x, goal, speed, kp, kd, torque, self.limits.torque)
+
+    def substeps(self, dt: float, inputs: ActuatorKind) -> int:
+        """Return how many steps `dt` must be split into to keep springs and servos well within stability."""
+        stiffness = self.tree.stiffness + (inputs != "torque") * self.actuators.kp
+        damping = self.tree.damping + (inputs != "torque") * self.actuators.kd
+        with np.errstate(divide="ignore", invalid="ignore"):  # half the limit k h² = 4 m + 2 d h
+            longest = (damping + np.sqrt(damping**2 + 8 * stiffness * self.inertias)) / (2 * stiffness)
+        return max(1, int(np.ceil(dt / longest[stiffness > 0].min(initial=np.inf))))
+
+    def rollout(self, x0: ArrayLike, controls: ArrayLike, dt: float, threads: int = 1, **model: Any) -> Array:
+        """Return states (batch, steps + 1, 2n) from `x0`, (2n,) or (batch, 2n), under `controls` (batch, steps, nu).
+
+        float32 controls give float32 states, twice as fast. `model` takes the options of `system`.
+        """
+        controls = np.asarray(controls)
+        if controls.ndim != 3:
+            raise InputError(f"controls has shape {controls.shape}, and needs (batch, steps, {self.n}).")
+        dtype = np.float32 if controls.dtype == np.float32 else np.float64
+        key = dt, dtype, *model.items()
+        if key not in self._rollouts:
+            self._rollouts[key] = Rollouts(Problem(self.system(dt, **model)), dtype=dtype)
+        table = np.full((controls.shape[1] + 1, 2), dt)  # the arm has no use for the first column, the time
+        return self._rollouts[key].run(table, x0, controls, keep=["states"], threads=threads).states
+
+    def _disagreement(self) -> str | None:
+        """Compare the equations with MuJoCo's at one state, to catch any force that they do not know."""
+        robot, model, data = self.robot, self.robot.model, mujoco.MjData(self.robot.model)
+        q, v, a = np.random.default_rng(0).uniform(-0.5, 0.5, (3, self.n))
+        robot.place(data, self.home + q, a)
+        accelerations = data.qvel.copy()
+        robot.place(data, self.home + q, v)
+        mujoco.mj_forward(model, data)
+        theirs = np.empty(model.nv)
+        mujoco.mj_mulM(model, data, theirs, accelerations)
+        theirs += data.qfrc_bias - data.qfrc_passive
+        folded = theirs[robot.dofs]
+        for mimic in robot.mimics:
+            folded[mimic.leader] += mimic.multiplier * theirs[model.jnt_dofadr[mimic.follower]]
+        ours = self.inverse_dynamics.function(self.home + q, v, a).full().ravel()
+        wrong = np.abs(ours - folded) > 1e-8 * np.abs(folded).max()
+        return f"a force on joint {self.joints[wrong.argmax()]}" if wrong.any() else None
+
+
+def load_arm(
+    arm: str | Path | dict[str, Any] | ArmSpec = "openarm", scene: Any = None, **settings: Any
+) -> Arm:
+    """Load a bundled arm by name, an MJCF or URDF file, or a YAML file that holds an `arm` mapping.
+
+    Args:
+        scene: The `scene` mapping of a launch file; the default is a floor.
+        settings: Keys of the `arm` mapping, such as `tool`, `joints` and `actuators`.
+    """
+    robot = load_robot(
+        arm_spec(arm, **settings), None if scene is None else validate(SceneSpec, scene, "scene")
+    )
+    return Arm(robot)

@@ -1,0 +1,185 @@
+"""From a CasADi function to LLVM IR that evaluates one sample in each lane of a vector."""
+
+import math
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from armloop.common.errors import InputError
+
+_ARITHMETIC = {ca.OP_ADD: "fadd", ca.OP_SUB: "fsub", ca.OP_MUL: "fmul", ca.OP_DIV: "fdiv"}
+_COMPARISONS = {ca.OP_LT: "olt", ca.OP_LE: "ole", ca.OP_EQ: "oeq", ca.OP_NE: "une"}
+_INTRINSICS = {
+    getattr(ca, f"OP_{name.upper()}"): name for name in ["sqrt", "fabs", "floor", "ceil", "copysign"]
+}
+_LIBM_NAMES = "exp expm1 log log1p pow tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf fmod"
+_LIBM = {getattr(ca, f"OP_{name.upper()}"): name for name in [*_LIBM_NAMES.split(), "remainder", "hypot"]}
+_LIBM[ca.OP_CONSTPOW] = "pow"
+
+# π in three parts, the first two short enough that their multiples are exact.
+_PI_PARTS = {64: (3.1415926218032837, 3.1786509424591713e-08, 1.2246467991473532e-16),
+             32: (3.140625, 9.67502593994140625e-4, 1.509957990978376432e-7)}  # fmt: skip
+
+
+class _Writer:
+    """Collects the instructions of one function. Values are IR names or constants."""
+
+    def __init__(self, dtype: np.dtype, lanes: int) -> None:
+        self.dtype, self.lanes, self.bits = dtype, lanes, dtype.itemsize * 8
+        self.scalar = "double" if self.bits == 64 else "float"
+        self.vector = f"<{lanes} x {self.scalar}>"
+        self.lines: list[str] = []
+        self.declarations: set[str] = set()
+        self._waves: dict[str, tuple[str, str]] = {}
+
+    def emit(self, instruction: str) -> str:
+        name = f"%v{len(self.lines)}"
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def constant(self, value: float) -> str:
+        with np.errstate(over="ignore"):
+            bits = np.float64(self.dtype.type(value)).view(np.uint64)
+        return f"splat ({self.scalar} 0x{int(bits):016X})"
+
+    def load(self, shared: bool, index: int) -> str:
+        kind, source = (self.scalar, "%shared") if shared else (self.vector, "%varied")
+        pointer = self.emit(
+            f"getelementptr {self.scalar}, ptr {source}, i64 {index * (shared or self.lanes)}"
+        )
+        value = self.emit(f"load {kind}, ptr {pointer}, align {self.dtype.itemsize}")
+        if not shared:
+            return value
+        first = self.emit(f"insertelement {self.vector} poison, {kind} {value}, i32 0")
+        return self.emit(
+            f"shufflevector {self.vector} {first}, {self.vector} poison, <{self.lanes} x i32> zeroinitializer"
+        )
+
+    def store(self, index: int, value: str) -> None:
+        pointer = self.emit(f"getelementptr {self.scalar}, ptr %out, i64 {index * self.lanes}")
+        self.lines.append(f"store {self.vector} {value}, ptr {pointer}, align {self.dtype.itemsize}")
+
+    def binary(self, name: str, a: str, b: str) -> str:
+        return self.emit(f"{name} contract nsz {self.vector} {a}, {b}")
+
+    def where(self, relation: str, a: str, b: str, then: str, otherwise: str) -> str:
+        holds = self.emit(f"fcmp {relation} {self.vector} {a}, {b}")
+        return self.emit(
+            f"select <{self.lanes} x i1> {holds}, {self.vector} {then}, {self.vector} {otherwise}"
+        )
+
+    def call(self, kind: str, name: str, arguments: list[str]) -> str:
+        self.declarations.add(f"declare {kind} @{name}({', '.join([kind] * len(arguments))})")
+        return self.emit(f"call {kind} @{name}({', '.join(f'{kind} {value}' for value in arguments)})")
+
+    def lane_by_lane(self, name: str, arguments: list[str]) -> str:
+        result = "poison"
+        for lane in range(self.lanes):
+            scalars = [self.emit(f"extractelement {self.vector} {value}, i32 {lane}") for value in arguments]
+            value = self.call(self.scalar, name + "f" * (self.bits == 32), scalars)
+            result = self.emit(f"insertelement {self.vector} {result}, {self.scalar} {value}, i32 {lane}")
+        return result
+
+    def sine_and_cosine(self, angle: str) -> tuple[str, str]:
+        """Taylor series on [-π/2, π/2], to the precision of the type; libm would take a call for each lane."""
+        if angle not in self._waves:
+            integers = f"<{self.lanes} x i{self.bits}>"
+            # Adding this number rounds to a whole count of half turns, and leaves its parity in the last bit.
+            rounder = self.constant(1.5 * 2.0 ** np.finfo(self.dtype).nmant)
+            shifted = self.binary("fadd", self.binary("fmul", angle, self.constant(1 / math.pi)), rounder)
+            half_turns = self.binary("fsub", shifted, rounder)
+            parity = self.emit(f"bitcast {self.vector} {shifted} to {integers}")
+            flip = self.emit(f"shl {integers} {parity}, splat (i{self.bits} {self.bits - 1})")
+            rest = angle
+            for part in _PI_PARTS[self.bits]:
+                rest = self.binary("fsub", rest, self.binary("fmul", half_turns, self.constant(part)))
+            square, waves = self.binary("fmul", rest, rest), []
+            for odd in (1, 0):
+                terms = range((11 if self.bits == 64 else 7) - odd)
+                value, *coefficients = [
+                    self.constant((-1) ** k / math.factorial(2 * k + odd)) for k in terms
+                ][::-1]
+                for coefficient in coefficients:
+                    value = self.binary("fadd", self.binary("fmul", value, square), coefficient)
+                value = self.binary("fmul", value, rest) if odd else value
+                bits = self.emit(f"bitcast {self.vector} {value} to {integers}")
+                flipped = self.emit(f"xor {integers} {bits}, {flip}")
+                waves.append(self.emit(f"bitcast {integers} {flipped} to {self.vector}"))
+            self._waves[angle] = waves[0], waves[1]
+        return self._waves[angle]
+
+    def operation(self, code: int, arguments: list[str]) -> str:
+        a, b = arguments[0], arguments[-1]
+        if code in _ARITHMETIC:
+            return self.binary(_ARITHMETIC[code], a, b)
+        if code in _INTRINSICS:
+            return self.call(self.vector, f"llvm.{_INTRINSICS[code]}.v{self.lanes}f{self.bits}", arguments)
+        if code in _LIBM:
+            return self.lane_by_lane(_LIBM[code], arguments)
+        zero, one = "zeroinitializer", self.constant(1)
+        if code in _COMPARISONS:
+            return self.where(_COMPARISONS[code], a, b, one, zero)
+        match code:
+            case ca.OP_ASSIGN:
+                return a
+            case ca.OP_NEG:
+                return self.emit(f"fneg nsz {self.vector} {a}")
+            case ca.OP_SQ:
+                return self.binary("fmul", a, a)
+            case ca.OP_TWICE:
+                return self.binary("fadd", a, a)
+            case ca.OP_INV:
+                return self.binary("fdiv", one, a)
+            case ca.OP_SIN | ca.OP_COS:
+                return self.sine_and_cosine(a)[code == ca.OP_COS]
+            case (
+                ca.OP_FMIN | ca.OP_FMAX
+            ):  # NaN in the first argument comes through, so clipping cannot hide it
+                return self.where("ogt" if code == ca.OP_FMIN else "olt", a, b, b, a)
+            case ca.OP_IF_ELSE_ZERO:
+                return self.where("une", a, zero, b, zero)
+            case ca.OP_NOT:
+                return self.where("oeq", a, zero, one, zero)
+            case ca.OP_AND:
+                return self.where("une", a, zero, self.where("une", b, zero, one, zero), zero)
+            case ca.OP_OR:
+                return self.where("une", a, zero, one, self.where("une", b, zero, one, zero))
+            case ca.OP_SIGN:
+                return self.where("ogt", a, zero, one, self.where("olt", a, zero, self.constant(-1), a))
+        name = next(name for name in dir(ca) if name.startswith("OP_") and getattr(ca, name) == code)
+        raise InputError(
+            f"The compiler has no {name[3:].lower()} operation. Write it with elementary functions."
+        )
+
+
+def write_ir(function: Any, dtype: np.dtype, lanes: int) -> str:
+    """Return IR for `void kernel(varied, shared, out)`, from a function of two vectors to one.
+
+    `varied` and `out` are laid out (element, lane); `shared` has one value an element, for all lanes.
+    Every load comes before the first store, so `out` may be `varied`.
+    """
+    writer = _Writer(dtype, lanes)
+    registers: dict[int, str] = {}
+    results = {}
+    for k in range(function.n_instructions()):
+        code, sources, targets = (
+            function.instruction_id(k),
+            function.instruction_input(k),
+            function.instruction_output(k),
+        )
+        if code == ca.OP_OUTPUT:
+            results[targets[1]] = registers[sources[0]]
+        elif code == ca.OP_INPUT:
+            registers[targets[0]] = writer.load(sources[0] == 1, sources[1])
+        elif code == ca.OP_CONST:
+            constant = function.instruction_constant(k)
+            if math.isnan(constant):
+                raise InputError("A function holds NaN. Python's `math` turns symbols into it: use casadi's.")
+            registers[targets[0]] = writer.constant(constant)
+        else:
+            registers[targets[0]] = writer.operation(code, [registers[source] for source in sources])
+    for index, value in results.items():
+        writer.store(index, value)
+    head = "define void @kernel(ptr %varied, ptr %shared, ptr %out) nounwind {"
+    return "\n".join([*sorted(writer.declarations), head, *writer.lines, "ret void", "}"])

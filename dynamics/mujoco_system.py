@@ -1,0 +1,102 @@
+"""MuJoCo behind the System interface, for dynamics that the compiled model cannot represent."""
+
+import copy
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.dynamics.problem import System
+from armloop.dynamics.robot import Robot
+
+_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+_LONGEST_STEP = 0.002
+_NUDGE = 1e-6
+
+
+class _Callback:
+    """A Python function with an address, as a kernel has."""
+
+    def __init__(self, function: Callable[[int, int, int], None]) -> None:
+        self._alive = _KERNEL(function)
+        self.address = ctypes.cast(self._alive, ctypes.c_void_p).value
+
+
+class MujocoSystem(System):
+    """The arm as MuJoCo steps it. The state is the arm's alone: loose objects start each step where the file has them.
+
+    Args:
+        inputs: "torque", "position" or "impedance", as for `Arm.system`.
+        contacts, friction, stops: Which of MuJoCo's constraints act. Equalities always do.
+    """
+
+    def __init__(
+        self,
+        robot: Robot,
+        dt: float,
+        inputs: str,
+        low: Array,
+        high: Array,
+        contacts: bool,
+        friction: bool,
+        stops: bool,
+    ) -> None:
+        super().__init__(lambda x, u: x, 2 * len(robot.joints), len(low), dt, low=low, high=high)
+        self.function, self._robot, self._inputs = None, robot, inputs
+        self._model = copy.copy(robot.model)
+        bits = mujoco.mjtDisableBit
+        switches = {
+            bits.mjDSBL_CONTACT: contacts,
+            bits.mjDSBL_FRICTIONLOSS: friction,
+            bits.mjDSBL_LIMIT: stops,
+        }
+        self._model.opt.disableflags |= sum(int(bit) for bit, on in switches.items() if not on)
+        self._model.opt.disableflags |= int(bits.mjDSBL_WARMSTART) | int(bits.mjDSBL_AUTORESET)
+        if inputs == "torque":  # solvers keep the limit, and need the slope right up to it
+            self._model.actuator_forcelimited[:] = robot.limits.torque == 0
+        else:
+            self._model.actuator_biasprm[:, 1:3] = -np.column_stack([robot.actuators.kp, robot.actuators.kd])
+
+    def _steps(self) -> Callable[[Array, Array], Array]:
+        """Return `step(x, u)`, with a simulation of its own."""
+        robot, model, n = self._robot, copy.copy(self._model), self.nx // 2
+        substeps = int(np.ceil(self.dt / _LONGEST_STEP - 1e-9))
+        model.opt.timestep = self.dt / substeps
+        data, kp, kd = mujoco.MjData(model), robot.actuators.kp, robot.actuators.kd
+        weights = {"torque": [np.ones(n)], "position": [kp], "impedance": [kp, kd, np.ones(n)]}[self._inputs]
+        mixing = np.hstack([np.diag(weight) for weight in weights])
+
+        def step(x: Array, u: Array) -> Array:
+            if (
+                not np.abs(x).sum() + np.abs(u).sum() < 1e6
+            ):  # diverged: keep it from MuJoCo, which would complain
+                return np.full(2 * n, np.nan)
+            data.qpos[:], data.qvel[:] = model.qpos0, 0.0
+            robot.place(data, x[:n], x[n:])
+            data.ctrl[:] = mixing @ u
+            mujoco.mj_step(model, data, substeps)
+            return np.concatenate([data.qpos[robot.qpos], data.qvel[robot.dofs]])
+
+        return step
+
+    def stepper(self, lanes: int, dtype: np.dtype) -> Any:
+        """Return what takes the step in a block of rollouts, which is laid out ([cost, x, u], lane)."""
+        step, rows = self._steps(), 1 + self.nx + self.nu
+
+        def advance(block: int, _shared: int, _out: int) -> None:
+            memory = (ctypes.c_char * (rows * lanes * dtype.itemsize)).from_address(block)
+            for lane in np.frombuffer(memory, dtype).reshape(rows, lanes).T:
+                lane[1 : 1 + self.nx] = step(lane[1 : 1 + self.nx], lane[1 + self.nx :])
+
+        return _Callback(advance)
+
+    def into(self, rows: Array, out: Array) -> None:
+        """Fill in each knot's `[A, B]` by finite differences, as the compiled Jacobian would."""
+        step, nx, nz = self._steps(), self.nx, self.nx + self.nu
+        for z, matrix in zip(rows[:, :nz], out.reshape(len(out), nx, -1), strict=True):
+            base = step(z[:nx], z[nx:])
+            for column, nudged in enumerate(z + _NUDGE * np.eye(nz)):
+                matrix[:, column] = (step(nudged[:nx], nudged[nx:]) - base) / _NUDGE

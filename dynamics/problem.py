@@ -1,0 +1,208 @@
+"""`System` and `Problem`: dynamics and cost, written once on CasADi symbols, for every solver."""
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import casadi as ca
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armloop.common.arrays import Array, checked
+from armloop.common.errors import ArmloopError, InputError, require_at_most, unknown
+from armloop.dynamics.kernel import flatten
+
+MAX_STEPS = 1_000_000
+Built = TypeVar("Built")
+
+
+def trace(function: Callable[..., Any], leading: list[Any], named: Mapping[str, Any]) -> Any:
+    """Call a user's function on symbols: `leading` in order, then whichever of `named` it asks for by name.
+
+    Returns its result, a number, a vector or a list of those, as one column.
+    """
+    further = list(inspect.signature(function).parameters.values())[len(leading) :]
+    wanted = [
+        p.name for p in further if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    ]
+    for name in wanted:
+        if name not in named:
+            raise unknown("parameter", name, named)
+    try:
+        result = function(*leading, **{name: named[name] for name in wanted})
+        parts = (
+            result if isinstance(result, list | tuple) or getattr(result, "dtype", None) == "O" else [result]
+        )
+        column = ca.densify(flatten(list(parts)))
+    except ArmloopError:
+        raise
+    except (RuntimeError, TypeError, NotImplementedError) as error:
+        raise InputError(
+            f"{getattr(function, '__name__', function)} failed on symbols: {str(error).splitlines()[-1]} "
+            "Use casadi's functions (sin, fmax, if_else) in place of `math` and `if`."
+        ) from error
+    return column
+
+
+def _parameters(given: Mapping[str, ArrayLike] | None) -> dict[str, Array]:
+    """Return each parameter as (knots, size), with one row if it is constant."""
+    return {name: checked(name, value, None, None) for name, value in (given or {}).items()}
+
+
+class System:
+    """Discrete-time dynamics.
+
+    Args:
+        step: `step(x, u)` gives the next state. It may also ask by name for `dt` and for its parameters.
+        dt: The step in s.
+        low, high: Limits on the control, which every solver keeps.
+        parameters: Numbers or vectors by name. They are kernel inputs: changing one compiles nothing.
+
+    Attributes:
+        function: (x, u, dt, *parameters) -> next x; None where only MuJoCo can take the step.
+    """
+
+    def __init__(
+        self,
+        step: Callable[..., Any],
+        nx: int,
+        nu: int,
+        dt: float,
+        *,
+        low: ArrayLike = -np.inf,
+        high: ArrayLike = np.inf,
+        parameters: Mapping[str, ArrayLike] | None = None,
+    ) -> None:
+        if not dt > 0:
+            raise InputError(f"dt is {dt}, and must be a positive number of seconds.")
+        self.nx, self.nu, self.dt = nx, nu, float(dt)
+        self.low, self.high = np.full(nu, low, dtype=float), np.full(nu, high, dtype=float)
+        if not (self.low <= self.high).all():
+            raise InputError(f"The control's limits cross: low is {self.low} and high is {self.high}.")
+        self.parameters = _parameters({"dt": dt, **(parameters or {})})
+        self.function = self._trace(step)
+        self.built: dict[Any, Any] = {}
+
+    def _trace(self, step: Callable[..., Any]) -> Any:
+        x, u, named = ca.SX.sym("x", self.nx), ca.SX.sym("u", self.nu), symbols(self.parameters)
+        following = trace(step, [x, u], named)
+        if following.numel() != self.nx:
+            raise InputError(f"step returns {following.numel()} values, and nx is {self.nx}.")
+        return ca.Function("step", [x, u, *named.values()], [following])
+
+    def with_dt(self, dt: float) -> Self:
+        """Return this system with another step, sharing its kernels. Its `step` must take `dt` by name."""
+        other = copy.copy(self)
+        other.dt, other.parameters = dt, self.parameters | _parameters({"dt": dt})
+        return other
+
+
+def symbols(parameters: Mapping[str, Array]) -> dict[str, Any]:
+    """Return a CasADi vector for each parameter."""
+    return {name: ca.SX.sym(name, value.shape[1]) for name, value in parameters.items()}
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A scalar cost `c`. As a running cost, a step costs `dt * c`."""
+
+    function: Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    """Residuals `r`, as a list of scalars or vectors, that cost `|r|² / 2`; as a running cost, `dt` times that."""
+
+    function: Callable[..., Any]
+
+
+class Problem:
+    """A system with a cost to minimise over `steps` steps (None for no end).
+
+    The running cost's function takes `(x, u)` and the final cost's takes `(x)`. Either may also ask by name
+    for the time `t` (s), for `dt`, and for any parameter: `lambda x, u, t, target: ...`.
+
+    Args:
+        parameters: Numbers or vectors by name, or arrays (knots, size) that give one row for each step and
+            hold their last row after that. They are kernel inputs: changing one compiles nothing.
+
+    Attributes:
+        running, final: CasADi functions (x, u, row) -> (r, c), where the cost is `|r|² / 2 + c` and `row` is
+            a row of `table()`. The final cost ignores `u`.
+    """
+
+    def __init__(
+        self,
+        system: System,
+        steps: int | None = None,
+        running: Cost | LeastSquares | None = None,
+        final: Cost | LeastSquares | None = None,
+        parameters: Mapping[str, ArrayLike] | None = None,
+    ) -> None:
+        if steps is not None:
+            require_at_most("The number of steps", steps, MAX_STEPS)
+            if steps < 1:
+                raise InputError(f"steps is {steps}, and must be at least 1.")
+        self.system, self.steps, self.first = system, steps, 0
+        self.parameters = _parameters({"t": 0.0}) | system.parameters | _parameters(parameters)
+        x, u, named = ca.SX.sym("x", system.nx), ca.SX.sym("u", system.nu), symbols(self.parameters)
+
+        def traced(cost: Cost | LeastSquares | None, leading: list[Any], weight: Any) -> Any:
+            residuals, scalar = ca.SX(0, 1), ca.SX(0)
+            if isinstance(cost, LeastSquares):
+                residuals = ca.sqrt(weight) * trace(cost.function, leading, named)
+            elif isinstance(cost, Cost):
+                scalar = weight * ca.sum1(trace(cost.function, leading, named))
+            elif cost is not None:
+                raise InputError(f"A cost must be a Cost or a LeastSquares, not {cost!r}.")
+            return ca.Function("cost", [x, u, flatten(list(named.values()))], [residuals, scalar])
+
+        self.running, self.final = traced(running, [x, u], named["dt"]), traced(final, [x], 1.0)
+        self.built: dict[Any, Any] = {}
+
+    @property
+    def horizon(self) -> int:
+        """The number of steps, for solvers that need an end."""
+        if self.steps is None:
+            raise InputError("This solver needs a horizon. Give the Problem its `steps`.")
+        return self.steps
+
+    def window(self, first: int, steps: int) -> Self:
+        """Return `steps` steps of this problem from step `first` on, sharing its kernels."""
+        other = copy.copy(self)
+        other.first, other.steps = self.first + first, steps
+        return other
+
+    def with_parameters(self, **values: ArrayLike) -> Self:
+        """Return this problem with other values for some parameters, sharing its kernels."""
+        other = copy.copy(self)
+        other.parameters = dict(self.parameters)
+        for name, value in values.items():
+            if name not in self.parameters:
+                raise unknown("parameter", name, self.parameters)
+            other.parameters[name] = checked(name, value, None, self.parameters[name].shape[1])
+        return other
+
+    def table(self) -> Array:
+        """Return (steps + 1, size): each knot's time, then all parameters. Without `steps`, the first row alone."""
+        knots = np.arange(self.first, self.first + (self.steps or 0) + 1)
+        table = np.hstack([value.take(knots, axis=0, mode="clip") for value in self.parameters.values()])
+        table[:, 0] = knots * self.system.dt
+        return table
+
+    def stage(self, x: Any, u: Any, named: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+        """On symbols: the next state (`x` where MuJoCo takes the step), the running cost and the final cost."""
+        row = flatten([named[name] for name in self.parameters])
+        running, final = (ca.sumsqr(r) / 2 + c for r, c in (self.running(x, u, row), self.final(x, u, row)))
+        if self.system.function is None:
+            return x, running, final
+        return self.system.function(x, u, *(named[name] for name in self.system.parameters)), running, final
+
+
+def once(owner: System | Problem, key: Any, build: Callable[[], Built]) -> Built:
+    """Return `build()`, made once for a system or problem and all the copies that share its kernels."""
+    if key not in owner.built:
+        owner.built[key] = build()
+    return owner.built[key]
