@@ -1,13 +1,24 @@
 """A robot file in the one form that the rest of armloop works with. Arrays are (n,), in joint order."""
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any
 
 import mujoco
+import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.dynamics.spec import ActuatorKind, ArmSpec, SceneSpec
 
 TOOL_SITE = "armloop_tool"
+FLOOR = "floor"
+"""The floor's geom and body are named `PREFIX + FLOOR`; obstacle i's are `PREFIX + "obstacle i"`, from 1."""
+PREFIX = "armloop_"
+
+# MuJoCo would print its warnings and write them to a file in the working folder. armloop raises errors instead.
+_log = mujoco.MjLogConfig.get()
+_log.logto_console = _log.logto_file = False
+_log.set()
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,17 @@ class Mimic:
 
 
 @dataclass(frozen=True)
+class Look:
+    """The mesh file that a geom stands in for, with MuJoCo's settings for that mesh."""
+
+    file: str
+    scale: tuple[float, ...]
+    refpos: tuple[float, ...]
+    refquat: tuple[float, ...]
+    group: int
+
+
+@dataclass(frozen=True)
 class Robot:
     """An arm in its scene, as MuJoCo compiled it.
 
@@ -61,12 +83,13 @@ class Robot:
     are equality constraints. The integrator is `implicitfast`.
 
     Attributes:
-        source: What `model` was compiled from. Edit only a `copy()`.
+        source: What `model` was compiled from. It refers to no file. Edit only a `copy()`.
         qpos, dofs: Each joint's index in MuJoCo's `qpos` and `qvel`.
         home: Where tasks start: clear of the limits and the scene, and not stretched out.
         rest: Where the arm can lie with its torque off.
         notes: What loading added, dropped or assumed.
         beyond_equations: The part, such as a tendon, that only MuJoCo can simulate; None if there is none.
+        looks: By geom name, the meshes that `model` leaves out or holds as hulls. See `meshes.dressed`.
     """
 
     name: str
@@ -84,6 +107,24 @@ class Robot:
     rest: Array
     notes: tuple[str, ...]
     beyond_equations: str | None
+    looks: dict[str, Look] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from armloop.dynamics.bundle import pack, unpack
+
+        return unpack, (pack(self),)
+
+    @property
+    def fingerprint(self) -> str:
+        """A short hash of the joints' names and of where they and the tool are, to 0.01 mm."""
+        data = mujoco.MjData(self.model)
+        ids = self.model.dof_jntid[self.dofs]
+        self.place(data, np.linspace(0.3, 0.7, len(self.joints)))
+        mujoco.mj_kinematics(self.model, data)
+        tool = data.site(TOOL_SITE)
+        parts = [data.xanchor[ids], data.xaxis[ids], self.model.jnt_type[ids], tool.xpos, tool.xmat]
+        numbers = np.rint(1e5 * np.concatenate([part.ravel() for part in parts]) + 0.123).astype(int)
+        return hashlib.sha256(repr((self.joints, numbers.tolist())).encode()).hexdigest()[:12]
 
     def place(self, data: mujoco.MjData, q: Array, v: Array | None = None) -> None:
         """Put the arm's joints in `data`, mimic joints included, at `q` with speeds `v` (default: at rest)."""

@@ -1,10 +1,16 @@
 """The `arm` and `scene` mappings of a launch file. Imports no numerical library."""
 
-from typing import Annotated, Literal
+import functools
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationInfo, model_validator
 
-from armloop.common.schema import FilePath, Point, Section
+from armloop.common.errors import InputError, unknown
+from armloop.common.files import read_yaml
+from armloop.common.schema import FilePath, Point, Section, validate
+
+BUNDLED = Path(__file__).with_name("arms")
 
 ActuatorKind = Literal["torque", "impedance", "position"]
 Rate = Annotated[float, Field(ge=10, le=10_000)]
@@ -57,7 +63,11 @@ class BusSpec(Section):
 
 
 class ArmSpec(Section):
-    """A robot file, and what it does not say. Poses are in joint order, or by joint name."""
+    """A robot file, and what it does not say. Poses are in joint order, or by joint name.
+
+    A name or path alone stands for `{model: ...}`. Where `model` is a bundled arm or a YAML file, the other
+    keys override its settings.
+    """
 
     model: FilePath
     tool: str | None = None
@@ -72,6 +82,68 @@ class ArmSpec(Section):
     bus: BusSpec | None = None
     rate: Rate | None = None
     identified: FilePath | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _inherit(cls, given: Any, info: ValidationInfo) -> Any:
+        if isinstance(given, str | Path):
+            given = {"model": given}
+        if not isinstance(given, dict):
+            return given
+        return _inherited(given, (info.context or {}).get("folder", Path()), ())
+
+
+def _inherited(given: dict[str, Any], folder: Path, seen: tuple[Path, ...]) -> dict[str, Any]:
+    """Return `given` on top of the settings of the bundled arm or YAML file that its `model` names."""
+    key = next((key for key in given if str(key).lower() == "model"), "model")
+    if not isinstance(given.get(key), str | Path):
+        return given
+    name = str(given[key])
+    path = folder / Path(name).expanduser()
+    if name.lower() in bundled_arms():
+        path = BUNDLED / f"{name.lower()}.yaml"
+    elif not path.suffix and not path.exists():
+        raise unknown("arm", name, bundled_arms())
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        return {**given, key: name}
+    if path.resolve() in seen:
+        raise InputError(f"{path} names itself as its model. Name an MJCF or URDF file, or a bundled arm")
+    document = read_yaml(path)
+    inner = next((value for key, value in document.items() if str(key).lower() == "arm"), document)
+    inner = _inherited(
+        inner if isinstance(inner, dict) else {"model": inner}, path.parent, (*seen, path.resolve())
+    )
+    parent = validate(ArmSpec, inner, str(path), path.parent).model_dump(exclude_unset=True)
+    changes = {str(name).lower(): value for name, value in given.items() if name != key}
+    return _merged(parent, changes)
+
+
+def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """Return `old` with `new` on top; mappings inside them merge too."""
+    merged = dict(old)
+    for key, value in new.items():
+        both = isinstance(value, dict) and isinstance(old.get(key), dict)
+        merged[key] = _merged(old[key], value) if both else value
+    return merged
+
+
+def arm_spec(arm: str | Path | dict[str, Any] | ArmSpec, **overrides: Any) -> ArmSpec:
+    """Return the settings of a bundled arm, an MJCF, URDF or YAML file, or an `arm` mapping.
+
+    Overrides that are None are left out.
+    """
+    spec = validate(ArmSpec, arm, "arm")
+    changes = {key: value for key, value in overrides.items() if value is not None}
+    return (
+        validate(ArmSpec, _merged(spec.model_dump(exclude_unset=True), changes), "arm") if changes else spec
+    )
+
+
+@functools.cache
+def bundled_arms() -> dict[str, str]:
+    """Return each bundled arm's name and description, which is the first line of its YAML file."""
+    files = sorted(BUNDLED.glob("*.yaml"))
+    return {file.stem: file.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ") for file in files}
 
 
 class Obstacle(Section):

@@ -1,0 +1,4 @@
+from .physics import Physics as Physics
+from .plant import MujocoPlant as MujocoPlant
+from .spec import WorldSpec as WorldSpec
+from .viewer import view as view

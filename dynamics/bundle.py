@@ -1,0 +1,126 @@
+"""A `Robot` as bytes that need nothing beside them, for trials and worker processes.
+
+The bytes are zlib-compressed JSON: a format version, the model as MJCF with every digit, and the rest of
+`Robot`. Meshes are their collision hulls.
+"""
+
+import json
+import zlib
+from dataclasses import asdict
+from xml.etree import ElementTree
+
+import mujoco
+import numpy as np
+
+from armloop.common.errors import InputError
+from armloop.dynamics.robot import Actuators, Limits, Mimic, Robot
+from armloop.dynamics.spec import ArmSpec, SceneSpec
+
+FORMAT = 1
+MAX_UNPACKED_BYTES = 50_000_000
+# These read files, load plugins, or make a large model from a few bytes.
+FOREIGN_TAGS = (
+    "include",
+    "extension",
+    "plugin",
+    "model",
+    "attach",
+    "replicate",
+    "composite",
+    "flexcomp",
+    "texture",
+)
+
+
+def as_xml(source: mujoco.MjSpec) -> str:
+    """Return MJCF that holds exactly what `source` does. By default MuJoCo rounds to six digits."""
+    source.compiler.savecompiled = source.compiler.savecanonical = False
+    root = ElementTree.fromstring(source.to_xml())
+    for extension in root.findall("extension"):  # of actuators and sensors that have been removed
+        root.remove(extension)
+    for element in root.iterfind(".//default/*"):  # materials have become colours
+        element.attrib.pop("material", None)
+    for key in ("meshdir", "texturedir", "assetdir"):
+        for compiler in root.iter("compiler"):
+            compiler.attrib.pop(key, None)
+    return ElementTree.tostring(root, encoding="unicode")
+
+
+def compile_exactly(xml: str) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
+    """Compile MJCF that reads no file and loads no plugin."""
+    root = ElementTree.fromstring(xml)
+    for element in root.iter():
+        if (
+            element.tag in FOREIGN_TAGS
+            or root.tag != "mujoco"
+            or any(key.startswith("file") for key in element.attrib)
+        ):
+            raise InputError(
+                f"A stored model may not use other files or plugins, as its <{element.tag}> does."
+            )
+    source = mujoco.MjSpec.from_string(ElementTree.tostring(root, encoding="unicode"))
+    model = source.compile()
+    model.actuator_forcerange[np.abs(model.actuator_forcerange) < 1e-200] = 0.0  # joints without a motor
+    return source, model
+
+
+def pack(robot: Robot) -> bytes:
+    """Return bytes from which `unpack` makes the same robot, bit for bit, without its looks."""
+    document = {
+        "format": FORMAT,
+        "mjcf": as_xml(robot.source),
+        "spec": robot.spec.model_dump(exclude_unset=True),
+        "scene": robot.scene.model_dump(),
+        "limits": asdict(robot.limits),
+        "actuators": asdict(robot.actuators),
+        "mimics": [asdict(mimic) for mimic in robot.mimics],
+        **{
+            key: getattr(robot, key)
+            for key in ("name", "joints", "home", "rest", "notes", "beyond_equations")
+        },
+    }
+    return zlib.compress(json.dumps(document, default=np.ndarray.tolist).encode())
+
+
+def unpack(content: bytes) -> Robot:
+    """Return the robot that `pack` stored."""
+    try:
+        stored = json.loads(zlib.decompressobj().decompress(content, MAX_UNPACKED_BYTES))
+        if stored["format"] != FORMAT:
+            raise InputError(f"The stored arm has format {stored['format']!r}, not {FORMAT}. Update armloop.")
+        if not str(stored["spec"]["model"]).lower().endswith((".yaml", ".yml")):  # those would be read
+            return _robot(stored)
+        raise ValueError("its settings name another file")
+    except InputError:
+        raise
+    except (zlib.error, ValueError, KeyError, TypeError, RecursionError, ElementTree.ParseError) as error:
+        raise InputError(f"The stored arm is damaged: {str(error).splitlines()[0]}.") from None
+
+
+def _robot(stored: dict) -> Robot:
+    source, model = compile_exactly(stored["mjcf"])
+    ids = [model.joint(name).id for name in stored["joints"]]
+
+    def arrays(values: dict, *keys: str) -> list[np.ndarray]:
+        return [np.array(values[key], dtype=float).reshape(len(ids)) for key in keys]
+
+    limits, actuators = stored["limits"], stored["actuators"]
+    home, rest = arrays(stored, "home", "rest")
+    low, high, speed, torque = arrays(limits, "low", "high", "speed", "torque")
+    return Robot(
+        name=stored["name"],
+        spec=ArmSpec.model_validate(stored["spec"]),
+        scene=SceneSpec.model_validate(stored["scene"]),
+        source=source,
+        model=model,
+        joints=tuple(stored["joints"]),
+        qpos=model.jnt_qposadr[ids].astype(int),
+        dofs=model.jnt_dofadr[ids].astype(int),
+        mimics=tuple(Mimic(**mimic) for mimic in stored["mimics"]),
+        limits=Limits(low, high, speed, torque, tuple(limits["unstated"])),
+        actuators=Actuators(actuators["kind"], *arrays(actuators, "kp", "kd")),
+        home=home,
+        rest=rest,
+        notes=tuple(stored["notes"]),
+        beyond_equations=stored["beyond_equations"],
+    )

@@ -1,0 +1,221 @@
+"""Meshes. Physics needs only their convex hulls, so the full ones are read again only to be shown."""
+
+import re
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.common.cache import cached
+from armloop.common.errors import InputError
+from armloop.common.files import read_bytes
+from armloop.dynamics.robot import Look
+from armloop.dynamics.urdf import existing
+
+MAX_MESH_BYTES = 500_000_000
+HULL_VERTICES = 128
+HIDDEN_GROUP = 5
+MESH = mujoco.mjtGeom.mjGEOM_MESH
+FORMATS = (".stl", ".obj", ".msh")
+
+
+def collides(geom: mujoco.MjsGeom) -> bool:
+    """Return whether a geom is a collision shape."""
+    return bool(geom.contype or geom.conaffinity)
+
+
+def read_vertices(path: Path) -> Array:
+    """Return the vertices, (k, 3), in a mesh file. In an STL file each three in a row are a triangle."""
+    content = read_bytes(path, MAX_MESH_BYTES)
+    if path.suffix.lower() == ".msh":
+        return np.frombuffer(content, "<f4", 3 * int.from_bytes(content[:4], "little"), 16).reshape(-1, 3)
+    count = int.from_bytes(content[80:84], "little")
+    if path.suffix.lower() == ".stl" and count and 0 <= len(content) - 84 - 50 * count < 50:
+        triangle = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("spare", "<u2")])
+        return np.frombuffer(content, triangle, count, 84)["corners"].reshape(-1, 3)
+    rows = re.findall(rb"(?im)^[ \t]*v(?:ertex)?[ \t]+(\S+[ \t]+\S+[ \t]+\S+)", content)
+    return np.array(b" ".join(rows).split(), dtype=np.float32).reshape(-1, 3)
+
+
+def _hull_of(vertices: Array) -> Array:
+    rows = np.ascontiguousarray(vertices, dtype=np.float32).view("V12")
+    spec = mujoco.MjSpec()
+    spec.add_mesh(name="hull", uservert=np.unique(rows).view(np.float32).tolist(), maxhullvert=HULL_VERTICES)
+    spec.worldbody.add_geom(type=MESH, meshname="hull")
+    model, rotation = spec.compile(), np.zeros(9)
+    mujoco.mju_quat2Mat(rotation, model.mesh_quat[0])
+    return model.mesh_vert[np.unique(model.mesh_face)] @ rotation.reshape(3, 3).T + model.mesh_pos[0]
+
+
+def hull(path: Path) -> Array:
+    """Return the vertices of a mesh file's convex hull, flat. Raises ValueError if it has none."""
+    stat = path.stat()
+    key = f"hull {HULL_VERTICES} {path.resolve()} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+    return np.frombuffer(cached(key, lambda: _hull_of(read_vertices(path)).astype("<f4").tobytes()), "<f4")
+
+
+def _mesh_file(source: mujoco.MjSpec, mesh: mujoco.MjsMesh) -> Path:
+    name = Path(mesh.file).name if source.strippath else mesh.file
+    path = Path(source.modelfiledir) / mesh.compiler.meshdir / name
+    return existing(path) or path
+
+
+def _weighs(source: mujoco.MjSpec, geom: mujoco.MjsGeom) -> bool:
+    """Return whether the inertia of a moving body comes from this geom."""
+    body, mode = geom.parent, source.compiler.inertiafromgeom
+    if (
+        mode == 0
+        or (mode != 1 and body.explicitinertial)
+        or geom.mass == 0
+        or (np.isnan(geom.mass) and not geom.density)
+    ):
+        return False
+    while body is not None and not body.joints:
+        body = body.parent
+    return body is not None
+
+
+def reduce_meshes(source: mujoco.MjSpec, missing: dict[str, str], notes: list[str]) -> dict[str, Look]:
+    """Free `source` of its files, and return the looks that it lost. No inertia changes.
+
+    Collision meshes become hulls. Each mesh that is only shown leaves a hidden geom that marks its place.
+    `missing` says, by mesh name, why a file is not there.
+    """
+    for mesh in source.meshes:
+        mesh.name = mesh.name or Path(mesh.file).stem
+    meshes = {mesh.name: mesh for mesh in source.meshes if mesh.file}
+    files = {name: _mesh_file(source, mesh) for name, mesh in meshes.items()}
+    paired = {name for pair in source.pairs for name in (pair.geomname1, pair.geomname2)}
+    hulls: dict[str, Array] = {}
+    problems: dict[str, list[str]] = {}
+    geoms, exact = [], False
+    for geom in [geom for geom in source.geoms if geom.meshname in meshes]:
+        name, link, weighs = geom.meshname, geom.parent.name, _weighs(source, geom)
+        problem = missing.get(name) or _unusable(files[name])
+        if not problem and (collides(geom) or weighs or geom.name in paired) and name not in hulls:
+            try:
+                hulls[name] = hull(files[name])
+            except ValueError:
+                problem = f"{files[name]} is damaged, empty or flat"
+        if problem and weighs:
+            raise InputError(
+                f"Link {link!r} takes its inertia from a mesh, but {problem}. Fix that, or state the inertia."
+            )
+        if problem:
+            problems.setdefault(problem, []).append(link)
+            source.delete(geom)
+        else:
+            geoms.append(geom)
+            exact |= geom.type != MESH or (
+                weighs and meshes[name].inertia != mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX
+            )
+    for problem, links in problems.items():
+        named = ", ".join(map(repr, dict.fromkeys(links)))
+        notes.append(f"Left out a mesh of {named}: {problem}. Inertias are unchanged.")
+    for name in meshes.keys() - {geom.meshname for geom in geoms}:
+        source.delete(meshes.pop(name))
+    _drop_materials(source)
+    if exact:
+        _keep_what_meshes_give(source, geoms)
+    looks = {}
+    for index, geom in enumerate(geom for geom in geoms if geom.meshname):
+        mesh, geom.name = meshes[geom.meshname], geom.name or f"{geom.parent.name} mesh {index}"
+        looks[geom.name] = Look(
+            str(files[mesh.name]), tuple(mesh.scale), tuple(mesh.refpos), tuple(mesh.refquat), geom.group
+        )
+        if mesh.name not in hulls:
+            geom.type, geom.meshname, geom.size = mujoco.mjtGeom.mjGEOM_SPHERE, "", np.full(3, 1e-4)
+            geom.group, geom.mass = HIDDEN_GROUP, 0
+    for name, mesh in meshes.items():
+        if name in hulls:
+            mesh.file, mesh.content_type, mesh.uservert = "", "", hulls[name].tolist()
+        else:
+            source.delete(mesh)
+    return looks
+
+
+def _unusable(path: Path) -> str | None:
+    if not path.is_file():
+        return f"{path} was not found"
+    return None if path.suffix.lower() in FORMATS else f"MuJoCo cannot read {path.suffix.lower()} files"
+
+
+def _drop_materials(source: mujoco.MjSpec) -> None:
+    """Turn materials into plain colours, since textures are files."""
+    colors = {material.name: material.rgba.copy() for material in source.materials}
+    for geom in source.geoms:
+        if geom.material in colors and tuple(geom.rgba) == (0.5, 0.5, 0.5, 1.0):
+            geom.rgba = colors[geom.material]
+    for element in (*source.geoms, *source.sites, *source.tendons, *source.meshes):
+        element.material = ""
+    for element in (*source.skins, *source.materials, *source.textures):
+        source.delete(element)
+
+
+def _keep_what_meshes_give(source: mujoco.MjSpec, geoms: list[mujoco.MjsGeom]) -> None:
+    """Write down the inertias and fitted shapes that MuJoCo works out from the full meshes."""
+    model = source.compile()
+    for body in source.bodies[1:]:
+        compiled = model.body(body.name)
+        body.mass, body.inertia, body.ipos, body.iquat = (
+            compiled.mass[0],
+            compiled.inertia,
+            compiled.ipos,
+            compiled.iquat,
+        )
+        body.fullinertia[0], body.ialt.type, body.explicitinertial = (
+            np.nan,
+            mujoco.mjtOrientation.mjORIENTATION_QUAT,
+            True,
+        )
+    source.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO
+    for geom, fitted in [(geom, model.geom(geom.id)) for geom in geoms if geom.type != MESH]:
+        shape = {
+            key: getattr(geom, key)
+            for key in ("type", "contype", "conaffinity", "condim", "friction", "group", "rgba")
+        }
+        geom.parent.add_geom(size=fitted.size, pos=fitted.pos, quat=fitted.quat, **shape)
+        geom.type, geom.contype, geom.conaffinity, geom.group = MESH, 0, 0, HIDDEN_GROUP
+
+
+def dressed(source: mujoco.MjSpec, looks: dict[str, Look]) -> mujoco.MjModel:
+    """Return a model to show, with the same joints as `source` and its full meshes.
+
+    A link that has nothing else to show shows its collision shapes.
+    """
+    source = source.copy()
+    names: dict[Look, str | None] = {}
+    for name, look in looks.items():
+        if look.group < 3 and look not in names:
+            names[look] = _add_look(source, look, f"look {len(names)}")
+        if names.get(look):
+            geom = source.geom(name)
+            geom.type, geom.meshname, geom.group = MESH, names[look], look.group
+            geom.contype = geom.conaffinity = 0
+    for body in source.bodies:
+        if all(geom.group > 2 for geom in body.geoms):
+            for geom in filter(collides, body.geoms):
+                geom.group = 0
+    return source.compile()
+
+
+def _add_look(source: mujoco.MjSpec, look: Look, name: str) -> str | None:
+    """Add a full mesh and return its name, or None if it cannot be read."""
+    settings = {"scale": look.scale, "refpos": look.refpos, "refquat": look.refquat, "file": look.file}
+    try:
+        if look.file.lower().endswith(".stl"):  # MuJoCo reads neither ASCII files nor large ones
+            vertices = read_vertices(Path(look.file))
+            settings |= {
+                "file": "",
+                "uservert": vertices.ravel().tolist(),
+                "userface": list(range(len(vertices))),
+            }
+        trial = mujoco.MjSpec()
+        for spec in (trial, source):
+            spec.add_mesh(name=name, inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL, **settings)
+            if spec is trial:
+                trial.compile()
+    except ValueError:
+        return None
+    return name

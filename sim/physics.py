@@ -1,0 +1,187 @@
+"""An arm and its devices in MuJoCo. The plant and the device emulator both drive this."""
+
+import heapq
+import itertools
+import math
+from collections.abc import Callable
+from functools import partial
+
+import mujoco
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armloop.common.arrays import Array, checked
+from armloop.common.errors import Fault
+from armloop.dynamics.poses import Survey, arm_bodies, part_name
+from armloop.dynamics.robot import Robot
+from armloop.runtime.interface import Command, Event
+from armloop.sim.spec import WorldSpec
+from armloop.sim.world import Edit, true_robot
+
+MAX_STEP = 1e-3  # s
+MIN_STEP = 2e-5
+INSTANT = 1e-9  # times closer than this are the same
+CONTACT_GAP = 0.1  # s apart before touching again counts as a new collision
+MAX_SPEED = 1e4  # rad/s or m/s; beyond it the simulation has diverged
+
+
+class Physics:
+    """Starts at rest at `start` (n,), with the devices holding it there.
+
+    `edit` may append to the model, such as a ball, before it is compiled.
+
+    Attributes:
+        robot: The arm as it is in this world; `model` and `data` are MuJoCo's.
+        time: Seconds simulated.
+        grip: Where the gripper is, from 0 (open) to 1, once its delays have passed.
+        on_grip: Called at the instant that `grip` changes.
+        harmless: For each body, whether the arm may touch it without a collision being reported.
+        events: Collisions so far, for the owner to take out.
+    """
+
+    def __init__(self, robot: Robot, world: WorldSpec, start: ArrayLike, edit: Edit | None = None) -> None:
+        start = checked("The starting pose", start, len(robot.joints))
+        self.robot, self.world = true_robot(robot, world, edit), world
+        self.model, self.data = self.robot.model, mujoco.MjData(self.robot.model)
+        self.model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_AUTORESET)
+        self.time, self.grip = 0.0, 0.0
+        self.on_grip: Callable[[], None] = lambda: None
+        self.harmless = np.zeros(self.model.nbody, dtype=bool)
+        self.events: list[Event] = []
+        self._survey = Survey(self.robot)
+        self._inertia = self._survey.burdens()[2]
+        self._moving = arm_bodies(self.robot)
+        self._touched: dict[tuple[str, str], float] = {}
+        self._agenda: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = itertools.count()
+        self._asked_grip = self.grip
+        self._gains, self._step = b"", MAX_STEP
+        # Views of MuJoCo's arrays, since each attribute look-up builds a new one.
+        self._qpos, self._qvel, self._ctrl = self.data.qpos, self.data.qvel, self.data.ctrl[: len(start)]
+        self._warnings, self._option = self.data.warning.number, self.model.opt
+        self._no_warnings = bytes(self._warnings.nbytes)
+        self._floor, self._ceiling = -robot.limits.torque, robot.limits.torque
+        self.robot.place(self.data, start)
+        self.hold()
+
+    @property
+    def q(self) -> Array:
+        """True positions, (n,); a copy."""
+        return self._qpos[self.robot.qpos]
+
+    @property
+    def v(self) -> Array:
+        """True speeds, (n,); a copy."""
+        return self._qvel[self.robot.dofs]
+
+    @property
+    def torque(self) -> Array:
+        """The devices' torques at this instant, (n,). MuJoCo's own figure is one step old."""
+        torque = self._ctrl - self._kp * self.q - self._kd * self.v if self._servoing else self._ctrl
+        return np.minimum(np.maximum(torque, self._floor), self._ceiling)
+
+    def command(self, command: Command) -> None:
+        """Have the devices run `command`, whose fields are arrays, from `world.delay` on. All zeros is limp."""
+        control = command.torque + command.kp * command.q + command.kd * command.v
+        if self.world.delay:
+            self.after(self.world.delay, partial(self._apply, control, command.kp.copy(), command.kd.copy()))
+        else:
+            self._apply(control, command.kp, command.kd)
+        if command.grip is not None and command.grip != self._asked_grip:
+            self._asked_grip = command.grip
+            self.after(self.world.delay + self.world.release_delay, partial(self._set_grip, command.grip))
+
+    def hold(self) -> Command:
+        """Have the devices hold the present pose, at once and without sagging. Return that command."""
+        q, gains = self.q, self.robot.actuators
+        load = np.clip(self._survey.load(q), self._floor, self._ceiling)
+        self._agenda[:] = sorted(
+            entry for entry in self._agenda if getattr(entry[2], "func", None) != self._apply
+        )
+        self._apply(load + gains.kp * q, gains.kp, gains.kd)
+        return Command(q, np.zeros_like(q), gains.kp.copy(), gains.kd.copy(), load, self._asked_grip)
+
+    def after(self, delay: float, action: Callable[[], None]) -> None:
+        """Call `action` exactly `delay` seconds from now, between two physics steps."""
+        heapq.heappush(self._agenda, (self.time + delay, next(self._order), action))
+
+    def advance(self, duration: float) -> None:
+        """Simulate `duration` seconds. Raises Fault if the simulation diverges."""
+        end, agenda = self.time + duration, self._agenda
+        while agenda and agenda[0][0] <= end + INSTANT:
+            when, _, action = heapq.heappop(agenda)
+            duration = end - max(when, self.time)
+            self._run(when - self.time)
+            action()
+        self._run(duration)
+        self.time = end
+
+    def refresh(self) -> None:
+        """Bring the poses of bodies, geoms and sites in `data` up to date; a step leaves them one step old."""
+        mujoco.mj_kinematics(self.model, self.data)
+
+    def _set_grip(self, grip: float) -> None:
+        self.grip = grip
+        self.on_grip()
+
+    def _apply(self, control: Array, kp: Array, kd: Array) -> None:
+        self._ctrl[:] = control
+        gains = kp.tobytes() + kd.tobytes()
+        if gains == self._gains:
+            return
+        self._gains, self._kp, self._kd, self._servoing = gains, kp.copy(), kd.copy(), kp.any() or kd.any()
+        self.model.actuator_biasprm[: len(kp), 1] = -kp
+        self.model.actuator_biasprm[: len(kp), 2] = -kd
+        # MuJoCo integrates stiffness explicitly, and damping too while a device is at its torque limit.
+        ringing = np.sqrt(np.abs(kp) / (self._inertia + MAX_STEP * np.abs(kd)))
+        chatter = np.where(np.isfinite(self._ceiling), kd / self._inertia, 0.0)
+        self._step = max(MIN_STEP, 1 / max(1 / MAX_STEP, 2 * ringing.max(), chatter.max()))
+
+    def _run(self, duration: float) -> None:
+        if duration < INSTANT:
+            return
+        count = math.ceil(duration / self._step - 1e-6) or 1
+        model, data, step = self.model, self.data, duration / count
+        self._option.timestep = step
+        try:
+            for index in range(count):
+                mujoco.mj_step(model, data)
+                if data.ncon:
+                    self._note_contacts(self.time + index * step)
+        except mujoco.FatalError as error:
+            raise Fault(f"MuJoCo failed at {self.time:.3f} s: {error}") from None
+        self.time += duration
+        if not self._qvel.dot(self._qvel) < MAX_SPEED**2 or self._warnings.tobytes() != self._no_warnings:
+            self._check()
+
+    def _check(self) -> None:
+        warning = mujoco.mjtWarning
+        serious = [
+            int(w)
+            for w in (
+                warning.mjWARN_BADQPOS,
+                warning.mjWARN_BADQVEL,
+                warning.mjWARN_BADQACC,
+                warning.mjWARN_BADCTRL,
+            )
+        ]
+        if self._warnings[serious].any() or not self._qvel.dot(self._qvel) < MAX_SPEED**2:
+            joint = self.model.joint(self.model.dof_jntid[np.argmax(np.abs(self._qvel))]).name
+            raise Fault(
+                f"The simulation diverged at {self.time:.3f} s, at joint {joint!r}. "
+                "Check that link's inertia, and the gains and torques that it is given."
+            )
+
+    def _note_contacts(self, time: float) -> None:
+        contacts = self.data.contact
+        geoms = contacts.geom
+        bodies = self.model.geom_bodyid[geoms]
+        hits = self._moving[bodies].any(axis=1) & ~self.harmless[bodies].any(axis=1) & (contacts.dist < 0)
+        for first, second in geoms[hits].tolist():
+            if not self._moving[self.model.geom_bodyid[first]]:
+                first, second = second, first
+            names = part_name(self.model, first), part_name(self.model, second)
+            pair = min(names), max(names)
+            if time - self._touched.get(pair, -math.inf) > CONTACT_GAP:
+                self.events.append(Event(time, "collision", {"between": list(names)}))
+            self._touched[pair] = time

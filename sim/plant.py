@@ -1,0 +1,60 @@
+"""The MuJoCo plant."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armloop.common.arrays import Array
+from armloop.dynamics.robot import Robot
+from armloop.runtime.actuation import drive
+from armloop.runtime.interface import Command, State
+from armloop.sim.physics import Physics
+from armloop.sim.spec import WorldSpec
+
+
+class MujocoPlant:
+    """A simulated arm that starts at rest at `start` (default: home) and advances `dt` seconds at each `write`.
+
+    The same `seed` and commands give the same readings, bit for bit.
+    """
+
+    def __init__(
+        self, robot: Robot, world: WorldSpec, dt: float, start: ArrayLike | None = None, seed: int = 0
+    ) -> None:
+        self.robot, self.world, self.dt = robot, world, dt
+        self.physics = Physics(robot, world, robot.home if start is None else start)
+        self.signals: dict[str, Array] = {}
+        self.events = self.physics.events
+        self._random = np.random.default_rng(seed)
+        self._age = np.zeros(len(robot.joints))
+        self._command = self.physics.hold()
+        self._q, self._v = self.physics.q, self.physics.v
+
+    def start(self) -> State:
+        """Return the first state. The devices are already holding it."""
+        return self.read(0.0)
+
+    def read(self, time: float) -> State:
+        """Return what the sensors read now."""
+        physics, world = self.physics, self.world
+        q, v = physics.q, physics.v
+        if world.position_noise:
+            q += self._random.normal(0.0, world.position_noise, len(q))
+        if world.speed_noise:
+            v += self._random.normal(0.0, world.speed_noise, len(v))
+        if world.resolution:
+            q = np.rint(q / world.resolution) * world.resolution
+        self._q, self._v = q.copy(), v.copy()  # a controller may change the arrays that it is given
+        return State(time, q, v, physics.torque, self._age.copy(), self._command)
+
+    def write(self, command: Command) -> None:
+        """Send `command` to the devices, and advance one period."""
+        self._command = command
+        self.physics.command(drive(self.robot.actuators, command, self._q, self._v))
+        self.physics.advance(self.dt)
+
+    def hold(self) -> None:
+        """Leave the devices holding the present pose."""
+        self._command = self.physics.hold()
+
+    def close(self) -> None:
+        """Do nothing: a simulation holds no resources."""

@@ -1,0 +1,36 @@
+"""The `world` mapping of a launch file. Imports no numerical library."""
+
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat
+
+from armloop.common.schema import Section
+
+Scale = Annotated[float, Field(ge=0.01, le=100)]
+Delay = Annotated[float, Field(ge=0, le=1)]
+ByJoint = NonNegativeFloat | dict[str, NonNegativeFloat]
+
+
+class WorldSpec(Section):
+    """How the simulated or emulated arm differs from its model. Only the plant reads this.
+
+    Attributes:
+        mass_scale: Multiplies the mass and inertia of every link, or of links by name.
+        payload: A point mass at the tool, kg.
+        friction: Dry friction added to every joint, or to joints by name; N m or N.
+        damping: Viscous damping added likewise; N m s/rad or N s/m.
+        delay: Seconds from a command to its effect.
+        release_delay: Further seconds before the gripper acts.
+        position_noise, speed_noise: Standard deviation of each reading; rad or m, and per second.
+        resolution: The encoders' step, rad or m; 0 is exact.
+    """
+
+    mass_scale: Scale | dict[str, Scale] = 1.0
+    payload: NonNegativeFloat = 0.0
+    friction: ByJoint = 0.0
+    damping: ByJoint = 0.0
+    delay: Delay = 0.0
+    release_delay: Delay = 0.0
+    position_noise: NonNegativeFloat = 0.0
+    speed_noise: NonNegativeFloat = 0.0
+    resolution: NonNegativeFloat = 0.0

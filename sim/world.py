@@ -1,0 +1,56 @@
+"""The arm as it really is in a simulated world, which its controllers do not know."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import mujoco
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.common.errors import unknown
+from armloop.dynamics.poses import arm_bodies
+from armloop.dynamics.robot import PREFIX, TOOL_SITE, Robot
+from armloop.sim.spec import WorldSpec
+
+Edit = Callable[[mujoco.MjSpec], None]
+
+
+def _by_name(what: str, given: float | dict[str, float], names: list[str], default: float) -> Array:
+    if not isinstance(given, dict):
+        return np.full(len(names), given)
+    for name in given.keys() - set(names):
+        raise unknown(what, name, names)
+    return np.array([given.get(name, default) for name in names])
+
+
+def true_robot(robot: Robot, world: WorldSpec, edit: Edit | None = None) -> Robot:
+    """Return `robot` with a model of its own, changed as `world` says and with whatever `edit` appends."""
+    source = robot.source.copy()
+    if world.payload:
+        tool = source.site(TOOL_SITE)
+        tool.parent.add_body(
+            name=PREFIX + "payload",
+            pos=tool.pos,
+            mass=world.payload,
+            ipos=[0, 0, 0],
+            inertia=[1e-12] * 3,
+            explicitinertial=True,
+        )
+    if edit:
+        edit(source)
+    model = source.compile()
+    model.actuator_forcerange[: len(robot.joints)] = robot.model.actuator_forcerange
+    links = [robot.model.body(body).name for body in np.flatnonzero(arm_bodies(robot))]
+    bodies = [model.body(name).id for name in links]
+    scale = _by_name("link in world.mass_scale", world.mass_scale, links, 1.0)
+    model.body_mass[bodies] *= scale
+    model.body_inertia[bodies] *= scale[:, None]
+    model.body_gravcomp[bodies] /= scale  # what compensates gravity still goes by the model
+    model.dof_frictionloss[robot.dofs] += _by_name(
+        "joint in world.friction", world.friction, list(robot.joints), 0.0
+    )
+    model.dof_damping[robot.dofs] += _by_name(
+        "joint in world.damping", world.damping, list(robot.joints), 0.0
+    )
+    mujoco.mj_setConst(model, mujoco.MjData(model))
+    return replace(robot, source=source, model=model)
