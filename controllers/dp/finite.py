@@ -154,7 +154,7 @@ def solve_finite(
         # Ties keep their action: changing could trade a way out for a loop that costs nothing.
         better = q.min(axis=1) < q[rows, policy] - slack
         policy = np.where(better, np.where(q.argmin(axis=1) < width, q.argmin(axis=1), -1), policy)
-        if discount == 1 and better.any() and (method == "policy" or sweep.bit_count() == 1):
+        if discount == 1 and (method == "policy" or sweep.bit_count() == 1):
             _refuse_endless(problem, policy, viable)
         settled = method == "policy" or (q[rows, policy] >= values - slack).all()
         if settled and not better.any():
