@@ -7,6 +7,7 @@ The bytes are zlib-compressed JSON: a format version, the model as MJCF with eve
 import json
 import zlib
 from dataclasses import asdict
+from pathlib import Path
 from xml.etree import ElementTree
 
 import mujoco
@@ -38,8 +39,6 @@ def as_xml(source: mujoco.MjSpec) -> str:
     root = ElementTree.fromstring(source.to_xml())
     for extension in root.findall("extension"):  # of actuators and sensors that have been removed
         root.remove(extension)
-    for element in root.iterfind(".//default/*"):  # materials have become colours
-        element.attrib.pop("material", None)
     for key in ("meshdir", "texturedir", "assetdir"):
         for compiler in root.iter("compiler"):
             compiler.attrib.pop(key, None)
@@ -88,7 +87,7 @@ def unpack(content: bytes) -> Robot:
         stored = json.loads(zlib.decompressobj().decompress(content, MAX_UNPACKED_BYTES))
         if stored["format"] != FORMAT:
             raise InputError(f"The stored arm has format {stored['format']!r}, not {FORMAT}. Update armloop.")
-        if not str(stored["spec"]["model"]).lower().endswith((".yaml", ".yml")):  # those would be read
+        if Path(stored["spec"]["model"]).suffix.lower() not in (".yaml", ".yml"):  # those would be read
             return _robot(stored)
         raise ValueError("its settings name another file")
     except InputError:

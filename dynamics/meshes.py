@@ -115,8 +115,8 @@ def reduce_meshes(source: mujoco.MjSpec, missing: dict[str, str], notes: list[st
         notes.append(f"Left out a mesh of {named}: {problem}. Inertias are unchanged.")
     for name in meshes.keys() - {geom.meshname for geom in geoms}:
         source.delete(meshes.pop(name))
-    _drop_materials(source)
-    if exact:
+    _drop_textures(source)
+    if exact or source.compiler.settotalmass > 0:
         _keep_what_meshes_give(source, geoms)
     looks = {}
     for index, geom in enumerate(geom for geom in geoms if geom.meshname):
@@ -141,15 +141,13 @@ def _unusable(path: Path) -> str | None:
     return None if path.suffix.lower() in FORMATS else f"MuJoCo cannot read {path.suffix.lower()} files"
 
 
-def _drop_materials(source: mujoco.MjSpec) -> None:
-    """Turn materials into plain colours, since textures are files."""
-    colors = {material.name: material.rgba.copy() for material in source.materials}
-    for geom in source.geoms:
-        if geom.material in colors and tuple(geom.rgba) == (0.5, 0.5, 0.5, 1.0):
-            geom.rgba = colors[geom.material]
-    for element in (*source.geoms, *source.sites, *source.tendons, *source.meshes):
-        element.material = ""
-    for element in (*source.skins, *source.materials, *source.textures):
+def _drop_textures(source: mujoco.MjSpec) -> None:
+    """Leave materials their plain colours, since textures are files."""
+    for material in source.materials:
+        material.textures = [""] * len(material.textures)
+    for light in source.lights:
+        light.texture = ""
+    for element in (*source.skins, *source.textures):
         source.delete(element)
 
 
@@ -169,6 +167,7 @@ def _keep_what_meshes_give(source: mujoco.MjSpec, geoms: list[mujoco.MjsGeom]) -
             mujoco.mjtOrientation.mjORIENTATION_QUAT,
             True,
         )
+    source.compiler.settotalmass = -1
     source.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO
     for geom, fitted in [(geom, model.geom(geom.id)) for geom in geoms if geom.type != MESH]:
         shape = {

@@ -1,20 +1,23 @@
-"""What trying an arm in many poses shows: links that always overlap, holding gains, and a pose to start from."""
+"""What trying an arm in many poses shows: its reach, the links that always overlap, and gains that hold it."""
 
+import math
 from collections import Counter
 
 import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.common.errors import InputError, unknown
+from armloop.common.errors import InputError
 from armloop.dynamics.joints import HINGE, ancestors
-from armloop.dynamics.motors import require_radians
 from armloop.dynamics.robot import FLOOR, PREFIX, TOOL_SITE, Actuators, Robot
 
 SAMPLES = 64
-HOME_CANDIDATES = 256
-HOLDING_SAG = 0.01  # rad or m under the largest load
-HOLDING_FREQUENCY = (30.0, 200.0)  # rad/s: the least wanted, and the most that suits a 1 ms step
+HOLDING_SAG, MAX_SAG = 0.01, 0.03  # rad or m under the largest load
+HOLDING_FREQUENCY = 30.0  # rad/s, the least wanted
+MAX_FREQUENCY = 200.0  # rad/s; this and the next suit a 1 ms step
+MAX_DAMPING_RATE = 700.0  # 1/s
+ALWAYS, MOSTLY = 0.95, 0.6  # shares of the poses
+ON_FLOOR = 0.002  # m
 
 
 def arm_bodies(robot: Robot) -> Array:
@@ -104,41 +107,57 @@ class Survey:
             distances = (
                 np.linalg.norm(self.data.geom_xpos[shapes] - first, axis=1) + self.model.geom_rbound[shapes]
             )
-            reach = max(
-                reach, distances.max(initial=0), np.linalg.norm(self.data.site_xpos[self.tool] - first)
-            )
+            reach = max(reach, distances.max(initial=0), math.dist(self.data.site_xpos[self.tool], first))
         return float(reach), float(first[2] - reach)
 
-    def lies_below(self, height: float) -> bool:
-        """Return whether, as the file draws it, the arm hangs from `height` or is sunk into it."""
+    def sunk(self) -> bool:
+        """Return whether the arm as the file draws it, or a loose object, hangs from the floor or lies in it."""
         self.place(self.zero)
-        heights = [*self.data.xipos[self.moving, 2], self.data.site_xpos[self.tool, 2]]
-        return bool(np.median(heights) < height + 0.002)
+        surface, heights = self.data.body(PREFIX + FLOOR).xpos[2], self.data.xipos[:, 2]
+        typical = np.median([*heights[self.moving], self.data.site_xpos[self.tool, 2]])
+        loose = heights[(self.model.body_treeid >= 0) & ~self.moving]
+        if typical < surface + ON_FLOOR or (loose < surface - ON_FLOOR).any():
+            return True
+        return any(share > ALWAYS and self._dips(pair) for pair, share in self._shares().items())
+
+    def _shares(self) -> dict[tuple[int, int], float]:
+        """Return the share of poses in which each pair of bodies overlaps."""
+        counts = Counter(pair for q in self.samples() for pair in self.touching(q))
+        return {pair: count / SAMPLES for pair, count in counts.items()}
+
+    def _dips(self, pair: tuple[int, int]) -> bool:
+        """Return whether `pair` is the floor and a link whose centre can go beneath it."""
+        link, floor = pair  # the floor is added after every link
+        if self.model.body(floor).name != PREFIX + FLOOR:
+            return False
+        for q in self.samples():
+            self.place(q)
+            if self.data.xipos[link, 2] < self.data.xpos[floor, 2] - ON_FLOOR:
+                return True
+        return False
 
     def overlaps(self) -> list[tuple[str, str]]:
         """Return the pairs of bodies whose contact is no collision, since they were made to overlap."""
-        model, as_drawn = self.model, self.touching(self.zero)
-        counts = Counter(pair for q in self.samples() for pair in self.touching(q))
-        links = {
-            body: {int(model.body_weldid[b]) for b in ancestors(model, body)} - {0}
-            for body in range(model.nbody)
-        }
+        model, shares, as_drawn = self.model, self._shares(), self.touching(self.zero)
+        # For each body, the jointed links from it down to the base.
+        links = [
+            {int(model.body_weldid[b]) for b in ancestors(model, body)} - {0} for body in range(model.nbody)
+        ]
+        solid = np.unique(model.geom_bodyid[(model.geom_contype | model.geom_conaffinity) != 0]).tolist()
+        # MuJoCo itself ignores neighbouring links, except the first link and the base.
+        firsts = [body for body in solid if self.moving[body] and len(links[body]) == 1]
+        mounts = {first: model.body_parentid[model.body_weldid[first]] for first in firsts}
+        pairs = {(int(mount), first) for first, mount in mounts.items() if mount and mount in solid}
         roots = set(model.body_rootid[self.moving])
-        pairs = {
-            (a, b)
-            for a in links
-            for b in links
-            if a < b and not links[a] and len(links[b]) == 1 and self.moving[b] and a in ancestors(model, b)
-        }
-        for a, b in counts.keys() | as_drawn.keys():
-            share, apart = counts[a, b] / SAMPLES, len(links[a] ^ links[b])
-            own = {model.body_rootid[a], model.body_rootid[b]} <= roots
-            names = model.body(a).name, model.body(b).name
-            if any(name.startswith(PREFIX) and name != PREFIX + FLOOR for name in names):
+        for a, b in shares.keys() | as_drawn.keys():
+            if model.body(b).name.startswith(PREFIX + "obstacle") or self._dips((a, b)):
                 continue
-            fingers = apart <= 4 and not (links[a] <= links[b] or links[b] <= links[a])
-            if share > 0.95 or (
-                own and (apart == 1 or (apart <= 3 and share > 0.6) or (fingers and (a, b) in as_drawn))
+            share, apart = shares.get((a, b), 0.0), len(links[a] ^ links[b])
+            branches = not (links[a] <= links[b] or links[b] <= links[a])
+            neighbours = (apart <= 3 and share > MOSTLY) or (apart == 1 and (a, b) in as_drawn)
+            fingers = branches and apart <= 4 and (a, b) in as_drawn
+            if share > ALWAYS or (
+                {model.body_rootid[a], model.body_rootid[b]} <= roots and (neighbours or fingers)
             ):
                 pairs.add((a, b))
         return [(model.body(a).name, model.body(b).name) for a, b in sorted(pairs)]
@@ -164,93 +183,13 @@ class Survey:
                     f"Joint {self.model.joint(self.model.dof_jntid[dof]).name!r} moves next to no inertia. "
                     f"State the inertia of link {body.name!r}, or leave the joint out of `joints`."
                 )
-        slow, fast = HOLDING_FREQUENCY
-        kp = np.minimum(np.maximum(load / HOLDING_SAG, typical * slow**2), least * fast**2)
-        kd = np.minimum(1.5 * np.sqrt(kp * typical), 2 * least * fast)
+        wanted = np.maximum(load / HOLDING_SAG, typical * HOLDING_FREQUENCY**2)
+        # A light link between two joints limits the gains, but a long arm must neither buckle nor sway.
+        kp = np.maximum(np.minimum(wanted, least * MAX_FREQUENCY**2), load / MAX_SAG)
+        critical = 2 * np.sqrt(kp * typical)
+        kd = np.clip(least * MAX_DAMPING_RATE, 0.3 * critical, 0.75 * critical)
         kp, kd = (np.array([float(f"{gain:.3g}") for gain in gains]) for gains in (kp, kd))
         given = self.robot.actuators
         return Actuators(
             given.kind, np.where(np.isnan(given.kp), kp, given.kp), np.where(np.isnan(given.kd), kd, given.kd)
         )
-
-    def given_pose(
-        self, key: str, pose: list[float] | dict[str, float], default: Array, others: list[str]
-    ) -> Array:
-        """Return a pose from the settings. It may also name the joints `others`."""
-        joints, limits = self.robot.joints, self.robot.limits
-        if isinstance(pose, dict):
-            for name in pose.keys() - {*joints, *others}:
-                raise unknown(f"joint in `{key}`", name, joints)
-            pose = [pose.get(name, value) for name, value in zip(joints, default, strict=True)]
-        if len(pose) != len(joints):
-            raise InputError(
-                f"`{key}` has {len(pose)} values, and needs one for each of {', '.join(joints)}."
-            )
-        for name, value, low, high, turns in zip(
-            joints, pose, limits.low, limits.high, self.turns, strict=True
-        ):
-            if not low - 1e-4 <= value <= high + 1e-4:
-                unit = "rad. Give radians, not degrees" if turns else "m"
-                raise InputError(
-                    f"`{key}` puts {name!r} at {value:g}, outside its range of {low:.4g} to {high:.4g} {unit}."
-                )
-            if turns and np.isinf(low):
-                require_radians(f"`{key}`", value)
-        return np.clip(np.array(pose, dtype=float), limits.low, limits.high)
-
-    def _merit(self, q: Array, reach: float) -> tuple[Array, float]:
-        """Return the tool's singular values at `q`, moving and then turning too, and the cost of standing there."""
-        torque, jacobian = self.robot.limits.torque, np.zeros((6, self.model.nv))
-        strain = (np.abs(self.load(q))[torque > 0] / torque[torque > 0]).max()
-        mujoco.mj_jacSite(self.model, self.data, jacobian[:3], jacobian[3:], self.tool)
-        jacobian = jacobian @ self.fold * np.where(self.turns, 1, reach)
-        jacobian[:3] /= reach
-        values = np.concatenate([np.linalg.svd(rows, compute_uv=False) for rows in (jacobian[:3], jacobian)])
-        cost = strain + 20 * max(0, strain - 0.6) + 100 * (strain > 0.95)
-        if self.robot.scene.floor is not None:
-            cost += 20 * max(0, 0.3 - (self.data.site_xpos[self.tool, 2] - self.robot.scene.floor) / reach)
-        return values, cost
-
-    def find_home(self, keyframe: Array | None) -> Array | None:
-        """Return the keyframe if it is fit to start from, else the best pose found, or None if all collide."""
-        reach, span, limits = self.extent()[0], self.high - self.low, self.robot.limits
-        centre = np.clip(self.zero, self.low + 0.3 * span, self.high - 0.3 * span)
-        spread = np.linspace(0.3, 1, HOME_CANDIDATES)[:, None] * np.where(
-            self.turns, np.minimum(span / 2, 2.2), span / 2
-        )
-        poses = centre + spread * (2 * self.fractions(HOME_CANDIDATES) - 1)
-        poses = np.clip(poses, self.low + 0.15 * span, self.high - 0.15 * span).round(3)
-        poses[:, limits.torque == 0] = self.zero[limits.torque == 0]
-        if keyframe is not None and ((limits.low <= keyframe) & (keyframe <= limits.high)).all():
-            values, cost = self._merit(keyframe, reach)
-            usual = np.median([self._merit(q, reach)[0] for q in poses[-8:]], axis=0)
-            if (
-                cost < 100
-                and (values >= 0.05 * usual - 1e-9)[: min(3, len(span))].all()
-                and not self.touching(keyframe)
-            ):
-                return keyframe
-
-        def costs(candidates: Array) -> Array:
-            values, cost = (
-                np.array(column) for column in zip(*(self._merit(q, reach) for q in candidates), strict=True)
-            )
-            weights = np.where(np.arange(values.shape[1]) < min(3, len(span)), 1.0, 0.5)
-            distance = (((candidates - centre) / np.where(self.turns, np.pi, span)) ** 2).sum(axis=1)
-            return cost + distance - np.log(values + 0.01) @ weights
-
-        nudges = 0.1 * np.minimum(span, np.pi) * np.sign(self.fractions(12) - 0.5)
-        free = [q for q in poses[np.argsort(costs(poses).round(6), kind="stable")] if not self.touching(q)]
-        roomy = (q for q in free[:40] if not any(self.touching(q + nudge) for nudge in nudges))
-        home = next(roomy, free[0] if free else None)
-        if home is None:
-            return next((q for q in (self.zero, *self.samples()) if not self.touching(q)), None)
-        for joint in np.flatnonzero(
-            limits.torque > 0
-        ):  # centre the joints that gain nothing, such as the first
-            tidy = np.where(np.arange(len(span)) == joint, centre.round(3), home)
-            if np.diff(costs(np.array([home, tidy])))[0] < 0.02 and not any(
-                map(self.touching, (tidy, *(tidy + nudges)))
-            ):
-                home = tidy
-        return home

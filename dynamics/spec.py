@@ -102,7 +102,7 @@ def _inherited(given: dict[str, Any], folder: Path, seen: tuple[Path, ...]) -> d
     path = folder / Path(name).expanduser()
     if name.lower() in bundled_arms():
         path = BUNDLED / f"{name.lower()}.yaml"
-    elif not path.suffix and not path.exists():
+    elif name == path.stem and not path.exists():
         raise unknown("arm", name, bundled_arms())
     if path.suffix.lower() not in (".yaml", ".yml"):
         return {**given, key: name}

@@ -105,6 +105,7 @@ class Urdf:
         self._folder, self._notes = path.parent, notes
         compiler = root.find("mujoco/compiler")
         self._meshdir = "" if compiler is None else compiler.get("meshdir", "")
+        self._balance = compiler is not None and compiler.get("balanceinertia") == "true"
         self._colors = {
             m.get("name"): m.find("color") for m in root.iter("material") if m.find("color") is not None
         }
@@ -118,12 +119,8 @@ class Urdf:
                     f"Link {child!r} is the child of both {parents[child]!r} and {name!r}. Keep one."
                 )
             self._children[parent].append((joint, child))
-        pending = [
-            (self.source.worldbody, None, name, False)
-            for name in reversed(self._links)
-            if name not in parents
-        ]
-        self._grow(pending)
+        roots = [name for name in self._links if name not in parents]
+        self._grow([(self.source.worldbody, None, name, False) for name in reversed(roots)])
         for name in self._links:
             if self.source.body(name) is None:
                 raise InputError(f"Link {name!r} is part of a loop of joints. A URDF must be a tree.")
@@ -184,6 +181,16 @@ class Urdf:
                 f"{owner} has a lower limit of {low:g} above its upper limit of {high:g}. Swap them."
             )
         if kind != "continuous" and 0 < high - low < 1e6:
+            widest = max(-low, high)  # 50, 100 and 200 are also typed for "no limit"
+            if (
+                not slides
+                and low % 5 == high % 5 == 0
+                and 30 <= widest <= 360
+                and widest not in (50, 100, 200)
+            ):
+                raise InputError(
+                    f"{owner} has the range {low:g} to {high:g}, which looks like degrees. Give radians."
+                )
             joint.range = low, high
         elif kind != "continuous":
             self._notes.append(f"{owner} states no range, so it has none.")
@@ -222,6 +229,9 @@ class Urdf:
         keys = ("ixx", "ixy", "ixz", "ixy", "iyy", "iyz", "ixz", "iyz", "izz")
         tensor = np.array([number(inertial.find("inertia"), key, 0, owner) for key in keys]).reshape(3, 3)
         moments, axes = np.linalg.eigh(tensor)
+        if self._balance and moments[0] > 0 and moments[2] > moments[1] + moments[0]:
+            moments = np.full(3, moments.mean())
+            self._notes.append(f"{owner}: its impossible principal moments were averaged, as the file asks.")
         excess = moments[2] - moments[1] - moments[0]
         if mass < 0 or moments[0] < -1e-3 * moments[2] or excess > 1e-3 * moments[2]:
             problem = f"{owner} has an impossible inertia: mass {mass:g} kg, principal moments "

@@ -55,7 +55,7 @@ class Physics:
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
         self._asked_grip = self.grip
-        self._gains, self._step = b"", MAX_STEP
+        self._gains, self._step, self._splits = b"", MAX_STEP, 1
         # Views of MuJoCo's arrays, since each attribute look-up builds a new one.
         self._qpos, self._qvel, self._ctrl = self.data.qpos, self.data.qvel, self.data.ctrl[: len(start)]
         self._warnings, self._option = self.data.warning.number, self.model.opt
@@ -133,19 +133,24 @@ class Physics:
         self.model.actuator_biasprm[: len(kp), 1] = -kp
         self.model.actuator_biasprm[: len(kp), 2] = -kd
         # MuJoCo integrates stiffness explicitly, and damping too while a device is at its torque limit.
-        ringing = np.sqrt(np.abs(kp) / (self._inertia + MAX_STEP * np.abs(kd)))
-        chatter = np.where(np.isfinite(self._ceiling), kd / self._inertia, 0.0)
-        self._step = max(MIN_STEP, 1 / max(1 / MAX_STEP, 2 * ringing.max(), chatter.max()))
+        ringing = np.sqrt(np.abs(kp) / (self._inertia + MAX_STEP * np.abs(kd))).max()
+        self._step = max(MIN_STEP, 1 / max(1 / MAX_STEP, 2 * ringing))
+        chatter = np.where(np.isfinite(self._ceiling), kd / self._inertia, 0.0).max()
+        self._splits = min(math.ceil(chatter * self._step), round(self._step / MIN_STEP))
+
+    def _saturated(self) -> bool:
+        return bool(((np.abs(self.torque) >= self._ceiling) & (self._kd > 0)).any())
 
     def _run(self, duration: float) -> None:
         if duration < INSTANT:
             return
         count = math.ceil(duration / self._step - 1e-6) or 1
         model, data, step = self.model, self.data, duration / count
-        self._option.timestep = step
         try:
             for index in range(count):
-                mujoco.mj_step(model, data)
+                splits = self._splits if self._splits > 1 and self._saturated() else 1
+                self._option.timestep = step / splits
+                mujoco.mj_step(model, data, splits)
                 if data.ncon:
                     self._note_contacts(self.time + index * step)
         except mujoco.FatalError as error:

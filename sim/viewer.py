@@ -36,10 +36,11 @@ def stage(robot: Robot, camera: mujoco.MjvCamera) -> mujoco.MjModel:
     )
     sky.name, sky.rgb1, sky.rgb2, sky.width, sky.height = "sky", (0.55, 0.68, 0.85), (1, 1, 1), 64, 384
     source.visual.headlight.ambient, source.visual.headlight.diffuse = (0.35,) * 3, (0.4,) * 3
+    source.visual.map.shadowclip = 2.5
     if not source.lights:
         kind = mujoco.mjtLightType.mjLIGHT_DIRECTIONAL
         source.worldbody.add_light(
-            type=kind, pos=first + (0, 0, 2 * reach), dir=(-0.2, 0.3, -1), diffuse=(0.4,) * 3
+            type=kind, pos=np.add(first, (0, 0, 2 * reach)), dir=(-0.2, 0.3, -1), diffuse=(0.4,) * 3
         )
     return dressed(source, robot.looks)
 

@@ -9,4 +9,4 @@ limits:  # KUKA's 85, 85, 100, 75, 130, 135 and 135 degrees a second
   joint5: {speed: 2.2689}
   joint6: {speed: 2.3562}
   joint7: {speed: 2.3562}
-home: [0, 0.5, 0, -1.2, 0, 0.8, 0]
+home: {joint1: 0, joint2: 0.5, joint3: 0, joint4: -1.2, joint5: 0, joint6: 0.8, joint7: 0}

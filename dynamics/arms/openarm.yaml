@@ -18,8 +18,8 @@ limits:
   joint5: {speed: 20.9}
   joint6: {speed: 20.9}
   joint7: {speed: 20.9}
-home: [0.1, -1.35, 0, 1.4, 0, 0, 0]
-rest: [0, -1.5708, 0, 0.02, 0, 0, 0]
+home: {joint1: 0.1, joint2: -1.35, joint3: 0, joint4: 1.4, joint5: 0, joint6: 0, joint7: 0}
+rest: {joint1: 0, joint2: -1.5708, joint3: 0, joint4: 0.02, joint5: 0, joint6: 0, joint7: 0}
 gripper: {joint: gripper, open: -1.0, closed: 0.0}
 rate: 250
 bus:

@@ -6,8 +6,8 @@ limits:  # 46 turns a minute without load
   joint2: {speed: 4.8}
   joint3: {speed: 4.8}
   joint4: {speed: 4.8}
-home: [0, -0.3, 0.1, 0.7]
-rest: [0, -1.48, 1.38, 0.6]
+home: {joint1: 0, joint2: -0.3, joint3: 0.1, joint4: 0.7}
+rest: {joint1: 0, joint2: -1.48, joint3: 1.38, joint4: 0.6}
 gripper: {joint: gripper, open: 1.2, closed: -0.6}
 rate: 200
 bus:

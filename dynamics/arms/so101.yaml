@@ -7,8 +7,8 @@ limits:  # 45 turns a minute without load
   elbow_flex: {speed: 4.7}
   wrist_flex: {speed: 4.7}
   wrist_roll: {speed: 4.7}
-home: [0, -0.5, 0.4, 0.7, 0]
-rest: [0, -1.72, 1.55, 1.1, 0]
+home: {shoulder_pan: 0, shoulder_lift: -0.5, elbow_flex: 0.4, wrist_flex: 0.7, wrist_roll: 0}
+rest: {shoulder_pan: 0, shoulder_lift: -1.72, elbow_flex: 1.55, wrist_flex: 1.1, wrist_roll: 0}
 gripper: {joint: gripper, open: 0.7, closed: -0.1}
 rate: 100
 bus:
