@@ -1,0 +1,13 @@
+from .bus import Bus as Bus
+from .bus import Device as Device
+from .bus import Goal as Goal
+from .bus import Motor as Motor
+from .emulator.spec import EmulatorSpec as EmulatorSpec
+from .emulator.wire import Emulator as Emulator
+from .emulator.wire import SteppedLink as SteppedLink
+from .joints import Calibration as Calibration
+from .joints import load_calibration as load_calibration
+from .plant import SerialPlant as SerialPlant
+from .port import Port as Port
+from .wiring import connect as connect
+from .wiring import load_wired as load_wired

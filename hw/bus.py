@@ -1,0 +1,268 @@
+"""What every device family provides. Angles, speeds and torques are at the motor's output shaft, in SI units."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+from armloop.common.errors import Fault, InputError, unknown
+from armloop.dynamics.spec import ActuatorKind
+from armloop.hw.port import Link
+
+PATIENCE = 0.1
+"""Seconds to wait for a reply outside the loop, on each of `TRIES` tries."""
+TRIES = 5
+LOST_TORQUE = "restarted and lost its torque, as after a dip in its supply. Check the supply and the cables."
+
+
+@dataclass(frozen=True)
+class Motor:
+    """A model of actuator.
+
+    Attributes:
+        number: What the device reports when asked for its model.
+        torque, speed: Peak torque (N m) and unloaded speed (rad/s) on a supply of `volts`.
+        armature, friction, viscous: Rotor inertia (kg m²), dry friction (N m) and viscous friction (N m s).
+        backlash: Play in the gears, rad.
+    """
+
+    name: str
+    number: int
+    torque: float
+    speed: float
+    volts: float
+    armature: float
+    friction: float = 0.0
+    viscous: float = 0.0
+    backlash: float = 0.0
+
+    @property
+    def damping(self) -> float:
+        """The braking that back-EMF gives while the motor is driven by voltage, N m s."""
+        return 0.0
+
+
+@dataclass
+class Device:
+    """One actuator, as `Bus.inspect` last found it.
+
+    Attributes:
+        kind: How it is to be driven.
+        angle: Where it is.
+        effort: The torque with which it holds that angle, if it is `enabled`.
+        kp: The stiffness of a servo's own position loop; 0 where each goal brings gains.
+        gentle: A torque that it can exert against a stop for as long as it likes.
+        travel: The goals that it accepts.
+        wraps: Its reading jumps by a turn where the encoder's count starts again.
+        settings: Registers that shift its readings, which a calibration therefore depends on.
+        problem: Why it must not be driven, and the remedy.
+    """
+
+    name: str
+    id: int
+    motor: Motor
+    kind: ActuatorKind
+    firmware: str = ""
+    enabled: bool = False
+    angle: float = 0.0
+    effort: float = 0.0
+    kp: float = 0.0
+    gentle: float = 0.0
+    resolution: float = math.tau / 4096
+    travel: tuple[float, float] = (-math.inf, math.inf)
+    wraps: bool = False
+    voltage: float | None = None
+    max_voltage: float | None = None
+    max_temperature: float = math.inf
+    settings: dict[str, int] = field(default_factory=dict)
+    problem: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name} (id {self.id})"
+
+
+class Identity(NamedTuple):
+    """What answered to an id."""
+
+    id: int
+    motor: str
+    firmware: str
+
+
+class Goal(NamedTuple):
+    """`torque + kp (angle - measured angle) + kd (speed - measured speed)`. A servo takes only the angle."""
+
+    angle: float
+    speed: float = 0.0
+    kp: float = 0.0
+    kd: float = 0.0
+    torque: float = 0.0
+
+
+Sample = tuple[float, float, float, float, float, int]
+"""Angle, speed, torque, °C, volts (0 if not reported), and an error code (0 if all is well)."""
+
+
+class Bus(ABC):
+    """A family's driver. `read` and `write` serve the loop; the other methods may wait and retry.
+
+    Attributes:
+        bauds: The rates that the devices can be set to, likeliest first.
+        kinds: The ways in which they can be driven; the first is the default.
+        ids: Valid ids.
+        max_gains: The largest kp and kd that a `Goal` may carry; None if the devices keep their own.
+        watchdog: Seconds of silence after which `watch(True)` makes the devices stop and hold.
+        devices: What `read` and `write` address, in order.
+        period: Seconds between ticks, once a loop runs.
+        latency: Seconds that the adapter adds to a round trip, once measured.
+    """
+
+    family: ClassVar[str]
+    bauds: ClassVar[tuple[int, ...]]
+    kinds: ClassVar[tuple[ActuatorKind, ...]]
+    ids: ClassVar[range]
+    motors: ClassVar[Mapping[str, Motor]]
+    max_gains: ClassVar[tuple[float, float] | None] = None
+    watchdog: ClassVar[float] = math.inf
+
+    def __init__(self, link: Link, baud: int) -> None:
+        self.link, self.baud = link, baud
+        self.devices: list[Device] = []
+        self.period = self.latency = 0.0
+        self._grace = 0.0
+        link.set_baud(baud)
+
+    @classmethod
+    def motor(cls, name: str) -> Motor:
+        """Return a model by name, in any letter case."""
+        if name.upper() not in cls.motors:
+            raise unknown(f"{cls.family} motor", name.upper(), cls.motors)
+        return cls.motors[name.upper()]
+
+    @classmethod
+    def model_name(cls, number: int) -> str:
+        """Return the name of the model that reports `number`."""
+        return next((m.name for m in cls.motors.values() if m.number == number), f"unknown model {number}")
+
+    def connect(self, devices: Sequence[Device]) -> None:
+        """Check that these devices are there, and inspect them. Changes nothing in them."""
+        self.devices = list(devices)
+        missing = []
+        for device in devices:
+            found = self.identify(device.id)
+            if found is None:
+                missing.append(str(device))
+            elif found.motor == device.motor.name:
+                device.firmware = found.firmware
+                self.inspect(device)
+            else:
+                raise InputError(
+                    f"{device} is a {found.motor}, and the arm's file says {device.motor.name}. "
+                    "Correct the file; `armloop scan` shows what is on the bus."
+                )
+        if missing:
+            raise self.no_answer(", ".join(missing))
+
+    def no_answer(self, who: object) -> Fault:
+        """Return the error for devices that stay silent."""
+        return Fault(
+            f"No answer from {who} on {self.link.name} at {self.baud} baud. "
+            "Check the power and the cables, then run `armloop scan`."
+        )
+
+    def arrivals(self, seconds: float) -> Iterator[bytes]:
+        """Yield bytes as they arrive, for this long."""
+        link = self.link
+        deadline = link.now() + seconds
+        while data := link.receive(deadline):
+            yield data
+            if link.now() > deadline + PATIENCE:  # something is babbling
+                return
+
+    def round_trip(self, good_enough: float = 0.0) -> float:
+        """Return the seconds that `read` takes: the quickest of several, however busy the host is."""
+        quickest = math.inf
+        for tries in range(60):
+            began, self._grace = self.link.now(), PATIENCE
+            if None not in self.read():
+                quickest = min(quickest, self.link.now() - began)
+            if (tries >= 8 and quickest <= good_enough) or (tries >= 15 and math.isinf(quickest)):
+                break
+        if math.isinf(quickest):
+            raise Fault(
+                f"The devices on {self.link.name} answer one by one but not together. Check the cables."
+            )
+        self.latency, self._grace = max(quickest - self.cycle_time(), 0.0), 0.0
+        return quickest
+
+    def reply_time(self) -> float:
+        """Return how long `read` waits. It grows while nothing at all comes back, as on a busy host."""
+        return self.cycle_time() + self.latency + 0.004 + self._grace
+
+    def note_reply(self, heard: bool) -> None:
+        """Tell `reply_time` whether anything came back in time."""
+        self._grace = 0.9 * self._grace if heard else min(2 * self._grace + 0.004, 0.04)
+
+    @abstractmethod
+    def discover(self, ids: Sequence[int]) -> list[int]:
+        """Return those of `ids` that answer. Changes nothing in the devices."""
+
+    @abstractmethod
+    def identify(self, id: int) -> Identity | None:
+        """Return what has this id, or None if nothing answers."""
+
+    @abstractmethod
+    def inspect(self, device: Device) -> None:
+        """Bring `device` up to date. Changes nothing in it."""
+
+    @abstractmethod
+    def prepare(self, device: Device, low: float, high: float) -> None:
+        """Set the mode for `device.kind` and for angles in this range, leaving torque on or off as it is."""
+
+    @abstractmethod
+    def enable(self, device: Device, goal: Goal) -> None:
+        """Make sure that the device holds `goal`, with torque on and no watchdog running."""
+
+    @abstractmethod
+    def disable(self, device: Device) -> None:
+        """Turn torque off, and confirm it."""
+
+    @abstractmethod
+    def assign(self, id: int, new_id: int, baud: int) -> None:
+        """Give a device another id and baud rate, for good."""
+
+    @abstractmethod
+    def read(self) -> list[Sample | None]:
+        """Return a fresh sample for each device, or None where there is none."""
+
+    @abstractmethod
+    def write(self, goals: Sequence[Goal]) -> None:
+        """Send each device its goal, which must be within its travel. May turn torque on."""
+
+    @abstractmethod
+    def explain(self, device: Device, code: int) -> str:
+        """Return the cause and the remedy for a sample's error code."""
+
+    @abstractmethod
+    def cycle_time(self) -> float:
+        """Return the seconds for which one read and one write occupy the wire."""
+
+    def delay(self) -> float:
+        """Return the seconds from a sample being taken to the goal that answers it taking effect."""
+        return self.cycle_time() + self.latency
+
+    def watch(self, on: bool) -> None:  # noqa: B027
+        """Arm or disarm the devices' watchdogs, if they have ones that hold. Does not wait."""
+
+    def centre(self, device: Device, low: float, high: float) -> float:
+        """Make the device able to cover this range of readings; return what that adds to its readings."""
+        return 0.0
+
+
+def wrong_mode(device: Device, found: str, needed: str) -> Fault:
+    """Return the error for a setting that cannot change without letting go of the arm."""
+    return Fault(
+        f"{device} is holding with {found}, and needs {needed}, which can be set only with torque off. "
+        "Support the arm and run `armloop release --now`, then try again."
+    )

@@ -1,0 +1,1 @@
+"""Each device family byte for byte, with MuJoCo behind it."""

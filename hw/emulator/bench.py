@@ -1,0 +1,255 @@
+"""The emulated devices, mounted on an arm in MuJoCo."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from armloop.common.errors import unknown
+from armloop.dynamics.robot import Robot
+from armloop.hw.emulator.device import ROOM, Actuator
+from armloop.hw.emulator.spec import EmulatorSpec, Mishap, Mounting
+from armloop.hw.families import driver
+from armloop.hw.joints import Calibration, JointCalibration
+from armloop.hw.wiring import bus_spec, devices_of, ratios_of
+from armloop.runtime.interface import Command
+from armloop.sim.physics import Physics
+from armloop.sim.spec import WorldSpec
+from armloop.sim.world import Edit
+
+STEP = 1e-3
+HAND_SPEED = 3.0  # rad/s at the motor
+RIGID = 1e6  # kg m² added to a joint that is held
+SLIP = 0.01  # rad by which a gripper opens before what it holds comes free
+HEATING, COOLING_TIME = 120.0, 600.0  # °C of steady rise at peak torque, and s
+
+
+@dataclass
+class Mount:
+    """An actuator on its joint: `encoder = zero + gear × q + play`.
+
+    Attributes:
+        held: Where a stand, a hand or a jam keeps the joint; None if it is free.
+        propped: It is the stand, which goes when torque comes on.
+    """
+
+    name: str
+    actuator: Actuator
+    zero: float
+    gear: float
+    span: tuple[float, float]
+    backlash: float
+    held: float | None
+    propped: bool = True
+    play: float = 0.0
+
+
+class Bench:
+    """Runs each device's control law and the arm's dynamics at 1 kHz.
+
+    The gripper is welded in MuJoCo's model, so here it is a rotor of its own between two stops.
+
+    Args:
+        robot: As `load_wired` returns it.
+        edit: Appends to the model, as for `Physics`.
+    """
+
+    def __init__(
+        self,
+        robot: Robot,
+        world: WorldSpec,
+        spec: EmulatorSpec,
+        actuator: type[Actuator],
+        edit: Edit | None = None,
+    ) -> None:
+        bus, devices, self._n = bus_spec(robot.spec), devices_of(robot), len(robot.joints)
+        names = [device.name for device in devices]
+        for name in [
+            *spec.devices,
+            *spec.start,
+            *(fault.joint for fault in spec.faults if fault.kind != "unplug"),
+        ]:
+            if name not in names:
+                raise unknown("joint in `emulator`", name, names)
+        start = [
+            spec.start.get(name, rest) for name, rest in zip(robot.joints, robot.rest.tolist(), strict=True)
+        ]
+        # The delay is between the wire and each device's loop, not inside that loop.
+        self.physics = Physics(robot, world.model_copy(update={"delay": 0.0}), start, edit)
+        self.family, self.unplugged, self.time = driver(bus.family).family, False, 0.0
+        self.mounts: list[Mount] = []
+        spans = list(zip(robot.limits.low.tolist(), robot.limits.high.tolist(), strict=True))
+        if gripper := robot.spec.gripper:
+            travel = abs(gripper.closed - gripper.open) * (
+                bus.joints[names[-1]].ratio if names[self._n :] else 1
+            )
+            spans.append((0.0, travel if 0.2 < travel < 6 else 1.0))
+        homes, self._q, self._v = [*robot.home, 0.0], [*start, 0.0], [0.0] * (self._n + 1)
+        for device, ratio, span, home, q in zip(
+            devices, ratios_of(robot), spans, homes, self._q, strict=False
+        ):
+            given = spec.devices.get(device.name, Mounting())
+            motor, gear = driver(bus.family).motor(given.motor or device.motor.name), given.sign * ratio
+            if device.name == (gripper and gripper.joint) and gripper and gripper.closed < gripper.open:
+                gear = -gear
+            if (
+                span[1] - span[0]
+            ) * ratio > math.tau - 0.002 and ratio <= 1:  # an encoder tells only one turn
+                centre = min(max(home, span[0] + math.pi / ratio), span[1] - math.pi / ratio)
+                span = centre - 3.14 / ratio, centre + 3.14 / ratio
+            middle = sum(span) / 2 if math.isfinite(span[0]) else home
+            zero = (
+                actuator.middle - gear * middle * bool(actuator.middle) if given.zero is None else given.zero
+            )
+            each = actuator(motor, given.voltage, spec.lenient, zero + gear * q)
+            each.install(None if spec.factory else device.id, bus.baud, given.registers)
+            each.lag = round(world.delay / STEP)
+            backlash = motor.backlash if given.backlash is None else given.backlash
+            self.mounts.append(Mount(device.name, each, zero, gear, span, backlash, q))
+        model, self._dofs = self.physics.model, robot.dofs
+        if robot.actuators.kind == "position":  # the devices supply their back-EMF themselves
+            for dof, mount in zip(self._dofs, self.mounts, strict=False):
+                left = model.dof_damping[dof] - mount.actuator.motor.damping * mount.gear**2
+                model.dof_damping[dof] = max(left, 0.0)
+        self._armature = model.dof_armature[self._dofs]
+        self._start, self._noise, self._random = (
+            self._q.copy(),
+            world.position_noise,
+            np.random.default_rng(spec.seed),
+        )
+        self._law = Command(*np.zeros((5, self._n)), grip=0.0)
+        self._tightest, self._armed_at = 0.0, math.inf
+        self._waiting = sorted(
+            (fault for fault in spec.faults if fault.at is not None), key=lambda f: f.at or 0
+        )
+        self._hold_joints()
+        for fault in spec.faults:
+            if fault.at is None:
+                self.befall(fault)
+
+    def mount(self, name: str | None) -> Mount:
+        """Return a joint's mount."""
+        for mount in self.mounts:
+            if mount.name == name:
+                return mount
+        raise unknown("joint", name, [mount.name for mount in self.mounts])
+
+    @property
+    def positions(self) -> dict[str, float]:
+        """Where each joint really is; the gripper in rad at its motor from open."""
+        return {mount.name: q for mount, q in zip(self.mounts, self._q, strict=False)}
+
+    def calibration(self) -> Calibration:
+        """Return the true calibration."""
+        joints = {}
+        for mount, start in zip(self.mounts, self._start, strict=False):
+            sign, shift, settings = mount.actuator.reporting()
+            many_turns = (mount.span[1] - mount.span[0]) * abs(mount.gear) > math.tau
+            joints[mount.name] = JointCalibration(
+                id=int(mount.actuator.registers["id"]),
+                zero=sign * mount.zero + shift,
+                sign=1 if sign * mount.gear > 0 else -1,
+                range=(max(mount.span[0], -1e3), min(mount.span[1], 1e3)),
+                start=start if many_turns else None,
+                settings=settings,
+            )
+        return Calibration(family=self.family, joints=joints)
+
+    def befall(self, fault: Mishap) -> None:
+        """Make a fault happen now."""
+        if fault.kind == "unplug":
+            self.unplugged = True
+            return
+        mount = self.mount(fault.joint)
+        actuator, limit = mount.actuator, mount.actuator.registers["max_temperature"]
+        if fault.kind == "silent":
+            actuator.silent_until = math.inf
+        elif fault.kind == "reboot":
+            actuator.reboot()
+        elif fault.kind == "overload":
+            actuator.overload()
+        elif fault.kind == "hot":
+            actuator.temperature = limit - 2
+        elif fault.kind == "overheat":
+            actuator.temperature = limit + 5
+        else:
+            self.move_by_hand({mount.name: self.positions[mount.name]})
+
+    def move_by_hand(self, targets: Mapping[str, float | None]) -> None:
+        """Take joints to these positions, or as far as their stops, and keep them there. None lets go."""
+        for name, target in targets.items():
+            mount = self.mount(name)
+            mount.held = None if target is None else min(max(target, mount.span[0]), mount.span[1])
+            mount.propped = False
+        self._hold_joints()
+
+    def _hold_joints(self) -> None:
+        self._held = [index for index, mount in enumerate(self.mounts) if mount.held is not None]
+        rigid = [RIGID * (mount.held is not None) for mount in self.mounts[: self._n]]
+        self.physics.model.dof_armature[self._dofs] = self._armature + rigid
+
+    def advance(self, until: float) -> None:
+        """Simulate to the step nearest `until`, and show the devices their angles at that very instant."""
+        while self.time + STEP / 2 < until:
+            self._step()
+        self._sense(until)
+
+    def _sense(self, now: float) -> None:
+        ahead = now - self.time
+        for mount, q, v in zip(self.mounts, self._q, self._v, strict=False):
+            actuator = mount.actuator
+            q += self._random.normal(0.0, self._noise) if self._noise else 0.0
+            actuator.now, actuator.speed = now, mount.gear * v
+            actuator.angle = mount.zero + mount.gear * (q + v * ahead) + mount.play
+
+    def _step(self) -> None:
+        while self._waiting and self.time >= self._armed_at + (self._waiting[0].at or 0.0):
+            self.befall(self._waiting.pop(0))
+        self._sense(self.time)
+        torques, dampings = zip(*map(self._drive, self.mounts), strict=True)
+        n, law, physics, before = self._n, self._law, self.physics, self._q
+        gripper = self._turn_gripper(torques[n], dampings[n]) if len(torques) > n else (0.0, 0.0)
+        law.torque[:], law.kd[:], law.v[:] = torques[:n], dampings[:n], self._v[:n]
+        physics.command(law)
+        physics.advance(STEP)
+        self.time += STEP
+        self._q, self._v = [*physics.q.tolist(), gripper[0]], [*physics.v.tolist(), gripper[1]]
+        for index in self._held:
+            mount = self.mounts[index]
+            stride = HAND_SPEED * STEP / abs(mount.gear)
+            self._q[index] = before[index] + min(max((mount.held or 0.0) - before[index], -stride), stride)
+            self._v[index] = 0.0
+        if self._held:
+            physics.robot.place(physics.data, np.array(self._q[:n]), np.array(self._v[:n]))
+
+    def _drive(self, mount: Mount) -> tuple[float, float]:
+        """Step one device, and return the torque and damping that reach its joint."""
+        actuator = mount.actuator
+        torque, damping = actuator.step(STEP)
+        actuator.torque = torque
+        steady = ROOM + HEATING * (torque / actuator.motor.torque) ** 2
+        actuator.temperature += (steady - actuator.temperature) * STEP / COOLING_TIME
+        if mount.propped and actuator.enabled:
+            self._armed_at = min(self._armed_at, self.time)
+            self.move_by_hand({mount.name: None})
+        if mount.backlash and torque:
+            # The unloaded motor runs across the play, and drives the joint for what is left of the step.
+            run = torque / (actuator.motor.damping or 0.5) * STEP
+            play = min(max(mount.play + run, -mount.backlash / 2), mount.backlash / 2)
+            torque, mount.play = torque * (1 - (play - mount.play) / run), play
+        return torque * mount.gear, damping * mount.gear**2
+
+    def _turn_gripper(self, torque: float, damping: float) -> tuple[float, float]:
+        mount, q, v = self.mounts[-1], self._q[-1], self._v[-1]
+        motor = mount.actuator.motor
+        inertia = 1.2 * motor.armature + STEP * (damping + motor.viscous)
+        v += STEP * (torque - motor.viscous * v) / inertia
+        v = math.copysign(max(abs(v) - STEP * max(motor.friction, 0.01) / inertia, 0.0), v)
+        moved = min(max(q + STEP * v, 0.0), mount.span[1])
+        self._tightest = max(self._tightest, moved) if self._law.grip else min(self._tightest, moved)
+        if self._law.grip and moved < self._tightest - SLIP:
+            self._law.grip = 0.0
+        elif moved > max(0.8 * mount.span[1], self._tightest + SLIP):
+            self._law.grip, self._tightest = 1.0, moved
+        return moved, (moved - q) / STEP

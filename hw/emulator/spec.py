@@ -1,0 +1,71 @@
+"""The `emulator` mapping of a launch file. Imports no numerical library."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from armloop.common.schema import Section
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Mishap(Section):
+    """A fault that befalls `joint` (or, for `unplug`, the cable) `at` seconds after torque first comes on.
+
+    Without `at` it is there from the start. `hot` stops just short of the device's temperature limit, and
+    `overheat` passes it. `block` jams the joint.
+    """
+
+    kind: Literal["silent", "reboot", "hot", "overheat", "overload", "block", "unplug"]
+    joint: str | None = None
+    at: NonNegativeFloat | None = None
+
+
+class Mounting(Section):
+    """How one device differs from the usual.
+
+    Attributes:
+        zero: The encoder's angle in rad when the joint is at 0. Default: mid-range falls mid-encoder.
+        sign: -1 if the encoder counts down as the joint's angle rises.
+        motor: The model that is really there.
+        voltage: The supply, V.
+        backlash: Play in the gears, rad.
+        registers: Values by the names in the family's register table.
+    """
+
+    zero: float | None = None
+    sign: Literal[1, -1] = 1
+    motor: str | None = None
+    voltage: PositiveFloat | None = None
+    backlash: NonNegativeFloat | None = None
+    registers: dict[str, int | float] = Field(default_factory=dict)
+
+
+class EmulatorSpec(Section):
+    """The emulated bus.
+
+    Attributes:
+        clock: `stepped` runs the emulator inside the driver's process, and time passes only while it waits.
+        start: Joint positions at power-up, where a stand props each joint until its torque first comes on.
+            Default: the arm's rest pose.
+        factory: The devices have their factory id and baud rate.
+        lost, corrupt: The share of packets, in either direction, that vanish or are damaged.
+        late, late_by: The share of replies held back, with all behind them, and for how many seconds.
+        split: The share of replies that arrive in two pieces.
+        latency: Seconds that the adapter sits on every reply; an FTDI chip's default is 0.016.
+        lenient: Where the makers' manuals are silent, take the kinder reading. See docs/hardware.md.
+    """
+
+    clock: Literal["wall", "stepped"] = "wall"
+    seed: int = 0
+    start: dict[str, float] = Field(default_factory=dict)
+    factory: bool = False
+    devices: dict[str, Mounting] = Field(default_factory=dict)
+    faults: list[Mishap] = Field(default_factory=list, max_length=100)
+    lost: Share = 0.0
+    corrupt: Share = 0.0
+    late: Share = 0.0
+    late_by: float = Field(default=0.03, ge=0, le=10)
+    split: Share = 0.0
+    latency: float = Field(default=0.0, ge=0, le=1)
+    lenient: bool = False

@@ -1,0 +1,61 @@
+"""From a Command to goals that the devices can safely be left with, should the host die before the next.
+
+Arguments are at the joints, shape (n,): `q` is where they will be while the goal is in force, and `gear` is the
+signed motor angle for one unit of each. The angles returned count from each joint's zero.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.dynamics.robot import Actuators
+from armloop.hw.bus import Device, Goal
+from armloop.runtime.actuation import drive
+from armloop.runtime.interface import Command
+
+LEAST_GAINS = 0.25
+"""An impedance drive always has this share of its holding gains."""
+MAX_PUSH = 0.3
+"""However much torque an impedance drive is left with, its spring has cancelled it after this many rad."""
+GRIPPER_GAINS = 5.0, 0.1
+"""For a gripper on an impedance drive, N m/rad and N m s/rad."""
+
+
+def servo_goals(actuators: Actuators, command: Command, q: Array, v: Array, gear: Array) -> Iterator[tuple]:
+    """Return goal angles. A servo is a spring, so a torque is asked for by stretching it that far."""
+    law = drive(actuators, command, q, v)
+    angles = law.q if actuators.kind == "position" else q + law.torque / actuators.kp
+    return zip((angles * gear).tolist())
+
+
+def impedance_goals(
+    actuators: Actuators, command: Command, q: Array, v: Array, gear: Array, max_gains: tuple[float, float]
+) -> Iterator[tuple]:
+    """Return goals that give the command's torque at `q` and `v`, with gains that the drives can take and hold by.
+
+    Gain that is added acts about `q` and `v`, so it does nothing until the next goal fails to come. Gain that
+    the drive cannot take becomes feed-forward torque.
+    """
+    law = drive(actuators, command, q, v)
+    squared, error, slip = gear * gear, law.q - q, law.v - v
+    kd = np.minimum(np.maximum(law.kd, LEAST_GAINS * actuators.kd), max_gains[1] * squared)
+    speed = v + slip * np.minimum(law.kd / np.maximum(kd, 1e-9), 1.0)
+    least = np.maximum(LEAST_GAINS * actuators.kp, np.abs(law.torque + kd * speed) * np.abs(gear) / MAX_PUSH)
+    kp = np.minimum(np.maximum(law.kp, least), max_gains[0] * squared)
+    angle = q + error * np.minimum(law.kp / kp, 1.0)
+    torque = law.torque + np.maximum(law.kp - kp, 0.0) * error + np.maximum(law.kd - kd, 0.0) * slip
+    return map(
+        tuple, np.array([angle * gear, speed * gear, kp / squared, kd / squared, torque / gear]).T.tolist()
+    )
+
+
+def gripper_goal(device: Device, target: float, angle: float, speed: float, eager: bool = False) -> Goal:
+    """Return a goal toward `target` that never presses harder than the device can keep up. All at the motor.
+
+    An `eager` one uses all its strength, as it may for a moment to let go of something.
+    """
+    kp, kd = (device.kp, device.motor.damping) if device.kp else GRIPPER_GAINS
+    lead = ((device.motor.torque if eager else device.gentle) + kd * abs(speed)) / kp
+    target = min(max(target, angle - lead), angle + lead)
+    return Goal(min(max(target, device.travel[0]), device.travel[1]), 0.0, kp, kd)

@@ -1,0 +1,117 @@
+"""The map from the devices' readings to the arm's joints, and the calibration file that holds it."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, Self
+
+import platformdirs
+from pydantic import Field, model_validator
+
+from armloop.common.errors import Fault, InputError
+from armloop.common.files import read_yaml, write_yaml
+from armloop.common.schema import Section, validate
+from armloop.hw.bus import Device
+
+FORMAT = 1
+RANGE_MARGIN = 0.15
+"""How far outside its calibrated range a joint may be found, in rad at the motor."""
+RECALIBRATE = "Run `armloop calibrate`, or name this arm's own file with --calibration."
+
+
+class JointCalibration(Section):
+    """`q = sign × (reading - zero) / ratio + trim`, where the reading is in rad at the motor, give or take turns.
+
+    A gripper's `q` is its motor's angle from open, and the end of its range is closed.
+
+    Attributes:
+        range: What the joint can reach, in rad or m, before `trim`.
+        trim: A correction of your own.
+        start: Where you promise that the joint is, to half a motor turn, whenever armloop connects.
+            Needed only if its range takes more than one turn of the motor.
+        settings: The device's registers that this calibration depends on.
+    """
+
+    id: int
+    zero: float
+    sign: Literal[1, -1] = 1
+    range: tuple[float, float]
+    trim: float = Field(default=0.0, ge=-math.tau, le=math.tau)
+    start: float | None = None
+    settings: dict[str, int] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.range[0] >= self.range[1]:
+            raise InputError("`range` must give the lower end first")
+        return self
+
+
+class Calibration(Section):
+    """What `armloop calibrate` measured on one arm."""
+
+    format: Literal[1] = 1
+    family: str
+    joints: dict[str, JointCalibration]
+
+    def save(self, path: str | Path) -> None:
+        """Write the file, whole or not at all."""
+        write_yaml(path, self.model_dump(mode="json", exclude_none=True))
+
+
+def default_path(arm_name: str) -> Path:
+    """Return where an arm's calibration is kept unless a file is named."""
+    name = "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in arm_name)
+    return platformdirs.user_config_path("armloop") / "calibrations" / f"{name}.yaml"
+
+
+def load_calibration(path: str | Path) -> Calibration:
+    """Read a calibration file."""
+    document = read_yaml(path)
+    if any(isinstance(value, dict) and "homing_offset" in value for value in document.values()):
+        raise InputError(
+            f"{path} is a LeRobot calibration. Import it: `armloop calibrate --from-lerobot FILE`."
+        )
+    version = next((value for key, value in document.items() if str(key).lower() == "format"), None)
+    if version != FORMAT:
+        raise InputError(f"{path} is not a calibration of format {FORMAT}. Run `armloop calibrate`.")
+    return validate(Calibration, document, str(path))
+
+
+def check(calibration: Calibration, family: str, devices: Sequence[Device]) -> None:
+    """Refuse a calibration that was made for other devices, or for these as they no longer are."""
+    if calibration.family.lower() != family:
+        raise InputError(
+            f"The calibration is for a {calibration.family} arm, not a {family} one. {RECALIBRATE}"
+        )
+    for device in devices:
+        joint = calibration.joints.get(device.name)
+        if joint is None or joint.id != device.id:
+            raise InputError(f"The calibration has no entry for {device}. {RECALIBRATE}")
+        for name, value in device.settings.items():
+            if joint.settings.get(name, value) != value:
+                raise InputError(
+                    f"{device} has {name} = {value}, and was calibrated with {joint.settings[name]}. {RECALIBRATE}"
+                )
+
+
+def locate(device: Device, joint: JointCalibration, ratio: float) -> float:
+    """Return the reading at which the joint is at 0, on the turn that the device is counting in now.
+
+    The turn count is lost at power-up, so it is found from the joint's range.
+    """
+    low, high = (end * ratio for end in joint.range)
+    angle = joint.sign * (device.angle - joint.zero)
+    aim = (low + high) / 2 if joint.start is None else (joint.start - joint.trim) * ratio
+    angle += math.tau * round((aim - angle) / math.tau)
+    if not low - RANGE_MARGIN <= angle <= high + RANGE_MARGIN:
+        raise Fault(
+            f"{device} reads {angle / ratio:.2f}, outside its calibrated range of {joint.range[0]:.2f} to "
+            f"{joint.range[1]:.2f}. If it is not really there, its zero has moved. {RECALIBRATE}"
+        )
+    if joint.start is None and any(low <= angle + turn <= high for turn in (-math.tau, math.tau)):
+        raise Fault(
+            f"{device} could be at {angle / ratio:.2f} or a motor turn from there: the count is lost at power-up. "
+            "Give it a `start` in the calibration file, and put it there before connecting."
+        )
+    return device.angle - joint.sign * (angle + joint.trim * ratio)

@@ -1,0 +1,350 @@
+"""An arm on a serial bus, as a `Plant`."""
+
+import contextlib
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.common.errors import Fault, InputError
+from armloop.common.progress import log
+from armloop.dynamics.poses import Survey
+from armloop.dynamics.robot import Robot
+from armloop.hw import joints
+from armloop.hw.bus import Bus, Device, Goal
+from armloop.hw.goals import gripper_goal, impedance_goals, servo_goals
+from armloop.hw.joints import Calibration
+from armloop.hw.wiring import ratios_of
+from armloop.runtime.interface import Command, Event, State
+
+SILENCE = 0.25
+"""Seconds without a good reading from a device, after which the run stops."""
+HEAT_MARGIN = 5.0
+"""The run stops this many °C before a device would protect itself by letting go."""
+CREEP = 0.05
+"""A joint that rests outside its servo's limits by up to this many rad is pulled in; further out, it is refused."""
+STILL = 0.2
+"""rad/s at the motor, below which a joint counts as held by its last command."""
+
+
+class SerialPlant:
+    """Checks the devices against the calibration and sets their modes. Nothing moves until `start`.
+
+    A reading that is lost, damaged, late or impossible is dropped: the State repeats the last good one, with
+    its age. Each fault is raised once, and `read` and `write` then go on serving the stop.
+
+    Attributes:
+        robot: The arm with the gains and limits that its devices really have. Plan with this one.
+        pose: Where the joints were last read, (n,).
+        resolution: One encoder count at each joint, (n,).
+        delay: Seconds from a reading to the command that answers it taking effect.
+        lost_readings: How many readings were dropped.
+        signals: `temperature` (°C), `voltage` (V, if reported) and `device_error`, for the joints and then the
+            gripper; and `gripper`, its measured closure from 0 to 1.
+    """
+
+    def __init__(self, robot: Robot, bus: Bus, calibration: Calibration, dt: float) -> None:
+        self.bus, self.dt, self._n = bus, dt, len(robot.joints)
+        devices = bus.devices
+        joints.check(calibration, bus.family, devices)
+        self._joints = [calibration.joints[device.name] for device in devices]
+        self._ratios = ratios_of(robot)
+        self._gear = np.array([joint.sign for joint in self._joints]) * self._ratios  # motor rad a joint unit
+        self._zero = np.zeros(len(devices))
+        self._ranges = np.array([np.add(joint.range, joint.trim) for joint in self._joints])
+        self._angles, self._speeds, self._torques, self._seen = ([0.0] * len(devices) for _ in range(4))
+        self._misses, self._trouble = [0] * len(devices), [0] * len(devices)
+        self._reported: set[object] = set()
+        self._written: float | None = None  # None while the arm is holding by itself
+        self.events: list[Event] = []
+        self.lost_readings = 0
+        self.signals = {name: np.zeros(len(devices)) for name in ("temperature", "voltage", "device_error")}
+        self._temperature, self._voltage, self._errors = self.signals.values()
+        if devices[0].voltage is None:
+            del self.signals["voltage"]
+        if len(devices) > self._n:
+            self.signals["gripper"] = np.zeros(1)
+
+        self._require_health()
+        for index, device in enumerate(devices):
+            self._locate(index)
+            bus.prepare(device, *sorted(self._zero[index] + self._gear[index] * self._ranges[index]))
+            self._locate(index)
+            self._require_within_travel(device)
+        self._require_rate()
+        bus.period = dt
+        self.delay = bus.delay()
+        self.resolution = (
+            np.array([device.resolution for device in devices[: self._n]]) / self._ratios[: self._n]
+        )
+        self.robot = self._fitted(robot)
+        self._survey = Survey(self.robot)
+        self._command = Command()
+        self._sent: list[Goal] = []
+        self._eager_until = 0.0
+
+    @property
+    def pose(self) -> Array:
+        return ((self._angles - self._zero) / self._gear)[: self._n]
+
+    def _locate(self, index: int) -> None:
+        device = self.bus.devices[index]
+        self._zero[index] = joints.locate(device, self._joints[index], self._ratios[index])
+        self._angles[index], self._seen[index] = device.angle, self.bus.link.now()
+
+    def _require_health(self) -> None:
+        if problems := [f"{device} {device.problem}" for device in self.bus.devices if device.problem]:
+            raise Fault(problems[0] + (f" So do {len(problems) - 1} more." if problems[1:] else ""))
+
+    def _require_within_travel(self, device: Device) -> None:
+        outside = max(device.travel[0] - device.angle, device.angle - device.travel[1])
+        where = f"{device} rests {math.degrees(outside):.1f}° outside the limits stored in it"
+        if outside > CREEP:
+            raise Fault(f"{where}, and would jump. Move it toward the middle of its range by hand.")
+        if outside > 0:
+            log.warning(f"{where}, and will move that far when torque comes on.")
+
+    def _require_rate(self) -> None:
+        bus = self.bus
+        quickest = bus.round_trip(max(self.dt, bus.cycle_time()))
+        if (needed := max(quickest, bus.cycle_time())) > self.dt:
+            remedy = "shorten the adapter's latency timer" if bus.latency > 0.004 else "raise the baud rate"
+            raise InputError(
+                f"This bus cannot carry {1 / self.dt:g} Hz: a tick takes {1000 * needed:.1f} ms on it. "
+                f"Use `--set rate={carried_rate(needed)}`, or {remedy}; see docs/hardware.md."
+            )
+
+    def _fitted(self, robot: Robot) -> Robot:
+        n, actuators = self._n, robot.actuators
+        devices, squared = self.bus.devices[:n], self._gear[:n] ** 2
+        travel = np.sort(
+            (np.array([device.travel for device in devices]) - self._zero[:n, None]) / self._gear[:n, None]
+        )
+        low = np.maximum.reduce([robot.limits.low, self._ranges[:n, 0], travel[:, 0]])
+        high = np.minimum.reduce([robot.limits.high, self._ranges[:n, 1], travel[:, 1]])
+        for device, least, most, home in zip(devices, low, high, robot.home, strict=True):
+            if not least - 1e-3 <= home <= most + 1e-3:
+                raise InputError(
+                    f"{device} can be sent only from {least:.2f} to {most:.2f}, and `home` puts it at {home:.2f}. "
+                    f"Its range may cross the encoder's wrap. {joints.RECALIBRATE}"
+                )
+        if not self.bus.max_gains:
+            kp = np.array([device.kp for device in devices]) * squared
+            actuators = replace(actuators, kp=kp, kd=np.zeros(n))  # back-EMF is in the joints' damping
+        limits = replace(robot.limits, low=low, high=high)
+        return replace(robot, limits=limits, actuators=actuators, rest=np.clip(robot.rest, low, high))
+
+    def refresh(self) -> None:
+        """Inspect every device again, and refuse any that is unwell."""
+        for index, device in enumerate(self.bus.devices):
+            self.bus.inspect(device)
+            self._locate(index)
+            self._speeds[index] = 0.0
+        self._require_health()
+
+    def holding_command(self) -> Command:
+        """Return the command that keeps the arm as last inspected: with the devices' own effort, if they are on."""
+        devices = self.bus.devices
+        efforts = np.array([device.effort if device.enabled else math.nan for device in devices]) * self._gear
+        grip = None
+        if len(devices) > self._n:
+            gripper, (open_at, closed_at) = devices[-1], self._ranges[-1]
+            squeeze = gripper.effort / gripper_goal(gripper, 0, 0, 0).kp if gripper.enabled else 0.0
+            closure = (gripper.angle + squeeze - self._zero[-1]) / self._gear[-1]
+            grip = min(max((closure - open_at) / (closed_at - open_at), 0.0), 1.0)
+        return self._holding(efforts[: self._n], grip)
+
+    def _holding(self, efforts: Array, grip: float | None) -> Command:
+        """Hold the pose with these efforts, which include any payload; with the model's where NaN or wild."""
+        q, actuators, limit = self.pose, self.robot.actuators, self.robot.limits.torque
+        load = self._survey.load(q)
+        torque = np.where(np.isnan(efforts), load, np.clip(efforts, load - 0.3 * limit, load + 0.3 * limit))
+        return Command(q, np.zeros(self._n), actuators.kp, actuators.kd, np.clip(torque, -limit, limit), grip)
+
+    def start(self) -> State:
+        self.refresh()
+        self._reported.clear()
+        self._command = self.holding_command()
+        for device in self.bus.devices:
+            self._require_within_travel(device)
+        self._sent = self._goals(self._command)
+        for device, goal in zip(self.bus.devices, self._sent, strict=True):
+            self.bus.enable(device, goal)
+        while (state := self.read(0.0)).age.any():  # ends at the latest with the Fault for silence
+            pass
+        return state
+
+    def read(self, time: float) -> State:
+        bus, angles, seen = self.bus, self._angles, self._seen
+        asked = bus.link.now()
+        samples = bus.read()
+        now, ages, alarms = bus.link.now(), [0.0] * len(samples), []
+        for index, (device, sample) in enumerate(zip(bus.devices, samples, strict=True)):
+            if sample is not None:
+                angle, speed, torque, temperature, voltage, error = sample
+                moved = angle - angles[index]
+                turns = math.tau * round(moved / math.tau) if device.wraps else 0.0
+                self._errors[index] = error
+                # Once could be damage that the checksum missed.
+                troubled = error or temperature >= device.max_temperature - HEAT_MARGIN
+                self._trouble[index] = self._trouble[index] + 1 if troubled else 0
+                if self._trouble[index] > 1:
+                    alarms.append((index, error, temperature))
+                if abs(moved - turns) <= 0.02 + 2 * device.motor.speed * (now - seen[index] + self.dt):
+                    self._zero[index] += turns
+                    angles[index], self._speeds[index], self._torques[index] = angle, speed, torque
+                    self._temperature[index], self._voltage[index] = temperature, voltage
+                    seen[index], self._misses[index] = asked, 0
+                    continue
+            ages[index] = max(asked - seen[index], 1e-6)
+            self._misses[index] += 1
+            self.lost_readings += 1
+        self._raise_once(self._faults(asked, ages, alarms))
+        n, gear = self._n, self._gear
+        q = (angles - self._zero) / gear
+        if len(q) > n:
+            self.signals["gripper"][0] = (q[n] - self._ranges[n, 0]) / (
+                self._ranges[n, 1] - self._ranges[n, 0]
+            )
+        return State(
+            time,
+            q[:n],
+            (self._speeds / gear)[:n],
+            (self._torques * gear)[:n],
+            np.array(ages[:n]),
+            self._command,
+        )
+
+    def _faults(
+        self, now: float, ages: list[float], alarms: list[tuple[int, int, float]]
+    ) -> Iterable[tuple[object, str]]:
+        """Yield what is newly wrong, each with a key that stands for its cause."""
+        bus = self.bus
+        for index, error, temperature in alarms:
+            device = bus.devices[index]
+            if (index, error) not in self._reported:
+                heat = f"is overheating: {temperature:g} °C, and it lets go at {device.max_temperature:g}."
+                cause = (
+                    bus.explain(device, error) if error else f"{heat} Run `armloop release` and let it cool."
+                )
+                yield (index, error), f"{device} {cause}"
+        if max(ages) > SILENCE and "silence" not in self._reported:
+            states = zip(bus.devices, ages, self._misses, strict=True)
+            if silent := [str(device) for device, age, misses in states if age > SILENCE / 2 and misses > 3]:
+                who = ", ".join(silent) if len(silent) < len(ages) else "every device"
+                yield "silence", f"No good reply from {who} for {SILENCE} s. Check the power and the cables."
+        if self._written is not None and now - self._written > bus.watchdog:
+            yield (
+                "watchdog",
+                f"The host stalled for {now - self._written:.1f} s, and the devices' watchdogs stopped the arm.",
+            )
+
+    def _raise_once(self, faults: Iterable[tuple[object, str]]) -> None:
+        if fresh := {key: message for key, message in faults if key not in self._reported}:
+            self._reported.update(fresh)
+            raise Fault(" ".join(fresh.values()))
+
+    def _goals(self, command: Command) -> list[Goal]:
+        n, gear, devices = self._n, self._gear, self.bus.devices
+        q, v = self.pose, (self._speeds / gear)[:n]
+        lead: float | Array = self.delay + self.dt / 2  # to mid-way through the period
+        if any(self._misses):  # a speed that is no longer current must not carry a goal far
+            lead = lead + self.dt * np.minimum(self._misses[:n], 3)
+        ahead = q + v * lead
+        if self.bus.max_gains:
+            goals = impedance_goals(self.robot.actuators, command, ahead, v, gear[:n], self.bus.max_gains)
+        else:
+            goals = servo_goals(self.robot.actuators, command, ahead, v, gear[:n])
+        placed = [
+            Goal(min(max(goal[0] + zero, device.travel[0]), device.travel[1]), *goal[1:])
+            for goal, zero, device in zip(goals, self._zero.tolist(), devices, strict=False)
+        ]
+        if len(devices) > n:
+            open_at, closed_at = self._ranges[n]
+            angle = self._zero[n] + gear[n] * (open_at + (command.grip or 0.0) * (closed_at - open_at))
+            goal = gripper_goal(
+                devices[n],
+                float(angle),
+                self._angles[n],
+                self._speeds[n],
+                self.bus.link.now() < self._eager_until,
+            )
+            placed.append(goal if self.bus.max_gains else Goal(goal.angle))
+        return placed
+
+    def write(self, command: Command) -> None:
+        if not self._sent:
+            raise Fault("The arm has not been started. Call `start` before `write`.")
+        if self._written is None:
+            self.bus.watch(True)
+        if command.grip is not None and command.grip < (self._command.grip or 0.0) - 0.2:
+            self._eager_until = self.bus.link.now() + 0.1
+        self._command = command if command.grip is not None else replace(command, grip=self._command.grip)
+        self._sent = self._goals(self._command)
+        self.bus.write(self._sent)
+        self._written = self.bus.link.now()
+
+    def hold(self) -> None:
+        """Also catches a joint whose device has restarted. Raises a Fault only if none was raised before."""
+        if self._written is None:
+            return
+        bus, n, failures = self.bus, self._n, []
+        stalled, self._written = bus.link.now() - self._written > 0.05, None
+        try:
+            bus.watch(False)
+            self._eager_until = 0.0
+            if stalled:  # the arm has moved on since the last reading
+                for _ in range(3):
+                    with contextlib.suppress(Fault):
+                        self.read(0.0)
+            # A joint that is still is held by the effort that it has; one that moves, by the model's.
+            efforts = np.array([self._effort(index) for index in range(n)]) * self._gear[:n]
+            efforts[np.abs(self._speeds[:n]) > STILL] = math.nan
+            self._speeds, self._misses = [0.0] * len(bus.devices), [0] * len(bus.devices)
+            self._command = self._holding(efforts, self._command.grip)
+            self._sent = self._goals(self._command)
+            bus.write(self._sent)
+        except Fault as fault:
+            failures.append(fault)
+        for index in range(0 if failures else len(bus.devices)):
+            try:
+                self._confirm_holding(index)
+            except Fault as fault:
+                failures.append(fault)
+        if failures and not self._reported:
+            self._reported.add("hold")
+            raise failures[0]
+
+    def _effort(self, index: int) -> float:
+        """Return the torque that a device's last goal gives at its last reading, at rest."""
+        goal, device = self._sent[index], self.bus.devices[index]
+        return (
+            goal.torque + goal.kd * goal.speed + (goal.kp or device.kp) * (goal.angle - self._angles[index])
+        )
+
+    def _confirm_holding(self, index: int) -> None:
+        device = self.bus.devices[index]
+        self.bus.inspect(device)
+        if not device.enabled:
+            if device.problem:
+                raise Fault(f"{device} {device.problem}")
+            self._locate(index)  # it has sunk, and has lost its count of turns
+            self._sent[index] = self._goals(self._holding(np.full(self._n, math.nan), self._command.grip))[
+                index
+            ]
+        self.bus.enable(device, self._sent[index])
+
+    def close(self) -> None:
+        try:
+            with contextlib.suppress(Fault):
+                self.hold()
+        finally:
+            self.bus.link.close()
+
+
+def carried_rate(tick: float) -> int:
+    """Return a round rate in Hz at which ticks of this many seconds leave time to spare."""
+    rates = 1000, 500, 400, 300, 250, 200, 150, 125, 100, 80, 60, 50, 40, 30, 25, 20, 15
+    return next((rate for rate in rates if rate * tick <= 0.85), 10)

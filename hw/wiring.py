@@ -1,0 +1,115 @@
+"""An arm on its bus: which device drives which joint, and what the devices mean for the arm's model."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from armloop.common.errors import InputError, unknown
+from armloop.dynamics.bundle import as_xml, compile_exactly
+from armloop.dynamics.loading import load_robot
+from armloop.dynamics.poses import Survey
+from armloop.dynamics.robot import Actuators, Robot
+from armloop.dynamics.spec import ArmSpec, BusSpec, SceneSpec
+from armloop.hw.bus import Bus, Device
+from armloop.hw.families import driver
+from armloop.hw.port import Link
+
+
+def bus_spec(arm: ArmSpec) -> BusSpec:
+    """Return the arm's `bus` mapping, checked against its family."""
+    if arm.bus is None:
+        raise InputError(
+            "This arm has no `bus`, which says what drives each joint. "
+            "Draft one with `armloop scan --port PORT --arm ARM --out FILE`; see docs/hardware.md."
+        )
+    family = driver(arm.bus.family)
+    if arm.bus.baud not in family.bauds:
+        raise unknown(f"{family.family} baud rate", arm.bus.baud, map(str, sorted(family.bauds)))
+    if arm.actuators not in (None, *family.kinds):
+        raise InputError(
+            f"{family.family} devices cannot be {arm.actuators} actuators. Choose from: {', '.join(family.kinds)}."
+        )
+    owners: dict[int, str] = {}
+    for name, device in arm.bus.joints.items():
+        if device.id not in family.ids:
+            raise InputError(
+                f"bus.joints.{name}.id must be {family.ids[0]} to {family.ids[-1]}, not {device.id}."
+            )
+        if owners.setdefault(device.id, name) != name:
+            raise InputError(f"{owners[device.id]} and {name} both have id {device.id}. Give each its own.")
+    return arm.bus
+
+
+def devices_of(robot: Robot) -> list[Device]:
+    """Return a device for each joint in order, and last for the gripper if it is on the bus."""
+    spec = bus_spec(robot.spec)
+    family, gripper = driver(spec.family), robot.spec.gripper
+    names = [*robot.joints, *([gripper.joint] if gripper and gripper.joint in spec.joints else [])]
+    if spare := [name for name in spec.joints if name not in names]:
+        raise InputError(
+            f"bus.joints has {spare[0]!r}, which is neither the `gripper` nor one of the arm's joints: "
+            f"{', '.join(robot.joints)}. Correct the name, or add it to `joints`."
+        )
+    if bare := [name for name in names if name not in spec.joints]:
+        raise InputError(
+            f"bus.joints has no device for {', '.join(bare)}. Give each joint an `id` and a `motor`."
+        )
+    kinds = [robot.actuators.kind] * len(robot.joints) + [family.kinds[0]]
+    return [
+        Device(name, spec.joints[name].id, family.motor(spec.joints[name].motor), kind)
+        for name, kind in zip(names, kinds, strict=False)
+    ]
+
+
+def ratios_of(robot: Robot) -> list[float]:
+    """Return the motor's angle for one unit of each device's joint. A gripper is measured at its motor."""
+    joints = bus_spec(robot.spec).joints
+    return [joints[name].ratio for name in robot.joints] + [1.0] * (len(joints) - len(robot.joints))
+
+
+def connect(robot: Robot, link: Link) -> Bus:
+    """Return the arm's bus, with every device found, of the right model, and unchanged."""
+    spec = bus_spec(robot.spec)
+    bus = driver(spec.family)(link, spec.baud)
+    bus.connect(devices_of(robot))
+    return bus
+
+
+def load_wired(arm: ArmSpec, scene: SceneSpec | None = None) -> Robot:
+    """Load an arm as its motors make it, whatever its robot file says.
+
+    Its actuators are of the bus's kind, and its limits are within the motors'. Where the file gives a joint no
+    rotor inertia or friction, it gets the motor's. A position servo's back-EMF counts as the joint's damping.
+    """
+    family = driver(bus_spec(arm).family)
+    robot = load_robot(arm.model_copy(update={"actuators": arm.actuators or family.kinds[0]}), scene)
+    n, source = len(robot.joints), robot.source.copy()
+    motors, ratios = [device.motor for device in devices_of(robot)[:n]], np.array(ratios_of(robot)[:n])
+    bare = robot.model.dof_armature[robot.dofs] == 0
+    for name, motor, ratio in zip(robot.joints, motors, ratios, strict=True):
+        joint, back_emf = source.joint(name), motor.damping * ratio**2
+        if not joint.armature:
+            joint.armature = motor.armature * ratio**2
+            joint.frictionloss = joint.frictionloss or motor.friction * ratio
+        if joint.damping[0] <= back_emf / 2:
+            joint.damping[0] = max(joint.damping[0], motor.viscous * ratio**2) + back_emf
+        if robot.actuators.kind != "position":
+            joint.damping[0] = max(joint.damping[0] - back_emf, motor.viscous * ratio**2)
+    source, model = compile_exactly(as_xml(source))
+    robot = replace(robot, source=source, model=model)
+    if bare.any():  # gains that were derived from the inertia must be derived again
+        derived = np.where(bare & [name not in arm.gains for name in robot.joints], np.nan, 1.0)
+        unset = replace(robot.actuators, kp=robot.actuators.kp * derived, kd=robot.actuators.kd * derived)
+        robot = replace(robot, actuators=Survey(replace(robot, actuators=unset)).holding_gains())
+    kind, kp, kd = robot.actuators.kind, robot.actuators.kp, robot.actuators.kd
+    if family.max_gains:
+        kp, kd = (
+            np.minimum(kp, family.max_gains[0] * ratios**2),
+            np.minimum(kd, family.max_gains[1] * ratios**2),
+        )
+    limits = replace(
+        robot.limits,
+        speed=np.minimum(robot.limits.speed, [motor.speed for motor in motors] / ratios),
+        torque=np.minimum(robot.limits.torque, [motor.torque for motor in motors] * ratios),
+    )
+    return replace(robot, limits=limits, actuators=Actuators(kind, kp, kd))

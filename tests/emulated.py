@@ -1,0 +1,88 @@
+"""Emulated arms for tests."""
+
+import contextlib
+import functools
+import json
+import threading
+
+import numpy as np
+
+from armloop.dynamics.spec import arm_spec
+from armloop.hw.emulator.spec import EmulatorSpec
+from armloop.hw.emulator.terminal import Terminal
+from armloop.hw.emulator.wire import Emulator, SteppedLink
+from armloop.hw.plant import SerialPlant
+from armloop.hw.wiring import connect, load_wired
+from armloop.runtime.interface import Command
+from armloop.sim.spec import WorldSpec
+
+ARMS = ["so101", "openmanipulator", "openarm"]
+
+
+@functools.cache
+def _wired(settings):
+    return load_wired(arm_spec(json.loads(settings)))
+
+
+def wired(arm, **settings):
+    return _wired(json.dumps({"model": str(arm), **settings}))
+
+
+class Stepped:
+    """An emulated arm on the stepped clock, which starts at home unless told otherwise."""
+
+    def __init__(self, arm, actuators=None, world=None, **spec):
+        self.robot = robot = wired(arm, actuators=actuators) if isinstance(arm, str) else arm
+        spec = EmulatorSpec(**{"start": dict(zip(robot.joints, robot.home, strict=True)), **spec})
+        self.emulator = Emulator(robot, WorldSpec(**world or {}), spec)
+        self.bench, self.link = self.emulator.bench, SteppedLink(self.emulator)
+        self.calibration, self.dt = self.bench.calibration(), 1 / (robot.spec.rate or 200)
+
+    @property
+    def q(self):
+        return self.bench.physics.q
+
+    def device(self, joint):
+        return self.bench.mount(joint).actuator
+
+    def connect(self):
+        self.plant = SerialPlant(self.robot, connect(self.robot, self.link), self.calibration, self.dt)
+        return self.plant
+
+    def start(self):
+        self.first = self.connect().start()
+        return self.first
+
+    def wait(self, seconds):
+        self.link.wait(self.link.now() + seconds)
+
+    def spoil(self, **shares):
+        self.emulator.spec = self.emulator.spec.model_copy(update=shares)
+
+    def ticks(self, seconds, swing=0.0, grip=None):
+        """Yield the state of each tick, while every joint swings by this much about where it started."""
+        held = self.first.command
+        for tick in range(round(seconds / self.dt)):
+            began, time = self.link.now(), tick * self.dt
+            yield self.plant.read(time)
+            q, v = held.q + swing * np.sin(3 * time), np.full(len(held.q), 3 * swing * np.cos(3 * time))
+            self.plant.write(Command(q, v, held.kp, held.kd, held.torque, grip))
+            self.link.wait(began + self.dt)
+
+    def drive(self, seconds, swing=0.0, grip=None):
+        return list(self.ticks(seconds, swing, grip))
+
+
+@contextlib.contextmanager
+def served(arm, **spec):
+    """Yield a Terminal that a thread serves on the wall clock."""
+    robot = wired(arm) if isinstance(arm, str) else arm
+    terminal = Terminal(Emulator(robot, spec=EmulatorSpec(**spec)))
+    thread = threading.Thread(target=terminal.serve)
+    thread.start()
+    try:
+        yield terminal
+    finally:
+        terminal.running = False
+        thread.join()
+        terminal.close()

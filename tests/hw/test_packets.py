@@ -1,0 +1,104 @@
+"""Packets against the makers' worked examples, and the parsers against arbitrary bytes."""
+
+import itertools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from armloop.hw import damiao, dynamixel, feetech
+from armloop.hw.bus import Goal
+from armloop.hw.dynamixel import DynamixelFraming
+from armloop.hw.feetech import FeetechFraming
+
+# Plain random bytes would almost never hold a header.
+fragments = st.sampled_from(
+    [b"\xff\xff\xfd\x00", b"\xff\xff", b"\xff", b"\xfd", b"\x01\x40\x00", b"t0118", b"\r", b"\a"]
+)
+noise = st.lists(fragments | st.binary(max_size=12), max_size=30).map(b"".join)
+piece_sizes = st.lists(st.integers(1, 40), min_size=1, max_size=8)
+
+
+def fed(parser, stream, sizes):
+    found, at = [], 0
+    for size in itertools.cycle(sizes):
+        if at >= len(stream):
+            return found
+        found += parser.feed(stream[at : at + size])
+        at += size
+
+
+def test_dynamixel_crc_has_the_standard_check_value():
+    assert dynamixel.crc(b"123456789") == b"\xe8\xfe"
+
+
+def test_dynamixel_stuffs_a_header_inside_parameters():
+    packet = DynamixelFraming.pack(1, 3, bytes.fromhex("7400 FFFFFDFF"))
+    assert packet == bytes.fromhex("FF FF FD 00 01 0A 00 03 74 00 FF FF FD FD FF 23 E5")
+
+
+def test_a_stuffed_reply_decodes_wherever_it_is_split():
+    reply = bytes.fromhex("FF FF FD 00 01 0F 00 55 00 FF FF FD FD FF FF FF 00 08 00 00 49 F0")
+    for cut in range(len(reply)):
+        parser = DynamixelFraming()
+        assert parser.feed(reply[:cut]) + parser.feed(reply[cut:]) == [
+            (1, 0x55, bytes.fromhex("00 FFFF FDFFFFFF 00080000"))
+        ]
+
+
+def test_feetech_numbers_are_sign_and_magnitude():
+    offset = feetech.REGISTERS["homing_offset"]
+    assert FeetechFraming.pack(1, 3, b"\x1f" + offset.encode(-100)) == bytes.fromhex(
+        "FF FF 01 05 03 1F 64 08 6B"
+    )
+    assert offset.decode(bytes(31) + b"\x64\x08") == -100
+
+
+def test_damiao_frames_equal_the_vendors():
+    scale = damiao.Scale(12.5, 30, 10)
+    assert damiao.frame(1, scale.command(Goal(0))) == b"t00187FFF7FF0000007FF\r"
+    assert damiao.frame(1, scale.command(Goal(1, 0, 20, 1, 0.5))) == b"t00188A3C7FF0A3333865\r"
+    assert damiao.setting(1, damiao.WRITE, 9, (2000).to_bytes(4, "little")) == b"t7FF801005509D0070000\r"
+    assert scale.feedback(bytes.fromhex("118A3C7FF8651E1C")) == pytest.approx(
+        (0.9997, -0.007, 0.496), abs=1e-3
+    )
+
+
+def test_a_damiao_command_neither_wraps_nor_spells_a_special_frame():
+    scale = damiao.Scale(12.5, 30, 10)
+    assert scale.command(Goal(0, torque=10.5)) == scale.command(Goal(0, torque=10))
+    for step in range(8):
+        assert not scale.command(Goal(99, 99, 999, 99, 10 - step * 20 / 4095)).startswith(b"\xff" * 7)
+
+
+@pytest.mark.parametrize("framing", [DynamixelFraming, FeetechFraming])
+@given(before=noise, body=noise, sizes=piece_sizes)
+def test_servo_parsers_find_the_next_good_packet(framing, before, body, sizes):
+    packet = 7, 3, body[:200]
+    assert packet in fed(framing(), before + framing.pack(*packet), sizes)
+
+
+@given(
+    before=noise,
+    body=st.binary(min_size=8, max_size=8),
+    stamp=st.sampled_from([b"", b"12AB"]),
+    sizes=piece_sizes,
+)
+def test_the_slcan_parser_finds_the_next_good_frame(before, body, stamp, sizes):
+    line = damiao.frame(0x11, body)[:-1] + stamp + b"\r"
+    assert fed(damiao.Lines(), before + line, sizes)[-1] == (0x11, body)
+
+
+@pytest.mark.parametrize("framing", [DynamixelFraming, FeetechFraming])
+def test_no_single_flipped_bit_passes(framing):
+    packet = framing.pack(3, 0x55, bytes(range(20)))
+    for index, bit in itertools.product(range(len(packet)), range(8)):
+        assert not framing().feed(packet[:index] + bytes([packet[index] ^ 1 << bit]) + packet[index + 1 :])
+
+
+@pytest.mark.parametrize("parser", [DynamixelFraming, FeetechFraming, damiao.Lines])
+def test_endless_noise_does_not_pile_up(parser):
+    stream = parser()
+    for _ in range(300):
+        stream.feed(b"\xff\xff\xfd\x00\x01\xff\x07t011" * 4)
+    assert len(stream._buffer) < 2100
