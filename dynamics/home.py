@@ -9,6 +9,8 @@ from armloop.dynamics.motors import require_radians
 from armloop.dynamics.poses import Survey
 
 CANDIDATES = 256
+HOME_MARGIN = 0.15  # of each range
+ROUNDING = 1e-4  # rad or m
 UNHOLDABLE = 100.0  # the cost of a pose that takes nearly all of a motor's torque
 
 
@@ -28,16 +30,32 @@ def home_and_rest(
             )
     if given is not None:
         home = _checked(survey, "home", given, home, locked)
+        home = _within_limits(survey, "home", home, HOME_MARGIN, notes)
         if collision := survey.collision(home):
             raise InputError(f"At `home`, {collision}. Set another `home`, or change `scene` or `base`.")
-    rest = robot.spec.rest
-    return home, home.copy() if rest is None else _checked(survey, "rest", rest, home, locked)
+    rest = home if robot.spec.rest is None else _checked(survey, "rest", robot.spec.rest, home, locked)
+    return home, _within_limits(survey, "rest", rest, 0.0, notes)
+
+
+def _within_limits(survey: Survey, key: str, q: Array, margin: float, notes: list[str]) -> Array:
+    """Return `q`, with the joints that narrowed `limits` shut out moved a share of their range inside."""
+    limits = survey.robot.limits
+    outside, room = (
+        np.abs(q - np.clip(q, limits.low, limits.high)) > ROUNDING,
+        margin * (survey.high - survey.low),
+    )
+    if outside.any():
+        notes.append(
+            f"Moved `{key}` inside the limits of {', '.join(np.array(survey.robot.joints)[outside])}."
+        )
+    return np.clip(q, limits.low + outside * room, limits.high - outside * room)
 
 
 def _checked(
     survey: Survey, key: str, pose: list[float] | dict[str, float], default: Array, locked: list[str]
 ) -> Array:
-    joints, limits = survey.robot.joints, survey.robot.limits
+    """Return a pose from the settings as an array. It must lie within the joints' own travel."""
+    joints = survey.robot.joints
     if isinstance(pose, dict):
         for name in pose.keys() - {*joints, *locked}:
             raise unknown(f"joint in `{key}`", name, joints)
@@ -45,8 +63,9 @@ def _checked(
     if len(pose) != len(joints):
         raise InputError(f"`{key}` has {len(pose)} values, and needs one for each of {', '.join(joints)}.")
     for index, value in enumerate(pose):
-        low, high, turns = limits.low[index], limits.high[index], survey.turns[index]
-        if not low - 1e-4 <= value <= high + 1e-4:
+        joint, turns = survey.model.joint(joints[index]), survey.turns[index]
+        low, high = joint.range if joint.limited[0] else (-np.inf, np.inf)
+        if not low - ROUNDING <= value <= high + ROUNDING:
             unit = (
                 "rad. Give radians, not degrees" if turns and abs(value) > np.pi else "rad" if turns else "m"
             )
@@ -55,7 +74,7 @@ def _checked(
             )
         if turns and np.isinf(low):
             require_radians(f"`{key}`", value)
-    return np.clip(np.array(pose, dtype=float), limits.low, limits.high)
+    return np.array(pose, dtype=float)
 
 
 class _Search:
@@ -69,7 +88,7 @@ class _Search:
         self.nudges = 0.1 * np.minimum(self.span, np.pi) * np.sign(survey.fractions(12) - 0.5)
         widest = np.where(survey.turns, np.minimum(self.span / 2, 2.2), self.span / 2)
         spread = np.linspace(0.3, 1, CANDIDATES)[:, None] * widest
-        self.poses = self._inside(self.centre + spread * (2 * survey.fractions(CANDIDATES) - 1), 0.15)
+        self.poses = self._inside(self.centre + spread * (2 * survey.fractions(CANDIDATES) - 1), HOME_MARGIN)
 
     def _inside(self, q: Array, margin: float) -> Array:
         """Return `q` kept a share of each range from its ends, with motorless joints at zero."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from armloop.common.errors import InputError, require_at_most, unknown
+from armloop.common.errors import InputError, unknown
 from armloop.dynamics.spec import ArmSpec
 
 MAX_JOINTS = 32
@@ -133,7 +133,10 @@ def choose(
             raise InputError(
                 f"Joint {name!r} is a ball joint. Make it three hinges, or leave it out of `joints`."
             )
-    require_at_most("The number of joints", len(chosen), MAX_JOINTS)
+    if len(chosen) > MAX_JOINTS:
+        raise InputError(
+            f"The arm has {len(chosen)} joints, and the limit is {MAX_JOINTS}. Choose some with `joints`."
+        )
     return chosen
 
 

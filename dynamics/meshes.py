@@ -1,7 +1,9 @@
 """Meshes. Physics needs only their convex hulls, so the full ones are read again only to be shown."""
 
+import os
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 import mujoco
 import numpy as np
@@ -11,7 +13,6 @@ from armloop.common.cache import cached
 from armloop.common.errors import InputError
 from armloop.common.files import read_bytes
 from armloop.dynamics.robot import Look
-from armloop.dynamics.urdf import existing
 
 MAX_MESH_BYTES = 500_000_000
 HULL_VERTICES = 128
@@ -53,6 +54,31 @@ def hull(path: Path) -> Array:
     stat = path.stat()
     key = f"hull {HULL_VERTICES} {path.resolve()} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
     return np.frombuffer(cached(key, lambda: _hull_of(read_vertices(path)).astype("<f4").tobytes()), "<f4")
+
+
+def mesh_places(uri: str, folder: Path, meshdir: str) -> list[Path]:
+    """Return where the mesh that a file in `folder` names may be, likeliest first."""
+    scheme, _, rest = unquote(uri.strip()).replace("\\", "/").rpartition("://")
+    if rest.startswith("$(find "):
+        scheme, rest = "package", rest.removeprefix("$(find ").replace(")", "", 1)
+    above = [folder, *folder.parents[:4]]
+    if scheme not in ("package", "model"):
+        places = [folder / meshdir / rest, folder / rest, folder.parent / rest]
+        return list(dict.fromkeys([*places, folder / meshdir / Path(rest).name] if meshdir else places))
+    package, _, inside = rest.partition("/")
+    listed = [Path(entry) for entry in os.environ.get("ROS_PACKAGE_PATH", "").split(os.pathsep) if entry]
+    places = [root / inside for root in folder.parents if root.name == package]
+    places += [root / package / inside for root in above + listed]
+    places += [root / inside for root in above[:3]]  # the package's folder has been renamed
+    return list(dict.fromkeys([*places, folder / meshdir / Path(inside).name] if meshdir else places))
+
+
+def existing(path: Path) -> Path | None:
+    """Return the file at `path`, or beside it under another letter case, as Windows and macOS would."""
+    if os.path.isfile(path):  # noqa: PTH113 - unlike Path.is_file, it takes any name
+        return path
+    siblings = sorted(path.parent.iterdir()) if os.path.isdir(path.parent) else []  # noqa: PTH112
+    return next((file for file in siblings if file.name.lower() == path.name.lower()), None)
 
 
 def _mesh_file(source: mujoco.MjSpec, mesh: mujoco.MjsMesh) -> Path:

@@ -117,7 +117,10 @@ def add_motors(
                     f"limits.{name}.position is [{low:g}, {high:g}]. Give the lower limit first."
                 )
             if not compiled.limited[0] or low < compiled.range[0] or high > compiled.range[1]:
-                joint.range = np.degrees([low, high]) if turns and joint.compiler.degree else (low, high)
+                stops = (low, high)
+                if compiled.limited[0]:  # narrower limits leave the arm's own stops where they are
+                    stops = min(low, compiled.range[0]), max(high, compiled.range[1])
+                joint.range = np.degrees(stops) if turns and joint.compiler.degree else stops
                 joint.limited = mujoco.mjtLimited.mjLIMITED_TRUE
         stiffen(joint.solref_limit, joint.solimp_limit)
         torque = min(

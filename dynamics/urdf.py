@@ -2,10 +2,8 @@
 
 import contextlib
 import math
-import os
 from collections import defaultdict
 from pathlib import Path
-from urllib.parse import unquote
 from xml.etree.ElementTree import Element
 
 import mujoco
@@ -13,6 +11,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, unknown
+from armloop.dynamics.meshes import existing, mesh_places
 
 TOKEN_MASS = 1e-6  # kg; MuJoCo refuses a moving body without mass or inertia
 TOKEN_INERTIA = 1e-12  # kg m²
@@ -60,31 +59,6 @@ def origin(element: Element, owner: str) -> dict[str, Array]:
         "pos": numbers(tag, "xyz", (0, 0, 0), owner),
         "quat": rpy_quat(numbers(tag, "rpy", (0, 0, 0), owner)),
     }
-
-
-def mesh_places(uri: str, folder: Path, meshdir: str) -> list[Path]:
-    """Return where the mesh that a file in `folder` names may be, likeliest first."""
-    scheme, _, rest = unquote(uri.strip()).replace("\\", "/").rpartition("://")
-    if rest.startswith("$(find "):
-        scheme, rest = "package", rest.removeprefix("$(find ").replace(")", "", 1)
-    above = [folder, *folder.parents[:4]]
-    if scheme not in ("package", "model"):
-        places = [folder / meshdir / rest, folder / rest, folder.parent / rest]
-        return list(dict.fromkeys([*places, folder / meshdir / Path(rest).name] if meshdir else places))
-    package, _, inside = rest.partition("/")
-    listed = [Path(entry) for entry in os.environ.get("ROS_PACKAGE_PATH", "").split(os.pathsep) if entry]
-    places = [root / inside for root in folder.parents if root.name == package]
-    places += [root / package / inside for root in above + listed]
-    places += [root / inside for root in above[:3]]  # the package's folder has been renamed
-    return list(dict.fromkeys([*places, folder / meshdir / Path(inside).name] if meshdir else places))
-
-
-def existing(path: Path) -> Path | None:
-    """Return the file at `path`, or beside it under another letter case, as Windows and macOS would."""
-    if os.path.isfile(path):  # noqa: PTH113 - unlike Path.is_file, it takes any name
-        return path
-    siblings = sorted(path.parent.iterdir()) if os.path.isdir(path.parent) else []  # noqa: PTH112
-    return next((file for file in siblings if file.name.lower() == path.name.lower()), None)
 
 
 class Urdf:
@@ -233,7 +207,9 @@ class Urdf:
             moments = np.full(3, moments.mean())
             self._notes.append(f"{owner}: its impossible principal moments were averaged, as the file asks.")
         excess = moments[2] - moments[1] - moments[0]
-        if mass < 0 or moments[0] < -1e-3 * moments[2] or excess > 1e-3 * moments[2]:
+        slack = max(1e-3 * moments[2], 1e-10)  # for rounded figures
+        placeholder = 0 < mass <= 10 * TOKEN_MASS and moments[2] < 1e-5
+        if not placeholder and (mass < 0 or moments[0] < -slack or excess > slack):
             problem = f"{owner} has an impossible inertia: mass {mass:g} kg, principal moments "
             problem += f"{', '.join(f'{moment:.4g}' for moment in moments)} kg m²."
             if moves:

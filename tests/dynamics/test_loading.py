@@ -195,6 +195,12 @@ def test_the_files_floor_loose_objects_and_keyframe_stay(write):
     assert_survives_packing(robot)
 
 
+def test_a_bundled_arm_takes_narrower_limits_and_fewer_joints():
+    robot = load("so101", joints=["elbow_flex", "wrist_flex"], limits={"elbow_flex": {"position": [-1, 0]}})
+    assert (robot.home.tolist(), robot.rest.tolist()) == ([-0.15, 0.7], [0, 1.1])
+    assert "Moved `home` inside the limits of elbow_flex." in robot.notes
+
+
 def test_a_stretched_out_keyframe_is_passed_over(write):
     assert abs(load(write(tail='<keyframe><key qpos="0 0"/></keyframe>')).home[1]) > 0.5
 

@@ -156,6 +156,13 @@ def test_an_inertia_estimated_from_a_shape_is_noted(load):
     assert any("'fore' states no inertia" in note for note in robot.notes)
 
 
+def test_a_frames_placeholder_inertia_is_taken_with_a_note(load):
+    ones = " ".join(f'{key}="1e-6"' for key in ("ixx", "ixy", "ixz", "iyy", "iyz", "izz"))
+    frame = link("frame", f'<inertial><mass value="1e-6"/><inertia {ones}/></inertial>')
+    robot = load(two_links(more=frame + joint("frame", "fore", "frame", "", "fixed")))
+    assert any("'frame': its principal moments were raised" in note for note in robot.notes)
+
+
 def fingers(*mimics):
     parts = link("f0") + joint("f0", "fore", "f0", axis="0 0 1")
     for index, mimic in enumerate(mimics, 1):
