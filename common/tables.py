@@ -20,6 +20,7 @@ MAX_COLUMNS = 10_000
 _LOOKAHEAD = 200  # rows from which the separator, the header and the decimal mark are told
 
 _NUMBER = re.compile(r"[-+−]?((\d+([.,]\d+|\.)?|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+_QUANTITY = re.compile(rf"['$€]?({_NUMBER.pattern})([.,' ]\d+)*\s*[^\d]{{0,5}}", re.IGNORECASE)
 _BRACKETS = re.compile(r"[(\[]([^()\[\]]*)[)\]]$")
 _UNIT = re.compile(r"[(\[].*[)\]]|-?|([mcuµ]?[smA]|sec|rad|deg|°|N[ .·*]?m?)(/s)?")
 
@@ -89,11 +90,11 @@ def _parse(lines: list[str], source: str) -> Table:
     require_at_most(f"The number of columns in {source}", width, MAX_COLUMNS)
     header = _header(top[:start], width, source)
     width = max(width, len(header))
-    # A column that is text or empty all the way down is a remark; one number in it makes it data.
+    # A column that is text or empty all the way down is a remark; one number in it, even "2 mm", makes it data.
     rest = (cells for _, cells in islice(_rows(lines, separator), start, None) if not _is_comment(cells))
     remarks = set(range(width))
     while remarks and (cells := next(rest, None)):
-        remarks -= {i for i in remarks if i < len(cells) and _is_number(cells[i])}
+        remarks -= {i for i in remarks if i < len(cells) and _QUANTITY.fullmatch(cells[i].strip())}
     kept = [i for i in range(width) if i not in remarks]
     commas = any("," in cell and _is_number(cell) for cells in body for cell in cells)
 
@@ -148,7 +149,9 @@ def _first_data_row(rows: list[Row], source: str) -> int:
         numbered = [cell.strip() for cell in cells[1:]] == [str(i) for i in range(1, len(cells))]
         if count < usual and numbered and not _is_number(cells[0]):  # a header such as time,1,2,3
             continue
-        if count == len(cells) or 2 * count > usual or (count and len(cells) == usual):
+        # Below a header, a row that starts with a number is data however short it is.
+        headed = index > 0 and len(rows[index - 1][1]) >= usual and _is_number(cells[0])
+        if count == len(cells) or 2 * count > usual or (count and len(cells) == usual) or headed:
             return index
     raise AssertionError("a row with the usual count of numbers is always found")
 

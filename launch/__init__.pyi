@@ -1,0 +1,2 @@
+from .comparing import compare as compare
+from .comparing import export as export

@@ -1,3 +1,4 @@
+from .comparison import Comparison as Comparison
 from .recorder import McapRecorder as McapRecorder
 from .trial import Trial as Trial
 from .trial import load_trial as load_trial

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -82,6 +82,11 @@ class Trial:
         return self._layout.dtype
 
     @property
+    def most_ticks(self) -> int:
+        """A close upper bound on the number of ticks, known without reading them."""
+        return self._contents.message_bytes // sum(blank.itemsize for blank in self._layout.blanks.values())
+
+    @property
     def signals(self) -> dict[str, Array]:
         """The plant's further measurements, such as `ball`, each of shape (ticks, length)."""
         return {name: self.ticks[name] for name in self.header["signals"]}
@@ -103,7 +108,7 @@ class Trial:
     def events(self) -> list[Event]:
         """What happened once, in the order of the file."""
         events: list[Event] = []
-        for _ in self.blocks(events):
+        for _ in self.blocks(events.append):
             pass
         return events
 
@@ -113,17 +118,18 @@ class Trial:
         with reader.opened(self._file) as file:
             return reader.attachments(file, self._contents.end)
 
-    def blocks(self, events: list[Event] | None = None) -> Iterator[Array]:
-        """Yield the ticks a few thousand at a time, in constant memory. Appends to `events` on the way."""
+    def blocks(self, note: Callable[[Event], None] | None = None) -> Iterator[Array]:
+        """Yield the ticks a few thousand at a time, in constant memory. Events go to `note` on the way."""
         payloads: dict[str, list[bytes]] = {topic: [] for topic in self._layout.blanks}
         per_tick = list(payloads.values())
         texts: list[bytes] = []
-        if events is not None:
+        if note:
             payloads[layout.EVENTS] = texts
         with reader.opened(self._file) as file:
             for _ in reader.messages(file, self._contents.end, payloads):
-                if events is not None:
-                    events += map(_event, texts)
+                if note:
+                    for text in texts:
+                        note(_event(text))
                     texts.clear()
                 if min(map(len, per_tick)) >= _BLOCK_TICKS:
                     yield self._take_block(payloads)

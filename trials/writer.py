@@ -169,8 +169,10 @@ class TrialWriter:
         )
         indexes = {}
         for channel, entry in entries.items():
-            head = struct.pack("<BQHI", Opcode.MESSAGE_INDEX, 6 + entry.nbytes, channel, entry.nbytes)
-            indexes[channel], _ = self._put(head + entry.tobytes())
+            start_of_index = struct.pack(
+                "<BQHI", Opcode.MESSAGE_INDEX, 6 + entry.nbytes, channel, entry.nbytes
+            )
+            indexes[channel], _ = self._put(start_of_index + entry.tobytes())
             self._counts[channel] += len(entry)
         index = records.ChunkIndex(
             chunk_length=length,

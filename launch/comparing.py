@@ -1,0 +1,154 @@
+"""The jobs that read finished trials: compare and export."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from armloop.common.errors import InputError, require_at_most
+from armloop.common.progress import log, progress
+from armloop.trials import layout
+from armloop.trials.comparison import Comparison, Entry
+from armloop.trials.curves import Sketch
+from armloop.trials.divergence import diverge
+from armloop.trials.geometry import Geometry
+from armloop.trials.measures import JERK_RATE, Meter
+from armloop.trials.settings import settings_of
+from armloop.trials.trial import Trial
+
+MAX_TRIALS = 10_000
+
+Source = str | Path | Trial
+
+
+def compare(trials: Source | Iterable[Source], *more: Source, html: str | Path | None = None) -> Comparison:
+    """Compare trials, given as files, as folders (searched in depth) or as loaded. `html` names a page to write.
+
+    Trials are read one at a time, a block at a time.
+    """
+    if html is not None:
+        from armloop.trials import report
+
+        _refuse_trial(html)
+    named, paths = _find([*([trials] if isinstance(trials, Source) else trials), *more])
+    failures: list[str] = []
+    rates, readable = {JERK_RATE}, []
+    for path in paths:
+        with _skipping(path not in named, failures):
+            rates.add(Trial(path).header["rate"])
+            readable.append(path)
+    drawn, size = report.share_out(len(readable)) if html is not None and readable else (set(), 0)
+    entries, drawings = [], []
+    with progress("Comparing", len(readable)) as update, np.errstate(all="ignore"):
+        for index, (path, name) in enumerate(zip(readable, _names(readable), strict=True)):
+            with _skipping(path not in named, failures):
+                trial = Trial(path)
+                meter = Meter(trial, min(rates))
+                sketch = Sketch(Geometry.of(trial), size) if index in drawn else None
+                for share in _read(trial, meter, sketch):
+                    update(index + share, name)
+                entries.append(_entry(trial, name, meter))
+                points = {key: Geometry(trial, None).point(key) for key in ("landing", "target")}
+                drawings.append(points | (sketch.drawing(meter.work_us) if sketch else {}))
+        divergence = diverge(*(Trial(entry.path) for entry in entries)) if len(entries) == 2 else None
+    if not entries:
+        raise InputError(failures[0])
+    notes = [f"Left out: {failure}" for failure in failures[:5]]
+    if len(failures) > 5:
+        notes.append(f"Left out {len(failures) - 5} more files that do not open.")
+    if 0 < len(drawn) < len(readable):
+        notes.append(f"The page has room to plot {len(drawn)} of the {len(readable)} trials, evenly picked.")
+    comparison = Comparison(entries, divergence, notes)
+    if html is not None:
+        report.write_page(html, comparison, drawings)
+        comparison.html = str(html)
+    return comparison
+
+
+def export(trial: Source, csv: str | Path) -> int:
+    """Write a trial's ticks as CSV, one row each, and return their number."""
+    from armloop.trials.export import write_csv
+
+    trial = trial if isinstance(trial, Trial) else Trial(trial)
+    _refuse_trial(csv)
+    with progress("Exporting", trial.most_ticks) as update:
+        count = write_csv(trial, csv, Geometry.of(trial).units, update)
+    if not trial.complete:
+        log.warning("%s is incomplete: its recording was cut short after %d ticks.", trial.path, count)
+    return count
+
+
+def _find(sources: list[Source]) -> tuple[set[Path], list[Path]]:
+    """Return the paths that were named, and all the files that they stand for."""
+    named = [source.path if isinstance(source, Trial) else Path(source) for source in sources]
+    files: list[Path] = []
+    for path in named:
+        files += (
+            sorted(path.rglob("[!.]*.[mM][cC][aA][pP]"), key=_in_counting_order) if path.is_dir() else [path]
+        )
+    require_at_most("The number of trials", len(files), MAX_TRIALS)
+    if not files:
+        where = ", ".join(map(str, named)) or "an empty list"
+        raise InputError(f"There is no trial in {where}. Record one with `armloop run`.")
+    return set(named), files
+
+
+@contextlib.contextmanager
+def _skipping(optional: bool, failures: list[str]) -> Iterator[None]:
+    """One bad file in a folder must not cost the comparison of the others."""
+    try:
+        yield
+    except InputError as error:
+        if not optional:
+            raise
+        failures.append(str(error))
+
+
+def _read(trial: Trial, meter: Meter, sketch: Sketch | None) -> Iterator[float]:
+    """Feed a trial to its meter and sketch, and yield the share that is done."""
+    done = 0
+    for block in trial.blocks(sketch.note if sketch else None):
+        meter.add(block)
+        if sketch:
+            sketch.add(block)
+        done += len(block)
+        yield done / trial.most_ticks
+
+
+def _entry(trial: Trial, name: str, meter: Meter) -> Entry:
+    reason, reached = trial.summary.get("reason"), trial.metrics.get("reached")
+    return Entry(
+        name=name,
+        path=str(trial.path),
+        outcome=trial.outcome,
+        reason=None if reason is None else str(reason),
+        reached=None if reached is None else bool(reached),
+        figures=meter.figures(),
+        settings=settings_of(trial, trial.attachments),
+    )
+
+
+def _names(paths: list[Path]) -> list[str]:
+    """Name each trial by its path from the folder that they all share."""
+    full = [path.absolute() for path in paths]
+    shared = os.path.commonpath([path.parent for path in full] or [Path()])
+    return [
+        os.fsencode(path.relative_to(shared)).decode(errors="replace").removesuffix(".mcap") for path in full
+    ]
+
+
+def _in_counting_order(path: Path) -> list[Any]:
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(path)))]
+
+
+def _refuse_trial(output: str | Path) -> None:
+    """`--html *.mcap` must not cost the first trial."""
+    with contextlib.suppress(OSError):
+        if Path(output).is_file():
+            with Path(output).open("rb") as file:
+                if file.read(len(layout.MAGIC)) == layout.MAGIC:
+                    layout.refuse_existing(output)

@@ -1,0 +1,142 @@
+"""Trials side by side: their figures, their repeats, and what differs between them."""
+
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from armloop.trials.divergence import Divergence
+from armloop.trials.measures import MEASURES, Measure, mean_and_interval
+from armloop.trials.settings import Settings, count_distinct, differing, labels, signature
+
+
+@dataclass
+class Entry:
+    """One trial. `figures` has the keys of `measures.MEASURES`, in SI units, and None for what it lacks."""
+
+    name: str
+    path: str
+    outcome: str
+    reason: str | None
+    reached: bool | None
+    figures: dict[str, float | None]
+    settings: Settings
+
+
+@dataclass
+class Group:
+    """Trials that differ only in their seed.
+
+    Attributes:
+        members: Their places in `Comparison.trials`.
+        completed, reached: How many ran to the end, and how many of those met the task's goal.
+        figures: For each measure, `mean`, `ci95` (half-width) and `n` over the completed trials. A run that was
+            stopped early would flatter its cost, and a lockstep run with the same seed is no new sample.
+    """
+
+    label: str
+    members: list[int]
+    completed: int
+    reached: int
+    figures: dict[str, dict[str, float | None]]
+
+
+class Comparison:
+    """The result of `armloop.launch.compare`.
+
+    Attributes:
+        trials: In the order given.
+        groups: In the order of their first trials.
+        differing: The keys of the settings that differ.
+        divergence: Where they part, for exactly two trials with a joint in common.
+        notes: What a reader must know before trusting the table.
+        html: The page, if one was written.
+    """
+
+    def __init__(self, trials: list[Entry], divergence: Divergence | None, notes: list[str]) -> None:
+        self.trials, self.divergence = trials, divergence
+        self.html: str | None = None
+        self.differing = differing([trial.settings for trial in trials])
+        keys = [key for key in self.differing if key != "seed"]
+        repeats = defaultdict(list)
+        for index, trial in enumerate(trials):
+            repeats[signature(trial.settings, keys)].append(index)
+        names = labels([trials[members[0]].settings for members in repeats.values()], keys)
+        self.groups = [
+            self._group(name, members) for name, members in zip(names, repeats.values(), strict=True)
+        ]
+        self.notes = [*self._caveats(), *notes]
+
+    @property
+    def measures(self) -> list[Measure]:
+        """The measures that any trial has; missed deadlines only where there were deadlines."""
+        timed = any(trial.settings.get("clock") != "lockstep" for trial in self.trials)
+        return [
+            measure
+            for measure in MEASURES
+            if any(trial.figures[measure.key] is not None for trial in self.trials)
+            and (timed or measure.key != "missed_deadlines")
+        ]
+
+    def as_json(self) -> dict[str, Any]:
+        """Return what `armloop compare --json` prints."""
+        return {
+            "trials": [
+                {
+                    "name": t.name,
+                    "trial": t.path,
+                    "outcome": t.outcome,
+                    "reason": t.reason,
+                    "reached": t.reached,
+                }
+                | t.figures
+                for t in self.trials
+            ],
+            "groups": [asdict(group) for group in self.groups],
+            "settings": {key: [trial.settings.get(key) for trial in self.trials] for key in self.differing},
+            "divergence": asdict(self.divergence) if self.divergence else None,
+            "notes": self.notes,
+            "html": self.html,
+        }
+
+    def _group(self, label: str, members: list[int]) -> Group:
+        done = [self.trials[index] for index in members if self.trials[index].outcome == "completed"]
+        samples = {
+            signature(trial.settings, ["seed"])
+            if trial.settings.get("clock") == "lockstep"
+            else index: trial.figures
+            for index, trial in enumerate(done)
+        }.values()
+        figures = {
+            measure.key: mean_and_interval([value for s in samples if (value := s[measure.key]) is not None])
+            for measure in MEASURES
+        }
+        return Group(label, members, len(done), sum(bool(trial.reached) for trial in done), figures)
+
+    def _caveats(self) -> list[str]:
+        notes = []
+        settings = [trial.settings for trial in self.trials]
+        if "clock" in self.differing:
+            notes.append(
+                "The clock differs: lockstep trials wait for every plan and miss no deadline, "
+                "while real-time trials depend on the machine's load."
+            )
+        if "plant" in self.differing:
+            notes.append(
+                f"The plant differs: {', '.join(sorted({str(each.get('plant')) for each in settings}))}."
+            )
+        if (
+            count_distinct(
+                settings, [key for key in self.differing if key.startswith(("task.", "arm.", "scene."))]
+            )
+            > 1
+        ):
+            notes.append("The task, arm or scene differs, so errors and costs do not share one yardstick.")
+        unfinished = [trial for trial in self.trials if trial.outcome != "completed"]
+        for trial in unfinished[:5]:
+            cause = "its recording was cut short" if trial.outcome == "incomplete" else trial.reason
+            notes.append(f"{trial.name} is {trial.outcome}: {str(cause).rstrip('.')}.")
+        if len(unfinished) > 5:
+            notes.append(f"{len(unfinished) - 5} more trials did not complete.")
+        if unfinished and len(self.groups) < len(self.trials):
+            notes.append("Means and intervals count completed trials only.")
+        return notes

@@ -1,0 +1,114 @@
+"""The figures by which trials are compared, each computed the same way for every controller and rate."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.trials.trial import Trial
+
+JERK_RATE = 50.0
+"""Hz. Positions are resampled to this rate before they are differenced, so that the loop's rate does not count."""
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A column of the comparison: `key` in JSON, and its value times `scale` in `unit` for people. Less is better."""
+
+    key: str
+    label: str
+    unit: str
+    meaning: str
+    scale: float = 1.0
+
+
+MEASURES = (
+    Measure("error_m", "error", "mm", "The tool's distance from its goal, as the task measures it", 1e3),
+    Measure("miss_m", "miss", "mm", "The landing's distance from the target", 1e3),
+    Measure("error_rad", "error", "rad", "The joints' distance from their goal"),
+    Measure("cost", "cost", "", "The task's own cost of what happened, whichever controller ran"),
+    Measure("effort", "effort", "N m", "Root mean square over time of the commanded torques' norm"),
+    Measure(
+        "jerk", "jerk", "rad/s³", "Root mean square over time of the joint jerks' norm; less is smoother"
+    ),
+    Measure("interventions", "safety", "ticks", "Ticks in which the safety layer changed the command"),
+    Measure("tick_p50_us", "tick", "µs", "Median work in a tick"),
+    Measure("tick_p99_us", "p99", "µs", "99th percentile of the work in a tick"),
+    Measure("missed_deadlines", "late", "ticks", "Missed deadlines"),
+)
+
+
+class Meter:
+    """Takes a trial's ticks a block at a time, and gives its figures."""
+
+    def __init__(self, trial: Trial, jerk_rate: float) -> None:
+        self._trial, self._jerk_rate = trial, jerk_rate
+        self._last = np.empty(0, trial.dtype)  # joins one block to the next
+        self._samples = np.empty((0, len(trial.joints)))  # the newest three resampled positions
+        self._start = self._duration = self._effort = self._jerk = 0.0
+        self._sampled = self._interventions = 0
+        self._work = [np.empty(0, np.float32)]
+
+    def add(self, block: Array) -> None:
+        """Take the next ticks."""
+        time, q, effort = (
+            np.concatenate([self._last[name], block[name]]) for name in ("time", "q", "effort")
+        )
+        if not len(self._last):
+            self._start = time[0]
+        self._last = block[-1:].copy()
+        self._duration = time[-1] - self._start
+        self._effort += np.diff(time) @ np.einsum("ij,ij->i", effort[:-1], effort[:-1])
+        self._interventions += int(np.count_nonzero(block["interventions"]))
+        self._work.append(block["work_us"].astype(np.float32))
+
+        count = min(int(self._duration * self._jerk_rate) + 1, self._sampled + 1000 * len(block))
+        grid = self._start + np.arange(self._sampled, count) / self._jerk_rate
+        samples = np.concatenate([self._samples, resample(grid, time, q)])
+        self._jerk += np.square(np.diff(samples, 3, axis=0) * self._jerk_rate**3).sum()
+        self._samples, self._sampled = samples[-3:], count
+
+    @property
+    def work_us(self) -> Array:
+        """The work in each tick so far."""
+        return np.concatenate(self._work)
+
+    def figures(self) -> dict[str, float | None]:
+        """Return each of MEASURES, None where the trial has none, and `ticks`, `duration` and `tick_max_us`."""
+        work, stated = self.work_us, self._trial.metrics
+        timing = np.percentile(work, [50, 99, 100]).tolist() if len(work) else [None] * 3
+        figures = {measure.key: stated.get(measure.key) for measure in MEASURES} | {
+            "effort": np.sqrt(self._effort / self._duration) if self._duration > 0 else None,
+            "jerk": np.sqrt(self._jerk / (self._sampled - 3)) if self._sampled > 3 else None,
+            "interventions": self._interventions,
+            "missed_deadlines": self._trial.summary.get("missed_deadlines"),
+            "ticks": len(work),
+            "duration": self._duration,
+            **dict(zip(["tick_p50_us", "tick_p99_us", "tick_max_us"], timing, strict=True)),
+        }
+        return {key: number(value) for key, value in figures.items()}
+
+
+def resample(times: Array, known_times: Array, values: Array) -> Array:
+    """Interpolate the columns of `values` linearly."""
+    return np.column_stack([np.interp(times, known_times, column) for column in values.T])
+
+
+def number(value: Any) -> float | None:
+    """Return a finite number as it is, and None for anything else."""
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    return value if isinstance(value, int) and abs(value) < 1e300 else None
+
+
+def mean_and_interval(values: list[float]) -> dict[str, float | None]:
+    """Return the `mean` of `n` values and `ci95`, the half-width of its 95% confidence interval (Student's t)."""
+    half = None
+    if len(values) > 1:
+        from scipy.special import stdtrit
+
+        spread = np.std(np.subtract(values, values[0]), ddof=1)  # equal values give exactly 0
+        half = number(stdtrit(len(values) - 1, 0.975) * spread / math.sqrt(len(values)))
+    return {"mean": number(np.mean(values)) if values else None, "ci95": half, "n": len(values)}

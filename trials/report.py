@@ -1,0 +1,53 @@
+"""A comparison as one HTML page that needs nothing beside it. `report.js` draws it in the browser."""
+
+import re
+from dataclasses import asdict
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_json
+
+from armloop.common.files import written_whole
+from armloop.trials import tables
+from armloop.trials.comparison import Comparison
+from armloop.trials.curves import TICK_BINS
+
+_DATA_BYTES = 9_000_000  # plotly.js takes under 5 MB of the page's 15
+_ROW_BYTES = 600
+_LEAST_DRAWING_BYTES = 15_000
+
+
+def share_out(trials: int) -> tuple[set[int], int]:
+    """Return which of so many trials the page has room to draw, and the bytes for each."""
+    room = _DATA_BYTES - _ROW_BYTES * trials
+    drawn = min(trials, room // _LEAST_DRAWING_BYTES)
+    return {index * trials // drawn for index in range(drawn)}, room // drawn
+
+
+def write_page(path: str | Path, comparison: Comparison, drawings: list[dict[str, Any]]) -> None:
+    """Write the page, whole or not at all. `drawings` has, for each trial, its points and its Sketch's drawing."""
+    data = {
+        "measures": [asdict(measure) for measure in comparison.measures],
+        "trials": [vars(line) for line in tables.trial_lines(comparison)],
+        "groups": [vars(line) for line in tables.group_lines(comparison)],
+        "settings": tables.setting_lines(comparison, most=12),
+        "divergence": comparison.divergence and str(comparison.divergence),
+        "apart": comparison.divergence and comparison.divergence.apart and comparison.divergence.apart.time,
+        "notes": comparison.notes,
+        "drawings": drawings,
+        "bins": TICK_BINS,
+    }
+    here = files("armloop.trials")
+    parts = {
+        "style": (here / "report.css").read_bytes(),
+        "script": (here / "report.js").read_bytes(),
+        "plotly": (files("plotly") / "package_data" / "plotly.min.js").read_bytes(),
+        # With no "<" in it, no name can close the script element that holds it.
+        "data": to_json(data, inf_nan_mode="null", fallback=lambda array: array.tolist()).replace(
+            b"<", rb"\u003c"
+        ),
+    }
+    page = re.sub(rb"/\*(\w+)\*/", lambda slot: parts[slot[1].decode()], (here / "report.html").read_bytes())
+    with written_whole(path) as scratch:
+        scratch.write_bytes(page)

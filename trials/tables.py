@@ -1,0 +1,107 @@
+"""A comparison as tables of text, which the terminal and the page both show."""
+
+import math
+from dataclasses import dataclass
+
+from armloop.trials.comparison import Comparison, Entry
+from armloop.trials.measures import Measure
+from armloop.trials.settings import shown
+
+
+@dataclass
+class Line:
+    """A row of figures, for the trials at `members`.
+
+    Attributes:
+        cells: Text, one a measure, with `intervals` to go beside it ("" for none).
+        values: The same as numbers.
+        best: The columns in which no other row that ran to the end does better.
+    """
+
+    name: str
+    status: str
+    members: list[int]
+    cells: list[str]
+    intervals: list[str]
+    values: list[float | None]
+    best: list[int]
+
+
+def trial_lines(comparison: Comparison) -> list[Line]:
+    """One row a trial."""
+    measures, lines = comparison.measures, []
+    for index, trial in enumerate(comparison.trials):
+        values = [trial.figures[measure.key] for measure in measures]
+        cells = list(map(_figure, measures, values))
+        lines.append(Line(trial.name, _status(trial), [index], cells, [""] * len(cells), values, []))
+    _mark_best([line for line, t in zip(lines, comparison.trials, strict=True) if t.outcome == "completed"])
+    return lines
+
+
+def group_lines(comparison: Comparison) -> list[Line]:
+    """One row for each set of repeats; none if no trial is repeated."""
+    if len(comparison.groups) == len(comparison.trials):
+        return []
+    measures, lines = comparison.measures, []
+    for group in comparison.groups:
+        means, halves = ([group.figures[m.key][part] for m in measures] for part in ("mean", "ci95"))
+        intervals = [
+            "" if h is None else f"±{_figure(m, h, 2)}" for m, h in zip(measures, halves, strict=True)
+        ]
+        status = f"{group.reached}/{len(group.members)}"
+        lines.append(
+            Line(
+                group.label, status, group.members, list(map(_figure, measures, means)), intervals, means, []
+            )
+        )
+    _mark_best(
+        [line for line, g in zip(lines, comparison.groups, strict=True) if g.completed == len(g.members)]
+    )
+    return lines
+
+
+def setting_lines(comparison: Comparison, most: int = 6) -> list[tuple[str, list[tuple[str, str]]]]:
+    """For each setting that differs: up to `most` of its values, each with who has it."""
+    lines = []
+    for key in comparison.differing:
+        owners: dict[str, list[str]] = {}
+        for trial in comparison.trials:
+            owners.setdefault(shown(key, trial.settings.get(key)), []).append(trial.name)
+        if len(owners) == 1:  # shortening hid the difference
+            owners = {}
+            for trial in comparison.trials:
+                owners.setdefault(str(trial.settings.get(key))[:300], []).append(trial.name)
+        values = [
+            (text, ", ".join(who) if len(who) < 3 else f"{len(who)} trials") for text, who in owners.items()
+        ]
+        if len(values) > most:
+            values = [(f"{', '.join(list(owners)[:3])} … {values[-1][0]}", f"{len(values)} values")]
+        lines.append((key, values))
+    return lines
+
+
+def _status(trial: Entry) -> str:
+    if trial.outcome != "completed" or trial.reached is None:
+        return trial.outcome
+    return "reached" if trial.reached else "missed"
+
+
+def _figure(measure: Measure, value: float | None, digits: int = 3) -> str:
+    if value is None:
+        return "–"
+    value *= measure.scale
+    if value == 0 or (measure.unit == "ticks" and value == round(value)):
+        return f"{value:.0f}"
+    if not 1e-3 <= abs(value) < 1e6:
+        return f"{value:.1e}".replace("e-0", "e-").replace("e+0", "e")
+    return f"{value:.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+
+
+def _mark_best(lines: list[Line]) -> None:
+    for column in range(len(lines[0].values) if lines else 0):
+        known = [(value, line) for line in lines if (value := line.values[column]) is not None]
+        if len({line.cells[column] for _, line in known}) > 1:
+            best = min(known, key=lambda pair: pair[0])[1].cells[column]
+            for _, line in known:
+                if line.cells[column] == best:
+                    line.best.append(column)

@@ -1,0 +1,74 @@
+"""A comparison on the terminal."""
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from armloop.trials import tables
+from armloop.trials.comparison import Comparison
+
+MOST_ROWS = 20
+"""With more trials than this, repeats are shown only as their means."""
+
+_COLOURS = {"reached": "green", "missed": "red", "stopped": "red", "incomplete": "red"}
+
+
+def show(comparison: Comparison, console: Console) -> None:
+    """Print the tables, the settings that differ, and the notes."""
+    text = Text()
+    groups = tables.group_lines(comparison)
+    if not groups or len(comparison.trials) <= MOST_ROWS:
+        text += _table(comparison, tables.trial_lines(comparison), ("trial", "outcome"), console.width)
+    if groups:
+        text.append("Repeats: mean ± 95% confidence interval\n", "bold")
+        text += _table(comparison, groups, ("settings", "reached"), console.width)
+    if settings := tables.setting_lines(comparison):
+        text.append("Settings that differ\n", "bold")
+        width = max(len(key) for key, _ in settings)
+        for key, values in settings:
+            text.append(_printable(f"  {key:{width}}"))
+            for value, who in values:
+                text.append(_printable(f"  {value}")).append(_printable(f" ({who})"), "dim")
+            text.append("\n")
+        text.append("\n")
+    if comparison.divergence:
+        text.append(_printable(str(comparison.divergence)) + "\n")
+    for note in comparison.notes:
+        text.append(_printable(note) + "\n", "yellow")
+    if comparison.html:
+        text.append(_printable(f"Wrote {comparison.html}"))
+    text.rstrip()
+    console.print(text, soft_wrap=True)
+
+
+def _table(comparison: Comparison, lines: list[tables.Line], headings: tuple[str, str], room: int) -> Text:
+    """Lay out by hand: a rich Table would cut numbers to fit, and takes seconds for a thousand rows."""
+    measures = comparison.measures
+    rows = [
+        [(text, "bold") for text in [*headings, *(measure.label for measure in measures)]],
+        [(text, "dim") for text in ["", "", *(measure.unit for measure in measures)]],
+    ]
+    for line in lines:
+        cells = [(cell, "bold" if column in line.best else "") for column, cell in enumerate(line.cells)]
+        rows.append(
+            [(_printable(line.name), ""), (_printable(line.status), _COLOURS.get(line.status, "")), *cells]
+        )
+        if any(line.intervals):
+            rows.append([(text, "dim") for text in ["", "", *line.intervals]])
+    widths = [max(cell_len(text) for text, _ in column) for column in zip(*rows, strict=True)]
+    widths[0] = min(widths[0], max(len(headings[0]), room - sum(widths[1:]) - 2 * len(widths[1:])))
+    table = Text()
+    for (name, style), *cells in rows:
+        table.append(name, style)  # one that is too long gets a line to itself
+        table.append(
+            " " * (widths[0] - cell_len(name)) if cell_len(name) <= widths[0] else "\n" + " " * widths[0]
+        )
+        for column, ((text, style), width) in enumerate(zip(cells, widths[1:], strict=True)):
+            table.append("  " + (text.rjust(width) if column else text.ljust(width)), style)
+        table.append("\n")
+    return table.append("\n")
+
+
+def _printable(text: str) -> str:
+    """Keep a name from moving the cursor or changing the terminal's colours."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
