@@ -39,6 +39,9 @@ def as_xml(source: mujoco.MjSpec) -> str:
     root = ElementTree.fromstring(source.to_xml())
     for extension in root.findall("extension"):  # of actuators and sensors that have been removed
         root.remove(extension)
+    for default in root.iter("default"):  # it may name a texture that has been removed
+        for material in default.findall("material"):
+            default.remove(material)
     for key in ("meshdir", "texturedir", "assetdir"):
         for compiler in root.iter("compiler"):
             compiler.attrib.pop(key, None)

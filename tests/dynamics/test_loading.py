@@ -210,7 +210,8 @@ def test_a_stretched_out_keyframe_is_passed_over(write):
 def test_what_comes_from_meshes_outlives_their_files(write, tmp_path, head):
     (tmp_path / "dent.obj").write_text(TETRAHEDRON)
     head += '<asset><mesh file="dent.obj" inertia="exact" scale="1 -2 1"/><texture name="t" type="2d" file="gone.png"/>'
-    head += '<material name="m" texture="t"/></asset><default><geom material="m"/></default>'
+    head += '<material name="m" texture="t"/></asset>'
+    head += '<default><geom material="m"/><material texture="t"/></default>'
     hand = '<geom type="mesh" mesh="dent" contype="0" conaffinity="0"/><geom type="box" mesh="dent" euler="0 20 0"/>'
     robot = load(write(head, hand=hand + '<geom type="mesh" mesh="dent" pos="0.1 0 0"/>'))
     text = (
