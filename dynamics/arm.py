@@ -50,12 +50,14 @@ class Arm:
     Attributes:
         robot: What was loaded, with MuJoCo's model.
         joints, limits, actuators, home: The robot's.
+        slides: For each joint, whether it slides rather than turns.
     """
 
     def __init__(self, robot: Robot) -> None:
         self.robot, self.name, self.joints, self.n = robot, robot.name, robot.joints, len(robot.joints)
         self.limits, self.actuators, self.home = robot.limits, robot.actuators, robot.home
         self.tree: Tree = read_tree(robot)
+        self.slides = robot.model.jnt_type[robot.model.dof_jntid[robot.dofs]] == mujoco.mjtJoint.mjJNT_SLIDE
         self._systems: dict[Any, System] = {}
         self._rollouts: dict[Any, Rollouts] = {}
         self.beyond_equations = robot.beyond_equations or self._disagreement()
@@ -160,6 +162,7 @@ class Arm:
         key = inputs, substeps, friction, stops
         if key not in self._systems:
             self._systems[key] = System(step, 2 * self.n, len(low), dt, low=low, high=high)
+            self._systems[key].inputs = inputs
         return self._systems[key].with_dt(dt)
 
     def actuate(self, x: Any, u: Any, inputs: ActuatorKind) -> tuple[Any, Any]:
@@ -169,6 +172,14 @@ class Arm:
         goal, speed, torque = (u, 0.0, 0.0) if inputs == "position" else ca.vertsplit(u, self.n)
         kp, kd = ca.SX(self.actuators.kp), ca.SX(self.actuators.kd)
         return servo(x, goal, speed, kp, kd, torque, self.limits.torque)
+
+    def controls(self, inputs: str, q: Array, v: Array, torque: Array) -> Array:
+        """Return the control (..., nu) of a system with these `inputs` that gives `torque` in the state `q`, `v`."""
+        if inputs == "position":
+            return q + (torque + self.actuators.kd * v) / np.where(
+                self.actuators.kp > 0, self.actuators.kp, np.inf
+            )
+        return np.concatenate([q, v, torque], axis=-1) if inputs == "impedance" else torque
 
     def substeps(self, dt: float, inputs: ActuatorKind) -> int:
         """Return how many steps `dt` must be split into to keep springs and servos well within stability."""

@@ -49,6 +49,17 @@ def link_poses(tree: Tree, q: Symbols) -> dict[int, tuple[Symbols, Symbols]]:
     return poses
 
 
+def potential_energy(tree: Tree, q: Symbols) -> Symbols:
+    """Return the energy of gravity and springs, J."""
+    poses, energy = link_poses(tree, q), ca.dot(q, tree.stiffness * q / 2 - tree.preload)
+    for index, link in enumerate(tree.links):
+        moment = (link.mass - link.lifted_mass) * poses[index][0] + poses[index][1] @ (
+            link.moment - link.lifted_moment
+        )
+        energy -= ca.dot(moment, ca.SX(tree.gravity))
+    return energy
+
+
 def inverse_dynamics(tree: Tree, q: Symbols, v: Symbols, a: Symbols) -> Symbols:
     """Return the joint torques (n,) that give accelerations `a`, against gravity, damping and springs."""
     placements = _placements(tree, q)

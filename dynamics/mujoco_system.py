@@ -45,7 +45,7 @@ class MujocoSystem(System):
         stops: bool,
     ) -> None:
         super().__init__(lambda x, u: x, 2 * len(robot.joints), len(low), dt, low=low, high=high)
-        self.function, self._robot, self._inputs = None, robot, inputs
+        self.function, self._robot, self.inputs = None, robot, inputs
         self._model = copy.copy(robot.model)
         bits = mujoco.mjtDisableBit
         switches = {
@@ -66,7 +66,7 @@ class MujocoSystem(System):
         substeps = int(np.ceil(self.dt / _LONGEST_STEP - 1e-9))
         model.opt.timestep = self.dt / substeps
         data, kp, kd = mujoco.MjData(model), robot.actuators.kp, robot.actuators.kd
-        weights = {"torque": [np.ones(n)], "position": [kp], "impedance": [kp, kd, np.ones(n)]}[self._inputs]
+        weights = {"torque": [np.ones(n)], "position": [kp], "impedance": [kp, kd, np.ones(n)]}[self.inputs]
         mixing = np.hstack([np.diag(weight) for weight in weights])
 
         def step(x: Array, u: Array) -> Array:

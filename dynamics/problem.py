@@ -19,9 +19,14 @@ Built = TypeVar("Built")
 
 
 def trace(function: Callable[..., Any], leading: list[Any], named: Mapping[str, Any]) -> Any:
+    """Return the result of `trace_terms` as one column."""
+    return flatten(list(trace_terms(function, leading, named).values()))
+
+
+def trace_terms(function: Callable[..., Any], leading: list[Any], named: Mapping[str, Any]) -> dict[str, Any]:
     """Call a user's function on symbols: `leading` in order, then whichever of `named` it asks for by name.
 
-    Returns its result, a number, a vector or a list of those, as one column.
+    It may return a number, a vector, a list of those, or a mapping from names to any of them.
     """
     further = list(inspect.signature(function).parameters.values())[len(leading) :]
     wanted = [
@@ -32,10 +37,8 @@ def trace(function: Callable[..., Any], leading: list[Any], named: Mapping[str, 
             raise unknown("parameter", name, named)
     try:
         result = function(*leading, **{name: named[name] for name in wanted})
-        parts = (
-            result if isinstance(result, list | tuple) or getattr(result, "dtype", None) == "O" else [result]
-        )
-        column = ca.densify(flatten(list(parts)))
+        terms = result if isinstance(result, dict) else {"": result}
+        return {name: _column(term) for name, term in terms.items()}
     except ArmloopError:
         raise
     except (RuntimeError, TypeError, NotImplementedError) as error:
@@ -43,7 +46,11 @@ def trace(function: Callable[..., Any], leading: list[Any], named: Mapping[str, 
             f"{getattr(function, '__name__', function)} failed on symbols: {str(error).splitlines()[-1]} "
             "Use casadi's functions (sin, fmax, if_else) in place of `math` and `if`."
         ) from error
-    return column
+
+
+def _column(value: Any) -> Any:
+    several = isinstance(value, list | tuple) or getattr(value, "dtype", None) == "O"
+    return ca.densify(flatten(list(value) if several else [value]))
 
 
 def _parameters(given: Mapping[str, ArrayLike] | None) -> dict[str, Array]:
@@ -62,7 +69,10 @@ class System:
 
     Attributes:
         function: (x, u, dt, *parameters) -> next x; None where only MuJoCo can take the step.
+        inputs: For an arm, what the control is; see `Arm.system`.
     """
+
+    inputs = "torque"
 
     def __init__(
         self,
@@ -121,6 +131,7 @@ class LeastSquares:
 class Problem:
     """A system with a cost to minimise over `steps` steps (None for no end).
 
+    A cost's function may return its terms by name, in a dict, and runs then report each term's share.
     The running cost's function takes `(x, u)` and the final cost's takes `(x)`. Either may also ask by name
     for the time `t` (s), for `dt`, and for any parameter: `lambda x, u, t, target: ...`.
 
@@ -149,17 +160,29 @@ class Problem:
         self.parameters = _parameters({"t": 0.0}) | system.parameters | _parameters(parameters)
         x, u, named = ca.SX.sym("x", system.nx), ca.SX.sym("u", system.nu), symbols(self.parameters)
 
-        def traced(cost: Cost | LeastSquares | None, leading: list[Any], weight: Any) -> Any:
-            residuals, scalar = ca.SX(0, 1), ca.SX(0)
-            if isinstance(cost, LeastSquares):
-                residuals = ca.sqrt(weight) * trace(cost.function, leading, named)
-            elif isinstance(cost, Cost):
-                scalar = weight * ca.sum1(trace(cost.function, leading, named))
-            elif cost is not None:
-                raise InputError(f"A cost must be a Cost or a LeastSquares, not {cost!r}.")
-            return ca.Function("cost", [x, u, flatten(list(named.values()))], [residuals, scalar])
+        inputs = [x, u, flatten(list(named.values()))]
+        self._terms: dict[str, tuple[list[str], Any]] = {}
 
-        self.running, self.final = traced(running, [x, u], named["dt"]), traced(final, [x], 1.0)
+        def traced(label: str, cost: Cost | LeastSquares | None, leading: list[Any], weight: Any) -> Any:
+            if not isinstance(cost, Cost | LeastSquares | None):
+                raise InputError(f"The {label} cost must be a Cost or a LeastSquares, not {cost!r}.")
+            terms, squared = (
+                trace_terms(cost.function, leading, named) if cost else {},
+                isinstance(cost, LeastSquares),
+            )
+            totals = weight * flatten(
+                [ca.sumsqr(term) / 2 if squared else ca.sum1(term) for term in terms.values()]
+            )
+            self._terms[label] = [name or label for name in terms], ca.Function("terms", inputs, [totals])
+            residuals = ca.sqrt(weight) * flatten(list(terms.values()) if squared else [])
+            return ca.Function(
+                "cost", inputs, [residuals, ca.SX(0) if squared or not terms else ca.sum1(totals)]
+            )
+
+        self.running, self.final = (
+            traced("running", running, [x, u], named["dt"]),
+            traced("final", final, [x], 1.0),
+        )
         self.built: dict[Any, Any] = {}
 
     @property
@@ -192,10 +215,23 @@ class Problem:
         table[:, 0] = knots * self.system.dt
         return table
 
+    def cost_terms(self, states: Array, controls: Array) -> dict[str, float]:
+        """Return the cost of a trajectory, (steps + 1, nx) and (steps, nu), term by term."""
+        table, totals = self.table(), dict[str, float]()
+        knots = {
+            "running": (states[:-1], controls, table[:-1]),
+            "final": (states[-1:], controls[-1:], table[-1:]),
+        }
+        for label, (names, function) in self._terms.items():
+            values = function(*(rows.T for rows in knots[label])).full().sum(axis=1) if names else []
+            for name, value in zip(names, values, strict=True):
+                totals[name] = totals.get(name, 0.0) + float(value)
+        return totals
+
     def stage(self, x: Any, u: Any, named: Mapping[str, Any]) -> tuple[Any, Any, Any]:
         """On symbols: the next state (`x` where MuJoCo takes the step), the running cost and the final cost."""
         row = flatten([named[name] for name in self.parameters])
-        running, final = (ca.sumsqr(r) / 2 + c for r, c in (self.running(x, u, row), self.final(x, u, row)))
+        running, final = (ca.densify(ca.sum1(function(x, u, row))) for _, function in self._terms.values())
         if self.system.function is None:
             return x, running, final
         return self.system.function(x, u, *(named[name] for name in self.system.parameters)), running, final

@@ -1,0 +1,11 @@
+from .estimator import Estimator as Estimator
+from .history import History as History
+from .interface import Command as Command
+from .interface import Controller as Controller
+from .interface import Event as Event
+from .interface import Plant as Plant
+from .interface import Recorder as Recorder
+from .interface import State as State
+from .loop import Loop as Loop
+from .planning import Planner as Planner
+from .planning import Update as Update

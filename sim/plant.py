@@ -34,8 +34,10 @@ class MujocoPlant:
         return self.read(0.0)
 
     def read(self, time: float) -> State:
-        """Return what the sensors read now."""
+        """Return what the sensors read at `time`. Ticks that a real-time loop left out pass under the last command."""
         physics, world = self.physics, self.world
+        if time - physics.time > self.dt / 2:
+            physics.advance(time - physics.time)
         q, v = physics.q, physics.v
         if world.position_noise:
             q += self._random.normal(0.0, world.position_noise, len(q))

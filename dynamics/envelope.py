@@ -1,0 +1,81 @@
+"""How fast each joint may go, so that it can still stop inside its range. Safety layer and planners share it."""
+
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.dynamics.arm import Arm
+
+STOP_MARGIN = 0.003
+"""The safety layer keeps joints this far (rad, or a tenth of it in m) inside their range."""
+
+_SPEED_SHARE = 0.98
+_LEAD_IN = 0.2  # rad/s at which a joint that starts outside its range is led back
+_MOST_BRAKING = 300.0  # rad/s²
+_COUPLING = 3.0  # how many joints may be braking against one motor at once
+
+
+class Envelope:
+    """The motions that the safety layer leaves alone, for one arm at one control period `dt` (s).
+
+    Attributes:
+        low, high, speed: The limits less their margins, (n,).
+        braking: The deceleration that each joint can count on in any pose, rad/s² or m/s², (n,).
+        unit: 1 for a joint that turns, and 0.1 for one that slides: the metres that count as a radian.
+    """
+
+    def __init__(self, arm: Arm, dt: float) -> None:
+        limits = arm.limits
+        self.unit = np.where(arm.slides, 0.1, 1.0)
+        margin = np.minimum(STOP_MARGIN * self.unit, (limits.high - limits.low) / 100)
+        self.low, self.high, self.speed = (
+            limits.low + margin,
+            limits.high - margin,
+            _SPEED_SHARE * limits.speed,
+        )
+        self._reaction = max(2 * dt, 0.01)
+        self._approach = max(self._reaction, 0.02)
+
+        poses = self.sample(np.random.default_rng(0), 64)
+        mass, holding = (
+            np.abs(arm.mass_matrix(poses)).reshape(-1, arm.n, arm.n),
+            np.abs(arm.holding_torque(poses)),
+        )
+        spare = np.where(limits.torque > 0, np.maximum(limits.torque - holding, 0.2 * limits.torque), np.inf)
+        strain = (mass / spare[:, :, None]).max(axis=(0, 1)) * min(_COUPLING, 1 + arm.n / 2)
+        self.braking = 1 / np.maximum(strain, 1 / (_MOST_BRAKING * self.unit))
+
+    def sample(self, random: np.random.Generator, count: int) -> Array:
+        """Return `count` poses spread evenly over the joints' ranges, or over one turn."""
+        low, high = (
+            np.where(np.isinf(self.low), -np.pi, self.low),
+            np.where(np.isinf(self.high), np.pi, self.high),
+        )
+        return random.uniform(low, high, (count, len(low)))
+
+    def speeds(self, q: Any) -> tuple[Any, Any]:
+        """On symbols: the least and the greatest speed allowed at `q`."""
+
+        def toward(end: Array, sign: int) -> Any:
+            fastest = ca.SX(self.speed)
+            for j in np.flatnonzero(np.isfinite(end)).tolist():
+                room, knee = sign * (end[j] - q[j]), self.braking[j] * self._approach
+                # A braking parabola that ends in a straight line, so that the approach is smooth.
+                inside = ca.sqrt(2 * self.braking[j] * ca.fmax(room, 0) + knee**2) - knee
+                outside = ca.fmax(ca.fmin(room, 0) / self._approach, -_LEAD_IN * self.unit[j])
+                fastest[j] = ca.fmin(inside + outside, self.speed[j])
+            return sign * fastest
+
+        return toward(self.low, -1), toward(self.high, 1)
+
+    def accelerations(self, q: Any, v: Any) -> tuple[Any, Any]:
+        """On symbols: the least and the greatest acceleration allowed in the state `q`, `v`."""
+        least, most = self.speeds(q + self._reaction * v)
+        return (least - v) / self._reaction, (most - v) / self._reaction
+
+    def excess(self, q: Any, v: Any, share: float = 0.9) -> Any:
+        """On symbols: by how much each joint's speed passes `share` of what it is allowed, (n,); 0 inside."""
+        least, most = self.speeds(q + self._reaction * v)
+        return ca.fmax(v - share * most, 0) + ca.fmin(v - share * least, 0)

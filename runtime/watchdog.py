@@ -1,0 +1,62 @@
+"""Turns Ctrl-C, SIGTERM and a controller that hangs into reasons for a controlled stop."""
+
+import gc
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import FrameType
+from typing import Self
+
+REAL_TIME_PATIENCE = 0.25
+LOCKSTEP_PATIENCE = 5.0
+"""Seconds that `act` may take before the controller counts as hung."""
+
+_LOOK_EVERY = 0.05
+_NAMES = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM", signal.SIGHUP: "SIGHUP"}
+
+
+class Hung(BaseException):
+    """Raised inside a controller that does not return. No `except Exception` of its own can swallow it."""
+
+
+class Watchdog:
+    """Guards a loop on the main thread, which alone gets signals. It also keeps the garbage collector out.
+
+    Attributes:
+        busy_since: `time.perf_counter()` when the controller was called; the loop sets it, and 0 once it returns.
+    """
+
+    def __init__(self, patience: float, request_stop: Callable[[str], None]) -> None:
+        self.busy_since, self.interrupted = 0.0, False
+        self._patience, self._request_stop, self._undo = patience, request_stop, ExitStack()
+
+    def __enter__(self) -> Self:
+        if gc.isenabled():
+            gc.disable()
+            self._undo.callback(gc.enable)
+        if threading.current_thread() is threading.main_thread():
+            for number, handler in [
+                *((number, self._interrupt) for number in _NAMES),
+                (signal.SIGALRM, self._look),
+            ]:
+                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means it
+                    self._undo.callback(
+                        signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL
+                    )
+            timer = signal.setitimer(signal.ITIMER_REAL, _LOOK_EVERY, _LOOK_EVERY)
+            self._undo.callback(signal.setitimer, signal.ITIMER_REAL, *timer)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._undo.close()
+
+    def _interrupt(self, number: int, _frame: FrameType | None) -> None:
+        self.interrupted, self._patience = True, min(self._patience, REAL_TIME_PATIENCE)
+        self._request_stop(f"Interrupted by {_NAMES[signal.Signals(number)]}.")
+
+    def _look(self, _number: int, _frame: FrameType | None) -> None:
+        if self.busy_since and time.perf_counter() - self.busy_since > self._patience:
+            self.busy_since = 0.0
+            raise Hung(f"The controller hung: act() did not return within {self._patience:g} s.")
