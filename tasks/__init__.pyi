@@ -1,0 +1,4 @@
+from .reach import Reach as Reach
+from .swingup import SwingUp as SwingUp
+from .task import Task as Task
+from .track import Track as Track

@@ -1,0 +1,62 @@
+"""Tasks and controllers by name, with their options, without importing them."""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from armloop.common.errors import ArmloopError, InputError, unknown
+from armloop.common.schema import Section
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A class that users can name in a launch file.
+
+    Attributes:
+        path: Where it is, as `module:Class`.
+        options: What it takes, so that a mistake is caught before anything heavy is imported.
+        controller: For a task, the controller that runs it by default.
+    """
+
+    path: str
+    description: str
+    options: type[Section] | None = None
+    controller: str = "ilqr"
+
+
+def find_class(what: str, name: str, kinds: Mapping[str, Kind], folder: Path = Path()) -> Any:
+    """Import one of `kinds`, or a user's `module:Class`, also from `folder` and the working folder."""
+    if ":" not in name and name not in kinds:
+        raise unknown(what, name, [*kinds, "module:Class"])
+    module, _, attribute = (kinds[name].path if name in kinds else name).rpartition(":")
+    if name not in kinds:
+        if module.endswith(".py"):
+            file = Path(module) if Path(module).exists() else folder / module
+            folder, module = file.parent, file.stem
+        sys.path += [place for place in (str(folder.absolute()), str(Path.cwd())) if place not in sys.path]
+        importlib.invalidate_caches()
+    try:
+        return getattr(importlib.import_module(module), attribute)
+    except ArmloopError:
+        raise
+    except Exception as error:
+        raise InputError(f"Cannot load the {what} {name!r}: {type(error).__name__}: {error}.") from error
+
+
+def build(what: str, made: Any, arguments: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
+    """Return `made(*arguments, **options)`, refusing options that it does not take."""
+    signature = inspect.signature(made)
+    try:
+        signature.bind(*arguments, **options)
+    except TypeError as error:
+        for name in options.keys() - signature.parameters.keys():
+            raise unknown(f"{what} option", name, list(signature.parameters)[len(arguments) :]) from None
+        form = "arm, task, dt" if what == "controller" else "arm, dt"
+        raise InputError(
+            f"A {what} is built as Class({form}, **options), but {made.__name__} has {error}."
+        ) from None
+    return made(*arguments, **options)

@@ -1,0 +1,140 @@
+"""Swing up and balance, with motors too weak to lift the arm straight there."""
+
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.common.progress import log
+from armloop.common.schema import validate
+from armloop.dynamics.arm import Arm
+from armloop.dynamics.equations import potential_energy
+from armloop.dynamics.problem import LeastSquares, Problem
+from armloop.dynamics.rollouts import Rollouts
+from armloop.runtime.history import History
+from armloop.tasks.guided import GuidedTask
+from armloop.tasks.inverse_kinematics import InverseKinematics
+from armloop.tasks.kinds import SwingUpOptions
+from armloop.tasks.routes import travel
+
+BALANCED = 0.05  # rad from the goal, throughout the last half second
+
+_PUMPING_SHARE = 0.8  # of the torque limit; the rest is for feedback
+_LONGEST_SWING, _BALANCING = 20.0, 2.0  # s
+
+
+class SwingUp(GuidedTask):
+    """See `SwingUpOptions`. An arm that is strong enough simply lifts itself.
+
+    Attributes:
+        goal: The pose to balance in, (n,). A joint without limits may be there after any number of turns.
+    """
+
+    def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
+        given = validate(SwingUpOptions, options, "task")
+        super().__init__(arm, dt, None)
+        self.start, self._endless = self.pose("start", given.start), np.isinf(arm.limits.low) & ~arm.slides
+        self.goal = self._upright() if given.goal is None else self.pose("goal", given.goal)
+        corners = (
+            self.router.route(self.start, [self.goal], attempts=200) if arm.limits.torque.all() else None
+        )
+        self._swings = corners is None
+        if corners:
+            legs = 1.5 * self.router.least_times(corners)
+            motion = travel(corners, legs, np.arange(0, legs.sum() + self.step, self.step))
+        else:
+            motion = self._pumped()
+            self.horizon = len(motion) * self.step + 0.5
+        self.duration = given.duration or float(np.ceil(len(motion) * self.step + _BALANCING))
+        self.markers = arm.tool_position(self.goal)[None]
+        knots = np.arange(self.steps + 1)
+        self.guide(motion.take(knots, axis=0, mode="clip"), np.clip(4 * knots / len(motion) - 3, 0, 1))
+
+    def _upright(self) -> Array:
+        solver = InverseKinematics(self.arm, self.envelope)
+        solver.movable = solver.movable | (self.arm.limits.torque == 0)
+        guesses = np.where(solver.movable, self.envelope.sample(np.random.default_rng(0), 32), self.start)
+        poses = solver.climb(np.vstack([self.start, guesses]))
+        heights = np.round(self.arm.tool_position(poses)[:, 2] / self.arm.size, 5)
+        ranked = poses[np.lexsort((np.linalg.norm(poses - self.start, axis=1), -heights))]
+        goal = next((pose for pose in ranked if self.router.clearance(pose) > 0), self.start)
+        return np.where(self._endless, np.round(goal, 6) % (2 * np.pi), goal)
+
+    def _offset(self, q: Array) -> Array:
+        """Return `q - goal`, the short way round."""
+        offset = q - self.goal
+        return np.where(self._endless, (offset + np.pi) % (2 * np.pi) - np.pi, offset)
+
+    def _pumped(self) -> Array:
+        """Return poses that reach the goal by pushing along the motion until there is just enough energy."""
+        arm, n, random = self.arm, self.arm.n, np.random.default_rng(0)
+        strength = _PUMPING_SHARE * np.where(
+            np.isfinite(arm.limits.torque), arm.limits.torque, 100 * arm.inertias
+        )
+        top = potential_energy(arm.tree, ca.SX(self.goal))
+        climb = abs(float(top - potential_energy(arm.tree, ca.SX(self.start)))) or 1.0
+
+        def pump(x: Any, u: Any, t: Any, style: Any) -> Any:
+            q, v = ca.vertsplit(x, n)
+            middle = (
+                q - v * self.step / 2
+            )  # the speed belongs halfway through the step that has just been taken
+            lacking = top - potential_energy(arm.tree, middle) - ca.bilin(arm.mass_matrix(middle), v, v) / 2
+            push = (
+                style[0] * (lacking / climb + style[1]) * (v + style[2] * (t < 0.2))
+                - style[3] * (q - self.goal) * ~self._endless
+            )
+            return strength * ca.fmin(ca.fmax(push, -1), 1)
+
+        styles = random.uniform([5, -0.01, -1, 0], [100, 0.03, 1, 1], (256, 4))
+        problem = Problem(self.system, round(_LONGEST_SWING / self.step))
+        rollouts = Rollouts(problem, pump, varied={"style": 4})
+        states = rollouts.run(
+            problem.table(), np.r_[self.start, np.zeros(n)], keep=["states"], style=styles
+        ).states
+        q, v = states[..., :n], states[..., n:]
+        inside = np.logical_and.accumulate(
+            ((q >= arm.limits.low) & (q <= arm.limits.high)).all(axis=2), axis=1
+        )
+        away = np.where(inside, np.abs(self._offset(q)).max(axis=2) + 0.2 * np.abs(v).max(axis=2), np.inf)
+        sample, knot = np.unravel_index(
+            (np.maximum(away, 0.04) + 1e-5 * np.arange(q.shape[1])).argmin(), away.shape
+        )
+        if away[sample, knot] > 0.5:
+            log.warning(
+                "Pumping energy does not bring this arm to the goal. The controller must find its own way."
+            )
+        rest = self._offset(q[sample, knot]) * (1 - np.linspace(0, 1, 40)[1:, None]) ** 3
+        return np.vstack([q[sample, : knot + 1], q[sample, knot] - self._offset(q[sample, knot]) + rest])
+
+    def make_problem(self) -> Problem:
+        if not self._swings:
+            return super().make_problem()
+        arm, envelope, n = self.arm, self.envelope, self.arm.n
+        per_torque = np.divide(0.3, arm.limits.torque, out=np.zeros(n), where=arm.limits.torque > 0)
+        holding = arm.holding_torque(self.goal)
+
+        def offset(x: Any) -> Any:  # its square repeats every turn
+            return self._endless * 2 * ca.sin((x[:n] - self.goal) / 2) + ~self._endless * (x[:n] - self.goal)
+
+        def running(x: Any, u: Any) -> dict[str, Any]:
+            return {
+                "posture": ca.vertcat(offset(x), 0.1 * x[n:]),
+                "limits": 30 * envelope.excess(x[:n], x[n:]),
+                "effort": per_torque * (u - holding) + 0.01 * (per_torque == 0) * u,
+            }
+
+        final = LeastSquares(lambda x: {"posture": ca.vertcat(10 * offset(x), 2 * x[n:])})
+        return Problem(self.system, self.steps, LeastSquares(running), final)
+
+    def metrics(self, history: History) -> dict[str, Any]:
+        """`error_rad` is the farthest that any joint strays in the last half second; `error_m` is the tool's at the end."""
+        ending = history.q[history.time >= history.time[-1] - 0.5]
+        metrics = {
+            "error_m": float(np.linalg.norm(self.arm.tool_position(ending[-1]) - self.markers[0])),
+            "error_rad": float(np.abs(self._offset(ending) / self.envelope.unit).max()),
+        }
+        metrics |= super().metrics(history)
+        metrics["reached"] &= metrics["error_rad"] <= BALANCED
+        return metrics

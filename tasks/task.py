@@ -1,0 +1,90 @@
+"""The base of every task."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.common.errors import InputError
+from armloop.dynamics.arm import Arm
+from armloop.dynamics.envelope import Envelope
+from armloop.dynamics.poses import Survey
+from armloop.dynamics.problem import Problem, System
+from armloop.runtime.history import History
+
+PLANNING_STEP = 0.01
+
+
+class Task:
+    """What to achieve, on any plant. Built as `Class(arm, dt, **options)`, where `dt` is the control period (s).
+
+    A task of your own needs only `make_problem`. It may also set the attributes below and extend `metrics`.
+
+    Attributes:
+        start: Joint positions at the first tick, (n,).
+        duration: Seconds.
+        step: The planning step, s.
+        horizon: How far a replanning controller must look ahead, s.
+        reference: A motion that roughly does the task, as states (steps + 1, 2n). Planners start from it, and
+            `lqr` follows it. Without one, planners start from holding still.
+        markers: Points (count, 3) for the viewer to show, m.
+    """
+
+    def __init__(self, arm: Arm, dt: float) -> None:
+        self.arm, self.dt, self.step = arm, dt, max(dt, PLANNING_STEP)
+        self.start, self.duration, self.horizon = arm.home.copy(), 3.0, 0.6
+        self.reference: Array | None = None
+        self.markers: Array = np.empty((0, 3))
+
+    @property
+    def steps(self) -> int:
+        """The number of planning steps."""
+        return max(1, int(np.ceil(self.duration / self.step - 1e-9)))
+
+    @property
+    def system(self) -> System:
+        """The dynamics to plan on: torque in, for any actuator. Whoever follows the plan makes up for dry friction."""
+        return self.arm.system(self.step, inputs="torque", friction=False)
+
+    @cached_property
+    def envelope(self) -> Envelope:
+        """The motions that the safety layer leaves alone."""
+        return Envelope(self.arm, self.dt)
+
+    @cached_property
+    def problem(self) -> Problem:
+        """What `make_problem` returns, made once."""
+        return self.make_problem()
+
+    def make_problem(self) -> Problem:
+        """Return the problem over the whole duration, with the arm's state `x = [q, v]`."""
+        raise InputError(f"{type(self).__name__} has no make_problem(), which this controller needs.")
+
+    def pose(self, key: str, given: list[float] | dict[str, float] | None) -> Array:
+        """Return the joint positions that the option `key` gives, or home. Refuses a pose in collision."""
+        if given is None:
+            return self.arm.home.copy()
+        survey = Survey(self.arm.robot)
+        pose = survey.given_pose(f"task.{key}", given, self.arm.home, [])
+        if collision := survey.collision(pose):
+            raise InputError(f"At `task.{key}`, {collision}. Choose another pose.")
+        return pose
+
+    def metrics(self, history: History) -> dict[str, Any]:
+        """Return how the run went, as values that fit in JSON. `reached` decides the exit status.
+
+        `cost` is the task's own cost of what the arm really did: one yardstick for all controllers.
+        """
+        collisions = sum(event.kind == "collision" for event in history.events)
+        metrics: dict[str, Any] = {"reached": not collisions, "collisions": collisions}
+        if type(self).make_problem is not Task.make_problem:
+            problem = self.problem
+            table = problem.table()
+            q, v, effort = (
+                history.at(table[:, 0], values) for values in (history.q, history.v, history.effort)
+            )
+            controls = self.arm.controls(problem.system.inputs, q, v, effort)
+            terms = problem.cost_terms(np.hstack([q, v]), controls[:-1])
+            metrics |= {"cost": sum(terms.values()), "cost_terms": terms}
+        return metrics

@@ -1,0 +1,151 @@
+"""Follow a path in time: a figure eight, or waypoints from a CSV file."""
+
+from typing import Any
+
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.common.errors import InputError
+from armloop.common.progress import log
+from armloop.common.schema import validate
+from armloop.dynamics.arm import Arm
+from armloop.runtime.history import History
+from armloop.tasks.guided import GuidedTask
+from armloop.tasks.inverse_kinematics import InverseKinematics
+from armloop.tasks.kinds import TrackOptions
+from armloop.tasks.reach import approach
+from armloop.tasks.routes import travel
+from armloop.tasks.waypoints import Waypoints
+
+_EIGHT_SIZE = 0.15  # of the arm's length
+_EASING, _SETTLING = 1.0, 0.5  # s
+_MARGIN = 0.02  # rad
+
+
+class Track(GuidedTask):
+    """See `TrackOptions`.
+
+    Attributes:
+        path: Where the tool should be at each knot, m, (steps + 1, 3).
+        begins: When the path starts, after any move to its first waypoint, s.
+    """
+
+    def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
+        given = validate(TrackOptions, options, "task")
+        super().__init__(arm, dt, given.tolerance)
+        self.start, self.begins = self.pose("start", given.start), 0.0
+        self._solver = InverseKinematics(arm, self.envelope)
+        poses = (
+            self._through(Waypoints(given.waypoints, arm), given.duration)
+            if given.waypoints
+            else self._eight(given)
+        )
+        self.markers = self.path[:: len(self.path) // 100 + 1]
+        self.guide(
+            poses, np.clip(4 * self.times / self.begins - 3, 0, 1) if self.begins else np.ones(len(poses))
+        )
+
+    def _eight(self, given: TrackOptions) -> Array:
+        """Draw it round the tool, in the plane in which the tool moves most easily, as large as it fits."""
+        self.duration = given.duration or given.period + _EASING + _SETTLING
+        easing, settling = min(_EASING, self.duration / 3), min(_SETTLING, self.duration / 6)
+        ramp = np.clip(np.minimum(self.times, self.duration - settling - self.times) / easing, 0, 1)
+        phase = np.cumsum(ramp**2 * (3 - 2 * ramp)) * self.step * 2 * np.pi / given.period
+        directions, ease, _ = np.linalg.svd(self._solver.jacobian(self.start))
+        spanned = directions[:, np.flatnonzero(ease > 1e-6 * ease[0])]
+        plane = np.eye(3)[1:] if spanned.shape[1] == 3 else directions.T[:2]
+        shape = np.column_stack([np.sin(phase), np.sin(2 * phase) / 2]) @ plane
+        for size in [given.size] if given.size else _EIGHT_SIZE * self.arm.size * 0.7 ** np.arange(12):
+            self.path = self.arm.tool_position(self.start) + size * shape
+            poses = self._follow(self.path, self.start)
+            reached = self.arm.tool_position(poses)
+            trouble = self._trouble(poses)
+            if not trouble and (given.size or self._is_easy(poses, reached, spanned.shape[1])):
+                break
+        if trouble:
+            raise InputError(f"The figure eight {trouble}. Give a smaller task.size, or another task.start.")
+        if not given.size:  # an arm with few joints draws the nearest curve that it can
+            self.path = reached
+        return poses
+
+    def _is_easy(self, poses: Array, reached: Array, freedom: int) -> bool:
+        speeds = np.gradient(poses, self.step, axis=0)
+        torques = self.arm.inverse_dynamics(poses, speeds, np.gradient(speeds, self.step, axis=0))
+        limits, envelope = self.arm.limits, self.envelope
+        room = np.minimum(poses - envelope.low, envelope.high - poses)
+        fastest = 0.5 * np.minimum(envelope.speed, np.sqrt(2 * envelope.braking * np.maximum(room, 0)))
+        within = (np.abs(torques) <= 0.9 * limits.torque) & (np.abs(speeds) <= fastest)
+        exact = freedom < 3 or np.abs(reached - self.path).max() < 1e-4
+        return bool(exact and within[:, limits.torque > 0].all())
+
+    def _through(self, waypoints: Waypoints, duration: float | None) -> Array:
+        first = waypoints.values[0]
+        if waypoints.in_joints:
+            corners = self.router.route(self.start, [first]) if self.router.clearance(first) > 0 else None
+            if corners is None:
+                raise InputError(
+                    f"{waypoints.source}: the arm cannot get to the first waypoint. Move it, or task.start."
+                )
+        else:
+            corners = approach(self, self._solver, first)
+        there = np.abs(corners[-1] - self.start).max() < 1e-3
+        legs = np.zeros(1) if there else 1.5 * self.router.least_times(corners) + 0.3
+        self.begins = float(np.ceil(legs.sum() / self.step) * self.step)
+        span = waypoints.span(duration and duration - self.begins - _SETTLING)
+        self.duration = duration or round(self.begins + span + _SETTLING, 6)
+        wanted = waypoints.at(self.times - self.begins, span)
+        poses = wanted if waypoints.in_joints else self._follow(wanted, corners[-1])
+        self.path = self.arm.tool_position(poses) if waypoints.in_joints else wanted
+        if trouble := self._trouble(poses):
+            raise InputError(f"{waypoints.source}: the path {trouble}. Move the waypoints.")
+        if (
+            worst := np.linalg.norm(self.arm.tool_position(poses) - self.path, axis=1).max()
+        ) > self.tolerance:
+            log.warning(
+                "Part of the path is out of reach, by %.1f mm. The arm goes as near as it can.", 1000 * worst
+            )
+        if there:
+            return poses
+        log.info("The arm moves to the first waypoint, and the path begins at %.2f s.", self.begins)
+        return poses + travel(corners, legs, self.times) - corners[-1]
+
+    def _follow(self, path: Array, pose: Array) -> Array:
+        """Return poses along `path` that vary smoothly from `pose`."""
+        poses, first = np.empty((len(path), self.arm.n)), 0
+        while first < len(path):  # all of a stretch is solved from one pose, so that laps repeat exactly
+            ahead = np.linalg.norm(path[first : first + 20_000] - path[first], axis=1) > 0.25 * self.arm.size
+            last = first + np.argmax([*ahead, True])
+            poses[first:last] = self._solver.solve(
+                path[first:last], np.tile(pose, (last - first, 1)), _MARGIN
+            )[0]
+            first, pose = last, poses[last - 1]
+        for _ in range(3):  # smooth over the seams and the solver's own unevenness, then put the tool back
+            padded = np.cumsum(np.pad(poses - poses[0], ((6, 5), (0, 0)), "edge"), axis=0)
+            poses[1:] = self._solver.solve(path, poses[0] + (padded[11:] - padded[:-11]) / 11, _MARGIN, 8)[0][
+                1:
+            ]
+        return poses
+
+    def _trouble(self, poses: Array) -> str | None:
+        """Return what is wrong with these poses, and when."""
+        _, distinct = np.unique(np.round(poses / self.envelope.unit / 0.02), axis=0, return_index=True)
+        outside = (poses < self.arm.limits.low) | (poses > self.arm.limits.high)
+        for knot in np.sort(distinct):
+            when = f"at {max(0.0, self.times[knot] - self.begins):.2f} s"
+            if outside[knot].any():
+                return f"takes joint {self.arm.joints[outside[knot].argmax()]!r} out of its range {when}"
+            if self.router.clearance(poses[knot]) <= 0:
+                return f"runs the arm into the scene or itself {when}"
+        return None
+
+    def metrics(self, history: History) -> dict[str, Any]:
+        """`error_m` is the root-mean-square distance from the path, once that has begun."""
+        counted = history.time >= min(self.begins, history.time[-1])
+        wanted = np.column_stack(
+            [np.interp(history.time[counted], self.times, column) for column in self.path.T]
+        )
+        distances = np.linalg.norm(self.arm.tool_position(history.q[counted]) - wanted, axis=1)
+        metrics = {"error_m": float(np.sqrt(np.mean(distances**2))), "max_error_m": float(distances.max())}
+        metrics |= super().metrics(history)
+        metrics["reached"] &= metrics["error_m"] <= self.tolerance
+        return metrics
