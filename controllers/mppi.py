@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError, require_at_most
+from armloop.controllers.kinds import MAX_SAMPLES
 from armloop.controllers.plan import Plan, as_plan, feedback_sizes, follow
 from armloop.dynamics.problem import Problem, once
 from armloop.dynamics.rollouts import Rollouts
 
-MAX_SAMPLES = 1_000_000
 MAX_BUMPS = 100
 
 _STRETCHES = np.array([0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0])[:, None]

@@ -1,0 +1,50 @@
+"""The entry point: it names the commands, and turns errors into one message and an exit status."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from armloop.cli import options
+from armloop.cli.listing import list_kinds
+from armloop.cli.run import run
+from armloop.common.errors import ArmloopError
+from armloop.common.progress import log
+
+app = typer.Typer(
+    help="Control robot arms in MuJoCo and on serial buses. Try: armloop run reach",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run)
+app.command("list")(list_kinds)
+
+
+class _Notices(logging.Handler):
+    """Prints to whatever standard error is at the time, so that lines appear above a progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)
+
+
+def main() -> None:
+    """Run the command that `sys.argv` names."""
+    os.environ.setdefault(
+        "OPENBLAS_NUM_THREADS", "1"
+    )  # its idle threads spin, and the matrices here are small
+    log.addHandler(_Notices())
+    log.setLevel(logging.INFO)
+    as_json = "--json" in sys.argv
+    if as_json:
+        options.reserve_output()
+    try:
+        app(prog_name="armloop")
+    except ArmloopError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        if as_json:
+            options.print_json({"error": str(error)})
+        sys.exit(error.exit_status)

@@ -1,0 +1,50 @@
+"""Options and output that several commands share."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+LaunchArgument = Annotated[
+    str, typer.Argument(metavar="LAUNCH", help="A YAML launch file, or a task's name from `armloop list`.")
+]
+ArmOption = Annotated[
+    str | None,
+    typer.Option("--arm", metavar="NAME|FILE", help="A bundled arm, or an MJCF, URDF or YAML file."),
+]
+ControllerOption = Annotated[
+    str | None,
+    typer.Option("--controller", metavar="KIND", help="A kind from `armloop list`, or module:Class."),
+]
+PolicyOption = Annotated[
+    Path | None, typer.Option("--policy", metavar="FILE", help="A file from `armloop train`.")
+]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set any key, such as task.duration=2.")
+]
+SeedOption = Annotated[int | None, typer.Option("--seed", metavar="N", help="Seeds all that is random.")]
+EmulateOption = Annotated[
+    bool, typer.Option("--emulate", help="Drive emulated devices through the real driver.")
+]
+PortOption = Annotated[
+    str | None, typer.Option("--port", metavar="PORT", help="The serial port of a real arm.")
+]
+CalibrationOption = Annotated[
+    Path | None, typer.Option("--calibration", metavar="FILE", help="A file from `armloop calibrate`.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
+
+_output = [sys.stdout]
+
+
+def reserve_output() -> None:
+    """Keep standard output for `print_json`: whatever else prints, a user's controller too, goes to standard error."""
+    _output[0], sys.stdout = sys.stdout, sys.stderr
+
+
+def print_json(result: dict[str, Any]) -> None:
+    """Print a command's result as strict JSON, in which NaN and infinity become null."""
+    strict = json.loads(json.dumps(result, default=str), parse_constant=lambda _: None)
+    print(json.dumps(strict), file=_output[0] if sys.stdout is sys.stderr else sys.stdout, flush=True)

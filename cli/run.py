@@ -1,0 +1,95 @@
+"""`armloop run`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from armloop.cli import options
+
+if TYPE_CHECKING:
+    from armloop.trials.trial import Trial
+
+
+def run(
+    launch: options.LaunchArgument,
+    arm: options.ArmOption = None,
+    controller: options.ControllerOption = None,
+    policy: options.PolicyOption = None,
+    settings: options.SetOption = None,
+    seed: options.SeedOption = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The trial to write; by default, in runs/.")
+    ] = None,
+    realtime: Annotated[bool, typer.Option("--realtime", help="Simulate on the wall clock.")] = False,
+    view: Annotated[bool, typer.Option("--view", help="Watch in MuJoCo's viewer.")] = False,
+    emulate: options.EmulateOption = False,
+    port: options.PortOption = None,
+    calibration: options.CalibrationOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Run a task in MuJoCo, on the emulator or on a real arm, and record a trial."""
+    from armloop.launch import running
+
+    try:
+        trial = running.run(
+            launch, arm=arm, controller=controller, policy=policy, set=settings or (), seed=seed, out=out,
+            realtime=realtime, view=view, emulate=emulate, port=port, calibration=calibration,
+        )  # fmt: skip
+    except KeyboardInterrupt as interrupt:
+        if not hasattr(interrupt, "trial"):
+            raise
+        trial = interrupt.trial
+    if as_json:
+        options.print_json({"trial": str(trial.path), **(trial.summary or {})})
+    else:
+        print(describe(trial))
+    raise typer.Exit(3 if trial.outcome != "completed" else 0 if trial.metrics["reached"] else 1)
+
+
+def describe(trial: "Trial") -> str:
+    """Return a few lines on how a run went."""
+    summary, launch, metrics = trial.summary or {}, trial.launch, trial.metrics
+    verdict = (
+        "stopped" if trial.outcome != "completed" else "done" if metrics.get("reached") else "goal missed"
+    )
+    plant = {"mujoco": "in MuJoCo", "emulator": "on the emulator", "hardware": "on the arm"}[
+        trial.header["plant"]
+    ]
+    timing = f"{summary['ticks']:,} ticks at {trial.header['rate']:g} Hz, {summary['tick_us']['p50']:.0f} µs of work each"
+    if trial.header["clock"] == "realtime":
+        timing += f", {summary['missed_deadlines']:,} deadlines missed"
+    rows = {
+        "reason": summary["reason"],
+        "result": "; ".join(_results(metrics)),
+        "cost": metrics.get("cost") is not None and f"{metrics['cost']:.4g}",
+        "safety": f"changed {summary['interventions']:,} commands"
+        if summary["interventions"]
+        else "never had to act",
+        "planner": summary["planner"]
+        and ", ".join(f"{count:,} {name}" for name, count in summary["planner"].items() if count),
+        "loop": timing,
+        "trial": min(os.path.relpath(trial.path), str(trial.path), key=len),
+    }
+    title = f"{launch['task']['kind']} with {launch['controller']['kind']} on {Path(launch['arm']['model']).stem} {plant}"
+    return "\n".join([f"{title}: {verdict}", *(f"  {name:8} {text}" for name, text in rows.items() if text)])
+
+
+def _results(metrics: dict[str, Any]) -> list[str]:
+    def point(values: list[float]) -> str:
+        return f"({', '.join(f'{value:.3f}' for value in values)}) m"
+
+    results = []
+    if metrics.get("landing"):
+        results.append(f"the ball landed at {point(metrics['landing'])}")
+    for name in ("error_m", "miss_m"):
+        if metrics.get(name) is not None:
+            aim = f"from {point(metrics['target'])}" if metrics.get("target") else "of error"
+            encoders = ", by the encoders" * (name == "error_m" and metrics.get("measured_by") == "encoders")
+            results.append(f"{1000 * metrics[name]:.2f} mm {aim}{encoders}")
+    if metrics.get("error_rad") is not None:
+        results.append(f"{metrics['error_rad']:.4f} rad off")
+    if metrics.get("collisions"):
+        results.append(f"collisions: {metrics['collisions']}")
+    return results

@@ -1,0 +1,156 @@
+"""Following a planned motion, tick by tick: what every planning controller does in `act`."""
+
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.common.errors import InputError
+from armloop.common.jit import jit
+from armloop.controllers.lqr import solve_lqr
+from armloop.controllers.plan import Plan
+from armloop.dynamics.arm import Arm
+from armloop.dynamics.derivatives import linearize
+from armloop.dynamics.problem import System
+from armloop.runtime.interface import Command, State
+from armloop.tasks.task import Task
+
+_FRICTION_SPEED = 0.02  # rad/s over which the compensation of dry friction changes sign
+_FASTEST_INTEGRAL = 4.0  # 1/s
+_OWN_KP, _OWN_KD, _FRICTION, _LIMIT, _RATE, _INTEGRAL = range(6)
+
+
+def bandwidth(dt: float) -> float:
+    """Return the feedback bandwidth (rad/s) that stays stable with two ticks of delay, or 10 ms."""
+    return min(30.0, 0.2 / dt)
+
+
+def tracking_gains(
+    system: System, states: Array, controls: Array, omega: float, final: Array | None = None
+) -> Array:
+    """Return time-varying LQR gains (steps, n, 2n) along a trajectory. See `tracking_weights`."""
+    A, B = linearize(system, states[:-1], controls)
+    B = B[..., -system.nx // 2 :]  # of an impedance drive's inputs, the torque
+    Q, R = tracking_weights(B, system.dt, omega)
+    if final is None:  # where a unit mass would settle
+        final = np.kron([[2 * omega, 1], [1, 2 / omega]], np.eye(system.nx // 2)) * omega**2 / system.dt
+    return solve_lqr(A, B, Q, R, steps=len(controls), final=final).gain
+
+
+def tracking_weights(B: Array, dt: float, omega: float) -> tuple[Array, Array]:
+    """Return Q and R that make errors die away at about `omega` (rad/s), critically damped, on any arm.
+
+    Effort is measured by the acceleration that it causes, so light and heavy joints need no weights of their own.
+    """
+    n = B.shape[-1]
+    pushes = B[..., n:, :] / dt
+    R = pushes.mT @ pushes
+    idle = np.diagonal(R, axis1=-2, axis2=-1) == 0  # joints without a motor
+    return np.diag(np.repeat([omega**4, 2 * omega**2], n)), R + idle[..., None] * np.eye(n)
+
+
+def first_guess(task: Task, state: State) -> Plan:
+    """Return the task's reference, or else holding still, with the controls that it takes and no gains."""
+    problem, arm, n = task.problem, task.arm, task.arm.n
+    system, steps = problem.system, problem.horizon
+    if system.nx != 2 * n:
+        raise InputError(
+            f"The task's problem has {system.nx} states, and the arm's state [q, v] has {2 * n}."
+        )
+    still = np.r_[state.q, np.zeros(n)][None]
+    states = (still if task.reference is None else task.reference).take(range(steps + 1), axis=0, mode="clip")
+    controls = arm.controls(
+        system.inputs, states[:-1, :n], states[:-1, n:], feed_forward(arm, states, system.dt)
+    )
+    return Plan(states, np.clip(controls, system.low, system.high), np.zeros((1, system.nu, 2 * n)))
+
+
+def feed_forward(arm: Arm, states: Array, step: float) -> Array:
+    """Return the torques (steps, n) that take the arm through `states` (steps + 1, 2n), `step` seconds apart."""
+    q, v = states[:-1, : arm.n], states[:-1, arm.n :]
+    accelerations = (states[1:, arm.n :] - v) / step
+    return arm.inverse_dynamics(q, v, accelerations) + arm.tree.damping * accelerations * step
+
+
+@jit
+def _reference(states: Array, step: float, time: float, j: int) -> tuple[float, float]:
+    """Joint j's position and speed between knots.
+
+    A semi-implicit step gives each knot the speed of the half step before it. This parabola passes through the
+    knots' positions with those speeds at those times, and its acceleration is the plan's.
+    """
+    n, last = states.shape[1] // 2, len(states) - 1
+    place = min(max(time / step + 0.5, 0.0), last)
+    k = min(int(place), last - 1)
+    since, v, change = (place - k) * step, states[k, n + j], (states[k + 1, n + j] - states[k, n + j]) / step
+    return states[k, j] + v * (since - step / 2) + change * since**2 / 2, v + change * since
+
+
+@jit
+def _follow(
+    states: Array, torques: Array, gains: Array, joints: Array, q: Array, v: Array, time: float, step: float, dt: float,
+    is_servo: bool, out: Array,
+) -> None:  # fmt: skip
+    n, place = len(q), min(max((time + dt / 2) / step, 0.0), len(torques) - 1)
+    k = int(place)
+    gain, following = gains[min(k, len(gains) - 1)], min(k + 1, len(torques) - 1)
+    for j in range(n):
+        wanted, speed = _reference(states, step, time, j)
+        out[3, j], out[4, j] = wanted - q[j], speed - v[j]
+    for j in range(n):
+        # A goal is held for the whole tick, so it is taken from the middle.
+        goal, speed = _reference(states, step, time + dt / 2, j)
+        spring, damper = 0.0, 0.0
+        for i in range(n):
+            spring, damper = spring + gain[j, i] * out[3, i], damper + gain[j, n + i] * out[4, i]
+        torque = torques[k, j] + (place - k) * (torques[following, j] - torques[k, j]) + spring + damper
+        torque += joints[_FRICTION, j] * speed / np.hypot(speed, _FRICTION_SPEED) + joints[_INTEGRAL, j]
+        inside, limit = joints[_OWN_KP, j] * out[3, j], joints[_LIMIT, j]
+        bounded = min(max(torque, -limit), limit)
+        if abs(torque + inside) < limit or (spring + inside) * joints[_INTEGRAL, j] < 0:  # no wind-up
+            joints[_INTEGRAL, j] += joints[_RATE, j] * dt * (spring + inside)
+        out[0, j], out[1, j], out[2, j] = goal, speed, bounded + is_servo * joints[_OWN_KD, j] * speed
+
+
+class Follower:
+    """Turns a planned motion into commands: feed-forward, dry friction, feedback and a slow integral term.
+
+    Drives and servos close the stiff loop themselves, so they need no `gains`. Torque actuators do.
+    """
+
+    def __init__(self, arm: Arm, dt: float) -> None:
+        self._dt, self._n, actuators = dt, arm.n, arm.actuators
+        self._inside, self._is_servo = actuators.kind != "torque", actuators.kind == "position"
+        self.needs_gains = not (self._inside and arm.limits.torque.all())
+        self._kp, self._kd = actuators.kp * self._inside, actuators.kd * self._inside
+        rate = np.full(arm.n, min(_FASTEST_INTEGRAL, bandwidth(dt) / 6))
+        if self._inside:  # a spring with an integral term is stable below damping / inertia
+            inertia = np.diag(arm.mass_matrix(arm.home).reshape(arm.n, arm.n))
+            rate = np.minimum(rate, 0.25 * (self._kd + arm.tree.damping) / inertia)
+        rate *= (
+            arm.limits.torque.all()
+        )  # with a joint that has no motor, an offset may need the opposite push
+        self._joints = np.array(
+            [self._kp, self._kd, arm.tree.friction, arm.limits.torque, rate, np.zeros(arm.n)]
+        )
+
+    def follow(
+        self, start: float, step: float, states: Array, torques: Array, gains: Array | None = None
+    ) -> None:
+        """Follow a motion whose knots are `step` apart from `start` (s), and hold its end after that.
+
+        Args:
+            states, torques, gains: (steps + 1, 2n), (steps, n) and (steps, n, 2n), as in a Plan.
+        """
+        gains = np.zeros((1, self._n, 2 * self._n)) if gains is None else gains
+        self._start, self._step = start, step
+        self._plan = np.ascontiguousarray(states), np.ascontiguousarray(torques), np.ascontiguousarray(gains)
+
+    def reset(self, state: State) -> None:
+        """Call this after the first `follow`: it compiles `act`, and clears the integral term."""
+        self.act(state)
+        self._joints[_INTEGRAL] = 0.0
+
+    def act(self, state: State) -> Command:
+        out = np.empty((5, self._n))
+        time = state.time - self._start
+        _follow(*self._plan, self._joints, state.q, state.v, time, self._step, self._dt, self._is_servo, out)
+        return Command(out[0], out[1], self._kp, self._kd, out[2])

@@ -1,0 +1,78 @@
+"""The controllers that launch files can name, and their options. Imports no numerical library."""
+
+from pydantic import Field
+
+from armloop.common.kinds import Kind
+from armloop.common.schema import Section
+
+MAX_SAMPLES = 1_000_000
+
+
+class LqrOptions(Section):
+    """What every controller that tracks a plan takes.
+
+    Attributes:
+        bandwidth: Of the host's feedback, rad/s. More is stiffer, and bears less delay. The default suits the rate.
+    """
+
+    bandwidth: float | None = Field(default=None, gt=0, le=1000)
+
+
+class IlqrOptions(LqrOptions):
+    """The options of `ilqr`; see `solve_ilqr`."""
+
+    iterations: int = Field(default=50, ge=1, le=10_000)
+    ddp: bool = False
+
+
+class RecedingOptions(LqrOptions):
+    """What every controller that replans takes.
+
+    Attributes:
+        horizon: How far to look ahead, s; the default is the task's.
+        period: Seconds between plans; the default is 0.02, or 0.1 when planning on MuJoCo.
+    """
+
+    horizon: float | None = Field(default=None, gt=0, le=60)
+    period: float | None = Field(default=None, gt=0, le=10)
+
+
+class MpcOptions(RecedingOptions):
+    """The options of `mpc`. A fixed number of `iterations` for each plan makes runs replay exactly."""
+
+    iterations: int = Field(default=2, ge=1, le=1000)
+    ddp: bool = False
+
+
+class MppiOptions(RecedingOptions):
+    """The options of `mppi`; see `Mppi`.
+
+    Attributes:
+        samples: The default is 256, or 32 when planning on MuJoCo.
+        noise: The largest offset to try on a joint, rad. It shrinks by itself as the plan nears its optimum.
+        seed: The default is the launch's.
+    """
+
+    samples: int | None = Field(default=None, ge=2, le=MAX_SAMPLES)
+    noise: float = Field(default=0.05, gt=0, le=10)
+    effective: float = Field(default=0.1, gt=0, le=1)
+    threads: int = Field(default=1, ge=1, le=256)
+    seed: int = Field(default=0, ge=0)
+
+
+CONTROLLERS = {
+    "lqr": Kind(
+        "armloop.controllers.tracking:LqrController", "Linear-quadratic tracking and holding", LqrOptions
+    ),
+    "ilqr": Kind(
+        "armloop.controllers.tracking:IlqrController", "Optimise the whole motion, then track it", IlqrOptions
+    ),
+    "mpc": Kind(
+        "armloop.controllers.receding:MpcController", "iLQR, replanned while the arm moves", MpcOptions
+    ),
+    "mppi": Kind(
+        "armloop.controllers.receding:MppiController",
+        "Replanning by sampling, with no derivatives of the cost",
+        MppiOptions,
+    ),
+}

@@ -1,0 +1,121 @@
+"""From a launch to the arm, task, controller and estimator that it names."""
+
+import inspect
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from armloop.common.errors import InputError
+from armloop.common.kinds import build, find_class
+from armloop.common.progress import log
+from armloop.controllers.kinds import CONTROLLERS
+from armloop.dynamics.arm import Arm
+from armloop.dynamics.loading import load_robot
+from armloop.dynamics.robot import Robot
+from armloop.launch.spec import DEFAULT_RATE, EstimatorSpec, Launch
+from armloop.runtime.estimator import Estimator
+from armloop.runtime.interface import Command, Controller, Plant, State
+from armloop.tasks.kinds import MAX_DURATION, TASKS
+from armloop.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Request:
+    """A launch, with any task or controller that was given as a class or an object.
+
+    Attributes:
+        folder: Where a `module:Class` is looked for, besides the working folder.
+        arm: An arm that is already loaded.
+    """
+
+    launch: Launch
+    folder: Path = Path()
+    task: Any = None
+    controller: Any = None
+    arm: Arm | None = None
+
+    def load_robot(self) -> Robot:
+        """Return the arm in its scene, and tell the user what loading had to assume."""
+        if self.arm and self.arm.robot.spec == self.launch.arm and not self.launch.scene.model_fields_set:
+            return self.arm.robot
+        robot = load_robot(self.launch.arm, self.launch.scene)
+        for note in robot.notes:
+            log.info("%s", note)
+        return robot
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """The parts of a run that do not depend on the plant. `launch` has its rate filled in, and `dt` is in s."""
+
+    launch: Launch
+    arm: Arm
+    task: Task
+    controller: Controller
+    dt: float
+
+    def resting_state(self) -> State:
+        """Return the state that the task starts from: at rest, and holding."""
+        q, zero, gains = self.task.start.astype(float), np.zeros(self.arm.n), self.arm.actuators
+        torque = np.clip(self.arm.holding_torque(q), -self.arm.limits.torque, self.arm.limits.torque)
+        return State(
+            0.0, q, zero, torque, zero.copy(), Command(q.copy(), zero.copy(), gains.kp, gains.kd, torque, 0.0)
+        )
+
+
+def assemble_task(request: Request, robot: Robot | None = None) -> tuple[Launch, Task]:
+    """Build the task, on `robot` if one is given. Returns it, and the launch with its rate filled in."""
+    launch, robot = request.launch, robot or request.load_robot()
+    launch = launch.model_copy(update={"rate": launch.rate or robot.spec.rate or DEFAULT_RATE})
+    task = request.task or find_class("task", launch.task.kind, TASKS, request.folder)
+    if inspect.isclass(task):
+        arm = request.arm if request.arm and request.arm.robot is robot else Arm(robot)
+        task = build("task", task, (arm, 1 / (launch.rate or 0)), launch.task.options)
+    if not isinstance(task, Task) or not hasattr(task, "arm"):
+        raise InputError(
+            f"{launch.task.kind} must extend armloop.tasks.Task, and call its __init__(arm, dt)."
+        )
+    if not task.dt <= task.duration <= MAX_DURATION:
+        raise InputError(
+            f"task.duration is {task.duration:g} s, and must be from one tick to {MAX_DURATION:g} s."
+        )
+    return launch, task
+
+
+def assemble(request: Request, robot: Robot | None = None) -> Assembly:
+    """Build the task and the controller, on `robot` if one is given."""
+    launch, task = assemble_task(request, robot)
+    kind, options, dt = launch.controller.kind, launch.controller.options, 1 / (launch.rate or 0)
+    controller = request.controller or find_class("controller", kind, CONTROLLERS, request.folder)
+    if inspect.isclass(controller):
+        declared = CONTROLLERS[kind].options if kind in CONTROLLERS else None
+        if "seed" in (declared.model_fields if declared else inspect.signature(controller).parameters):
+            options = {"seed": launch.seed} | options
+        controller = build("controller", controller, (task.arm, task, dt), options)
+    if not (hasattr(controller, "act") and hasattr(controller, "reset")):
+        raise InputError(f"{kind} is no controller: it needs the methods reset(state) and act(state).")
+    return Assembly(launch, task.arm, task, controller, dt)
+
+
+def estimator_for(wanted: EstimatorSpec, plant: Plant, robot: Robot) -> EstimatorSpec:
+    """Fill in the estimator's settings from what the plant says of its sensors and its bus."""
+    delay = getattr(plant, "delay", 0.0) if wanted.delay is None else wanted.delay
+    resolution = np.asarray(
+        getattr(plant, "resolution", 0.0) if wanted.resolution is None else wanted.resolution
+    )
+    if resolution.size not in (1, len(robot.joints)):
+        raise InputError(
+            f"estimator.resolution needs one number, or one for each of {len(robot.joints)} joints."
+        )
+    helps = bool(delay or resolution.any() or wanted.noise)
+    enabled = helps if wanted.enabled is None else wanted.enabled
+    return EstimatorSpec(enabled=enabled, delay=delay, resolution=resolution.tolist(), noise=wanted.noise)
+
+
+def make_estimator(settings: EstimatorSpec, arm: Arm, dt: float) -> Estimator | None:
+    """Return the estimator that filled-in settings describe."""
+    if not settings.enabled:
+        return None
+    return Estimator(arm, dt, settings.delay or 0.0, settings.resolution or 0.0, settings.noise)

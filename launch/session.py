@@ -1,0 +1,192 @@
+"""One recorded run of an assembly on a plant."""
+
+import datetime
+import os
+import platform
+import re
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from armloop.common.errors import ArmloopError, Fault, InputError
+from armloop.common.progress import progress
+from armloop.controllers.kinds import CONTROLLERS
+from armloop.dynamics.bundle import pack
+from armloop.dynamics.kernel import host_cpu
+from armloop.launch.assembly import Assembly, estimator_for, make_estimator
+from armloop.launch.spec import Launch
+from armloop.runtime import clock
+from armloop.runtime.interface import Event, Plant, State
+from armloop.runtime.loop import Loop, Outcome
+from armloop.runtime.planning import Planning, ProcessPlanning
+from armloop.runtime.tick import tick_dtype
+from armloop.runtime.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
+from armloop.tasks.kinds import TASKS
+from armloop.trials.recorder import McapRecorder
+from armloop.trials.trial import Trial, load_trial
+
+TRIAL_FOLDER = Path("runs")
+_PACKAGES = ("armloop", "casadi", "llvmlite", "mujoco", "numba", "numpy", "scipy")
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM ended a run. The arm has stopped and `trial` is complete; a script must not run on."""
+
+    def __init__(self, trial: Trial) -> None:
+        super().__init__(f"The arm has stopped. Its trial is {trial.path}.")
+        self.trial = trial
+
+
+def environment() -> dict[str, Any]:
+    """Return what a bit-for-bit replay depends on, besides the trial."""
+    versions = {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
+    name, features = host_cpu()
+    vectors = [flag[1:] for flag in features.split(",") if re.match(r"\+(avx|fma|neon|sve)", flag)]
+    return {"versions": versions, "cpu": f"{name} ({' '.join(vectors)})"}
+
+
+class Session:
+    """Entering it does all that is slow: it solves, compiles, and starts the recorder and any planner's process.
+
+    So a real arm is armed after that, and before `run`.
+
+    Args:
+        plant: Its `signals` must have their names by now. The session neither starts nor closes it.
+        plant_kind: "mujoco", "emulator" or "hardware".
+        out: The trial's path; the default is a new file in `runs/`.
+        attachments: Further files for the trial, such as the calibration.
+
+    Attributes:
+        outcome: How `run` ended.
+    """
+
+    def __init__(
+        self,
+        parts: Assembly,
+        plant: Plant,
+        *,
+        plant_kind: str = "mujoco",
+        realtime: bool = False,
+        out: str | Path | None = None,
+        attachments: Mapping[str, bytes] | None = None,
+    ) -> None:
+        self._parts, self._plant, self._plant_kind, self._realtime = parts, plant, plant_kind, realtime
+        self._estimator = estimator_for(parts.launch.estimator, plant, parts.arm.robot)
+        self._launch = parts.launch.model_copy(
+            update={"estimator": self._estimator, "scene": parts.arm.robot.scene}
+        )
+        self._out, self._attachments = out or _new_path(parts), dict(attachments or {})
+
+    def __enter__(self) -> Self:
+        parts, state = self._parts, self._parts.resting_state()
+        header = {
+            "launch": self._launch.as_json(),
+            "joints": list(parts.arm.joints),
+            "rate": parts.launch.rate,
+            "clock": "realtime" if self._realtime else "lockstep",
+            "plant": self._plant_kind,
+            "started": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
+            **environment(),
+        }
+        dtype = tick_dtype(parts.arm.n, {name: len(values) for name, values in self._plant.signals.items()})
+        files = {"robot": pack(parts.arm.robot), **_named_files(parts.launch), **self._attachments}
+        with ExitStack() as undo:
+            self._recorder = McapRecorder(self._out, header, dtype, files, wait=not self._realtime)
+            undo.callback(self._recorder.abandon)
+            reset(parts, state)
+            self._planning: Planning | None = None
+            if hasattr(parts.controller, "planner"):
+                self._planning = (
+                    ProcessPlanning(parts.controller, state) if self._realtime else Planning(parts.controller)
+                )
+                undo.callback(self._planning.close)
+            estimator = make_estimator(self._estimator, parts.arm, parts.dt)
+            self._loop = Loop(
+                parts.arm, self._plant, parts.controller, parts.dt, state, estimator, self._planning
+            )
+            self._recorder.ready()
+            self._undo = undo.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._undo.close()
+
+    def run(self, first: State, on_tick: Callable[[State], None] | None = None) -> Trial:
+        """Run the task from the plant's present state `first`, leave the arm holding, and return the trial."""
+        parts, realtime = self._parts, self._realtime
+        fields = {name: np.asarray(value).tolist() for name, value in asdict(first.command).items()}
+        self._recorder.note(
+            Event(0.0, "start", {"q": first.q.tolist(), "v": first.v.tolist(), "command": fields})
+        )
+        # A bar is drawn by a thread, which would take the interpreter from a real-time loop.
+        with progress("Running", parts.task.duration, live=not realtime) as show:
+
+            def each_tick(state: State) -> None:
+                show(state.time)
+                if on_tick:
+                    on_tick(state)
+
+            self.outcome = self._loop.run(
+                clock.real_time(parts.dt) if realtime else clock.lockstep(),
+                first,
+                parts.task.duration,
+                self._recorder,
+                patience=REAL_TIME_PATIENCE if realtime else LOCKSTEP_PATIENCE,
+                brake=self._plant_kind != "mujoco",
+                on_tick=each_tick,
+            )
+        metrics: dict[str, Any] = {}
+        try:
+            metrics = self._metrics(self.outcome)
+        finally:  # a fault in a user's metrics must not cost the trial
+            self._recorder.close(self.outcome.summary | {"metrics": metrics})
+        trial = load_trial(self._recorder.path)
+        if not trial.complete:
+            raise Fault(
+                f"{self.outcome.summary['reason']} The arm has stopped; {trial.path} holds what was saved."
+            )
+        if self.outcome.interrupted:
+            raise Interrupted(trial)
+        return trial
+
+    def _metrics(self, outcome: Outcome) -> dict[str, Any]:
+        metrics = self._parts.task.metrics(outcome.history) if outcome.summary["ticks"] else {}
+        reached = bool(metrics.get("reached", True)) and outcome.summary["outcome"] == "completed"
+        source = "simulation" if self._plant_kind == "mujoco" else "encoders"
+        return metrics | {"reached": reached, "measured_by": source}
+
+
+def reset(parts: Assembly, state: State) -> None:
+    """Reset the controller. An error in a user's own code becomes one message."""
+    try:
+        parts.controller.reset(state)
+    except ArmloopError:
+        raise
+    except Exception as error:
+        raise InputError(f"The controller's reset() raised {error!r}. Nothing has moved.") from error
+
+
+def _new_path(parts: Assembly) -> Path:
+    words = parts.launch.task.kind, parts.launch.controller.kind, parts.arm.name
+    label = "-".join(re.sub(r"\W+", "_", word.rpartition(":")[2])[:30] for word in words)
+    return TRIAL_FOLDER / f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{label}-{os.urandom(2).hex()}.mcap"
+
+
+def _named_files(launch: Launch) -> dict[str, bytes]:
+    """Return the files that the options of built-in kinds name, such as waypoints, as `files/task.waypoints`."""
+    files = {}
+    for what, choice, kinds in (("task", launch.task, TASKS), ("controller", launch.controller, CONTROLLERS)):
+        for name, value in choice.options.items():
+            if (
+                choice.kind in kinds
+                and isinstance(value, str)
+                and Path(value).is_absolute()
+                and Path(value).is_file()
+            ):
+                files[f"files/{what}.{name}"] = Path(value).read_bytes()
+    return files
