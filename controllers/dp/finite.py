@@ -12,6 +12,7 @@ from scipy.sparse.linalg import spsolve
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError, require_at_most, unknown
+from armloop.controllers.dp.discount import check_discount
 
 MAX_ENTRIES = 200_000_000
 MAX_SWEEPS = 1_000_000
@@ -183,12 +184,6 @@ def evaluate_policy(
         q = problem.costs + discount * problem.expected(values)
         values = _mean(policy, q)
     return values, q
-
-
-def check_discount(discount: float) -> None:
-    """Refuse a discount per step outside (0, 1]."""
-    if not 0 < discount <= 1:
-        raise InputError(f"discount is {discount}. It is a factor per step: above 0, and at most 1.")
 
 
 def _outcomes(step: Callable[[Any, Any], Any], state: Hashable, action: Hashable) -> dict[Any, float]:

@@ -5,14 +5,13 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
-from armloop.dynamics.kernel import flatten
-from armloop.dynamics.problem import Problem, symbols
+from armloop.controllers.quadratic import LinearQuadratic, expand, stage_function
+from armloop.dynamics.problem import Problem
 
 Openings = list[tuple[float, float]]
 
@@ -62,12 +61,8 @@ class PathProblem:
     ) -> None:
         system = problem.system
         self.problem, self.steps, self.nx, self.nu = problem, problem.horizon, system.nx, system.nu
-        if system.function is None:
-            raise InputError("Path-integral estimators need a system's equations, and only MuJoCo has these.")
-        x, u, named = ca.SX.sym("x", self.nx), ca.SX.sym("u", self.nu), symbols(problem.parameters)
-        self._stage = ca.Function("stage", [x, u, flatten(list(named.values()))], problem.stage(x, u, named))
-        self._table = problem.table()
-        quadratics = self._expand(around, noise, temperature)
+        self._stage, self._table = stage_function(problem), problem.table()
+        quadratics = self._split(expand(problem, around), noise, temperature)
         self.walls = [self._checked(wall) for wall in walls]
         self._lay_out(*quadratics)
         self._bounds: dict[tuple[tuple[int, int], ...], tuple[Array, Array]] = {}
@@ -104,46 +99,22 @@ class PathProblem:
         z = states @ self.directions[factors].T
         return z @ self.pull[factors] - (z * z) @ self.precision[factors] / 2
 
-    def _expand(
-        self, around: tuple[ArrayLike, ArrayLike] | None, noise: ArrayLike | None, temperature: float | None
+    def _split(
+        self, model: LinearQuadratic, noise: ArrayLike | None, temperature: float | None
     ) -> tuple[Array, Array]:
-        """Set the dynamics and the noise. Return the state cost's Hessians and slopes at 0, over the temperature."""
-        n, nx, dt = self.steps, self.nx, self.problem.system.dt
-        x, u, row = self._stage.sx_in()
-        following, running, final = self._stage(x, u, row)
-        both, is_last = ca.vertcat(x, u), ca.SX.sym("is_last")
-        cost = ca.if_else(is_last, final, running)
-        terms = [following, ca.jacobian(following, both), cost, *ca.hessian(cost, both)]
-        point = np.zeros((n + 1, nx + self.nu))
-        if around is not None:
-            point[:, :nx] = checked("states", around[0], n + 1, nx)
-            point[:-1, nx:] = checked("controls", around[1], n, self.nu)
-        elif not (ca.is_linear(following, both) and all(ca.is_quadratic(c, both) for c in (running, final))):
-            raise InputError(
-                "The dynamics are not linear, or a cost is not quadratic. Give around=(states, controls) "
-                "to expand along, such as an iLQR plan."
-            )
-        expand = ca.Function("expand", [both, row, is_last], terms).map(n + 1)
-        values = expand(point.T, self._table.T, np.eye(1, n + 1, n))
-        following, jacobian, cost, hessian, slope = (
-            checked(
-                "The problem", np.array(v).reshape(v.shape[0], n + 1, -1).swapaxes(0, 1), None, None, None
-            )
-            for v in values
-        )
-        effort, column = hessian[:-1, nx:, nx:], point[..., None]
-        if np.linalg.eigvalsh(effort).min() <= 0 or np.abs(hessian[:, nx:, :nx]).max() > 1e-9 * effort.max():
+        """Set the dynamics and the noise. Return the state cost's Hessians and slopes, over the temperature."""
+        nx = self.nx
+        effort, cross, push = model.hessian[:-1, nx:, nx:], model.hessian[:, nx:, :nx], model.slope[:-1, nx:]
+        if np.linalg.eigvalsh(effort).min() <= 0 or np.abs(cross).max() > 1e-9 * effort.max():
             raise InputError("Every control needs a quadratic cost that does not involve the state.")
-        self.temperature = _temperature(effort / dt, noise, temperature)
-        cost = cost + column.mT @ (hessian @ column / 2 - slope)
-        slope = slope - hessian @ column
-        rest = -np.linalg.solve(effort, slope[:-1, nx:])
-        cost[:-1] += rest.mT @ slope[:-1, nx:] / 2
-        self.rest, self.scale = rest[..., 0], np.linalg.cholesky(self.temperature * np.linalg.inv(effort))
-        self.dynamics, self.spread = jacobian[:-1, :, :nx].copy(), jacobian[:-1, :, nx:] @ self.scale
-        self.offsets = ((following - jacobian @ column)[:-1] + jacobian[:-1, :, nx:] @ rest)[..., 0]
-        self.constants = -cost.ravel()[::-1].cumsum()[::-1] / self.temperature
-        return hessian[:, :nx, :nx] / self.temperature, slope[:, :nx, 0] / self.temperature
+        self.temperature = _temperature(effort / self.problem.system.dt, noise, temperature)
+        ease = np.linalg.inv(effort)
+        self.rest, self.scale = -np.matvec(ease, push), np.linalg.cholesky(self.temperature * ease)
+        self.dynamics, self.spread = model.A, model.B @ self.scale
+        self.offsets = model.c + np.matvec(model.B, self.rest)
+        constants = model.constant + np.append(np.vecdot(self.rest, push) / 2, 0.0)
+        self.constants = -constants[::-1].cumsum()[::-1] / self.temperature
+        return model.hessian[:, :nx, :nx] / self.temperature, model.slope[:, :nx] / self.temperature
 
     def _checked(self, wall: Wall) -> Wall:
         steps, direction = sorted(set(wall.steps)), wall.direction

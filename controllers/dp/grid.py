@@ -1,0 +1,199 @@
+"""The Hamilton-Jacobi-Bellman equation on a grid: `V(x) = min over u of E[cost + discount V(next state)]`."""
+
+import itertools
+import math
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armloop.common.arrays import Array, checked
+from armloop.common.errors import InputError, require_at_most
+from armloop.common.progress import progress
+from armloop.controllers.dp.axis import Axis, grid_points
+from armloop.controllers.dp.interpolation import GridTable, layout
+from armloop.controllers.dp.sweeps import Moves, back_up, bytes_per_move, padded, tabulate
+from armloop.controllers.dp.transitions import Transitions
+from armloop.dynamics.problem import Problem
+
+POLICY_SWEEPS = 4  # a round compares all actions once, then makes these cheap sweeps under its policy, twice
+MAX_ROUNDS = 10_000
+
+
+class GridSolution(GridTable):
+    """A table that also knows its problem, and so can look one step ahead from a state between the nodes."""
+
+    def __init__(self, transitions: Transitions, axes: Sequence[Axis], values: Array, policy: Array) -> None:
+        super().__init__(axes, values, transitions.actions[policy])
+        self._transitions, self._following = transitions, (-1, np.empty(0))
+
+    def best_action(self, x: ArrayLike, step: int = 0) -> Array:
+        """Return the action that is best from exactly `x`, (nx,) or (n, nx). Slower than `action`, and better."""
+        states, horizon = checked("x", x, None, len(self.axes)), self._transitions.problem.steps
+        if horizon and not 0 <= step < horizon:
+            raise InputError(f"step is {step}, and must be from 0 to {horizon - 1}.")
+        step *= self._timed
+        if self._following[0] != step:
+            self._following = step, padded(self._values[step + self._timed], self.axes)
+        moves = tabulate(self._transitions, self.axes, states, step)
+        actions = self._transitions.actions[
+            _step_back(self._transitions, self.axes, moves, self._following[1])[1]
+        ]
+        return actions if np.ndim(x) > 1 else actions[0]
+
+    def rollout(
+        self, start: ArrayLike, steps: int | None = None, seed: int = 0
+    ) -> tuple[Array, Array, float]:
+        """Follow `best_action` until the path ends, or for `steps` (default: the horizon, or 10,000).
+
+        Returns the states (n + 1, nx), the controls (n, nu) and their cost, with the discount.
+        """
+        transitions, random, horizon = (
+            self._transitions,
+            np.random.default_rng(seed),
+            self._transitions.problem.steps,
+        )
+        states, controls, total = [checked("start", start, len(self.axes))[None]], [], 0.0
+        for step in range(steps or horizon or 10_000):
+            controls.append(self.best_action(states[-1], step))
+            cost, following, goes_on = transitions.sample(
+                states[-1], controls[-1], random, step * self._timed
+            )
+            states.append(following)
+            total += transitions.discount**step * cost[0]
+            if not goes_on[0]:
+                break
+            if step + 1 == horizon:
+                total += (
+                    transitions.discount**horizon
+                    * transitions.evaluate(following, controls[-1], horizon)[0, 1]
+                )
+        return np.concatenate(states), np.concatenate(controls), float(total)
+
+
+def solve_grid(
+    problem: Problem,
+    axes: Sequence[Axis],
+    actions: ArrayLike,
+    discount: float | None = None,
+    tolerance: float = 1e-4,
+    **options: Any,
+) -> GridSolution:
+    """Return the least cost and the best action at every node, with multilinear interpolation between them.
+
+    A problem with `steps` is swept backward from its final cost. One without runs for ever or until a goal,
+    and is swept until no value changes by more than `tolerance`. For minimum time, give a goal and a running
+    cost of 1.
+
+    Args:
+        axes: One for each state. A path that leaves the grid costs `failure` if that is given, and no value then
+            exceeds it. Otherwise the path is put back on the grid's edge.
+        actions, discount, options: As for `Transitions`: goal, obstacle, failure, noise and quadrature.
+    """
+    if len(axes) != problem.system.nx or not all(isinstance(axis, Axis) for axis in axes):
+        raise InputError(f"Give one Axis for each of the system's {problem.system.nx} states.")
+    if not tolerance > 0:
+        raise InputError(f"tolerance is {tolerance}, and must be above 0.")
+    transitions = Transitions(problem, actions, discount=discount, **options)
+    _refuse_too_large(transitions, axes)
+    tables = _sweep_backward(transitions, axes) if problem.steps else _settle(transitions, axes, tolerance)
+    return GridSolution(transitions, axes, *tables)
+
+
+def _refuse_too_large(transitions: Transitions, axes: Sequence[Axis]) -> None:
+    nodes, (actions, nu) = math.prod(int(axis.count) for axis in axes), transitions.actions.shape
+    moves = (actions + 2) * bytes_per_move(len(axes), len(transitions.chances))
+    needed = nodes * (moves + 16 * len(axes) + (12 + 8 * nu) * ((transitions.problem.steps or 0) + 2))
+    allowed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    if needed > allowed:
+        raise InputError(
+            f"A grid of {nodes:,} states with {actions:,} actions needs {needed / 1e9:,.1f} GB, and half this "
+            f"machine's memory is {allowed / 1e9:,.1f} GB. Use fewer nodes or actions, or fitted value iteration."
+        )
+    require_at_most("The number of states", nodes, 2**31)
+    require_at_most("The number of nodes on an axis", max(axis.count for axis in axes), 10**7)
+
+
+def _ceiling(transitions: Transitions) -> float:
+    return math.inf if transitions.failure is None else float(transitions.failure)
+
+
+def _step_back(
+    transitions: Transitions, axes: Sequence[Axis], moves: Moves, following: Array
+) -> tuple[Array, Array]:
+    """Return each state's least cost and best action, given the padded values one step later."""
+    values, policy = np.empty(len(moves.costs)), np.empty(len(moves.costs), np.uint32)
+    terms = layout(axes)[1], transitions.discount * transitions.chances, _ceiling(transitions), policy
+    back_up(following, values, False, np.zeros(1, int), False, *terms, *moves)
+    return values, policy
+
+
+def _sweep_backward(transitions: Transitions, axes: Sequence[Axis]) -> tuple[Array, Array]:
+    steps, nodes, shape = transitions.problem.horizon, grid_points(axes), [axis.count for axis in axes]
+    values, policy = np.empty((steps + 1, len(nodes))), np.empty((steps, len(nodes)), np.uint32)
+    values[-1] = checked(
+        "The final cost", transitions.evaluate(nodes, transitions.actions[0], steps)[:, 1], None
+    )
+    moves = None
+    with progress("Sweeping the grid", steps) as report:
+        for step in reversed(range(steps)):
+            if moves is None or transitions.varies:
+                moves = None  # make room first
+                moves = tabulate(transitions, axes, nodes, step)
+            values[step], policy[step] = _step_back(transitions, axes, moves, padded(values[step + 1], axes))
+            report(steps - step)
+    return values.reshape(-1, *shape), policy.reshape(-1, *shape)
+
+
+def _settle(transitions: Transitions, axes: Sequence[Axis], tolerance: float) -> tuple[Array, Array]:
+    """Modified policy iteration. Sweeps run in place and in every direction by turns, to follow any flow."""
+    transitions.require_stationary()
+    if transitions.has_goal and transitions.discount == 1 and transitions.failure is None:
+        raise InputError(
+            "Give `failure`, the cost of never reaching the goal: a few times that of reaching it."
+        )
+    shape, moves = [axis.count for axis in axes], tabulate(transitions, axes, grid_points(axes))
+    count, ceiling = len(moves.costs), _ceiling(transitions)
+    values = padded(np.full(count, _first_guess(transitions, moves)), axes)
+    policy, unused = np.empty((2, count), np.uint32)
+    starts = np.arange(0, count, shape[-1]).reshape(shape[:-1])
+    ways = itertools.product([slice(None), slice(None, None, -1)], repeat=len(axes) - 1)
+    orders = itertools.cycle(
+        [(np.array(starts[way]).ravel(), backward) for way in ways for backward in (False, True)]
+    )
+    terms = layout(axes)[1], transitions.discount * transitions.chances, ceiling
+    with progress("Sweeping the grid") as report:
+        for _ in range(MAX_ROUNDS):
+            change = back_up(values, values, True, *next(orders), *terms, policy, *moves)
+            if change <= tolerance:
+                return values[:count].reshape(shape), policy.reshape(shape)
+            report(0, f"(values change by {change:.1e}, aiming for {tolerance:.1e})")
+            picks = np.arange(0, moves.costs.size, len(transitions.actions)) + policy
+            chosen = [part.reshape(-1, 1, *part.shape[2:]).take(picks, axis=0) for part in moves]
+            turns, history = list(itertools.islice(orders, POLICY_SWEEPS)), [values.copy()]
+            for _ in range(2):
+                for order in turns:
+                    back_up(values, values, True, *order, *terms, unused, *chosen)
+                history.append(values.copy())
+            _skip_ahead(values, history[1] - history[0], history[2] - history[1])
+    raise InputError(
+        f"After {MAX_ROUNDS:,} rounds the values still change by {change:.3g}. The cost may have no end: "
+        "lower the discount, give a goal, or raise the tolerance."
+    )
+
+
+def _first_guess(transitions: Transitions, moves: Moves) -> float:
+    """An upper bound, if there is one. Values fall to a path's cost in one sweep, but climb out of a loop slowly."""
+    if transitions.discount < 1:
+        return min(max(moves.costs[:, 0].max(), 0.0) / (1 - transitions.discount), _ceiling(transitions))
+    return _ceiling(transitions) if transitions.has_goal else 0.0
+
+
+def _skip_ahead(values: Array, earlier: Array, later: Array) -> None:
+    """If two changes have one shape, add the rest of their geometric series. Such a creep is the last to die."""
+    pairs = (earlier, later), (earlier, earlier), (later, later)
+    overlap, first, second = (np.einsum("i,i", *pair) for pair in pairs)  # BLAS would round by thread count
+    if 0 < overlap < 0.9999 * first and overlap**2 > 0.999 * first * second:
+        values += later * (overlap / (first - overlap))
