@@ -1,10 +1,11 @@
 """`armloop compare`."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from armloop.cli.options import JsonOption, print_json
 
 
 def compare(
@@ -12,14 +13,14 @@ def compare(
         list[Path], typer.Argument(help="Trial files, or folders of them.", show_default=False)
     ],
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with plots.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Compare trials: error, cost, effort, smoothness, safety and timing, and what differs between them."""
     from armloop.launch import comparing
 
     comparison = comparing.compare(trials, html=html)
     if as_json:
-        print(json.dumps(comparison.as_json()))
+        print_json(comparison.as_json())
     else:
         from armloop.common.console import results
         from armloop.trials.terminal import show

@@ -7,6 +7,8 @@ import sys
 import typer
 
 from armloop.cli import options
+from armloop.cli.compare import compare
+from armloop.cli.export import export
 from armloop.cli.listing import list_kinds
 from armloop.cli.run import run
 from armloop.common.errors import ArmloopError
@@ -21,6 +23,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run)
+app.command()(compare)
+app.command()(export)
 app.command("list")(list_kinds)
 
 

@@ -56,7 +56,8 @@ class Comparison:
         self.trials, self.divergence = trials, divergence
         self.html: str | None = None
         self.differing = differing([trial.settings for trial in trials])
-        keys = [key for key in self.differing if key != "seed"]
+        self._seeds = [key for key in self.differing if key.rpartition(".")[2] == "seed"]
+        keys = [key for key in self.differing if key not in self._seeds]
         repeats = defaultdict(list)
         for index, trial in enumerate(trials):
             repeats[signature(trial.settings, keys)].append(index)
@@ -101,7 +102,7 @@ class Comparison:
     def _group(self, label: str, members: list[int]) -> Group:
         done = [self.trials[index] for index in members if self.trials[index].outcome == "completed"]
         samples = {
-            signature(trial.settings, ["seed"])
+            signature(trial.settings, self._seeds)
             if trial.settings.get("clock") == "lockstep"
             else index: trial.figures
             for index, trial in enumerate(done)
@@ -131,6 +132,8 @@ class Comparison:
             > 1
         ):
             notes.append("The task, arm or scene differs, so errors and costs do not share one yardstick.")
+        if any(each.get("plant") in ("emulator", "hardware") for each in settings):
+            notes.append("On a serial bus, errors come from the encoders, which do not see flex or backlash.")
         unfinished = [trial for trial in self.trials if trial.outcome != "completed"]
         for trial in unfinished[:5]:
             cause = "its recording was cut short" if trial.outcome == "incomplete" else trial.reason

@@ -52,7 +52,7 @@ class Sketch:
 
     def add(self, block: Array) -> None:
         """Take the next ticks."""
-        tool, goal = self._geometry.tool(block["q"]), self._geometry.goal(block)
+        tool, goal = self._geometry.tool(block["q"]), self._geometry.goal(block["time"])
         self._has_goal = goal is not None
         wanted = self._geometry.tool(block["applied"][:, Q]) if goal is None else goal
         error = np.linalg.norm(tool - wanted, axis=1)

@@ -30,14 +30,14 @@ class Divergence:
     """How two trials differ over the time and the joints that they share.
 
     Attributes:
-        same_ticks: Whether their ticks fall at the same instants. If not, only positions are compared.
-        first_difference: The first reading or command that differs at all, while their ticks coincide.
+        same_rate: Whether they ran at one rate. If not, only positions are compared.
+        first_difference: The first reading or command that differs at all, in the ticks that both have.
         apart: The first position that differs by more than APART.
         largest: The largest difference in position.
         until: The end of the shared time, s; None if there is none.
     """
 
-    same_ticks: bool = True
+    same_rate: bool = True
     first_difference: Difference | None = None
     apart: Difference | None = None
     largest: Difference | None = None
@@ -53,7 +53,7 @@ class Divergence:
             sentences.append(
                 f"They first differ at tick {first.tick} ({first.time:.4g} s): {first.what}{where}{size}."
             )
-        elif self.same_ticks:
+        elif self.same_rate and not self.apart:
             return f"Their readings and commands are identical over the {self.until:.4g} s that they share."
         if self.apart and self.largest:
             sentences.append(
@@ -75,28 +75,30 @@ def diverge(one: Trial, other: Trial) -> Divergence | None:
     if not joints:
         return None
     ours, theirs = ([trial.joints.index(joint) for joint in joints] for trial in (slow, fast))
-    result, tick = Divergence(), 0
+    result, tick = Divergence(same_rate=slow.header["rate"] == fast.header["rate"]), 0
     for block, around in _side_by_side(slow, fast):
         time = block["time"]
-        twin = around[np.searchsorted(around["time"], time[0]) :][: len(block)]
-        result.same_ticks &= np.array_equal(twin["time"], time)
-        if result.same_ticks and not result.first_difference:
+        if result.same_rate and not result.first_difference:
+            twin = around[np.searchsorted(around["time"], time).clip(max=len(around) - 1)]
+            shared = twin["time"] == time  # a real-time run leaves out the ticks that it misses
             result.first_difference = _first_difference(
-                _values(block, ours), _values(twin, theirs), joints, tick, time
+                _values(block, ours), _values(twin, theirs), shared, joints, tick, time
             )
         gaps = np.nan_to_num(
             np.abs(block["q"][:, ours] - resample(time, around["time"], around["q"][:, theirs]))
         )
-        for name, place in (("apart", np.argmax(gaps > APART)), ("largest", gaps.argmax())):
-            row, column = divmod(int(place), len(joints))
-            size, known = float(gaps[row, column]), getattr(result, name)
-            if (size > APART and not known) if name == "apart" else size > (known.size if known else 0):
-                setattr(
-                    result, name, Difference(tick + row, float(time[row]), "measured q", joints[column], size)
-                )
+        if result.apart is None and gaps.max() > APART:
+            result.apart = _gap(gaps, np.argmax(gaps > APART), joints, tick, time)
+        widest = _gap(gaps, gaps.argmax(), joints, tick, time)
+        result.largest = max(result.largest or widest, widest, key=lambda gap: gap.size or 0.0)
         result.until = float(time[-1])
         tick += len(block)
     return result
+
+
+def _gap(gaps: Array, place: np.integer, joints: list[str], tick: int, time: Array) -> Difference:
+    row, column = divmod(int(place), len(joints))
+    return Difference(tick + row, float(time[row]), "measured q", joints[column], float(gaps[row, column]))
 
 
 def _side_by_side(slow: Trial, fast: Trial) -> Iterator[tuple[Array, Array]]:
@@ -126,11 +128,11 @@ def _values(ticks: Array, joints: list[int]) -> dict[str, Array]:
 
 
 def _first_difference(
-    ours: dict[str, Array], theirs: dict[str, Array], joints: list[str], tick: int, time: Array
+    ours: dict[str, Array], theirs: dict[str, Array], shared: Array, joints: list[str], tick: int, time: Array
 ) -> Difference | None:
     found = []
     for what, values in ours.items():
-        differs = (values != theirs[what]) & ~(np.isnan(values) & np.isnan(theirs[what]))
+        differs = (values != theirs[what]) & ~(np.isnan(values) & np.isnan(theirs[what])) & shared[:, None]
         if differs.any():
             row = int(differs.any(axis=1).argmax())
             sizes = np.where(differs[row], np.abs(values[row] - theirs[what][row]), 0.0)

@@ -9,7 +9,8 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
-from armloop.trials.measures import number
+from armloop.trials.layout import GOAL
+from armloop.trials.measures import number, resample
 from armloop.trials.trial import Trial
 
 
@@ -25,6 +26,16 @@ def _tool_position(content: bytes) -> Callable[[Array], Array]:
     from armloop.dynamics import Arm
 
     return Arm(_robot(content)).tool_position
+
+
+def goal_attachment(task: Any) -> dict[str, bytes]:
+    """Return the attachment from which the page plots the error: the task's `path` at its `times`, or its one marker."""
+    if isinstance(getattr(task, "path", None), np.ndarray) and task.path.shape == (
+        len(getattr(task, "times", ())),
+        3,
+    ):
+        return {GOAL: np.column_stack([task.times, task.path]).astype("<f8").tobytes()}
+    return {GOAL: np.r_[0.0, task.markers[0]].astype("<f8").tobytes()} if len(task.markers) == 1 else {}
 
 
 @dataclass(frozen=True)
@@ -63,14 +74,17 @@ class Geometry:
             else np.full((len(q), 3), np.nan)
         )
 
-    def goal(self, ticks: Array) -> Array | None:
-        """Return where the task wanted the tool, (ticks, 3) or (3,) in m; None if it does not say."""
-        if "goal" in self.trial.header["signals"] and ticks["goal"].shape[1] == 3:
-            return ticks["goal"]
-        target = self.point("target")
-        return (
-            target if target is not None and len(target) == 3 and "miss_m" not in self.trial.metrics else None
-        )
+    def goal(self, times: Array) -> Array | None:
+        """Return where the task wanted the tool, (ticks, 3) or, if it stays put, (3,) in m; None if unknown."""
+        stored = self.trial.attachments.get(GOAL, b"")
+        rows = np.frombuffer(stored, "<f8", len(stored) // 32 * 4).reshape(-1, 4)
+        if len(rows) > 1:
+            first, last = np.searchsorted(rows[:, 0], times[[0, -1]])
+            near = rows[max(0, first - 1) : last + 1]
+            return resample(times, near[:, 0], near[:, 1:])
+        target = rows[0, 1:] if len(rows) else self.point("target")
+        throws = "ball" in self.trial.header["signals"]  # then the target is the ball's
+        return target if target is not None and len(target) == 3 and not throws else None
 
     def point(self, key: str) -> Array | None:
         """Return a point, (2,) or (3,) in m, from the trial's metrics or else its task."""

@@ -26,6 +26,9 @@ HEADER, SUMMARY = "armloop.header", "armloop.summary"
 
 STATES, COMMANDS, DETAILS, EVENTS = "/joint_states", "/joint_commands", "/armloop/tick", "/armloop/events"
 
+GOAL = "goal"
+"""An attachment that says where the task wants the tool: rows of time, x, y and z, as float64."""
+
 COMMAND_ROWS = ("q", "v", "kp", "kd", "torque")
 
 _IN_JOINT_STATES = ("q", "v", "torque", "effort")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from armloop.common.arrays import Array
+from armloop.runtime.tick import Intervention
 from armloop.trials.trial import Trial
 
 JERK_RATE = 50.0
@@ -27,7 +28,7 @@ class Measure:
 MEASURES = (
     Measure("error_m", "error", "mm", "The tool's distance from its goal, as the task measures it", 1e3),
     Measure("miss_m", "miss", "mm", "The landing's distance from the target", 1e3),
-    Measure("error_rad", "error", "rad", "The joints' distance from their goal"),
+    Measure("error_rad", "angle", "rad", "The error in angle, as the task measures it"),
     Measure("cost", "cost", "", "The task's own cost of what happened, whichever controller ran"),
     Measure("effort", "effort", "N m", "Root mean square over time of the commanded torques' norm"),
     Measure(
@@ -61,7 +62,9 @@ class Meter:
         self._last = block[-1:].copy()
         self._duration = time[-1] - self._start
         self._effort += np.diff(time) @ np.einsum("ij,ij->i", effort[:-1], effort[:-1])
-        self._interventions += int(np.count_nonzero(block["interventions"]))
+        self._interventions += int(
+            np.count_nonzero(block["interventions"].astype(int) & ~int(Intervention.STOP))
+        )
         self._work.append(block["work_us"].astype(np.float32))
 
         count = min(int(self._duration * self._jerk_rate) + 1, self._sampled + 1000 * len(block))

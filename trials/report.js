@@ -92,7 +92,7 @@ function timePanels() {
   for (const [hasGoal, title] of [[true, "Error: tool to goal"], [false, "Error: tool to its commanded position"]]) {
     const has = (trial) => trial.hasGoal === hasGoal && trial.error.some((value) => value > 0);
     const lines = curve((trial) => has(trial) && { x: trial.time, y: trial.error }, "mm");
-    if (drawn.some(has)) rows.push({ height: 170, panels: [{ title: `<b>${title}</b> mm`, lines, y: { rangemode: "tozero" } }] });
+    if (drawn.some(has)) rows.push({ height: 170, panels: [{ title: `<b>${title}</b>, mm`, lines, y: { rangemode: "tozero" } }] });
   }
 
   const kinds = [...new Set(drawn.flatMap((trial) => Object.keys(trial.events)))].slice(0, 24);
@@ -196,13 +196,13 @@ function drawPaths() {
   const spans = ["x", "y", "z"].map((key) =>
     lines.flatMap((line) => line[key]).filter(Number.isFinite).reduce(([low, high], v) => [Math.min(low, v), Math.max(high, v)], [Infinity, -Infinity]));
   const longest = Math.max(1e-3, ...spans.map(([low, high]) => high - low));
-  const scene = { aspectmode: "manual", aspectratio: {}, camera: { eye: { x: 1.25, y: -1.6, z: 0.75 }, center: { x: 0, y: 0, z: -0.12 } } };
+  const scene = { aspectmode: "manual", aspectratio: {}, camera: { eye: { x: 1.05, y: -1.6, z: 0.7 }, center: { x: 0, y: 0, z: -0.12 } } };
   spans.forEach(([low, high], i) => {
     const side = 1.1 * Math.max(high - low, 0.45 * longest);
     scene[`${"xyz"[i]}axis`] = axis({ title: { text: `${"xyz"[i]}, m` }, range: [(low + high - side) / 2, (low + high + side) / 2], nticks: 5 });
     scene.aspectratio["xyz"[i]] = side / longest;
   });
-  return plot("paths", lines, { scene, margin: { l: 0, r: 0, t: 0, b: 0 } });
+  return plot("paths", lines, { scene, height: 460, margin: { l: 0, r: 0, t: 0, b: 0 } });
 }
 
 function drawLandings() {
@@ -237,7 +237,7 @@ function drawTicks() {
   });
   const most = lines.reduce((most, line) => Math.max(most, ...line.y), 1);
   return plot("ticks", lines, {
-    xaxis: axis({ type: "log", title: { text: "µs" }, minorloglabels: "complete" }),
+    xaxis: axis({ type: "log", title: { text: "µs" }, tickvals: data.bins.filter((_, bin) => bin % 20 === 0).flatMap((decade) => [decade, 2 * decade, 5 * decade]), tickformat: ",~r" }),
     yaxis: axis({ type: "log", title: { text: "ticks" }, dtick: 1, range: [-0.2, Math.log10(most) + 0.2] }),
   });
 }
@@ -304,7 +304,7 @@ fillTable("groups", data.groups, "settings", "reached");
 fillTable("trials", data.trials, "trial", "outcome");
 $("divergence").append(data.divergence ?? "");
 for (const [key, values] of data.settings) {
-  const spans = values.map(([value, who]) => element("span", {}, `${value} `, element("small", {}, who)));
+  const spans = values.map(([value, who]) => element("span", {}, `${value} `, element("small", {}, `(${who})`)));
   $("settings").append(element("dt", {}, key), element("dd", {}, ...spans));
 }
 $("differences").hidden = !data.divergence && !data.settings.length;

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
+from armloop.trials.layout import GOAL
 from armloop.trials.trial import Trial
 
 Settings = dict[str, Any]
@@ -21,6 +22,7 @@ def settings_of(trial: Trial, attachments: Mapping[str, bytes]) -> Settings:
         key: trial.header[key] for key in ("rate", "clock", "plant", "cpu", "versions") if key in trial.header
     }
     contents = {name: hashlib.sha256(data).hexdigest()[:8] for name, data in attachments.items()}
+    contents.pop(GOAL, None)  # it follows from the task
     return _flattened({**trial.launch, **header, "contents": contents})
 
 

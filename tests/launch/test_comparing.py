@@ -33,6 +33,7 @@ def printed(comparison):
 def test_effort_and_jerk_match_closed_forms_at_any_rate(rate):
     ticks = sine_ticks(rate=rate, seconds=6)
     ticks["interventions"][10:17] = Intervention.TORQUE
+    ticks["interventions"][-9:] = Intervention.STOP
     ticks["work_us"][5] = 900
     figures = compare(made_up("a.mcap", ticks, rate=rate)).trials[0].figures
     assert figures["effort"] == pytest.approx(3 * np.sqrt(2))
@@ -46,6 +47,7 @@ def test_the_first_difference_is_the_cause_and_not_its_effect():
     ticks["requested"][3] = np.nan
     one = made_up("a.mcap", ticks)
     assert "identical" in str(compare(one, made_up("short.mcap", ticks[:150])).divergence)
+    assert "identical" in str(compare(one, made_up("missed.mcap", np.delete(ticks, 100))).divergence)
     ticks["requested"][77, TORQUE, 1] = 1e-12
     ticks["q"][78:, 0] += 1e-6
     ticks["q"][120:, 1] += np.linspace(0.01, 0.5, len(ticks) - 120)
@@ -60,7 +62,7 @@ def test_trials_of_other_rates_lengths_and_joint_orders_are_aligned():
     slow = made_up("slow.mcap", sine_ticks(rate=70, seconds=3), rate=70)
     ticks = sine_ticks(rate=1000)
     result = compare(made_up("fast.mcap", ticks, rate=1000), slow).divergence
-    assert (result.same_ticks, result.first_difference, result.apart, result.until) == (
+    assert (result.same_rate, result.first_difference, result.apart, result.until) == (
         False,
         None,
         None,
