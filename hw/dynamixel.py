@@ -132,6 +132,10 @@ def has_fast_read(motor: str, firmware: int) -> bool:
     return firmware >= (46 if motor.startswith("XL330") else 45)
 
 
+def _crosses_wrap(low: float, high: float) -> bool:
+    return (low / TICK + 12) // 4096 != (high / TICK - 12) // 4096
+
+
 class DynamixelFraming(Framing):
     """`FF FF FD 00`, id, length, instruction, parameters, CRC."""
 
@@ -242,8 +246,7 @@ class Dynamixel(ServoBus):
         elif table["mode"] == MULTI_TURN:
             mode = MULTI_TURN
         else:
-            crosses_wrap = (low / TICK + 12) // 4096 != (high / TICK - 12) // 4096
-            mode = MULTI_TURN if crosses_wrap and not offset else POSITION
+            mode = MULTI_TURN if _crosses_wrap(low, high) and not offset else POSITION
         if mode != POSITION and offset:
             raise Fault(
                 f"{device} has a homing offset of {offset} in a multi-turn mode, where a watchdog trip can set "
@@ -259,6 +262,8 @@ class Dynamixel(ServoBus):
 
     def centre(self, device: Device, low: float, high: float) -> float:
         before = self.fetch(device)
+        if before["mode"] == POSITION and device.kind == "position" and not _crosses_wrap(low, high):
+            return 0.0
         self.store(device, homing_offset=0)
         self.inspect(device)
         applied = before["mode"] != POSITION or abs(before["homing_offset"]) <= 1024

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Sequence
 from typing import cast
 
-from armloop.common.errors import Fault, InputError
+from armloop.common.errors import Fault
 from armloop.common.progress import log
 from armloop.hw.bus import LOST_TORQUE, Device, Goal, Identity, Sample, wrong_mode
 from armloop.hw.port import Link
@@ -168,10 +168,6 @@ class Feetech(ServoBus):
             )
 
     def centre(self, device: Device, low: float, high: float) -> float:
-        if high - low > math.tau - 0.05:
-            raise InputError(
-                f"{device} moved through a whole turn, and an STS servo can be sent round only one."
-            )
         turn = math.tau * ((low + high) / 2 // math.tau)
         if device.travel[0] - 0.05 <= low - turn and high - turn <= device.travel[1] + 0.05:
             return 0.0

@@ -95,6 +95,15 @@ def check(calibration: Calibration, family: str, devices: Sequence[Device]) -> N
                 )
 
 
+def within_a_turn(span: tuple[float, float], home: float, ratio: float) -> tuple[float, float]:
+    """Return a direct-drive joint's range, cut to the one turn about `home` that its encoder can tell apart."""
+    half = 3.14 / ratio
+    if ratio > 1 or span[1] - span[0] <= 2 * half:
+        return span
+    middle = min(max(home, span[0] + half), span[1] - half)
+    return middle - half, middle + half
+
+
 def locate(device: Device, joint: JointCalibration, ratio: float) -> float:
     """Return the reading at which the joint is at 0, on the turn that the device is counting in now.
 

@@ -25,6 +25,8 @@ HEAT_MARGIN = 5.0
 """The run stops this many °C before a device would protect itself by letting go."""
 CREEP = 0.05
 """A joint that rests outside its servo's limits by up to this many rad is pulled in; further out, it is refused."""
+USUAL_RATE = 250
+"""Hz, unless the bus is slower or another rate is asked for."""
 STILL = 0.2
 """rad/s at the motor, below which a joint counts as held by its last command."""
 
@@ -37,6 +39,8 @@ class SerialPlant:
 
     Attributes:
         robot: The arm with the gains and limits that its devices really have. Plan with this one.
+        dt: The control period, s. By default, one that the bus carries with time to spare.
+        command: The last one applied.
         pose: Where the joints were last read, (n,).
         resolution: One encoder count at each joint, (n,).
         delay: Seconds from a reading to the command that answers it taking effect.
@@ -45,8 +49,8 @@ class SerialPlant:
             gripper; and `gripper`, its measured closure from 0 to 1.
     """
 
-    def __init__(self, robot: Robot, bus: Bus, calibration: Calibration, dt: float) -> None:
-        self.bus, self.dt, self._n = bus, dt, len(robot.joints)
+    def __init__(self, robot: Robot, bus: Bus, calibration: Calibration, dt: float | None = None) -> None:
+        self.bus, self._n, self.heat_margin = bus, len(robot.joints), HEAT_MARGIN
         devices = bus.devices
         joints.check(calibration, bus.family, devices)
         self._joints = [calibration.joints[device.name] for device in devices]
@@ -73,15 +77,14 @@ class SerialPlant:
             bus.prepare(device, *sorted(self._zero[index] + self._gear[index] * self._ranges[index]))
             self._locate(index)
             self._require_within_travel(device)
-        self._require_rate()
-        bus.period = dt
+        self.dt = bus.period = self._carried(dt)
         self.delay = bus.delay()
         self.resolution = (
             np.array([device.resolution for device in devices[: self._n]]) / self._ratios[: self._n]
         )
         self.robot = self._fitted(robot)
         self._survey = Survey(self.robot)
-        self._command = Command()
+        self.command = Command()
         self._sent: list[Goal] = []
         self._eager_until = 0.0
 
@@ -106,15 +109,17 @@ class SerialPlant:
         if outside > 0:
             log.warning(f"{where}, and will move that far when torque comes on.")
 
-    def _require_rate(self) -> None:
+    def _carried(self, dt: float | None) -> float:
         bus = self.bus
-        quickest = bus.round_trip(max(self.dt, bus.cycle_time()))
-        if (needed := max(quickest, bus.cycle_time())) > self.dt:
+        needed = max(bus.round_trip(max(dt or 0.0, bus.cycle_time())), bus.cycle_time())
+        dt = dt or 1 / min(carried_rate(needed), USUAL_RATE)
+        if needed > dt:
             remedy = "shorten the adapter's latency timer" if bus.latency > 0.004 else "raise the baud rate"
             raise InputError(
-                f"This bus cannot carry {1 / self.dt:g} Hz: a tick takes {1000 * needed:.1f} ms on it. "
+                f"This bus cannot carry {1 / dt:g} Hz: a tick takes {1000 * needed:.1f} ms on it. "
                 f"Use `--set rate={carried_rate(needed)}`, or {remedy}; see docs/hardware.md."
             )
+        return dt
 
     def _fitted(self, robot: Robot) -> Robot:
         n, actuators = self._n, robot.actuators
@@ -166,10 +171,10 @@ class SerialPlant:
     def start(self) -> State:
         self.refresh()
         self._reported.clear()
-        self._command = self.holding_command()
+        self.command = self.holding_command()
         for device in self.bus.devices:
             self._require_within_travel(device)
-        self._sent = self._goals(self._command)
+        self._sent = self._goals(self.command)
         for device, goal in zip(self.bus.devices, self._sent, strict=True):
             self.bus.enable(device, goal)
         while (state := self.read(0.0)).age.any():  # ends at the latest with the Fault for silence
@@ -188,7 +193,7 @@ class SerialPlant:
                 turns = math.tau * round(moved / math.tau) if device.wraps else 0.0
                 self._errors[index] = error
                 # Once could be damage that the checksum missed.
-                troubled = error or temperature >= device.max_temperature - HEAT_MARGIN
+                troubled = error or temperature >= device.max_temperature - self.heat_margin
                 self._trouble[index] = self._trouble[index] + 1 if troubled else 0
                 if self._trouble[index] > 1:
                     alarms.append((index, error, temperature))
@@ -214,7 +219,7 @@ class SerialPlant:
             (self._speeds / gear)[:n],
             (self._torques * gear)[:n],
             np.array(ages[:n]),
-            self._command,
+            self.command,
         )
 
     def _faults(
@@ -279,10 +284,10 @@ class SerialPlant:
             raise Fault("The arm has not been started. Call `start` before `write`.")
         if self._written is None:
             self.bus.watch(True)
-        if command.grip is not None and command.grip < (self._command.grip or 0.0) - 0.2:
+        if command.grip is not None and command.grip < (self.command.grip or 0.0) - 0.2:
             self._eager_until = self.bus.link.now() + 0.1
-        self._command = command if command.grip is not None else replace(command, grip=self._command.grip)
-        self._sent = self._goals(self._command)
+        self.command = command if command.grip is not None else replace(command, grip=self.command.grip)
+        self._sent = self._goals(self.command)
         self.bus.write(self._sent)
         self._written = self.bus.link.now()
 
@@ -303,8 +308,8 @@ class SerialPlant:
             efforts = np.array([self._effort(index) for index in range(n)]) * self._gear[:n]
             efforts[np.abs(self._speeds[:n]) > STILL] = math.nan
             self._speeds, self._misses = [0.0] * len(bus.devices), [0] * len(bus.devices)
-            self._command = self._holding(efforts, self._command.grip)
-            self._sent = self._goals(self._command)
+            self.command = self._holding(efforts, self.command.grip)
+            self._sent = self._goals(self.command)
             bus.write(self._sent)
         except Fault as fault:
             failures.append(fault)
@@ -331,15 +336,19 @@ class SerialPlant:
             if device.problem:
                 raise Fault(f"{device} {device.problem}")
             self._locate(index)  # it has sunk, and has lost its count of turns
-            self._sent[index] = self._goals(self._holding(np.full(self._n, math.nan), self._command.grip))[
+            self._sent[index] = self._goals(self._holding(np.full(self._n, math.nan), self.command.grip))[
                 index
             ]
         self.bus.enable(device, self._sent[index])
 
+    def leave(self) -> None:
+        """Hold as far as that can be done, and raise nothing."""
+        with contextlib.suppress(Fault):
+            self.hold()
+
     def close(self) -> None:
         try:
-            with contextlib.suppress(Fault):
-                self.hold()
+            self.leave()
         finally:
             self.bus.link.close()
 

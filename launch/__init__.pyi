@@ -3,3 +3,8 @@ from .comparing import export as export
 from .running import run as run
 from .spec import Launch as Launch
 from .spec import resolve as resolve
+from .commissioning import calibrate as calibrate
+from .commissioning import scan as scan
+from .commissioning import setup as setup
+from .emulating import emulate as emulate
+from .releasing import release as release

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from armloop.common.arrays import Array
 from armloop.common.errors import unknown
 from armloop.dynamics.robot import Robot
 from armloop.hw.emulator.device import ROOM, Actuator
 from armloop.hw.emulator.spec import EmulatorSpec, Mishap, Mounting
 from armloop.hw.families import driver
-from armloop.hw.joints import Calibration, JointCalibration
+from armloop.hw.joints import Calibration, JointCalibration, within_a_turn
 from armloop.hw.wiring import bus_spec, devices_of, ratios_of
 from armloop.runtime.interface import Command
 from armloop.sim.physics import Physics
@@ -93,11 +94,7 @@ class Bench:
             motor, gear = driver(bus.family).motor(given.motor or device.motor.name), given.sign * ratio
             if device.name == (gripper and gripper.joint) and gripper and gripper.closed < gripper.open:
                 gear = -gear
-            if (
-                span[1] - span[0]
-            ) * ratio > math.tau - 0.002 and ratio <= 1:  # an encoder tells only one turn
-                centre = min(max(home, span[0] + math.pi / ratio), span[1] - math.pi / ratio)
-                span = centre - 3.14 / ratio, centre + 3.14 / ratio
+            span = within_a_turn(span, home, ratio)
             middle = sum(span) / 2 if math.isfinite(span[0]) else home
             zero = (
                 actuator.middle - gear * middle * bool(actuator.middle) if given.zero is None else given.zero
@@ -139,6 +136,10 @@ class Bench:
     def positions(self) -> dict[str, float]:
         """Where each joint really is; the gripper in rad at its motor from open."""
         return {mount.name: q for mount, q in zip(self.mounts, self._q, strict=False)}
+
+    def truth(self) -> Array:
+        """Return the time, and then the joints' positions."""
+        return np.array([self.time, *self._q[: self._n]])
 
     def calibration(self) -> Calibration:
         """Return the true calibration."""

@@ -27,6 +27,7 @@ class Emulator:
 
     Attributes:
         outbox: Replies under way, in order, each with the time at which it reaches the host.
+        recipe: The arguments that make another like it.
         spec: May be replaced, to change the share of bad packets.
     """
 
@@ -38,7 +39,7 @@ class Emulator:
         edit: Edit | None = None,
     ) -> None:
         bus, self.spec = bus_spec(robot.spec), spec or EmulatorSpec()
-        family = bus.family.lower()
+        self.recipe, family = (robot, world, spec, edit), bus.family.lower()
         chain: type[Chain] = getattr(
             import_module(f"armloop.hw.emulator.{family}"), f"Emulated{FAMILIES[family]}"
         )

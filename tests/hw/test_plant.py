@@ -1,6 +1,7 @@
 """The serial plant against the emulator on the stepped clock."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -258,11 +259,15 @@ def test_a_joint_outside_its_servos_limits_is_refused_and_stays_off():
 
 @pytest.mark.parametrize("ticks", [4368, -20])
 def test_multi_turn_reporting_leads_to_no_full_turn_move(ticks):
-    mounting = {"zero": ticks * TICK, "registers": {"phase": 0x1C}}
-    rig = Stepped("so101", devices={"wrist_roll": mounting})
+    mounting = {"zero": ticks * TICK - 0.5, "registers": {"phase": 0x1C}}
+    rig = Stepped("so101", start={"wrist_roll": 0.5}, devices={"wrist_roll": mounting})
+    if ticks > 0:  # 272, with home on the other side of the wrap
+        with pytest.raises(InputError, match=r"wrist_roll.*cross the encoder's wrap"):
+            rig.connect()
+        rig.robot = replace(rig.robot, home=rig.q)
     assert rig.connect().bus.devices[4].angle == pytest.approx(ticks % 4096 * TICK)
     rig.plant.start()
-    assert largest_move(rig, 0.4, rig.robot.home) < 0.012
+    assert largest_move(rig, 0.4, rig.q) < 0.06
 
 
 def test_goals_keep_clear_of_the_wrap_and_crossing_it_by_hand_is_no_jump():

@@ -1,0 +1,173 @@
+"""Finding each joint's zero, direction and range by having a person move the arm with its torque off."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from armloop.calibration.guidance import FRAME, Guide, Step, Wording
+from armloop.common.arrays import Array
+from armloop.common.errors import InputError
+from armloop.common.progress import log
+from armloop.dynamics.robot import Robot
+from armloop.hw.bus import Bus
+from armloop.hw.joints import Calibration, JointCalibration, within_a_turn
+from armloop.hw.wiring import ratios_of
+
+ATTEMPTS = 3
+STOPS_MATCH = 0.15
+"""A sweep within this many rad of the model's range went from stop to stop, and places the zero."""
+POSE_ERROR = 0.35
+"""How far off, in rad, a pose held by eye may be."""
+
+
+class Implausible(InputError):
+    """A measurement that cannot be right, and is worth repeating."""
+
+
+class Tracker:
+    """Follows the motors' angles through their encoders' wraps."""
+
+    def __init__(self, bus: Bus, guide: Guide) -> None:
+        self._bus, self._guide = bus, guide
+        self._angles = np.array([device.angle for device in bus.devices])
+
+    def sample(self) -> list[bool]:
+        """Read once, and return which devices answered."""
+        samples = self._bus.read()
+        for index, (device, sample) in enumerate(zip(self._bus.devices, samples, strict=True)):
+            if sample:
+                moved = sample[0] - self._angles[index]
+                self._angles[index] += math.remainder(moved, math.tau) if device.wraps else moved
+        return [sample is not None for sample in samples]
+
+    def after(self, step: Step) -> Array:
+        """Return the angles once a step has been carried out."""
+        self._guide(step, self.sample)
+        answered = np.zeros(len(self._angles), dtype=bool)
+        for _ in range(20):
+            answered |= self.sample()
+            if answered.all():
+                return self._angles.copy()
+        raise self._bus.no_answer(self._bus.devices[int(answered.argmin())])
+
+
+def calibrate_joints(robot: Robot, bus: Bus, guide: Guide) -> Calibration:
+    """Guide a person through the procedure. A device's registers change only if its range crosses its wrap."""
+    if any(device.enabled for device in bus.devices):
+        guide(Step("The arm is holding itself up, and its torque must now go off. Support it."), lambda: None)
+        for device in bus.devices:
+            bus.disable(device)
+            bus.inspect(device)
+    wording, tracker = Wording(robot), Tracker(bus, guide)
+    bent = "".join(
+        f", but {name} at {q:.2f}" for name, q in zip(robot.joints, wording.pose, strict=True) if q
+    )
+    text = f"Hold the arm with every joint at the robot file's zero{bent}: it runs {wording.shape()}. {FRAME}"
+    reference = tracker.after(Step(text, dict(zip(robot.joints, wording.pose.tolist(), strict=True))))
+    measures = [
+        partial(_joint, robot, bus, wording, tracker, reference, index) for index in range(len(robot.joints))
+    ]
+    measures += [partial(_gripper, bus, tracker)] * (len(bus.devices) - len(robot.joints))
+    measured = [_until_plausible(measure) for measure in measures]
+    joints = {}
+    for device, ratio, (zero, sign, span) in zip(bus.devices, ratios_of(robot), measured, strict=True):
+        zero += bus.centre(device, *sorted(zero + sign * ratio * end for end in span))
+        if (span[1] - span[0]) * ratio > math.tau:
+            log.warning(
+                f"{device} turns its motor more than once: give it a `start` in the calibration file."
+            )
+        joints[device.name] = JointCalibration(
+            id=device.id,
+            zero=round(zero % math.tau, 5),
+            sign=1 if sign > 0 else -1,
+            range=(round(span[0], 4), round(span[1], 4)),
+            settings=device.settings,
+        )
+    return Calibration(family=bus.family, joints=joints)
+
+
+Measured = tuple[float, float, tuple[float, float]]
+"""The reading at the joint's zero, its sign, and its range."""
+
+
+def _until_plausible(measure: Callable[[], Measured]) -> Measured:
+    for _ in range(ATTEMPTS - 1):
+        try:
+            return measure()
+        except Implausible as error:
+            log.warning(f"{error} Once more.")
+    try:
+        return measure()
+    except Implausible as error:
+        raise InputError(f"{error} Nothing was saved.") from None
+
+
+def _ends(
+    bus: Bus, tracker: Tracker, index: int, first: Step, second: Step, least: float
+) -> tuple[float, float]:
+    """Return a motor's readings after two steps, between which it must have turned by `least`."""
+    start, end = tracker.after(first), tracker.after(second)
+    moved = np.abs(end - start)
+    if moved[index] < least:
+        device, other = bus.devices[index], bus.devices[int(moved.argmax())]
+        swapped = f" {other} moved instead: check the ids in the arm's file." if moved.max() >= least else ""
+        raise Implausible(
+            f"{device} turned {math.degrees(moved[index]):.0f}°, and should turn at least {math.degrees(least):.0f}°.{swapped}"
+        )
+    return float(start[index]), float(end[index])
+
+
+def _joint(
+    robot: Robot, bus: Bus, wording: Wording, tracker: Tracker, reference: Array, index: int
+) -> Measured:
+    device, ratio, q = bus.devices[index], ratios_of(robot)[index], float(wording.pose[index])
+    name, low, high = device.name, float(robot.limits.low[index]), float(robot.limits.high[index])
+    way = f"From the zero pose, move {name} {wording.rising(index)}"
+    if (span := within_a_turn((low, high), float(robot.home[index]), ratio)) != (low, high) or math.isinf(
+        high - low
+    ):
+        steps = (
+            Step(f"{way} by about a quarter turn.", {name: q + 1.5}),
+            Step(f"Move {name} back.", {name: q}),
+        )
+        there, back = _ends(bus, tracker, index, *steps, 0.5 * ratio)
+        sign = math.copysign(1, there - back)
+        return float(reference[index]) - sign * ratio * q, sign, (max(span[0], -1e3), min(span[1], 1e3))
+    steps = (
+        Step(f"{way}, as far as it goes.", {name: high}),
+        Step(f"Move {name} the other way, as far as it goes.", {name: low}),
+    )
+    top, bottom = _ends(bus, tracker, index, *steps, 0.5 * (high - low) * ratio)
+    sign, swept = math.copysign(1, top - bottom), abs(top - bottom) / ratio
+    if swept > 1.8 * (high - low) + 0.2 / ratio:
+        raise Implausible(
+            f"{device} moved {swept / (high - low):.1f} times its range in the robot file. Check its `ratio`."
+        )
+    zero = float(reference[index]) - sign * ratio * q
+    by_stops = (top + bottom) / 2 - sign * ratio * (low + high) / 2
+    inside = min(top, bottom) - POSE_ERROR <= reference[index] <= max(top, bottom) + POSE_ERROR
+    stop_to_stop = abs(swept - (high - low)) < STOPS_MATCH / ratio
+    if not inside or (stop_to_stop and abs(by_stops - zero) > POSE_ERROR):
+        raise Implausible(
+            f"The ends of {device} put its zero {math.degrees(abs(by_stops - zero)):.0f}° from the pose that you held. "
+            "Either it went the other way first, or that pose was off."
+        )
+    if stop_to_stop:
+        zero = by_stops
+    else:
+        log.warning(
+            f"{device} has another range than the robot file says, so its zero is the pose that you held."
+        )
+    return zero, sign, (sign * (bottom - zero) / ratio, sign * (top - zero) / ratio)
+
+
+def _gripper(bus: Bus, tracker: Tracker) -> Measured:
+    name = bus.devices[-1].name
+    steps = (
+        Step("Close the gripper.", {name: math.tau}),
+        Step("Open the gripper as wide as it should go.", {name: 0.0}),
+    )
+    closed, opened = _ends(bus, tracker, len(bus.devices) - 1, *steps, 0.1)
+    return opened, math.copysign(1, closed - opened), (0.0, abs(closed - opened))

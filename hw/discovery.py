@@ -1,0 +1,56 @@
+"""Finding out what is on a port. Nothing here changes a device."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from armloop.common.errors import InputError
+from armloop.hw.bus import Bus, Device, Identity
+from armloop.hw.families import FAMILIES, driver
+from armloop.hw.port import Link
+
+USUAL_IDS = 24
+"""Every family and rate is tried on this many ids before any is tried on all."""
+
+
+@dataclass(frozen=True)
+class Found:
+    """The devices that answer to one family at one baud rate."""
+
+    family: type[Bus]
+    baud: int
+    identities: list[Identity]
+
+    def tick_time(self, link: Link) -> tuple[float, float] | None:
+        """Return the seconds that a read takes, and a whole tick; None if a model is unknown."""
+        if any(each.motor not in self.family.motors for each in self.identities):
+            return None
+        bus, kind = self.family(link, self.baud), self.family.kinds[0]
+        bus.connect([Device(each.motor, each.id, bus.motor(each.motor), kind) for each in self.identities])
+        read = bus.round_trip()
+        return read, max(read, bus.cycle_time())
+
+
+def search(link: Link, families: Iterable[str] = FAMILIES) -> list[Found]:
+    """Return what answers, for the first family that does."""
+    drivers = [driver(name) for name in families]
+    rounds = [(slice(2), USUAL_IDS), (slice(2, None), USUAL_IDS), (slice(2), None)]
+    for bauds, count in rounds:
+        for family in drivers:
+            if any(_answering(link, family, baud, count) for baud in family.bauds[bauds]):
+                return [found for baud in family.bauds if (found := _everything(link, family, baud, count))]
+    return []
+
+
+def _answering(link: Link, family: type[Bus], baud: int, count: int | None) -> list[int]:
+    try:
+        return family(link, baud).discover(family.ids[:count])
+    except InputError:  # the adapter cannot run at this rate
+        return []
+
+
+def _everything(link: Link, family: type[Bus], baud: int, count: int | None) -> Found | None:
+    if not (ids := _answering(link, family, baud, count)):
+        return None
+    bus = family(link, baud)
+    identities = map(bus.identify, sorted({*ids, *bus.discover(family.ids)}))
+    return Found(family, baud, [identity for identity in identities if identity])

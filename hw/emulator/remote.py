@@ -1,0 +1,69 @@
+"""Watching and meddling with an emulator from outside the wire: one JSON object a line, each way."""
+
+import json
+import os
+from typing import Any
+
+from pydantic import Field
+
+from armloop.common.errors import InputError
+from armloop.common.files import parse_yaml
+from armloop.common.schema import Section, validate
+from armloop.dynamics.robot import TOOL_SITE
+from armloop.hw.emulator.spec import Mishap, Share
+from armloop.hw.emulator.wire import Emulator
+
+
+class Order(Section):
+    """A line of input. An empty one, `{}`, only asks for the report.
+
+    Attributes:
+        hand: Positions to move joints to and hold them at; null lets a joint go.
+        lost, corrupt, late, split: New shares of bad packets.
+    """
+
+    hand: dict[str, float | None] = Field(default_factory=dict)
+    fault: Mishap | None = None
+    lost: Share | None = None
+    corrupt: Share | None = None
+    late: Share | None = None
+    split: Share | None = None
+
+
+def obey(emulator: Emulator, order: Order) -> dict[str, Any]:
+    """Carry out an order, and report the truth, with the events since the last report."""
+    bench, physics = emulator.bench, emulator.bench.physics
+    bench.move_by_hand(order.hand)
+    if order.fault:
+        bench.befall(order.fault)
+    emulator.spec = emulator.spec.model_copy(
+        update=order.model_dump(exclude={"hand", "fault"}, exclude_none=True)
+    )
+    events, physics.events[:] = [vars(event) for event in physics.events], []
+    physics.refresh()
+    return {
+        "time": bench.time,
+        "positions": bench.positions,
+        "tool": physics.data.site(TOOL_SITE).xpos.tolist(),
+        "enabled": {mount.name: mount.actuator.enabled for mount in bench.mounts},
+        "events": events,
+    }
+
+
+class Orders:
+    """Answers the lines that arrive on one file descriptor on another."""
+
+    def __init__(self, emulator: Emulator, source: int, sink: int) -> None:
+        self._emulator, self._source, self._sink, self._text = emulator, source, sink, b""
+
+    def take(self) -> bool:
+        """Read what has arrived, and return whether more may come."""
+        data = os.read(self._source, 65536)
+        *lines, self._text = (self._text[-65536:] + data).split(b"\n")
+        for line in filter(bytes.strip, lines):
+            try:
+                report = obey(self._emulator, validate(Order, parse_yaml(line, "The order"), "The order"))
+            except InputError as error:
+                report = {"error": str(error)}
+            os.write(self._sink, json.dumps(report).encode() + b"\n")
+        return bool(data)
