@@ -10,7 +10,9 @@ from armloop.cli import options
 from armloop.cli.compare import compare
 from armloop.cli.export import export
 from armloop.cli.listing import list_kinds
+from armloop.cli.replay import replay
 from armloop.cli.run import run
+from armloop.cli.train import train
 from armloop.common.errors import ArmloopError
 from armloop.common.progress import log
 
@@ -23,6 +25,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run)
+app.command()(train)
+app.command()(replay)
 app.command()(compare)
 app.command()(export)
 app.command("list")(list_kinds)

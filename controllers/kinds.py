@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from armloop.common.kinds import Kind
-from armloop.common.schema import Section
+from armloop.common.schema import FilePath, Section
 
 MAX_SAMPLES = 1_000_000
 
@@ -60,6 +60,25 @@ class MppiOptions(RecedingOptions):
     seed: int = Field(default=0, ge=0)
 
 
+class DpOptions(Section):
+    """The options of `dp`. More of each is more exact, and takes more time and memory.
+
+    Attributes:
+        positions, speeds: Nodes for each joint; the defaults are 201 and 201 for one joint, and 41 and 15 for two.
+        actions: Levels for each motor; the default is 21 for one, and 5 for two.
+    """
+
+    positions: int | None = Field(default=None, ge=5)
+    speeds: int | None = Field(default=None, ge=5)
+    actions: int | None = Field(default=None, ge=3, le=201)
+
+
+class BasisOptions(Section):
+    """The options of `basis`: `policy` is a file from `armloop train`."""
+
+    policy: FilePath | None = None
+
+
 CONTROLLERS = {
     "lqr": Kind(
         "armloop.controllers.tracking:LqrController", "Linear-quadratic tracking and holding", LqrOptions
@@ -75,4 +94,27 @@ CONTROLLERS = {
         "Replanning by sampling, with no derivatives of the cost",
         MppiOptions,
     ),
+    "dp": Kind(
+        "armloop.controllers.dp.controller:DpController",
+        "A table over all states of one or two joints",
+        DpOptions,
+    ),
+    "basis": Kind(
+        "armloop.controllers.policies.controller:BasisController",
+        "Run a policy from `armloop train`",
+        BasisOptions,
+    ),
 }
+
+TRAINERS = {
+    "throw pi2": Kind("armloop.controllers.throwing.table:train_table", "A table from target to motion"),
+    "reach ilqr": Kind("armloop.controllers.policies.distilling:distil", "State feedback, distilled"),
+    "swingup ilqr": Kind("armloop.controllers.policies.distilling:distil", "State feedback, distilled"),
+}
+"""By "task controller", or by controller alone: `trainer(task, seed, **controller options)` yields Lessons."""
+
+POLICIES = {
+    "throws": Kind("armloop.controllers.throwing.table:TableThrower", "A table from target to motion"),
+    "feedback": Kind("armloop.controllers.policies.feedback:FeedbackController", "State feedback on a basis"),
+}
+"""What runs each kind of policy file; see `BasisController`."""

@@ -1,10 +1,12 @@
-from .comparing import compare as compare
-from .comparing import export as export
-from .running import run as run
-from .spec import Launch as Launch
-from .spec import resolve as resolve
 from .commissioning import calibrate as calibrate
 from .commissioning import scan as scan
 from .commissioning import setup as setup
+from .comparing import compare as compare
+from .comparing import export as export
 from .emulating import emulate as emulate
 from .releasing import release as release
+from .replaying import replay as replay
+from .running import run as run
+from .spec import Launch as Launch
+from .spec import resolve as resolve
+from .training import train as train
