@@ -28,7 +28,7 @@ def request(
     arm = getattr(task, "arm", None) if arm is None else arm
     loaded = arm if hasattr(arm, "robot") else None
     resolved = resolve(
-        launch, arm=loaded.robot.spec if loaded else arm, task=_kind(task), controller=_kind(controller),
+        launch, arm=loaded.robot.spec if loaded else arm, task=kind_of(task), controller=kind_of(controller),
         policy=policy, seed=seed, set=set,
     )  # fmt: skip
     from armloop.launch.assembly import Request
@@ -37,7 +37,8 @@ def request(
     return Request(resolved, folder_of(launch), task, controller, loaded)
 
 
-def _kind(part: Any) -> str | None:
+def kind_of(part: Any) -> str | None:
+    """Return what a launch calls a task or controller that is given as a name, a class or an object."""
     if part is None or isinstance(part, str):
         return part
     made = part if isinstance(part, type) else type(part)

@@ -1,6 +1,7 @@
 """One recorded run of an assembly on a plant."""
 
 import datetime
+import hashlib
 import os
 import platform
 import re
@@ -84,17 +85,20 @@ class Session:
 
     def __enter__(self) -> Self:
         parts, state = self._parts, self._parts.resting_state()
+        robot = pack(parts.arm.robot)
         header = {
             "launch": self._launch.as_json(),
             "joints": list(parts.arm.joints),
             "rate": parts.launch.rate,
             "clock": "realtime" if self._realtime else "lockstep",
             "plant": self._plant_kind,
+            "start": state.q.tolist(),
+            "robot_sha256": hashlib.sha256(robot).hexdigest(),
             "started": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
             **environment(),
         }
         dtype = tick_dtype(parts.arm.n, {name: len(values) for name, values in self._plant.signals.items()})
-        files = {"robot": pack(parts.arm.robot), **_named_files(parts.launch), **self._attachments}
+        files = {"robot": robot, **_named_files(parts.launch), **self._attachments}
         with ExitStack() as undo:
             self._recorder = McapRecorder(self._out, header, dtype, files, wait=not self._realtime)
             undo.callback(self._recorder.abandon)
@@ -120,9 +124,8 @@ class Session:
         """Run the task from the plant's present state `first`, leave the arm holding, and return the trial."""
         parts, realtime = self._parts, self._realtime
         fields = {name: np.asarray(value).tolist() for name, value in asdict(first.command).items()}
-        self._recorder.note(
-            Event(0.0, "start", {"q": first.q.tolist(), "v": first.v.tolist(), "command": fields})
-        )
+        readings = {name: np.asarray(getattr(first, name)).tolist() for name in ("time", "q", "v", "age")}
+        self._recorder.note(Event(0.0, "start", readings | {"command": fields}))
         # A bar is drawn by a thread, which would take the interpreter from a real-time loop.
         with progress("Running", parts.task.duration, live=not realtime) as show:
 

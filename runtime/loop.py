@@ -83,6 +83,7 @@ class Loop:
         self._counts: Counter[str] = Counter()
         self._reason: str | None = None
         self._stop: Stop | None = None
+        self._controller_failed = False
 
     def request_stop(self, reason: str) -> None:
         """Slow down and hold from the next command on. The first reason stands."""
@@ -110,7 +111,7 @@ class Loop:
         self._measured, self._command = first, first.command
         if self._estimator:
             self._estimator.reset(first)
-        dt, end, last, faults = self._dt, round(duration / self._dt), -1, 0
+        dt, end, last, commanded, faults = self._dt, round(duration / self._dt), -1, -1, 0
         keeper, self._recorder = Keeper(self.dtype, end + round(_STOPPING_SECONDS / dt)), recorder
         slowest, self._watchdog = 0.0, Watchdog(patience, self.request_stop)
         with self._watchdog, contextlib.closing(clock):
@@ -120,8 +121,8 @@ class Loop:
                     if index >= end and not (self._stop or self._reason or (brake and self._is_moving())):
                         break
                     try:
-                        finished = self._tick(index * dt, (index - last) * dt, late, index >= end)
-                        faults = 0
+                        finished = self._tick(index * dt, (index - commanded) * dt, late, index >= end)
+                        commanded, faults = index, 0
                     except Fault as fault:
                         self.request_stop(str(fault))
                         faults += 1
@@ -206,7 +207,7 @@ class Loop:
                     self._fields["plan_age"][()] = self._planning.age
                     if event:
                         self._note(event)
-                self._request(self._controller.act(state))
+                self._act(state)
             finally:
                 self._watchdog.busy_since = 0.0
         except (Hung, ArmloopError) as error:
@@ -219,6 +220,13 @@ class Loop:
         else:
             return True
         return False
+
+    def _act(self, state: State) -> None:
+        try:
+            self._request(self._controller.act(state))
+        except BaseException as error:
+            self._controller_failed = not isinstance(error, Hung)
+            raise
 
     def _request(self, command: Command) -> None:
         requested, n = self._fields["requested"], self._arm.n
@@ -247,7 +255,10 @@ class Loop:
         state = State(time, safety.x[:n], safety.x[n:], fields["torque"], fields["age"], self._command)
         if not self._stop:
             self._stop = Stop(self._arm, safety, self._dt, state)
-            self._note(Event(time, "stop", {"tick": self._counts["ticks"], "reason": self._reason}))
+            # A replay must be told of a stop from outside, since the readings do not lead to it.
+            outside = bool(self._reason) and not (keep_request or self._controller_failed)
+            details = {"tick": self._counts["ticks"], "reason": self._reason, "outside": outside}
+            self._note(Event(time, "stop", details))
         cause = fields["requested"].copy()
         self._request(self._stop.act(state))
         flags = safety.filter(

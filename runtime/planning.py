@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any, Protocol
@@ -107,14 +107,14 @@ class Planning:
 
 
 class ScriptedPlanning(Planning):
-    """Makes every plan again, and hands each over at the tick at which a trial's `plan` events say it arrived."""
+    """Makes every plan again, and hands each over at a tick for which `arrived(tick)` is true, as in a trial."""
 
-    def __init__(self, controller: Any, events: Iterable[Event]) -> None:
+    def __init__(self, controller: Any, arrived: Callable[[int], bool]) -> None:
         super().__init__(controller)
-        self._arrivals = {event.details["tick"] for event in events if event.kind == "plan"}
+        self._arrived = arrived
 
     def _has_arrived(self, tick: int, waited: float) -> bool:
-        return tick in self._arrivals
+        return self._arrived(tick)
 
 
 class ProcessPlanning(Planning):
