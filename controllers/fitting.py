@@ -113,7 +113,7 @@ class RecursiveFit:
         self.weights = np.zeros((size, *outputs))
         self._spread = np.eye(size) / ridge
 
-    def add(self, features: Array, target: ArrayLike) -> None:
+    def add(self, features: Array, target: Array | float) -> None:
         """Take in one sample's features (size,) and its target."""
         direction = self._spread @ features
         scale = 1 + features @ direction

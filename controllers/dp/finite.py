@@ -44,7 +44,8 @@ class FiniteProblem:
         require_at_most("The number of states times actions", count * width, MAX_ENTRIES)
         self.costs = np.full((count, width), math.inf)
         self.final = None if final is None else np.array([final(state) for state in self.states], dtype=float)
-        starts, places, chances = [0], [], []
+        starts, places = [0], []
+        chances: list[float] = []
         for row, state in enumerate(self.states):
             for column, action in enumerate(self.actions):
                 outcomes = _outcomes(step, state, action)

@@ -20,9 +20,15 @@ MAX_FEATURES = 250_000_000
 
 @dataclass(frozen=True)
 class FittedValues:
-    """The least expected cost as a weighted sum of basis functions: call `value` on states (n, nx)."""
+    """The least expected cost as a weighted sum of basis functions.
+
+    Attributes:
+        value: Call it on states (n, nx).
+        misfit: The most by which the basis misses a backed-up value. Such errors add up along a path.
+    """
 
     value: Fit
+    misfit: float
     transitions: Transitions
 
     def action(self, x: ArrayLike) -> Array:
@@ -49,6 +55,7 @@ def solve_fitted(
     """Back up the cost at `states` (n, nx) and fit the basis to it, until no value changes by `tolerance`.
 
     A least-squares fit can overshoot, so this can diverge; that is reported. Tiles in one tiling never do.
+    It suits smooth values. Where they jump, as in minimum-time problems, prefer a grid.
     The other arguments are those of `solve_grid`, for a problem without `steps`.
     """
     if problem.steps or basis.dims != problem.system.nx:
@@ -71,7 +78,9 @@ def solve_fitted(
             targets = np.minimum((costs + (features @ weights).reshape(costs.shape)).min(axis=1), ceiling)
             weights, values, change = project @ targets, targets, np.abs(targets - values).max()
             if change <= tolerance:
-                return FittedValues(Fit(basis, weights), transitions)
+                return FittedValues(
+                    Fit(basis, weights), np.abs(design @ weights - targets).max(), transitions
+                )
             if change > 1e6 * np.abs(costs).max():
                 break
             report(iteration, f"(values change by {change:.1e}, aiming for {tolerance:.1e})")

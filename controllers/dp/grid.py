@@ -25,9 +25,12 @@ MAX_ROUNDS = 10_000
 class GridSolution(GridTable):
     """A table that also knows its problem, and so can look one step ahead from a state between the nodes."""
 
-    def __init__(self, transitions: Transitions, axes: Sequence[Axis], values: Array, policy: Array) -> None:
+    def __init__(
+        self, transitions: Transitions, axes: Sequence[Axis], values: Array, policy: Array, tolls: Array
+    ) -> None:
         super().__init__(axes, values, transitions.actions[policy])
         self._transitions, self._following = transitions, (-1, np.empty(0))
+        self._tolls = tolls
 
     def best_action(self, x: ArrayLike, step: int = 0) -> Array:
         """Return the action that is best from exactly `x`, (nx,) or (n, nx). Slower than `action`, and better."""
@@ -70,7 +73,11 @@ class GridSolution(GridTable):
                     transitions.discount**horizon
                     * transitions.evaluate(following, controls[-1], horizon)[0, 1]
                 )
-        return np.concatenate(states), np.concatenate(controls), float(total)
+        path = np.concatenate(states)
+        if self._tolls.any():
+            tolls = GridTable(self.axes, self._tolls, self._tolls[..., None]).value(path[:-1])
+            total += tolls @ transitions.discount ** np.arange(len(tolls))
+        return path, np.concatenate(controls), float(total)
 
 
 def solve_grid(
@@ -79,6 +86,8 @@ def solve_grid(
     actions: ArrayLike,
     discount: float | None = None,
     tolerance: float = 1e-4,
+    *,
+    cost_map: ArrayLike = 0.0,
     **options: Any,
 ) -> GridSolution:
     """Return the least cost and the best action at every node, with multilinear interpolation between them.
@@ -90,6 +99,8 @@ def solve_grid(
     Args:
         axes: One for each state. A path that leaves the grid costs `failure` if that is given, and no value then
             exceeds it. Otherwise the path is put back on the grid's edge.
+        cost_map: A further running cost, per second, as an array that broadcasts to the grid: a measured terrain,
+            say, or a penalty from a collision checker.
         actions, discount, options: As for `Transitions`: goal, obstacle, failure, noise and quadrature.
     """
     if len(axes) != problem.system.nx or not all(isinstance(axis, Axis) for axis in axes):
@@ -97,19 +108,30 @@ def solve_grid(
     if not tolerance > 0:
         raise InputError(f"tolerance is {tolerance}, and must be above 0.")
     transitions = Transitions(problem, actions, discount=discount, **options)
-    _refuse_too_large(transitions, axes)
-    tables = _sweep_backward(transitions, axes) if problem.steps else _settle(transitions, axes, tolerance)
-    return GridSolution(transitions, axes, *tables)
+    refuse_too_large(axes, transitions.actions, len(transitions.chances), problem.steps or 0)
+    shape = tuple(axis.count for axis in axes)
+    try:
+        tolls = np.broadcast_to(problem.system.dt * checked("cost_map", cost_map, *np.shape(cost_map)), shape)
+    except ValueError:
+        raise InputError(f"cost_map must be finite, with a shape that broadcasts to {shape}.") from None
+    values, policy = (
+        _sweep_backward(transitions, axes, tolls)
+        if problem.steps
+        else _settle(transitions, axes, tolls, tolerance)
+    )
+    return GridSolution(transitions, axes, values, policy, tolls)
 
 
-def _refuse_too_large(transitions: Transitions, axes: Sequence[Axis]) -> None:
-    nodes, (actions, nu) = math.prod(int(axis.count) for axis in axes), transitions.actions.shape
-    moves = (actions + 2) * bytes_per_move(len(axes), len(transitions.chances))
-    needed = nodes * (moves + 16 * len(axes) + (12 + 8 * nu) * ((transitions.problem.steps or 0) + 2))
+def refuse_too_large(axes: Sequence[Axis], actions: Array, outcomes: int = 1, steps: int = 0) -> None:
+    """Refuse a grid that would take over half of this machine's memory."""
+    nodes, (count, nu) = math.prod(int(axis.count) for axis in axes), actions.shape
+    needed = nodes * (
+        (count + 2) * bytes_per_move(len(axes), outcomes) + 16 * len(axes) + (12 + 8 * nu) * (steps + 4)
+    )
     allowed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
     if needed > allowed:
         raise InputError(
-            f"A grid of {nodes:,} states with {actions:,} actions needs {needed / 1e9:,.1f} GB, and half this "
+            f"A grid of {nodes:,} states with {count:,} actions needs {needed / 1e9:,.1f} GB, and half this "
             f"machine's memory is {allowed / 1e9:,.1f} GB. Use fewer nodes or actions, or fitted value iteration."
         )
     require_at_most("The number of states", nodes, 2**31)
@@ -130,7 +152,14 @@ def _step_back(
     return values, policy
 
 
-def _sweep_backward(transitions: Transitions, axes: Sequence[Axis]) -> tuple[Array, Array]:
+def _moves(transitions: Transitions, axes: Sequence[Axis], tolls: Array, step: int = 0) -> Moves:
+    moves = tabulate(transitions, axes, grid_points(axes), step)
+    if tolls.any():  # but not where the path has ended, or ends whatever is done
+        moves.costs[:] += (tolls.ravel() * (moves.cells < tolls.size).any(axis=(1, 2)))[:, None]
+    return moves
+
+
+def _sweep_backward(transitions: Transitions, axes: Sequence[Axis], tolls: Array) -> tuple[Array, Array]:
     steps, nodes, shape = transitions.problem.horizon, grid_points(axes), [axis.count for axis in axes]
     values, policy = np.empty((steps + 1, len(nodes))), np.empty((steps, len(nodes)), np.uint32)
     values[-1] = checked(
@@ -141,20 +170,22 @@ def _sweep_backward(transitions: Transitions, axes: Sequence[Axis]) -> tuple[Arr
         for step in reversed(range(steps)):
             if moves is None or transitions.varies:
                 moves = None  # make room first
-                moves = tabulate(transitions, axes, nodes, step)
+                moves = _moves(transitions, axes, tolls, step)
             values[step], policy[step] = _step_back(transitions, axes, moves, padded(values[step + 1], axes))
             report(steps - step)
     return values.reshape(-1, *shape), policy.reshape(-1, *shape)
 
 
-def _settle(transitions: Transitions, axes: Sequence[Axis], tolerance: float) -> tuple[Array, Array]:
+def _settle(
+    transitions: Transitions, axes: Sequence[Axis], tolls: Array, tolerance: float
+) -> tuple[Array, Array]:
     """Modified policy iteration. Sweeps run in place and in every direction by turns, to follow any flow."""
     transitions.require_stationary()
     if transitions.has_goal and transitions.discount == 1 and transitions.failure is None:
         raise InputError(
             "Give `failure`, the cost of never reaching the goal: a few times that of reaching it."
         )
-    shape, moves = [axis.count for axis in axes], tabulate(transitions, axes, grid_points(axes))
+    shape, moves = tolls.shape, _moves(transitions, axes, tolls)
     count, ceiling = len(moves.costs), _ceiling(transitions)
     values = padded(np.full(count, _first_guess(transitions, moves)), axes)
     policy, unused = np.empty((2, count), np.uint32)

@@ -16,9 +16,9 @@ from armloop.common.jit import jit
 from armloop.controllers.dp.axis import Axis
 
 MAX_AXES = 8
-# Controls are blended a hair off centre. Midway between two equally good and opposite ones, as for a pendulum that
+# Controls are blended slightly off centre. Midway between two equally good and opposite ones, as for a pendulum that
 # hangs at rest, an even blend would do nothing for ever.
-LEAN, EVEN, NEAREST = 1e-3, 0.0, -1.0
+LEAN, EVEN, NEAREST = 0.05, 0.0, -1.0
 
 
 @intrinsic

@@ -129,7 +129,7 @@ def back_up(
         for i in range(length):
             node = np.uint64(row + (length - 1 - i if backward else i))
             old = values[node] if in_place else 0.0
-            best, choice = math.inf, np.uint64(0)
+            best, choice = math.inf, 0
             for action in range(actions):
                 gain, at = (
                     costs[node, action] - old,

@@ -68,10 +68,10 @@ def evaluate_off_policy(
     }
     effective = float(1 / (shares**2).sum(axis=0).max()) if totals[-1] > 0 else 0.0
     if not effective >= MIN_EFFECTIVE_SAMPLES - 1e-6:
-        reason = f"The {count} episodes are worth {effective:.1f} of this policy's, and {MIN_EFFECTIVE_SAMPLES} are needed."
+        reason = f"For this policy the data is worth {effective:.1f} episodes, and {MIN_EFFECTIVE_SAMPLES} are needed."
     elif abs(totals[-1] / count - 1) > 4 * weights[:, -1].std() / math.sqrt(count) + 1e-6:
         # Even weights hide episodes that the policy often runs and the data never did. Their mean does not.
-        reason = f"The weights average {totals[-1] / count:.3g}, not 1: the episodes miss much of what this policy does."
+        reason = f"The weights average {totals[-1] / count:.3g}, not 1: the data misses much of what it does."
     else:
         left_out = (shares * (costs - means) / (1 - shares)).sum(
             axis=1
@@ -81,9 +81,7 @@ def evaluate_off_policy(
             float(stdtrit(effective - 1, (1 + confidence) / 2) * np.linalg.norm(left_out)),
         )
         return Evaluation(value, (value - half, value + half), None, effective, estimates)
-    return Evaluation(
-        None, None, f"{reason} Record more, or with a policy nearer to it.", effective, estimates
-    )
+    return Evaluation(None, None, f"{reason} Record more, or nearer to this policy.", effective, estimates)
 
 
 def _ratios(choices: Array, target: ArrayLike, behaviour: ArrayLike) -> Array:

@@ -167,15 +167,15 @@ class PathProblem:
         self.hard = hard > 0
         self.openings = np.zeros((len(rows), max((len(row[4]) for row in rows), default=1), 2))
         self.openings[..., 0] = 1.0  # padding: an opening from 1 to 0 admits nothing
-        for openings, row in zip(self.openings, rows, strict=True):
-            openings[: len(row[4])] = row[4]
+        for ends, row in zip(self.openings, rows, strict=True):
+            ends[: len(row[4])] = row[4]
         self._factors = [[places[step, wall.direction] for step in wall.steps] for wall in self.walls]
 
 
 def _temperature(effort: Array, noise: ArrayLike | None, temperature: float | None) -> float:
     if noise is not None:
         eye = np.eye(effort.shape[1])
-        covariance = checked("noise", noise if np.ndim(noise) == 2 else eye * noise, *eye.shape)
+        covariance = checked("noise", noise if np.ndim(noise) == 2 else eye * np.asarray(noise), *eye.shape)
         product = effort @ covariance
         temperature = product[0, 0, 0] if temperature is None else temperature
         if not np.allclose(product, temperature * eye, rtol=0, atol=1e-6 * abs(temperature)):

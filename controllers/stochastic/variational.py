@@ -42,7 +42,7 @@ class _Future:
     @cached_property
     def free(self) -> Array:
         """Which walled numbers the noise has reached."""
-        return self.spread.any(axis=1)
+        return np.count_nonzero(self.spread, axis=1) > 0
 
     @cached_property
     def precision(self) -> tuple[Array, float]:

@@ -102,7 +102,7 @@ def test_it_declines_when_the_data_cannot_tell():
     random = np.random.default_rng(0)
     assert "are needed" in judge(*record(random, 1000, 30)).reason
     never_tried = np.zeros((100, 1), dtype=int)  # equal weights, so the effective size looks perfect
-    assert "miss much" in judge(never_tried, never_tried, behaviour=np.array([[0.999, 0.001]] * 2)).reason
+    assert "misses much" in judge(never_tried, never_tried, behaviour=np.array([[0.999, 0.001]] * 2)).reason
     with pytest.raises(InputError, match="never does"):
         judge(never_tried, never_tried, behaviour=np.array([[1.0, 0]] * 2))
 
