@@ -192,12 +192,9 @@ class Damiao(Bus):
 
     def discover(self, ids: Sequence[int]) -> list[int]:
         self.link.send(b"".join(setting(id, READ, REGISTERS["id"][0]) for id in ids))
-        heard = {
-            data[0]
-            for _, data in self._frames(PATIENCE + 2 * FRAME_BITS * len(ids) / self.baud)
-            if _is_echo(data)
-        }
-        return sorted(heard.intersection(ids))
+        frames = self._frames(PATIENCE + 2 * FRAME_BITS * len(ids) / self.baud)
+        heard = [data[0] for _, data in frames if _is_echo(data)]
+        return [id for id in ids if heard.count(id) == 1]  # drives that share an id cannot be told apart
 
     def identify(self, id: int) -> Identity | None:
         gear, firmware = self._ask(id, READ, REGISTERS["gear"][0]), None

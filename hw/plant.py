@@ -86,7 +86,7 @@ class SerialPlant:
         self._survey = Survey(self.robot)
         self.command = Command()
         self._sent: list[Goal] = []
-        self._eager_until = 0.0
+        self._eager_until = self._origin = 0.0
 
     @property
     def pose(self) -> Array:
@@ -137,6 +137,8 @@ class SerialPlant:
                 )
         if not self.bus.max_gains:
             kp = np.array([device.kp for device in devices]) * squared
+            if actuators.kind == "position" and actuators.strength is not None:
+                kp = kp * actuators.strength
             actuators = replace(actuators, kp=kp, kd=np.zeros(n))  # back-EMF is in the joints' damping
         limits = replace(robot.limits, low=low, high=high)
         return replace(robot, limits=limits, actuators=actuators, rest=np.clip(robot.rest, low, high))
@@ -181,7 +183,16 @@ class SerialPlant:
             pass
         return state
 
+    def _keep_time(self, time: float) -> None:
+        """On a stepped clock, nothing else lets the time between two ticks pass."""
+        link = self.bus.link
+        if self._written is None:
+            self._origin = link.now() - time
+        elif link.stepped:
+            link.wait(self._origin + time)
+
     def read(self, time: float) -> State:
+        self._keep_time(time)
         bus, angles, seen = self.bus, self._angles, self._seen
         asked = bus.link.now()
         samples = bus.read()

@@ -15,9 +15,14 @@ from armloop.common.errors import Fault, InputError
 
 
 class Link(Protocol):
-    """A byte stream to the devices. Times are seconds on the link's own clock."""
+    """A byte stream to the devices. Times are seconds on the link's own clock.
+
+    Attributes:
+        stepped: That clock moves only while the link waits.
+    """
 
     name: str
+    stepped: bool
 
     def now(self) -> float: ...
 
@@ -43,6 +48,7 @@ def disconnected(name: str) -> Fault:
 class Port:
     """A serial port, opened exclusively and in low-latency mode where the system has one."""
 
+    stepped = False
     now = staticmethod(time.monotonic)
 
     def __init__(self, name: str) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from armloop.common.errors import InputError, unknown
 from armloop.dynamics.bundle import as_xml, compile_exactly
+from armloop.dynamics.identified import with_identified
 from armloop.dynamics.loading import load_robot
 from armloop.dynamics.poses import Survey
 from armloop.dynamics.robot import Actuators, Robot
@@ -82,7 +83,8 @@ def load_wired(arm: ArmSpec, scene: SceneSpec | None = None) -> Robot:
     rotor inertia or friction, it gets the motor's. A position servo's back-EMF counts as the joint's damping.
     """
     family = driver(bus_spec(arm).family)
-    robot = load_robot(arm.model_copy(update={"actuators": arm.actuators or family.kinds[0]}), scene)
+    loaded = load_robot(arm.model_copy(update={"actuators": arm.actuators or family.kinds[0]}), scene)
+    robot = loaded.nominal or loaded
     n, source = len(robot.joints), robot.source.copy()
     motors, ratios = [device.motor for device in devices_of(robot)[:n]], np.array(ratios_of(robot)[:n])
     bare = robot.model.dof_armature[robot.dofs] == 0
@@ -112,4 +114,6 @@ def load_wired(arm: ArmSpec, scene: SceneSpec | None = None) -> Robot:
         speed=np.minimum(robot.limits.speed, [motor.speed for motor in motors] / ratios),
         torque=np.minimum(robot.limits.torque, [motor.torque for motor in motors] * ratios),
     )
-    return replace(robot, limits=limits, actuators=Actuators(kind, kp, kd))
+    return with_identified(
+        replace(robot, limits=limits, actuators=Actuators(kind, kp, kd)), loaded.identified
+    )

@@ -66,7 +66,6 @@ class Deployment:
     ) -> None:
         self._launch, self._port, self._given, self._prompt = launch, port, calibration, prompt
         self.emulated = port is None
-        self._realtime = launch.emulator.clock == "wall" if self.emulated else isinstance(port, str | Path)
 
     def __enter__(self) -> Self:
         launch = self._launch
@@ -88,7 +87,9 @@ class Deployment:
                 emulator = Emulator(robot, launch.world, launch.emulator)
                 self.calibration = calibration_for(robot, self._given or emulator.bench.calibration())
                 host = undo.enter_context(
-                    closing(ProcessHost(emulator) if self._realtime else SteppedHost(emulator))
+                    closing(
+                        ProcessHost(emulator) if launch.emulator.clock == "wall" else SteppedHost(emulator)
+                    )
                 )
                 self.plant: SerialPlant = EmulatedPlant(robot, host, self.calibration, dt)
             else:
@@ -96,6 +97,7 @@ class Deployment:
                 bus = connect(robot, undo.enter_context(opened(self._port)))
                 log.info("%s", describe(bus.devices))
                 self.plant = SerialPlant(robot, bus, self.calibration, dt)
+            self._realtime = not self.plant.bus.link.stepped
             self._sensing = estimator_for(launch.estimator, self.plant, robot)
             self.arm = Arm(self.plant.robot)
             self._undo = undo.pop_all()

@@ -86,3 +86,44 @@ def served(arm, **spec):
         terminal.running = False
         thread.join()
         terminal.close()
+
+
+def six_joint_arm(folder, family):
+    """Write a 0.5 m arm as URDF, with a wrist that turns for ever. Return it and its `arm` mapping on a bus."""
+    joints = [  # name, offset along z, axis, range, mass
+        ("waist", 0.05, "0 0 1", 2.8, 0.25),
+        ("shoulder", 0.06, "0 1 0", 1.6, 0.25),
+        ("elbow", 0.18, "0 1 0", 2.2, 0.15),
+        ("forearm", 0.08, "0 0 1", 6.28, 0.1),
+        ("wrist", 0.09, "0 1 0", 1.7, 0.08),
+        ("hand", 0.05, "0 0 1", None, 0.05),
+    ]
+    parts, parent = ['<link name="base"/>'], "base"
+    for (name, offset, axis, limit, mass), length in zip(
+        joints, [0.06, 0.18, 0.08, 0.09, 0.05, 0.04], strict=True
+    ):
+        inertia = mass * length**2 / 12 + 1e-5
+        span = f'lower="{-0.8 * limit}" upper="{limit}"' if limit else ""
+        parts.append(
+            f'<link name="{name}_link"><inertial><origin xyz="0 0 {length / 2}"/><mass value="{mass}"/>'
+            f'<inertia ixx="{inertia}" iyy="{inertia}" izz="2e-5" ixy="0" ixz="0" iyz="0"/></inertial></link>'
+            f'<joint name="{name}" type="{"revolute" if limit else "continuous"}"><parent link="{parent}"/>'
+            f'<child link="{name}_link"/><origin xyz="0 0 {offset}"/><axis xyz="{axis}"/>'
+            f'<limit {span} effort="4" velocity="3"/></joint>'
+        )
+        parent = f"{name}_link"
+    parts.append(
+        '<link name="tip"/><joint name="end" type="fixed"><parent link="hand_link"/><child link="tip"/><origin xyz="0 0 0.04"/></joint>'
+    )
+    urdf = folder / "six.urdf"
+    urdf.write_text(f'<robot name="six">{"".join(parts)}</robot>')
+    big, small = {"dynamixel": ("XM540-W270", "XM430-W350"), "damiao": ("DM4340", "DM4310")}[family]
+    devices = {
+        joint[0]: {"id": id, "motor": big if id < 3 else small} for id, joint in enumerate(joints, start=1)
+    }
+    return urdf, {"model": str(urdf), "bus": {"family": family, "joints": devices}}
+
+
+def askew(joints):
+    """Return mountings whose zeros are all round the encoder, every other one counting backward."""
+    return {name: {"zero": 0.3 + 1.1 * index, "sign": (-1) ** index} for index, name in enumerate(joints)}

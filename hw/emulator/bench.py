@@ -32,7 +32,7 @@ class Mount:
 
     Attributes:
         held: Where a stand, a hand or a jam keeps the joint; None if it is free.
-        propped: It is the stand, which goes when torque comes on.
+        propped: What holds it lets go when its torque comes on.
     """
 
     name: str
@@ -64,6 +64,7 @@ class Bench:
         actuator: type[Actuator],
         edit: Edit | None = None,
     ) -> None:
+        robot = robot.nominal or robot  # what was identified is the host's belief, and changes no device
         bus, devices, self._n = bus_spec(robot.spec), devices_of(robot), len(robot.joints)
         names = [device.name for device in devices]
         for name in [
@@ -176,13 +177,17 @@ class Bench:
             actuator.temperature = limit + 5
         else:
             self.move_by_hand({mount.name: self.positions[mount.name]})
+            mount.propped = False
 
     def move_by_hand(self, targets: Mapping[str, float | None]) -> None:
-        """Take joints to these positions, or as far as their stops, and keep them there. None lets go."""
+        """Take joints to these positions, or as far as their stops, and keep them there. None lets go.
+
+        The hand also lets go of a joint when its torque comes on.
+        """
         for name, target in targets.items():
             mount = self.mount(name)
             mount.held = None if target is None else min(max(target, mount.span[0]), mount.span[1])
-            mount.propped = False
+            mount.propped = not mount.actuator.enabled
         self._hold_joints()
 
     def _hold_joints(self) -> None:

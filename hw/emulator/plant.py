@@ -114,21 +114,19 @@ def serve(shared: int) -> None:
 
 
 class EmulatedPlant(SerialPlant):
-    """Adds the signal `true_q`, and the simulation's events. On the stepped clock, `read` lets a period pass."""
+    """Adds the signal `true_q`, and the simulation's events."""
 
     def __init__(self, robot: Robot, host: Host, calibration: Calibration, dt: float | None = None) -> None:
         super().__init__(robot, connect(robot, host.link), calibration, dt)
-        self.host, self._stepped = host, isinstance(host, SteppedHost)
+        self.host, self._true_origin = host, 0.0
         self.signals["true_q"] = np.zeros(len(robot.joints))
-        self._origin = self._true_origin = 0.0
 
     def read(self, time: float) -> State:
-        link = self.bus.link
+        self._keep_time(time)
+        truth = self.host.truth()
         if self._written is None:  # a run begins
-            self._origin, self._true_origin = link.now() - time, float(self.host.truth()[0]) - time
-        elif self._stepped:
-            link.wait(self._origin + time)
-        self.signals["true_q"][:] = self.host.truth()[1:]
+            self._true_origin = float(truth[0]) - time
+        self.signals["true_q"][:] = truth[1:]
         return super().read(time)
 
     def hold(self) -> None:

@@ -88,7 +88,7 @@ class Emulator:
 class SteppedLink:
     """A `Link` straight into an emulator. Time passes only while the driver waits, so every run is the same."""
 
-    name = "the emulator"
+    name, stepped = "the emulator", True
 
     def __init__(self, emulator: Emulator) -> None:
         self.emulator, self._now = emulator, emulator.bench.time

@@ -1,0 +1,211 @@
+"""The deployment sequence, on the stepped clock."""
+
+import time
+
+import numpy as np
+import pytest
+from emulated import ARMS, Stepped, six_joint_arm, wired
+
+from armloop.common.errors import Fault, InputError
+from armloop.controllers.kinds import CONTROLLERS
+from armloop.hw.bus import Goal
+from armloop.launch import release, run
+from armloop.launch.deploy import Deployment
+from armloop.launch.running import request
+from armloop.runtime.interface import Command
+from armloop.tasks.reach import Reach
+
+STEPPED = {"emulator.clock": "stepped"}
+
+
+def quick_on(*quick):
+    return [arm if arm in quick else pytest.param(arm, marks=pytest.mark.slow) for arm in ARMS]
+
+
+def at_rest(arm, **spec):
+    return Stepped(arm, start={}, **spec)
+
+
+def run_on(rig, arm, launch="reach", controller="lqr", **options):
+    return run(launch, arm=arm, controller=controller, port=rig.link, calibration=rig.calibration, **options)
+
+
+def is_off(rig):
+    return not any(mount.actuator.enabled for mount in rig.bench.mounts)
+
+
+def stays(rig, seconds):
+    left = rig.q
+    rig.wait(seconds)
+    return np.abs(rig.q - left).max() < 0.02 and all(mount.actuator.enabled for mount in rig.bench.mounts)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("controller", ["lqr", "ilqr", "mpc", "mppi", "pi2"])
+@pytest.mark.parametrize(("arm", "kind"), [*((arm, None) for arm in ARMS), ("openmanipulator", "torque")])
+def test_every_controller_reaches_on_every_family(arm, kind, controller):
+    if controller not in CONTROLLERS:
+        pytest.skip("no such controller")
+    settings = (
+        STEPPED
+        | {"emulator.lost": 0.005, "emulator.corrupt": 0.005}
+        | ({"arm.actuators": kind} if kind else {})
+    )
+    trial = run("reach", arm=arm, controller=controller, emulate=True, set=settings)
+    assert trial.outcome == "completed"
+    assert trial.metrics["measured_by"] == "emulator"
+    assert trial.metrics["error_m"] < (0.005 if kind or arm == "openarm" else 0.010)
+
+
+@pytest.mark.parametrize("arm", quick_on("so101"))
+def test_a_run_ramps_up_gently_holds_and_is_released(arm):
+    rig, trail = at_rest(arm), []
+    step = rig.bench._step
+    rig.bench._step = lambda: (step(), trail.append(np.abs(rig.bench.physics.v).max()))
+    trial = run_on(rig, arm)
+    assert trial.metrics["reached"]
+    assert (trial.header["plant"], trial.metrics["measured_by"]) == ("hardware", "encoders")
+    assert trial.q[0] == pytest.approx(rig.robot.home, abs=0.02)
+    assert stays(rig, 10)
+    assert release(arm, rig.link, calibration=rig.calibration, prompt=pytest.fail)["lowered"]
+    assert is_off(rig)
+    rig.wait(1)
+    assert rig.q == pytest.approx(rig.robot.rest, abs=0.25)
+    assert max(trail) < 1.8
+
+
+class Misbehaving:
+    """Swings gently in the rehearsal, and fails part-way through the real run."""
+
+    def __init__(self, arm, task, dt, how="raise"):
+        self.arm, self.how, self.resets = arm, how, 0
+
+    def reset(self, state):
+        self.resets += 1
+
+    def act(self, state):
+        if self.resets > 1 and state.time > 0.5:
+            if self.how == "hang":
+                time.sleep(60)
+            return Command(torque=np.nan) if self.how == "nan" else 1 / 0
+        gains = self.arm.actuators
+        q = self.arm.home + 0.15 * (1 - np.cos(3 * state.time)) * np.eye(self.arm.n)[0]
+        return Command(q, 0.0, gains.kp, gains.kd, self.arm.holding_torque(q))
+
+
+@pytest.mark.parametrize("how", ["raise", pytest.param("nan", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("arm", quick_on("so101"))
+def test_after_a_stop_the_arm_stays_where_it_was_left(arm, how):
+    rig = Stepped(arm)
+    trial = run_on(rig, arm, controller=Misbehaving, set={"controller.how": how})
+    assert trial.outcome == "stopped"
+    assert stays(rig, 10)
+
+
+@pytest.mark.parametrize("arm", quick_on("so101"))
+@pytest.mark.parametrize("at", [0.3, pytest.param(2.0, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("kind", "cause"),
+    [
+        ("silent", "No good reply"),
+        ("reboot", "restarted"),
+        ("hot", "overheating"),
+        ("overload", "overload"),
+        ("unplug", "disconnected"),
+    ],
+)
+def test_a_fault_leaves_a_trial_that_names_it(arm, at, kind, cause):
+    rig = Stepped(arm)
+    joint = rig.robot.joints[2]
+    rig = Stepped(arm, faults=[{"kind": kind, "joint": joint, "at": at}])
+    trial = run_on(rig, arm)
+    reason = trial.summary["reason"]
+    assert trial.outcome == "stopped"
+    assert cause in reason
+    assert joint in reason or kind == "unplug"
+    assert ("On the way" in reason) == (at < 1)
+
+
+def test_a_motion_that_would_collide_is_refused_before_torque_comes_on(tmp_path):
+    class Plunge(Misbehaving):
+        def act(self, state):
+            return Command(self.arm.home + min(state.time, 1.5) * np.array([0, 1.2, 0, 0, 0]))
+
+    rig = at_rest("so101")
+    with pytest.raises(Fault, match=r"rehearsal of the task, .* hits 'floor'"):
+        run_on(rig, "so101", controller=Plunge)
+    assert is_off(rig)
+    assert not list(tmp_path.glob("runs/*"))
+
+
+def test_an_arm_that_is_inside_an_obstacle_is_refused():
+    rig = Stepped("so101", start={"shoulder_pan": 1.2, "shoulder_lift": 0, "elbow_flex": 0, "wrist_flex": 0})
+    rig.bench.physics.refresh()
+    obstacle = {"center": rig.bench.physics.data.site("armloop_tool").xpos.tolist(), "radius": 0.05}
+    with pytest.raises(Fault, match="obstacle 1"):
+        run_on(rig, "so101", set={"scene.obstacles": [obstacle]})
+    assert is_off(rig)
+
+
+def test_nothing_moves_without_a_calibration_or_limits():
+    rig = at_rest("so101")
+    with pytest.raises(InputError, match="armloop calibrate"):
+        run("reach", arm="so101", port=rig.link)
+    with pytest.raises(InputError, match="elbow_flex speed"):
+        run_on(rig, "so101", set={"arm.limits.elbow_flex.speed": None})
+    with pytest.raises(InputError, match="no `bus`"):
+        run("reach", arm="iiwa14", emulate=True)
+    assert rig.link.now() == 0
+
+
+def test_a_task_can_wait_for_the_person_while_the_arm_holds():
+    rig, seen = Stepped("so101"), []
+
+    class Loaded(Reach):
+        def make_ready(self, stage):
+            stage.ask("Load it.")
+            stage.grip(1.0)
+            stage.ask("Stand clear.")
+
+    def prompt(text):
+        seen.append((text, stays(rig, 2), rig.bench.physics.grip))
+
+    asked = request("reach", arm="so101", task=Loaded, controller="lqr")
+    with Deployment(asked.launch, rig.link, rig.calibration, prompt) as arm:
+        assert arm.run(asked).metrics["reached"]
+    assert seen == [("Load it.", True, 0.0), ("Stand clear.", True, 1.0)]
+    assert rig.bench.physics.grip == 1.0
+
+
+def test_release_reaches_every_servo_though_one_reports_an_overload():
+    rig = Stepped("so101")
+    rig.start()
+    rig.plant.close()
+    rig.device("elbow_flex").overload()
+    with pytest.raises(Fault, match=r"elbow_flex.*overload.*--now"):
+        release("so101", rig.link, calibration=rig.calibration)
+    assert not is_off(rig)
+    (problem,) = release("so101", rig.link, now=True)["problems"]
+    assert "elbow_flex (id 3) reports overload" in problem
+    assert is_off(rig)
+
+
+def test_a_hot_arm_can_be_lowered():
+    rig = Stepped("so101", faults=[{"kind": "hot", "joint": "elbow_flex"}])
+    rig.connect().bus.enable(rig.plant.bus.devices[0], Goal(np.pi))
+    assert release("so101", rig.link, calibration=rig.calibration)["lowered"]
+
+
+@pytest.mark.slow
+def test_release_asks_for_support_where_the_arm_cannot_lie(tmp_path):
+    urdf, mapping = six_joint_arm(tmp_path, "damiao")
+    rig = Stepped(wired(urdf, bus=mapping["bus"]))
+    rig.start()
+    rig.plant.close()
+
+    def nobody(text):
+        raise InputError(text)
+
+    with pytest.raises(InputError, match="would fall"):
+        release(mapping, rig.link, calibration=rig.calibration, prompt=nobody)
+    assert stays(rig, 2)
