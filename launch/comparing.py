@@ -16,7 +16,7 @@ from armloop.trials.comparison import Comparison, Entry
 from armloop.trials.curves import Sketch
 from armloop.trials.divergence import diverge
 from armloop.trials.geometry import Geometry
-from armloop.trials.measures import JERK_RATE, Meter
+from armloop.trials.measures import Meter
 from armloop.trials.settings import settings_of
 from armloop.trials.trial import Trial
 
@@ -36,18 +36,13 @@ def compare(trials: Source | Iterable[Source], *more: Source, html: str | Path |
         _refuse_trial(html)
     named, paths = _find([*([trials] if isinstance(trials, Source) else trials), *more])
     failures: list[str] = []
-    rates, readable = {JERK_RATE}, []
-    for path in paths:
-        with _skipping(path not in named, failures):
-            rates.add(Trial(path).header["rate"])
-            readable.append(path)
-    drawn, size = report.share_out(len(readable)) if html is not None and readable else (set(), 0)
+    drawn, size = (set(), 0) if html is None else report.share_out(len(paths))
     entries, drawings = [], []
-    with progress("Comparing", len(readable)) as update, np.errstate(all="ignore"):
-        for index, (path, name) in enumerate(zip(readable, _names(readable), strict=True)):
+    with progress("Comparing", len(paths)) as update, np.errstate(all="ignore"):
+        for index, (path, name) in enumerate(zip(paths, _names(paths), strict=True)):
             with _skipping(path not in named, failures):
                 trial = Trial(path)
-                meter = Meter(trial, min(rates))
+                meter = Meter(trial)
                 sketch = Sketch(Geometry.of(trial), size) if index in drawn else None
                 for share in _read(trial, meter, sketch):
                     update(index + share, name)
@@ -60,8 +55,8 @@ def compare(trials: Source | Iterable[Source], *more: Source, html: str | Path |
     notes = [f"Left out: {failure}" for failure in failures[:5]]
     if len(failures) > 5:
         notes.append(f"Left out {len(failures) - 5} more files that do not open.")
-    if 0 < len(drawn) < len(readable):
-        notes.append(f"The page has room to plot {len(drawn)} of the {len(readable)} trials, evenly picked.")
+    if 0 < len(drawn) < len(paths):
+        notes.append(f"The page has room to plot {len(drawn)} of the {len(paths)} trials, evenly picked.")
     comparison = Comparison(entries, divergence, notes)
     if html is not None:
         report.write_page(html, comparison, drawings)
@@ -135,14 +130,17 @@ def _entry(trial: Trial, name: str, meter: Meter) -> Entry:
 def _names(paths: list[Path]) -> list[str]:
     """Name each trial by its path from the folder that they all share."""
     full = [path.absolute() for path in paths]
-    shared = os.path.commonpath([path.parent for path in full] or [Path()])
+    shared = os.path.commonpath([path.parent for path in full])
     return [
         os.fsencode(path.relative_to(shared)).decode(errors="replace").removesuffix(".mcap") for path in full
     ]
 
 
 def _in_counting_order(path: Path) -> list[Any]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(path)))]
+    return [
+        int(part) if index % 2 else part
+        for index, part in enumerate(re.split(r"(\d+)", str(path.with_suffix(""))))
+    ]
 
 
 def _refuse_trial(output: str | Path) -> None:

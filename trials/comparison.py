@@ -1,12 +1,13 @@
 """Trials side by side: their figures, their repeats, and what differs between them."""
 
+import io
 from collections import defaultdict
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from armloop.trials.divergence import Divergence
 from armloop.trials.measures import MEASURES, Measure, mean_and_interval
-from armloop.trials.settings import Settings, count_distinct, differing, labels, signature
+from armloop.trials.settings import Settings, differing, labels, signature
 
 
 @dataclass
@@ -99,6 +100,16 @@ class Comparison:
             "html": self.html,
         }
 
+    def __repr__(self) -> str:
+        """What `armloop compare` prints, so that a notebook shows it too."""
+        from rich.console import Console
+
+        from armloop.trials.terminal import show
+
+        text = io.StringIO()
+        show(self, Console(file=text, force_terminal=False, force_jupyter=False))
+        return text.getvalue()
+
     def _group(self, label: str, members: list[int]) -> Group:
         done = [self.trials[index] for index in members if self.trials[index].outcome == "completed"]
         samples = {
@@ -125,12 +136,10 @@ class Comparison:
             notes.append(
                 f"The plant differs: {', '.join(sorted({str(each.get('plant')) for each in settings}))}."
             )
-        if (
-            count_distinct(
-                settings, [key for key in self.differing if key.startswith(("task.", "arm.", "scene."))]
-            )
-            > 1
-        ):
+        yardstick: tuple[str, ...] = ("task.", "arm.", "scene.", "contents.files/task.")
+        if "plant" not in self.differing:  # a bus puts its devices' own gains into the stored robot
+            yardstick += ("contents.robot",)
+        if any(key.startswith(yardstick) for key in self.differing):
             notes.append("The task, arm or scene differs, so errors and costs do not share one yardstick.")
         if any(each.get("plant") in ("emulator", "hardware") for each in settings):
             notes.append("On a serial bus, errors come from the encoders, which do not see flex or backlash.")

@@ -76,6 +76,8 @@ class Sketch:
 
     def note(self, event: Event) -> None:
         """Take an event."""
+        if event.kind == "start":  # every run has one, at 0
+            return
         kind = event.kind[:40] if event.kind[:40] in self._times or len(self._times) < _MAX_KINDS else "other"
         self._times[kind].append(event.time)
         if len(self._times[kind]) <= self._texts and event.details:

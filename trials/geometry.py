@@ -29,7 +29,7 @@ def _tool_position(content: bytes) -> Callable[[Array], Array]:
 
 
 def goal_attachment(task: Any) -> dict[str, bytes]:
-    """Return the attachment from which the page plots the error: the task's `path` at its `times`, or its one marker."""
+    """Return the attachment that the page plots the error from: a task's `path` at its `times`, or its one marker."""
     if isinstance(getattr(task, "path", None), np.ndarray) and task.path.shape == (
         len(getattr(task, "times", ())),
         3,

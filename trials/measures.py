@@ -1,5 +1,6 @@
 """The figures by which trials are compared, each computed the same way for every controller and rate."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +11,11 @@ from armloop.common.arrays import Array
 from armloop.runtime.tick import Intervention
 from armloop.trials.trial import Trial
 
-JERK_RATE = 50.0
-"""Hz. Positions are resampled to this rate before they are differenced, so that the loop's rate does not count."""
+SMOOTHING = 0.07
+"""Seconds. Four moving averages this long split a signal, at about 5 Hz, into its motion and its chatter.
+
+Unsmoothed, the jerk of a real arm would measure little but its encoders' steps and the loop's rate.
+"""
 
 
 @dataclass(frozen=True)
@@ -31,9 +35,8 @@ MEASURES = (
     Measure("error_rad", "angle", "rad", "The error in angle, as the task measures it"),
     Measure("cost", "cost", "", "The task's own cost of what happened, whichever controller ran"),
     Measure("effort", "effort", "N m", "Root mean square over time of the commanded torques' norm"),
-    Measure(
-        "jerk", "jerk", "rad/s³", "Root mean square over time of the joint jerks' norm; less is smoother"
-    ),
+    Measure("jerk", "jerk", "rad/s³", "Root mean square of the joint jerks' norm, below about 5 Hz"),
+    Measure("chatter", "chatter", "N m", "Root mean square of the commanded torques' norm, above about 5 Hz"),
     Measure("interventions", "safety", "ticks", "Ticks in which the safety layer changed the command"),
     Measure("tick_p50_us", "tick", "µs", "Median work in a tick"),
     Measure("tick_p99_us", "p99", "µs", "99th percentile of the work in a tick"),
@@ -44,12 +47,14 @@ MEASURES = (
 class Meter:
     """Takes a trial's ticks a block at a time, and gives its figures."""
 
-    def __init__(self, trial: Trial, jerk_rate: float) -> None:
-        self._trial, self._jerk_rate = trial, jerk_rate
+    def __init__(self, trial: Trial) -> None:
+        self._trial, self._rate = trial, float(np.clip(trial.header["rate"], 100, 2000))
+        width = round(SMOOTHING * self._rate)
+        self._window = functools.reduce(np.convolve, [np.full(width, 1 / width)] * 4)
         self._last = np.empty(0, trial.dtype)  # joins one block to the next
-        self._samples = np.empty((0, len(trial.joints)))  # the newest three resampled positions
-        self._start = self._duration = self._effort = self._jerk = 0.0
-        self._sampled = self._interventions = 0
+        self._samples = np.empty(0)  # of q and effort, evenly spaced: as many as the window still needs
+        self._start = self._duration = self._effort = self._jerk = self._chatter = 0.0
+        self._sampled = self._smoothed = self._interventions = 0
         self._work = [np.empty(0, np.float32)]
 
     def add(self, block: Array) -> None:
@@ -57,8 +62,9 @@ class Meter:
         time, q, effort = (
             np.concatenate([self._last[name], block[name]]) for name in ("time", "q", "effort")
         )
-        if not len(self._last):
-            self._start = time[0]
+        values = np.hstack([q, effort])
+        if not len(self._last):  # before its first tick the arm was at rest
+            self._start, self._samples = time[0], np.tile(values[0], (len(self._window) // 2 + 2, 1))
         self._last = block[-1:].copy()
         self._duration = time[-1] - self._start
         self._effort += np.diff(time) @ np.einsum("ij,ij->i", effort[:-1], effort[:-1])
@@ -67,11 +73,20 @@ class Meter:
         )
         self._work.append(block["work_us"].astype(np.float32))
 
-        count = min(int(self._duration * self._jerk_rate) + 1, self._sampled + 1000 * len(block))
-        grid = self._start + np.arange(self._sampled, count) / self._jerk_rate
-        samples = np.concatenate([self._samples, resample(grid, time, q)])
-        self._jerk += np.square(np.diff(samples, 3, axis=0) * self._jerk_rate**3).sum()
-        self._samples, self._sampled = samples[-3:], count
+        count = int(np.fmin(self._duration * self._rate + 1.001, self._sampled + 100 * len(block) + 10_000))
+        grid = self._start + np.arange(self._sampled, count) / self._rate
+        self._sampled = count
+        self._smooth(np.concatenate([self._samples, resample(grid, time, values)]))
+
+    def _smooth(self, samples: Array) -> None:
+        n, overlap = len(self._trial.joints), len(self._window) + 2
+        self._samples = samples[-overlap:]
+        if len(samples) > overlap:
+            smooth = np.column_stack([np.convolve(column, self._window, "valid") for column in samples.T])
+            middle = len(self._window) // 2
+            self._jerk += np.square(np.diff(smooth[:, :n], 3, axis=0) * self._rate**3).sum()
+            self._chatter += np.square(samples[middle:-middle, n:] - smooth[:, n:])[3:].sum()
+            self._smoothed += len(samples) - overlap
 
     @property
     def work_us(self) -> Array:
@@ -84,7 +99,8 @@ class Meter:
         timing = np.percentile(work, [50, 99, 100]).tolist() if len(work) else [None] * 3
         figures = {measure.key: stated.get(measure.key) for measure in MEASURES} | {
             "effort": np.sqrt(self._effort / self._duration) if self._duration > 0 else None,
-            "jerk": np.sqrt(self._jerk / (self._sampled - 3)) if self._sampled > 3 else None,
+            "jerk": np.sqrt(self._jerk / self._smoothed) if self._smoothed else None,
+            "chatter": np.sqrt(self._chatter / self._smoothed) if self._smoothed else None,
             "interventions": self._interventions,
             "missed_deadlines": self._trial.summary.get("missed_deadlines"),
             "ticks": len(work),

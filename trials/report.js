@@ -57,13 +57,15 @@ function traces(list, pick, style) {
       all.push(null);
     }
   }
-  return [...byColour].map(([color, { count, parts }]) => ({
+  // A few single lines get thinner toward the top, so that those which coincide can all be seen.
+  const width = (layer) => (byColour.size <= 4 ? 1.3 + 0.8 * (byColour.size - 1 - layer) : 1.4);
+  return [...byColour].map(([color, { count, parts }], layer) => ({
     type: "scatter",
     mode: "lines",
     ...parts,
     ...style,
     opacity: count > 3 ? 0.6 : 0.9,
-    line: { color, width: count > 3 ? 1 : 1.6, ...style.line },
+    line: { color, width: count > 1 ? 1.1 : width(layer), ...style.line },
     marker: { color, ...style.marker },
   }));
 }
@@ -92,7 +94,7 @@ function timePanels() {
   for (const [hasGoal, title] of [[true, "Error: tool to goal"], [false, "Error: tool to its commanded position"]]) {
     const has = (trial) => trial.hasGoal === hasGoal && trial.error.some((value) => value > 0);
     const lines = curve((trial) => has(trial) && { x: trial.time, y: trial.error }, "mm");
-    if (drawn.some(has)) rows.push({ height: 170, panels: [{ title: `<b>${title}</b>, mm`, lines, y: { rangemode: "tozero" } }] });
+    if (drawn.some(has)) rows.push({ height: 170, panels: [{ title: `<b>${title}</b>, mm`, lines, y: { rangemode: "tozero", type: $("scale").value, exponentformat: "e" } }] });
   }
 
   const kinds = [...new Set(drawn.flatMap((trial) => Object.keys(trial.events)))].slice(0, 24);
@@ -163,8 +165,9 @@ function fitHeights(change) {
   const [from, to] = layout.xaxis.range;
   const spans = {};
   for (const { x, y, yaxis } of lines.filter((line) => line.mode === "lines")) {
-    const span = (spans[yaxis.replace("y", "yaxis")] ??= [Infinity, -Infinity]);
-    y.forEach((value, i) => {
+    const name = yaxis.replace("y", "yaxis");
+    const span = (spans[name] ??= [Infinity, -Infinity]);
+    (layout[name].type === "log" ? y.map(Math.log10) : y).forEach((value, i) => {
       if (!Number.isFinite(value) || (x[i + 1] ?? x[i]) < from || (x[i - 1] ?? x[i]) > to) return;
       span[0] = Math.min(span[0], value);
       span[1] = Math.max(span[1], value);
@@ -313,5 +316,5 @@ if (data.apart !== null) $("time-hint").append("; the dotted line is where the m
 if (drawn.some((trial) => trial.reduced)) $("time-hint").append("; long trials show each stretch's least and greatest value");
 $("paths-hint").append(`the tool, from the dot${drawn.some((trial) => known(trial.ball[0])) ? ", and the ball (thin)" : ""}; drag to turn`);
 for (const [id, , wanted] of cards) $(id).parentElement.hidden = !wanted;
-$("torque").onchange = matchMedia("(prefers-color-scheme: dark)").onchange = draw;
+$("scale").onchange = $("torque").onchange = matchMedia("(prefers-color-scheme: dark)").onchange = draw;
 draw().then(() => $("time").on?.("plotly_relayout", fitHeights));

@@ -1,7 +1,9 @@
 """Which settings differ between trials, and which trials are repeats of one another."""
 
+import contextlib
 import hashlib
 import json
+import zlib
 from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
@@ -21,9 +23,15 @@ def settings_of(trial: Trial, attachments: Mapping[str, bytes]) -> Settings:
     header: Settings = {
         key: trial.header[key] for key in ("rate", "clock", "plant", "cpu", "versions") if key in trial.header
     }
-    contents = {name: hashlib.sha256(data).hexdigest()[:8] for name, data in attachments.items()}
-    contents.pop(GOAL, None)  # it follows from the task
-    return _flattened({**trial.launch, **header, "contents": contents})
+    contents = {name: _digest(name, data) for name, data in attachments.items() if name != GOAL}
+    settings = _flattened({**trial.launch, **header, "contents": contents})
+    # Of a file that travels inside the trial, the content counts, and not the folder that it lay in.
+    for key, value in settings.items():
+        if isinstance(value, str) and (
+            key in ("arm.model", "arm.identified") or f"files/{key}" in attachments
+        ):
+            settings[key] = PurePath(value).name
+    return settings
 
 
 def differing(trials: list[Settings]) -> list[str]:
@@ -78,6 +86,14 @@ def shown(key: str, value: Any) -> str:
         "–" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     )
     return text if len(text) <= 60 else f"{text[:20]}…{text[-39:]}"
+
+
+def _digest(name: str, content: bytes) -> str:
+    if name == "robot":  # its `spec` repeats the launch, with this machine's paths
+        with contextlib.suppress(zlib.error, ValueError, TypeError, RecursionError):
+            stored = json.loads(zlib.decompressobj().decompress(content, 50_000_000))
+            content = json.dumps(stored | {"spec": None, "notes": None}).encode()
+    return hashlib.sha256(content).hexdigest()[:8]
 
 
 def _flattened(mapping: Mapping[str, Any], prefix: str = "") -> Settings:

@@ -15,13 +15,13 @@ _COLOURS = {"reached": "green", "missed": "red", "stopped": "red", "incomplete":
 
 def show(comparison: Comparison, console: Console) -> None:
     """Print the tables, the settings that differ, and the notes."""
-    text = Text()
+    text, room = Text(), console.width if console.is_terminal else 1000
     groups = tables.group_lines(comparison)
     if not groups or len(comparison.trials) <= MOST_ROWS:
-        text += _table(comparison, tables.trial_lines(comparison), ("trial", "outcome"), console.width)
+        text += _table(comparison, tables.trial_lines(comparison), ("trial", "outcome"), room)
     if groups:
         text.append("Repeats: mean ± 95% confidence interval\n", "bold")
-        text += _table(comparison, groups, ("settings", "reached"), console.width)
+        text += _table(comparison, groups, ("settings", "reached"), room)
     if settings := tables.setting_lines(comparison):
         text.append("Settings that differ\n", "bold")
         width = max(len(key) for key, _ in settings)
@@ -56,7 +56,8 @@ def _table(comparison: Comparison, lines: list[tables.Line], headings: tuple[str
         if any(line.intervals):
             rows.append([(text, "dim") for text in ["", "", *line.intervals]])
     widths = [max(cell_len(text) for text, _ in column) for column in zip(*rows, strict=True)]
-    widths[0] = min(widths[0], max(len(headings[0]), room - sum(widths[1:]) - 2 * len(widths[1:])))
+    gap = "  " if sum(widths) + 2 * len(widths[1:]) <= room else " "
+    widths[0] = min(widths[0], max(len(headings[0]), room - sum(widths[1:]) - len(gap) * len(widths[1:])))
     table = Text()
     for (name, style), *cells in rows:
         table.append(name, style)  # one that is too long gets a line to itself
@@ -64,7 +65,7 @@ def _table(comparison: Comparison, lines: list[tables.Line], headings: tuple[str
             " " * (widths[0] - cell_len(name)) if cell_len(name) <= widths[0] else "\n" + " " * widths[0]
         )
         for column, ((text, style), width) in enumerate(zip(cells, widths[1:], strict=True)):
-            table.append("  " + (text.rjust(width) if column else text.ljust(width)), style)
+            table.append(gap + (text.rjust(width) if column else text.ljust(width)), style)
         table.append("\n")
     return table.append("\n")
 

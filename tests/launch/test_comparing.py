@@ -1,12 +1,11 @@
 import csv
-import io
 import json
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 from made_up_trials import made_up, noise_ticks, sine_ticks
-from rich.console import Console
 from scipy import stats
 
 from armloop.common.errors import InputError
@@ -14,7 +13,6 @@ from armloop.common.tables import read_table
 from armloop.launch import compare, export
 from armloop.runtime.tick import TORQUE, Intervention
 from armloop.trials import trial as trial_module
-from armloop.trials.terminal import show
 
 
 @pytest.fixture(autouse=True)
@@ -23,23 +21,31 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(trial_module, "_BLOCK_TICKS", 30)
 
 
-def printed(comparison):
-    console = Console(file=io.StringIO(), width=80)
-    show(comparison, console)
-    return console.file.getvalue()
-
-
 @pytest.mark.parametrize("rate", [100, 333, 1000])
 def test_effort_and_jerk_match_closed_forms_at_any_rate(rate):
     ticks = sine_ticks(rate=rate, seconds=6)
+    ticks["q"] = (np.sin(np.pi * ticks["time"]) - np.pi * ticks["time"])[:, None]  # from rest
     ticks["interventions"][10:17] = Intervention.TORQUE
     ticks["interventions"][-9:] = Intervention.STOP
     ticks["work_us"][5] = 900
     figures = compare(made_up("a.mcap", ticks, rate=rate)).trials[0].figures
     assert figures["effort"] == pytest.approx(3 * np.sqrt(2))
-    assert figures["jerk"] == pytest.approx(np.pi**3, rel=0.01)
+    assert figures["jerk"] == pytest.approx(np.pi**3, rel=0.03)
+    assert figures["chatter"] == pytest.approx(0, abs=1e-12)
     assert (figures["interventions"], figures["tick_p50_us"], figures["tick_max_us"]) == (7, 20, 900)
     assert (figures["ticks"], figures["error_m"], figures["cost"]) == (len(ticks), 0.001, 1.0)
+
+
+@pytest.mark.parametrize("rate", [100, 1000])
+def test_encoder_steps_are_no_jerk_and_a_buzzing_torque_is_chatter(rate):
+    ticks = sine_ticks(rate=rate, seconds=6)
+    smooth = compare(made_up("a.mcap", ticks, rate=rate)).trials[0].figures
+    step = 2 * np.pi / 4096
+    ticks["q"] = step * np.round(ticks["q"] / step)
+    ticks["effort"][1:, 0] += 0.5 * (-1) ** np.arange(len(ticks) - 1)
+    rough = compare(made_up("b.mcap", ticks, rate=rate)).trials[0].figures
+    assert rough["jerk"] == pytest.approx(smooth["jerk"], rel=0.01)
+    assert rough["chatter"] == pytest.approx(0.5, rel=0.01)
 
 
 def test_the_first_difference_is_the_cause_and_not_its_effect():
@@ -95,7 +101,7 @@ def test_seeds_are_grouped_with_students_interval_over_independent_completed_run
     ]
     low, high = stats.ttest_1samp(costs, 0).confidence_interval()
     assert result.groups[1].figures["cost"] == pytest.approx({"mean": 3.75, "ci95": (high - low) / 2, "n": 4})
-    text = printed(result)
+    text = str(result)
     assert "±4.9" in text
     assert "mppi/stopped is stopped: a reason." in text
 
@@ -111,8 +117,21 @@ def test_a_different_policy_clock_or_task_is_pointed_out():
         "task.kind": ["reach", "track"],
         "clock": ["lockstep", "realtime"],
     }
-    assert "The clock differs" in printed(result)
-    assert "one yardstick" in printed(result)
+    assert "The clock differs" in str(result)
+    assert "one yardstick" in str(result)
+
+
+def test_the_same_robot_file_in_another_folder_is_no_difference():
+    for seed, folder in enumerate(["/here", "/there"]):
+        robot = zlib.compress(
+            json.dumps({"mjcf": "<mujoco/>", "spec": {"model": f"{folder}/arm.xml"}}).encode()
+        )
+        made_up(
+            f"runs/{seed}.mcap", seed=seed, arm={"model": f"{folder}/arm.xml"}, attachments={"robot": robot}
+        )
+    assert compare("runs").differing == ["seed"]
+    made_up("runs/edited.mcap", arm={"model": "/here/arm.xml"}, attachments={"robot": b"another"})
+    assert compare("runs").differing == ["seed", "contents.robot"]
 
 
 def test_cut_empty_and_non_finite_trials_compare_beside_good_ones():
@@ -132,8 +151,8 @@ def test_cut_empty_and_non_finite_trials_compare_beside_good_ones():
         ("nan", "completed", True),
         ("whole", "completed", False),
     ]
-    assert "junk.mcap is not a trial" in printed(result)
-    assert "flipped.mcap is damaged" in printed(result)
+    assert "junk.mcap is not a trial" in str(result)
+    assert "flipped.mcap is damaged" in str(result)
     assert "no ticks" in str(compare("runs/empty.mcap", "runs/whole.mcap").divergence)
     for named in ("runs/junk.mcap", "runs/flipped.mcap"):
         with pytest.raises(InputError, match=named):
@@ -144,7 +163,7 @@ def test_cut_empty_and_non_finite_trials_compare_beside_good_ones():
 
 
 def test_names_stay_text_on_the_terminal():
-    text = printed(compare(made_up("[red]x\x1b[2J.mcap")))
+    text = str(compare(made_up("[red]x\x1b[2J.mcap")))
     assert "[red]x\\x1b[2J" in text
 
 

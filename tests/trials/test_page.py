@@ -109,6 +109,8 @@ def test_names_stay_text_and_the_plots_zoom_together_and_keep_a_one_tick_peak(lo
     ranges = [axis["range"] for name, axis in layout.items() if name.startswith("xaxis")]
     assert np.array(ranges) == pytest.approx(np.tile([15, 18], (7, 1)), abs=0.3)
     assert sum(line["mode"] == "lines" for line in traces(page, "time")) == len(lines) / 2
+    page.locator("#time .nsewdrag").last.dblclick(force=True)
+    page.wait_for_function("document.getElementById('time').layout.xaxis.range[1] > 29")
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ from armloop.runtime.interface import Event
 from armloop.runtime.tick import KD, TORQUE, Q, V
 from armloop.trials import load_trial, reader, rewrite_trial
 from armloop.trials import trial as trial_module
+from armloop.trials.geometry import Geometry
 from armloop.trials.writer import TrialWriter
 
 EVENTS = [Event(0.0, "start"), Event(0.305, "release", {"at": [1, 2]}), Event(9.0, "stop")]
@@ -215,3 +216,18 @@ def test_writing_and_reading_in_blocks_take_constant_memory():
         peaks.append([writing, tracemalloc.get_traced_memory()[1]])
         tracemalloc.stop()
     assert (np.array(peaks[1]) < 1.2 * np.array(peaks[0])).all()
+
+
+def test_a_trial_of_format_1_still_opens():
+    """The file is a tenth of a second of `armloop run reach --arm pendulum --controller lqr`."""
+    trial = load_trial(Path(__file__).with_name("format-1.mcap"))
+    assert (trial.outcome, trial.joints, len(trial.time)) == ("completed", ("pivot",), 10)
+    assert (trial.q[-1, 0], trial.effort[-1, 0]) == (-0.0005733358583481662, -0.09661434872686821)
+    assert trial.applied[-1, :, 0].tolist() == [
+        -0.0006577527201271708,
+        -0.019990488835169646,
+        0.0,
+        0.0,
+        -0.09661434872686821,
+    ]
+    assert Geometry.of(trial).units == ["rad"]

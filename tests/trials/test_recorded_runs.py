@@ -1,0 +1,89 @@
+"""Trials as `armloop run` leaves them, through the command line."""
+
+import contextlib
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from armloop.common.errors import InputError
+from armloop.common.tables import read_table
+from armloop.dynamics import load_arm
+from armloop.launch import run
+from armloop.tasks.track import Track
+from armloop.trials import load_trial, rewrite_trial
+from armloop.trials.geometry import Geometry, goal_attachment
+
+ARMLOOP = [sys.executable, "-m", "armloop.cli"]
+LONG_RUN = [*ARMLOOP, "run", "reach", "--controller", "lqr", "--set", "task.duration=60", "--realtime"]
+
+
+def armloop(*arguments, status=0):
+    done = subprocess.run([*ARMLOOP, *arguments], capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def test_compare_and_export_commands():
+    old = str(Path(__file__).with_name("format-1.mcap"))
+    trial = load_trial(old)
+    rewrite_trial(trial, "moved.mcap", q=trial.q + 0.1)
+    answer = json.loads(armloop("compare", old, "moved.mcap", "--json").stdout)
+    assert [row["cost"] for row in answer["trials"]] == [trial.metrics["cost"]] * 2
+    assert answer["divergence"]["first_difference"]["tick"] == 0
+    assert json.loads(armloop("export", old, "--csv", "a.csv", "--json").stdout) == {
+        "csv": "a.csv",
+        "ticks": 10,
+    }
+    assert read_table("a.csv").unit("effort_pivot") == "n m"
+    assert armloop("compare", "a.csv", status=2).stderr.startswith("Error: a.csv is not a trial.")
+
+
+@pytest.mark.slow
+def test_the_plotted_error_of_a_track_is_the_one_in_its_metrics():
+    arm = load_arm("openarm")
+    trial = run("track", arm="openarm", controller="lqr")
+    attachments = trial.attachments | goal_attachment(Track(arm, 1 / trial.header["rate"]))
+    geometry = Geometry.of(rewrite_trial(trial, "copy.mcap", attachments=attachments))
+    errors = np.linalg.norm(geometry.tool(trial.q) - geometry.goal(trial.time), axis=1)
+    assert errors.max() == pytest.approx(trial.metrics["max_error_m"])
+
+
+@pytest.mark.slow
+def test_a_full_disk_stops_the_arm_and_leaves_a_trial_that_opens():
+    armloop("run", "reach", "--controller", "lqr")  # fills the caches while they can still be written
+    done = subprocess.run(
+        [*LONG_RUN, "--out", "full.mcap"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000)),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 3
+    assert "The arm has stopped" in done.stderr
+    trial = load_trial("full.mcap")
+    assert (trial.outcome, trial.time[-1] > 0.5) == ("incomplete", True)
+
+
+@pytest.mark.slow
+def test_a_killed_run_keeps_all_but_its_last_half_second():
+    running = subprocess.Popen(
+        [*LONG_RUN, "--out", "killed.mcap"], stderr=subprocess.PIPE, start_new_session=True
+    )
+    seen = 0.0
+    while not seen:
+        assert running.poll() is None
+        time.sleep(0.05)
+        with contextlib.suppress(InputError):
+            seen = load_trial("killed.mcap").time.max(initial=0.0)
+    time.sleep(1.5)
+    os.killpg(running.pid, signal.SIGKILL)
+    running.communicate()
+    trial = load_trial("killed.mcap")
+    assert (trial.outcome, trial.time[-1] > seen + 1.0) == ("incomplete", True)
