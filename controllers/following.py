@@ -57,10 +57,13 @@ def first_guess(task: Task, state: State) -> Plan:
         )
     still = np.r_[state.q, np.zeros(n)][None]
     states = (still if task.reference is None else task.reference).take(range(steps + 1), axis=0, mode="clip")
-    controls = arm.controls(
-        system.inputs, states[:-1, :n], states[:-1, n:], feed_forward(arm, states, system.dt)
-    )
-    return Plan(states, np.clip(controls, system.low, system.high), np.zeros((1, system.nu, 2 * n)))
+    return Plan(states, controls_for(arm, system, states), np.zeros((1, system.nu, 2 * n)))
+
+
+def controls_for(arm: Arm, system: System, states: Array) -> Array:
+    """Return the system's controls, within their limits, that take the arm through `states` (steps + 1, 2n)."""
+    q, v, torques = states[:-1, : arm.n], states[:-1, arm.n :], feed_forward(arm, states, system.dt)
+    return np.clip(arm.controls(system.inputs, q, v, torques), system.low, system.high)
 
 
 def feed_forward(arm: Arm, states: Array, step: float) -> Array:

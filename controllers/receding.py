@@ -8,7 +8,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault
 from armloop.common.schema import validate
-from armloop.controllers.following import Follower, bandwidth, first_guess
+from armloop.controllers.following import Follower, bandwidth, controls_for, first_guess
 from armloop.controllers.ilqr import solve_ilqr
 from armloop.controllers.kinds import MpcOptions, MppiOptions, RecedingOptions
 from armloop.controllers.mppi import Mppi
@@ -24,6 +24,7 @@ Improve = Callable[[Problem, Array, Plan], Plan]
 
 _TUBE, _TUBE_RATE = 0.05, 10.0  # rad, and 1/s to make it a speed
 _FIRST_ROUNDS = 10
+_FADING = 0.8  # of the difference in speed from the guess, at each knot past the end of a plan
 _PERIOD, _PERIOD_ON_MUJOCO = 0.02, 0.1  # s
 
 
@@ -38,11 +39,7 @@ class Horizon:
         self, task: Task, state: State, options: RecedingOptions, improve: Improve, needs_gains: bool
     ) -> None:
         self._arm, self._problem, self._dt, self._improve = task.arm, task.problem, task.dt, improve
-        self._omega, self._needs_gains, self._guided = (
-            options.bandwidth,
-            needs_gains,
-            task.reference is not None,
-        )
+        self._omega, self._needs_gains = options.bandwidth, needs_gains
         self._step = self._problem.system.dt
         self.period = max(
             task.dt, options.period or (_PERIOD if self._problem.system.function else _PERIOD_ON_MUJOCO)
@@ -51,25 +48,33 @@ class Horizon:
         self._steps = max(3 * self._lead, round((options.horizon or task.horizon) / self._step))
         self._tube = _TUBE * np.r_[task.envelope.unit, _TUBE_RATE * task.envelope.unit]
         self._guess = first_guess(task, state)
-        self._first, self._states, self._controls = 0, self._guess.states[:1], self._guess.controls[:0]
+        self._first, self._states, self._controls = (
+            0,
+            self._guess.states[: self._steps + 1],
+            self._guess.controls[: self._steps],
+        )
         for _ in range(_FIRST_ROUNDS):
             plan = self._improved(0, np.r_[state.q, state.v])
             self._states, self._controls = plan.states, plan.controls
         self.update = self._publish(plan)
 
     def _stretch(self, first: int, steps: int) -> tuple[Array, Array]:
-        """Return states and controls from knot `first` on: the last plan, and past its end the guess."""
-        knots, known = np.arange(first, first + steps + 1), len(self._controls)
-        stretch = []
-        for planned, guessed in ((self._states, self._guess.states), (self._controls, self._guess.controls)):
-            values = guessed.take(knots, axis=0, mode="clip")
-            kept = (
-                knots - self._first < len(planned) if self._guided or not known else np.ones(len(knots), bool)
+        """Return states and controls from knot `first` on: the plan, and past its end a motion beside the guess."""
+        arm, system, n = self._arm, self._problem.system, self._arm.n
+        states, controls, last = self._states, self._controls, self._first + len(self._controls)
+        if first + steps > last:
+            guessed = self._guess.states.take(range(last, first + steps + 1), axis=0, mode="clip")
+            offset = states[-1] - guessed[0]
+            drift = offset[n:] * _FADING ** np.arange(len(guessed))[:, None]
+            tail = guessed + np.hstack(
+                [offset[:n] + self._step * (np.cumsum(drift, axis=0) - drift[0]), drift]
             )
-            if kept.any():
-                values[kept] = planned.take(knots[kept] - self._first, axis=0, mode="clip")
-            stretch.append(values)
-        return stretch[0], stretch[1][:-1]
+            states, controls = (
+                np.vstack([states, tail[1:]]),
+                np.vstack([controls, controls_for(arm, system, tail)]),
+            )
+        first -= self._first
+        return states[first : first + steps + 1], controls[first : first + steps]
 
     def _improved(self, first: int, x0: Array) -> Plan:
         window = self._problem.window(first, self._steps)

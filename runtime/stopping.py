@@ -9,7 +9,7 @@ from armloop.runtime.safety import Safety
 AT_REST = 0.1
 """rad/s below which the devices' own position loops can take over."""
 
-_SHORTEST, _SETTLING, _PATIENCE = 0.05, 0.1, 1.0  # s
+_SETTLING, _PATIENCE = 0.1, 1.0  # s
 
 
 class Stop:
@@ -18,7 +18,7 @@ class Stop:
     def __init__(self, arm: Arm, safety: Safety, dt: float, state: State) -> None:
         self._actuators, self._safety, self._bandwidth = arm.actuators, safety, min(30.0, 0.2 / dt)
         self._began, self._q, self._v = state.time, state.q.copy(), state.v.copy()
-        self._duration = max(_SHORTEST, float((np.abs(state.v) / safety.envelope.braking).max()))
+        self._duration = safety.stopping_time(state.v)
         self._powered = arm.limits.torque > 0
 
     def act(self, state: State) -> Command:

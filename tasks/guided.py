@@ -47,7 +47,9 @@ class GuidedTask(Task):
         assert self.reference is not None
         poses, speeds = self.reference[:, :n], self.reference[:, n:]
         depth = intrusion(arm, envelope.sample(np.random.default_rng(0), 128), self.router.margin / 2)
-        per_torque = _EFFORT * (arm.limits.torque > 0) / (arm.inertias * envelope.unit)
+        # Dividing by each joint's own inertia would overcharge a wrist for riding along with the shoulder.
+        inertias = np.diag(arm.mass_matrix(arm.home).reshape(n, n))
+        per_torque = _EFFORT / np.sqrt(inertias * (inertias * envelope.unit**2).max())
 
         def state_terms(x: Any, guide: Any, aim: Any, weight: Any, allowed: Any) -> dict[str, Any]:
             q, v = ca.vertsplit(x, n)

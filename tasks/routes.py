@@ -1,55 +1,26 @@
 """Routes between poses that keep clear of the scene and the arm itself, and how fast the arm can take them."""
 
-import copy
 import itertools
 from collections.abc import Sequence
 
-import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.envelope import Envelope
-from armloop.dynamics.poses import arm_bodies
-
-MARGIN = 0.02
-"""The clearance that routes keep where their ends allow it, as a share of the arm's length."""
+from armloop.dynamics.gaps import Gaps
 
 _CHECK_EVERY = 0.025  # rad
 _BRANCH = 0.4  # rad
 _HOLDING_SHARE = 0.95
 
 
-class Router:
+class Router(Gaps):
     """Checks poses and finds routes on MuJoCo's own collision shapes. Its answers are the same every time."""
 
     def __init__(self, arm: Arm, envelope: Envelope) -> None:
-        self._arm, self._envelope, self.margin = arm, envelope, MARGIN * arm.size
-        self._model, self._moving = copy.copy(arm.robot.model), arm_bodies(arm.robot)
-        self._model.opt.enableflags |= int(mujoco.mjtEnableBit.mjENBL_OVERRIDE)
-        self._model.opt.o_margin = self.margin
-        self._data = mujoco.MjData(self._model)
-        self._touching: set[tuple[int, int]] = set()
-        self._touching = {pair for pair, gap in self._gaps(arm.home).items() if gap < self.margin / 2}
-
-    def _gaps(self, q: Array) -> dict[tuple[int, int], float]:
-        self._arm.robot.place(self._data, q)
-        mujoco.mj_kinematics(self._model, self._data)
-        mujoco.mj_collision(self._model, self._data)
-        gaps: dict[tuple[int, int], float] = {}
-        if self._data.ncon:
-            contacts = self._data.contact
-            for (a, b), gap in zip(
-                self._model.geom_bodyid[contacts.geom].tolist(), contacts.dist.tolist(), strict=True
-            ):
-                if self._moving[a] or self._moving[b]:
-                    gaps[a, b] = min(gap, gaps.get((a, b), gap))
-        return gaps
-
-    def clearance(self, q: Array) -> float:
-        """Return the smallest gap at `q`, up to `margin`; m. Parts that are close at home count only if they touch."""
-        gaps = [gap for pair, gap in self._gaps(q).items() if gap <= 0 or pair not in self._touching]
-        return min([self.margin, *gaps])
+        super().__init__(arm)
+        self._envelope = envelope
 
     def shortfall(self, q: Array) -> Array:
         """Return the torque that each motor lacks to hold `q` (..., n), with a little to spare; 0 or less if none."""
