@@ -8,6 +8,7 @@ from .bases import Wavelet as Wavelet
 from .bases import basis_from as basis_from
 from .dp.axis import Axis as Axis
 from .dp.axis import grid_points as grid_points
+from .dp.controller import DpController as DpController
 from .dp.finite import FiniteProblem as FiniteProblem
 from .dp.finite import FiniteSolution as FiniteSolution
 from .dp.finite import evaluate_policy as evaluate_policy
@@ -39,6 +40,8 @@ from .lqr import solve_lqr as solve_lqr
 from .mppi import Mppi as Mppi
 from .mppi import solve_mppi as solve_mppi
 from .plan import Plan as Plan
+from .policies.file import Policy as Policy
+from .policies.file import load_policy as load_policy
 from .stochastic.diffusion import propagate_density as propagate_density
 from .stochastic.diffusion import simulate_sde as simulate_sde
 from .stochastic.diffusion import solve_linear_hjb as solve_linear_hjb

@@ -1,5 +1,7 @@
 """The controllers that launch files can name, and their options. Imports no numerical library."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from armloop.common.kinds import Kind
@@ -64,13 +66,36 @@ class DpOptions(Section):
     """The options of `dp`. More of each is more exact, and takes more time and memory.
 
     Attributes:
-        positions, speeds: Nodes for each joint; the defaults are 201 and 201 for one joint, and 41 and 15 for two.
-        actions: Levels for each motor; the default is 21 for one, and 5 for two.
+        positions, speeds: Nodes for each joint. The defaults are 201 and 201 for one joint; for two, 41 and 15,
+            or 25 and 31 if they must swing.
+        actions: Levels for each motor; the default is 21 for one joint, 5 for two, and 11 if one has no motor.
     """
 
     positions: int | None = Field(default=None, ge=5)
     speeds: int | None = Field(default=None, ge=5)
     actions: int | None = Field(default=None, ge=3, le=201)
+
+
+class Pi2Options(LqrOptions):
+    """The options of `pi2`; see `solve_pi2`.
+
+    Attributes:
+        updates: The default suits the task.
+        noise: At the start, roughly in rad.
+        timing, masses: For a throw: the error in the release (s) and in the links' masses (a share) to forgive.
+        demonstration: For `armloop train reach`: a trial or a CSV file to fit a movement primitive to.
+        seed: The default is the launch's.
+    """
+
+    form: Literal["pi2", "black-box", "cma", "cmaes"] = "cmaes"
+    samples: int = Field(default=127, ge=4, le=100_000)
+    updates: int | None = Field(default=None, ge=0, le=1_000_000)
+    noise: float | None = Field(default=None, gt=0, le=10)
+    timing: float = Field(default=0.01, ge=0, le=0.03)
+    masses: float = Field(default=0.1, ge=0, le=0.5)
+    demonstration: FilePath | None = None
+    threads: int = Field(default=1, ge=1, le=256)
+    seed: int = Field(default=0, ge=0)
 
 
 class BasisOptions(Section):
@@ -99,6 +124,9 @@ CONTROLLERS = {
         "A table over all states of one or two joints",
         DpOptions,
     ),
+    "pi2": Kind(
+        "armloop.controllers.pi2.controller:Pi2Controller", "Learn a motion from rollouts, by PI²", Pi2Options
+    ),
     "basis": Kind(
         "armloop.controllers.policies.controller:BasisController",
         "Run a policy from `armloop train`",
@@ -107,6 +135,7 @@ CONTROLLERS = {
 }
 
 TRAINERS = {
+    "dp": Kind("armloop.controllers.dp.stored:train_table", "A table over all states"),
     "throw pi2": Kind("armloop.controllers.throwing.table:train_table", "A table from target to motion"),
     "reach ilqr": Kind("armloop.controllers.policies.distilling:distil", "State feedback, distilled"),
     "swingup ilqr": Kind("armloop.controllers.policies.distilling:distil", "State feedback, distilled"),
@@ -114,6 +143,7 @@ TRAINERS = {
 """By "task controller", or by controller alone: `trainer(task, seed, **controller options)` yields Lessons."""
 
 POLICIES = {
+    "grid": Kind("armloop.controllers.dp.stored:StoredDpController", "A table over all states"),
     "throws": Kind("armloop.controllers.throwing.table:TableThrower", "A table from target to motion"),
     "feedback": Kind("armloop.controllers.policies.feedback:FeedbackController", "State feedback on a basis"),
 }

@@ -17,7 +17,6 @@ from armloop.dynamics.problem import Cost, Problem, System
 from armloop.dynamics.rollouts import clip
 from armloop.tasks.guided import TOOL_ON_THE_WAY, GuidedTask
 
-_DEFAULTS = {1: (201, 201), 2: (41, 15)}  # nodes for position and for speed
 _LIFTING_SPEED = 4.0  # rad/s, for a task of 3 s or more
 _LIFTING_SHARE = 0.9  # of the torque limit; the rest is for feedback
 _FORESIGHT = 10.0  # s over which the discount falls to 1/e
@@ -69,8 +68,9 @@ class ArmTable:
 
     def solve(self, options: DpOptions) -> GridTable:
         """Return the table. The goal is a node, so that the arm can rest exactly there."""
-        arm, task, n = self._arm, self._task, self._arm.n
-        positions, speeds = options.positions or _DEFAULTS[n][0], options.speeds or _DEFAULTS[n][1]
+        task, n = self._task, self._arm.n
+        usual = (201, 201) if n == 1 else (41, 15) if self.lifts else (25, 31)
+        positions, speeds = options.positions or usual[0], options.speeds or usual[1]
         axes = [self._position_axis(joint, positions | 1) for joint in range(n)]
         axes += [Axis(-speed, speed, speeds | 1) for speed in self.speeds]
         actions = self._actions(options)

@@ -1,5 +1,7 @@
 """The `dp` controller, which reads its control from a table at every tick."""
 
+import math
+from functools import cached_property
 from typing import Any
 
 import casadi as ca
@@ -33,32 +35,28 @@ class DpController:
     leashed to the measured state, so after a push the table takes over from where the arm is.
 
     A grid in four dimensions is coarse, so with two joints an LQR finishes the last cell and a half.
-
-    Attributes:
-        table: The `GridTable`, once `reset` has found it.
     """
 
     def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
         self._arm, self._task, self._dt = arm, task, dt
-        self._options, self._design = validate(DpOptions, options, "controller"), ArmTable(task)
-        self._follower, self.table = Follower(arm, dt), None
-        self._leash = self._design.lifts * np.outer(_LEASH, task.envelope.unit).ravel()
+        self._options, self.design = validate(DpOptions, options, "controller"), ArmTable(task)
+        self._follower, n = Follower(arm, dt), arm.n
+        self._leash = self.design.lifts * np.outer(_LEASH, task.envelope.unit).ravel()
+        self._inputs, self._outputs = np.empty((1, 3 * n)), np.zeros((1, 5 * n + 2 * n * n))
+        states, self._torques, gains = np.hsplit(self._outputs, [4 * n, 5 * n])
+        self._states, self._gains = states.reshape(2, 2 * n), gains.reshape(1, n, 2 * n)
+
+    @cached_property
+    def table(self) -> GridTable:
+        """The table, which is solved when it is first needed."""
+        return self.design.solve(self._options)
 
     def reset(self, state: State) -> None:
-        if self.table is None:
-            self.table = self._design.solve(self._options)
-        self._kernel, n = self._compile(self.table), self._arm.n
-        self._inputs, self._outputs = np.empty((1, 3 * n)), np.zeros((1, self._kernel.width))
-        self._states, self._torques = (
-            self._outputs[0, : 4 * n].reshape(2, -1),
-            self._outputs[:, 4 * n : 5 * n],
-        )
-        self._gains = self._outputs[:, 5 * n :].reshape(1, n, 2 * n)
-        self._rehearse(np.r_[state.q, state.v])
-        self._states[1] = np.r_[state.q, state.v]
-        self.act(state)
+        x = np.r_[state.q, state.v]
+        self._rehearse(x)
+        self._follower.follow(state.time, self._dt, self._states, self._torques, self._gains)
         self._follower.reset(state)
-        self._states[1] = np.r_[state.q, state.v]
+        self._states[1] = x
 
     def act(self, state: State) -> Command:
         x = np.concatenate([state.q, state.v])
@@ -71,8 +69,9 @@ class DpController:
         self._inputs[0, : len(x)], self._inputs[0, len(x) :] = x, self.table.action(x)
         self._kernel.into(self._inputs, self._outputs)
 
-    def _compile(self, table: GridTable) -> Kernel:
-        arm, design, n, dt = self._arm, self._design, self._arm.n, self._dt
+    @cached_property
+    def _kernel(self) -> Kernel:
+        arm, design, n, dt = self._arm, self.design, self._arm.n, self._dt
         x, u, system = ca.SX.sym("x", 2 * n), ca.SX.sym("u", n), self._task.system.with_dt(self._dt)
         torque = design.torque(x, u, dt)
         if n > 1:
@@ -81,7 +80,7 @@ class DpController:
             gain = solve_lqr(A, B, *tracking_weights(B, dt, _CATCH_BANDWIDTH)).gain
             error = x - rest
             error[:n] -= design.endless * 2 * np.pi * ca.floor(error[:n] / (2 * np.pi) + 0.5)
-            cells = np.array([axis.spacing for axis in table.axes]) * np.repeat([1, 2], n)
+            cells = np.array([axis.spacing for axis in self.table.axes]) * np.repeat([1, 2], n)
             catching = ca.fmin(ca.fmax(holding - gain @ error, -arm.limits.torque), arm.limits.torque)
             torque = ca.if_else(ca.mmax(ca.fabs(error) / cells) < _CATCH, catching, torque)
         following = design.dynamics(x, torque, *system.parameters.values())
@@ -92,15 +91,14 @@ class DpController:
     def _rehearse(self, x: Array) -> None:
         """Run the table on the model: between its nodes it knows nothing of thin obstacles."""
         task, n, checked = self._task, self._arm.n, x[: self._arm.n].copy()
-        for _ in range(round(min(task.duration, 20) / self._dt)):
+        for _ in range(math.ceil(min(task.duration, 20) / self._dt)):
             self._advance(x)
             x = self._states[1].copy()
-            if np.abs(x[:n] - checked).max() > 0.01:
-                if task.router.clearance(checked := x[:n]) <= 0:
-                    raise InputError(
-                        "The table's path touches something. Raise controller.positions, or use ilqr."
-                    )
-        if np.linalg.norm(self._arm.tool_position(x[:n]) - self._arm.tool_position(self._design.goal)) > 0.02:
+            if np.abs(x[:n] - checked).max() > 0.01 and task.router.clearance(checked := x[:n]) <= 0:
+                raise InputError(
+                    "The table's path touches something. Solve it in this scene with more controller.positions, or use ilqr."
+                )
+        if np.linalg.norm(self._arm.tool_position(x[:n]) - self._arm.tool_position(self.design.goal)) > 0.02:
             log.warning(
                 "On the model, the table does not reach the goal in time. Raise task.duration or controller.positions."
             )
