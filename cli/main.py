@@ -9,9 +9,11 @@ import typer
 from armloop.cli import options
 from armloop.cli.compare import compare
 from armloop.cli.export import export
+from armloop.cli.identify import identify
 from armloop.cli.listing import list_kinds
 from armloop.cli.replay import replay
 from armloop.cli.run import run
+from armloop.cli.sweep import sweep
 from armloop.cli.train import train
 from armloop.common.errors import ArmloopError
 from armloop.common.progress import log
@@ -26,6 +28,8 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command()(train)
+app.command()(sweep)
+app.command()(identify)
 app.command()(replay)
 app.command()(compare)
 app.command()(export)

@@ -38,6 +38,11 @@ def replay(
         bool,
         typer.Option("--simulate", help="Play the logged commands through MuJoCo, and compare the motion."),
     ] = False,
+    view: Annotated[bool, typer.Option("--view", help="Show the motion in MuJoCo's viewer.")] = False,
+    video: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the motion as .mp4 or .gif.")
+    ] = None,
+    speed: Annotated[float, typer.Option(metavar="X", help="Show it this many times as fast.")] = 1.0,
     as_json: options.JsonOption = False,
 ) -> None:
     """Compute a trial's commands again and check them bit for bit, or see what another controller would do."""
@@ -45,16 +50,21 @@ def replay(
 
     result = replaying.replay(
         trial, controller=controller, task=task, arm=arm, policy=policy, set=settings or (), simulate=simulate,
+        view=view, video=video, speed=speed,
     )  # fmt: skip
     if as_json:
         options.print_json(result.as_json())
     else:
-        print("\n".join(map(_printable, describe(result))))
+        print("\n".join(map(_printable, describe(result) + [f"Wrote {video}"] * bool(video))))
     raise typer.Exit(1 if result.identical is False else 0)
 
 
 def describe(result: "Replay") -> list[str]:
     """Return a few lines on what a replay found."""
+    if result.identical is None:
+        return [
+            "The commands were not checked: that needs your own class, named with --controller or --task."
+        ]
     plans = f" and {result.plans:,} plans" if result.plans else ""
     verdict = (
         f"identical in all {result.ticks:,} ticks{plans}"

@@ -4,9 +4,11 @@ from .commissioning import setup as setup
 from .comparing import compare as compare
 from .comparing import export as export
 from .emulating import emulate as emulate
+from .identifying import identify as identify
 from .releasing import release as release
 from .replaying import replay as replay
 from .running import run as run
 from .spec import Launch as Launch
 from .spec import resolve as resolve
+from .sweeping import sweep as sweep
 from .training import train as train

@@ -19,7 +19,7 @@ from armloop.runtime.loop import Loop
 from armloop.runtime.planning import Planning, ScriptedPlanning
 from armloop.trials.trial import Trial
 
-Take = Callable[[Array, Array], None]
+SLOWEST, FASTEST = 0.05, 1000.0
 
 _COMMANDS = ("effort", "applied", "applied_grip", "requested", "requested_grip")
 _READINGS = ("q", "v", "torque")
@@ -65,6 +65,9 @@ def replay(
     policy: str | Path | None = None,
     set: Settings = (),
     simulate: bool = False,
+    view: bool = False,
+    video: str | Path | None = None,
+    speed: float = 1.0,
 ) -> Replay:
     """Feed a trial's readings to its rebuilt estimator, planner, controller and safety layer; compare bit for bit.
 
@@ -72,18 +75,29 @@ def replay(
         controller, task, arm, policy, set: As for `run`, in place of the trial's own. A class of your own that the
             trial used must be given again.
         simulate: Play the logged commands through MuJoCo instead, and compare the readings.
+        view, video: Show the motion in a window, or write it to an .mp4 or .gif file. With `simulate` it is the
+            simulated motion.
+        speed: How many times as fast as it was the motion is shown.
     """
     trial = trial if isinstance(trial, Trial) else Trial(trial)
     if simulate and (controller or policy):
         raise InputError(
             "--simulate plays the logged commands. To simulate another controller, use `armloop run`."
         )
+    if not SLOWEST <= speed <= FASTEST:
+        raise InputError(f"--speed must be from {SLOWEST:g} to {FASTEST:g}, not {speed:g}.")
     if not trial.most_ticks:
         raise InputError(f"{trial.path} ends before its first tick, so there is nothing to replay.")
     with restoring.restore(
         trial, arm=arm, task=task, controller=controller, policy=policy, set=set
     ) as restored:
         result = Replay(changes=restored.changes(), complete=trial.complete)
+        if view or video is not None:
+            from armloop.launch import showing
+
+            showing.show(restored, simulate, view, video, speed)
+            if restored.unnamed and not simulate:
+                return result
         with progress("Replaying", trial.most_ticks) as show:
             gaps = (_simulate if simulate else _recompute)(restored, result, show)
     result.identical, result.first_difference = gaps.first is None, gaps.first

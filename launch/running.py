@@ -45,6 +45,14 @@ def kind_of(part: Any) -> str | None:
     return f"{made.__module__}:{made.__name__}"
 
 
+def check_plant(*, emulate: bool, port: str | None, calibration: str | Path | None) -> None:
+    """Refuse options that do not name one plant."""
+    if emulate and port:
+        raise InputError("--emulate starts its own port. Give either it or --port.")
+    if calibration and not (port or emulate):
+        raise InputError("--calibration is for a real arm. Give --port too.")
+
+
 def run(
     launch: LaunchLike = "reach",
     *,
@@ -74,14 +82,11 @@ def run(
     """
     if out is not None and Path(out).exists():
         raise InputError(f"{out} exists already, and a trial is never overwritten. Give --out a new name.")
-    if emulate and port:
-        raise InputError("--emulate starts its own port. Give either it or --port.")
+    check_plant(emulate=emulate, port=port, calibration=calibration)
     if view and (emulate or port):
         raise InputError(
             "--view shows a simulation. To see a run on a bus, use `armloop replay TRIAL --view` after it."
         )
-    if calibration and not (port or emulate):
-        raise InputError("--calibration is for a real arm. Give --port too.")
     asked = request(launch, arm=arm, task=task, controller=controller, policy=policy, seed=seed, set=set)
     if emulate or port:
         from armloop.launch.deploy import deploy

@@ -99,9 +99,7 @@ def resolve(
     for key, value in (("controller.policy", policy and Path(policy).absolute()), ("seed", seed)):
         if value is not None:
             _assign(document, key, value)
-    for key, value in (
-        set.items() if isinstance(set, Mapping) else map(_setting, [set] if isinstance(set, str) else set)
-    ):
+    for key, value in pairs_of(set):
         _assign(document, key, value)
         source = source if source.endswith("--set") else f"{source} with --set"
 
@@ -141,6 +139,13 @@ def _copied(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _copied(item) for key, item in value.items()}
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+def pairs_of(settings: Settings) -> list[tuple[str, Any]]:
+    """Return overrides as keys and values."""
+    if isinstance(settings, Mapping):
+        return list(settings.items())
+    return [_setting(text) for text in ([settings] if isinstance(settings, str) else settings)]
 
 
 def _setting(text: str) -> tuple[str, Any]:

@@ -1,0 +1,145 @@
+"""One simulated run, with all that another machine needs for it: the arm, files, and the user's classes."""
+
+import hashlib
+import inspect
+import json
+import site
+import sys
+import sysconfig
+import tempfile
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from armloop.common.errors import InputError
+from armloop.common.files import read_bytes
+from armloop.common.kinds import find_class
+from armloop.dynamics.bundle import unpack
+from armloop.launch.assembly import Request
+from armloop.launch.spec import Launch
+
+MAX_FILE_BYTES = 1_000_000_000
+_PARTS = ("task", "controller")
+_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+
+
+@dataclass(frozen=True)
+class Job:
+    """Calling it runs the launch in MuJoCo, and returns the trial file's bytes.
+
+    Attributes:
+        robot: From `armloop.dynamics.bundle.pack`.
+        files: The content of each file that an option names, by key, such as `task.waypoints`.
+        task, controller: The user's class or object; None for a built-in kind.
+    """
+
+    launch: Launch
+    robot: bytes
+    files: dict[str, bytes]
+    task: Any
+    controller: Any
+    realtime: bool
+
+    @classmethod
+    def of(cls, request: Request, robot: bytes, realtime: bool, read: dict[str, bytes]) -> "Job":
+        """Gather what `request` refers to. `read` holds files by path, so that many jobs share one copy."""
+        files, parts = {}, []
+        for what in _PARTS:
+            choice, part = getattr(request.launch, what), getattr(request, what)
+            if part is None and ":" in choice.kind:
+                part = find_class(what, choice.kind, {}, request.folder)
+            parts.append(part)
+            for name, value in choice.options.items():
+                if _is_file(value):
+                    read[value] = files[f"{what}.{name}"] = read.get(value) or read_bytes(
+                        value, MAX_FILE_BYTES
+                    )
+        return cls(request.launch, robot, files, parts[0], parts[1], realtime)
+
+    def digest(self) -> str:
+        """Return a hash of all that decides the run but its seed."""
+        pieces = [json.dumps(self.launch.as_json() | {"seed": 0}, sort_keys=True).encode(), self.robot]
+        pieces += self.files.values()
+        for part in filter(None, (self.task, self.controller)):
+            modules = _own_modules(part)
+            pieces += [Path(str(modules[name].__file__)).read_bytes() for name in sorted(modules)]
+            if not (inspect.isclass(part) and hasattr(sys.modules.get(part.__module__), "__file__")):
+                pieces.append(self._pickled(part))  # an object, or a class from a notebook
+        return hashlib.sha256(b"".join(hashlib.sha256(piece).digest() for piece in pieces)).hexdigest()
+
+    def pickled(self) -> bytes:
+        """Return the job for a process that may not have the user's modules."""
+        return self._pickled(self)
+
+    def _pickled(self, value: Any) -> bytes:
+        with ExitStack() as undo:
+            for name, module in (_own_modules(self.task) | _own_modules(self.controller)).items():
+                if name not in cloudpickle.list_registry_pickle_by_value():
+                    cloudpickle.register_pickle_by_value(module)
+                    undo.callback(cloudpickle.unregister_pickle_by_value, module)
+            try:
+                return cloudpickle.dumps(value)
+            except Exception as error:
+                raise InputError(
+                    f"The task or controller cannot be sent to a worker: {error}. "
+                    "Give its class, and make that object in __init__."
+                ) from None
+
+    def __call__(self) -> bytes:
+        from armloop.launch.assembly import assemble
+        from armloop.launch.session import Session
+        from armloop.launch.simulation import mujoco_plant
+
+        with tempfile.TemporaryDirectory() as name:
+            folder, choices = Path(name), {what: getattr(self.launch, what) for what in _PARTS}
+            here, attachments = dict(choices), {}
+            for key, content in self.files.items():
+                what, option = key.split(".", 1)
+                copy = folder / key / Path(choices[what].options[option]).name
+                copy.parent.mkdir()
+                copy.write_bytes(content)
+                here[what] = here[what].model_copy(update={option: str(copy)})
+                if ":" not in choices[what].kind:
+                    attachments[f"files/{key}"] = content
+            request = Request(self.launch.model_copy(update=here), folder, self.task, self.controller)
+            parts = assemble(request, unpack(self.robot))
+            parts = replace(
+                parts, launch=parts.launch.model_copy(update=choices)
+            )  # the paths that the user gave
+            with closing(mujoco_plant(parts)) as plant:
+                first, out = plant.start(), folder / "trial.mcap"
+                with Session(
+                    parts, plant, realtime=self.realtime, out=out, attachments=attachments
+                ) as session:
+                    return session.run(first).path.read_bytes()
+
+
+def _is_file(value: Any) -> bool:
+    return (
+        isinstance(value, str) and len(value) < 250 + len(str(Path(value).parent)) and Path(value).is_file()
+    )
+
+
+def _own_modules(part: Any) -> dict[str, ModuleType]:
+    """Return the modules that `part` comes from or uses, and that are not installed."""
+    found: dict[str, ModuleType] = {}
+    pending = [] if part is None else [*inspect.getmro(part if inspect.isclass(part) else type(part))]
+    while pending:
+        value = pending.pop()
+        module = value if inspect.ismodule(value) else sys.modules.get(str(getattr(value, "__module__", "")))
+        file = getattr(module, "__file__", None)
+        if (
+            module
+            and module.__name__ not in found
+            and not module.__name__.startswith("armloop.")
+            and str(file).endswith(".py")
+            and not str(file).startswith(_INSTALLED)
+            and Path(str(file)).is_file()
+        ):
+            found[module.__name__] = module
+            pending += vars(module).values()
+    return found
