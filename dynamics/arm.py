@@ -150,8 +150,9 @@ class Arm:
         low, high = bounds[inputs]
         if contacts or self.beyond_equations:
             return MujocoSystem(self.robot, dt, inputs, low, high, contacts, friction, stops)
-        substeps, friction = self.substeps(dt, inputs), friction and bool(self.tree.friction.any())
-        tree = self.tree if friction else dataclasses.replace(self.tree, friction=np.zeros(self.n))
+        substeps, none = self.substeps(dt, inputs), np.zeros(self.n)
+        friction = friction and bool(self.tree.friction.any() or self.tree.load_friction.any())
+        tree = self.tree if friction else dataclasses.replace(self.tree, friction=none, load_friction=none)
 
         def step(x: Any, u: Any, dt: Any) -> Any:
             for _ in range(substeps):

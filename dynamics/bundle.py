@@ -68,6 +68,10 @@ def compile_exactly(xml: str) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
 
 def pack(robot: Robot) -> bytes:
     """Return bytes from which `unpack` makes the same robot, bit for bit, without its looks."""
+    return zlib.compress(json.dumps(_document(robot), default=np.ndarray.tolist).encode())
+
+
+def _document(robot: Robot) -> dict:
     document = {
         "format": FORMAT,
         "mjcf": as_xml(robot.source),
@@ -81,7 +85,9 @@ def pack(robot: Robot) -> bytes:
             for key in ("name", "joints", "home", "rest", "notes", "beyond_equations")
         },
     }
-    return zlib.compress(json.dumps(document, default=np.ndarray.tolist).encode())
+    if robot.identified and robot.nominal:
+        document |= {"identified": robot.identified.model_dump(), "nominal": _document(robot.nominal)}
+    return document
 
 
 def unpack(content: bytes) -> Robot:
@@ -90,9 +96,7 @@ def unpack(content: bytes) -> Robot:
         stored = json.loads(zlib.decompressobj().decompress(content, MAX_UNPACKED_BYTES))
         if stored["format"] != FORMAT:
             raise InputError(f"The stored arm has format {stored['format']!r}, not {FORMAT}. Update armloop.")
-        if Path(stored["spec"]["model"]).suffix.lower() not in (".yaml", ".yml"):  # those would be read
-            return _robot(stored)
-        raise ValueError("its settings name another file")
+        return _robot(stored)
     except InputError:
         raise
     except (zlib.error, ValueError, KeyError, TypeError, RecursionError, ElementTree.ParseError) as error:
@@ -100,6 +104,10 @@ def unpack(content: bytes) -> Robot:
 
 
 def _robot(stored: dict) -> Robot:
+    from armloop.dynamics.identified import Identified
+
+    if Path(stored["spec"]["model"]).suffix.lower() in (".yaml", ".yml"):  # those would be read
+        raise ValueError("its settings name another file")
     source, model = compile_exactly(stored["mjcf"])
     ids = [model.joint(name).id for name in stored["joints"]]
 
@@ -109,6 +117,8 @@ def _robot(stored: dict) -> Robot:
     limits, actuators = stored["limits"], stored["actuators"]
     home, rest = arrays(stored, "home", "rest")
     low, high, speed, torque = arrays(limits, "low", "high", "speed", "torque")
+    kp, kd = arrays(actuators, "kp", "kd")
+    strength = arrays(actuators, "strength")[0] if actuators.get("strength") else None
     return Robot(
         name=stored["name"],
         spec=ArmSpec.model_validate(stored["spec"]),
@@ -120,9 +130,11 @@ def _robot(stored: dict) -> Robot:
         dofs=model.jnt_dofadr[ids].astype(int),
         mimics=tuple(Mimic(**mimic) for mimic in stored["mimics"]),
         limits=Limits(low, high, speed, torque, tuple(limits["unstated"])),
-        actuators=Actuators(actuators["kind"], *arrays(actuators, "kp", "kd")),
+        actuators=Actuators(actuators["kind"], kp, kd, strength),
         home=home,
         rest=rest,
         notes=tuple(stored["notes"]),
         beyond_equations=stored["beyond_equations"],
+        identified=Identified.model_validate(stored["identified"]) if "identified" in stored else None,
+        nominal=_robot(stored["nominal"]) if "identified" in stored else None,
     )

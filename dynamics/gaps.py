@@ -19,8 +19,8 @@ class Gaps:
         margin: The clearance that counts as enough, m.
     """
 
-    def __init__(self, arm: Arm) -> None:
-        self._arm, self.margin = arm, MARGIN * arm.size
+    def __init__(self, arm: Arm, margin: float = MARGIN) -> None:
+        self._arm, self.margin = arm, margin * arm.size
         self._model, self._moving = copy.copy(arm.robot.model), arm_bodies(arm.robot)
         self._model.opt.enableflags |= int(mujoco.mjtEnableBit.mjENBL_OVERRIDE)
         self._model.opt.o_margin = self.margin

@@ -14,6 +14,7 @@ from armloop.dynamics import joints as jointing
 from armloop.dynamics import reading, scenery
 from armloop.dynamics.bundle import as_xml, compile_exactly
 from armloop.dynamics.home import home_and_rest
+from armloop.dynamics.identified import load_identified, with_identified
 from armloop.dynamics.meshes import reduce_meshes
 from armloop.dynamics.motors import add_motors, require_radians, take_motors
 from armloop.dynamics.poses import Survey, arm_bodies
@@ -24,9 +25,10 @@ from armloop.dynamics.tool import add_tool
 
 def load_robot(spec: ArmSpec, scene: SceneSpec | None = None) -> Robot:
     """Load an arm into a scene. A floor that `scene` does not state suits itself to the file."""
+    fit = load_identified(spec.identified) if spec.identified else None
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # MuJoCo's remarks on style
-            return _load(spec, scene or SceneSpec())
+            return with_identified(_load(spec, scene or SceneSpec()), fit)
     except InputError as error:
         raise InputError(
             str(error) if spec.model in str(error) else f"{Path(spec.model).name}: {error}"
@@ -71,7 +73,6 @@ def _load(spec: ArmSpec, scene: SceneSpec) -> Robot:
     model = source.compile()
     _drop_idle_constraints(source, model)
     scenery.add_capsules(source, model, [*joints, *followers], notes)
-    # Changes to masses, armature or friction belong here: the gains and the home pose below follow from them.
     model = source.compile()
 
     ids = [model.joint(name).id for name in joints]

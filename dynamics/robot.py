@@ -2,13 +2,16 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.dynamics.spec import ActuatorKind, ArmSpec, SceneSpec
+
+if TYPE_CHECKING:
+    from armloop.dynamics.identified import Identified
 
 TOOL_SITE = "armloop_tool"
 FLOOR = "floor"
@@ -44,12 +47,14 @@ class Actuators:
     """The actuators' kind, and the gains (N m/rad, N m s/rad) of the position loop inside them.
 
     A position servo always runs these gains, an impedance drive by default, and a torque actuator only to hold.
-    They are 0 for a joint without a motor.
+    They are 0 for a joint without a motor. `strength`, if identified, is the torque that each really gives for
+    one N m by its own reckoning; the gains and all commands are in real N m.
     """
 
     kind: ActuatorKind
     kp: Array
     kd: Array
+    strength: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,7 @@ class Robot:
         notes: What loading added, dropped or assumed.
         beyond_equations: The part, such as a tendon, that only MuJoCo can simulate; None if there is none.
         looks: By geom name, the meshes that `model` leaves out or holds as hulls. See `meshes.dressed`.
+        identified, nominal: With `arm.identified`, those parameters, and the robot as its file has it.
     """
 
     name: str
@@ -108,6 +114,8 @@ class Robot:
     notes: tuple[str, ...]
     beyond_equations: str | None
     looks: dict[str, Look] = field(default_factory=dict)
+    identified: "Identified | None" = None
+    nominal: "Robot | None" = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         from armloop.dynamics.bundle import pack, unpack
@@ -115,8 +123,20 @@ class Robot:
         return unpack, (pack(self),)
 
     @property
+    def load_friction(self) -> Array:
+        """Dry friction as a share of each actuator's torque, which MuJoCo's model has no place for."""
+        return self.identified.of_joints("load_friction") if self.identified else np.zeros(len(self.joints))
+
+    @property
+    def release_delay(self) -> float:
+        """The seconds that the gripper is known to take to let go, beyond the delay of any command."""
+        return self.identified.release_delay if self.identified else 0.0
+
+    @property
     def fingerprint(self) -> str:
-        """A short hash of the joints' names and of where they and the tool are, to 0.01 mm."""
+        """A short hash of the joints' names and of where the file puts them and the tool, to 0.01 mm."""
+        if self.nominal:
+            return self.nominal.fingerprint
         data = mujoco.MjData(self.model)
         ids = self.model.dof_jntid[self.dofs]
         self.place(data, np.linspace(0.3, 0.7, len(self.joints)))

@@ -40,7 +40,7 @@ def advance(
     q, v = ca.vertsplit(x, n)
     inertia = mass_matrix(tree, q) + ca.diag(dt * (ca.SX(tree.damping) + damping))
     a = solve(inertia, torque - inverse_dynamics(tree, q, v, ca.SX.zeros(n)))
-    friction = ca.SX(tree.friction)
+    friction = ca.SX(tree.friction) + ca.SX(tree.load_friction) * ca.fabs(torque)
     stopped = np.zeros(n, bool) if stops is None else np.isfinite(stops.low) & np.isfinite(stops.high)
     held = [j for j in range(n) if stopped[j] or not friction[j].is_zero()]
     if held:  # projected Gauss-Seidel on each joint's friction and stop

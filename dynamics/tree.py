@@ -57,6 +57,7 @@ class Tree:
 
     Attributes:
         armature, damping, friction: (n,), in kg m², N m s/rad and N m.
+        load_friction: (n,); further dry friction, as a share of the actuator's torque.
         stiffness, preload: (n,); the springs' torque is `preload - stiffness * q`.
         bodies: Where each of MuJoCo's bodies is fixed, by its id; loose objects have no entry.
     """
@@ -68,6 +69,7 @@ class Tree:
     armature: Any
     damping: Any
     friction: Any
+    load_friction: Any
     stiffness: Array
     preload: Array
 
@@ -148,4 +150,5 @@ def read_tree(robot: Robot) -> Tree:
     bodies = {body: attach(link, data.xmat[body], data.xpos[body]) for body, link in owners.items()}
     weightless = model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_GRAVITY
     gravity = np.zeros(3) if weightless else model.opt.gravity.copy()
-    return Tree(tuple(links), tool, bodies, gravity, armature, damping, friction, stiffness, preload)
+    at_joints = armature, damping, friction, robot.load_friction, stiffness, preload
+    return Tree(tuple(links), tool, bodies, gravity, *at_joints)

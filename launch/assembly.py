@@ -1,6 +1,7 @@
 """From a launch to the arm, task, controller and estimator that it names."""
 
 import inspect
+import pkgutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -88,7 +89,7 @@ def assemble(request: Request, robot: Robot | None = None) -> Assembly:
     """Build the task and the controller, on `robot` if one is given."""
     launch, task = assemble_task(request, robot)
     kind, options, dt = launch.controller.kind, launch.controller.options, 1 / (launch.rate or 0)
-    controller = request.controller or find_class("controller", kind, CONTROLLERS, request.folder)
+    controller = request.controller or _controller_class(launch, request.folder)
     if inspect.isclass(controller):
         declared = CONTROLLERS[kind].options if kind in CONTROLLERS else None
         if "seed" in (declared.model_fields if declared else inspect.signature(controller).parameters):
@@ -99,9 +100,20 @@ def assemble(request: Request, robot: Robot | None = None) -> Assembly:
     return Assembly(launch, task.arm, task, controller, dt)
 
 
+def _controller_class(launch: Launch, folder: Path) -> Any:
+    kind, task = launch.controller.kind, launch.task.kind
+    if only := kind in CONTROLLERS and task in TASKS and TASKS[task].only:
+        if kind not in only:
+            raise InputError(f"{kind} cannot run {task}. Choose from: {', '.join(only)}.")
+        return pkgutil.resolve_name(only[kind])
+    return find_class("controller", kind, CONTROLLERS, folder)
+
+
 def estimator_for(wanted: EstimatorSpec, plant: Plant, robot: Robot) -> EstimatorSpec:
-    """Fill in the estimator's settings from what the plant says of its sensors and its bus."""
-    delay = getattr(plant, "delay", 0.0) if wanted.delay is None else wanted.delay
+    """Fill in the estimator's settings from what the plant says of its sensors and its bus, and what was identified."""
+    stated = getattr(plant, "delay", None)
+    known = robot.identified.delay_on(stated) if robot.identified else stated or 0.0
+    delay = known if wanted.delay is None else wanted.delay
     resolution = np.asarray(
         getattr(plant, "resolution", 0.0) if wanted.resolution is None else wanted.resolution
     )

@@ -1,6 +1,7 @@
 """Trying a motion in MuJoCo before a real arm makes it."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,7 +31,8 @@ def rehearse(
         sensing: Filled in, as `estimator_for` returns it.
         resting: For this many seconds at either end, the arm may touch what it lies on.
     """
-    plant = MujocoPlant(arm.robot, WorldSpec(delay=sensing.delay or 0.0), dt, start)
+    believed = replace(arm.robot, nominal=None)  # so that an identified model is the one simulated
+    plant = MujocoPlant(believed, WorldSpec(delay=sensing.delay or 0.0), dt, start)
     first = plant.start()
     planning = Planning(controller) if hasattr(controller, "planner") else None
     loop = Loop(arm, plant, controller, dt, first, make_estimator(sensing, arm, dt), planning)

@@ -92,6 +92,7 @@ class Session:
             "rate": parts.launch.rate,
             "clock": "realtime" if self._realtime else "lockstep",
             "plant": self._plant_kind,
+            "bus_delay": getattr(self._plant, "delay", 0.0),
             "start": state.q.tolist(),
             "robot_sha256": hashlib.sha256(robot).hexdigest(),
             "started": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),

@@ -12,7 +12,20 @@ def drive(actuators: Actuators, command: Command, q: Array, v: Array) -> Command
 
     An impedance drive runs the command as it is. A torque actuator gets one torque, with no gains.
     A position servo gets one goal `q`, and runs its own gains toward it.
+    Torques and gains are by the devices' own reckoning, which differs from the truth by their `strength`.
     """
+    law = _law(actuators, command, q, v)
+    return law if actuators.strength is None else scaled(law, 1 / actuators.strength)
+
+
+def scaled(command: Command, factor: Array) -> Command:
+    """Return the command that gives `factor` (n,) times the torque in every state."""
+    return Command(
+        command.q, command.v, factor * command.kp, factor * command.kd, factor * command.torque, command.grip
+    )
+
+
+def _law(actuators: Actuators, command: Command, q: Array, v: Array) -> Command:
     if actuators.kind == "impedance":
         return command
     zero = np.zeros_like(q)

@@ -14,9 +14,10 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import Fault
 from armloop.dynamics.poses import Survey, arm_bodies, part_name
 from armloop.dynamics.robot import Robot
+from armloop.runtime.actuation import scaled
 from armloop.runtime.interface import Command, Event
 from armloop.sim.spec import WorldSpec
-from armloop.sim.world import Edit, true_robot
+from armloop.sim.world import Edit, true_robot, truth
 
 MAX_STEP = 1e-3  # s
 MIN_STEP = 2e-5
@@ -35,17 +36,20 @@ class Physics:
         time: Seconds simulated.
         grip: Where the gripper is, from 0 (open) to 1, once its delays have passed.
         on_grip: Called at the instant that `grip` changes.
+        on_step: Called before each of MuJoCo's steps, with the time and the length of the step.
         harmless: For each body, whether the arm may touch it without a collision being reported.
         events: Collisions so far, for the owner to take out.
     """
 
     def __init__(self, robot: Robot, world: WorldSpec, start: ArrayLike, edit: Edit | None = None) -> None:
         start = checked("The starting pose", start, len(robot.joints))
+        robot, world = truth(robot, world)
         self.robot, self.world = true_robot(robot, world, edit), world
         self.model, self.data = self.robot.model, mujoco.MjData(self.robot.model)
         self.model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_AUTORESET)
         self.time, self.grip = 0.0, 0.0
         self.on_grip: Callable[[], None] = lambda: None
+        self.on_step: Callable[[float, float], None] | None = None
         self.harmless = np.zeros(self.model.nbody, dtype=bool)
         self.events: list[Event] = []
         self._survey = Survey(self.robot)
@@ -61,6 +65,8 @@ class Physics:
         self._warnings, self._option = self.data.warning.number, self.model.opt
         self._no_warnings = bytes(self._warnings.nbytes)
         self._floor, self._ceiling = -robot.limits.torque, robot.limits.torque
+        self._strength, self._friction = robot.actuators.strength, self.model.dof_frictionloss[robot.dofs]
+        self._loss = robot.load_friction if robot.load_friction.any() else None
         self.robot.place(self.data, start)
         self.hold()
 
@@ -82,6 +88,7 @@ class Physics:
 
     def command(self, command: Command) -> None:
         """Have the devices run `command`, whose fields are arrays, from `world.delay` on. All zeros is limp."""
+        command = command if self._strength is None else scaled(command, self._strength)
         control = command.torque + command.kp * command.q + command.kd * command.v
         if self.world.delay:
             self.after(self.world.delay, partial(self._apply, control, command.kp.copy(), command.kd.copy()))
@@ -150,6 +157,10 @@ class Physics:
             for index in range(count):
                 splits = self._splits if self._splits > 1 and self._saturated() else 1
                 self._option.timestep = step / splits
+                if self._loss is not None:
+                    model.dof_frictionloss[self.robot.dofs] = self._friction + self._loss * np.abs(self.torque)
+                if self.on_step:
+                    self.on_step(self.time + index * step, step)
                 mujoco.mj_step(model, data, splits)
                 if data.ncon:
                     self._note_contacts(self.time + index * step)

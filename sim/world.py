@@ -23,6 +23,18 @@ def _by_name(what: str, given: float | dict[str, float], names: list[str], defau
     return np.array([given.get(name, default) for name in names])
 
 
+def truth(robot: Robot, world: WorldSpec) -> tuple[Robot, WorldSpec]:
+    """Return the model that a simulation starts from, and how its arm differs from that.
+
+    A `world` says how the arm differs from its robot file, whatever has been identified since. Without one, the
+    best knowledge of the arm is what was identified, delays included.
+    """
+    fit = robot.identified
+    if fit is None or world != WorldSpec():
+        return robot.nominal or robot, world
+    return robot, WorldSpec(delay=fit.delay, release_delay=max(fit.release_delay, 0.0))
+
+
 def true_robot(robot: Robot, world: WorldSpec, edit: Edit | None = None) -> Robot:
     """Return `robot` with a model of its own, changed as `world` says and with whatever `edit` appends."""
     source = robot.source.copy()

@@ -1,14 +1,16 @@
 """The tasks that launch files can name, and their options. Imports no numerical library."""
 
-from typing import Annotated
+from typing import Annotated, Any, Self
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, model_validator
 
 from armloop.common.kinds import Kind
 from armloop.common.schema import FilePath, Point, Section
 
 MAX_DURATION = 7200.0
 Duration = Annotated[float, Field(gt=0, le=MAX_DURATION)]
+Coordinate = Annotated[float, Field(ge=-1e4, le=1e4)]
+Place = tuple[Coordinate, Coordinate]
 Pose = list[float] | dict[str, float]
 
 
@@ -63,10 +65,123 @@ class SwingUpOptions(TaskOptions):
     goal: Pose | None = None
 
 
+class ExciteOptions(TaskOptions):
+    """The options of `excite`. For a sliding joint, 0.1 m counts as a radian.
+
+    Attributes:
+        range: How far each joint may go from the start, rad.
+        speed: How fast, rad/s. It never takes more than half of a joint's limit.
+        seed: Another seed gives another motion.
+    """
+
+    duration: Annotated[float, Field(ge=2, le=600)] = 30.0
+    range: PositiveFloat = 1.0
+    speed: PositiveFloat = 2.5
+    seed: int = Field(default=0, ge=0)
+
+
+class BallOptions(Section):
+    """`mass` in kg and `radius` in m; the defaults suit the arm. A number alone is the mass."""
+
+    mass: Annotated[float, Field(ge=1e-4, le=1000)] | None = None
+    radius: Annotated[float, Field(ge=1e-3, le=0.5)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_mass(cls, given: Any) -> Any:
+        return given if isinstance(given, dict | cls) else {"mass": given}
+
+
+class BinOptions(Section):
+    """A round bin, in m. `true` alone takes the defaults, and [x, y, height] also places it.
+
+    Attributes:
+        center: (x, y); the default is the task's target.
+        height: Of its rim, world frame; the default suits the arm.
+        diameter: Inside.
+    """
+
+    center: Place | None = None
+    height: float | None = None
+    diameter: Annotated[float, Field(gt=0, le=5)] = 0.15
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_short_forms(cls, given: Any) -> Any:
+        given = {} if given is True else {"center": given} if isinstance(given, list | tuple) else given
+        if isinstance(given, dict) and isinstance(center := given.get("center"), list | tuple) and len(center) == 3:
+            return {"height": center[2], **given, "center": center[:2]}
+        return given
+
+
+class ThrowOptions(TaskOptions):
+    """The options of `throw`. No plant reads `release_delay`, `drag_scale` or `aim`: they are what is believed.
+
+    Attributes:
+        target: (x, y) on the floor, m; the default is a point that this arm can throw to.
+        drag: The ball's drag coefficient; 0 turns the air off.
+        tolerance: The miss that counts as a hit on the floor, m.
+        wind_up: Seconds until the release; the default is 1, or more for a slow arm.
+        release_delay: Seconds from telling the gripper to open until the ball is free; the default is an
+            identified arm's, or 0.
+        drag_scale: Multiplies the drag.
+        aim: (x, y) added to the target, to make up for a miss that repeats; m.
+        spread: For `armloop train`: how far the table reaches from the target in x and y, m.
+    """
+
+    target: Place | None = None
+    bin: BinOptions | None = None
+    ball: BallOptions = BallOptions()
+    drag: Annotated[float, Field(ge=0, le=5)] = 0.47
+    tolerance: PositiveFloat = 0.02
+    wind_up: Annotated[float, Field(ge=0.3, le=4)] | None = None
+    release_delay: Annotated[float, Field(ge=-0.1, le=1)] | None = None
+    drag_scale: Annotated[float, Field(ge=0, le=10)] = 1.0
+    aim: Place = (0.0, 0.0)
+    spread: tuple[PositiveFloat, PositiveFloat] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_short_forms(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        given = {key: value for key, value in given.items() if not (key == "bin" and value is False)}
+        if isinstance(target := given.get("target"), list | tuple) and len(target) == 3:
+            if target[2] != 0:
+                raise ValueError("target is [x, y] on the floor. For a raised one, give bin: [x, y, height]")
+            given["target"] = target[:2]
+        return given
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.target and self.bin and self.bin.center not in (None, self.target):
+            raise ValueError("target and bin.center differ. Give one of them")
+        return self
+
+    @property
+    def place(self) -> tuple[float, float] | None:
+        """Where the target or the bin is, if that is given."""
+        return (self.bin.center if self.bin else None) or self.target
+
+
 TASKS = {
     "reach": Kind("armloop.tasks.reach:Reach", "Move the tool to a point, around obstacles", ReachOptions),
     "track": Kind(
         "armloop.tasks.track:Track", "Follow a figure eight, or waypoints from a CSV file", TrackOptions
+    ),
+    "excite": Kind(
+        "armloop.tasks.excite:Excite", "Move so as to reveal the dynamics, for `identify`", ExciteOptions, "lqr"
+    ),
+    "throw": Kind(
+        "armloop.tasks.throw:Throw",
+        "Throw a ball to a point on the floor, or into a bin",
+        ThrowOptions,
+        "pi2",
+        {
+            "pi2": "armloop.controllers.throwing.throwers:Pi2Thrower",
+            "ilqr": "armloop.controllers.throwing.throwers:IlqrThrower",
+            "basis": "armloop.controllers.policies.controller:BasisController",
+        },
     ),
     "swingup": Kind(
         "armloop.tasks.swingup:SwingUp", "Swing up and balance, with too weak a motor to lift", SwingUpOptions

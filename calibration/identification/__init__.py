@@ -1,0 +1,1 @@
+"""Identification: from recordings of an arm to its masses, friction, gains and delay."""

@@ -1,0 +1,162 @@
+"""From recordings to a fit, judged on stretches that it has not seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from armloop.calibration.identification.prediction import RUN_IN, Model, Windows
+from armloop.calibration.identification.recordings import Recording
+from armloop.calibration.identification.search import Search
+from armloop.common.arrays import Array
+from armloop.common.errors import InputError, require_at_most
+from armloop.common.progress import progress
+from armloop.dynamics.arm import Arm
+from armloop.dynamics.identified import Identified
+from armloop.dynamics.unknowns import Unknowns
+
+HORIZON = 0.5
+"""Seconds of open-loop prediction by which a model is judged."""
+MAX_SECONDS = 7200.0
+
+_MOST_WINDOWS = 400  # more data than this is thinned evenly
+_HELD_OUT = 5  # one window in so many
+# rad/s. A model that is still far off is kept near the readings, where its errors are nearly linear in the unknowns.
+# An arm without a loop in its devices always needs some of that, or it falls over.
+_CLOSE, _LOOSE = 40.0, 10.0
+_NEGLIGIBLE = 1e-4  # rad
+_PROVEN = 4.0  # standard deviations
+_UNDETERMINED = 0.6  # of the spread that an unknown had before the data
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What identification found.
+
+    Attributes:
+        identified: The parameters, with the report.
+        before, after: The joints' root-mean-square error in held-out predictions, of the file's model and of the fit.
+        z: The parameters as `Unknowns` has them.
+        refusal: Why the fit must not be used, or None.
+    """
+
+    identified: Identified
+    before: float
+    after: float
+    z: Array
+    refusal: str | None
+
+
+def fit(arm: Arm, recordings: Sequence[Recording], window: float | None = None) -> Fit:
+    """Fit the unknowns of a robot file's `arm`, on windows of so many seconds."""
+    seconds = sum(recording.time[-1] for recording in recordings)
+    require_at_most("The recordings' length in seconds", seconds, MAX_SECONDS)
+    window = window or (2 * HORIZON if seconds >= 12 else HORIZON)
+    places = _places(recordings, window)
+    if len(places) < 3:
+        raise InputError(
+            f"There are {len(places)} stretches of {window:g} s with good readings, and identification needs 3. "
+            "Record more with `armloop run excite`."
+        )
+    held_out = places[_HELD_OUT // 2 :: _HELD_OUT]
+    model = Model(Unknowns(arm))
+    search = _search(
+        model, recordings, Windows(model, recordings, [p for p in places if p not in held_out], window)
+    )
+    parts = [
+        (index, start + lag) for index, start in held_out for lag in np.arange(0, window - 0.01, HORIZON)
+    ]
+    unseen = Windows(model, recordings, parts, HORIZON)
+    starts = unseen.states(search.z)[:, 0]  # the same for both, so that the file's model gets a fair start
+    before, after = (_size(unseen, unseen.errors(z, starts=starts)) for z in (0 * search.z, search.z))
+    z = search.z
+    if _overall(before) <= _overall(after) <= 1.2 * _overall(before) + _NEGLIGIBLE:  # the file was right
+        z, after = 0 * z, before
+    moved = _overall(_size(unseen, unseen.readings - starts[:, None, : arm.n]))
+    errors = {"before": _short(_overall(before)), "after": _short(_overall(after))}
+    report = {
+        "seconds": round(float(seconds), 2),
+        "error_rad": errors,
+        "error_rad_by_joint": {
+            name: [_short(before[j]), _short(after[j])] for j, name in enumerate(arm.joints)
+        },
+        **_uncertainty(model.unknowns, search),
+    }
+    buses = {recording.bus_delay for recording in recordings}
+    found = model.unknowns.identified(z)
+    found = found.model_copy(update={"report": report, "bus_delay": buses.pop() if len(buses) == 1 else None})
+    return Fit(
+        found, _overall(before), _overall(after), z, _refusal(_overall(before), _overall(after), moved)
+    )
+
+
+def _refusal(before: float, after: float, moved: float) -> str | None:
+    errs = f"On data that it was not fitted to, the fit errs by {1000 * after:.3g} mrad"
+    if after > before:
+        return f"{errs}, and the robot file's model by {1000 * before:.3g}. Record more with `armloop run excite`."
+    if after > moved / 2:
+        return (
+            f"{errs}, where the arm moved by {1000 * moved:.3g}, so it explains too little. "
+            "Record `armloop run excite`, and check the joints' order, signs and units."
+        )
+    return None
+
+
+def _places(recordings: Sequence[Recording], window: float) -> list[tuple[int, float]]:
+    """Return where the windows start. A last one may run past its recording's end."""
+    places = []
+    for index, recording in enumerate(recordings):
+        known, period = recording.time[recording.usable], np.median(np.diff(recording.time))
+        for start in np.arange(RUN_IN, recording.time[-1] - window / 2, window).tolist():
+            run_in, inside = np.diff(np.searchsorted(known, [start - RUN_IN, start, start + window])) * period
+            if run_in > RUN_IN / 2 and inside > window / 3:
+                places.append((index, start))
+    return places[:: len(places) // _MOST_WINDOWS + 1]
+
+
+def _search(model: Model, recordings: Sequence[Recording], windows: Windows) -> Search:
+    unknowns, arm = model.unknowns, model.unknowns.arm
+    bandwidth = 0.0 if all(each.kp.any(axis=0).all() for each in recordings) else _LOOSE
+    with progress("Fitting") as show:
+        search = Search(unknowns, windows, lambda: show(0))
+        search.free[unknowns.places("limp_damping")] = any(not each.powered.all() for each in recordings)
+        search.free[unknowns.places("offset")[[mimic.leader for mimic in arm.robot.mimics]]] = False
+        search.descend(_CLOSE, 8, 0.3)
+        search.descend(bandwidth, 20, 0.03)
+        # A false offset would move the tool, and a false gain every torque. So these must be proven.
+        doubtful = unknowns.places("offset", "load_friction", *["gain"] * (arm.actuators.kind != "position"))
+        search.fix(doubtful[np.abs(search.z[doubtful]) < _PROVEN * search.deviations()[doubtful]])
+        search.descend(bandwidth, 10, 0.01)
+    return search
+
+
+def _size(windows: Windows, errors: Array) -> Array:
+    """Return each joint's root-mean-square error, where being half a turn off is as bad as it gets."""
+    return np.sqrt(
+        np.mean(np.nan_to_num(errors[windows.counted], nan=np.pi).clip(-np.pi, np.pi) ** 2, axis=0)
+    )
+
+
+def _overall(sizes: Array) -> float:
+    return float(np.sqrt(np.mean(sizes**2)))
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.3g}")
+
+
+def _uncertainty(unknowns: Unknowns, search: Search) -> dict[str, Any]:
+    """Return standard deviations, and the quantities that the data leave about as uncertain as they were."""
+    deviations: dict[str, dict[str, float]] = {}
+    vague: dict[str, dict[str, None]] = {}
+    for entry, share, free in zip(unknowns.entries, search.deviations(), search.free, strict=True):
+        if free and entry.quantity not in ("inertia", "limp_damping"):
+            known = deviations.setdefault(entry.quantity, {})
+            known[entry.owner] = max(known.get(entry.owner, 0.0), _short(share * entry.spread))
+        if free and share > _UNDETERMINED:
+            vague.setdefault(entry.quantity, {})[entry.owner] = None
+    return {
+        "deviation": {name: known.get("", known) for name, known in deviations.items()},
+        "undetermined": {name: [owner for owner in owners if owner] for name, owners in vague.items()},
+    }

@@ -1,0 +1,157 @@
+"""Recordings cut into windows, and what a model predicts in each: one window a lane of the compiled rollouts."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from armloop.calibration.identification.recordings import Recording
+from armloop.common.arrays import Array
+from armloop.dynamics.problem import Problem, System
+from armloop.dynamics.rollouts import Rollouts
+from armloop.dynamics.stepping import advance, servo
+from armloop.dynamics.unknowns import Unknowns
+
+RUN_IN = 0.15
+"""Seconds before each window in which the model follows the readings, to find the state that it starts from."""
+
+_KNOT, _STEP = 0.004, 0.001  # s: the least time between readings that are compared, and the plant's own step
+_RUN_IN_BANDWIDTH = 25.0  # rad/s
+
+
+class Model:
+    """One kernel for all values of the unknowns. Each step first draws the state toward a reading, if asked to."""
+
+    def __init__(self, unknowns: Unknowns) -> None:
+        self.unknowns, arm = unknowns, unknowns.arm
+        n = arm.n
+
+        def step(x: Any, u: Any, dt: Any, physical: Any) -> Any:
+            push, kp, kd, powered, carried, reading, pull_q, pull_v = ca.vertsplit(
+                u, np.cumsum([0, n, n, n, 1, 1, n, 1, 1]).tolist()
+            )
+            x = x + ca.vertcat(pull_q * (reading - x[:n]), pull_v * (reading - x[:n]))
+            tree, gain = unknowns.tree(physical, carried), unknowns.part(physical, "gain")
+            damping = powered * tree.damping + (1 - powered) * unknowns.part(physical, "limp_damping")
+            torque, yielding = servo(x, 0.0, 0.0, kp, kd, push, arm.limits.torque)
+            return advance(dataclasses.replace(tree, damping=damping), x, gain * torque, dt, gain * yielding)
+
+        parameters = {"physical": np.ones(unknowns.physical.numel_out())}
+        self._rollouts = Rollouts(Problem(System(step, 2 * n, 4 * n + 4, _STEP, parameters=parameters)))
+
+    def run(self, z: Array, starts: Array, inputs: Array, dt: float) -> Array:
+        """Return the states (windows, steps + 1, 2n)."""
+        row = np.r_[0.0, dt, self.unknowns.physical(z).full().ravel()]
+        table = np.broadcast_to(row, (inputs.shape[1] + 1, len(row)))
+        return self._rollouts.run(table, starts, inputs, keep=["states"]).states
+
+
+def knot_of(recordings: Sequence[Recording]) -> float:
+    """Return the time between the readings that are compared, s: a whole number of ticks."""
+    period = round(max(float(np.median(np.diff(recording.time))) for recording in recordings), 5)
+    return period * np.ceil(_KNOT / period - 1e-3)
+
+
+class Windows:
+    """Stretches of equal length, each with its run-in.
+
+    Args:
+        places: For each window, the recording's index and the time at which its run-in ends, s.
+        length: s.
+
+    Attributes:
+        readings: At each knot after the run-in, (windows, knots, n).
+        counted: Whether that reading is a real one, (windows, knots).
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        recordings: Sequence[Recording],
+        places: Sequence[tuple[int, float]],
+        length: float,
+    ) -> None:
+        self._model, self.knot, arm = model, knot_of(recordings), model.unknowns.arm
+        self._lead, self._delay = max(4, round(RUN_IN / self.knot)), model.unknowns.places("delay")[0]
+        knots = np.arange(-self._lead, round(length / self.knot) + 1)
+        self._parts, readings, real = [], [], []
+        for index, recording in enumerate(recordings):
+            firsts = np.array([round(start / self.knot) for owner, start in places if owner == index])
+            if len(firsts):
+                times = (np.maximum(firsts, self._lead)[:, None] + knots) * self.knot
+                self._parts.append((times[:, 0], recording.time, *_integrated(recording)))
+                known = recording.time[recording.usable]
+                readings.append(
+                    np.stack([np.interp(times, known, q) for q in recording.q[recording.usable].T], -1)
+                )
+                after = np.searchsorted(known, times).clip(1, len(known) - 1)
+                nearest = np.minimum(np.abs(known[after] - times), np.abs(times - known[after - 1]))
+                real.append(nearest < 0.75 * np.median(np.diff(recording.time)))
+        self._readings, self._real = np.concatenate(readings), np.concatenate(real)
+        self.readings, self.counted = self._readings[:, self._lead + 1 :], self._real[:, self._lead + 1 :]
+        self._starts = np.hstack(
+            [self._readings[:, 0], (self._readings[:, 2] - self._readings[:, 0]) / (2 * self.knot)]
+        )
+        stable = arm.substeps(
+            self.knot, "impedance" if any(each.kp.any() for each in recordings) else "torque"
+        )
+        self._substeps = [max(stable, int(np.ceil(self.knot / step - 0.05))) for step in (_STEP, 1.3 * _KNOT)]
+        self._inputs: dict[bool, tuple[tuple[float, float], Array]] = {}
+
+    def errors(
+        self, z: Array, bandwidth: float = 0.0, rough: bool = False, starts: Array | None = None
+    ) -> Array:
+        """Return the readings less the predictions, (windows, knots, n).
+
+        Args:
+            bandwidth: How fast the model goes on being drawn to the readings, rad/s. 0 is open loop.
+            rough: Take longer steps, which is enough for derivatives.
+            starts: States (windows, 2n) to take in place of a run-in.
+        """
+        return self.readings - self.states(z, bandwidth, rough, starts)[:, 1:, : self.readings.shape[2]]
+
+    def states(
+        self, z: Array, bandwidth: float = 0.0, rough: bool = False, starts: Array | None = None
+    ) -> Array:
+        """Return the states (windows, knots + 1, 2n) from the end of the run-in on. See `errors`."""
+        substeps, key = self._substeps[rough], (self._model.unknowns.values(z)[self._delay], bandwidth)
+        if rough not in self._inputs or self._inputs[rough][0] != key:
+            self._inputs[rough] = key, self._make_inputs(*key, substeps)
+        inputs, lead, dt = self._inputs[rough][1], self._lead * substeps, self.knot / substeps
+        if starts is not None:
+            return self._model.run(z, starts, inputs[:, lead:], dt)[:, ::substeps]
+        return self._model.run(z, self._starts, inputs, dt)[:, lead::substeps]
+
+    def _make_inputs(self, delay: float, bandwidth: float, substeps: int) -> Array:
+        """Each step gets the mean of the commands in force during it, so that the delay acts smoothly."""
+        (count, knots, n), dt = self._readings.shape, self.knot / substeps
+        inputs, done = np.zeros((count, (knots - 1) * substeps, 4 * n + 4)), 0
+        # A semi-implicit step feels its input half a step early. Shift it so that every step size agrees with 1 ms.
+        edges = np.arange(inputs.shape[1] + 1) * dt - delay - (dt - _STEP) / 2
+        for firsts, time, values, integral in self._parts:
+            times = firsts[:, None] + edges
+            tick = (np.searchsorted(time, times, "right") - 1).clip(0)
+            totals = integral[tick] + values[tick] * (times - time[tick])[..., None]
+            inputs[done : done + len(firsts), :, : 3 * n + 2] = np.diff(totals, axis=1) / dt
+            done += len(firsts)
+        inputs[:, ::substeps, 3 * n + 2 : -2] = self._readings[:, :-1]
+        inputs[:, ::substeps, -2:] = self._pulls(bandwidth) * self._real[:, :-1, None]
+        return inputs
+
+    def _pulls(self, bandwidth: float) -> Array:
+        """Return the gains of an alpha-beta filter at each knot. In the run-in they fit a line to all readings so far."""
+        k = np.arange(self._readings.shape[1] - 1)
+        pole = np.exp(-self.knot * np.where(k < self._lead, max(bandwidth, _RUN_IN_BANDWIDTH), bandwidth))
+        growing = np.array([2 * (2 * k + 5), np.full(len(k), 6)]) / ((k + 3) * (k + 4)) * (k < self._lead)
+        return np.maximum(growing, [1 - pole**2, (1 - pole) ** 2]).T / [1, self.knot]
+
+
+def _integrated(recording: Recording) -> tuple[Array, Array]:
+    """Return the inputs at each tick, and their integral up to it."""
+    values = np.column_stack(
+        [recording.push, recording.kp, recording.kd, recording.powered, recording.carried]
+    )
+    areas = values[:-1] * np.diff(recording.time)[:, None]
+    return values, np.vstack([np.zeros_like(values[0]), np.cumsum(areas, axis=0)])

@@ -1,0 +1,142 @@
+"""What identification needs of a trial or a CSV file: readings, and what the devices were told. Nothing else."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.common.errors import InputError
+from armloop.common.tables import Table, read_table
+from armloop.dynamics.motors import require_radians
+from armloop.dynamics.robot import Robot
+from armloop.runtime.actuation import drive
+from armloop.runtime.interface import Command
+from armloop.trials.trial import Trial
+
+_CONTACT = 0.3  # s after a collision in which the arm is not moving freely
+_UNITS = {
+    "time": {"s": 1.0, "sec": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9},
+    "position": {"rad": 1.0, "deg": np.pi / 180, "°": np.pi / 180, "m": 1.0, "mm": 1e-3},
+    "speed": {"rad/s": 1.0, "deg/s": np.pi / 180, "°/s": np.pi / 180, "m/s": 1.0, "mm/s": 1e-3},
+    "torque": {"nm": 1.0, "n": 1.0, "mnm": 1e-3},
+    "gain": {"nm/rad": 1.0, "nms/rad": 1.0, "n/m": 1.0, "ns/m": 1.0},
+    "switch": {},
+}
+
+
+@dataclass(frozen=True)
+class Recording:
+    """One stretch of motion, one row a tick. From each tick on, the devices ran `push - kp q - kd v`.
+
+    Attributes:
+        time: s, rising, (ticks,).
+        q, push, kp, kd: (ticks, n).
+        usable: Whether the reading is fresh and the arm was moving freely, (ticks,).
+        powered: 1 while torque was on and 0 while it was off, (ticks,).
+        carried: A known mass at the tool, such as a ball, kg, (ticks,).
+        bus_delay: The delay that the bus accounted for, s; None if unknown.
+    """
+
+    time: Array
+    q: Array
+    push: Array
+    kp: Array
+    kd: Array
+    usable: Array
+    powered: Array
+    carried: Array
+    bus_delay: float | None = None
+
+
+def _recording(
+    time: Array, q: Array, law: Command, usable: Array, powered: Array, bus_delay: float | None
+) -> Recording:
+    push, kp, kd = (
+        part * powered[:, None] for part in (law.torque + law.kp * law.q + law.kd * law.v, law.kp, law.kd)
+    )
+    return Recording(time - time[0], q, push, kp, kd, usable, powered, np.zeros(len(time)), bus_delay)
+
+
+def from_trial(trial: Trial, robot: Robot) -> Recording:
+    """Return the encoders' readings and the applied commands of a trial that `robot` made."""
+    if len(trial.time) < 2:
+        raise InputError(f"{trial.path} holds no motion. Record some with `armloop run excite`.")
+    time = np.maximum.accumulate(trial.time + 1e-6 * trial.late_us)
+    law = drive(robot.actuators, Command(*trial.applied.swapaxes(0, 1)), trial.q, trial.v)
+    usable = ~trial.age.any(axis=1)
+    for event in trial.events:
+        if event.kind == "collision":
+            usable &= (time < event.time) | (time > event.time + _CONTACT)
+    recording = _recording(time, trial.q, law, usable, np.ones(len(time)), trial.header.get("bus_delay"))
+    if not all(np.isfinite(part).all() for part in (time, recording.q, recording.push)):
+        raise InputError(f"{trial.path} holds readings that are not finite numbers. Leave it out.")
+    return recording
+
+
+def from_csv(path: str | Path, robot: Robot) -> Recording:
+    """Read a log with a column `time` and, for each joint, its position and its goal or torque.
+
+    docs/identification.md lists the columns. What `armloop export` writes will do.
+    """
+    table = read_table(path)
+    time = _column(table, "time", "time", "t", "timestamp")
+    if time is None:
+        raise InputError(f"{path} has no column `time`. Name the columns as docs/identification.md says.")
+    if len(time) < 2 or (np.diff(time) < 0).any():
+        raise InputError(f"{path}: `time` must rise from row to row. Give each run a file of its own.")
+    if (period := np.median(np.diff(time))) > 0.1 or not period:
+        raise InputError(
+            f"{path}: rows are {period:g} s apart, and identification needs 0.1 s at most, and more than 0. "
+            "If the unit is another, name it: `time [ms]`."
+        )
+
+    def by_joint(kind: str, *prefixes: str, needed: bool = False) -> Array | None:
+        columns = []
+        for joint in robot.joints:
+            names = [name for prefix in prefixes for name in (f"{prefix}_{joint}", f"{joint}_{prefix}")]
+            columns.append(_column(table, kind, *names, *(prefixes if len(robot.joints) == 1 else ())))
+        missing = [joint for joint, column in zip(robot.joints, columns, strict=True) if column is None]
+        if missing and (needed or len(missing) < len(columns)):
+            raise InputError(f"{path} has no column `{prefixes[0]}_{missing[0]}`. Add it, or check --arm.")
+        return None if missing else np.column_stack([column for column in columns if column is not None])
+
+    actuators, servo = robot.actuators, robot.actuators.kind == "position"
+    q = by_joint("position", "q", "position", needed=True)
+    assert q is not None
+    goal = by_joint("position", "goal", "goal_position", "applied_q", needed=servo)
+    # Beside a goal, a plain `torque` is a reading of the whole torque, and no feed-forward term.
+    direct = goal is None or actuators.kind == "torque"
+    torque = by_joint(
+        "torque", "applied_torque", "feedforward", *["torque", "effort"] * direct, needed=direct
+    )
+    speed, kp, kd, age = (
+        by_joint(*names)
+        for names in (
+            ("speed", "goal_speed", "applied_v"), ("gain", "kp", "applied_kp"), ("gain", "kd", "applied_kd"), ("time", "age"),
+        )
+    )  # fmt: skip
+    require_radians(f"A position in {path}", *np.abs(q[:, np.isfinite(robot.limits.low)]).max(axis=0))
+    zero = np.zeros_like(q)
+    kp, kd = (
+        zero if direct else zero + own if given is None else given
+        for given, own in ((kp, actuators.kp), (kd, actuators.kd))
+    )
+    goal, speed, torque, age = (zero if part is None else part for part in (goal, speed, torque, age))
+    enabled = _column(table, "switch", "enabled", "torque_enable")
+    powered = np.ones(len(time)) if enabled is None else (enabled != 0).astype(float)
+    return _recording(time, q, Command(goal, speed, kp, kd, torque), ~age.any(axis=1), powered, None)
+
+
+def _column(table: Table, kind: str, *names: str) -> Array | None:
+    """Return the first of these columns in SI units, or None."""
+    index = table.find(*names)
+    if index is None:
+        return None
+    unit = table.unit(index).translate(str.maketrans("", "", " .·*"))
+    if unit not in ("", "-", *_UNITS[kind]):
+        raise InputError(
+            f"{table.source}: the column {table.columns[index]!r} is in an unknown unit. "
+            f"Choose from: {', '.join(_UNITS[kind]) or 'none'}."
+        )
+    return table.values[:, index] * _UNITS[kind].get(unit, 1.0)

@@ -1,0 +1,106 @@
+"""The most probable unknowns, by Levenberg-Marquardt on the prediction errors, within bounds."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from armloop.calibration.identification.prediction import Windows
+from armloop.common.arrays import Array
+from armloop.common.boxqp import box_qp
+from armloop.dynamics.unknowns import Unknowns
+
+_NUDGE = 1e-4  # spreads
+_FINEST = 2e-5  # rad: no model is trusted further than this
+_OUTLIER = 4.0  # errors beyond so many typical ones count less and less
+_BIN, _MEMORY = 0.016, 0.15  # s over which errors are averaged, and over which they may depend on each other
+
+
+class Search:
+    """Holds the estimate, and improves it.
+
+    Attributes:
+        z: The estimate; see `Unknowns`.
+        free: Which entries may change.
+        information: The inverse of the covariance of `z`, after `descend`.
+    """
+
+    def __init__(self, unknowns: Unknowns, windows: Windows, on_step: Callable[[], None]) -> None:
+        self._unknowns, self._windows, self._on_step = unknowns, windows, on_step
+        size = len(unknowns.entries)
+        self.z, self.free, self.information = np.zeros(size), np.ones(size, bool), np.eye(size)
+        self._bin = max(1, round(_BIN / windows.knot))
+
+    def _errors(self, z: Array, bandwidth: float, rough: bool = False) -> Array:
+        """Return the errors in bins, (windows, bins, n). A window that has diverged is wrong by a great deal."""
+        errors = self._windows.errors(z, bandwidth, rough) * self._windows.counted[..., None]
+        return np.nan_to_num(_means(errors, self._bin), nan=10.0).clip(-10.0, 10.0)
+
+    def descend(self, bandwidth: float, iterations: int, tolerance: float) -> None:
+        """Take steps until the cost falls by less than the share `tolerance`. See `Windows.errors`."""
+        errors, caution = self._errors(self.z, bandwidth), 1e-5
+        for _ in range(iterations):
+            typical, repeats = _noise(errors, max(1, round(_MEMORY / self._windows.knot / self._bin)))
+
+            def cost(z: Array, errors: Array, typical: Array = typical, repeats: Array = repeats) -> float:
+                return float(
+                    z @ z + (np.log1p((errors / (_OUTLIER * typical)) ** 2) * _OUTLIER**2 / repeats).sum()
+                )
+
+            weights = (1 / np.sqrt(repeats * (typical**2 + (errors / _OUTLIER) ** 2))).ravel()
+            slopes = self._slopes(bandwidth) * weights
+            self.information = np.eye(len(self.z))
+            self.information[np.ix_(self.free, self.free)] += slopes @ slopes.T
+            gradient, before = self.z.copy(), cost(self.z, errors)
+            gradient[self.free] += slopes @ (weights * errors.ravel())
+            self._on_step()
+            for _ in range(6):
+                z = self._step(gradient, caution)
+                trial = self._errors(z, bandwidth)
+                if cost(z, trial) < before:
+                    break
+                caution = max(30 * caution, 1e-4)
+            else:
+                return
+            self.z, errors, caution = z, trial, caution / 100
+            if cost(z, errors) > (1 - tolerance) * before:
+                return
+
+    def _slopes(self, bandwidth: float) -> Array:
+        """Return the derivatives of the errors, (free unknowns, errors), by differences on the rough model."""
+        base = self._errors(self.z, bandwidth, rough=True).ravel()
+        slopes = np.empty((self.free.sum(), len(base)))
+        for row, nudge in zip(slopes, _NUDGE * np.eye(len(self.z))[self.free], strict=True):
+            row[:] = (self._errors(self.z + nudge, bandwidth, rough=True).ravel() - base) / _NUDGE
+        return slopes
+
+    def _step(self, gradient: Array, caution: float) -> Array:
+        size, hessian = len(self.z), self.information
+        low, high = (
+            np.where(self.free, bound - self.z, 0.0) for bound in (self._unknowns.low, self._unknowns.high)
+        )
+        step, scratch = np.empty(size), (np.empty(size, bool), np.empty((size, size)), np.empty((2, size)))
+        box_qp(hessian + caution * np.diag(np.diag(hessian)), gradient, low, high, step, *scratch)
+        return self.z + step
+
+    def deviations(self) -> Array:
+        """Return each entry's standard deviation, in spreads: 1 where the data say nothing."""
+        return np.sqrt(np.diag(np.linalg.inv(self.information)))
+
+    def fix(self, places: Array) -> None:
+        """Put these entries back to the file's values for good, and move the others to make up for that."""
+        covariance = np.linalg.inv(self.information)
+        self.z -= covariance[:, places] @ np.linalg.solve(covariance[np.ix_(places, places)], self.z[places])
+        self.z[places], self.free[places] = 0.0, False
+        self.z = self.z.clip(self._unknowns.low, self._unknowns.high)
+
+
+def _means(values: Array, size: int) -> Array:
+    """Average (windows, knots, n) over runs of `size` knots."""
+    return np.add.reduceat(values, np.arange(0, values.shape[1], size), axis=1) / size
+
+
+def _noise(errors: Array, memory: int) -> tuple[Array, Array]:
+    """Return each joint's typical error, and how many bins in a row hold only one bin's worth of news."""
+    typical = 1.25 * np.abs(errors).mean(axis=(0, 1)) + _FINEST
+    lasting = 1.25 * np.abs(_means(errors, memory)).mean(axis=(0, 1)) + _FINEST
+    return typical, np.maximum(memory * (lasting / typical) ** 2, 1.0)

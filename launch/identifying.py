@@ -1,0 +1,101 @@
+"""`identify`: from trials or CSV files to a file of parameters for `arm.identified`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from armloop.common.errors import InputError
+from armloop.common.files import written_whole
+
+if TYPE_CHECKING:
+    from armloop.calibration.identification.fitting import Fit
+    from armloop.calibration.identification.recordings import Recording
+    from armloop.dynamics.robot import Robot
+    from armloop.trials.trial import Trial
+
+_TABLES = (".csv", ".tsv", ".txt")
+
+
+def identify(
+    sources: "str | Path | Trial | Sequence[str | Path | Trial]",
+    *,
+    out: str | Path | None = None,
+    arm: Any = None,
+    mjcf: str | Path | None = None,
+    window: float | None = None,
+) -> "Fit":
+    """Fit an arm's dynamics and delay. Nothing is written if the result has a `refusal`.
+
+    Args:
+        sources: Trials, folders of them, or CSV files.
+        out: The YAML file to write.
+        arm: As for `run`. CSV files need it; trials bring their own.
+        mjcf: Also write the identified model for other programs.
+        window: Seconds for which the model runs by itself while it is fitted; the default is 1.
+    """
+    for path, endings in ((out, (".yaml", ".yml")), (mjcf, (".xml", ".mjcf"))):
+        if path and Path(path).suffix.lower() not in endings:
+            raise InputError(f"{path} must end in {endings[0]}.")
+    if window is not None and not 0.5 <= window <= 60:
+        raise InputError(f"The window is {window:g} s, and must be from 0.5 to 60 s.")
+    from armloop.calibration.identification.fitting import fit
+    from armloop.dynamics.arm import Arm
+    from armloop.dynamics.identified import exported, load_identified, with_identified
+
+    if out and Path(out).exists():
+        try:
+            load_identified(out)
+        except InputError:
+            raise InputError(f"{out} exists, and is no earlier fit. Give --out a new name.") from None
+    robot, recordings = read(sources if isinstance(sources, list | tuple) else [sources], arm)
+    if mjcf and Path(mjcf).resolve() == Path(robot.spec.model).resolve():
+        raise InputError(f"{mjcf} is the robot file itself. Give --mjcf a new name.")
+    found = fit(Arm(robot.nominal or robot), recordings, window)
+    # Only `adapt` can measure the gripper, so what the trials knew of it stands.
+    found = replace(
+        found, identified=found.identified.model_copy(update={"release_delay": robot.release_delay})
+    )
+    if out and not found.refusal:
+        found.identified.save(out)
+    if mjcf and not found.refusal:
+        with written_whole(mjcf) as scratch:
+            scratch.write_text(exported(with_identified(robot, found.identified)), encoding="utf-8")
+    return found
+
+
+def read(sources: Sequence[Any], arm: Any = None) -> "tuple[Robot, list[Recording]]":
+    """Return the arm that these trials and CSV files are of, and their recordings."""
+    from armloop.calibration.identification.recordings import from_csv, from_trial
+    from armloop.dynamics.bundle import unpack
+    from armloop.dynamics.loading import load_robot
+    from armloop.dynamics.spec import arm_spec
+    from armloop.trials.trial import Trial
+
+    given = [each for source in sources for each in _inside(source)]
+    if not given:
+        raise InputError("There is no trial to fit. Record one with `armloop run excite`.")
+    tables = [each for each in given if isinstance(each, Path) and each.suffix.lower() in _TABLES]
+    robot = None if arm is None else getattr(arm, "robot", None) or load_robot(arm_spec(arm))
+    recordings = []
+    for trial in (each if isinstance(each, Trial) else Trial(each) for each in given if each not in tables):
+        if "robot" not in trial.attachments:
+            raise InputError(f"{trial.path} does not hold its arm. Give a trial that `armloop run` wrote.")
+        own = unpack(trial.attachments["robot"])
+        robot = robot or own
+        servos = {each.actuators.kind == "position" for each in (own, robot)}
+        if own.fingerprint != robot.fingerprint or own.joints != trial.joints or len(servos) > 1:
+            raise InputError(
+                f"{trial.path} is of another arm ({own.name}, {own.actuators.kind} actuators) than the one to "
+                f"fit ({robot.name}, {robot.actuators.kind} actuators), or has another base or tool. Leave it out."
+            )
+        recordings.append(from_trial(trial, own))
+    if robot is None:
+        raise InputError(f"{tables[0]} does not say which arm it is of. Name it with --arm.")
+    return robot, recordings + [from_csv(path, robot.nominal or robot) for path in tables]
+
+
+def _inside(source: Any) -> list[Any]:
+    if not isinstance(source, str | Path):
+        return [source]
+    return sorted(Path(source).glob("*.mcap")) if Path(source).is_dir() else [Path(source)]

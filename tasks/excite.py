@@ -1,0 +1,162 @@
+"""Move so as to reveal the arm's dynamics, for `armloop identify`."""
+
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.common.errors import InputError
+from armloop.common.progress import progress
+from armloop.common.schema import validate
+from armloop.dynamics import equations
+from armloop.dynamics.arm import Arm
+from armloop.dynamics.gaps import Gaps
+from armloop.dynamics.kernel import Kernel
+from armloop.dynamics.unknowns import Unknowns
+from armloop.runtime.history import History
+from armloop.tasks.guided import GuidedTask
+from armloop.tasks.kinds import ExciteOptions
+from armloop.tasks.routes import travel
+
+_LEG, _SETTLING = 3.0, 0.3  # s
+_CANDIDATES = 24  # for each leg
+_WAVES = np.array(
+    [[0.25, 0.6], [0.6, 1.5], [1.5, 3.0], [3.0, 6.0]]
+)  # Hz: a sine from each band, for each joint
+_AMPLITUDES = np.array([0.5, 0.15, 0.03, 0.008])  # rad
+# The model is not yet to be trusted, so the motion leaves room: in rad, and as shares of each limit.
+_END_ROOM, _CLEARANCE, _SPEED_SHARE, _TORQUE_SHARE = 0.15, 0.1, 0.5, 0.45
+_SAMPLED = 5  # every so many knots count toward a candidate's information
+
+
+class Excite(GuidedTask):
+    """A chain of legs from rest to rest, each a move with sines on top, that ends where it began.
+
+    Each leg is the one, of many random ones within the limits and clear of collisions, that most raises the
+    determinant of the information about the parameters (a greedy D-optimal design). See `ExciteOptions`.
+
+    Attributes:
+        information: The logarithm of that determinant, in the end.
+    """
+
+    def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
+        given = self._given = validate(ExciteOptions, options, "task")
+        super().__init__(arm, dt, None)
+        if not arm.limits.torque.all():
+            raise InputError(
+                "excite needs a motor at every joint. Record another task for `armloop identify`."
+            )
+        self.start, self.duration, unit = self.pose("start", given.start), given.duration, self.envelope.unit
+        room = np.minimum(_END_ROOM * unit, (arm.limits.high - arm.limits.low) / 5)
+        self._low = np.minimum(np.maximum(arm.limits.low + room, self.start - given.range * unit), self.start)
+        self._high = np.maximum(
+            np.minimum(arm.limits.high - room, self.start + given.range * unit), self.start
+        )
+        routers = self.router, Gaps(arm, _CLEARANCE)
+        self._gaps = [
+            (router, min(router.margin / 2, 0.9 * router.clearance(self.start))) for router in routers
+        ]
+        self._sensitivity, size = _sensitivity(arm)
+        self._known, self._random = np.eye(size), np.random.default_rng(given.seed)
+        moving = self.steps - round(_SETTLING / self.step)
+        count = max(1, round(moving * self.step / _LEG))
+        legs = [self.start[None]]
+        with progress("Designing the motion", count) as show:
+            for index, knots in enumerate(np.diff(np.linspace(0, moving, count + 1).astype(int))):
+                legs.append(self._leg(legs[-1][-1], knots, index == count - 1)[1:])
+                show(index + 1)
+        poses = np.vstack(legs).take(range(self.steps + 1), axis=0, mode="clip")
+        if (np.ptp(poses, axis=0) < 1e-3 * unit).all():
+            raise InputError(
+                "The arm has no room or no torque to spare at task.start. Start from another pose."
+            )
+        self.information = float(np.linalg.slogdet(self._known)[1])
+        self.guide(poses, np.zeros(len(poses)))
+
+    def _leg(self, here: Array, knots: int, last: bool) -> Array:
+        """Return the best poses (knots + 1, n) from `here`. Every leg ends in plain sight of the start."""
+        times = np.arange(knots + 1) * self.step
+        for boldness in 0.6 ** np.arange(8):
+            drawn = [self._candidate(here, times, boldness, last) for _ in range(_CANDIDATES)]
+            candidates = [poses for poses in drawn if poses is not None]
+            gains = [self._information(poses) for poses in candidates]
+            for index in np.argsort([-np.linalg.slogdet(self._known + gain)[1] for gain in gains]):
+                poses = candidates[index]
+                if self._is_clear(poses[::2]) and (last or self._can_return(poses[-1], times)):
+                    self._known += gains[index]
+                    return poses
+        return travel([here, self.start if last else here], times[-1:], times)
+
+    def _candidate(self, here: Array, times: Array, boldness: float, last: bool) -> Array | None:
+        """Return a random leg, with its sines as large as the limits allow, or None if they allow none."""
+        random, n = self._random, self.arm.n
+        end = self.start if last else here + boldness * (random.uniform(self._low, self._high) - here)
+        move = travel([here, end], times[-1:], times)
+        rates = 2 * np.pi * random.uniform(*_WAVES.T, (n, len(_WAVES))).clip(max=0.08 / self.step)
+        sines = np.sin(times[:, None, None] * rates + random.uniform(0, 2 * np.pi, rates.shape))
+        ramp = np.clip(np.minimum(times, times[-1] - times) / 0.6, 0, 1)[:, None]
+        waves = ramp**3 * (10 - 15 * ramp + 6 * ramp**2) * (sines @ _AMPLITUDES) * self.envelope.unit
+        scale = np.full(n, boldness)
+        for attempt in range(12):
+            poses = move + scale * waves
+            beyond, overloaded = self._excess(poses)
+            if not (beyond | overloaded).any():
+                return poses
+            scale *= np.where(beyond | overloaded | (attempt > 3 and overloaded.any()), 0.7, 1.0)
+        return None
+
+    def _motion(self, poses: Array) -> tuple[Array, Array, Array]:
+        speeds = np.gradient(poses, self.step, axis=0)
+        return poses, speeds, np.gradient(speeds, self.step, axis=0)
+
+    def _excess(self, poses: Array) -> tuple[Array, Array]:
+        """Return which joints go too far or too fast, and which take too much torque; (n,) each."""
+        arm, envelope, (q, v, a) = self.arm, self.envelope, self._motion(poses)
+        ahead = np.where(v > 0, envelope.high - q, q - envelope.low).clip(0)
+        fastest = _SPEED_SHARE * np.minimum(envelope.speed, np.sqrt(2 * envelope.braking * ahead))
+        fastest = np.minimum(fastest, self._given.speed * envelope.unit)
+        beyond = (q < self._low - 1e-9) | (q > self._high + 1e-9) | (np.abs(v) > fastest + 1e-9)
+        holding, limit = arm.holding_torque(q), arm.limits.torque
+        steady = np.maximum(0.6 * limit, np.abs(arm.holding_torque(self.start)) + 0.05 * limit)
+        spare = _TORQUE_SHARE * (limit - np.abs(holding))
+        overloaded = (np.abs(holding) > steady) | (np.abs(arm.inverse_dynamics(q, v, a) - holding) > spare)
+        return beyond.any(axis=0), overloaded.any(axis=0)
+
+    def _is_clear(self, poses: Array) -> bool:
+        coarse_first = [*poses[::-12], *poses]
+        return all(router.clearance(q) > gap for q in coarse_first for router, gap in self._gaps)
+
+    def _can_return(self, pose: Array, times: Array) -> bool:
+        poses = travel([pose, self.start], times[-1:], times)
+        return not np.any(self._excess(poses)) and self._is_clear(poses[::5])
+
+    def _information(self, poses: Array) -> Array:
+        rows = self._sensitivity(
+            *(part[::_SAMPLED] for part in self._motion(poses)), np.zeros(len(self._known))
+        )
+        rows = rows.reshape(-1, len(self._known))
+        return rows.T @ rows
+
+    def metrics(self, history: History) -> dict[str, Any]:
+        """`error_rad` is the joints' root-mean-square distance from the motion, which need not be small."""
+        assert self.reference is not None
+        errors = history.at(self.times, history.q) - self.reference[:, : self.arm.n]
+        counted = self.times <= history.time[-1]
+        return {"error_rad": float(np.sqrt(np.mean(errors[counted] ** 2)))} | super().metrics(history)
+
+
+def _sensitivity(arm: Arm) -> tuple[Kernel, int]:
+    """Return a kernel for how the torques, in units of their noise, change with each unknown; and how many those are."""
+    unknowns = Unknowns(arm)
+    q, v, a, z = (ca.SX.sym("input", size) for size in (arm.n, arm.n, arm.n, len(unknowns.entries)))
+    tree = unknowns.tree(unknowns.physical(z))
+    torque = equations.inverse_dynamics(tree, q, v, a) + tree.friction * ca.sign(v)
+    noise = 0.1 * unknowns.spreads[unknowns.places("friction")]
+    return Kernel(ca.Function("torque", [q, v, a, z], [torque / noise]), _slopes_at_zero), z.numel()
+
+
+def _slopes_at_zero(function: Any) -> Any:
+    *_, z = inputs = function.sx_in()
+    slopes = ca.substitute(ca.jacobian(function(*inputs), z), z, ca.SX.zeros(z.numel()))
+    return ca.Function("slopes", inputs, [slopes])
