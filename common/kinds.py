@@ -20,12 +20,14 @@ class Kind:
         path: Where it is, as `module:Class`.
         options: What it takes, so that a mistake is caught before anything heavy is imported.
         controller: For a task, the controller that runs it by default.
+        only: For a task that few of the built-in controllers can run, the class that does so for each of those.
     """
 
     path: str
     description: str
     options: type[Section] | None = None
     controller: str = "ilqr"
+    only: Mapping[str, str] | None = None
 
 
 def find_class(what: str, name: str, kinds: Mapping[str, Kind], folder: Path = Path()) -> Any:

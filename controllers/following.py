@@ -131,6 +131,7 @@ class Follower:
         rate *= (
             arm.limits.torque.all()
         )  # with a joint that has no motor, an offset may need the opposite push
+        self.integral_rate = rate
         self._joints = np.array(
             [self._kp, self._kd, arm.tree.friction, arm.limits.torque, rate, np.zeros(arm.n)]
         )

@@ -52,7 +52,7 @@ class Safety:
         q, v = ca.SX.sym("q", n), ca.SX.sym("v", n)
         rows = (
             arm.inverse_dynamics(q, v, np.zeros(n)),
-            arm.holding_torque(q),
+            arm.holding_torque(q) + arm.tree.damping * v,  # damping slows a joint, and swings no other
             *self.envelope.accelerations(q, v),
         )
         terms = ca.densify(ca.horzcat(*rows, arm.mass_matrix(q)).T)
@@ -62,6 +62,10 @@ class Safety:
         resting = np.zeros((5, n))
         resting[Q] = state.q
         self.filter(resting, state.age, dt, True, resting.copy(), np.empty(n))  # compiles
+
+    def forget(self) -> None:
+        """Start afresh, as if no command had passed."""
+        self._memory[:] = 0.0
 
     def filter(
         self, requested: Array, age: Array, elapsed: float, stopping: bool, applied: Array, effort: Array

@@ -7,6 +7,7 @@ from armloop.common.arrays import Array
 from armloop.dynamics.robot import Robot
 from armloop.runtime.actuation import drive
 from armloop.runtime.interface import Command, State
+from armloop.sim.ball import BallInPlay
 from armloop.sim.physics import Physics
 from armloop.sim.spec import WorldSpec
 
@@ -18,11 +19,23 @@ class MujocoPlant:
     """
 
     def __init__(
-        self, robot: Robot, world: WorldSpec, dt: float, start: ArrayLike | None = None, seed: int = 0
+        self,
+        robot: Robot,
+        world: WorldSpec,
+        dt: float,
+        start: ArrayLike | None = None,
+        seed: int = 0,
+        ball: BallInPlay | None = None,
     ) -> None:
         self.robot, self.world, self.dt = robot, world, dt
-        self.physics = Physics(robot, world, robot.home if start is None else start)
+        self.physics = Physics(
+            robot, world, robot.home if start is None else start, ball.edit if ball else None
+        )
         self.signals: dict[str, Array] = {}
+        self._ball = ball
+        if ball:
+            ball.attach(self.physics)
+            self.signals["ball"] = ball.position()
         self.events = self.physics.events
         self._random = np.random.default_rng(seed)
         self._age = np.zeros(len(robot.joints))
@@ -38,6 +51,8 @@ class MujocoPlant:
         physics, world = self.physics, self.world
         if time - physics.time > self.dt / 2:
             physics.advance(time - physics.time)
+        if self._ball:
+            self.signals["ball"][:] = self._ball.position()
         q, v = physics.q, physics.v
         if world.position_noise:
             q += self._random.normal(0.0, world.position_noise, len(q))

@@ -109,7 +109,11 @@ class BinOptions(Section):
     @classmethod
     def _from_short_forms(cls, given: Any) -> Any:
         given = {} if given is True else {"center": given} if isinstance(given, list | tuple) else given
-        if isinstance(given, dict) and isinstance(center := given.get("center"), list | tuple) and len(center) == 3:
+        if (
+            isinstance(given, dict)
+            and isinstance(center := given.get("center"), list | tuple)
+            and len(center) == 3
+        ):
             return {"height": center[2], **given, "center": center[:2]}
         return given
 
@@ -170,7 +174,10 @@ TASKS = {
         "armloop.tasks.track:Track", "Follow a figure eight, or waypoints from a CSV file", TrackOptions
     ),
     "excite": Kind(
-        "armloop.tasks.excite:Excite", "Move so as to reveal the dynamics, for `identify`", ExciteOptions, "lqr"
+        "armloop.tasks.excite:Excite",
+        "Move so as to reveal the dynamics, for `identify`",
+        ExciteOptions,
+        "lqr",
     ),
     "throw": Kind(
         "armloop.tasks.throw:Throw",

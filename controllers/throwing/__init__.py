@@ -1,0 +1,1 @@
+"""Learning a throw, checking it, performing it, and tables of throws."""

@@ -1,0 +1,157 @@
+"""The search for a throw that lands on the target, and that forgives a late release and a heavy arm."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.controllers.following import Follower, bandwidth
+from armloop.controllers.kinds import Pi2Options
+from armloop.controllers.pi2.primitives import Primitive, accelerations_of, rest_to_rest
+from armloop.controllers.pi2.solver import Judge, Learned, improve
+from armloop.dynamics.problem import Cost, Problem, System
+from armloop.dynamics.stepping import advance
+from armloop.tasks.ball import carrying
+from armloop.tasks.releases import releases
+from armloop.tasks.throw import RELEASE, STEPS, Throw
+
+SHAPES = rest_to_rest(STEPS, 10)
+"""A throw is the start plus `SHAPES @ weights.T`, in the joints' units."""
+
+_GUESSES = 2048
+# Weights of the costs. The miss counts in arm lengths, and is rounded off near zero, since `Rehearsal` takes over there.
+_ROUNDING, _TIMING, _MASSES, _LIMITS, _EFFORT, _TRAVEL, _PALM = 0.02, 1.0, 0.5, 30.0, 2e-5, 2e-3, 0.02
+
+
+def robust_problem(task: Throw, timing: float, masses: float) -> Problem:
+    """Return the throw with the planned acceleration as its control.
+
+    Each rollout takes two arms through the motion: the one of the model, which follows it exactly and lets go early,
+    on time and late; and one that is heavier by the share `masses`, which follows as well as its feedback can.
+    The state holds the plan (q, v), the heavy arm (q, v, integral term), and what both were doing at the release.
+    """
+    arm, n, unit, rate = task.arm, task.arm.n, task.envelope.unit, Follower(task.arm, task.dt).integral_rate
+    kp, kd, omega = arm.actuators.kp, arm.actuators.kd, min(bandwidth(task.dt), 0.3 / task.step)
+
+    def step(x: Any, u: Any, dt: Any, load: Any, leaving: Any, heavier: Any) -> Any:
+        q, v, heavy_q, heavy_v, integral = ca.vertsplit(x[: 5 * n], n)
+        if arm.actuators.kind == "torque":
+            mass = arm.mass_matrix(q)
+            spring, damper, damping = (
+                mass @ (omega**2 * (q - heavy_q)),
+                mass @ (2 * omega * (v - heavy_v)),
+                0.0,
+            )
+        else:  # a spring too stiff for this step is integrated implicitly
+            spring, damper = kp * (q - heavy_q), kd * (v - heavy_v)
+            damping = kd + ca.fmax(kp * dt - arm.inertias / dt, 0)
+        torque = task.torque(q, v, u, dt, load) + spring + damper + integral + damping * dt * u
+        tree = replace(carrying(arm.tree, load, 1 + heavier), friction=np.zeros(n))
+        heavy = advance(tree, x[2 * n : 4 * n], torque, dt, damping)
+        noted = x[5 * n :] + ca.vertcat(leaving[0] * u, leaving[1] * u, leaving[1] * x[: 4 * n])
+        return ca.vertcat(q + dt * (v + dt * u), v + dt * u, heavy, integral + rate * dt * spring, noted)
+
+    def running(x: Any, u: Any, dt: Any, load: Any, goal: Any, ball: Any) -> dict[str, Any]:
+        q, v = x[:n], x[n : 2 * n]
+        return {
+            "limits": _LIMITS * ca.sum1(task.excess(q, v, task.torque(q, v, u, dt, load), goal, ball)),
+            "effort": _EFFORT * ca.sumsqr(u / unit) + _TRAVEL * ca.sumsqr((q - task.start) / unit),
+        }
+
+    def final(x: Any, dt: Any, goal: Any, ball: Any, late: Any) -> dict[str, Any]:
+        before, after, q, v, heavy_q, heavy_v = ca.vertsplit(x[5 * n :], n)
+        q = q - v * dt / 2
+        miss, amiss = task.flight(q, v, goal, ball)
+
+        def drift(q: Any, v: Any) -> Any:
+            return ca.sqrt(ca.sumsqr(task.flight(q, v, goal, ball)[0] - miss) + 1e-6)
+
+        early_late = [drift(q + t * v + t**2 / 2 * a, v + t * a) for t, a in ((-late, before), (late, after))]
+        # Seen from the hand, the ball should fall out of the fingers and not into the palm.
+        speeding = (arm.tool_velocity(q + dt * v, v + dt * after) - arm.tool_velocity(q, v)) / dt
+        falling = ca.dot(arm.tree.gravity - speeding, task.outward(q)) / task.gravity
+        return {
+            "miss": ca.sqrt(ca.sumsqr(miss) + _ROUNDING**2) - _ROUNDING,
+            "flight": 3 * ca.sum1(amiss) + _PALM * ca.fmax(-falling, 0),
+            "timing": _TIMING * sum(early_late) / 2,
+            "masses": _MASSES * drift(heavy_q - heavy_v * dt / 2, heavy_v),
+        }
+
+    values = dict(task.values)
+    own = {
+        "load": values.pop("load"),
+        "leaving": np.eye(STEPS + 1)[:, RELEASE - 1 : RELEASE + 1],
+        "heavier": masses,
+    }
+    system = System(step, 11 * n, n, task.step, parameters=own)
+    return Problem(system, STEPS, Cost(running), Cost(final), values | {"late": timing})
+
+
+class Search:
+    """PI² on one arm's throws. Weights are (n, size)."""
+
+    def __init__(self, task: Throw, options: Pi2Options) -> None:
+        self._options, self._unit = options, task.envelope.unit
+        self.problem = robust_problem(task, options.timing, options.masses)
+        basis = accelerations_of(SHAPES, task.step)
+        self.primitive = Primitive(basis, np.abs(basis), np.zeros((STEPS, task.arm.n)), self._in_units)
+        self._aim(task)
+
+    def _in_units(self, x: Any, forcing: Any) -> Any:
+        return self._unit * forcing
+
+    def _aim(self, task: Throw) -> None:
+        self.task, rest = task, np.r_[task.start, np.zeros(task.arm.n)]
+        self.problem, self.x0 = (
+            self.problem.with_parameters(**task.values),
+            np.r_[rest, rest, np.zeros(7 * task.arm.n)],
+        )
+        self.judge = Judge(
+            self.problem, self.x0, self.primitive, threads=self._options.threads, dtype=np.float32
+        )
+
+    def toward(self, place: Array) -> "Search":
+        """Return the search for another target (x, y), which compiles nothing."""
+        other = copy.copy(self)
+        other._aim(self.task.toward(place))
+        return other
+
+    def poses(self, weights: Array) -> Array:
+        """Return the motion that these weights give."""
+        return self.task.start + SHAPES @ weights.T * self._unit
+
+    def weights(self, poses: Array) -> Array:
+        """Return the weights that come nearest to a motion."""
+        return np.linalg.lstsq(SHAPES, (poses - self.task.start) / self._unit)[0].T
+
+    def guesses(self, count: int, seed: int) -> list[Array]:
+        """Return the best `count` of many gentle motions through a promising release, those that hit nothing first."""
+        task = self.task
+        q, v, _ = releases(
+            task.arm,
+            task.envelope,
+            task.start,
+            task.values["goal"],
+            0.85,
+            np.random.default_rng(seed),
+            _GUESSES,
+        )
+        around = SHAPES[RELEASE - 1 : RELEASE + 1]
+        through = np.linalg.pinv(np.array([around.mean(axis=0), (around[1] - around[0]) / task.step]))
+        weights = np.stack([q - task.start, v], axis=2) / self._unit[:, None] @ through.T
+        ranked, clear = weights[np.argsort(self.judge(weights)[:, 0], kind="stable")[: 10 * count]], []
+        for guess in ranked:
+            if len(clear) < count and not task.collision(self.poses(guess)):
+                clear.append(guess)
+        return [*clear, *ranked][:count]
+
+    def improve(self, weights: Array, updates: int, noise: float, seed: int, **more: Any) -> Learned:
+        """Return what PI² makes of these weights."""
+        options = self._options
+        return improve(
+            self.judge, weights, form=options.form, exploration="constant", samples=options.samples, updates=updates,
+            noise=options.noise or noise, decay=0.02 ** (1 / max(updates, 1)), seed=seed, **more,
+        )  # fmt: skip
