@@ -55,8 +55,6 @@ def compare(trials: Source | Iterable[Source], *more: Source, html: str | Path |
     notes = [f"Left out: {failure}" for failure in failures[:5]]
     if len(failures) > 5:
         notes.append(f"Left out {len(failures) - 5} more files that do not open.")
-    if 0 < len(drawn) < len(paths):
-        notes.append(f"The page has room to plot {len(drawn)} of the {len(paths)} trials, evenly picked.")
     comparison = Comparison(entries, divergence, notes)
     if html is not None:
         report.write_page(html, comparison, drawings)

@@ -307,7 +307,7 @@ fillTable("groups", data.groups, "settings", "reached");
 fillTable("trials", data.trials, "trial", "outcome");
 $("divergence").append(data.divergence ?? "");
 for (const [key, values] of data.settings) {
-  const spans = values.map(([value, who]) => element("span", {}, `${value} `, element("small", {}, `(${who})`)));
+  const spans = values.map(([value, who]) => element("span", {}, `${value} `, element("small", {}, who && `(${who})`)));
   $("settings").append(element("dt", {}, key), element("dd", {}, ...spans));
 }
 $("differences").hidden = !data.divergence && !data.settings.length;

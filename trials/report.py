@@ -8,12 +8,14 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from armloop.common.errors import InputError
 from armloop.common.files import written_whole
 from armloop.trials import tables
 from armloop.trials.comparison import Comparison
 from armloop.trials.curves import TICK_BINS
 
-_DATA_BYTES = 9_000_000  # plotly.js takes under 5 MB of the page's 15
+MAX_PAGE_BYTES = 15_000_000
+_DATA_BYTES = 9_000_000  # plotly.js takes under 5 MB
 _ROW_BYTES = 600
 _LEAST_DRAWING_BYTES = 15_000
 
@@ -26,28 +28,40 @@ def share_out(trials: int) -> tuple[set[int], int]:
 
 
 def write_page(path: str | Path, comparison: Comparison, drawings: list[dict[str, Any]]) -> None:
-    """Write the page, whole or not at all. `drawings` has, for each trial, its points and its Sketch's drawing."""
-    data = {
-        "measures": [asdict(measure) for measure in comparison.measures],
-        "trials": [vars(line) for line in tables.trial_lines(comparison)],
-        "groups": [vars(line) for line in tables.group_lines(comparison)],
-        "settings": tables.setting_lines(comparison, most=12),
-        "divergence": comparison.divergence and str(comparison.divergence),
-        "apart": comparison.divergence and comparison.divergence.apart and comparison.divergence.apart.time,
-        "notes": comparison.notes,
-        "drawings": drawings,
-        "bins": TICK_BINS,
-    }
+    """Write the page, whole or not at all. `drawings` has, for each trial, its points and any Sketch's drawing."""
     here = files("armloop.trials")
     parts = {
         "style": (here / "report.css").read_bytes(),
         "script": (here / "report.js").read_bytes(),
         "plotly": (files("plotly") / "package_data" / "plotly.min.js").read_bytes(),
-        # With no "<" in it, no name can close the script element that holds it.
-        "data": to_json(data, inf_nan_mode="null", fallback=lambda array: array.tolist()).replace(
-            b"<", rb"\u003c"
-        ),
     }
-    page = re.sub(rb"/\*(\w+)\*/", lambda slot: parts[slot[1].decode()], (here / "report.html").read_bytes())
+    template = (here / "report.html").read_bytes()
+    room = MAX_PAGE_BYTES - len(template) - sum(map(len, parts.values()))
+    drawings = list(drawings)
+    while len(data := _data(comparison, drawings)) > room:  # long names took more than their share
+        drawn = [index for index, drawing in enumerate(drawings) if "curves" in drawing]
+        if not drawn:
+            raise InputError(f"The tables alone would make {path} larger than 15 MB. Compare fewer trials.")
+        for index in drawn[::2]:
+            drawings[index] = {key: drawings[index][key] for key in ("landing", "target")}
+    parts["data"] = data
     with written_whole(path) as scratch:
-        scratch.write_bytes(page)
+        scratch.write_bytes(re.sub(rb"/\*(\w+)\*/", lambda slot: parts[slot[1].decode()], template))
+
+
+def _data(comparison: Comparison, drawings: list[dict[str, Any]]) -> bytes:
+    drawn, divergence = sum("curves" in drawing for drawing in drawings), comparison.divergence
+    left_out = [f"The page has room to plot {drawn} of the {len(drawings)} trials, evenly picked."]
+    data = {
+        "measures": [asdict(measure) for measure in comparison.measures],
+        "trials": [vars(line) for line in tables.trial_lines(comparison)],
+        "groups": [vars(line) for line in tables.group_lines(comparison)],
+        "settings": tables.setting_lines(comparison, most=12),
+        "divergence": divergence and str(divergence),
+        "apart": divergence and divergence.apart and divergence.apart.time,
+        "notes": comparison.notes + left_out * (drawn < len(drawings)),
+        "drawings": drawings,
+        "bins": TICK_BINS,
+    }
+    # With no "<" in it, no name can close the script element that holds it.
+    return to_json(data, inf_nan_mode="null", fallback=lambda array: array.tolist()).replace(b"<", rb"\u003c")

@@ -32,7 +32,8 @@ def serve(file: IO[bytes], setup: dict[str, Any]) -> None:
     while not ended:
         asked = bool(select.select([sys.stdin], [], [], pause)[0])
         ended = asked or os.getppid() != setup["parent"]  # a fork of the parent may keep the pipe open
-        event_bytes, tick_bytes = events.waiting(), ticks.waiting()
+        # Ticks first: a tick's events precede it, and without them it would not replay.
+        tick_bytes, event_bytes = ticks.waiting(), events.waiting()
         # Python has no memory barrier, and an ARM core may show a ring's counter before its data.
         time.sleep(0.001)
         writer.write(

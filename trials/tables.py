@@ -74,6 +74,7 @@ def setting_lines(comparison: Comparison, most: int = 6) -> list[tuple[str, list
         values = [
             (text, ", ".join(who) if len(who) < 3 else f"{len(who)} trials") for text, who in owners.items()
         ]
+        values = [(text, "" if text == who else who) for text, who in values]
         if len(values) > most:
             values = [(f"{', '.join(list(owners)[:3])} … {values[-1][0]}", f"{len(values)} values")]
         lines.append((key, values))

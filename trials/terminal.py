@@ -28,7 +28,7 @@ def show(comparison: Comparison, console: Console) -> None:
         for key, values in settings:
             text.append(_printable(f"  {key:{width}}"))
             for value, who in values:
-                text.append(_printable(f"  {value}")).append(_printable(f" ({who})"), "dim")
+                text.append(_printable(f"  {value}")).append(_printable(who and f" ({who})"), "dim")
             text.append("\n")
         text.append("\n")
     if comparison.divergence:

@@ -25,6 +25,8 @@ from armloop.trials.layout import EVENTS, Layout, nanoseconds, to_json
 CHUNK_SECONDS = 0.25
 """A chunk holds at most this much of a run, which is all that a cut through it can cost."""
 
+_EVENT_LEAD = 0.1  # s; an event stamped a little ahead of its tick must survive any cut that the tick does
+
 _MESSAGE = np.dtype(
     [
         ("opcode", "u1"),
@@ -93,7 +95,7 @@ class TrialWriter:
             part = ticks[start : start + size]
             until = ticks["time"][start + size] if start + size < len(ticks) else None
             due = []
-            while waiting and (until is None or waiting[0][0] < until):
+            while waiting and (until is None or waiting[0][0] < until + _EVENT_LEAD):
                 due.append(waiting.popleft())
             self._chunk(part, due)
         self._file.flush()

@@ -16,6 +16,7 @@ from armloop.dynamics.spec import arm_spec
 from armloop.launch import compare
 from armloop.runtime.interface import Event
 from armloop.runtime.tick import Intervention
+from armloop.trials import report
 from armloop.trials.curves import envelope
 
 MARKUP = "<img src=x onerror=alert(1)><b>%{x}&amp;<!--<script>"
@@ -74,6 +75,17 @@ def test_an_envelope_keeps_the_extremes_of_every_stretch_in_order(count, bucket)
             assert {np.nanmin(stretch), np.nanmax(stretch)} <= set(kept[:, 1])
 
 
+def test_a_page_gives_up_plots_before_it_passes_its_limit(monkeypatch):
+    for seed in range(4):
+        made_up(f"runs/{seed}.mcap", seed=seed)
+    compare("runs", html="page.html")
+    monkeypatch.setattr(report, "MAX_PAGE_BYTES", Path("page.html").stat().st_size - 1)
+    compare("runs", html="page.html")
+    assert Path("page.html").stat().st_size <= report.MAX_PAGE_BYTES
+    assert b"room to plot 2 of the 4 trials" in Path("page.html").read_bytes()
+
+
+@pytest.mark.slow
 def test_names_stay_text_and_the_plots_zoom_together_and_keep_a_one_tick_peak(look):
     settings = {"joints": [MARKUP + "</script>", "elbow"], "rate": 1000}
     ticks = sine_ticks(rate=1000, seconds=30)
