@@ -114,7 +114,8 @@ def _ends(
         device, other = bus.devices[index], bus.devices[int(moved.argmax())]
         swapped = f" {other} moved instead: check the ids in the arm's file." if moved.max() >= least else ""
         raise Implausible(
-            f"{device} turned {math.degrees(moved[index]):.0f}°, and should turn at least {math.degrees(least):.0f}°.{swapped}"
+            f"{device} turned {math.degrees(moved[index]):.0f}°, "
+            f"and should turn at least {math.degrees(least):.0f}°.{swapped}"
         )
     return float(start[index]), float(end[index])
 

@@ -30,7 +30,8 @@ def from_lerobot(path: str | Path, robot: Robot) -> Calibration:
     """Return the calibration in a LeRobot JSON file, whose zero is the middle of each joint's sweep."""
     if (family := bus_spec(robot.spec).family.lower()) != "feetech":
         raise InputError(
-            f"Only SO-100 and SO-101 files can be imported, and this arm's bus is {family}. Run `armloop calibrate` without --from-lerobot."
+            f"Only SO-100 and SO-101 files can be imported, and this arm's bus is {family}. "
+            "Run `armloop calibrate` without --from-lerobot."
         )
     entries = {
         str(name).lower(): validate(Entry, entry, f"{path}: {name}")

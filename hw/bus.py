@@ -266,3 +266,14 @@ def wrong_mode(device: Device, found: str, needed: str) -> Fault:
         f"{device} is holding with {found}, and needs {needed}, which can be set only with torque off. "
         "Support the arm and run `armloop release --now`, then try again."
     )
+
+
+def describe(devices: Sequence[Device]) -> str:
+    """Return a line on each device's health."""
+    width = max(len(str(device)) for device in devices)
+    return "\n".join(
+        f"  {device!s:{width}}  {device.motor.name}, firmware {device.firmware}, "
+        + (f"{device.voltage:.1f} V (limit {device.max_voltage:.1f}), " if device.voltage else "")
+        + ("holding" if device.enabled else "torque off")
+        for device in devices
+    )

@@ -37,7 +37,9 @@ def search(link: Link, families: Iterable[str] = FAMILIES) -> list[Found]:
     for bauds, count in rounds:
         for family in drivers:
             if any(_answering(link, family, baud, count) for baud in family.bauds[bauds]):
-                return [found for baud in family.bauds if (found := _everything(link, family, baud, count))]
+                groups = [found for baud in family.bauds if (found := _everything(link, family, baud, count))]
+                # A port that ignores its rate shows the same devices at every one.
+                return groups[:1] if len(groups) == len(family.bauds) else groups
     return []
 
 

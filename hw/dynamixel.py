@@ -106,30 +106,30 @@ MOTORS = [
 ]
 
 
-def _crc_entry(byte: int) -> int:
-    value = byte << 8
-    for _ in range(8):
-        value = (value << 1 ^ (0x8005 if value & 0x8000 else 0)) & 0xFFFF
-    return value
-
-
-_CRC_HIGH, _CRC_LOW = zip(*(divmod(_crc_entry(byte), 256) for byte in range(256)), strict=True)
+_FOLDS = [(step, 15 * step, (1 << 15 * step) - 1) for step in (64, 32, 16, 8, 4, 2, 1)]
 
 
 def crc(data: bytes) -> bytes:
-    """Return the check as it is sent. The two bytes are kept apart, which spares Python its larger integers."""
-    high = low = 0
-    highs, lows = _CRC_HIGH, _CRC_LOW
-    for byte in data:
-        byte ^= high
-        high = low ^ highs[byte]
-        low = lows[byte]
-    return bytes((low, high))
+    """Return the check as it is sent, without a loop over the bytes.
+
+    The polynomial is (x + 1)(x¹⁵ + x + 1). Modulo the second factor, x^(15 k) = x^k + 1 for k a power of two, so
+    the message, as one integer, folds onto itself. The first factor only asks that the parity be kept.
+    """
+    message = rest = int.from_bytes(data) << 16
+    for step, width, mask in _FOLDS:
+        while high := rest >> width:
+            rest = rest & mask ^ high ^ high << step
+    return (rest ^ 0x8003 * ((message ^ rest).bit_count() & 1)).to_bytes(2, "little")
 
 
 def has_fast_read(motor: str, firmware: int) -> bool:
     """Return whether this firmware knows Fast Sync Read."""
     return firmware >= (46 if motor.startswith("XL330") else 45)
+
+
+def torque_unit(motor: ServoMotor) -> float:
+    """Return the N m in one count of Present Current, which without a current sensor is a share of the stall torque."""
+    return motor.amps * motor.kt or motor.torque / 1000
 
 
 def _crosses_wrap(low: float, high: float) -> bool:
@@ -182,6 +182,7 @@ class Dynamixel(ServoBus):
         self._fast = False
         self._tables: dict[int, dict[str, int]] = {}
         self._clocks: dict[int, tuple[int, float]] = {}  # each servo's last tick, and our time then
+        self._torque_units: dict[int, float] = {}
         self._return_delays = 0.0
 
     def connect(self, devices: Sequence[Device]) -> None:
@@ -197,6 +198,7 @@ class Dynamixel(ServoBus):
         self._clocks.pop(device.id, None)
         self._return_delays = 2e-6 * sum(each["return_delay"] for each in self._tables.values())
         motor, mode = cast(ServoMotor, device.motor), table["mode"]
+        self._torque_units[device.id] = torque_unit(motor)
         device.enabled = bool(table["torque_enable"])
         device.voltage, device.max_voltage = table["voltage"] / 10, table["max_voltage"] / 10
         device.max_temperature = table["max_temperature"]
@@ -309,8 +311,7 @@ class Dynamixel(ServoBus):
             error |= RESTARTED
         else:
             self._clocks[device.id] = tick, now
-        motor = cast(ServoMotor, device.motor)
-        torque = current * (motor.amps * motor.kt or motor.torque / 1000)
+        torque = current * self._torque_units[device.id]
         return self._angle(device, position), velocity * SPEED_UNIT, torque, temperature, voltage / 10, error
 
     def write(self, goals: Sequence[Goal]) -> None:

@@ -13,7 +13,7 @@ from armloop.common.progress import log
 from armloop.dynamics.poses import Survey
 from armloop.dynamics.robot import Robot
 from armloop.hw import joints
-from armloop.hw.bus import Bus, Device, Goal
+from armloop.hw.bus import Bus, Device, Goal, describe
 from armloop.hw.goals import gripper_goal, impedance_goals, servo_goals
 from armloop.hw.joints import Calibration
 from armloop.hw.wiring import ratios_of
@@ -71,6 +71,7 @@ class SerialPlant:
         if len(devices) > self._n:
             self.signals["gripper"] = np.zeros(1)
 
+        log.info("%s", describe(devices))
         self._require_health()
         for index, device in enumerate(devices):
             self._locate(index)
@@ -99,7 +100,8 @@ class SerialPlant:
 
     def _require_health(self) -> None:
         if problems := [f"{device} {device.problem}" for device in self.bus.devices if device.problem]:
-            raise Fault(problems[0] + (f" So do {len(problems) - 1} more." if problems[1:] else ""))
+            others = [device.name for device in self.bus.devices if device.problem][1:]
+            raise Fault(problems[0] + (f" Also at fault: {', '.join(others)}." if others else ""))
 
     def _require_within_travel(self, device: Device) -> None:
         outside = max(device.travel[0] - device.angle, device.angle - device.travel[1])
@@ -318,9 +320,13 @@ class SerialPlant:
             # A joint that is still is held by the effort that it has; one that moves, by the model's.
             efforts = np.array([self._effort(index) for index in range(n)]) * self._gear[:n]
             efforts[np.abs(self._speeds[:n]) > STILL] = math.nan
+            unseen = {
+                i: self._sent[i]._replace(speed=0.0) for i, count in enumerate(self._misses) if count > 2
+            }
             self._speeds, self._misses = [0.0] * len(bus.devices), [0] * len(bus.devices)
             self.command = self._holding(efforts, self.command.grip)
-            self._sent = self._goals(self.command)
+            # A device that has stopped answering may still have obeyed, so it keeps its last goal.
+            self._sent = [unseen.get(index, goal) for index, goal in enumerate(self._goals(self.command))]
             bus.write(self._sent)
         except Fault as fault:
             failures.append(fault)

@@ -140,6 +140,7 @@ class ServoBus(Bus):
         self._table_size = max(r.address + r.size for r in self.registers.values())
         self._extra = 0
         self._order = b""
+        self._layouts: dict[str, tuple[bytes, struct.Struct, list[int]]] = {}
         self._index: dict[int, int] = {}
         self._requests: dict[tuple[int, bytes], bytes] = {}
 
@@ -160,6 +161,7 @@ class ServoBus(Bus):
 
     def connect(self, devices: Sequence[Device]) -> None:
         self._order = bytes(device.id for device in devices)
+        self._layouts.clear()
         self._index = {device.id: index for index, device in enumerate(devices)}
         super().connect(devices)
 
@@ -215,12 +217,16 @@ class ServoBus(Bus):
                 table = self.fetch(device)
 
     def write_all(self, name: str, values: Sequence[int]) -> None:
-        """Write one register of every device in one packet. Nothing answers."""
-        register = self.registers[name]
-        parts = [self.framing.span.pack(register.address, register.size)]
-        for device, value in zip(self.devices, values, strict=True):
-            parts += device.id.to_bytes(), register.encode(value)
-        self.link.send(self.framing.pack(BROADCAST, SYNC_WRITE, b"".join(parts)))
+        """Write one register of every device in one packet. Nothing answers. Sign bits are not applied."""
+        if name not in self._layouts:
+            register = self.registers[name]
+            each = "B" + {1: "b", 2: "h", 4: "i"}[register.size]
+            fields = [field for device in self.devices for field in (device.id, 0)]
+            span = self.framing.span.pack(register.address, register.size)
+            self._layouts[name] = span, struct.Struct("<" + each * len(self.devices)), fields
+        span, layout, fields = self._layouts[name]
+        fields[1::2] = values
+        self.link.send(self.framing.pack(BROADCAST, SYNC_WRITE, span + layout.pack(*fields)))
 
     def read(self) -> list[Sample | None]:
         extra, order = self._extra, self._order

@@ -135,7 +135,8 @@ def setup(
                 )
             if identity.id != 1 and found.baud == spec.baud and identity.id in done.values():
                 raise InputError(
-                    f"That is the device that has just been given id {identity.id}. Connect the one for {device.name}. {rest}"
+                    f"That is the device that has just been given id {identity.id}. "
+                    f"Connect the one for {device.name}. {rest}"
                 )
             bus = found.family(link, found.baud)
             bus.connect([unset := replace(device, id=identity.id)])

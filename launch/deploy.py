@@ -13,7 +13,6 @@ from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
 from armloop.common.progress import log, progress
 from armloop.dynamics.arm import Arm
-from armloop.hw.bus import Device
 from armloop.hw.joints import Calibration
 from armloop.hw.plant import SerialPlant
 from armloop.hw.port import Link
@@ -95,7 +94,6 @@ class Deployment:
             else:
                 self.calibration = calibration_for(robot, self._given)
                 bus = connect(robot, undo.enter_context(opened(self._port)))
-                log.info("%s", describe(bus.devices))
                 self.plant = SerialPlant(robot, bus, self.calibration, dt)
             self._realtime = not self.plant.bus.link.stepped
             self._sensing = estimator_for(launch.estimator, self.plant, robot)
@@ -145,7 +143,8 @@ class Deployment:
             plant.refresh()
             if (shift := np.abs(plant.pose - start) / mover.move.envelope.unit).max() > MOVED:
                 raise Fault(
-                    f"Joint {arm.joints[shift.argmax()]!r} has moved since the rehearsal. Keep the arm still, and try again."
+                    f"Joint {arm.joints[shift.argmax()]!r} has moved since the rehearsal. "
+                    "Keep the arm still, and try again."
                 )
             ticks = clock.real_time(dt) if self._realtime else clock.lockstep()
             patience = REAL_TIME_PATIENCE if self._realtime else LOCKSTEP_PATIENCE
@@ -169,6 +168,7 @@ class Deployment:
         """Rehearse a launch and then run it. A stop on the way to the task's start leaves a trial too."""
         parts = request if isinstance(request, Assembly) else self.assemble(request)
         task, plant, self._start = parts.task, self.plant, parts.task.start
+        _require_strength(parts.arm, task.start)
         reset(parts, parts.resting_state())
         with progress("Rehearsing in MuJoCo"):
             rehearse(
@@ -233,15 +233,15 @@ class BusSession(Session):
         return super()._metrics(outcome) | extra
 
 
-def describe(devices: list[Device]) -> str:
-    """Return a line on each device's health."""
-    width = max(len(str(device)) for device in devices)
-    return "\n".join(
-        f"  {device!s:{width}}  {device.motor.name}, firmware {device.firmware}, "
-        + (f"{device.voltage:.1f} V (limit {device.max_voltage:.1f}), " if device.voltage else "")
-        + ("holding" if device.enabled else "torque off")
-        for device in devices
-    )
+def _require_strength(arm: Arm, pose: Array) -> None:
+    for name, needed, limit in zip(
+        arm.joints, np.abs(arm.holding_torque(pose)), arm.limits.torque, strict=True
+    ):
+        if needed > limit:
+            raise InputError(
+                f"Holding the task's start takes {needed:.3g} N m at joint {name!r}, and its motor gives {limit:.3g}. "
+                "Check its `motor` and `ratio` and the links' masses, or set another `home`."
+            )
 
 
 def deploy(

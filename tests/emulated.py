@@ -113,7 +113,8 @@ def six_joint_arm(folder, family):
         )
         parent = f"{name}_link"
     parts.append(
-        '<link name="tip"/><joint name="end" type="fixed"><parent link="hand_link"/><child link="tip"/><origin xyz="0 0 0.04"/></joint>'
+        '<link name="tip"/><joint name="end" type="fixed"><parent link="hand_link"/>'
+        '<child link="tip"/><origin xyz="0 0 0.04"/></joint>'
     )
     urdf = folder / "six.urdf"
     urdf.write_text(f'<robot name="six">{"".join(parts)}</robot>')

@@ -102,7 +102,7 @@ class DynamixelServo(Servo):
         r, motor, sign = self.registers, self.motor, self._direction()
         r["tick"] = int(1000 * (self.now - self._booted)) % 32768
         r["position"], r["velocity"] = self._position(), round(sign * self.speed / SPEED_UNIT)
-        r["current"] = round(sign * self.torque / (motor.amps * motor.kt or motor.torque / 1000))
+        r["current"] = round(sign * self.torque / dynamixel.torque_unit(motor))
         r["pwm"], r["moving"] = (
             round(sign * self.duty * FULL_PWM),
             int(abs(r["velocity"]) > r["moving_threshold"]),

@@ -1,12 +1,16 @@
 """An emulator on a pseudo-terminal and the wall clock."""
 
 import contextlib
+import fcntl
 import os
 import select
+import struct
 import termios
 import time
 import tty
 from collections.abc import Callable, Mapping
+
+from serial import serialposix
 
 from armloop.hw.emulator.wire import Emulator
 from armloop.runtime.clock import _real_time_priority
@@ -76,11 +80,17 @@ class Terminal:
         emulator = self.emulator
         with contextlib.suppress(BlockingIOError):  # as on a real port, what nobody reads is lost
             if readable:
-                speed = termios.tcgetattr(self._slave)[5]
-                emulator.chain.baud = None if speed == self._usual else _BAUDS.get(speed)
+                emulator.chain.baud = self._baud()
                 emulator.take(os.read(self._master, 4096), now)
             if reply := emulator.give(now):
                 os.write(self._master, reply)
+
+    def _baud(self) -> int | None:
+        """Return the rate that the client has set, if it has and the system tells."""
+        speed = termios.tcgetattr(self._slave)[5]
+        if speed not in _BAUDS and hasattr(serialposix, "TCGETS2"):  # Linux keeps unusual rates apart
+            return struct.unpack("11I", fcntl.ioctl(self._slave, serialposix.TCGETS2, bytes(44)))[10]
+        return None if speed == self._usual else _BAUDS.get(speed)
 
     def close(self) -> None:
         """Pull the cable."""

@@ -2,6 +2,7 @@
 
 import itertools
 
+import dynamixel_sdk
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -30,6 +31,12 @@ def fed(parser, stream, sizes):
 
 def test_dynamixel_crc_has_the_standard_check_value():
     assert dynamixel.crc(b"123456789") == b"\xe8\xfe"
+
+
+@given(st.binary(max_size=600))
+def test_dynamixel_crc_equals_the_sdks(data):
+    theirs = dynamixel_sdk.PacketHandler(2.0).updateCRC(0, data, len(data))
+    assert dynamixel.crc(data) == theirs.to_bytes(2, "little")
 
 
 def test_dynamixel_stuffs_a_header_inside_parameters():

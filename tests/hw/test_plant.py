@@ -216,6 +216,20 @@ def test_unplugging_is_a_fault_and_the_arm_holds(arm):
     assert largest_move(rig, 1.0, rig.q) < 0.08
 
 
+def test_a_servo_that_obeys_but_no_longer_answers_is_not_sent_back():
+    rig = Stepped("so101")
+    rig.start()
+    in_turn = rig.emulator.chain.in_turn
+    rig.emulator.chain.in_turn = lambda statuses, id=None: in_turn(
+        [s for s in statuses if s[0].registers["id"] != 1], id
+    )
+    with pytest.raises(Fault, match="shoulder_pan"):
+        rig.drive(1.0, swing=0.4)
+    reached = rig.q[0]
+    rig.plant.close()
+    assert rig.q[0] >= reached > 0.1
+
+
 def test_a_stall_past_the_watchdog_is_reported_and_cleared():
     rig = Stepped("openmanipulator")
     rig.start()

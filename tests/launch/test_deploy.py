@@ -69,8 +69,7 @@ def test_a_run_ramps_up_gently_holds_and_is_released(arm):
     assert stays(rig, 10)
     assert release(arm, rig.link, calibration=rig.calibration, prompt=pytest.fail)["lowered"]
     assert is_off(rig)
-    rig.wait(1)
-    assert rig.q == pytest.approx(rig.robot.rest, abs=0.25)
+    assert rig.q == pytest.approx(rig.robot.rest, abs=0.05)
     assert max(trail) < 1.8
 
 
