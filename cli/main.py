@@ -7,12 +7,17 @@ import sys
 import typer
 
 from armloop.cli import options
+from armloop.cli.calibrate import calibrate
 from armloop.cli.compare import compare
+from armloop.cli.emulate import emulate
 from armloop.cli.export import export
 from armloop.cli.identify import identify
 from armloop.cli.listing import list_kinds
+from armloop.cli.release import release
 from armloop.cli.replay import replay
 from armloop.cli.run import run
+from armloop.cli.scan import scan
+from armloop.cli.setup import setup
 from armloop.cli.sweep import sweep
 from armloop.cli.train import train
 from armloop.common.errors import ArmloopError
@@ -33,6 +38,11 @@ app.command()(identify)
 app.command()(replay)
 app.command()(compare)
 app.command()(export)
+app.command()(emulate)
+app.command()(scan)
+app.command()(setup)
+app.command()(calibrate)
+app.command()(release)
 app.command("list")(list_kinds)
 
 

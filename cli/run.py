@@ -48,32 +48,31 @@ def run(
     raise typer.Exit(3 if trial.outcome != "completed" else 0 if trial.metrics["reached"] else 1)
 
 
+_PLANTS = {"mujoco": "in MuJoCo", "emulator": "on the emulator", "hardware": "on the arm"}
+
+
 def describe(trial: "Trial") -> str:
     """Return a few lines on how a run went."""
-    summary, launch, metrics = trial.summary or {}, trial.launch, trial.metrics
+    summary, launch, metrics, header = trial.summary or {}, trial.launch, trial.metrics, trial.header
     verdict = (
-        "stopped" if trial.outcome != "completed" else "done" if metrics.get("reached") else "goal missed"
+        "done" if metrics.get("reached") else "goal missed" if trial.outcome == "completed" else "stopped"
     )
-    plant = {"mujoco": "in MuJoCo", "emulator": "on the emulator", "hardware": "on the arm"}[
-        trial.header["plant"]
-    ]
-    timing = f"{summary['ticks']:,} ticks at {trial.header['rate']:g} Hz, {summary['tick_us']['p50']:.0f} µs of work each"
-    if trial.header["clock"] == "realtime":
-        timing += f", {summary['missed_deadlines']:,} deadlines missed"
+    loop = f"{summary['ticks']:,} ticks at {header['rate']:g} Hz, {summary['tick_us']['p50']:.0f} µs of work each"
+    if header["clock"] == "realtime":
+        loop += f", {summary['missed_deadlines']:,} missed"
+    changed, planner = summary["interventions"], summary["planner"] or {}
     rows = {
         "reason": summary["reason"],
         "result": "; ".join(_results(metrics)),
         "cost": metrics.get("cost") is not None and f"{metrics['cost']:.4g}",
-        "safety": f"changed {summary['interventions']:,} commands"
-        if summary["interventions"]
-        else "never had to act",
-        "planner": summary["planner"]
-        and ", ".join(f"{count:,} {name}" for name, count in summary["planner"].items() if count),
-        "loop": timing,
+        "safety": f"changed {changed:,} commands" if changed else "changed no command",
+        "planner": ", ".join(f"{count:,} {name}" for name, count in planner.items() if count),
+        "loop": loop,
         "trial": min(os.path.relpath(trial.path), str(trial.path), key=len),
     }
-    title = f"{launch['task']['kind']} with {launch['controller']['kind']} on {Path(launch['arm']['model']).stem} {plant}"
-    return "\n".join([f"{title}: {verdict}", *(f"  {name:8} {text}" for name, text in rows.items() if text)])
+    parts = launch["task"]["kind"], launch["controller"]["kind"], Path(launch["arm"]["model"]).stem
+    title = "{} with {} on {}".format(*parts) + f" {_PLANTS[header['plant']]}: {verdict}"
+    return "\n".join([title, *(f"  {name:8} {text}" for name, text in rows.items() if text)])
 
 
 def _results(metrics: dict[str, Any]) -> list[str]:

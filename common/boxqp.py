@@ -70,14 +70,14 @@ def box_qp(
         if not _negative_inverse(hessian, free, inverse):
             return False
         length, blocking, bounded = 1.0, -1, False
-        for i in range(n):
+        for i in range(len(x)):
             step = 0.0
             for j in range(n):
                 step += inverse[i, j] * work[0, j]
             work[1, i], bounded = step, bounded or not free[i]
             room = (high[i] if step > 0 else low[i]) - x[i]
             if abs(step) * length > abs(room):
-                length, blocking = room / step, np.int64(i)
+                length, blocking = room / step, i
         for i in range(n):
             x[i] += length * work[1, i]
         stationary = blocking < 0

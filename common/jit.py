@@ -1,15 +1,65 @@
-"""Numba, set up once: cached in the user's cache folder, and free of the interpreter lock."""
+"""Numba, set up once: loops free of the interpreter lock, kept in armloop's own cache."""
 
+import functools
+import inspect
+import pickle
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import caching, compiler, serialize
+from numba.core.runtime import rtsys
 
-from armloop.common.cache import cache_folder
+from armloop.common import cache
 
-numba.config.CACHE_DIR = numba.config.CACHE_DIR or str(cache_folder() / "numba")
+
+@functools.cache
+def source_of(part: Any) -> str:
+    """Return the text of the file that defines a function, class or module."""
+    return Path(inspect.getfile(part)).read_text(encoding="utf-8")
+
+
+def _ingredients(function: Any) -> list[Any]:
+    """Return a function's source and constants, and those of every compiled function that it calls."""
+    found: list[Any] = [function.__qualname__, source_of(function)]
+    for name in function.__code__.co_names:
+        value = function.__globals__.get(name)
+        callee = getattr(value, "__wrapped__", function)
+        if callee is not function:
+            found += _ingredients(callee)
+        elif isinstance(value, int | float | tuple):
+            found.append(value)
+    return found
+
+
+class _Cache(caching.NullCache):
+    """Numba's own cache misses a change in a callee's file, crashes on a damaged entry, and loads the whole
+    compiler before it reads one, which takes as long as all of armloop's other imports."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def _key(self, signature: Any, codegen: Any) -> str:
+        tools = numba.__version__, sys.version, codegen.magic_tuple()
+        return repr((_ingredients(self._function), str(signature), tools))
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        stored = cache.load(self._key(signature, context.codegen()))
+        if stored is None:
+            return None
+        rtsys.initialize(context)
+        return compiler.CompileResult._rebuild(context, *pickle.loads(stored))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if not result.library.has_dynamic_globals:
+            cache.store(self._key(signature, result.codegen), serialize.dumps(result._reduce()))
 
 
 def jit(function: Callable[..., Any]) -> Any:
-    """Compile a loop with Numba. Division by zero gives infinity, as in NumPy."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    """Compile a loop with Numba, at its first call. Division by zero gives infinity, as in NumPy."""
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    if compiled is not function:  # NUMBA_DISABLE_JIT
+        compiled._cache = _Cache(function)
+    return compiled

@@ -196,9 +196,10 @@ def _refusal(A: Array, B: Array, continuous: bool, names: Sequence[str]) -> Inpu
     ):
         left, sizes, _ = np.linalg.svd(np.hstack([A - pole * np.eye(len(A)), directions]))
         if sizes[-1] < 1e-7 * max(1.0, sizes[0]):
+            culprit = names[np.abs(left[:, -1]).argmax()]
             return InputError(
                 f"The system cannot be stabilised: no control affects its mode with eigenvalue "
-                f"{np.real_if_close(pole):.6g}, which does not die away and is mostly {names[np.abs(left[:, -1]).argmax()]}. "
+                f"{np.real_if_close(pole):.6g}, which does not die away and is mostly {culprit}. "
                 "Add an actuator that reaches it, or use a finite horizon."
             )
     return InputError(

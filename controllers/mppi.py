@@ -116,7 +116,7 @@ class Mppi:
         The report counts the samples that `diverged` and those with an `undefined` cost, and `usable` ones.
         """
         table, rollouts = problem.table(), self._rollouts
-        shared = plan.feedback() | {
+        shared: dict[str, Any] = plan.feedback() | {
             "bumps": smooth_bumps(problem.horizon, self._bumps),
             "spread": spread.reshape(*spread.shape[:-2], -1),
         }

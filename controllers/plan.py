@@ -26,7 +26,7 @@ class Plan:
     iterations: int = 0
     report: dict[str, Any] = field(default_factory=dict)
 
-    def feedback(self) -> dict[str, Array]:
+    def feedback(self) -> dict[str, Any]:
         """Return the shared parameters of `follow`, for `Rollouts.run`."""
         return {
             "nominal": self.controls,

@@ -27,7 +27,7 @@ def intrusion(arm: Arm, poses: Array, margin: float) -> Formula:
     model, data = arm.robot.model, mujoco.MjData(arm.robot.model)
     mujoco.mj_kinematics(model, data)
     root = model.body_rootid[model.dof_bodyid[arm.robot.dofs[0]]]
-    solid = np.flatnonzero(model.geom_contype | model.geom_conaffinity)
+    solid = np.flatnonzero(model.geom_contype | model.geom_conaffinity).tolist()
     moving = {body for body, place in arm.tree.bodies.items() if place.link != WORLD}
     own = [
         geom
@@ -104,8 +104,8 @@ def _spheres(arm: Arm, geoms: list[int]) -> tuple[Array, Array, Array]:
         along = (points - middle) @ axis
         radius = np.percentile(np.linalg.norm(points - middle - np.outer(along, axis), axis=1), 90)
         count = int(np.clip(round(np.ptp(along) / (2 * radius + 1e-9) + 0.3), 1, _SPHERES_A_LINK))
-        ends = (along.min() + radius, along.max() - radius) if count > 1 else (along.mean(), 0)
+        first, last = (along.min() + radius, along.max() - radius) if count > 1 else (along.mean(), 0)
         links += [link] * count
         radii += [radius] * count
-        centres += [middle + axis * place for place in np.linspace(*ends, count)]
+        centres += [middle + axis * place for place in np.linspace(first, last, count)]
     return np.array(links), np.array(centres), np.array(radii)

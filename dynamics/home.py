@@ -29,11 +29,11 @@ def home_and_rest(
                 "The file's keyframe is singular, colliding or past a limit; `home` is another pose."
             )
     if given is not None:
-        home = _checked(survey, "home", given, home, locked)
+        home = given_pose(survey, "home", given, home, locked)
         home = _within_limits(survey, "home", home, HOME_MARGIN, notes)
         if collision := survey.collision(home):
             raise InputError(f"At `home`, {collision}. Set another `home`, or change `scene` or `base`.")
-    rest = home if robot.spec.rest is None else _checked(survey, "rest", robot.spec.rest, home, locked)
+    rest = home if robot.spec.rest is None else given_pose(survey, "rest", robot.spec.rest, home, locked)
     return home, _within_limits(survey, "rest", rest, 0.0, notes)
 
 
@@ -51,7 +51,7 @@ def _within_limits(survey: Survey, key: str, q: Array, margin: float, notes: lis
     return np.clip(q, limits.low + outside * room, limits.high - outside * room)
 
 
-def _checked(
+def given_pose(
     survey: Survey, key: str, pose: list[float] | dict[str, float], default: Array, locked: list[str]
 ) -> Array:
     """Return a pose from the settings as an array. It must lie within the joints' own travel."""

@@ -1,11 +1,9 @@
 """Kernels: CasADi functions compiled for this CPU, cached on disk, and callable from Numba loops."""
 
 import functools
-import inspect
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import casadi as ca
@@ -20,7 +18,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from armloop.common.arrays import Array
 from armloop.common.cache import cached
 from armloop.common.errors import InputError
-from armloop.common.jit import jit
+from armloop.common.jit import jit, source_of
 from armloop.common.progress import progress
 from armloop.dynamics import codegen
 
@@ -48,7 +46,7 @@ def _machine() -> Any:
     return target.create_target_machine(cpu=name, features=features, opt=1, reloc="pic", codemodel="small")
 
 
-_engines = []  # machine code lives as long as its engine
+_engines: list[Any] = []  # machine code lives as long as its engine
 
 
 @functools.cache
@@ -58,11 +56,6 @@ def _link(code: bytes) -> int:
     engine.finalize_object()
     _engines.append(engine)
     return int(engine.get_function_address("kernel"))
-
-
-@functools.cache
-def _source_of(part: Any) -> str:
-    return Path(inspect.getfile(part)).read_text(encoding="utf-8")
 
 
 @intrinsic
@@ -130,8 +123,8 @@ class Kernel:
             with progress("Compiling the model (once)"):
                 return _compile(derive(function) if derive else function, shared, dtype, self.lanes)
 
-        recipe = (derive.__name__, _source_of(derive)) if derive else ()
-        tools = (ca.__version__, llvmlite.__version__, _source_of(codegen), _source_of(Kernel), host_cpu())
+        recipe = (derive.__name__, source_of(derive)) if derive else ()
+        tools = (ca.__version__, llvmlite.__version__, source_of(codegen), source_of(Kernel), host_cpu())
         built = cached(repr((function.serialize(), recipe, shared, dtype, self.lanes, tools)), build)
         outputs, nonzeros = np.frombuffer(built, np.int32, 2)
         layout = np.frombuffer(built, np.int32, 2 * outputs + nonzeros, offset=8)
@@ -145,7 +138,7 @@ class Kernel:
         self.__dict__.update(state, address=_link(state["_code"]))
 
     def into(self, rows: Array, out: Array) -> None:
-        """Evaluate C-contiguous float64 `rows` (samples, all inputs), setting the nonzeros of `out` (samples, width)."""
+        """Evaluate C-contiguous float64 `rows` (samples, all inputs) into the nonzeros of `out` (samples, width)."""
         _map(self.address, self.lanes, self.places, rows, out)
 
     def __call__(self, *inputs: ArrayLike) -> Any:

@@ -88,7 +88,7 @@ class MujocoSystem(System):
 
         def advance(block: int, _shared: int, _out: int) -> None:
             memory = (ctypes.c_char * (rows * lanes * dtype.itemsize)).from_address(block)
-            for lane in np.frombuffer(memory, dtype).reshape(rows, lanes).T:
+            for lane in np.frombuffer(memoryview(memory), dtype).reshape(rows, lanes).T:
                 lane[1 : 1 + self.nx] = step(lane[1 : 1 + self.nx], lane[1 + self.nx :])
 
         return _Callback(advance)

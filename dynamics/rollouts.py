@@ -145,7 +145,7 @@ class Rollouts:
         *,
         keep: Collection[str] = (),
         threads: int = 1,
-        **values: Array,
+        **values: Any,
     ) -> Trajectories:
         """Roll out. The result does not depend on the number of threads.
 

@@ -20,7 +20,7 @@ def lockstep() -> Ticks:
 
 def real_time(dt: float) -> Ticks:
     """Ticks at absolute deadlines `dt` apart. Those that cannot start within half a period are left out."""
-    with _real_time_priority():
+    with real_time_priority():
         start, index, spin = time.perf_counter(), 0, min(_SPIN, dt / 4)
         while True:
             deadline = start + index * dt
@@ -36,7 +36,7 @@ def real_time(dt: float) -> Ticks:
 
 
 @contextlib.contextmanager
-def _real_time_priority() -> Generator[None, None, None]:
+def real_time_priority() -> Generator[None, None, None]:
     """SCHED_FIFO for this thread, where the system has it and allows it."""
     try:
         before = os.sched_getscheduler(0), os.sched_getparam(0)

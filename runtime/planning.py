@@ -68,6 +68,7 @@ class Planning:
         self._controller, self._planner = controller, controller.planner
         self._asked, self._made = -np.inf, 0.0
         self._x: Array | None = None
+        self._ready: Update | str | None = None
         self.age = 0.0
 
     def exchange(self, tick: int, state: State) -> Event | None:
@@ -96,7 +97,7 @@ class Planning:
         """Stop planning."""
 
     def _send(self, x: Array) -> None:
-        self._ready: Update | str | None = None
+        self._ready = None
 
     def _has_arrived(self, tick: int, waited: float) -> bool:
         return waited >= self._planner.period - 1e-9

@@ -87,7 +87,7 @@ def _rotation(orientation: list[float]) -> Array:
     if len(orientation) == 3:
         require_radians("task.orientation", *orientation)
     quaternion, rotation = (
-        np.array(rpy_quat(orientation) if len(orientation) == 3 else orientation),
+        np.array(rpy_quat(tuple(orientation)) if len(orientation) == 3 else orientation),
         np.empty(9),
     )
     if abs(np.linalg.norm(quaternion) - 1) > 0.5:
@@ -111,27 +111,24 @@ def approach(task: GuidedTask, solver: InverseKinematics, goal: Array) -> list[A
         if corners := router.route(start, exact, attempts=400 if count < _SEARCHES[-1][0] else 1500):
             return corners
 
-    # The target is too far, inside something, cut off, or too heavy to hold. Go toward it for as long as all is well.
-    ends = [start]
-    for pose in poses[np.r_[:_GOALS_TRIED, _GOALS_TRIED : len(poses) : 64]]:
-        line = router.line(start, pose)
-        gap = 0.5 * router.clearance(start)
-        fine = [
-            held and router.clearance(q) > gap
-            for q, held in zip(line, (router.shortfall(line) <= 0).all(axis=1), strict=True)
-        ]
-        ends += list(line[: np.argmin([*fine, False])])
-    distances = np.linalg.norm(task.arm.tool_position(np.array(ends)) - goal[:3], axis=1)
-    near = (
-        _usable(router, poses[errors < min(errors[0] + _EXACT, distances.min() - _EXACT)])
-        if errors[0] >= _EXACT
-        else []
-    )
     log.warning("%s", _why_not(task, poses[0], errors[0]))
-    return router.route(start, near, attempts=400) or [
-        start,
-        ends[int(np.floor(distances / _EXACT).argmin())],
-    ]
+    return _as_near_as_possible(task, goal[:3], poses, errors)
+
+
+def _as_near_as_possible(task: GuidedTask, target: Array, poses: Array, errors: Array) -> list[Array]:
+    """The target is too far, inside something, cut off, or too heavy to hold. `poses` are the nearest, best first."""
+    router, start = task.router, task.start
+    ends, gap = [start], 0.5 * router.clearance(start)
+    for pose in poses[np.r_[:_GOALS_TRIED, _GOALS_TRIED : len(poses) : 64]]:  # go straight, while all is well
+        line = router.line(start, pose)
+        for q, lacking in zip(line, router.shortfall(line), strict=True):
+            if lacking.max() > 0 or router.clearance(q) <= gap:
+                break
+            ends.append(q)
+    distances = np.linalg.norm(task.arm.tool_position(np.array(ends)) - target, axis=1)
+    nearer = (errors >= _EXACT) & (errors < min(errors[0] + _EXACT, distances.min() - _EXACT))
+    straight = [start, ends[int(np.floor(distances / _EXACT).argmin())]]
+    return router.route(start, _usable(router, poses[nearer]), attempts=400) or straight
 
 
 def _usable(router: Router, poses: Array) -> list[Array]:
@@ -160,5 +157,5 @@ def _why_not(task: GuidedTask, pose: Array, error: float) -> str:
     lack = f"{needed - limit:.4g} N m short" if needed > limit else "too little to spare"
     return (
         f"Holding {place} takes {needed:.4g} N m at joint {arm.joints[joint]!r}, which has {limit:.4g}: {lack}. "
-        "The arm goes as far as it can hold. To pass through such a pose, track a trajectory: see `track` and `swingup`."
+        "The arm goes as far as it can hold. To pass through such a pose, track a trajectory (`track`, `swingup`)."
     )

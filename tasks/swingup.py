@@ -129,9 +129,9 @@ class SwingUp(GuidedTask):
         return Problem(self.system, self.steps, LeastSquares(running), final)
 
     def metrics(self, history: History) -> dict[str, Any]:
-        """`error_rad` is the farthest that any joint strays in the last half second; `error_m` is the tool's at the end."""
+        """`error_rad` is the farthest that a joint strays in the last half second, and `error_m` the tool's last error."""
         ending = history.q[history.time >= history.time[-1] - 0.5]
-        metrics = {
+        metrics: dict[str, Any] = {
             "error_m": float(np.linalg.norm(self.arm.tool_position(ending[-1]) - self.markers[0])),
             "error_rad": float(np.abs(self._offset(ending) / self.envelope.unit).max()),
         }

@@ -9,6 +9,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.envelope import Envelope
+from armloop.dynamics.home import given_pose
 from armloop.dynamics.poses import Survey
 from armloop.dynamics.problem import Problem, System
 from armloop.runtime.history import History
@@ -29,7 +30,10 @@ class Task:
         reference: A motion that roughly does the task, as states (steps + 1, 2n). Planners start from it, and
             `lqr` follows it. Without one, planners start from holding still.
         markers: Points (count, 3) for the viewer to show, m.
+        uncertain: The model may be far off. The estimator then runs by default, to learn the load that it misses.
     """
+
+    uncertain = False
 
     def __init__(self, arm: Arm, dt: float) -> None:
         self.arm, self.dt, self.step = arm, dt, max(dt, PLANNING_STEP)
@@ -66,7 +70,11 @@ class Task:
         if given is None:
             return self.arm.home.copy()
         survey = Survey(self.arm.robot)
-        pose = survey.given_pose(f"task.{key}", given, self.arm.home, [])
+        pose = given_pose(survey, f"task.{key}", given, self.arm.home, [])
+        for joint in np.flatnonzero((pose < self.arm.limits.low) | (pose > self.arm.limits.high)):
+            raise InputError(
+                f"`task.{key}` puts {self.arm.joints[joint]!r} outside its limits. Move it inside them."
+            )
         if collision := survey.collision(pose):
             raise InputError(f"At `task.{key}`, {collision}. Choose another pose.")
         return pose

@@ -114,7 +114,7 @@ class Track(GuidedTask):
         poses, first = np.empty((len(path), self.arm.n)), 0
         while first < len(path):  # all of a stretch is solved from one pose, so that laps repeat exactly
             ahead = np.linalg.norm(path[first : first + 20_000] - path[first], axis=1) > 0.25 * self.arm.size
-            last = first + np.argmax([*ahead, True])
+            last = first + int(np.argmax([*ahead, True]))
             poses[first:last] = self._solver.solve(
                 path[first:last], np.tile(pose, (last - first, 1)), _MARGIN
             )[0]
@@ -145,7 +145,10 @@ class Track(GuidedTask):
             [np.interp(history.time[counted], self.times, column) for column in self.path.T]
         )
         distances = np.linalg.norm(self.arm.tool_position(history.q[counted]) - wanted, axis=1)
-        metrics = {"error_m": float(np.sqrt(np.mean(distances**2))), "max_error_m": float(distances.max())}
+        metrics: dict[str, Any] = {
+            "error_m": float(np.sqrt(np.mean(distances**2))),
+            "max_error_m": float(distances.max()),
+        }
         metrics |= super().metrics(history)
         metrics["reached"] &= metrics["error_m"] <= self.tolerance
         return metrics

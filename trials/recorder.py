@@ -70,7 +70,7 @@ class McapRecorder:
         with ExitStack() as files:
             cap = resource.getrlimit(resource.RLIMIT_FSIZE)[0]  # `ulimit -f` binds shared memory too
             sizes = [size if cap < 0 else min(size, cap) for size in (TICK_RING_BYTES, EVENT_RING_BYTES)]
-            rings = [files.enter_context(scratch_file(bytes(size))).fileno() for size in sizes]
+            rings = [files.enter_context(scratch_file(size=size)).fileno() for size in sizes]
             self._ticks, self._events = map(Ring, rings)
             if not self._wait:
                 self._ticks.touch()

@@ -9,11 +9,12 @@ _PUT, _TAKEN = 0, 16  # counters of bytes, a cache line apart
 _START = 256
 
 
-def scratch_file(content: bytes) -> IO[bytes]:
+def scratch_file(content: bytes = b"", size: int | None = None) -> IO[bytes]:
     """Return a nameless file that a child process can inherit; on Linux it never touches a disk."""
     memory = getattr(os, "memfd_create", None)
     file = os.fdopen(memory("armloop"), "w+b") if memory else tempfile.TemporaryFile()  # noqa: SIM115
     file.write(content)
+    file.truncate(size)
     file.seek(0)
     return file
 

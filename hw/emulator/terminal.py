@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from serial import serialposix
 
 from armloop.hw.emulator.wire import Emulator
-from armloop.runtime.clock import _real_time_priority
+from armloop.runtime.clock import real_time_priority
 
 IDLE = 0.002
 BURST = 0.002
@@ -41,7 +41,7 @@ class Terminal:
         self.port, self._open = os.ttyname(self._slave), True
         self._usual = termios.tcgetattr(self._slave)[5]
 
-    @_real_time_priority()  # devices do not wait their turn for a core
+    @real_time_priority()  # devices do not wait their turn for a core
     def serve(
         self, others: Mapping[int, Callable[[], None]] | None = None, each: Callable[[], None] | None = None
     ) -> None:
