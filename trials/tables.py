@@ -71,14 +71,17 @@ def setting_lines(comparison: Comparison, most: int = 6) -> list[tuple[str, list
             owners = {}
             for trial in comparison.trials:
                 owners.setdefault(str(trial.settings.get(key))[:300], []).append(trial.name)
-        values = [
-            (text, ", ".join(who) if len(who) < 3 else f"{len(who)} trials") for text, who in owners.items()
-        ]
-        values = [(text, "" if text == who else who) for text, who in values]
+        values = [(text, _who(names, text)) for text, names in owners.items()]
         if len(values) > most:
             values = [(f"{', '.join(list(owners)[:3])} … {values[-1][0]}", f"{len(values)} values")]
         lines.append((key, values))
     return lines
+
+
+def _who(names: list[str], value: str) -> str:
+    if len(names) > 2 or (len(names) == 2 and len(", ".join(names)) > 30):
+        return f"{len(names)} trials"
+    return "" if names == [value] else ", ".join(names)
 
 
 def _status(trial: Entry) -> str:
