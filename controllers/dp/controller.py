@@ -96,7 +96,7 @@ class DpController:
             x = self._states[1].copy()
             if np.abs(x[:n] - checked).max() > 0.01 and task.router.clearance(checked := x[:n]) <= 0:
                 raise InputError(
-                    "The table's path touches something. Solve it in this scene with more controller.positions, or use ilqr."
+                    "The table's path touches something. Solve it here with more controller.positions, or use ilqr."
                 )
         if np.linalg.norm(self._arm.tool_position(x[:n]) - self._arm.tool_position(self.design.goal)) > 0.02:
             log.warning(

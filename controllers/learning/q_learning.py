@@ -45,6 +45,7 @@ def learn_q(
     Each round adds episodes to the buffer and draws a batch from it. Targets come from frozen weights, and look
     ahead `n` steps or to the first action that those weights would not have chosen. The scores start at zero, which
     is optimistic about positive costs: with a local basis, that draws the learner to states it has not seen.
+    The weights keep wandering, so the result is their mean over the second half of the rounds.
 
     Args:
         starts: (count, nx). Each episode starts at one of them, drawn at random.
@@ -66,6 +67,7 @@ def learn_q(
     )
     count = len(transitions.actions)
     weights, curve, buffer = np.zeros((basis.size, count)), [], None
+    settled = weights.copy()
 
     def chances(states: Array) -> Array:
         scores = basis.features(states) @ weights
@@ -78,9 +80,10 @@ def learn_q(
             buffer = (new if buffer is None else new + buffer)[:memory]
             batch = buffer[random.permutation(len(buffer.costs))[: 2 * episodes]]
             weights = _refit(basis, weights, batch, discount, n, caution)
+            settled += (weights - settled) / max(1, done + 1 - rounds // 2)
             curve.append(float(new.costs.sum(axis=1).mean()))
             report(done + 1, f"(an episode costs {curve[-1]:.4g})")
-    return ChoicePolicy(Fit(basis, weights), transitions.actions, tuple(curve))
+    return ChoicePolicy(Fit(basis, settled), transitions.actions, tuple(curve))
 
 
 def _refit(basis: Basis, weights: Array, batch: Experience, discount: float, n: int, caution: float) -> Array:

@@ -1,4 +1,4 @@
-"""Trust-region policy improvement (Schulman, Levine, Moritz, Jordan and Abbeel, 2015), on a basis over the state."""
+"""Trust-region policy improvement, on a basis over the state."""
 
 import math
 from typing import Any

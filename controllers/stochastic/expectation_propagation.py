@@ -32,9 +32,11 @@ class ExpectationPropagation(Estimator):
         self._factors = paths.hard, paths.precision, paths.pull
 
     def _integrate(self, x: Array, step: int) -> Estimate:
+        state = tuple(x.tolist())  # its length is part of its type, so Numba unrolls the loops over it
+
         def through(low: Array, high: Array) -> Estimate:
             noise = np.zeros(self.paths.nu)
-            result = _propagate(*self._chain, *self._factors, low, high, x, step, self._tolerance, noise)
+            result = _propagate(*self._chain, *self._factors, low, high, state, step, self._tolerance, noise)
             return Estimate(noise, *result)
 
         routes = self._routes(step, through)
@@ -59,7 +61,7 @@ def _propagate(
     cost_pull: Array,
     low: Array,
     high: Array,
-    x: Array,
+    x: tuple[float, ...],
     start: int,
     tolerance: float,
     noise: Array,
@@ -69,7 +71,7 @@ def _propagate(
     Gaussians are held with the state extended by a constant 1. A message `exp(-y'Jy / 2)` is then one symmetric
     matrix J, and the covariance and mean are the rows of one matrix.
     """
-    steps, n = offsets.shape
+    steps, n = len(offsets), len(x)
     precision, pull = cost_precision.copy(), cost_pull.copy()
     messages = np.empty((len(hard), n + 1, n + 1))  # what follows each factor
     message, moments, scratch = np.empty((n + 1, n + 1)), np.empty((n + 1, n)), np.empty((n + 1, n + 1))
@@ -127,10 +129,10 @@ def _propagate(
         for i in range(n):
             moments[n, i] = x[i]
         for k in range(start, steps):
-            _predict(dynamics, offsets, spread, k, moments, scratch)
+            _predict(n, dynamics, offsets, spread, k, moments, scratch)
             for f in range(first[k + 1], first[k + 2]):
                 if hard[f]:
-                    mean, variance = _cavity(messages, directions, f, moments, scratch)
+                    mean, variance = _cavity(n, messages, directions, f, moments, scratch)
                     if variance <= 0:  # no noise has reached this coordinate yet
                         if not low[f] <= mean <= high[f]:
                             return -math.inf, False
@@ -147,7 +149,7 @@ def _propagate(
                         total = 1 + precision[f] * variance
                         exponent = pull[f] * (pull[f] * variance + 2 * mean) - precision[f] * mean * mean
                         correction += log_mass + math.log(total) / 2 - exponent / (2 * total)
-                _absorb(directions, f, precision[f], pull[f], moments, vector)
+                _absorb(n, directions, f, precision[f], pull[f], moments, vector)
         if residual > previous and sweep > 2:
             damping = max(damping / 2, 0.25)
 
@@ -170,9 +172,10 @@ def _propagate(
 
 
 @jit
-def _predict(dynamics: Array, offsets: Array, spread: Array, k: int, moments: Array, scratch: Array) -> None:
+def _predict(
+    n: int, dynamics: Array, offsets: Array, spread: Array, k: int, moments: Array, scratch: Array
+) -> None:
     """Carry the covariance and the mean through step k."""
-    n = offsets.shape[1]
     for i in range(n + 1):
         for j in range(n):
             value = 0.0
@@ -191,9 +194,10 @@ def _predict(dynamics: Array, offsets: Array, spread: Array, k: int, moments: Ar
 
 
 @jit
-def _cavity(messages: Array, directions: Array, f: int, moments: Array, system: Array) -> tuple[float, float]:
+def _cavity(
+    n: int, messages: Array, directions: Array, f: int, moments: Array, system: Array
+) -> tuple[float, float]:
     """The mean and variance of factor f's number under every other factor, from `(I + JP) y = direction`."""
-    n = directions.shape[1]
     for i in range(n):
         system[i, n] = directions[f, i]
         for j in range(n):
@@ -223,9 +227,10 @@ def _cavity(messages: Array, directions: Array, f: int, moments: Array, system: 
 
 
 @jit
-def _absorb(directions: Array, f: int, precision: float, pull: float, moments: Array, along: Array) -> None:
+def _absorb(
+    n: int, directions: Array, f: int, precision: float, pull: float, moments: Array, along: Array
+) -> None:
     """Multiply factor f into the covariance and the mean."""
-    n = directions.shape[1]
     for i in range(n + 1):
         value = 0.0
         for j in range(n):

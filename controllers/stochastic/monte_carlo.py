@@ -1,4 +1,4 @@
-"""The path integral by sampling (Kappen, "Path integrals and symmetry breaking for optimal control theory", 2005)."""
+"""The path integral by sampling paths, and weighing each by its cost."""
 
 import math
 

@@ -216,9 +216,17 @@ def test_fitted_value_iteration_agrees_with_a_grid_where_the_value_is_smooth():
         np.linspace(-4, 4, 81),
     )
     states, table = np.c_[np.linspace(-2, 2, 101)], solve_grid(problem, [Axis(-2, 2, 2001)], actions, 0.98)
-    fitted = solve_fitted(problem, Gaussian.even(-2, 2, 12, normalised=True), states, actions, 0.98)
-    assert_allclose(fitted.value(states), table.value(states), atol=0.01 * table.values.max())
-    assert 0 < fitted.misfit < 0.01
+    rough, close = (
+        solve_fitted(problem, basis, states, actions, 0.98, 1e-6)
+        for basis in (Gaussian.even(-2, 2, 12, normalised=True), Polynomial(8))
+    )
+    assert_allclose(close.value(states), table.value(states), atol=0.01 * table.values.max())
+    assert (
+        close.misfit
+        < rough.misfit
+        < np.abs(rough.value(states) - table.value(states)).max()
+        < rough.misfit / 0.02
+    )
 
 
 def test_fitted_value_iteration_gets_the_mountain_car_to_its_goal():
