@@ -37,6 +37,10 @@ class Axis:
         """The distance between neighbouring nodes."""
         return (self.high - self.low) / (self.count - 1)
 
+    def holds(self, x: float) -> bool:
+        """Return whether `x` lies on the axis, rounding aside."""
+        return self.periodic or self.low - 1e-9 * self.spacing <= x <= self.high + 1e-9 * self.spacing
+
 
 def grid_points(axes: Sequence[Axis]) -> Array:
     """Return every node of a grid, (nodes, len(axes)), the last axis changing fastest."""

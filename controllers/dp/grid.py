@@ -53,26 +53,21 @@ class GridSolution(GridTable):
 
         Returns the states (n + 1, nx), the controls (n, nu) and their cost, with the discount.
         """
-        transitions, random, horizon = (
-            self._transitions,
-            np.random.default_rng(seed),
-            self._transitions.problem.steps,
-        )
-        states, controls, total = [checked("start", start, len(self.axes))[None]], [], 0.0
+        transitions, horizon = self._transitions, self._transitions.problem.steps
+        states, controls = [checked("start", start, len(self.axes))[None]], []
+        random, total, weight = np.random.default_rng(seed), 0.0, 1.0
         for step in range(steps or horizon or 10_000):
-            controls.append(self.best_action(states[-1], step))
-            cost, following, goes_on = transitions.sample(
-                states[-1], controls[-1], random, step * self._timed
-            )
-            states.append(following)
-            total += transitions.discount**step * cost[0]
+            controls.append(u := self.best_action(states[-1], step))
+            cost, x, goes_on = transitions.sample(states[-1], u, random, step * self._timed)
+            states.append(x)
+            total, weight = total + weight * cost[0], weight * transitions.discount
             if not goes_on[0]:
                 break
+            if transitions.failure is not None and not all(map(Axis.holds, self.axes, x[0])):
+                total += weight * transitions.failure
+                break
             if step + 1 == horizon:
-                total += (
-                    transitions.discount**horizon
-                    * transitions.evaluate(following, controls[-1], horizon)[0, 1]
-                )
+                total += weight * transitions.evaluate(x, u, horizon)[0, 1]
         path = np.concatenate(states)
         if self._tolls.any():
             tolls = GridTable(self.axes, self._tolls, self._tolls[..., None]).value(path[:-1])

@@ -79,6 +79,15 @@ def test_storage(noise, values):
     assert [solution.action(stock, step=1) for stock in (-3, -0.5, 0, 2)] == [1, 0.5, 0, -1]
 
 
+def test_storage_without_feedback_costs_twice_as_much():
+    def step(stock, order):
+        return {stock + order + change: chance for change, chance in [(-1, 0.25), (0, 0.5), (1, 0.25)]}
+
+    problem = FiniteProblem(range(-7, 8), [-1, 0, 1], step, lambda *_: 0, lambda x: x**2)
+    plans = [problem.expected(last)[problem.index(0)] for last in problem.expected(problem.final).T]
+    assert (np.min(plans), solve_finite(problem, 2).value(0)) == (1, 0.5)
+
+
 ROW, COLUMN = np.mgrid[:15, :20]
 HEIGHT = 0.3 * np.sin(0.6 * ROW + 0.3) * np.cos(0.45 * COLUMN) + sum(
     4 * np.exp(-((COLUMN - j) ** 2) / 3) * (1 - np.exp(-((ROW - i) ** 2) / 6)) for i, j in [(2, 6), (12, 13)]

@@ -133,6 +133,14 @@ def test_the_shortest_way_round_a_round_obstacle():
     assert np.linalg.norm(states - [2, 0], axis=1).min() >= 1 and table.value([2, 0]) == 20
 
 
+def test_leaving_the_grid_fails_if_failure_has_a_cost():
+    problem, line = Problem(integrator(1.0), running=TIME), [Axis(0, 3, 4)]
+    table = solve_grid(problem, line, [1], 0.5, 1e-9, failure=16)
+    states, _, cost = table.rollout([1])
+    assert (list(states[:, 0]), cost, table.value([1])) == ([1, 2, 3, 4], 3.75, pytest.approx(3.75))
+    assert solve_grid(problem, line, [1], 0.5, 1e-9).value([1]) == pytest.approx(2)
+
+
 def test_a_cost_map_counts_as_a_running_cost():
     axis, system = Axis(-2, 2, 41), integrator(0.1)
     written = solve_grid(Problem(system, running=SQUARES), [axis], [-1, 0, 1], 0.9)

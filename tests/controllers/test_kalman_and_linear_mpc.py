@@ -2,7 +2,7 @@ import casadi as ca
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.linalg import solve_discrete_are
+from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
 from scipy.optimize import minimize
 
 from armloop.common.errors import InputError
@@ -41,6 +41,18 @@ def test_steady_state_and_its_cost():
     assert solve_lqg(belief, Q, R).expected_cost == pytest.approx(0.07725449)
     all_known = KalmanFilter(A, B, np.eye(2), W, 1e-14 * np.eye(2))
     assert solve_lqg(all_known, Q, R).expected_cost == pytest.approx(0.02368343)
+
+
+def test_the_long_run_cost_agrees_with_a_lyapunov_equation_and_needs_the_newest_measurement():
+    belief = KalmanFilter(A, B, C, W, V)
+    K, (F, _, _), eye = solve_lqg(belief, Q, R).regulator.gain, belief.steady_state(), np.eye(2)
+    # Each is a linear function of [state, prediction, measurement noise].
+    state, predicted, updated = np.eye(2, 5), np.eye(2, 5, 2), np.hstack([F * C, eye - F * C, F])
+    for acted_on, expected in [(updated, 0.07725449), (predicted, 0.09337790)]:
+        u = -K @ acted_on
+        step = np.vstack([A @ state + B @ u, A @ updated + B @ u, np.zeros(5)])
+        covariance = solve_discrete_lyapunov(step, np.diag([*W.diagonal(), 0, 0, V]))
+        assert np.trace((state.T @ state + R * u.T @ u) @ covariance) / 2 == pytest.approx(expected)
 
 
 def test_lqg_over_a_horizon_costs_what_it_predicts():

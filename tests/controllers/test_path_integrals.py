@@ -97,6 +97,14 @@ def test_particle_in_a_box(name, exact, ep, mean_field, noise_free):
     assert_within_sampling_error(MonteCarlo(paths, 100_000).estimate([0]), exact, 100_000, 1 / 0.02)
 
 
+def test_each_of_two_slits_alone():
+    for opening, expected in [((-1.5, -0.6), (-3.476247, -2.010676)), ((0.5, 1.1), (-3.443573, 1.646476))]:
+        paths = PathProblem(
+            particle(), [Wall(range(1, 51), [(-2, 2)]), Wall(range(23, 28), [opening])], noise=1
+        )
+        assert first(ExpectationPropagation(paths)) == pytest.approx(expected, abs=1e-5)
+
+
 def assert_within_sampling_error(estimate, exact, samples, variance):
     assert estimate.log_z == pytest.approx(
         exact[0], abs=4 * np.sqrt(1 / estimate.effective_samples - 1 / samples)
