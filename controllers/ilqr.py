@@ -20,8 +20,8 @@ _STEP_LENGTHS = np.array([1.0, 0.7, 0.5, 0.3, 0.15, 0.06, 0.02, 0.004])[:, None]
 _LEAST_DAMPING, _MOST_DAMPING = 1e-6, 1e8
 
 
-def _stepped(x: Any, u: Any, nominal: Any, path: Any, gain: Any, step: Any, length: Any) -> Any:
-    return follow(x, nominal + length * step, path, gain)
+def _stepped(x: Any, u: Any, nominal: Any, path: Any, gain: Any, step: Any, _length: Any) -> Any:
+    return follow(x, nominal + _length * step, path, gain)
 
 
 class _Passes:
@@ -30,7 +30,7 @@ class _Passes:
     def __init__(self, problem: Problem) -> None:
         system = problem.system
         shared = feedback_sizes(problem) | {"step": system.nu}
-        self._rollouts = Rollouts(problem, _stepped, shared=shared, varied={"length": 1})
+        self._rollouts = Rollouts(problem, _stepped, shared=shared, varied={"_length": 1})
         self._jacobian, (self._running, self._final) = jacobian_kernel(system), cost_kernels(problem)
         self._riccati = Riccati(system.nx, system.nu, _CHUNK)
 
@@ -39,7 +39,7 @@ class _Passes:
         for first in range(0, len(lengths), self._rollouts.lanes):
             batch = lengths[first : first + self._rollouts.lanes]
             tried = self._rollouts.run(
-                table, x0, keep=("states", "controls"), step=steps, length=batch, **plan.feedback()
+                table, x0, keep=("states", "controls"), step=steps, _length=batch, **plan.feedback()
             )
             costs = np.where(np.isfinite(tried.costs), tried.costs, np.inf)
             best = costs.argmin()
@@ -107,12 +107,12 @@ def solve_ilqr(
         count += 1
         found, steps, promised = passes.backward(problem, table, plan, damping, ddp)
         if np.isfinite(promised):
-            gains = found
+            gains = found if damping <= _LEAST_DAMPING else gains  # heavy damping leaves next to no feedback
             converged = promised * (1 + damping) <= tolerance * abs(plan.cost)
             if converged:
                 break
             better = passes.forward(
-                table, start, Plan(plan.states, plan.controls, gains, plan.cost), steps, _STEP_LENGTHS
+                table, start, Plan(plan.states, plan.controls, found, plan.cost), steps, _STEP_LENGTHS
             )
             if better.cost < plan.cost:
                 plan, damping = better, damping / 10 if damping > _LEAST_DAMPING else 0.0

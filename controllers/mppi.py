@@ -62,10 +62,10 @@ def smooth_bumps(steps: int, count: int) -> Array:
 
 
 def _perturbed(
-    x: Any, u: Any, nominal: Any, path: Any, gain: Any, bumps: Any, spread: Any, heights: Any
+    x: Any, u: Any, nominal: Any, path: Any, gain: Any, bumps: Any, spread: Any, _heights: Any
 ) -> Any:
     nu = nominal.numel()
-    noise = spread.reshape((nu, nu)).T @ (ca.reshape(heights, nu, bumps.numel()) @ bumps)
+    noise = spread.reshape((nu, nu)).T @ (ca.reshape(_heights, nu, bumps.numel()) @ bumps)
     return follow(x, nominal + noise, path, gain)
 
 
@@ -97,7 +97,7 @@ class Mppi:
         nu = problem.system.nu
         shared, varied = (
             feedback_sizes(problem) | {"bumps": bumps, "spread": nu * nu},
-            {"heights": nu * bumps},
+            {"_heights": nu * bumps},
         )
         self._rollouts = once(
             problem,
@@ -122,7 +122,7 @@ class Mppi:
         }
         half = self._scale * self._random.standard_normal(self._shape, np.float32)
         heights = np.vstack([half, -half])
-        tried = rollouts.run(table, x0, threads=self._threads, heights=heights, **shared)
+        tried = rollouts.run(table, x0, threads=self._threads, _heights=heights, **shared)
         diverged = ~np.isfinite(tried.ends @ np.ones(len(x0), rollouts.dtype))
         costs = np.where(diverged | ~np.isfinite(tried.costs), np.inf, tried.costs)
         usable, lost = int(np.isfinite(costs).sum()), int(diverged.sum())
@@ -130,7 +130,7 @@ class Mppi:
         # Spare lanes try the weighted mean at several lengths, beside no change and the best sample.
         mean = sample_weights(costs, self._effective).astype(np.float32) @ heights
         choices = np.vstack([_STRETCHES * mean, heights[costs.argmin()]])
-        final = rollouts.run(table, x0, keep=("states", "controls"), heights=choices, **shared)
+        final = rollouts.run(table, x0, keep=("states", "controls"), _heights=choices, **shared)
         scores = np.where(np.isfinite(final.costs + final.ends.sum(axis=1)), final.costs, np.inf)
         best = scores.argmin()
         if not usable or np.isinf(scores[best]):

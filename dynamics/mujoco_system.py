@@ -96,7 +96,7 @@ class MujocoSystem(System):
     def into(self, rows: Array, out: Array) -> None:
         """Fill in each knot's `[A, B]` by finite differences, as the compiled Jacobian would."""
         step, nx, nz = self._steps(), self.nx, self.nx + self.nu
-        for z, matrix in zip(rows[:, :nz], out.reshape(len(out), nx, -1), strict=True):
+        for z, matrix in zip(rows[:, :nz], out.reshape(len(out), nx, -1), strict=False):
             base = step(z[:nx], z[nx:])
             for column, nudged in enumerate(z + _NUDGE * np.eye(nz)):
                 matrix[:, column] = (step(nudged[:nx], nudged[nx:]) - base) / _NUDGE

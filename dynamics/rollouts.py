@@ -13,7 +13,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError, require_at_most
 from armloop.common.jit import jit
 from armloop.dynamics.kernel import Kernel, call, flatten
-from armloop.dynamics.problem import Problem, trace
+from armloop.dynamics.problem import Problem, symbols, trace
 
 MAX_SAMPLES = 10_000_000
 MAX_BYTES = 16e9
@@ -104,8 +104,9 @@ class Rollouts:
     Args:
         policy: `policy(x, u)` gives the control from the state and the given control. It may also ask by name
             for the problem's parameters and for those below. The default applies the given control.
-        shared: Sizes of further parameters that all samples share and that may change from step to step.
-        varied: Sizes of parameters that differ between samples. These may replace the problem's own.
+        shared: Sizes of the policy's own parameters that all samples share; they may change from step to step.
+        varied: Sizes of parameters that differ between samples. One that has the name of a problem's
+            parameter replaces it, so solvers start the names of theirs with an underscore.
     """
 
     def __init__(
@@ -121,13 +122,14 @@ class Rollouts:
         self.dtype, self._shared, self._varied = np.dtype(dtype), dict(shared or {}), dict(varied or {})
         system = self._system = problem.system
         total, x, u = ca.SX.sym("total"), ca.SX.sym("x", system.nx), ca.SX.sym("u", system.nu)
-        sizes = {name: value.shape[1] for name, value in problem.parameters.items()} | self._shared
-        by_step = {name: ca.SX.sym(name, size) for name, size in sizes.items()}
+        own = symbols(problem.parameters)
+        by_step = {name: ca.SX.sym(name, size) for name, size in self._shared.items()}
         by_sample = {name: ca.SX.sym(name, size) for name, size in self._varied.items()}
-        named = by_step | by_sample
-        control = clip(trace(policy, [x, u], named) if policy else u, system.low, system.high)
-        following, running, final = problem.stage(x, control, named)
-        inputs = [total, x, u, flatten(list(by_sample.values())), flatten(list(by_step.values()))]
+        control = clip(
+            trace(policy, [x, u], own | by_step | by_sample) if policy else u, system.low, system.high
+        )
+        following, running, final = problem.stage(x, control, own | by_sample)
+        inputs = [total, x, u, flatten(list(by_sample.values())), flatten([*own.values(), *by_step.values()])]
 
         def compiled(*outputs: Any) -> Kernel:
             function = ca.Function("rollout", inputs, [ca.densify(ca.vertcat(*outputs))])

@@ -31,6 +31,10 @@ def request(
         launch, arm=loaded.robot.spec if loaded else arm, task=kind_of(task), controller=kind_of(controller),
         policy=policy, seed=seed, set=set,
     )  # fmt: skip
+    if not loaded and not Path(resolved.arm.model).is_file():
+        raise InputError(
+            f"There is no robot file {resolved.arm.model}. Check the path, or see `armloop list`."
+        )
     from armloop.launch.assembly import Request
 
     task, controller = (None if isinstance(part, str) else part for part in (task, controller))

@@ -1,6 +1,7 @@
 """One recorded run of an assembly on a plant."""
 
 import datetime
+import functools
 import hashlib
 import os
 import platform
@@ -28,10 +29,12 @@ from armloop.runtime.planning import Planning, ProcessPlanning
 from armloop.runtime.tick import tick_dtype
 from armloop.runtime.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
 from armloop.tasks.kinds import TASKS
+from armloop.trials.geometry import goal_attachment
 from armloop.trials.recorder import McapRecorder
 from armloop.trials.trial import Trial, load_trial
 
 TRIAL_FOLDER = Path("runs")
+_DECIDING_FOLDERS = ("common", "dynamics", "runtime", "tasks", "controllers", "sim")
 _PACKAGES = ("armloop", "casadi", "llvmlite", "mujoco", "numba", "numpy", "scipy")
 
 
@@ -46,9 +49,18 @@ class Interrupted(KeyboardInterrupt):
 def environment() -> dict[str, Any]:
     """Return what a bit-for-bit replay depends on, besides the trial."""
     versions = {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
+    versions["armloop"] += f"+{_source_digest()}"
     name, features = host_cpu()
     vectors = [flag[1:] for flag in features.split(",") if re.match(r"\+(avx|fma|neon|sve)", flag)]
     return {"versions": versions, "cpu": f"{name} ({' '.join(vectors)})"}
+
+
+@functools.cache
+def _source_digest() -> str:
+    """Tell apart two checkouts that carry one version number."""
+    folders = [Path(__file__).parents[1] / name for name in _DECIDING_FOLDERS]
+    files = sorted(file for folder in folders for file in folder.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
 
 
 class Session:
@@ -99,7 +111,12 @@ class Session:
             **environment(),
         }
         dtype = tick_dtype(parts.arm.n, {name: len(values) for name, values in self._plant.signals.items()})
-        files = {"robot": robot, **_named_files(parts.launch), **self._attachments}
+        files = {
+            "robot": robot,
+            **goal_attachment(parts.task),
+            **_named_files(parts.launch),
+            **self._attachments,
+        }
         with ExitStack() as undo:
             self._recorder = McapRecorder(self._out, header, dtype, files, wait=not self._realtime)
             undo.callback(self._recorder.abandon)

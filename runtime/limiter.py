@@ -27,8 +27,8 @@ _POSITION, _SPEED, _TORQUE, _STEP = (
 )
 
 # Rows of the table of constants, and of what the layer remembers between ticks.
-_LOW, _HIGH, _FASTEST, _STRONGEST, _OWN_KP, _OWN_KD, _MOST_KP, _BRAKING, _UNIT, _WILD = range(10)
-_GOAL, _STIFF, _CLOSEST, _SINCE, LOAD, ACCELERATION = range(6)
+_LOW, _HIGH, _FASTEST, _STRONGEST, _OWN_KP, _OWN_KD, _MOST_KP, _BRAKING, _UNIT, _WILD, _FRICTION = range(11)
+_GOAL, _STIFF, _CLOSEST, _SINCE, _ERROR, LOAD, ACCELERATION = range(7)
 _TORQUE_KIND, _IMPEDANCE, _SERVO = range(3)
 
 
@@ -56,11 +56,14 @@ def _alarm(
         if table[_STRONGEST, j] and (beyond or abs(v) > 1.5 * table[_FASTEST, j] + unit):
             return BEYOND, j
         error = abs(_clip(command[Q, j], table[_LOW, j], table[_HIGH, j]) - q)
+        fresh = (
+            min(error, memory[_ERROR, j]) < TRACKING_ERROR * unit or error > memory[_ERROR, j] + 0.2 * unit
+        )
+        memory[_ERROR, j] = error
         memory[_SINCE, j] += elapsed
         if (
-            error < max(TRACKING_ERROR * unit, 0.95 * memory[_CLOSEST, j])
-            or error > memory[_CLOSEST, j] + unit
-        ):
+            fresh or error < 0.95 * memory[_CLOSEST, j]
+        ):  # the goal is near, or has just jumped, or the joint gains on it
             memory[_CLOSEST, j], memory[_SINCE, j] = error, 0.0
         elif memory[_SINCE, j] > TRACKING_SECONDS and table[_STRONGEST, j]:
             return NOT_TRACKING, j
@@ -186,6 +189,8 @@ def _limit_torque(
         yielding[j] = inside * (kd * dt + kp * dt * dt / 2)
         wanted[j], below[j], above[j] = command[TORQUE, j] + feedback[j], -np.inf, np.inf
         mass[j, j] += yielding[j]
+        # Dry friction takes up the first part of a push, which on a light wrist would be a large acceleration.
+        bias[j] += _clip(wanted[j] - bias[j], -table[_FRICTION, j], table[_FRICTION, j])
     _respond(mass, bias, wanted, below, above, a, effort)
     fine = not swinging
     for j in range(n):

@@ -47,7 +47,7 @@ class Safety:
         )
         self._table = np.array(
             [limits.low, limits.high, limits.speed, limits.torque, actuators.kp, actuators.kd, stiffest,
-             self.envelope.braking, self.envelope.unit, wild]
+             self.envelope.braking, self.envelope.unit, wild, arm.tree.friction]
         )  # fmt: skip
         q, v = ca.SX.sym("q", n), ca.SX.sym("v", n)
         rows = (
@@ -57,7 +57,11 @@ class Safety:
         )
         terms = ca.densify(ca.horzcat(*rows, arm.mass_matrix(q)).T)
         self._model = Kernel(ca.Function("terms", [q, v], [terms]), lanes=1).address
-        self._terms, self._memory, self.x = np.zeros((4 + n, n)), np.zeros((6, n)), np.r_[state.q, state.v]
+        self._terms, self._memory, self.x = (
+            np.zeros((4 + n, n)),
+            np.zeros((limiter.ACCELERATION + 1, n)),
+            np.r_[state.q, state.v],
+        )
         self.bias, self.mass, self.load = self._terms[0], self._terms[4:], self._memory[limiter.LOAD]
         resting = np.zeros((5, n))
         resting[Q] = state.q
