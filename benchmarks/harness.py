@@ -50,5 +50,7 @@ def run_peer(variable: str, script: str, request: dict) -> dict | None:
     if variable not in os.environ:
         return None
     command = [os.environ[variable], str(Path(__file__).parent / "peers" / script)]
-    answer = subprocess.run(command, input=json.dumps(request), stdout=subprocess.PIPE, text=True, check=True)
+    answer = subprocess.run(command, input=json.dumps(request), capture_output=True, text=True, check=False)
+    if answer.returncode:
+        raise RuntimeError(answer.stderr)
     return json.loads(answer.stdout.splitlines()[-1])
