@@ -2,7 +2,8 @@
 
 A cycle is one grouped read and one grouped write of six servos on a pseudo-terminal; the figure is the calling
 thread's CPU time, best of five rounds. "Instant replies" answers each read at once with recorded bytes, which
-leaves only the software. "At 1 Mbaud" uses the emulator's process, where the SDKs also spin while they wait.
+leaves only the software; the time spent answering is not counted.
+"At 1 Mbaud" uses the emulator's process, where the SDKs also spin while they wait.
 armloop reads position, speed, effort, voltage and temperature into SI units. The SDKs read only the first three,
 as raw numbers, and dynamixel-sdk uses its quickest way, Fast Sync Read.
 
@@ -76,14 +77,14 @@ def their_cycle(family: str, port: Any) -> Cycle:
     return cycle
 
 
-def cpu_times(cycles: list[Cycle], count: int) -> list[float]:
+def cpu_times(cycles: list[Cycle], count: int, clock: Callable[[], float]) -> list[float]:
     best = [float("inf")] * len(cycles)
     for _ in range(5):
         for index, cycle in enumerate(cycles):
-            began = time.thread_time()
+            began = clock()
             for _ in range(count):
                 cycle()
-            best[index] = min(best[index], (time.thread_time() - began) / count)
+            best[index] = min(best[index], (clock() - began) / count)
     return best
 
 
@@ -93,12 +94,22 @@ def compared(
     """Time both on one port. `answer` is called after each write, with what was written."""
     port = SDKS[family][0].PortHandler(name)
     port.setBaudRate(1_000_000)
+    spent = 0.0
+
+    def answered(write: Callable[[bytes], Any]) -> Callable[[bytes], Any]:
+        def write_and_answer(data: bytes) -> Any:
+            nonlocal spent
+            written, began = write(data), time.thread_time()
+            answer(bytes(data))
+            spent += time.thread_time() - began
+            return written
+
+        return write_and_answer if answer else write
+
     with closing(Port(name)) as link, closing(port.ser):
-        if answer:
-            send, write = link.send, port.writePort
-            link.send = lambda data: (send(data), answer(data))
-            port.writePort = lambda data: (write(data), answer(bytes(data)))[0]
-        return cpu_times([our_cycle(family, link), their_cycle(family, port)], count)
+        link.send, port.writePort = answered(link.send), answered(port.writePort)
+        cycles = [our_cycle(family, link), their_cycle(family, port)]
+        return cpu_times(cycles, count, lambda: time.thread_time() - spent)
 
 
 def with_instant_replies(family: str) -> list[float]:

@@ -104,6 +104,8 @@ def load_wired(arm: ArmSpec, scene: SceneSpec | None = None) -> Robot:
         unset = replace(robot.actuators, kp=robot.actuators.kp * derived, kd=robot.actuators.kd * derived)
         robot = replace(robot, actuators=Survey(replace(robot, actuators=unset)).holding_gains())
     kind, kp, kd = robot.actuators.kind, robot.actuators.kp, robot.actuators.kd
+    if kind == "position" and not family.max_gains:
+        kd = np.zeros(n)  # it is in the joints' damping now
     if family.max_gains:
         kp, kd = (
             np.minimum(kp, family.max_gains[0] * ratios**2),

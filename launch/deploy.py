@@ -13,6 +13,8 @@ from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
 from armloop.common.progress import log, progress
 from armloop.dynamics.arm import Arm
+from armloop.hw.emulator.plant import EmulatedPlant, ProcessHost, SteppedHost
+from armloop.hw.emulator.wire import Emulator
 from armloop.hw.joints import Calibration
 from armloop.hw.plant import SerialPlant
 from armloop.hw.port import Link
@@ -20,7 +22,7 @@ from armloop.hw.wiring import connect, load_wired
 from armloop.launch.assembly import Assembly, Request, assemble, estimator_for, make_estimator
 from armloop.launch.connecting import Prompt, calibration_for, opened, press_enter
 from armloop.launch.moving import SETTLING, SHORTEST, Move, Mover
-from armloop.launch.rehearsing import rehearse
+from armloop.launch.rehearsing import ball_of, rehearse
 from armloop.launch.session import Interrupted, Session, reset
 from armloop.launch.spec import Launch
 from armloop.runtime import clock
@@ -28,6 +30,8 @@ from armloop.runtime.history import MAX_KEPT
 from armloop.runtime.interface import State
 from armloop.runtime.loop import Loop, Outcome
 from armloop.runtime.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
+from armloop.tasks.task import Task
+from armloop.tasks.throw import Throw
 from armloop.trials.trial import Trial
 
 MOVED = 0.05
@@ -45,8 +49,8 @@ class Stopped(Fault):
 class Deployment:
     """A connection to an arm, for any number of runs. Entering it checks the devices, and moves nothing.
 
-    A task that needs a person before it starts has a method `make_ready(stage)`. That is called once the arm
-    holds at the task's start, and may call this object's `ask` and `grip`.
+    A throw waits to be loaded, and for the go-ahead. A task of your own that needs a person has a method
+    `make_ready(stage)`. That is called once the arm holds at the task's start, and may call `ask` and `grip`.
 
     Args:
         port: None starts an emulator, as the launch's `emulator` and `world` say.
@@ -65,6 +69,7 @@ class Deployment:
     ) -> None:
         self._launch, self._port, self._given, self._prompt = launch, port, calibration, prompt
         self.emulated = port is None
+        self._task: Task | None = None
 
     def __enter__(self) -> Self:
         launch = self._launch
@@ -80,9 +85,6 @@ class Deployment:
         dt = 1 / rate if rate else None
         with ExitStack() as undo:
             if self._port is None:
-                from armloop.hw.emulator.plant import EmulatedPlant, ProcessHost, SteppedHost
-                from armloop.hw.emulator.wire import Emulator
-
                 emulator = Emulator(robot, launch.world, launch.emulator)
                 self.calibration = calibration_for(robot, self._given or emulator.bench.calibration())
                 host = undo.enter_context(
@@ -115,43 +117,31 @@ class Deployment:
             )
         return parts
 
-    def prepare_move(self, what: str, end: Array, grip: float | None = None) -> Callable[[], State]:
+    def prepare_move(self, what: str, end: Array, grip: float | None = None) -> Callable[[], None]:
         """Plan and rehearse a move from where the arm is. Return the function that makes it, or raises `Stopped`."""
         plant, arm, dt = self.plant, self.arm, self.plant.dt
         plant.refresh()
         start, zero = plant.pose, np.zeros(arm.n)
-        mover, state = (
-            Mover(Move(arm, dt, start, end), grip),
-            State(0.0, start, zero, zero, zero, plant.holding_command()),
-        )
-        duration = mover.move.duration
+        route = Move(arm, dt, start, end, self._task.surroundings if isinstance(self._task, Throw) else None)
+        mover, state = Mover(route, grip), State(0.0, start, zero, zero, zero, plant.holding_command())
         mover.reset(state)
-        rehearse(
-            what,
-            arm,
-            mover,
-            dt,
-            start,
-            duration,
-            self._sensing,
-            resting=SETTLING + 0.2 * (duration - SHORTEST),
-        )
+        resting = SETTLING + 0.2 * (route.duration - SHORTEST)
+        rehearse(what, route, mover, self._sensing, self._task if grip is None else None, resting)
         mover.reset(state)
         loop = Loop(arm, plant, mover, dt, state, make_estimator(self._sensing, arm, dt))
 
-        def move() -> State:
+        def move() -> None:
             plant.refresh()
-            if (shift := np.abs(plant.pose - start) / mover.move.envelope.unit).max() > MOVED:
+            if (shift := np.abs(plant.pose - start) / route.envelope.unit).max() > MOVED:
                 raise Fault(
                     f"Joint {arm.joints[shift.argmax()]!r} has moved since the rehearsal. "
                     "Keep the arm still, and try again."
                 )
             ticks = clock.real_time(dt) if self._realtime else clock.lockstep()
             patience = REAL_TIME_PATIENCE if self._realtime else LOCKSTEP_PATIENCE
-            outcome = loop.run(ticks, plant.start(), duration, patience=patience, brake=True)
+            outcome = loop.run(ticks, plant.start(), route.duration, patience=patience, brake=True)
             if outcome.summary["reason"]:
                 raise Stopped(outcome)
-            return replace(outcome.state, time=0.0, command=plant.command)
 
         return move
 
@@ -161,19 +151,34 @@ class Deployment:
             self._prompt(text)
 
     def grip(self, closure: float) -> None:
-        """Open (0) or close (1) the gripper, and wait for it."""
-        self.prepare_move("the grip", self._start, closure)()
+        """Open (0) or close (1) the gripper at the task's start, and wait for it."""
+        assert self._task
+        self.prepare_move("the grip", self._task.start, closure)()
+
+    def _make_ready(self, task: Task) -> None:
+        if isinstance(task, Throw):
+            if not self.emulated:  # where the ball is in the hand already
+                self.grip(0.0)
+            self.ask("Hold the ball between the open jaws. They close next.")
+            self.grip(1.0)
+            self.ask(f"{task.landing_zone()} Stand clear: the arm throws next.")
+        if make_ready := getattr(task, "make_ready", None):
+            make_ready(self)
 
     def run(self, request: Request | Assembly, out: str | Path | None = None) -> Trial:
         """Rehearse a launch and then run it. A stop on the way to the task's start leaves a trial too."""
         parts = request if isinstance(request, Assembly) else self.assemble(request)
-        task, plant, self._start = parts.task, self.plant, parts.task.start
+        task, plant, self._task = parts.task, self.plant, parts.task
+        if isinstance(task, Throw) and "gripper" not in plant.signals:
+            raise InputError(
+                "A throw needs a gripper. Give the arm a `gripper`, and its joint a device under `bus`."
+            )
         _require_strength(parts.arm, task.start)
         reset(parts, parts.resting_state())
         with progress("Rehearsing in MuJoCo"):
-            rehearse(
-                "the task", parts.arm, parts.controller, parts.dt, task.start, task.duration, self._sensing
-            )
+            rehearse("the task", task, parts.controller, self._sensing, task)
+        if isinstance(plant, EmulatedPlant):
+            plant.furnish(ball_of(task))
         stored = yaml.safe_dump(self.calibration.model_dump(mode="json", exclude_none=True), sort_keys=False)
         kind = "emulator" if self.emulated else "hardware"
         session = BusSession(
@@ -188,13 +193,11 @@ class Deployment:
             ramp = self.prepare_move("the move to the task's start", task.start)
             log.info("The rehearsal went well. Moving to the start.")
             try:
-                first = ramp()
-                if make_ready := getattr(task, "make_ready", None):
-                    make_ready(self)
-                    first = plant.start()
+                ramp()
+                self._make_ready(task)
             except Stopped as stopped:
                 return session.abort(stopped.outcome)
-            return session.run(first)
+            return session.run(plant.start())
 
 
 class BusSession(Session):

@@ -18,16 +18,20 @@ SUNK = 0.03
 
 
 class Move(Task):
-    """A route that keeps clear of the scene. Either end may lie on something."""
+    """A route that keeps clear of the scene. Either end may lie on something.
 
-    def __init__(self, arm: Arm, dt: float, start: Array, end: Array) -> None:
+    Args:
+        among: The arm with more in its model to keep clear of, such as a bin.
+    """
+
+    def __init__(self, arm: Arm, dt: float, start: Array, end: Array, among: Arm | None = None) -> None:
         super().__init__(arm, dt)
-        router = Router(arm, self.envelope)
+        router = Router(among or arm, self.envelope)
         gap, pose = min(((router.clearance(q), q) for q in (start, end)), key=lambda each: each[0])
         if gap < -SUNK * arm.size:
             where = "where the arm is now" if pose is start else "where the arm is to go"
             raise Fault(
-                f"In the model, {Survey(arm.robot).collision(pose)} {where}, {-1000 * gap:.0f} mm deep. "
+                f"In the model, {Survey((among or arm).robot).collision(pose)} {where}, {-1000 * gap:.0f} mm deep. "
                 "Nothing has moved. Check `scene`, `base` and the calibration, or move the arm clear."
             )
         corners = (
@@ -51,7 +55,7 @@ class Mover:
     """
 
     def __init__(self, move: Move, grip: float | None = None) -> None:
-        self.move, self.grip = move, grip
+        self.grip = grip
         self._tracker = LqrController(move.arm, move, move.dt)
         self._shift: tuple[Array, Array] | None = None
 

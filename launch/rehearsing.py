@@ -1,13 +1,11 @@
 """Trying a motion in MuJoCo before a real arm makes it."""
 
 from contextlib import closing
-from dataclasses import replace
 
 import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault
-from armloop.dynamics.arm import Arm
 from armloop.dynamics.robot import TOOL_SITE, Robot
 from armloop.launch.assembly import make_estimator
 from armloop.launch.spec import EstimatorSpec
@@ -15,24 +13,37 @@ from armloop.runtime import clock
 from armloop.runtime.interface import Command, Controller
 from armloop.runtime.loop import Loop
 from armloop.runtime.planning import Planning
+from armloop.sim.ball import BallInPlay
 from armloop.sim.physics import Physics
 from armloop.sim.plant import MujocoPlant
 from armloop.sim.spec import WorldSpec
+from armloop.tasks.task import Task
+from armloop.tasks.throw import Throw
+
+
+def ball_of(task: Task | None) -> BallInPlay | None:
+    """Return a new ball if the task is a throw."""
+    return BallInPlay(task) if isinstance(task, Throw) else None
 
 
 def rehearse(
-    what: str, arm: Arm, controller: Controller, dt: float, start: Array, duration: float, sensing: EstimatorSpec,
+    what: str,
+    task: Task,
+    controller: Controller,
+    sensing: EstimatorSpec,
+    throw: Task | None = None,
     resting: float = 0.0,
-) -> None:  # fmt: skip
+) -> None:
     """Run a controller that has been reset, with the bus's delay. Raise a Fault if the arm collides or is stopped.
 
     Args:
         what: The motion, for the message.
         sensing: Filled in, as `estimator_for` returns it.
+        throw: If it is a Throw, its ball and bin are there too.
         resting: For this many seconds at either end, the arm may touch what it lies on.
     """
-    believed = replace(arm.robot, nominal=None)  # so that an identified model is the one simulated
-    plant = MujocoPlant(believed, WorldSpec(delay=sensing.delay or 0.0), dt, start)
+    arm, dt, duration = task.arm, task.dt, task.duration
+    plant = MujocoPlant(arm.robot, WorldSpec(delay=sensing.delay or 0.0), dt, task.start, ball=ball_of(throw))
     first = plant.start()
     planning = Planning(controller) if hasattr(controller, "planner") else None
     loop = Loop(arm, plant, controller, dt, first, make_estimator(sensing, arm, dt), planning)

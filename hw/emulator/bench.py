@@ -1,9 +1,11 @@
 """The emulated devices, mounted on an arm in MuJoCo."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
+import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array
@@ -17,7 +19,6 @@ from armloop.hw.wiring import bus_spec, devices_of, ratios_of
 from armloop.runtime.interface import Command
 from armloop.sim.physics import Physics
 from armloop.sim.spec import WorldSpec
-from armloop.sim.world import Edit
 
 STEP = 1e-3
 HAND_SPEED = 3.0  # rad/s at the motor
@@ -46,6 +47,47 @@ class Mount:
     play: float = 0.0
 
 
+class Prop(Protocol):
+    """Something in the hand, such as `armloop.sim.BallInPlay`."""
+
+    def edit(self, source: mujoco.MjSpec) -> None: ...
+
+    def attach(self, physics: Physics) -> None: ...
+
+    def position(self) -> Array: ...
+
+
+def _mounts(robot: Robot, spec: EmulatorSpec, actuator: type[Actuator]) -> Iterator[Mount]:
+    """Yield each device as the arm's file and `spec` describe it, propped at its starting position."""
+    bus, gripper = bus_spec(robot.spec), robot.spec.gripper
+    for index, (device, ratio) in enumerate(zip(devices_of(robot), ratios_of(robot), strict=True)):
+        given = spec.devices.get(device.name, Mounting())
+        motor, gear = driver(bus.family).motor(given.motor or device.motor.name), given.sign * ratio
+        if gripper and device.name == gripper.joint:
+            travel = (gripper.closed - gripper.open) * bus.joints[device.name].ratio
+            span, home, q = (0.0, abs(travel) if 0.2 < abs(travel) < 6 else 1.0), 0.0, 0.0
+            gear = math.copysign(1, travel) * gear
+        else:
+            home, q = float(robot.home[index]), float(robot.rest[index])
+            span = within_a_turn(
+                (float(robot.limits.low[index]), float(robot.limits.high[index])), home, ratio
+            )
+        q, middle = spec.start.get(device.name, q), sum(span) / 2 if math.isfinite(span[0]) else home
+        usual = actuator.middle - gear * middle if actuator.middle else 0.0
+        zero = usual if given.zero is None else given.zero
+        each = actuator(motor, given.voltage, spec.lenient, zero + gear * q)
+        each.install(None if spec.factory else device.id, bus.baud, given.registers)
+        yield Mount(
+            device.name,
+            each,
+            zero,
+            gear,
+            span,
+            motor.backlash if given.backlash is None else given.backlash,
+            q,
+        )
+
+
 class Bench:
     """Runs each device's control law and the arm's dynamics at 1 kHz.
 
@@ -53,85 +95,58 @@ class Bench:
 
     Args:
         robot: As `load_wired` returns it.
-        edit: Appends to the model, as for `Physics`.
     """
 
-    def __init__(
-        self,
-        robot: Robot,
-        world: WorldSpec,
-        spec: EmulatorSpec,
-        actuator: type[Actuator],
-        edit: Edit | None = None,
-    ) -> None:
-        robot = robot.nominal or robot  # what was identified is the host's belief, and changes no device
-        bus, devices, self._n = bus_spec(robot.spec), devices_of(robot), len(robot.joints)
-        names = [device.name for device in devices]
-        for name in [
+    def __init__(self, robot: Robot, world: WorldSpec, spec: EmulatorSpec, actuator: type[Actuator]) -> None:
+        # What was identified is the host's belief, and changes no device.
+        self._robot, self._n = robot.nominal or robot, len(robot.joints)
+        self.mounts = list(_mounts(self._robot, spec, actuator))
+        for name in (
             *spec.devices,
             *spec.start,
-            *(fault.joint for fault in spec.faults if fault.kind != "unplug"),
-        ]:
-            if name not in names:
-                raise unknown("joint in `emulator`", name, names)
-        start = [
-            spec.start.get(name, rest) for name, rest in zip(robot.joints, robot.rest.tolist(), strict=True)
-        ]
-        # The delay is between the wire and each device's loop, not inside that loop.
-        self.physics = Physics(robot, world.model_copy(update={"delay": 0.0}), start, edit)
-        self.family, self.unplugged, self.time = driver(bus.family).family, False, 0.0
-        self.mounts: list[Mount] = []
-        spans = list(zip(robot.limits.low.tolist(), robot.limits.high.tolist(), strict=True))
-        if gripper := robot.spec.gripper:
-            travel = abs(gripper.closed - gripper.open) * (
-                bus.joints[names[-1]].ratio if names[self._n :] else 1
-            )
-            spans.append((0.0, travel if 0.2 < travel < 6 else 1.0))
-        homes, self._q, self._v = [*robot.home, 0.0], [*start, 0.0], [0.0] * (self._n + 1)
-        for device, ratio, span, home, q in zip(
-            devices, ratios_of(robot), spans, homes, self._q, strict=False
+            *(each.joint for each in spec.faults if each.kind != "unplug"),
         ):
-            given = spec.devices.get(device.name, Mounting())
-            motor, gear = driver(bus.family).motor(given.motor or device.motor.name), given.sign * ratio
-            if device.name == (gripper and gripper.joint) and gripper and gripper.closed < gripper.open:
-                gear = -gear
-            span = within_a_turn(span, home, ratio)
-            middle = sum(span) / 2 if math.isfinite(span[0]) else home
-            zero = (
-                actuator.middle - gear * middle * bool(actuator.middle) if given.zero is None else given.zero
-            )
-            each = actuator(motor, given.voltage, spec.lenient, zero + gear * q)
-            each.install(None if spec.factory else device.id, bus.baud, given.registers)
-            each.lag = round(world.delay / STEP)
-            backlash = motor.backlash if given.backlash is None else given.backlash
-            self.mounts.append(Mount(device.name, each, zero, gear, span, backlash, q))
-        model, self._dofs = self.physics.model, robot.dofs
-        if robot.actuators.kind == "position":  # the devices supply their back-EMF themselves
-            for dof, mount in zip(self._dofs, self.mounts, strict=False):
-                left = model.dof_damping[dof] - mount.actuator.motor.damping * mount.gear**2
-                model.dof_damping[dof] = max(left, 0.0)
-        self._armature = model.dof_armature[self._dofs]
-        self._start, self._noise, self._random = (
-            self._q.copy(),
-            world.position_noise,
-            np.random.default_rng(spec.seed),
-        )
+            self.mount(name)
+        for (
+            mount
+        ) in self.mounts:  # the delay is between the wire and each device's loop, not inside that loop
+            mount.actuator.lag = round(world.delay / STEP)
+        self._world, self._random = world.model_copy(update={"delay": 0.0}), np.random.default_rng(spec.seed)
+        self.family, self.unplugged, self.time = driver(bus_spec(robot.spec).family).family, False, 0.0
+        self._start = [mount.held or 0.0 for mount in self.mounts]
+        self._q, self._v = [*self._start, 0.0][: self._n + 1], [0.0] * (self._n + 1)
         self._law = Command(*np.zeros((5, self._n)), grip=0.0)
         self._tightest, self._armed_at = 0.0, math.inf
         self._waiting = sorted(
-            (fault for fault in spec.faults if fault.at is not None), key=lambda f: f.at or 0
+            (each for each in spec.faults if each.at is not None), key=lambda each: each.at or 0
         )
-        self._hold_joints()
+        self.furnish(None)
         for fault in spec.faults:
             if fault.at is None:
                 self.befall(fault)
+
+    def furnish(self, prop: Prop | None) -> None:
+        """Build the simulation anew, with the arm where it is and this in its hand."""
+        robot = self._robot
+        self.physics, self._prop = (
+            Physics(robot, self._world, self._q[: self._n], prop.edit if prop else None),
+            prop,
+        )
+        self.physics.time, damping = self.time, self.physics.model.dof_damping
+        if prop:
+            prop.attach(self.physics)
+        if robot.actuators.kind == "position":  # the devices supply their back-EMF themselves
+            for dof, mount in zip(robot.dofs, self.mounts, strict=False):
+                damping[dof] = max(damping[dof] - mount.actuator.motor.damping * mount.gear**2, 0.0)
+        self._armature = self.physics.model.dof_armature[robot.dofs]
+        self._hold_joints()
 
     def mount(self, name: str | None) -> Mount:
         """Return a joint's mount."""
         for mount in self.mounts:
             if mount.name == name:
                 return mount
-        raise unknown("joint", name, [mount.name for mount in self.mounts])
+        raise unknown("joint in `emulator`", name, [mount.name for mount in self.mounts])
 
     @property
     def positions(self) -> dict[str, float]:
@@ -139,8 +154,10 @@ class Bench:
         return {mount.name: q for mount, q in zip(self.mounts, self._q, strict=False)}
 
     def truth(self) -> Array:
-        """Return the time, and then the joints' positions."""
-        return np.array([self.time, *self._q[: self._n]])
+        """Return the time, the joints' positions, and the position of what is in the hand."""
+        return np.array(
+            [self.time, *self._q[: self._n], *(self._prop.position() if self._prop else (0, 0, 0))]
+        )
 
     def calibration(self) -> Calibration:
         """Return the true calibration."""
@@ -193,7 +210,7 @@ class Bench:
     def _hold_joints(self) -> None:
         self._held = [index for index, mount in enumerate(self.mounts) if mount.held is not None]
         rigid = [RIGID * (mount.held is not None) for mount in self.mounts[: self._n]]
-        self.physics.model.dof_armature[self._dofs] = self._armature + rigid
+        self.physics.model.dof_armature[self._robot.dofs] = self._armature + rigid
 
     def advance(self, until: float) -> None:
         """Simulate to the step nearest `until`, and show the devices their angles at that very instant."""
@@ -202,10 +219,10 @@ class Bench:
         self._sense(until)
 
     def _sense(self, now: float) -> None:
-        ahead = now - self.time
+        ahead, noise = now - self.time, self._world.position_noise
         for mount, q, v in zip(self.mounts, self._q, self._v, strict=False):
             actuator = mount.actuator
-            q += self._random.normal(0.0, self._noise) if self._noise else 0.0
+            q += self._random.normal(0.0, noise) if noise else 0.0
             actuator.now, actuator.speed = now, mount.gear * v
             actuator.angle = mount.zero + mount.gear * (q + v * ahead) + mount.play
 

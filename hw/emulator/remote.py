@@ -30,9 +30,9 @@ class Order(Section):
     split: Share | None = None
 
 
-def obey(emulator: Emulator, order: Order) -> dict[str, Any]:
+def obey(emulator: Emulator, given: Any) -> dict[str, Any]:
     """Carry out an order, and report the truth, with the events since the last report."""
-    bench, physics = emulator.bench, emulator.bench.physics
+    order, bench, physics = validate(Order, given, "The order"), emulator.bench, emulator.bench.physics
     bench.move_by_hand(order.hand)
     if order.fault:
         bench.befall(order.fault)
@@ -62,7 +62,7 @@ class Orders:
         *lines, self._text = (self._text[-65536:] + data).split(b"\n")
         for line in filter(bytes.strip, lines):
             try:
-                report = obey(self._emulator, validate(Order, parse_yaml(line, "The order"), "The order"))
+                report = obey(self._emulator, parse_yaml(line, "The order"))
             except InputError as error:
                 report = {"error": str(error)}
             os.write(self._sink, json.dumps(report).encode() + b"\n")

@@ -13,7 +13,6 @@ from armloop.hw.families import FAMILIES
 from armloop.hw.port import disconnected
 from armloop.hw.wiring import bus_spec
 from armloop.sim.spec import WorldSpec
-from armloop.sim.world import Edit
 
 SPLIT_GAP = 0.001
 
@@ -23,7 +22,6 @@ class Emulator:
 
     Args:
         robot: As `load_wired` returns it.
-        edit: Appends to the model, as for `Physics`.
 
     Attributes:
         outbox: Replies under way, in order, each with the time at which it reaches the host.
@@ -32,18 +30,14 @@ class Emulator:
     """
 
     def __init__(
-        self,
-        robot: Robot,
-        world: WorldSpec | None = None,
-        spec: EmulatorSpec | None = None,
-        edit: Edit | None = None,
+        self, robot: Robot, world: WorldSpec | None = None, spec: EmulatorSpec | None = None
     ) -> None:
         bus, self.spec = bus_spec(robot.spec), spec or EmulatorSpec()
-        self.recipe, family = (robot, world, spec, edit), bus.family.lower()
+        self.recipe, family = (robot, world, spec), bus.family.lower()
         chain: type[Chain] = getattr(
             import_module(f"armloop.hw.emulator.{family}"), f"Emulated{FAMILIES[family]}"
         )
-        self.bench = Bench(robot, world or WorldSpec(), self.spec, chain.actuator, edit)
+        self.bench = Bench(robot, world or WorldSpec(), self.spec, chain.actuator)
         self.chain = chain([mount.actuator for mount in self.bench.mounts], bus.baud)
         self.outbox: deque[tuple[float, bytes]] = deque()
         self._random = random.Random(self.spec.seed)

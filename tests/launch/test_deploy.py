@@ -7,9 +7,8 @@ import pytest
 from emulated import ARMS, Stepped, six_joint_arm, wired
 
 from armloop.common.errors import Fault, InputError
-from armloop.controllers.kinds import CONTROLLERS
 from armloop.hw.bus import Goal
-from armloop.launch import release, run
+from armloop.launch import release, replay, run
 from armloop.launch.deploy import Deployment
 from armloop.launch.running import request
 from armloop.runtime.interface import Command
@@ -44,8 +43,6 @@ def stays(rig, seconds):
 @pytest.mark.parametrize("controller", ["lqr", "ilqr", "mpc", "mppi", "pi2"])
 @pytest.mark.parametrize(("arm", "kind"), [*((arm, None) for arm in ARMS), ("openmanipulator", "torque")])
 def test_every_controller_reaches_on_every_family(arm, kind, controller):
-    if controller not in CONTROLLERS:
-        pytest.skip("no such controller")
     settings = (
         STEPPED
         | {"emulator.lost": 0.005, "emulator.corrupt": 0.005}
@@ -174,6 +171,42 @@ def test_a_task_can_wait_for_the_person_while_the_arm_holds():
         assert arm.run(asked).metrics["reached"]
     assert seen == [("Load it.", True, 0.0), ("Stand clear.", True, 1.0)]
     assert rig.bench.physics.grip == 1.0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("clock", ["stepped", "wall"])
+def test_a_throw_lands_through_the_emulator(clock):
+    settings = {
+        "emulator.clock": clock,
+        "emulator.lost": 0.005,
+        "emulator.corrupt": 0.005,
+        "task.target": [1.0, -0.2],
+    }
+    trial = run("throw", arm="openarm", emulate=True, set=settings)
+    assert trial.outcome == "completed"
+    assert trial.metrics["miss_m"] < (0.03 if not trial.summary["missed_deadlines"] else 0.5)
+
+
+@pytest.mark.slow
+def test_a_real_throw_waits_to_be_loaded_and_for_the_go_ahead():
+    rig, seen = Stepped("openarm"), []
+
+    def prompt(text):
+        seen.append((text, rig.bench.physics.grip, stays(rig, 1)))
+
+    asked = request("throw", arm="openarm")
+    with Deployment(asked.launch, rig.link, rig.calibration, prompt) as arm:
+        assert arm.run(asked).metrics["landing"] is None
+    assert [step[1:] for step in seen] == [(0.0, True), (1.0, True)]
+    assert "should land at" in seen[1][0]
+    assert rig.bench.physics.grip == 0.0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arm", ARMS)
+def test_a_trial_from_a_noisy_bus_replays(arm):
+    trial = run("reach", arm=arm, emulate=True, set=STEPPED | {"emulator.lost": 0.02})
+    assert replay(trial.path).identical
 
 
 def test_release_reaches_every_servo_though_one_reports_an_overload():
