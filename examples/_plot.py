@@ -1,4 +1,4 @@
-"""What the examples share: `python examples/NAME.py` shows its plot, and `python examples/NAME.py FILE.png` saves it."""
+"""`python examples/NAME.py` shows its plot, and `python examples/NAME.py FILE.png` saves it."""
 
 import sys
 

@@ -102,7 +102,7 @@ def solve_grid(
         raise InputError(f"Give one Axis for each of the system's {problem.system.nx} states.")
     if not tolerance > 0:
         raise InputError(f"tolerance is {tolerance}, and must be above 0.")
-    transitions = Transitions(problem, actions, discount=discount, **options)
+    transitions = Transitions(problem, actions, discount=discount, axes=axes, **options)
     refuse_too_large(axes, transitions.actions, len(transitions.chances), problem.steps or 0)
     shape = tuple(axis.count for axis in axes)
     try:

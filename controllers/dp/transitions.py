@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import casadi as ca
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError, require_at_most
+from armloop.controllers.dp.axis import Axis
 from armloop.controllers.dp.discount import check_discount
 from armloop.controllers.quadratic import stage_function
 from armloop.dynamics.kernel import Kernel, flatten
@@ -33,6 +34,7 @@ class Transitions:
             leaks a little of it into the states nearby.
         noise: Each state's standard deviation per √s, (nx,), or a matrix (nx, sources); added after the step.
         quadrature: Gauss-Hermite points for each source of noise.
+        axes: States are wrapped onto the periodic ones before any cost, goal or obstacle sees them.
 
     Attributes:
         chances: The probability of each outcome of the noise.
@@ -50,6 +52,7 @@ class Transitions:
         failure: float | None = None,
         noise: ArrayLike | None = None,
         quadrature: int = 3,
+        axes: Sequence[Axis] = (),
     ) -> None:
         self.problem, system = problem, problem.system
         actions = checked("actions", actions if np.ndim(actions) > 1 else np.c_[actions], None, system.nu)
@@ -87,12 +90,13 @@ class Transitions:
             return 1 - ends, cost, ca.if_else(ends, cost, 0)
 
         next_row = ca.SX.sym("next_row", row.numel())
-        following, cost, _ = stage(x, u, row)
-        goes_on, last_cost, _ = ending(x, row)
+        following, cost, _ = stage(_wrapped(x, axes), u, row)
+        goes_on, last_cost, _ = ending(_wrapped(x, axes), row)
         outputs = []
         for kick, chance in zip(kicks * math.sqrt(system.dt), self.chances, strict=True):
-            continues, _, end_cost = ending(following + kick, next_row)
-            outputs += [following + kick, goes_on * continues]
+            outcome = _wrapped(following + kick, axes)
+            continues, _, end_cost = ending(outcome, next_row)
+            outputs += [outcome, goes_on * continues]
             cost += factor * chance * end_cost
         step = ca.vertcat(ca.if_else(goes_on, cost, last_cost), last_cost, *outputs)
         self._kernel = Kernel(ca.Function("step", [x, u, row, next_row, factor, penalty], [ca.densify(step)]))
@@ -153,6 +157,15 @@ class Transitions:
             return costs, following[:, 0], goes_on[:, 0]
         drawn = np.arange(len(states)), random.choice(len(self.chances), len(states), p=self.chances)
         return costs, following[drawn], goes_on[drawn]
+
+
+def _wrapped(x: Any, axes: Sequence[Axis]) -> Any:
+    entries = ca.vertsplit(x)
+    for index, axis in enumerate(axes):
+        if axis.periodic:
+            period = axis.high - axis.low
+            entries[index] -= period * ca.floor((entries[index] - axis.low) / period)
+    return ca.vertcat(*entries)
 
 
 def _outcomes(noise: ArrayLike | None, nx: int, quadrature: int) -> tuple[Array, Array]:

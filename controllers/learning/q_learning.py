@@ -53,7 +53,7 @@ def learn_q(
         exploration: The chance of a random action.
         memory: Episodes that the buffer keeps.
         caution: The ridge that holds each fit near the target weights. Larger is slower and steadier.
-        options: The final cost counts at a goal, and not when time runs out. As for `solve_grid`: goal, obstacle, failure and noise.
+        options: As for `solve_grid`: goal, obstacle, failure and noise. A final cost counts only at a goal.
     """
     transitions, random = (
         Transitions(problem, actions, discount=discount, **options),

@@ -99,7 +99,7 @@ def learn_trust_region(
             it stumbles on, so where costs are flat until a goal, include starts from which chance gets there.
         limit: The mean KL divergence allowed in a round. Larger is faster and less sure.
         trace: TD(λ)'s λ for the advantages. Larger leans less on the fitted values, and is noisier.
-        options: The final cost counts at a goal, and not when time runs out. As for `solve_grid`: goal, obstacle, failure and noise.
+        options: As for `solve_grid`: goal, obstacle, failure and noise. A final cost counts only at a goal.
     """
     transitions, random = (
         Transitions(problem, actions, discount=discount, **options),

@@ -133,6 +133,13 @@ def test_the_shortest_way_round_a_round_obstacle():
     assert np.linalg.norm(states - [2, 0], axis=1).min() >= 1 and table.value([2, 0]) == 20
 
 
+def test_costs_and_goals_see_a_periodic_state_wrapped():
+    circle, problem = [Axis(0, 8, 9, periodic=True)], Problem(integrator(1.0), running=Cost(lambda x, u: x))
+    table = solve_grid(problem, circle, [3], goal=lambda x: ca.fabs(x - 2) < 0.1, failure=99)
+    states, _, cost = table.rollout([12])
+    assert (list(states[:, 0]), cost, table.value([12])) == ([12, 7, 2], 11, 11)
+
+
 def test_leaving_the_grid_fails_if_failure_has_a_cost():
     problem, line = Problem(integrator(1.0), running=TIME), [Axis(0, 3, 4)]
     table = solve_grid(problem, line, [1], 0.5, 1e-9, failure=16)
