@@ -6,7 +6,7 @@ from armloop.common.arrays import Array
 from armloop.common.jit import jit
 
 
-@jit
+@jit(allocates=False)
 def _negative_inverse(hessian: Array, free: Array, out: Array) -> bool:
     """Set `out` to minus the inverse of the free block and zero elsewhere, if that block is positive definite."""
     n = np.uint64(len(free))  # unsigned indices spare Numba's test for negative ones
@@ -31,7 +31,7 @@ def _negative_inverse(hessian: Array, free: Array, out: Array) -> bool:
     return True
 
 
-@jit
+@jit(allocates=False)
 def box_qp(
     hessian: Array,
     gradient: Array,

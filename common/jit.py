@@ -57,9 +57,14 @@ class _Cache(caching.NullCache):
             cache.store(self._key(signature, result.codegen), serialize.dumps(result._reduce()))
 
 
-def jit(function: Callable[..., Any]) -> Any:
-    """Compile a loop with Numba, at its first call. Division by zero gives infinity, as in NumPy."""
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+def jit(function: Callable[..., Any] | None = None, *, allocates: bool = True) -> Any:
+    """Compile a loop with Numba, at its first call. Division by zero gives infinity, as in NumPy.
+
+    A function that never `allocates` or returns an array is spared counting references to its arrays.
+    """
+    if function is None:
+        return functools.partial(jit, allocates=allocates)
+    compiled = numba.njit(nogil=True, error_model="numpy", _nrt=allocates)(function)
     if compiled is not function:  # NUMBA_DISABLE_JIT
         compiled._cache = _Cache(function)
     return compiled

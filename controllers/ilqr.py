@@ -1,6 +1,5 @@
 """iLQR and DDP with control limits (Tassa, Mansard and Todorov, "Control-limited DDP", 2014)."""
 
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -9,67 +8,127 @@ from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
+from armloop.common.jit import jit
 from armloop.controllers.plan import Plan, as_plan, feedback_sizes, follow
-from armloop.controllers.riccati import Riccati
+from armloop.controllers.riccati import COST, DYNAMICS, POLICY, ROOM, VALUE, riccati_step, work_space
 from armloop.dynamics.derivatives import cost_kernels, curvature_kernel, jacobian_kernel
+from armloop.dynamics.kernel import call
 from armloop.dynamics.problem import Problem, once
 from armloop.dynamics.rollouts import Rollouts
 
-_CHUNK = 128  # knots whose derivatives are held at once: they stay in the CPU's cache
-_STEP_LENGTHS = np.array([1.0, 0.7, 0.5, 0.3, 0.15, 0.06, 0.02, 0.004])[:, None]
+_STEP_LENGTHS = np.array([1.0, 0.7, 0.5, 0.3, 0.15, 0.06, 0.02, 0.004])
 _LEAST_DAMPING, _MOST_DAMPING = 1e-6, 1e8
+
+# Both passes work on one array with a row for each knot: [the problem's table, u, x, gain, step].
+# A compiled function is (address, places), and evaluates a vector of knots at a time.
+Compiled = tuple[int, Array]
 
 
 def _stepped(x: Any, u: Any, nominal: Any, path: Any, gain: Any, step: Any, _length: Any) -> Any:
     return follow(x, nominal + _length * step, path, gain)
 
 
-class _Passes:
-    """The forward and backward passes for one problem and all its windows."""
+@jit(allocates=False)
+def _unpack(results: Array, lane: int, places: Array, matrix: Array) -> None:
+    for i in range(len(places)):
+        matrix[places[i]] = results[i, np.uint64(lane)]
 
-    def __init__(self, problem: Problem) -> None:
-        system = problem.system
-        shared = feedback_sizes(problem) | {"step": system.nu}
-        self._rollouts = Rollouts(problem, _stepped, shared=shared, varied={"_length": 1})
-        self._jacobian, (self._running, self._final) = jacobian_kernel(system), cost_kernels(problem)
-        self._riccati = Riccati(system.nx, system.nu, _CHUNK)
 
-    def forward(self, table: Array, x0: Array, plan: Plan, steps: Array, lengths: Array) -> Plan:
-        """Try these step lengths, a vector of them at a time, until one improves on `plan`; return the best."""
-        for first in range(0, len(lengths), self._rollouts.lanes):
-            batch = lengths[first : first + self._rollouts.lanes]
-            tried = self._rollouts.run(
-                table, x0, keep=("states", "controls"), step=steps, _length=batch, **plan.feedback()
-            )
-            costs = np.where(np.isfinite(tried.costs), tried.costs, np.inf)
-            best = costs.argmin()
-            if costs[best] < plan.cost:
-                break
-        return Plan(tried.states[best], tried.controls[best], plan.gains, float(costs[best]))
+@jit
+def _backward(
+    kernels: tuple[Compiled, Compiled, Compiled, Compiled], lanes: int, bounds: Array, knots: Array, nx: int,
+    damping: float, work: Array,
+) -> float:  # fmt: skip
+    """Set each knot's gain and step. Returns the fall in cost that they promise, or NaN if there is no minimum."""
+    (jacobian, in_dynamics), (running, in_cost), (final, in_value), (curvature, in_hessian) = kernels
+    nu, last, flat = bounds.shape[1], len(knots) - 1, work.reshape(len(work), -1)
+    nz, promised, free = nx + nu, 0.0, np.empty(nu, np.bool_)
+    first = knots.shape[1] - nz - nu * nx - nu  # the column of u
+    block, point = np.zeros((nz + first, lanes)), np.empty((nx + nz + first, 1))  # ([co-state,] x, u, table)
+    dynamics, costs = np.empty((len(in_dynamics), lanes)), np.empty((max(len(in_cost), len(in_value)), lanes))
+    second, dynamics_matrix, cost_matrix = np.empty(len(in_hessian)), flat[DYNAMICS], flat[COST]
+    for i in range(flat.shape[1]):
+        flat[VALUE, i] = 0.0
+    end = last + 1
+    while end:
+        start = last if end > last else max(0, end - lanes)
+        for lane in range(end - start):
+            for i in range(np.uint64(nx)):
+                block[i, lane] = knots[start + lane, np.uint64(first + nu) + i]
+            for i in range(np.uint64(nu)):
+                block[np.uint64(nx) + i, lane] = knots[start + lane, np.uint64(first) + i]
+            for i in range(np.uint64(first)):
+                block[np.uint64(nz) + i, lane] = knots[start + lane, i]
+        if start == last:
+            call(final, block, block, costs)
+            _unpack(costs, 0, in_value, flat[VALUE])
+        else:
+            call(jacobian, block, block, dynamics)
+            call(running, block, block, costs)
+        for k in range(min(end, last) - 1, start - 1, -1):
+            _unpack(dynamics, k - start, in_dynamics, dynamics_matrix)
+            for place in in_hessian:
+                cost_matrix[place] = 0.0
+            _unpack(costs, k - start, in_cost, cost_matrix)
+            if curvature:
+                for i in range(len(point)):
+                    point[i, 0] = work[VALUE, i, nz] if i < nx else block[i - nx, k - start]
+                call(curvature, point, point, second)
+                for i in range(len(second)):
+                    cost_matrix[in_hessian[i]] += second[i]
+            for i in range(nu):
+                work[ROOM, 0, i], work[ROOM, 1, i] = (
+                    bounds[0, i] - knots[k, first + i],
+                    bounds[1, i] - knots[k, first + i],
+                )
+            promised += riccati_step(work, nx, nu, damping, free)
+            if not np.isfinite(promised):
+                return np.nan
+            for i in range(nu):
+                knots[k, first + nz + nu * nx + i] = work[POLICY, i, nz]
+                for j in range(np.uint64(nx)):
+                    knots[k, np.uint64(first + nz + i * nx) + j] = -work[POLICY, i, j]
+        end = start
+    return promised
 
-    def backward(
-        self, problem: Problem, table: Array, plan: Plan, damping: float, ddp: bool
-    ) -> tuple[Array, Array, float]:
-        """Return gains, control steps, and the fall in cost that they promise (NaN if there is no minimum)."""
-        system, riccati, count = problem.system, self._riccati, len(plan.controls)
-        nx, nz = system.nx, system.nx + system.nu
-        points = np.zeros((count + 1, nz + table.shape[1]))
-        points[:, :nx], points[:-1, nx:nz], points[:, nz:] = plan.states, plan.controls, table
-        # The system's parameters follow the time in the table.
-        own = np.hstack(
-            [points[:, :nz], table[:, 1 : 1 + sum(value.shape[1] for value in system.parameters.values())]]
-        )
-        riccati.value[:] = 0.0
-        self._final.into(points[-1:], riccati.value.reshape(1, -1))
-        gains, steps, promised = np.empty((count, system.nu, nx)), np.empty((count, system.nu)), 0.0
-        for first in reversed(range(0, count, _CHUNK)):
-            part = slice(first, min(count, first + _CHUNK))
-            self._jacobian.into(own[part], riccati.dynamics.reshape(_CHUNK, -1))
-            self._running.into(points[part], riccati.costs.reshape(_CHUNK, -1))
-            room = np.array([system.low - plan.controls[part], system.high - plan.controls[part]])
-            second = (curvature_kernel(system), own[part]) if ddp else None
-            promised += riccati.sweep(room, gains[part], steps[part], damping, curvature=second)
-        return gains, steps, promised
+
+@jit
+def _forward(
+    kernels: tuple[int, int, int], lanes: int, lengths: Array, x0: Array, knots: Array, nu: int, cost: float
+) -> float:
+    """Try the step lengths, one a lane, until one costs less than `cost`. The best becomes the trajectory.
+
+    The block of lanes is laid out as `Rollouts` has it. Returns the new cost, or `cost` if none was better.
+    """
+    (advance, external, finish), nx, last = kernels, len(x0), len(knots) - 1
+    first = knots.shape[1] - nx - nu - nu * nx - nu
+    block, trail = np.zeros((2 + nx + nu, lanes)), np.empty((last + 1, (1 + nx + nu) * lanes))
+    flat = block.reshape(-1)
+    for base in range(0, len(lengths), lanes):
+        for lane in range(lanes):
+            block[0, lane], block[-1, lane] = 0.0, lengths[min(base + lane, len(lengths) - 1)]
+            for i in range(nx):
+                block[1 + i, lane] = x0[i]
+        for k in range(last):
+            call(advance, block, knots[k], block)
+            if external:
+                call(external, block, block, block)
+            for i in range(np.uint64(trail.shape[1])):
+                trail[k, i] = flat[i]
+        if finish:
+            call(finish, block, knots[last], block)
+        best = -1
+        for lane in range(lanes):
+            if -np.inf < block[0, lane] < cost:
+                best, cost = lane, block[0, lane]
+        if best >= 0:
+            for k in range(last + 1):
+                for i in range(nx):
+                    knots[k, first + nu + i] = trail[k - 1, (1 + i) * lanes + best] if k else x0[i]
+                for i in range(nu if k < last else 0):
+                    knots[k, first + i] = trail[k, (1 + nx + i) * lanes + best]
+            break
+    return cost
 
 
 def solve_ilqr(
@@ -91,33 +150,60 @@ def solve_ilqr(
         ddp: Keep the dynamics' second derivatives: fewer, dearer iterations near the optimum.
         on_iteration: Called with the count and the cost.
     """
-    if ddp and problem.system.function is None:
+    system, steps = problem.system, problem.horizon
+    nx, nu, start, guess = system.nx, system.nu, checked("x0", x0, system.nx), as_plan(problem, controls)
+    if ddp and system.function is None:
         raise InputError(
             "ddp needs second derivatives, which MuJoCo does not give. Leave it off for this arm."
         )
-    start, plan, table = checked("x0", x0, problem.system.nx), as_plan(problem, controls), problem.table()
-    passes = once(problem, ("ilqr", threading.get_ident()), lambda: _Passes(problem))
-    plan = passes.forward(table, start, plan, np.zeros(problem.system.nu), _STEP_LENGTHS[:1])
-    if not np.isfinite(plan.cost):
+    shared = feedback_sizes(problem) | {"step": nu}
+    rollouts = once(
+        problem, "ilqr", lambda: Rollouts(problem, _stepped, shared=shared, varied={"_length": 1})
+    )
+    forward, lanes = rollouts.kernels(), rollouts.lanes
+    derivatives = jacobian_kernel(system), *cost_kernels(problem), curvature_kernel(system) if ddp else None
+    backward = tuple(
+        (each.address, each.places) if each else (0, np.empty(0, np.uint32)) for each in derivatives
+    )
+
+    table, bounds, work = problem.table(), np.array([system.low, system.high]), work_space(nx, nu)
+    knots, first = np.zeros((steps + 1, table.shape[1] + sum(shared.values()))), table.shape[1]
+    us, xs, gains = (
+        knots[:-1, first : first + nu],
+        knots[:, first + nu : first + nu + nx],
+        knots[:-1, first + nu + nx : -nu],
+    )
+    knots[:, :first], us[:], xs[:], gains[:] = (
+        table,
+        guess.controls,
+        guess.states,
+        guess.gains.reshape(steps, -1),
+    )
+    addresses = tuple(each.address if each else 0 for each in forward)
+    cost = _forward(addresses, lanes, _STEP_LENGTHS[:1], start, knots, nu, np.inf)
+    if not np.isfinite(cost):
         raise InputError(
             "The first guess diverges, or its cost is not a number. Give a steadier one, or a smaller dt."
         )
-    damping, converged, count, gains = 0.0, False, 0, plan.gains
-    while count < iterations and damping < _MOST_DAMPING and not converged:
-        count += 1
-        found, steps, promised = passes.backward(problem, table, plan, damping, ddp)
-        if np.isfinite(promised):
-            gains = found if damping <= _LEAST_DAMPING else gains  # heavy damping leaves next to no feedback
-            converged = promised * (1 + damping) <= tolerance * abs(plan.cost)
-            if converged:
-                break
-            better = passes.forward(
-                table, start, Plan(plan.states, plan.controls, found, plan.cost), steps, _STEP_LENGTHS
-            )
-            if better.cost < plan.cost:
-                plan, damping = better, damping / 10 if damping > _LEAST_DAMPING else 0.0
-                if on_iteration:
-                    on_iteration(count, plan.cost)
-                continue
-        damping = max(10 * damping, _LEAST_DAMPING)
-    return Plan(plan.states, plan.controls, gains, plan.cost, count, {"converged": bool(converged)})
+
+    damping, converged, count = 0.0, False, 0
+    while count < iterations and damping < _MOST_DAMPING:
+        count, before = count + 1, cost
+        promised = _backward(backward, lanes, bounds, knots, nx, damping, work)
+        if converged := promised * (1 + damping) <= tolerance * abs(cost):
+            break
+        if promised > 0:
+            cost = _forward(addresses, lanes, _STEP_LENGTHS, start, knots, nu, cost)
+        if cost < before:
+            damping = damping / 10 if damping > _LEAST_DAMPING else 0.0
+            if on_iteration:
+                on_iteration(count, cost)
+        else:
+            damping = max(10 * damping, _LEAST_DAMPING)
+    # Heavy damping leaves next to no feedback, so the gains come from the least damping that gives any.
+    for least in _LEAST_DAMPING * 10.0 ** np.arange(15) if damping > _LEAST_DAMPING else ():
+        if np.isfinite(_backward(backward, lanes, bounds, knots, nx, least, work)):
+            break
+    return Plan(
+        xs.copy(), us.copy(), gains.reshape(steps, nu, nx).copy(), cost, count, {"converged": converged}
+    )

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError, require_at_most
-from armloop.controllers.riccati import Riccati
+from armloop.common.jit import jit
+from armloop.controllers.riccati import COST, DYNAMICS, POLICY, ROOM, VALUE, riccati_step, work_space
 from armloop.dynamics.problem import MAX_STEPS
 
-_CHUNK = 256
 _ROUNDING = 1e-9
 
 
@@ -130,22 +130,44 @@ def _sampled(dynamics: Array, cost: Array, dt: float) -> tuple[Array, Array]:
     return step[:, :nx], (cost + cost.mT) / 2
 
 
+@jit
+def _sweep(work: Array, dynamics: Array, cost: Array, gain: Array, offset: Array, values: Array) -> bool:
+    """Fill in each knot's control and cost-to-go [Hessian, gradient]. A model with one knot holds for all."""
+    nu, nx = gain.shape[1:]
+    nz, free = nx + nu, np.empty(nu, np.bool_)
+    for k in range(len(gain) - 1, -1, -1):
+        for part, model, rows in ((DYNAMICS, dynamics, nx), (COST, cost, nz)):
+            for i in range(rows if k < len(model) or k == len(gain) - 1 else 0):
+                for j in range(np.uint64(nz + 1)):
+                    work[part, i, j] = model[min(k, len(model) - 1), i, j]
+        if not np.isfinite(riccati_step(work, nx, nu, 0.0, free)):
+            return False
+        for i in range(nu):
+            offset[k, i] = work[POLICY, i, nz]
+            for j in range(np.uint64(nx)):
+                gain[k, i, j] = -work[POLICY, i, j]
+        for i in range(nx):
+            values[k, i, nx] = work[VALUE, i, nz]
+            for j in range(np.uint64(nx)):
+                values[k, i, j] = work[VALUE, i, j]
+    return True
+
+
 def _finite(dynamics: Array, cost: Array, last: Array, steps: int) -> Regulator:
     nx, nz = dynamics.shape[1], dynamics.shape[2] - 1
-    dynamics, cost = (np.broadcast_to(each, (steps, *each.shape[1:])) for each in (dynamics, cost))
     gain, offset, values = (
         np.empty((steps, nz - nx, nx)),
         np.empty((steps, nz - nx)),
         np.empty((steps + 1, nx, nx + 1)),
     )
-    riccati, room = Riccati(nx, nz - nx, min(steps, _CHUNK)), np.full((2, _CHUNK, nz - nx), np.inf)
-    room[0], riccati.value[:nx, : nz + 1], values[-1] = -np.inf, last[:nx], last[:nx, [*range(nx), nz]]
-    for first in reversed(range(0, steps, _CHUNK)):
-        part = slice(first, min(steps, first + _CHUNK))
-        riccati.dynamics[: part.stop - first, :, : nz + 1] = dynamics[part]
-        riccati.costs[: part.stop - first, :nz, : nz + 1] = cost[part, :nz]
-        if not np.isfinite(riccati.sweep(room, gain[part], offset[part], values=values[part])):
-            raise InputError("The cost has no least value: some control is free. Make R positive definite.")
+    work = work_space(nx, nz - nx)
+    work[ROOM, :2], work[VALUE, :nx, : nz + 1], values[-1] = (
+        [[-np.inf], [np.inf]],
+        last[:nx],
+        last[:nx, [*range(nx), nz]],
+    )
+    if not _sweep(work, np.ascontiguousarray(dynamics), np.ascontiguousarray(cost), gain, offset, values):
+        raise InputError("The cost has no least value: some control is free. Make R positive definite.")
     S, slope, B, c = values[..., :nx], values[..., nx], dynamics[..., nx:nz], dynamics[..., nz]
     pushed = np.matvec(S[1:], c)
     along = cost[:, nx:nz, nz] + np.vecmat(pushed + slope[1:], B)

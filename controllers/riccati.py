@@ -1,4 +1,4 @@
-"""The Riccati sweep that LQR, iLQR and DDP share, on the layout of `armloop.dynamics.derivatives`."""
+"""The Riccati step that LQR, iLQR and DDP share, on the layout of `armloop.dynamics.derivatives`."""
 
 from typing import Any
 
@@ -12,9 +12,12 @@ from armloop.common.arrays import Array
 from armloop.common.boxqp import box_qp
 from armloop.common.jit import jit
 from armloop.dynamics.derivatives import padded_width
-from armloop.dynamics.kernel import Kernel, call
+from armloop.dynamics.kernel import vector_bits
 
-_TILE_ROWS, _TILE_COLUMNS = 4, 8
+VALUE, DYNAMICS, COST, POLICY, ROOM, _ZERO, _CARRIED, _LOCAL, _INVERSE, _MATRICES = range(10)
+"""The matrices of a `work_space`. The value, the cost-to-go, is laid out as a knot's cost."""
+
+_TILE_ROWS, _TILE_COLUMNS = 8 if vector_bits() == 512 else 4, 8  # eight registers of sums
 
 
 @intrinsic
@@ -60,111 +63,77 @@ def _multiply_add(_: Any, out: Any, base: Any, left: Any, right: Any, rows: Any,
     return types.void(out, base, left, right, types.int64, types.int64), generate
 
 
-@jit
-def _sweep(
-    dynamics: Array,
-    costs: Array,
-    scratch: Array,
-    room: Array,
-    damping: float,
-    gains: Array,
-    steps: Array,
-    values: Array,
-    curvature: int,
-    places: Array,
-    points: Array,
-) -> float:
-    nu, nx = np.uint64(gains.shape[1]), np.uint64(gains.shape[2])
-    nz = nx + nu
-    value, zero, carried, local, policy, inverse, hessian = (
-        scratch[0], scratch[1], scratch[2], scratch[3], scratch[4], scratch[5], scratch[6],
-    )  # fmt: skip
-    gradient, free, work = np.empty(nu), np.empty(nu, np.bool_), np.empty((2, np.int64(nu)))
-    point, second = np.empty(np.int64(nx) + points.shape[1]), np.empty(len(places))
-    flat, coupling, gain = scratch[3].reshape(-1), scratch[3, nx:], 0.0
-    for k in range(len(gains) - 1, -1, -1):
-        _multiply_add(carried, zero, value, dynamics[k], nx, nx)
-        for i in range(nx):
-            carried[i, nz] += value[i, nz]
-        _multiply_add(local, costs[k], dynamics[k], carried, nz, nx)
-        if curvature:
-            for i in range(len(point)):
-                point[i] = value[i, nz] if i < nx else points[k, i - np.int64(nx)]
-            call(curvature, point, point, second)
-            for i in range(len(places)):
-                flat[places[i]] += second[i]
-        for i in range(nu):
-            for j in range(nu):
-                hessian[i, j] = coupling[i, nx + j]
-            hessian[i, i] += damping * (abs(hessian[i, i]) or 1.0)
-            gradient[i] = coupling[i, nz]
-        if not box_qp(hessian, gradient, room[0, k], room[1, k], steps[k], free, inverse, work):
-            return np.nan
-        _multiply_add(policy, zero, inverse, coupling, nu, nu)
-        for i in range(nu):
-            policy[i, nz] = steps[k, i]
-            gain -= 0.5 * steps[k, i] * gradient[i]
-            for j in range(nx):
-                gains[k, i, j] = -policy[i, j]
-        _multiply_add(value, local, coupling, policy, nx, nu)
-        for i in range(nx):  # rounding error that is not symmetric would grow
-            for j in range(i):
-                value[i, j] = value[j, i]
-        if len(values):
-            for i in range(nx):
-                for j in range(nx):
-                    values[k, i, j] = value[i, j]
-                values[k, i, nx] = value[i, nz]
-    return gain
-
-
-def _aligned_zeros(*shape: int) -> Array:
-    """Vectors that straddle cache lines take twice as long to load."""
-    memory = np.zeros(int(np.prod(shape)) + 8)
+def work_space(nx: int, nu: int) -> Array:
+    """Return the matrices that `riccati_step` works on. Each starts a cache line, or loads would take twice as long."""
+    width = padded_width(nx + nu)
+    memory = np.zeros(_MATRICES * width * width + 8)
     start = -memory.ctypes.data % 64 // 8
-    return memory[start : start + len(memory) - 8].reshape(shape)
+    return memory[start : start + len(memory) - 8].reshape(-1, width, width)
 
 
-_NO_VALUES = np.empty((0, 0, 0))
-_FIRST_ORDER = 0, np.empty(0, np.uint32), np.empty((0, 0))
+@jit(allocates=False)
+def _eliminate(work: Array, nx: int, nu: int) -> bool:
+    """Set the policy to the unbounded minimiser, by Gauss-Jordan; False if the Hessian is not positive definite."""
+    policy, factors, pivot_row = work[POLICY], work[_INVERSE], work[_CARRIED]
+    for k in range(nu):
+        pivot = policy[k, nx + k]
+        if not pivot > 0:
+            return False
+        scale = -1 / pivot
+        for i in range(nu):
+            factors[0, i] = policy[i, nx + k] * scale
+        for j in range(np.uint64(policy.shape[1])):
+            pivot_row[0, j], policy[k, j] = policy[k, j], 0.0
+        factors[0, k] = scale
+        _multiply_add(policy, policy, factors, pivot_row, nu, 1)
+    return True
 
 
-class Riccati:
-    """Work space for sweeping backward over up to `knots` knots at a time.
+@jit(allocates=False)
+def riccati_step(work: Array, nx: int, nu: int, damping: float, free: Array) -> float:
+    """Move `work[VALUE]` back over the knot whose model is `work[DYNAMICS]` and `work[COST]`.
 
-    Attributes:
-        dynamics, costs: Each knot's model, for the caller to fill.
-        value: The cost-to-go after the last knot, laid out as a knot's cost. A sweep moves it to the first knot.
+    The best control within the bounds `work[ROOM, :2]` is left in `work[POLICY]`, as a matrix on [x, _, 1].
+
+    Args:
+        damping: Added to the control's Hessian, as a share of its diagonal.
+        free: (nu,) booleans, as scratch space.
+
+    Returns:
+        About how much the cost will fall; NaN if the control's Hessian is not positive definite.
     """
-
-    def __init__(self, nx: int, nu: int, knots: int) -> None:
-        width = padded_width(nx + nu)
-        self.dynamics, self.costs = _aligned_zeros(knots, nx, width), _aligned_zeros(knots, width, width)
-        self._scratch = _aligned_zeros(7, width, width)
-        self.value, self._sizes = self._scratch[0], (nx, nu, knots)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Riccati, self._sizes
-
-    def sweep(
-        self,
-        room: Array,
-        gains: Array,
-        steps: Array,
-        damping: float = 0.0,
-        values: Array = _NO_VALUES,
-        curvature: tuple[Kernel, Array] | None = None,
-    ) -> float:
-        """Find the best control `steps[k] - gains[k] @ x` at the first `len(gains)` knots.
-
-        Args:
-            room: (2, knots, nu), the least and greatest step.
-            damping: Added to the control's Hessian, as a share of its diagonal.
-            values: (knots, nx, nx + 1), to receive each knot's cost-to-go as [Hessian, gradient].
-            curvature: For DDP, the curvature kernel and each knot's [x, u, parameters].
-
-        Returns:
-            About how much the cost will fall; NaN if the control's Hessian is not positive definite.
-        """
-        second = (curvature[0].address, curvature[0].places, curvature[1]) if curvature else _FIRST_ORDER
-        return _sweep(self.dynamics, self.costs, self._scratch, room, damping, gains, steps, values, *second)
+    x, u = np.uint64(nx), np.uint64(nu)  # unsigned indices spare Numba's test for negative ones
+    z = x + u
+    value, carried, local, policy, room = work[VALUE], work[_CARRIED], work[_LOCAL], work[POLICY], work[ROOM]
+    _multiply_add(carried, work[_ZERO], value, work[DYNAMICS], nx, nx)
+    for i in range(x):
+        carried[i, z] += value[i, z]
+    _multiply_add(local, work[COST], work[DYNAMICS], carried, nx + nu, nx)
+    coupling = local[nx:]
+    for i in range(u):
+        if damping:
+            coupling[i, x + i] += damping * (abs(coupling[i, x + i]) or 1.0)
+        for j in range(np.uint64(policy.shape[1])):
+            policy[i, j] = coupling[i, j]
+    inside = _eliminate(work, nx, nu)
+    for i in range(u):
+        inside &= room[0, i] <= policy[i, z] <= room[1, i]
+    if not inside:
+        hessian, inverse, gradient, step = carried, work[_INVERSE], room[2, :nu], room[3, :nu]
+        for i in range(u):
+            gradient[i] = coupling[i, z]
+            for j in range(u):
+                hessian[i, j] = coupling[i, x + j]
+        if not box_qp(hessian, gradient, room[0], room[1], step, free, inverse, room[4:]):
+            return np.nan
+        _multiply_add(policy, work[_ZERO], inverse, coupling, nu, nu)
+        for i in range(u):
+            policy[i, z] = step[i]
+    _multiply_add(value, local, coupling, policy, nx, nu)
+    for i in range(x):  # rounding error that is not symmetric would grow
+        for j in range(i):
+            value[i, j] = value[j, i]
+    fall = 0.0
+    for i in range(u):
+        fall -= 0.5 * policy[i, z] * coupling[i, z]
+    return fall

@@ -10,7 +10,7 @@ import casadi as ca
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.dynamics.kernel import Kernel, flatten
+from armloop.dynamics.kernel import Kernel, evaluate, flatten, vector_bits
 from armloop.dynamics.problem import Problem, System, once
 
 
@@ -24,9 +24,11 @@ def _padded(matrix: Any, nz: int) -> Any:
 
 
 def _jacobian(step: Any) -> Any:
-    inputs = step.sx_in()
-    z, following = ca.vertcat(*inputs[:2]), ca.cse(step(*inputs))
-    return ca.Function("jacobian", inputs, [_padded(ca.jacobian(following, z), z.numel())])
+    x, u, *parameters = step.sx_in()
+    z, following = ca.vertcat(x, u), ca.cse(step(x, u, *parameters))
+    return ca.Function(
+        "jacobian", [x, u, ca.SX.sym("t"), *parameters], [_padded(ca.jacobian(following, z), z.numel())]
+    )
 
 
 def _expansion(cost: Any) -> Any:
@@ -46,29 +48,30 @@ def _curvature(weighted: Any) -> Any:
     return ca.Function("curvature", inputs, [_padded(ca.hessian(ca.cse(weighted(*inputs)), z)[0], z.numel())])
 
 
-def jacobian_kernel(system: System) -> Any:
-    """Return the kernel from [x, u, the system's parameters] to a knot's dynamics."""
+def jacobian_kernel(system: Any) -> Any:
+    """Return the kernel from [x, u, time, the system's parameters] to a knot's dynamics.
+
+    A problem's table starts that way, so all kernels here can read the same memory.
+    """
     if system.function is None:
-        return system  # MuJoCo's system takes finite differences through the same `into`
+        return system.differences(vector_bits() // 64, padded_width(system.nx + system.nu))
     return once(system, "jacobian", lambda: Kernel(system.function, _jacobian))
 
 
 def cost_kernels(problem: Problem) -> tuple[Kernel, Kernel]:
     """Return the kernels from [x, u, a row of the problem's table] to a knot's running and final cost."""
     return once(
-        problem,
-        "costs",
-        lambda: (Kernel(problem.running, _expansion), Kernel(problem.final, _expansion, lanes=1)),
+        problem, "costs", lambda: (Kernel(problem.running, _expansion), Kernel(problem.final, _expansion))
     )
 
 
 def curvature_kernel(system: System) -> Kernel:
-    """Return the scalar kernel from [co-state, x, u, parameters] to the dynamics' weighted second derivatives."""
+    """Return the scalar kernel from [co-state, x, u, time, parameters] to the dynamics' weighted second derivatives."""
 
     def build() -> Kernel:
         inputs, costate = system.function.sx_in(), ca.SX.sym("costate", system.nx)
         weighted = ca.dot(costate, system.function(*inputs))
-        arguments = [costate, *inputs[:2], flatten(inputs[2:])]
+        arguments = [costate, *inputs[:2], ca.SX.sym("t"), flatten(inputs[2:])]
         return Kernel(ca.Function("weighted", arguments, [weighted]), _curvature, lanes=1)
 
     return once(system, "curvature", build)
@@ -79,5 +82,6 @@ def linearize(system: System, states: Array, controls: Array) -> tuple[Array, Ar
     knots, nx, nz = len(states), system.nx, system.nx + system.nu
     constants = [value[:1].repeat(knots, axis=0) for value in system.parameters.values()]
     dynamics = np.zeros((knots, nx, padded_width(nz)))
-    jacobian_kernel(system).into(np.hstack([states, controls, *constants]), dynamics.reshape(knots, -1))
+    kernel, rows = jacobian_kernel(system), np.hstack([states, controls, np.zeros((knots, 1)), *constants])
+    evaluate(kernel.address, vector_bits() // 64, kernel.places, rows, dynamics.reshape(knots, -1))
     return dynamics[:, :, :nx], dynamics[:, :, nx:nz]

@@ -72,7 +72,8 @@ def call(_: Any, address: Any, varied: Any, shared: Any, out: Any) -> Any:
 
 
 @jit
-def _map(address: int, lanes: int, places: Array, rows: Array, out: Array) -> None:
+def evaluate(address: int, lanes: int, places: Array, rows: Array, out: Array) -> None:
+    """Run a float64 kernel on `rows` (samples, all inputs), and set the nonzeros of `out` (samples, width)."""
     block = np.zeros((rows.shape[1], lanes))
     results = np.empty((len(places), lanes))
     for first in range(0, len(rows), lanes):
@@ -100,7 +101,7 @@ class Kernel:
 
     Args:
         function: What to compile.
-        derive: Makes the function to compile from `function`, such as its Jacobian, with the same inputs.
+        derive: Makes the function to compile from `function`, such as its Jacobian.
             It runs only when the cache has no entry, so it must be a module-level function.
         shared: How many of the last inputs have one value for all lanes.
         lanes: 1 gives scalar code; the default fills this CPU's vectors.
@@ -139,7 +140,7 @@ class Kernel:
 
     def into(self, rows: Array, out: Array) -> None:
         """Evaluate C-contiguous float64 `rows` (samples, all inputs) into the nonzeros of `out` (samples, width)."""
-        _map(self.address, self.lanes, self.places, rows, out)
+        evaluate(self.address, self.lanes, self.places, rows, out)
 
     def __call__(self, *inputs: ArrayLike) -> Any:
         """Evaluate inputs of shape (..., size), which broadcast. Returns each output as (..., rows[, columns])."""

@@ -18,11 +18,17 @@ _NUDGE = 1e-6
 
 
 class _Callback:
-    """A Python function with an address, as a kernel has."""
+    """A Python function `(varied, out)` on arrays (rows, lanes), with an address and `places` as a kernel has."""
 
-    def __init__(self, function: Callable[[int, int, int], None]) -> None:
-        self._alive = _KERNEL(function)
-        self.address = ctypes.cast(self._alive, ctypes.c_void_p).value
+    def __init__(
+        self, function: Callable[[Array, Array], None], rows: tuple[int, int], lanes: int, dtype: np.dtype
+    ) -> None:
+        def array(address: int, count: int) -> Array:
+            memory = (ctypes.c_char * (count * lanes * dtype.itemsize)).from_address(address)
+            return np.frombuffer(memoryview(memory), dtype).reshape(count, lanes)
+
+        self._alive = _KERNEL(lambda varied, _, out: function(array(varied, rows[0]), array(out, rows[1])))
+        self.address, self.places = ctypes.cast(self._alive, ctypes.c_void_p).value, np.empty(0, np.uint32)
 
 
 class MujocoSystem(System):
@@ -86,17 +92,23 @@ class MujocoSystem(System):
         """Return what takes the step in a block of rollouts, which is laid out ([cost, x, u], lane)."""
         step, rows = self._steps(), 1 + self.nx + self.nu
 
-        def advance(block: int, _shared: int, _out: int) -> None:
-            memory = (ctypes.c_char * (rows * lanes * dtype.itemsize)).from_address(block)
-            for lane in np.frombuffer(memoryview(memory), dtype).reshape(rows, lanes).T:
-                lane[1 : 1 + self.nx] = step(lane[1 : 1 + self.nx], lane[1 + self.nx :])
+        def advance(block: Array, out: Array) -> None:
+            for lane, following in zip(block.T, out.T, strict=True):
+                following[1 : 1 + self.nx] = step(lane[1 : 1 + self.nx], lane[1 + self.nx :])
 
-        return _Callback(advance)
+        return _Callback(advance, (rows, rows), lanes, dtype)
 
-    def into(self, rows: Array, out: Array) -> None:
-        """Fill in each knot's `[A, B]` by finite differences, as the compiled Jacobian would."""
+    def differences(self, lanes: int, width: int) -> Any:
+        """Return what gives a knot's `[A, B]` by finite differences, in place of the compiled Jacobian."""
         step, nx, nz = self._steps(), self.nx, self.nx + self.nu
-        for z, matrix in zip(rows[:, :nz], out.reshape(len(out), nx, -1), strict=False):
-            base = step(z[:nx], z[nx:])
-            for column, nudged in enumerate(z + _NUDGE * np.eye(nz)):
-                matrix[:, column] = (step(nudged[:nx], nudged[nx:]) - base) / _NUDGE
+
+        def differentiate(block: Array, out: Array) -> None:
+            for lane, z in enumerate(block.T):
+                base, *nudged = (
+                    step(point[:nx], point[nx:]) for point in z + _NUDGE * np.eye(nz + 1, nz, -1)
+                )
+                out[:, lane] = ((nudged - base).T / _NUDGE).ravel()
+
+        callback = _Callback(differentiate, (nz, nx * nz), lanes, np.dtype(float))
+        callback.places = (width * np.arange(nx)[:, None] + np.arange(nz)).ravel().astype(np.uint32)
+        return callback

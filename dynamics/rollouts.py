@@ -139,6 +139,18 @@ class Rollouts:
         self._finish = None if final.is_zero() else compiled(total + final)
         self.lanes = self._advance.lanes
 
+    def kernels(self) -> tuple[Any, Any, Any]:
+        """Return what to call on a block ([cost so far, x, u, varied], lane) and a row [table, shared].
+
+        They are the step, MuJoCo's part of it or None, and the final cost or None. Each thread needs its own.
+        """
+        system: Any = self._system
+        return (
+            self._advance,
+            None if system.function else system.stepper(self.lanes, self.dtype),
+            self._finish,
+        )
+
     def run(
         self,
         table: Array,
@@ -182,9 +194,8 @@ class Rollouts:
         arrays = rows, starts, given, varied, ends, *kept
 
         def simulate(first: int, last: int) -> None:
-            # Only MuJoCo's system has this, and each thread gets its own.
-            external = None if self._system.function else self._system.stepper(self.lanes, dtype)  # type: ignore[attr-defined]
-            addresses = tuple(part.address if part else 0 for part in (self._advance, external, self._finish))
+            kernels = self.kernels()
+            addresses = tuple(each.address if each else 0 for each in kernels)
             _simulate(addresses, self.lanes, first, min(last, samples), *arrays)
 
         share = max(1, -(-samples // (self.lanes * max(1, threads)))) * self.lanes
