@@ -15,7 +15,8 @@ from armloop.tasks.task import Task
 
 _FRICTION_SPEED = 0.02  # rad/s over which the compensation of dry friction changes sign
 _FASTEST_INTEGRAL = 4.0  # 1/s
-_OWN_KP, _OWN_KD, _FRICTION, _LIMIT, _RATE, _INTEGRAL = range(6)
+_MOST_LEARNED = 0.2  # of the torque limit
+_OWN_KP, _OWN_KD, _FRICTION, _LOSS, _LIMIT, _RATE, _LEARNING, _INTEGRAL, _LEARNED = range(9)
 
 
 def bandwidth(dt: float) -> float:
@@ -105,8 +106,13 @@ def _follow(
         for i in range(n):
             spring, damper = spring + gain[j, i] * out[3, i], damper + gain[j, n + i] * out[4, i]
         torque = torques[k, j] + (place - k) * (torques[following, j] - torques[k, j]) + spring + damper
-        torque += joints[_FRICTION, j] * speed / np.hypot(speed, _FRICTION_SPEED) + joints[_INTEGRAL, j]
+        direction, loss = speed / np.hypot(speed, _FRICTION_SPEED), joints[_LOSS, j]
+        torque += (joints[_FRICTION, j] + joints[_LEARNED, j]) * direction
+        torque += loss * direction * abs(torque) / (1 - loss * direction * np.sign(torque)) + joints[_INTEGRAL, j]
         inside, limit = joints[_OWN_KP, j] * out[3, j], joints[_LIMIT, j]
+        if joints[_LEARNING, j]:  # feedback that keeps pushing along the motion is making up for friction
+            learned = joints[_LEARNED, j] + joints[_LEARNING, j] * dt * (spring + damper) * direction
+            joints[_LEARNED, j] = min(max(learned, 0.0), _MOST_LEARNED * limit)
         bounded = min(max(torque, -limit), limit)
         if abs(torque + inside) < limit or (spring + inside) * joints[_INTEGRAL, j] < 0:  # no wind-up
             joints[_INTEGRAL, j] += joints[_RATE, j] * dt * (spring + inside)
@@ -116,10 +122,11 @@ def _follow(
 class Follower:
     """Turns a planned motion into commands: feed-forward, dry friction, feedback and a slow integral term.
 
-    Drives and servos close the stiff loop themselves, so they need no `gains`. Torque actuators do.
+    Drives and servos close the stiff loop themselves, so they need no `gains`. Torque actuators do. Those gains
+    are soft on a light wrist, so with an `uncertain` model the follower learns the dry friction as it goes.
     """
 
-    def __init__(self, arm: Arm, dt: float) -> None:
+    def __init__(self, arm: Arm, dt: float, uncertain: bool = False) -> None:
         self._dt, self._n, actuators = dt, arm.n, arm.actuators
         self._inside, self._is_servo = actuators.kind != "torque", actuators.kind == "position"
         self.needs_gains = not (self._inside and arm.limits.torque.all())
@@ -131,9 +138,12 @@ class Follower:
         rate *= (
             arm.limits.torque.all()
         )  # with a joint that has no motor, an offset may need the opposite push
+        learning = rate / 2 * (uncertain and not self._inside)
+        rate -= 1.5 * learning  # with much friction, a quick integral term hunts
         self.integral_rate = rate
+        friction = arm.tree.friction, arm.tree.load_friction
         self._joints = np.array(
-            [self._kp, self._kd, arm.tree.friction, arm.limits.torque, rate, np.zeros(arm.n)]
+            [self._kp, self._kd, *friction, arm.limits.torque, rate, learning, *np.zeros((2, arm.n))]
         )
 
     def follow(
@@ -151,7 +161,7 @@ class Follower:
     def reset(self, state: State) -> None:
         """Call this after the first `follow`: it compiles `act`, and clears the integral term."""
         self.act(state)
-        self._joints[_INTEGRAL] = 0.0
+        self._joints[_INTEGRAL:] = 0.0
 
     def act(self, state: State) -> Command:
         out = np.empty((5, self._n))

@@ -62,7 +62,8 @@ class LqrController:
 
     def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
         self._arm, self._task, self._dt = arm, task, dt
-        self._options, self._follower = validate(LqrOptions, options, "controller"), Follower(arm, dt)
+        self._options = validate(LqrOptions, options, "controller")
+        self._follower = Follower(arm, dt, task.uncertain)
 
     def reset(self, state: State) -> None:
         arm, task, n = self._arm, self._task, self._arm.n
@@ -101,7 +102,8 @@ class IlqrController:
 
     def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
         self._arm, self._task, self._dt = arm, task, dt
-        self._options, self._follower = validate(IlqrOptions, options, "controller"), Follower(arm, dt)
+        self._options = validate(IlqrOptions, options, "controller")
+        self._follower = Follower(arm, dt, task.uncertain)
 
     def reset(self, state: State) -> None:
         arm, problem, options, step = (

@@ -76,7 +76,7 @@ def _document(robot: Robot) -> dict:
         "format": FORMAT,
         "mjcf": as_xml(robot.source),
         "spec": robot.spec.model_dump(exclude_unset=True),
-        "scene": robot.scene.model_dump(),
+        "scene": robot.scene.model_dump(exclude_unset=True),
         "limits": asdict(robot.limits),
         "actuators": asdict(robot.actuators),
         "mimics": [asdict(mimic) for mimic in robot.mimics],
@@ -99,14 +99,23 @@ def unpack(content: bytes) -> Robot:
         return _robot(stored)
     except InputError:
         raise
-    except (zlib.error, ValueError, KeyError, TypeError, RecursionError, ElementTree.ParseError) as error:
+    except (
+        zlib.error,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        ElementTree.ParseError,
+    ) as error:
         raise InputError(f"The stored arm is damaged: {str(error).splitlines()[0]}.") from None
 
 
 def _robot(stored: dict) -> Robot:
     from armloop.dynamics.identified import Identified
 
-    if Path(stored["spec"]["model"]).suffix.lower() in (".yaml", ".yml"):  # those would be read
+    models = [value for key, value in stored["spec"].items() if key.lower() == "model"]
+    if any(Path(model).suffix.lower() in (".yaml", ".yml") for model in models):  # those would be read
         raise ValueError("its settings name another file")
     source, model = compile_exactly(stored["mjcf"])
     ids = [model.joint(name).id for name in stored["joints"]]
@@ -118,7 +127,7 @@ def _robot(stored: dict) -> Robot:
     home, rest = arrays(stored, "home", "rest")
     low, high, speed, torque = arrays(limits, "low", "high", "speed", "torque")
     kp, kd = arrays(actuators, "kp", "kd")
-    strength = arrays(actuators, "strength")[0] if actuators.get("strength") else None
+    gain = arrays(actuators, "gain")[0] if actuators.get("gain") else None
     return Robot(
         name=stored["name"],
         spec=ArmSpec.model_validate(stored["spec"]),
@@ -130,7 +139,7 @@ def _robot(stored: dict) -> Robot:
         dofs=model.jnt_dofadr[ids].astype(int),
         mimics=tuple(Mimic(**mimic) for mimic in stored["mimics"]),
         limits=Limits(low, high, speed, torque, tuple(limits["unstated"])),
-        actuators=Actuators(actuators["kind"], kp, kd, strength),
+        actuators=Actuators(actuators["kind"], kp, kd, gain),
         home=home,
         rest=rest,
         notes=tuple(stored["notes"]),

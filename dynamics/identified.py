@@ -60,7 +60,10 @@ class JointFit(Section):
         armature, damping, friction: kg m², N m s/rad and N m.
         load_friction: Further dry friction, as a share of the actuator's torque.
         gain: The torque that the actuator gives, as a multiple of what it should.
+        strength: The most torque that a servo gives, as a multiple of its limit.
         offset: What the encoder reads when the joint is at the robot file's zero, rad or m.
+        backlash: The play between a servo's encoder and its joint, rad. It would pass for a shorter delay if it
+            were not fitted, but plans and simulations leave it out.
     """
 
     armature: NonNegativeFloat
@@ -68,7 +71,9 @@ class JointFit(Section):
     friction: NonNegativeFloat
     load_friction: float = Field(default=0.0, ge=0, lt=1)
     gain: float = Field(default=1.0, ge=0.01, le=100)
+    strength: float = Field(default=1.0, ge=0.01, le=100)
     offset: float = Field(default=0.0, ge=-1, le=1)
+    backlash: NonNegativeFloat = 0.0
 
 
 class Identified(Section):
@@ -150,7 +155,8 @@ def with_identified(robot: Robot, fit: Identified | None) -> Robot:
         )
     fit = fit.model_copy(update={"joints": {name: fit.joints[name] for name in robot.joints}})
     source, gain = robot.source.copy(), fit.of_joints("gain")
-    torque = robot.limits.torque * np.minimum(gain, 1.0)
+    servo = robot.actuators.kind == "position"
+    share = np.minimum(fit.of_joints("strength") if servo else gain, 1.0)  # a stated limit is never raised
     _set_links(source, robot.model, fit)
     for mimic in robot.mimics:  # the leader's figures include theirs
         follower = source.joint(robot.model.joint(mimic.follower).name)
@@ -160,12 +166,12 @@ def with_identified(robot: Robot, fit: Identified | None) -> Robot:
         joint.armature, joint.damping[0], joint.frictionloss = found.armature, found.damping, found.friction
         in_degrees = source.compiler.degree and joint.type == mujoco.mjtJoint.mjJNT_HINGE
         joint.ref += np.degrees(found.offset) if in_degrees else found.offset
-        source.actuators[index].forcerange *= min(found.gain, 1.0)
+        source.actuators[index].forcerange *= share[index]
     source, model = compile_exactly(as_xml(source))
-    actuators = replace(robot.actuators, strength=gain if (gain != 1).any() else None)
-    if actuators.kind == "position":
+    actuators = replace(robot.actuators, gain=gain if (gain != 1).any() else None)
+    if servo:
         actuators = replace(actuators, kp=actuators.kp * gain, kd=actuators.kd * gain)
-    limits = replace(robot.limits, torque=torque)
+    limits = replace(robot.limits, torque=share * robot.limits.torque)
     return replace(
         robot, source=source, model=model, actuators=actuators, limits=limits, identified=fit, nominal=robot
     )

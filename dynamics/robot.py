@@ -47,14 +47,14 @@ class Actuators:
     """The actuators' kind, and the gains (N m/rad, N m s/rad) of the position loop inside them.
 
     A position servo always runs these gains, an impedance drive by default, and a torque actuator only to hold.
-    They are 0 for a joint without a motor. `strength`, if identified, is the torque that each really gives for
+    They are 0 for a joint without a motor. `gain`, if identified, is the torque that each really gives for
     one N m by its own reckoning; the gains and all commands are in real N m.
     """
 
     kind: ActuatorKind
     kp: Array
     kd: Array
-    strength: Array | None = None
+    gain: Array | None = None
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,17 @@ from armloop.dynamics.tree import Link, Tree
 
 _UPPER = [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]
 _SYMMETRIC = [0, 3, 4, 3, 1, 5, 4, 5, 2]
-AT_JOINTS = ("armature", "damping", "friction", "load_friction", "gain", "offset", "limp_damping")
+AT_JOINTS = (
+    "armature",
+    "damping",
+    "friction",
+    "load_friction",
+    "gain",
+    "strength",
+    "offset",
+    "backlash",
+    "limp_damping",
+)
 
 
 class Unknown(NamedTuple):
@@ -37,7 +47,7 @@ class Unknowns:
     that is added to the square root of its second moments. Every `z` therefore gives a body that can exist.
 
     Attributes:
-        entries: What each element of `z` is. `limp_damping` stands in for `damping` while torque is off.
+        entries: What each element of `z` is. `limp_damping` is `damping` without the motor's back-EMF.
         low, high: Bounds on `z`.
         physical: CasADi function from `z` to the numbers that `tree` takes, so that kernels need no exponential.
     """
@@ -89,16 +99,18 @@ class Unknowns:
             (arm.limits.torque > 0) & np.isfinite(arm.limits.torque), arm.limits.torque, 3 * needed
         )
         torque = np.minimum(torque, 10 * needed.max())
-        damping = tree.damping, np.maximum(tree.damping, 0.03 * torque / unit), 0.0, np.inf
+        damping, servo = np.maximum(tree.damping, 0.03 * torque / unit), arm.actuators.kind == "position"
         # Motion tells only the ratio of torque to mass. A current loop is trusted more than a servo's gain.
         columns = {
             "armature": (tree.armature, np.maximum(tree.armature, 0.003 * torque / unit), 0.0, np.inf),
-            "damping": damping,
+            "damping": (tree.damping, damping, 0.0, np.inf),
             "friction": (tree.friction, np.maximum(tree.friction, 0.05 * torque), 0.0, np.inf),
             "load_friction": (0.0, 0.1, 0.0, 0.9),
-            "gain": (1.0, 0.3 if arm.actuators.kind == "position" else 0.05, 0.02, 50.0),
+            "gain": (1.0, 0.3 if servo else 0.05, 0.02, 50.0),
+            "strength": (1.0, 0.2, 0.05, 10.0),
             "offset": (0.0, 0.03 * unit, -0.5, 0.5),
-            "limp_damping": damping,
+            "backlash": (0.0, 0.005 * unit, 0.0, 0.2),
+            "limp_damping": (tree.damping * (0.2 if servo else 1.0), damping / 2, 0.0, np.inf),
         }
         return [
             Unknown(quantity, name, *(float(np.broadcast_to(part, arm.n)[j]) for part in columns[quantity]))

@@ -139,8 +139,8 @@ class SerialPlant:
                 )
         if not self.bus.max_gains:
             kp = np.array([device.kp for device in devices]) * squared
-            if actuators.kind == "position" and actuators.strength is not None:
-                kp = kp * actuators.strength
+            if actuators.kind == "position" and actuators.gain is not None:
+                kp = kp * actuators.gain
             actuators = replace(actuators, kp=kp, kd=np.zeros(n))  # back-EMF is in the joints' damping
         limits = replace(robot.limits, low=low, high=high)
         return replace(robot, limits=limits, actuators=actuators, rest=np.clip(robot.rest, low, high))

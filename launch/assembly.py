@@ -82,6 +82,8 @@ def assemble_task(request: Request, robot: Robot | None = None) -> tuple[Launch,
         raise InputError(
             f"task.duration is {task.duration:g} s, and must be from one tick to {MAX_DURATION:g} s."
         )
+    if task.uncertain and launch.estimator.enabled is None:
+        launch = launch.model_copy(update={"estimator": launch.estimator.model_copy(update={"enabled": True})})
     return launch, task
 
 

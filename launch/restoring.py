@@ -77,7 +77,7 @@ class Restored:
         ):
             found.append("The arm's model in the trial is not the one that it was recorded with")
         return found + [
-            "The arm's model is another one" if key == "arm" else f"{key} is set to another value"
+            "--arm replaces the arm's model" if key == "arm" else f"{key} is set to another value"
             for key in self.settings
         ]
 
@@ -95,6 +95,10 @@ def restore(
     """Yield the trial's launch and arm, with `run`'s overrides applied. Its files exist inside the block."""
     if "robot" not in trial.attachments:
         raise InputError(f"{trial.path} holds no model of its arm. Replay a trial that `armloop run` wrote.")
+    if trial.header.get("plant") == "replay":
+        raise InputError(
+            f"{trial.path} is the result of a replay. Compare or export it, or replay its trial."
+        )
     robot = unpack(trial.attachments["robot"])
     if robot.joints != trial.joints:
         raise _damaged(trial, "its model has other joints than its ticks")
@@ -171,14 +175,22 @@ def _recorded_launch(trial: Trial, robot: Robot, folder: Path) -> Launch:
 
 
 def _other_robot(trial: Trial, stored: Robot, request: Request) -> Robot:
-    robot = request.load_robot()
+    from armloop.hw.wiring import load_wired
+
+    on_bus = trial.header.get("plant") != "mujoco"
+    robot = load_wired(request.launch.arm, request.launch.scene) if on_bus else request.load_robot()
     if robot.joints != stored.joints:
         raise InputError(
             f"The trial's joints are {stored.joints}, but --arm has {robot.joints}. Give the same arm."
         )
-    if trial.header.get("plant") == "mujoco":
+    if not on_bus:
         return robot
-    return replace(robot, actuators=stored.actuators)  # on a bus, the gains came from the devices
+    limits = replace(robot.limits, low=stored.limits.low, high=stored.limits.high)  # as calibrated
+    actuators = robot.actuators
+    if actuators.kind == "position":  # a servo's gains were read from it
+        new, old = (1.0 if each.gain is None else each.gain for each in (actuators, stored.actuators))
+        actuators = replace(actuators, kp=stored.actuators.kp * (new / old), kd=stored.actuators.kd)
+    return replace(robot, limits=limits, actuators=actuators)
 
 
 def blocks(trial: Trial) -> Iterator[Array]:

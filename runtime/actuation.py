@@ -12,10 +12,10 @@ def drive(actuators: Actuators, command: Command, q: Array, v: Array) -> Command
 
     An impedance drive runs the command as it is. A torque actuator gets one torque, with no gains.
     A position servo gets one goal `q`, and runs its own gains toward it.
-    Torques and gains are by the devices' own reckoning, which differs from the truth by their `strength`.
+    Torques and gains are by the devices' own reckoning, which differs from the truth by their `gain`.
     """
     law = _law(actuators, command, q, v)
-    return law if actuators.strength is None else scaled(law, 1 / actuators.strength)
+    return law if actuators.gain is None else scaled(law, 1 / actuators.gain)
 
 
 def scaled(command: Command, factor: Array) -> Command:

@@ -178,6 +178,7 @@ def _limit_torque(
         memory[ACCELERATION],
     )
     feedback, yielding, wanted, below, above = np.empty(n), np.empty(n), np.empty(n), np.empty(n), np.empty(n)
+    rubbing = np.empty(n)
     for j in range(n):
         kp, kd, v, limit = command[KP, j], command[KD, j], x[n + j], table[_STRONGEST, j]
         swinging |= (
@@ -190,7 +191,8 @@ def _limit_torque(
         wanted[j], below[j], above[j] = command[TORQUE, j] + feedback[j], -np.inf, np.inf
         mass[j, j] += yielding[j]
         # Dry friction takes up the first part of a push, which on a light wrist would be a large acceleration.
-        bias[j] += _clip(wanted[j] - bias[j], -table[_FRICTION, j], table[_FRICTION, j])
+        rubbing[j] = _clip(wanted[j] - bias[j], -table[_FRICTION, j], table[_FRICTION, j])
+        bias[j] += rubbing[j]
     _respond(mass, bias, wanted, below, above, a, effort)
     fine = not swinging
     for j in range(n):
@@ -208,6 +210,7 @@ def _limit_torque(
     if not fine:
         flags |= _keep_envelope(table, terms, x[n:], dt, swinging, a, effort)
     for j in range(n):
+        bias[j] -= rubbing[j]
         if not inside or not table[_STRONGEST, j]:  # the plant must not redo this sum with its raw readings
             command[KP, j], command[KD, j], command[TORQUE, j] = 0.0, 0.0, effort[j]
         elif not fine:

@@ -65,7 +65,7 @@ class Physics:
         self._warnings, self._option = self.data.warning.number, self.model.opt
         self._no_warnings = bytes(self._warnings.nbytes)
         self._floor, self._ceiling = -robot.limits.torque, robot.limits.torque
-        self._strength, self._friction = robot.actuators.strength, self.model.dof_frictionloss[robot.dofs]
+        self._gain, self._friction = robot.actuators.gain, self.model.dof_frictionloss[robot.dofs]
         self._loss = robot.load_friction if robot.load_friction.any() else None
         self.robot.place(self.data, start)
         self.hold()
@@ -88,7 +88,7 @@ class Physics:
 
     def command(self, command: Command) -> None:
         """Have the devices run `command`, whose fields are arrays, from `world.delay` on. All zeros is limp."""
-        command = command if self._strength is None else scaled(command, self._strength)
+        command = command if self._gain is None else scaled(command, self._gain)
         control = command.torque + command.kp * command.q + command.kd * command.v
         if self.world.delay:
             self.after(self.world.delay, partial(self._apply, control, command.kp.copy(), command.kd.copy()))

@@ -27,6 +27,7 @@ _WAVES = np.array(
 _AMPLITUDES = np.array([0.5, 0.15, 0.03, 0.008])  # rad
 # The model is not yet to be trusted, so the motion leaves room: in rad, and as shares of each limit.
 _END_ROOM, _CLEARANCE, _SPEED_SHARE, _TORQUE_SHARE = 0.15, 0.1, 0.5, 0.45
+_SOFT_RANGE = 0.3  # rad: less than the tracking error that stops a run
 _SAMPLED = 5  # every so many knots count toward a candidate's information
 
 
@@ -40,6 +41,8 @@ class Excite(GuidedTask):
         information: The logarithm of that determinant, in the end.
     """
 
+    uncertain = True
+
     def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
         given = self._given = validate(ExciteOptions, options, "task")
         super().__init__(arm, dt, None)
@@ -49,10 +52,9 @@ class Excite(GuidedTask):
             )
         self.start, self.duration, unit = self.pose("start", given.start), given.duration, self.envelope.unit
         room = np.minimum(_END_ROOM * unit, (arm.limits.high - arm.limits.low) / 5)
-        self._low = np.minimum(np.maximum(arm.limits.low + room, self.start - given.range * unit), self.start)
-        self._high = np.maximum(
-            np.minimum(arm.limits.high - room, self.start + given.range * unit), self.start
-        )
+        reach = unit * np.where(_is_soft(arm), min(given.range, _SOFT_RANGE), given.range)
+        self._low = np.clip(arm.limits.low + room, self.start - reach, self.start)
+        self._high = np.clip(arm.limits.high - room, self.start, self.start + reach)
         routers = self.router, Gaps(arm, _CLEARANCE)
         self._gaps = [
             (router, min(router.margin / 2, 0.9 * router.clearance(self.start))) for router in routers
@@ -146,8 +148,14 @@ class Excite(GuidedTask):
         return {"error_rad": float(np.sqrt(np.mean(errors[counted] ** 2)))} | super().metrics(history)
 
 
+def _is_soft(arm: Arm) -> Array:
+    """Return which joints are so light that the host's feedback may be too soft to overcome their friction."""
+    friction = 0.02 * np.where(np.isfinite(arm.limits.torque), arm.limits.torque, 0.0)
+    return (arm.actuators.kind == "torque") & (30.0**2 * arm.inertias * _SOFT_RANGE < friction)
+
+
 def _sensitivity(arm: Arm) -> tuple[Kernel, int]:
-    """Return a kernel for how the torques, in units of their noise, change with each unknown; and how many those are."""
+    """Return a kernel for how the torques, in units of their noise, change with each unknown; and their count."""
     unknowns = Unknowns(arm)
     q, v, a, z = (ca.SX.sym("input", size) for size in (arm.n, arm.n, arm.n, len(unknowns.entries)))
     tree = unknowns.tree(unknowns.physical(z))

@@ -117,16 +117,23 @@ def _places(recordings: Sequence[Recording], window: float) -> list[tuple[int, f
 
 def _search(model: Model, recordings: Sequence[Recording], windows: Windows) -> Search:
     unknowns, arm = model.unknowns, model.unknowns.arm
+    servo, limp = arm.actuators.kind == "position", any(not each.powered.all() for each in recordings)
     bandwidth = 0.0 if all(each.kp.any(axis=0).all() for each in recordings) else _LOOSE
     with progress("Fitting") as show:
         search = Search(unknowns, windows, lambda: show(0))
-        search.free[unknowns.places("limp_damping")] = any(not each.powered.all() for each in recordings)
+        search.free[unknowns.places("backlash", "strength")] = servo
+        search.free[unknowns.places("limp_damping")] = servo or limp
         search.free[unknowns.places("offset")[[mimic.leader for mimic in arm.robot.mimics]]] = False
         search.descend(_CLOSE, 8, 0.3)
         search.descend(bandwidth, 20, 0.03)
-        # A false offset would move the tool, and a false gain every torque. So these must be proven.
-        doubtful = unknowns.places("offset", "load_friction", *["gain"] * (arm.actuators.kind != "position"))
-        search.fix(doubtful[np.abs(search.z[doubtful]) < _PROVEN * search.deviations()[doubtful]])
+        # A false offset would move the tool, and a false gain every torque. So these must be proven, and
+        # too large to stand in for some small thing that the model lacks.
+        doubtful = unknowns.places(
+            "offset", "load_friction", *(["backlash", "strength"] if servo else ["gain"])
+        )
+        search.fix(
+            doubtful[np.abs(search.z[doubtful]) < np.maximum(_PROVEN * search.deviations()[doubtful], 0.5)]
+        )
         search.descend(bandwidth, 10, 0.01)
     return search
 
@@ -154,7 +161,7 @@ def _uncertainty(unknowns: Unknowns, search: Search) -> dict[str, Any]:
         if free and entry.quantity not in ("inertia", "limp_damping"):
             known = deviations.setdefault(entry.quantity, {})
             known[entry.owner] = max(known.get(entry.owner, 0.0), _short(share * entry.spread))
-        if free and share > _UNDETERMINED:
+        if free and share > _UNDETERMINED and entry.quantity != "limp_damping":
             vague.setdefault(entry.quantity, {})[entry.owner] = None
     return {
         "deviation": {name: known.get("", known) for name, known in deviations.items()},

@@ -22,27 +22,49 @@ _RUN_IN_BANDWIDTH = 25.0  # rad/s
 
 
 class Model:
-    """One kernel for all values of the unknowns. Each step first draws the state toward a reading, if asked to."""
+    """One kernel for all values of the unknowns. Each step first draws the state toward a reading, if asked to.
+
+    The state is the encoders' positions, the joints' speeds and, on servos, how far each has crossed its play.
+    """
 
     def __init__(self, unknowns: Unknowns) -> None:
         self.unknowns, arm = unknowns, unknowns.arm
-        n = arm.n
+        n, geared = arm.n, arm.actuators.kind == "position"
+        self.nx = (2 + geared) * n
 
         def step(x: Any, u: Any, dt: Any, physical: Any) -> Any:
             push, kp, kd, powered, carried, reading, pull_q, pull_v = ca.vertsplit(
                 u, np.cumsum([0, n, n, n, 1, 1, n, 1, 1]).tolist()
             )
-            x = x + ca.vertcat(pull_q * (reading - x[:n]), pull_v * (reading - x[:n]))
-            tree, gain = unknowns.tree(physical, carried), unknowns.part(physical, "gain")
-            damping = powered * tree.damping + (1 - powered) * unknowns.part(physical, "limp_damping")
-            torque, yielding = servo(x, 0.0, 0.0, kp, kd, push, arm.limits.torque)
-            return advance(dataclasses.replace(tree, damping=damping), x, gain * torque, dt, gain * yielding)
+            q, v = x[:n] + pull_q * (reading - x[:n]), x[n : 2 * n] + pull_v * (reading - x[:n])
+            gain, strength, backlash, limp = (
+                unknowns.part(physical, name) for name in ("gain", "strength", "backlash", "limp_damping")
+            )
+            tree = unknowns.tree(physical, carried)
+            tree = dataclasses.replace(tree, damping=limp + powered * (tree.damping - limp))
+            strength = (
+                strength if geared else gain
+            )  # a servo's gain acts before its limit, and a drive's after it
+            law = kp * (gain / strength), kd * (gain / strength), push * (gain / strength)
+            torque, yielding = (
+                strength * part for part in servo(ca.vertcat(q, v), 0, 0, *law, arm.limits.torque)
+            )
+            if not geared:
+                return advance(tree, ca.vertcat(q, v), torque, dt, yielding)
+            # Inside the play nothing but its own back-EMF holds the motor back, and the joint feels none of it.
+            play, back_emf = x[2 * n :], ca.fmax(tree.damping - limp, 0)
+            resistance = (back_emf + yielding) / dt + gain * kp + 1e-9
+            crossed = ca.fmin(
+                ca.fmax(play + (torque - back_emf * v) / resistance, -backlash / 2), backlash / 2
+            )
+            x = advance(tree, ca.vertcat(q - play, v), torque - resistance * (crossed - play), dt, yielding)
+            return ca.vertcat(x[:n] + crossed, x[n:], crossed)
 
         parameters = {"physical": np.ones(unknowns.physical.numel_out())}
-        self._rollouts = Rollouts(Problem(System(step, 2 * n, 4 * n + 4, _STEP, parameters=parameters)))
+        self._rollouts = Rollouts(Problem(System(step, self.nx, 4 * n + 4, _STEP, parameters=parameters)))
 
     def run(self, z: Array, starts: Array, inputs: Array, dt: float) -> Array:
-        """Return the states (windows, steps + 1, 2n)."""
+        """Return the states (windows, steps + 1, nx)."""
         row = np.r_[0.0, dt, self.unknowns.physical(z).full().ravel()]
         table = np.broadcast_to(row, (inputs.shape[1] + 1, len(row)))
         return self._rollouts.run(table, starts, inputs, keep=["states"]).states
@@ -91,9 +113,9 @@ class Windows:
                 real.append(nearest < 0.75 * np.median(np.diff(recording.time)))
         self._readings, self._real = np.concatenate(readings), np.concatenate(real)
         self.readings, self.counted = self._readings[:, self._lead + 1 :], self._real[:, self._lead + 1 :]
-        self._starts = np.hstack(
-            [self._readings[:, 0], (self._readings[:, 2] - self._readings[:, 0]) / (2 * self.knot)]
-        )
+        self._starts = np.zeros((len(self._readings), model.nx))
+        first, _, third = self._readings[:, :3].swapaxes(0, 1)
+        self._starts[:, : 2 * arm.n] = np.hstack([first, (third - first) / (2 * self.knot)])
         stable = arm.substeps(
             self.knot, "impedance" if any(each.kp.any() for each in recordings) else "torque"
         )
@@ -108,14 +130,14 @@ class Windows:
         Args:
             bandwidth: How fast the model goes on being drawn to the readings, rad/s. 0 is open loop.
             rough: Take longer steps, which is enough for derivatives.
-            starts: States (windows, 2n) to take in place of a run-in.
+            starts: States (windows, nx) to take in place of a run-in.
         """
         return self.readings - self.states(z, bandwidth, rough, starts)[:, 1:, : self.readings.shape[2]]
 
     def states(
         self, z: Array, bandwidth: float = 0.0, rough: bool = False, starts: Array | None = None
     ) -> Array:
-        """Return the states (windows, knots + 1, 2n) from the end of the run-in on. See `errors`."""
+        """Return the states (windows, knots + 1, nx) from the end of the run-in on. See `errors`."""
         substeps, key = self._substeps[rough], (self._model.unknowns.values(z)[self._delay], bandwidth)
         if rough not in self._inputs or self._inputs[rough][0] != key:
             self._inputs[rough] = key, self._make_inputs(*key, substeps)
@@ -141,7 +163,7 @@ class Windows:
         return inputs
 
     def _pulls(self, bandwidth: float) -> Array:
-        """Return the gains of an alpha-beta filter at each knot. In the run-in they fit a line to all readings so far."""
+        """Return an alpha-beta filter's gains at each knot. In the run-in they fit a line to the readings so far."""
         k = np.arange(self._readings.shape[1] - 1)
         pole = np.exp(-self.knot * np.where(k < self._lead, max(bandwidth, _RUN_IN_BANDWIDTH), bandwidth))
         growing = np.array([2 * (2 * k + 5), np.full(len(k), 6)]) / ((k + 3) * (k + 4)) * (k < self._lead)

@@ -110,12 +110,8 @@ def from_csv(path: str | Path, robot: Robot) -> Recording:
     torque = by_joint(
         "torque", "applied_torque", "feedforward", *["torque", "effort"] * direct, needed=direct
     )
-    speed, kp, kd, age = (
-        by_joint(*names)
-        for names in (
-            ("speed", "goal_speed", "applied_v"), ("gain", "kp", "applied_kp"), ("gain", "kd", "applied_kd"), ("time", "age"),
-        )
-    )  # fmt: skip
+    speed, age = by_joint("speed", "goal_speed", "applied_v"), by_joint("time", "age")
+    kp, kd = by_joint("gain", "kp", "applied_kp"), by_joint("gain", "kd", "applied_kd")
     require_radians(f"A position in {path}", *np.abs(q[:, np.isfinite(robot.limits.low)]).max(axis=0))
     zero = np.zeros_like(q)
     kp, kd = (
