@@ -54,3 +54,8 @@ from .stochastic.paths import Wall as Wall
 from .stochastic.quadrature import Quadrature as Quadrature
 from .stochastic.variational import MeanField as MeanField
 from .stochastic.variational import NoiseFree as NoiseFree
+from .pi2.primitives import Dmp as Dmp
+from .pi2.primitives import Primitive as Primitive
+from .pi2.primitives import double_integrator as double_integrator
+from .pi2.solver import solve_pi2 as solve_pi2
+from .throwing.throwers import Pi2Thrower as Pi2Thrower

@@ -137,6 +137,7 @@ CONTROLLERS = {
 TRAINERS = {
     "dp": Kind("armloop.controllers.dp.stored:train_table", "A table over all states"),
     "throw pi2": Kind("armloop.controllers.throwing.table:train_table", "A table from target to motion"),
+    "reach pi2": Kind("armloop.launch.imitation:imitate", "A movement primitive, from a demonstration"),
     "reach ilqr": Kind("armloop.controllers.policies.distilling:distil", "State feedback, distilled"),
     "swingup ilqr": Kind("armloop.controllers.policies.distilling:distil", "State feedback, distilled"),
 }
@@ -145,6 +146,7 @@ TRAINERS = {
 POLICIES = {
     "grid": Kind("armloop.controllers.dp.stored:StoredDpController", "A table over all states"),
     "throws": Kind("armloop.controllers.throwing.table:TableThrower", "A table from target to motion"),
+    "primitive": Kind("armloop.controllers.pi2.controller:Imitator", "A movement primitive"),
     "feedback": Kind("armloop.controllers.policies.feedback:FeedbackController", "State feedback on a basis"),
 }
 """What runs each kind of policy file; see `BasisController`."""

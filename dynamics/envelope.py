@@ -15,6 +15,7 @@ _SPEED_SHARE = 0.98
 _LEAD_IN = 0.2  # rad/s at which a joint that starts outside its range is led back
 _MOST_BRAKING = 300.0  # rad/s²
 _COUPLING = 3.0  # how many joints may be braking against one motor at once
+_RESERVE = 1.25  # times the torque that all joints need to brake at once
 
 
 class Envelope:
@@ -45,6 +46,9 @@ class Envelope:
         )
         spare = np.where(limits.torque > 0, np.maximum(limits.torque - holding, 0.2 * limits.torque), np.inf)
         strain = (mass / spare[:, :, None]).max(axis=(0, 1)) * min(_COUPLING, 1 + arm.n / 2)
+        # Where rotors outweigh the links, joints hardly load each other, and all can brake harder at once.
+        together = np.matvec(mass, 1 / np.maximum(strain, 1 / (_MOST_BRAKING * self.unit))) / spare
+        strain = strain * min(1.0, _RESERVE * together.max())
         self.braking = 1 / np.maximum(strain, 1 / (_MOST_BRAKING * self.unit))
 
     def sample(self, random: np.random.Generator, count: int) -> Array:

@@ -12,3 +12,4 @@ from .spec import Launch as Launch
 from .spec import resolve as resolve
 from .sweeping import sweep as sweep
 from .training import train as train
+from .imitation import read_demonstration as read_demonstration

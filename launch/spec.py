@@ -93,7 +93,9 @@ def resolve(
     document, source = _document(launch)
     if arm is not None:
         _assign(document, "arm", arm.model_dump(exclude_unset=True) if isinstance(arm, ArmSpec) else arm)
-    for key, kind in (("task", task), ("controller", controller or (policy and "basis"))):
+    if policy and (not controller or controller.lower() in CONTROLLERS):  # such as the kind that trained it
+        controller = "basis"
+    for key, kind in (("task", task), ("controller", controller)):
         if kind:
             _assign(document, f"{key}.kind", kind)
     for key, value in (("controller.policy", policy and Path(policy).absolute()), ("seed", seed)):

@@ -4,3 +4,4 @@ from .swingup import SwingUp as SwingUp
 from .task import Task as Task
 from .track import Track as Track
 from .throw import Throw as Throw
+from .via import Via as Via

@@ -11,6 +11,7 @@ MAX_DURATION = 7200.0
 Duration = Annotated[float, Field(gt=0, le=MAX_DURATION)]
 Coordinate = Annotated[float, Field(ge=-1e4, le=1e4)]
 Place = tuple[Coordinate, Coordinate]
+Spread = Annotated[float, Field(ge=0.001, le=1.5)]
 Pose = list[float] | dict[str, float]
 
 
@@ -33,11 +34,33 @@ class ReachOptions(TaskOptions):
         target: For the tool, m, world frame; the default is a point that this arm can reach.
         orientation: For the tool: roll, pitch and yaw in rad, or a quaternion (w, x, y, z).
         tolerance: The distance that counts as reached, m; the default is 5 mm, or 10 mm on position servos.
+        spread: For `armloop train`: how far each joint may start from `start`, rad.
     """
 
     target: Point | None = None
     orientation: Annotated[list[float], Field(min_length=3, max_length=4)] | None = None
     tolerance: PositiveFloat | None = None
+    spread: Spread = 0.3
+
+
+class ViaOptions(TaskOptions):
+    """The options of `via`.
+
+    Attributes:
+        points: For the tool to pass through, m, world frame; it stops at the last.
+        times: When it is to be at each, s; the default is a comfortable pace.
+        tolerance: As for reach.
+    """
+
+    points: Annotated[list[Point], Field(min_length=1, max_length=100)] | None = None
+    times: list[Duration] | None = None
+    tolerance: PositiveFloat | None = None
+
+    @model_validator(mode="after")
+    def _one_time_each(self) -> Self:
+        if self.times and (len(self.times) != len(self.points or ()) or self.times != sorted({*self.times})):
+            raise ValueError("times needs one rising time for each of the points")
+        return self
 
 
 class TrackOptions(TaskOptions):
@@ -60,9 +83,11 @@ class SwingUpOptions(TaskOptions):
 
     Attributes:
         goal: Joint positions to balance at; the default puts the tool as high as it goes.
+        spread: As for reach.
     """
 
     goal: Pose | None = None
+    spread: Spread = 0.3
 
 
 class ExciteOptions(TaskOptions):
@@ -179,6 +204,7 @@ TASKS = {
         ExciteOptions,
         "lqr",
     ),
+    "via": Kind("armloop.tasks.via:Via", "Pass the tool through points at given times", ViaOptions, "pi2"),
     "throw": Kind(
         "armloop.tasks.throw:Throw",
         "Throw a ball to a point on the floor, or into a bin",

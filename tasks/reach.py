@@ -40,11 +40,11 @@ class Reach(GuidedTask):
     """
 
     def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
-        given = validate(ReachOptions, options, "task")
+        given = self.options = validate(ReachOptions, options, "task")
         super().__init__(arm, dt, given.tolerance)
         self.start, self.oriented = self.pose("start", given.start), given.orientation is not None
         self.rotation = None if given.orientation is None else _rotation(given.orientation)
-        self.target = self._easy_target() if given.target is None else np.array(given.target)
+        self.target = easy_target(self, arm.home) if given.target is None else np.array(given.target)
         solver = InverseKinematics(arm, self.envelope, self.oriented)
         corners = approach(self, solver, solver.goal(self.target, self.rotation))
         legs = self.router.least_times(corners)
@@ -53,17 +53,13 @@ class Reach(GuidedTask):
         self.goal, self.markers = corners[-1], self.target[None]
         self.guide(travel(corners, legs, self.times), np.clip(4 * self.times / legs.sum() - 3, 0, 1))
 
-    def _easy_target(self) -> Array:
-        """Return a point about a third of the arm's length away, with an open way there."""
-        arm, envelope, random = self.arm, self.envelope, np.random.default_rng(1)
-        shares = random.uniform(0.02, 0.4, (200, 1)) * (arm.limits.torque > 0)
-        poses = self.start + shares * (envelope.sample(random, 200) - self.start)
-        points = arm.tool_position(poses)
-        distances = np.linalg.norm(points - arm.tool_position(self.start), axis=1)
-        for index in np.argsort(np.abs(distances - arm.size / 3)):
-            if self.router.is_open(self.start, poses[index], 0.9 * self.router.clearance(self.start)):
-                return points[index].round(4)
-        return arm.tool_position(self.start)
+    def pose_near(self, pose: Array) -> Array:
+        """Return the pose for this target that is nearest to `pose`; or `goal`, if that one will not do."""
+        solver = InverseKinematics(self.arm, self.envelope, self.oriented)
+        (near,), (error,) = solver.solve(
+            solver.goal(self.target, self.rotation), pose[None], _SEARCHES[-1][1]
+        )
+        return near if error < _EXACT and self.router.clearance(near) > 0 else self.goal
 
     def metrics(self, history: History) -> dict[str, Any]:
         """`error_m` is the distance at the end, and `held_m` the largest in the last moments."""
@@ -81,6 +77,19 @@ class Reach(GuidedTask):
             metrics["error_rad"] = float(np.arccos(np.clip(cosine, -1, 1)))
             metrics["reached"] &= metrics["error_rad"] <= TURN_TOLERANCE
         return metrics
+
+
+def easy_target(task: GuidedTask, start: Array, seed: int = 1) -> Array:
+    """Return a point about a third of the arm's length from where `start` puts the tool, with an open way there."""
+    arm, router, random = task.arm, task.router, np.random.default_rng(seed)
+    shares = random.uniform(0.02, 0.4, (200, 1)) * (arm.limits.torque > 0)
+    poses = start + shares * (task.envelope.sample(random, 200) - start)
+    points = arm.tool_position(poses)
+    distances = np.linalg.norm(points - arm.tool_position(start), axis=1)
+    for index in np.argsort(np.abs(distances - arm.size / 3)):
+        if router.is_open(start, poses[index], 0.9 * router.clearance(start)):
+            return points[index].round(4)
+    return arm.tool_position(start)
 
 
 def _rotation(orientation: list[float]) -> Array:

@@ -29,17 +29,18 @@ class SwingUp(GuidedTask):
 
     Attributes:
         goal: The pose to balance in, (n,). A joint without limits may be there after any number of turns.
+        swings: The arm cannot simply lift itself.
     """
 
     def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
-        given = validate(SwingUpOptions, options, "task")
+        given = self.options = validate(SwingUpOptions, options, "task")
         super().__init__(arm, dt, None)
         self.start, self._endless = self.pose("start", given.start), np.isinf(arm.limits.low) & ~arm.slides
         self.goal = self._upright() if given.goal is None else self.pose("goal", given.goal)
         corners = (
             self.router.route(self.start, [self.goal], attempts=200) if arm.limits.torque.all() else None
         )
-        self._swings = corners is None
+        self.swings = corners is None
         if corners:
             legs = 1.5 * self.router.least_times(corners)
             motion = travel(corners, legs, np.arange(0, legs.sum() + self.step, self.step))
@@ -109,7 +110,7 @@ class SwingUp(GuidedTask):
         return np.vstack([q[sample, : knot + 1], q[sample, knot] - self._offset(q[sample, knot]) + rest])
 
     def make_problem(self) -> Problem:
-        if not self._swings:
+        if not self.swings:
             return super().make_problem()
         arm, envelope, n = self.arm, self.envelope, self.arm.n
         per_torque = np.divide(0.3, arm.limits.torque, out=np.zeros(n), where=arm.limits.torque > 0)

@@ -30,7 +30,7 @@ from armloop.tasks.task import Task
 STEPS, RELEASE = 160, 100
 """A throw has this many steps. The ball leaves halfway through the step that ends at knot `RELEASE`."""
 
-_USUAL_DISTANCE = 1.65  # arm lengths
+_USUAL_DISTANCES = (1.65, 1.4, 1.2, 1.0, 0.8, 0.6)  # arm lengths
 _SHARE = 0.92  # of each limit; the rest is for feedback
 _SETTLING = 0.5  # s after the latest landing
 
@@ -117,12 +117,16 @@ class Throw(Task):
         }
 
     def _usual_target(self, height: float) -> Array:
-        """Return a point ahead, or the nearest to it that the arm can throw to with speed to spare."""
-        wish = np.round(self.base + np.array([_USUAL_DISTANCE * self.arm.size, 0]), 1) + 0.0
-        random = np.random.default_rng(0)
-        landings = releases(self.arm, self.envelope, self.start, np.r_[wish, height], 0.6, random, 1000)[2]
-        nearest = landings[np.argsort(np.linalg.norm(landings - wish, axis=1))[20]]
-        return wish if np.linalg.norm(nearest - wish) < 0.05 * self.arm.size else nearest.round(2) + 0.0
+        """Return a point ahead that the arm can throw to with speed to spare, or the nearest that it can."""
+        arm, random = self.arm, np.random.default_rng(0)
+        side = round((self.base[1] + arm.tool_position(self.start)[1]) / 2, 1) + 0.0
+        for distance in _USUAL_DISTANCES:
+            wish = np.array([round(20 * (self.base[0] + distance * arm.size)) / 20, side])
+            landings = releases(arm, self.envelope, self.start, np.r_[wish, height], 0.6, random, 256)[2]
+            nearest = landings[np.argsort(np.linalg.norm(landings - wish, axis=1))[8]]
+            if np.linalg.norm(nearest - wish) < 0.02 * arm.size:
+                return wish
+        return nearest.round(2) + 0.0
 
     def toward(self, place: Array) -> "Throw":
         """Return this throw with another target (x, y)."""
@@ -175,7 +179,9 @@ class Throw(Task):
         bounded = np.flatnonzero(np.isfinite(limits.torque)).tolist()
         strain = (ca.fabs(torque) + arm.tree.friction)[bounded] / limits.torque[bounded]
         # A servo makes torque by aiming past its position, and that goal must be within its range too.
-        aim = q + (torque / arm.actuators.kp if arm.actuators.kind == "position" else 0)
+        aim = q + (
+            (torque + arm.actuators.kd * v) / arm.actuators.kp if arm.actuators.kind == "position" else 0
+        )
         inset = 0.03 * envelope.unit
         low, high = (
             np.minimum(envelope.low + inset, self.start),

@@ -14,7 +14,7 @@ from armloop.controllers.kinds import MAX_SAMPLES
 from armloop.controllers.pi2.primitives import Primitive
 from armloop.controllers.pi2.updates import FORMS
 from armloop.dynamics.problem import Problem, once
-from armloop.dynamics.rollouts import Rollouts
+from armloop.dynamics.rollouts import Rollouts, Trajectories
 
 EXPLORATIONS = ("active", "constant", "step")
 
@@ -86,17 +86,24 @@ class Judge:
             ),
         )
 
+    def _run(self, samples: Array, forced: bool, keep: list[str]) -> Trajectories:
+        repeated = np.repeat(samples.astype(self._dtype), self._cases, axis=0)
+        cases = {name: np.tile(rows, (len(samples), 1)) for name, rows in self._spread.items()}
+        return self._rollouts(forced).run(
+            self._table, self._x0, repeated if forced else None, keep=keep, threads=self._threads,
+            bias=self.primitive.bias, basis=self.primitive.basis, weights=repeated.reshape(len(repeated), -1), **cases,
+        )  # fmt: skip
+
+    def states(self, weights: Array) -> Array:
+        """Return the states (steps + 1, nx) that one set of weights leads to, in the first case."""
+        return self._run(weights[None], False, ["states"]).states[0].astype(float)
+
     def __call__(self, samples: Array, by_step: bool = False, forced: bool = False) -> Array:
         """Return the costs of weights (count, n, size), or of forcings (count, steps, n) if `forced`.
 
         They are (count, 1); or (count, steps) `by_step`, with the final cost in the last.
         """
-        count, repeated = len(samples), np.repeat(samples.astype(self._dtype), self._cases, axis=0)
-        values = {name: np.tile(rows, (count, 1)) for name, rows in self._spread.items()}
-        result = self._rollouts(forced).run(
-            self._table, self._x0, repeated if forced else None, keep=["spent"] * by_step, threads=self._threads,
-            bias=self.primitive.bias, basis=self.primitive.basis, weights=repeated.reshape(len(repeated), -1), **values,
-        )  # fmt: skip
+        count, result = len(samples), self._run(samples, forced, ["spent"] * by_step)
         totals = np.column_stack([result.spent[:, :-1], result.costs]) if by_step else result.costs[:, None]
         with np.errstate(invalid="ignore"):
             costs = np.diff(totals, axis=1, prepend=0.0) if by_step else totals.astype(float)

@@ -32,7 +32,7 @@ class Performer:
         self._task, self._bandwidth, self._follower = task, bandwidth, Follower(task.arm, task.dt)
         q, v, a = (ca.SX.sym(name, task.arm.n) for name in "qva")
         dt, load = ca.SX.sym("dt"), ca.SX.sym("load")
-        self._torque = Kernel(ca.Function("torque", [q, v, a, dt, load], [task.torque(q, v, a, dt, load)]))
+        self.torque = Kernel(ca.Function("torque", [q, v, a, dt, load], [task.torque(q, v, a, dt, load)]))
 
     def prepare(self, poses: Array, state: State, step: float | None = None) -> None:
         """Get ready for a motion. If its `step` is not the task's, it is shifted so that its release is on time."""
@@ -40,7 +40,7 @@ class Performer:
         step = step or task.step
         states = states_of(np.vstack([poses, poses[-1]]), step)
         accelerations = np.diff(states[:, n:], axis=0) / step
-        torques = self._torque(states[:-1, :n], states[:-1, n:], accelerations, step, task.values["load"])
+        torques = self.torque(states[:-1, :n], states[:-1, n:], accelerations, step, task.values["load"])
         needed = self._follower.needs_gains
         gains = host_gains(task.arm, states, torques, step, task.dt, self._bandwidth) if needed else None
         self._follower.follow((RELEASE - 0.5) * (task.step - step), step, states, torques, gains)
@@ -61,8 +61,9 @@ class Rehearsal:
     Its methods take the task, which may be this one's with another target.
     """
 
-    def __init__(self, task: Throw, state: State, bandwidth: float | None = None) -> None:
+    def __init__(self, task: Throw, bandwidth: float | None = None) -> None:
         arm, n = task.arm, task.arm.n
+        state = State(0.0, task.start, *np.zeros((3, n)), Command())
         self.performer, self._state, self._safety = (
             Performer(task, bandwidth),
             state,
@@ -83,7 +84,10 @@ class Rehearsal:
     def run(
         self, task: Throw, poses: Array, whole: bool = True, step: float | None = None
     ) -> tuple[Array, bool]:
-        """Return the landing less the goal (m, (3,)), and whether the safety layer acted. Without `whole`, stop at the release."""
+        """Return the landing less the goal (m, (3,)), and whether the safety layer acted.
+
+        Without `whole` it stops at the release. For `step`, see `Performer.prepare`.
+        """
         n, dt, safety, h = task.arm.n, task.dt, self._safety, task.dt / self._substeps
         self.performer.prepare(poses, self._state, step)
         safety.forget()
@@ -96,7 +100,7 @@ class Rehearsal:
             asked = self.performer.act(state)
             fields[:] = asked.q, asked.v, asked.kp, asked.kd, asked.torque
             acted |= bool(safety.filter(fields, state.age, dt, False, applied, effort))
-            law = drive(task.arm.actuators, Command(*applied), state.q, state.v)
+            law = drive(replace(task.arm.actuators, gain=None), Command(*applied), state.q, state.v)
             fields[:] = law.q, law.v, law.kp, law.kd, law.torque
             for count in range(tick * self._substeps, (tick + 1) * self._substeps):
                 self._advance.into(row, following)

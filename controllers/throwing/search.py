@@ -19,11 +19,16 @@ from armloop.tasks.releases import releases
 from armloop.tasks.throw import RELEASE, STEPS, Throw
 
 SHAPES = rest_to_rest(STEPS, 10)
-"""A throw is the start plus `SHAPES @ weights.T`, in the joints' units."""
 
-_GUESSES = 2048
-# Weights of the costs. The miss counts in arm lengths, and is rounded off near zero, since `Rehearsal` takes over there.
-_ROUNDING, _TIMING, _MASSES, _LIMITS, _EFFORT, _TRAVEL, _PALM = 0.02, 1.0, 0.5, 30.0, 2e-5, 2e-3, 0.02
+_GUESSES, _SWINGS = 2048, (25, 40)
+_ROUNDING = 0.05  # arm lengths of miss within which its cost is a parabola: `Rehearsal.aim` removes the rest
+_MISS, _TIMING, MASSES, _FLIGHT, _PALM = 3.0, 1.0, 0.5, 6.0, 0.02
+_LIMITS, _STEEPENING, _EFFORT, _TRAVEL = 10.0, 600.0, 2e-5, 2e-3
+
+
+def poses_of(task: Throw, weights: Array) -> Array:
+    """Return the motion that weights (n, size) give."""
+    return task.start + SHAPES @ weights.T * task.envelope.unit
 
 
 def robust_problem(task: Throw, timing: float, masses: float) -> Problem:
@@ -56,8 +61,9 @@ def robust_problem(task: Throw, timing: float, masses: float) -> Problem:
 
     def running(x: Any, u: Any, dt: Any, load: Any, goal: Any, ball: Any) -> dict[str, Any]:
         q, v = x[:n], x[n : 2 * n]
+        excess = task.excess(q, v, task.torque(q, v, u, dt, load), goal, ball)
         return {
-            "limits": _LIMITS * ca.sum1(task.excess(q, v, task.torque(q, v, u, dt, load), goal, ball)),
+            "limits": _LIMITS * (ca.sum1(excess) + _STEEPENING * ca.sumsqr(excess)),
             "effort": _EFFORT * ca.sumsqr(u / unit) + _TRAVEL * ca.sumsqr((q - task.start) / unit),
         }
 
@@ -74,10 +80,10 @@ def robust_problem(task: Throw, timing: float, masses: float) -> Problem:
         speeding = (arm.tool_velocity(q + dt * v, v + dt * after) - arm.tool_velocity(q, v)) / dt
         falling = ca.dot(arm.tree.gravity - speeding, task.outward(q)) / task.gravity
         return {
-            "miss": ca.sqrt(ca.sumsqr(miss) + _ROUNDING**2) - _ROUNDING,
-            "flight": 3 * ca.sum1(amiss) + _PALM * ca.fmax(-falling, 0),
+            "miss": _MISS * (ca.sqrt(ca.sumsqr(miss) + _ROUNDING**2) - _ROUNDING),
+            "flight": _FLIGHT * ca.sum1(amiss) + _PALM * ca.fmax(-falling, 0),
             "timing": _TIMING * sum(early_late) / 2,
-            "masses": _MASSES * drift(heavy_q - heavy_v * dt / 2, heavy_v),
+            "masses": MASSES * drift(heavy_q - heavy_v * dt / 2, heavy_v),
         }
 
     values = dict(task.values)
@@ -88,6 +94,19 @@ def robust_problem(task: Throw, timing: float, masses: float) -> Problem:
     }
     system = System(step, 11 * n, n, task.step, parameters=own)
     return Problem(system, STEPS, Cost(running), Cost(final), values | {"late": timing})
+
+
+def _swing(width: int, step: float) -> Array:
+    """Return (size, 2): the weights that pass the release at a unit offset, and at a unit speed.
+
+    The speed rises and falls within `width` steps either side. Before that, the arm moves to where the swing begins.
+    """
+    since, around = np.arange(STEPS + 1) - (RELEASE - 0.5), SHAPES[RELEASE - 1 : RELEASE + 1]
+    ready = (1 - np.cos(np.pi * np.minimum(np.arange(STEPS + 1) / (RELEASE - width), 1))) / 2
+    swing = step * np.cumsum(1 + np.cos(np.pi * np.clip(since / width, -1, 1))) / 2
+    weights = np.linalg.lstsq(SHAPES, np.column_stack([ready, swing - ready * swing[-1] / 2]))[0]
+    leaving = np.array([around.mean(axis=0), (around[1] - around[0]) / step])
+    return weights + np.linalg.pinv(leaving) @ (np.eye(2) - leaving @ weights)
 
 
 class Search:
@@ -119,10 +138,6 @@ class Search:
         other._aim(self.task.toward(place))
         return other
 
-    def poses(self, weights: Array) -> Array:
-        """Return the motion that these weights give."""
-        return self.task.start + SHAPES @ weights.T * self._unit
-
     def weights(self, poses: Array) -> Array:
         """Return the weights that come nearest to a motion."""
         return np.linalg.lstsq(SHAPES, (poses - self.task.start) / self._unit)[0].T
@@ -139,12 +154,12 @@ class Search:
             np.random.default_rng(seed),
             _GUESSES,
         )
-        around = SHAPES[RELEASE - 1 : RELEASE + 1]
-        through = np.linalg.pinv(np.array([around.mean(axis=0), (around[1] - around[0]) / task.step]))
-        weights = np.stack([q - task.start, v], axis=2) / self._unit[:, None] @ through.T
+        swings = np.array([_swing(width, task.step) for width in _SWINGS])
+        states = np.stack([q - task.start, v], axis=2) / self._unit[:, None]
+        weights = states @ swings[np.arange(_GUESSES) % len(swings)].mT
         ranked, clear = weights[np.argsort(self.judge(weights)[:, 0], kind="stable")[: 10 * count]], []
         for guess in ranked:
-            if len(clear) < count and not task.collision(self.poses(guess)):
+            if len(clear) < count and not task.collision(poses_of(task, guess)):
                 clear.append(guess)
         return [*clear, *ranked][:count]
 

@@ -15,13 +15,13 @@ from armloop.controllers.kinds import IlqrOptions, Pi2Options
 from armloop.controllers.pi2.primitives import states_of
 from armloop.controllers.plan import Plan
 from armloop.controllers.throwing.rehearsal import Rehearsal
-from armloop.controllers.throwing.search import Search
+from armloop.controllers.throwing.search import Search, poses_of
 from armloop.controllers.tracking import steadied
 from armloop.dynamics.arm import Arm
 from armloop.runtime.interface import Command, State
 from armloop.tasks.throw import STEPS, Throw
 
-UPDATES = 400
+UPDATES = 300
 
 _STARTS, _TRYOUT = 4, 40  # first guesses, and the updates that each gets before the best goes on
 _ATTEMPTS = 3
@@ -38,9 +38,9 @@ def learn(search: Search, rehearsal: Rehearsal, updates: int, seed: int, guess: 
                 guesses = search.guesses(_STARTS * (1 + attempt), own)
                 tried = [search.improve(weights, _TRYOUT, _FIRST_NOISE, own) for weights in guesses]
                 best = min(
-                    tried, key=lambda each: each.cost + bool(task.collision(search.poses(each.weights)))
+                    tried, key=lambda each: each.cost + bool(task.collision(poses_of(task, each.weights)))
                 )
-                guess = search.poses(best.weights)
+                guess = poses_of(task, best.weights)
             learned = search.improve(
                 search.weights(guess),
                 count,
@@ -48,7 +48,7 @@ def learn(search: Search, rehearsal: Rehearsal, updates: int, seed: int, guess: 
                 own,
                 on_update=lambda done, cost: show(done, f"cost {cost:.3g}"),
             )
-        poses = search.poses(learned.weights) if count else guess
+        poses = poses_of(task, learned.weights) if count else guess
         aimed = rehearsal.aim(task, poses)
         if not (trouble := rehearsal.trouble(task, aimed)):
             return aimed
@@ -66,7 +66,8 @@ def _refusal(task: Throw, misses: list[Array], trouble: str) -> InputError:
     x, y, _ = task.target
     if not misses:
         return InputError(
-            f"No safe throw to ({x:g}, {y:g}) was found: {trouble}. Move the target, or try another --seed or task.start."
+            f"No safe throw to ({x:g}, {y:g}) was found: {trouble}. "
+            "Move the target, or try another --seed or task.start."
         )
     landing = task.values["goal"] + min(misses, key=lambda miss: float(np.linalg.norm(miss)))
     asked, reach = (np.linalg.norm(point[:2] - task.base) for point in (task.target, landing))
@@ -93,7 +94,7 @@ class Pi2Thrower:
 
     def reset(self, state: State) -> None:
         began, options = time.monotonic(), self._options
-        rehearsal = Rehearsal(self._task, state, options.bandwidth)
+        rehearsal = Rehearsal(self._task, options.bandwidth)
         self.motion, self._performer = self._find(rehearsal), rehearsal.performer
         self._performer.prepare(self.motion, state)
         log.info("Found a throw in %.1f s.", time.monotonic() - began)
@@ -119,7 +120,7 @@ class IlqrThrower(Pi2Thrower):
         misses = []
         with progress("Planning the throw"):
             for weights in search.guesses(2 * _STARTS, 0):
-                states = states_of(search.poses(weights), task.step)
+                states = states_of(poses_of(task, weights), task.step)
                 guess = Plan(states, feed_forward(task.arm, states, task.step), np.empty(0))
                 plan = solve_ilqr(
                     task.problem, states[0], steadied(task.problem, guess, bandwidth(task.step)),

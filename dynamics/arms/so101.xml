@@ -1,11 +1,11 @@
 <!-- SO-101 follower, in its maker's zero pose. Frames, inertias and ranges are the figures in TheRobotStudio/SO-ARM100
-     (Apache-2.0). The 7.4 V STS3215 follows Rhoban's BAM fit at LeRobot's P = 16: its back-EMF and viscous loss are the
-     joint damping. The shapes are armloop's own. -->
+     (Apache-2.0). The 7.4 V STS3215 follows Rhoban's BAM fit at LeRobot's P = 16: its back-EMF is kv, and its viscous loss
+     the joint damping. The shapes are armloop's own. -->
 <mujoco model="so101">
   <compiler angle="radian"/>
   <default>
-    <joint axis="0 1 0" armature="0.0284" damping="0.61" frictionloss="0.0524"/>
-    <position kp="8.9" forcerange="-1.9 1.9"/>
+    <joint axis="0 1 0" armature="0.0284" damping="0.0591" frictionloss="0.0524"/>
+    <position kp="8.9" kv="0.549" forcerange="-1.9 1.9"/>
     <geom type="capsule" rgba="0.98 0.78 0.14 1"/>
     <default class="servo"><geom type="box" rgba="0.14 0.14 0.16 1"/></default>
   </default>

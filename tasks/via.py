@@ -1,0 +1,80 @@
+"""Pass through points at given times, and stop at the last."""
+
+from typing import Any
+
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.common.errors import InputError
+from armloop.common.schema import validate
+from armloop.dynamics.arm import Arm
+from armloop.runtime.history import History
+from armloop.tasks.guided import GuidedTask
+from armloop.tasks.inverse_kinematics import InverseKinematics
+from armloop.tasks.kinds import ViaOptions
+from armloop.tasks.reach import approach, easy_target
+from armloop.tasks.routes import travel
+
+_SETTLING = 0.6  # s
+
+
+class Via(GuidedTask):
+    """See `ViaOptions`.
+
+    Attributes:
+        points: m, (count, 3), and `due`: when the tool is to be at each, s, (count,).
+    """
+
+    def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
+        given = validate(ViaOptions, options, "task")
+        super().__init__(arm, dt, given.tolerance)
+        start, solver = self.pose("start", given.start), InverseKinematics(arm, self.envelope)
+        self.points = self.markers = np.array(
+            given.points or [easy_target(self, start, seed) for seed in (2, 1)]
+        )
+        routes, self.start = [], start
+        for point in self.points:
+            routes.append(approach(self, solver, point))
+            self.start = routes[-1][-1]
+        self.start, legs = start, [self.router.least_times(route) for route in routes]
+        least = np.array([leg.sum() for leg in legs])
+        self.due = np.array(given.times) if given.times else np.cumsum(np.ceil(10 * least + 4) / 10)
+        spans = np.diff(self.due, prepend=0.0)
+        if (hurried := spans < 0.7 * least).any():
+            index = hurried.argmax()
+            raise InputError(
+                f"task.times leaves {spans[index]:.2f} s to get to point {index + 1}, and the arm needs "
+                f"{0.7 * least[index] + 0.005:.2f} s. Allow more."
+            )
+        self.duration = given.duration or round(self.due[-1] + _SETTLING, 6)
+        if self.duration < self.due[-1]:
+            raise InputError(f"task.duration ends before the last point, which is due at {self.due[-1]:g} s.")
+        corners = [start, *(corner for route in routes for corner in route[1:])]
+        times = np.concatenate([leg * span / leg.sum() for leg, span in zip(legs, spans, strict=True)])
+        near = np.abs(self.times[:, None] - self.due).min(axis=1) < self.step
+        self.guide(self._through(corners, times), (near | (self.times > self.due[-1])).astype(float))
+
+    def _through(self, corners: list[Array], legs: Array) -> Array:
+        """Return poses that sweep through the corners if that is clear, or else stop at each."""
+        from scipy.interpolate import make_interp_spline
+
+        rest, knots = [(1, np.zeros(self.arm.n)), (2, np.zeros(self.arm.n))], np.r_[0, np.cumsum(legs)]
+        poses = make_interp_spline(knots, corners, k=5, bc_type=(rest, rest))(
+            np.minimum(self.times, knots[-1])
+        )
+        inside = ((poses >= self.envelope.low) & (poses <= self.envelope.high)).all()
+        gap = 0.5 * min(map(self.router.clearance, corners))
+        if (
+            inside
+            and (self.router.shortfall(poses) <= 0).all()
+            and all(self.router.clearance(q) > gap for q in poses)
+        ):
+            return poses
+        return travel(corners, legs, self.times)
+
+    def metrics(self, history: History) -> dict[str, Any]:
+        """`errors_m` holds the distance from each point when it is due, and `error_m` the largest."""
+        errors = np.linalg.norm(self.arm.tool_position(history.at(self.due, history.q)) - self.points, axis=1)
+        metrics = {"error_m": float(errors.max()), "errors_m": errors.tolist()} | super().metrics(history)
+        metrics["reached"] &= metrics["error_m"] <= self.tolerance
+        return metrics
