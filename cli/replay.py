@@ -38,6 +38,9 @@ def replay(
         bool,
         typer.Option("--simulate", help="Play the logged commands through MuJoCo, and compare the motion."),
     ] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the replayed ticks, to compare.")
+    ] = None,
     view: Annotated[bool, typer.Option("--view", help="Show the motion in MuJoCo's viewer.")] = False,
     video: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the motion as .mp4 or .gif.")
@@ -50,12 +53,14 @@ def replay(
 
     result = replaying.replay(
         trial, controller=controller, task=task, arm=arm, policy=policy, set=settings or (), simulate=simulate,
-        view=view, video=video, speed=speed,
+        out=out, view=view, video=video, speed=speed,
     )  # fmt: skip
     if as_json:
         options.print_json(result.as_json())
     else:
-        print("\n".join(map(_printable, describe(result) + [f"Wrote {video}"] * bool(video))))
+        print(
+            "\n".join(map(_printable, describe(result) + [f"Wrote {file}" for file in (out, video) if file]))
+        )
     raise typer.Exit(1 if result.identical is False else 0)
 
 
@@ -71,7 +76,10 @@ def describe(result: "Replay") -> list[str]:
         if result.identical
         else f"{result.differing:,} of {result.ticks:,} ticks differ"
     )
-    changes = "; ".join(result.changes) or "not the versions, the CPU, the model or the settings"
+    changes = (
+        "; ".join(result.changes)
+        or "no version, CPU, model or setting; so the file itself, or a class of your own"
+    )
     rows = {
         "first": result.first_difference and _place(result.first_difference),
         "changed": (result.changes or (not result.identical and result.compared != "model")) and changes,

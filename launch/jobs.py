@@ -3,11 +3,12 @@
 import hashlib
 import inspect
 import json
+import os
 import site
 import sys
 import sysconfig
 import tempfile
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
@@ -66,7 +67,7 @@ class Job:
         pieces += self.files.values()
         for part in filter(None, (self.task, self.controller)):
             modules = _own_modules(part)
-            pieces += [Path(str(modules[name].__file__)).read_bytes() for name in sorted(modules)]
+            pieces += [read_bytes(str(modules[name].__file__), MAX_FILE_BYTES) for name in sorted(modules)]
             if not (inspect.isclass(part) and hasattr(sys.modules.get(part.__module__), "__file__")):
                 pieces.append(self._pickled(part))  # an object, or a class from a notebook
         return hashlib.sha256(b"".join(hashlib.sha256(piece).digest() for piece in pieces)).hexdigest()
@@ -76,18 +77,20 @@ class Job:
         return self._pickled(self)
 
     def _pickled(self, value: Any) -> bytes:
-        with ExitStack() as undo:
+        # What will not go by value, such as a module that holds a lock, must be importable where it arrives.
+        with suppress(Exception), ExitStack() as undo:
             for name, module in (_own_modules(self.task) | _own_modules(self.controller)).items():
                 if name not in cloudpickle.list_registry_pickle_by_value():
                     cloudpickle.register_pickle_by_value(module)
                     undo.callback(cloudpickle.unregister_pickle_by_value, module)
-            try:
-                return cloudpickle.dumps(value)
-            except Exception as error:
-                raise InputError(
-                    f"The task or controller cannot be sent to a worker: {error}. "
-                    "Give its class, and make that object in __init__."
-                ) from None
+            return cloudpickle.dumps(value)
+        try:
+            return cloudpickle.dumps(value)
+        except Exception as error:
+            raise InputError(
+                f"The task or controller cannot be sent to a worker: {error}. "
+                "Give its class, and make that object in __init__."
+            ) from None
 
     def __call__(self) -> bytes:
         from armloop.launch.assembly import assemble
@@ -99,10 +102,12 @@ class Job:
             here, attachments = dict(choices), {}
             for key, content in self.files.items():
                 what, option = key.split(".", 1)
-                copy = folder / key / Path(choices[what].options[option]).name
-                copy.parent.mkdir()
-                copy.write_bytes(content)
-                here[what] = here[what].model_copy(update={option: str(copy)})
+                path = choices[what].options[option]
+                if not (_is_file(path) and Path(path).read_bytes() == content):
+                    copy = folder / key / Path(path).name
+                    copy.parent.mkdir()
+                    copy.write_bytes(content)
+                    here[what] = here[what].model_copy(update={option: str(copy)})
                 if ":" not in choices[what].kind:
                     attachments[f"files/{key}"] = content
             request = Request(self.launch.model_copy(update=here), folder, self.task, self.controller)
@@ -119,9 +124,8 @@ class Job:
 
 
 def _is_file(value: Any) -> bool:
-    return (
-        isinstance(value, str) and len(value) < 250 + len(str(Path(value).parent)) and Path(value).is_file()
-    )
+    """Unlike Path.is_file, this takes any text."""
+    return isinstance(value, str) and bool(Path(value).suffix) and os.path.isfile(value)  # noqa: PTH113
 
 
 def _own_modules(part: Any) -> dict[str, ModuleType]:
@@ -138,7 +142,6 @@ def _own_modules(part: Any) -> dict[str, ModuleType]:
             and not module.__name__.startswith("armloop.")
             and str(file).endswith(".py")
             and not str(file).startswith(_INSTALLED)
-            and Path(str(file)).is_file()
         ):
             found[module.__name__] = module
             pending += vars(module).values()

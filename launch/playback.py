@@ -11,6 +11,7 @@ from armloop.launch import restoring
 from armloop.launch.gaps import Difference
 from armloop.runtime.clock import Ticks
 from armloop.runtime.interface import Command, Event, State
+from armloop.trials.measures import number
 from armloop.trials.trial import Trial
 
 
@@ -70,7 +71,7 @@ class Playback:
     def _ended(self, block: Array) -> None:
         if self._done < len(block):
             self._differ(Difference(self._count, float(block["time"][self._done]), "end"))
-        elif not self.difference and self._count < self._trial.summary.get("ticks", 0):
+        elif not self.difference and self._count < (number(self._trial.summary.get("ticks")) or 0):
             self._differ(Difference(self._count, float(block["time"][-1]), "end"))
 
     def _differ(self, difference: Difference) -> None:

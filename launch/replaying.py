@@ -1,23 +1,30 @@
 """`replay`: compute a trial's commands again, or play them through MuJoCo, and say what differs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
+from armloop.common.files import written_whole
 from armloop.common.progress import progress
+from armloop.dynamics.bundle import pack
 from armloop.launch import restoring
 from armloop.launch.assembly import assemble, estimator_for, make_estimator
 from armloop.launch.gaps import Difference, Gaps
 from armloop.launch.playback import Playback
 from armloop.launch.resimulation import Resimulation
-from armloop.launch.session import reset
+from armloop.launch.session import environment, reset
 from armloop.launch.spec import Settings
 from armloop.runtime.loop import Loop
 from armloop.runtime.planning import Planning, ScriptedPlanning
+from armloop.trials.layout import refuse_existing
 from armloop.trials.trial import Trial
+from armloop.trials.writer import TrialWriter
+
+Keep = Callable[[Array], None]
 
 SLOWEST, FASTEST = 0.05, 1000.0
 
@@ -65,6 +72,7 @@ def replay(
     policy: str | Path | None = None,
     set: Settings = (),
     simulate: bool = False,
+    out: str | Path | None = None,
     view: bool = False,
     video: str | Path | None = None,
     speed: float = 1.0,
@@ -75,6 +83,7 @@ def replay(
         controller, task, arm, policy, set: As for `run`, in place of the trial's own. A class of your own that the
             trial used must be given again.
         simulate: Play the logged commands through MuJoCo instead, and compare the readings.
+        out: A new file for the replayed ticks, which `compare`, `export` and `load_trial` read.
         view, video: Show the motion in a window, or write it to an .mp4 or .gif file. With `simulate` it is the
             simulated motion.
         speed: How many times as fast as it was the motion is shown.
@@ -86,7 +95,9 @@ def replay(
         )
     if not SLOWEST <= speed <= FASTEST:
         raise InputError(f"--speed must be from {SLOWEST:g} to {FASTEST:g}, not {speed:g}.")
-    if not trial.most_ticks:
+    if out is not None:
+        refuse_existing(out)
+    if next(trial.blocks(), None) is None:
         raise InputError(f"{trial.path} ends before its first tick, so there is nothing to replay.")
     with restoring.restore(
         trial, arm=arm, task=task, controller=controller, policy=policy, set=set
@@ -96,16 +107,43 @@ def replay(
             from armloop.launch import showing
 
             showing.show(restored, simulate, view, video, speed)
-            if restored.unnamed and not simulate:
+            if restored.unnamed and not (simulate or out):
                 return result
-        with progress("Replaying", trial.most_ticks) as show:
-            gaps = (_simulate if simulate else _recompute)(restored, result, show)
+        with _output(restored, out) as keep:
+            gaps = (_simulate if simulate else _recompute)(restored, result, keep)
     result.identical, result.first_difference = gaps.first is None, gaps.first
     result.ticks, result.differing = gaps.ticks, gaps.differing
     return result
 
 
-def _recompute(restored: restoring.Restored, result: Replay, show: Callable[[int], None]) -> Gaps:
+@contextmanager
+def _output(restored: restoring.Restored, out: str | Path | None) -> Iterator[Keep]:
+    """Yield a function that takes each block of replayed ticks, for the progress bar and for any file."""
+    trial, writer, count = restored.trial, None, 0
+
+    def keep(ticks: Array) -> None:
+        nonlocal count
+        show(count := count + len(ticks))
+        if writer:
+            writer.write(ticks)
+
+    with ExitStack() as stack:
+        show = stack.enter_context(progress("Replaying", trial.most_ticks))
+        if out is not None:
+            launch, changed = (
+                restored.request.launch.as_json(),
+                {key.split(".")[0] for key in restored.settings},
+            )
+            launch = trial.launch | {section: launch[section] for section in changed}
+            header = trial.header | environment() | {"plant": "replay", "launch": launch}
+            file = stack.enter_context(stack.enter_context(written_whole(out)).open("wb"))
+            writer = TrialWriter(file, header, trial.header["signals"], {"robot": pack(restored.robot)})
+        yield keep
+        if writer:
+            writer.finish({"outcome": "completed", "ticks": count})
+
+
+def _recompute(restored: restoring.Restored, result: Replay, keep: Keep) -> Gaps:
     trial = restored.trial
     for what, kind in restored.unnamed.items():
         raise InputError(
@@ -116,7 +154,7 @@ def _recompute(restored: restoring.Restored, result: Replay, show: Callable[[int
 
     def take(logged: Array, replayed: Array) -> None:
         gaps.add(logged, replayed)
-        show(gaps.ticks)
+        keep(replayed)
 
     changed = [key for key in restored.settings if not key.startswith(("world.", "emulator."))]
     same_plans = not {"controller.kind", "controller.period"}.intersection(changed)
@@ -144,12 +182,12 @@ def _recompute(restored: restoring.Restored, result: Replay, show: Callable[[int
     return gaps
 
 
-def _simulate(restored: restoring.Restored, result: Replay, show: Callable[[int], None]) -> Gaps:
+def _simulate(restored: restoring.Restored, result: Replay, keep: Keep) -> Gaps:
     simulation = Resimulation(restored, restored.task())
     gaps = Gaps(restored.trial.joints, [*_READINGS, *simulation.signals], simulation.signals)
     for logged, simulated in simulation.blocks():
         gaps.add(logged, simulated)
-        show(gaps.ticks)
+        keep(simulated)
     result.compared = "trial's world" if simulation.own_world else "model"
     result.stopped, result.gaps = simulation.failure, gaps.sizes(_READINGS)
     return gaps

@@ -1,22 +1,28 @@
 """A trial's commands, played through MuJoCo."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault
+from armloop.common.schema import validate
+from armloop.dynamics.arm import Arm
 from armloop.launch import restoring
 from armloop.launch.assembly import Assembly
 from armloop.launch.simulation import mujoco_plant
 from armloop.runtime.interface import Command
 from armloop.sim.spec import WorldSpec
 from armloop.tasks.task import Task
+from armloop.trials.measures import number
 
 
 class Resimulation:
-    """A simulated trial gets its own world and seed again. One from a bus gets the model, with the bus's delay.
+    """A simulated trial gets its own world and seed again. One from a bus gets the model, with its delay.
+
+    So does any trial for which the user gives an identified arm.
 
     Attributes:
         own_world: Whether it is the trial's own world, in which the readings must come out the same.
@@ -25,18 +31,23 @@ class Resimulation:
     """
 
     def __init__(self, restored: restoring.Restored, task: Task) -> None:
-        self._trial, launch = restored.trial, restored.request.launch
+        self._trial, launch, arm = restored.trial, restored.request.launch, task.arm
         changed = [key.removeprefix("world.") for key in restored.settings if key.startswith("world.")]
-        simulated = self._trial.header.get("plant") == "mujoco"
-        if not simulated:  # an emulator's world is as unknown to the model as a real arm's
-            world = {"delay": launch.estimator.delay or 0.0} | {
-                key: getattr(launch.world, key) for key in changed
+        fit, simulated = arm.robot.identified, self._trial.header.get("plant") == "mujoco"
+        new_fit = fit if "arm" in restored.settings else None
+        self.own_world = simulated and not changed and not new_fit
+        if new_fit or not simulated:  # an emulator's world is as unknown to the model as a real arm's
+            bus_delay = None if simulated else number(self._trial.header.get("bus_delay"))
+            world = {
+                "delay": new_fit.delay_on(bus_delay) if new_fit else launch.estimator.delay or 0.0,
+                "release_delay": max(arm.robot.release_delay, 0.0),
+                **{key: getattr(launch.world, key) for key in changed},
             }
-            launch = launch.model_copy(update={"world": WorldSpec(**world)})
+            launch = launch.model_copy(update={"world": validate(WorldSpec, world, str(self._trial.path))})
+            arm = Arm(replace(arm.robot, nominal=None))  # so that an identified model is the one simulated
             task.start = restoring.first_state(self._trial).q
-        self.own_world = simulated and not changed
         no_controller: Any = None
-        self._plant = mujoco_plant(Assembly(launch, task.arm, task, no_controller, restored.dt))
+        self._plant = mujoco_plant(Assembly(launch, arm, task, no_controller, restored.dt))
         self._plant.start()
         logged = self._trial.header["signals"]
         self.signals = [

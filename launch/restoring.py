@@ -112,7 +112,8 @@ def restore(
                 if _same_class(running.kind_of(part), getattr(recorded, what).kind)
             }
         )  # the same class from another place keeps its options
-        request = running.request(base, arm=arm, task=task, controller=controller, policy=policy, set=set)
+        loaded = Arm(robot) if arm is None else arm
+        request = running.request(base, arm=loaded, task=task, controller=controller, policy=policy, set=set)
         settings = _differing(base.as_json(), request.launch.as_json())
         if "rate" in settings:
             raise InputError(

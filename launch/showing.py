@@ -15,6 +15,9 @@ from armloop.launch import restoring
 from armloop.launch.resimulation import Resimulation
 from armloop.sim import video as filming
 from armloop.sim import viewer
+from armloop.tasks.ball import BALL
+from armloop.tasks.task import Task
+from armloop.tasks.throw import Throw
 
 _LINGER = 1.0  # s that the window shows the last pose
 
@@ -25,8 +28,7 @@ def show(
     """Show the logged motion, or with `simulate` the simulated one, `speed` times as fast as it was."""
     trial, task, robot = restored.trial, restored.task(), restored.robot
     has_ball = trial.header["signals"].get("ball", 0) >= 3
-    if has_ball:
-        robot = _with_ball(robot, 0.025)
+    robot = _furnished(robot, task, has_ball)
 
     def poses(period: float) -> Array:
         if not simulate:
@@ -37,10 +39,9 @@ def show(
     if video is not None:
         filming.check_video(video, trial.most_ticks * restored.dt * filming.RATE / speed)
         frames = poses(1 / filming.RATE)
+        ball = frames[:, robot.model.joint(BALL).qposadr + np.arange(3)] if has_ball else None
         with progress("Drawing", len(frames)) as update:
-            filming.write_video(
-                video, robot, frames, task.markers, frames[:, -7:-4] if has_ball else None, update
-            )
+            filming.write_video(video, robot, frames, task.markers, ball, update)
     if view:
         with viewer.window(robot, [task.markers]) as draw:
             frames, began = poses(viewer.FRAME_PERIOD), time.monotonic()
@@ -51,11 +52,17 @@ def show(
             time.sleep(_LINGER)
 
 
-def _with_ball(robot: Robot, radius: float) -> Robot:
+def _furnished(robot: Robot, task: Task, has_ball: bool) -> Robot:
+    """Return the arm with a throw's bin, and with a free ball if the trial says where that went."""
     source = robot.source.copy()
-    body = source.worldbody.add_body()
-    body.add_freejoint()
-    body.add_geom(size=(radius, 0, 0), rgba=(0.95, 0.45, 0.1, 1), contype=0, conaffinity=0, group=0)
+    if isinstance(task, Throw):
+        task.furnish(source)
+        if not has_ball:
+            source.delete(source.body(BALL))
+    elif has_ball:
+        body = source.worldbody.add_body()
+        body.add_freejoint(name=BALL)
+        body.add_geom(size=(0.025, 0, 0), rgba=filming.TRAIL_COLOR, group=0)
     return replace(robot, source=source, model=source.compile())
 
 
@@ -66,7 +73,7 @@ def _poses(robot: Robot, blocks: Iterable[Array], period: float, has_ball: bool)
     def pose(tick: Array) -> Array:
         robot.place(data, np.nan_to_num(tick["q"]))
         if has_ball:
-            data.qpos[-7:-4] = np.nan_to_num(tick["ball"][:3])
+            data.joint(BALL).qpos[:3] = np.nan_to_num(tick["ball"][:3])
         return data.qpos.copy()
 
     for block in blocks:

@@ -24,7 +24,7 @@ RATE = 25
 SIZES = {".gif": (640, 432), ".mp4": (1056, 720)}
 MOST_FRAMES = {".gif": 60 * RATE, ".mp4": 7500 * RATE}  # a GIF is put together in memory
 
-_TRAIL_COLOR = np.array([0.95, 0.45, 0.1, 1.0], dtype=np.float32)
+TRAIL_COLOR = np.array([0.95, 0.45, 0.1, 1.0], dtype=np.float32)
 _TRAIL_FRAMES = 4 * RATE
 _LOOKS = 400  # poses that the camera is fitted to
 
@@ -76,7 +76,7 @@ def _frames(
     data, option, scene = mujoco.MjData(model), mujoco.MjvOption(), mujoco.MjvScene(model, model.ngeom + 1000)
     option.sitegroup[:] = 0
     model.vis.global_.offwidth, model.vis.global_.offheight = size
-    model.vis.quality.shadowsize = 2048
+    model.vis.quality.numslices, model.vis.quality.numstacks, model.vis.quality.numquads = 20, 10, 1
 
     def place(index: int) -> Array:
         data.qpos[:] = poses[index]
@@ -86,6 +86,9 @@ def _frames(
     seen, joints = [markers], model.dof_jntid[robot.dofs]
     for index in range(0, len(poses), len(poses) // _LOOKS + 1):
         seen += [place(index), data.xanchor[joints], data.site(TOOL_SITE).xpos.copy()]
+    if ball is not None:  # from the side of its flight, and a little ahead
+        x, y, _ = ball[-1] - ball[0]
+        camera.azimuth = np.degrees(np.arctan2(y, x)) + 105
     _aim(camera, np.vstack(seen), np.radians(model.vis.global_.fovy), size[0] / size[1])
 
     def draw(context: mujoco.MjrContext) -> Iterator[Array]:
@@ -95,6 +98,9 @@ def _frames(
             mujoco.mj_comPos(model, data)
             mujoco.mj_camlight(model, data)
             mujoco.mjv_updateScene(model, data, option, None, camera, mujoco.mjtCatBit.mjCAT_ALL, scene)
+            for geom in scene.geoms[: scene.ngeom]:
+                if geom.type == mujoco.mjtGeom.mjGEOM_PLANE:  # or it speckles itself with its own shadow
+                    geom.category = mujoco.mjtCatBit.mjCAT_DECOR
             add_markers(scene, [markers], 0.011 * camera.distance)
             _add_trail(scene, trail, 0.0012 * camera.distance)
             mujoco.mjr_render(viewport, scene, context)
@@ -108,14 +114,10 @@ def _frames(
 
 
 def _aim(camera: mujoco.MjvCamera, points: Array, fovy: float, aspect: float) -> None:
-    """Look across the longest level stretch of `points`, from as near as shows them all."""
+    """Bring the camera as near as shows all of `points`."""
     points = points[np.isfinite(points).all(axis=1)]
     if not len(points):
         return
-    x, y = np.linalg.eigh(np.cov(points[:, :2].T, bias=True))[1][:, 1]
-    camera.azimuth = np.degrees(np.arctan2(y, x)) % 180 + 100
-    if np.ptp(points[:, :2] @ (x, y)) < 0.3 * camera.distance:
-        camera.azimuth = 125
     turn, tilt = np.radians([camera.azimuth, camera.elevation])
     forward = np.array([np.cos(tilt) * np.cos(turn), np.cos(tilt) * np.sin(turn), np.sin(tilt)])
     right = np.array([np.sin(turn), -np.cos(turn), 0.0])
@@ -132,7 +134,7 @@ def _add_trail(scene: mujoco.MjvScene, points: Array, radius: float) -> None:
     for start, end in itertools.pairwise(points):
         if np.linalg.norm(end - start) > 1e-6:
             geom = scene.geoms[scene.ngeom]
-            mujoco.mjv_initGeom(geom, capsule, np.zeros(3), start, np.eye(3).ravel(), _TRAIL_COLOR)
+            mujoco.mjv_initGeom(geom, capsule, np.zeros(3), start, np.eye(3).ravel(), TRAIL_COLOR)
             mujoco.mjv_connector(geom, capsule, radius, start, end)
             geom.category = mujoco.mjtCatBit.mjCAT_DECOR  # casts no shadow
             scene.ngeom += 1
@@ -171,7 +173,7 @@ def _write_gif(path: Path, frames: Iterable[Array], size: tuple[int, int]) -> No
     images = map(Image.fromarray, frames)
     first = next(images)
     sample = first.copy()
-    sample.paste(tuple(int(255 * part) for part in _TRAIL_COLOR[:3]), (0, 0, 24, 24))  # not drawn yet
+    sample.paste(tuple(int(255 * part) for part in TRAIL_COLOR[:3]), (0, 0, 24, 24))  # not drawn yet
     palette = sample.quantize(255, Image.Quantize.MAXCOVERAGE, kmeans=100)
     reduced = [
         image.quantize(palette=palette, dither=Image.Dither.NONE)
