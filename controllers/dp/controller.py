@@ -20,7 +20,7 @@ from armloop.dynamics.arm import Arm
 from armloop.dynamics.derivatives import linearize
 from armloop.dynamics.kernel import Kernel
 from armloop.runtime.interface import Command, State
-from armloop.tasks.task import Task
+from armloop.tasks.guided import GuidedTask
 
 _LEASH = 0.15, 1.5  # rad and rad/s
 _CATCH = 1.5  # cells
@@ -37,7 +37,7 @@ class DpController:
     A grid in four dimensions is coarse, so with two joints an LQR finishes the last cell and a half.
     """
 
-    def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
+    def __init__(self, arm: Arm, task: GuidedTask, dt: float, **options: Any) -> None:
         self._arm, self._task, self._dt = arm, task, dt
         self._options, self.design = validate(DpOptions, options, "controller"), ArmTable(task)
         self._follower, n = Follower(arm, dt), arm.n

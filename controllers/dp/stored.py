@@ -13,11 +13,11 @@ from armloop.controllers.dp.controller import DpController
 from armloop.controllers.dp.interpolation import GridTable
 from armloop.controllers.policies.file import Lesson, Policy, identity
 from armloop.dynamics.arm import Arm
+from armloop.tasks.guided import GuidedTask
 from armloop.tasks.reach import Reach
-from armloop.tasks.task import Task
 
 
-def train_table(task: Task, seed: int, /, **options: Any) -> Iterator[Lesson]:
+def train_table(task: GuidedTask, seed: int, /, **options: Any) -> Iterator[Lesson]:
     """Solve the table. Nothing in that is random, and half a table is of no use, so there is one lesson."""
     controller = DpController(task.arm, task, task.dt, **options)
     table, design = controller.table, controller.design
@@ -37,7 +37,7 @@ def train_table(task: Task, seed: int, /, **options: Any) -> Iterator[Lesson]:
 class StoredDpController(DpController):
     """Runs a table that `train_table` made, from any start."""
 
-    def __init__(self, arm: Arm, task: Task, dt: float, policy: Policy) -> None:
+    def __init__(self, arm: Arm, task: GuidedTask, dt: float, policy: Policy) -> None:
         super().__init__(arm, task, dt)
         design, goal = self.design, checked("The policy's goal", policy.details["goal"], arm.n)
         if (
