@@ -111,17 +111,18 @@ def test_stiff_servos_stay_stable_at_a_long_step():
     assert np.abs(states[0, -1, 5:]).max() < 0.02
 
 
-def test_softened_friction_and_stops_stay_near_mujocos():
-    arm = load_arm("so101", actuators="torque")
-    x0, times = np.r_[arm.home, np.zeros(5)], np.arange(500)[:, None] * 0.002
-    wiggle = (arm.holding_torque(arm.home) + 0.15 * np.sin(9 * times + np.arange(5)))[None]
-    expected = in_mujoco(arm, x0, wiggle, 0.002, off=OFF.mjDSBL_CONTACT)[..., :5]
-    assert np.abs(arm.rollout(x0, wiggle, dt=0.002)[:, 1:, :5] - expected).max() < 0.002
-    assert np.abs(arm.rollout(x0, wiggle, dt=0.002, friction=False)[:, 1:, :5] - expected).max() > 0.02
-    shove = np.full((1, 1000, 5), 1.5)
-    expected = in_mujoco(arm, x0, shove, 0.002, off=OFF.mjDSBL_CONTACT)[..., :5]
+def test_softened_friction_and_stops_stay_near_mujocos(tmp_path):
+    path, joint = tmp_path / "geared.xml", 'armature=".03" damping=".6" frictionloss=".05" range="-60 60"'
+    path.write_text(TWO_LINKS.format(f"<default><joint {joint}/></default>"))
+    arm, x0 = load_arm(path), np.zeros(4)
+    wiggle = 0.15 * np.sin(9 * 0.002 * np.arange(500)[:, None] + np.arange(2))[None]
+    expected = in_mujoco(arm, x0, wiggle, 0.002, off=OFF.mjDSBL_CONTACT)[..., :2]
+    assert np.abs(arm.rollout(x0, wiggle, dt=0.002)[:, 1:, :2] - expected).max() < 0.0005
+    assert np.abs(arm.rollout(x0, wiggle, dt=0.002, friction=False)[:, 1:, :2] - expected).max() > 0.01
+    shove = np.tile([3.0, 1.5], (1, 1000, 1))
+    expected = in_mujoco(arm, x0, shove, 0.002, off=OFF.mjDSBL_CONTACT)[..., :2]
     assert np.abs(expected[0, -1] - arm.limits.high).max() < 0.01
-    assert np.abs(arm.rollout(x0, shove, dt=0.002, stops=True)[:, 1:, :5] - expected).max() < 0.01
+    assert np.abs(arm.rollout(x0, shove, dt=0.002, stops=True)[:, 1:, :2] - expected).max() < 0.01
 
 
 TWO_LINKS = """<mujoco><worldbody><body name="upper" pos="0 0 1">
