@@ -12,7 +12,10 @@ from armloop.dynamics.robot import Robot
 
 FRAME = "Forward, left and up are the robot file's +x, +y and +z."
 _TOWARD = ("backward", "forward"), ("right", "left"), ("down", "up")
-_SEEN_FROM = ("behind", "in front"), ("its right", "its left"), ("below", "above")
+_TURNING = tuple(
+    (f"clockwise seen from {side}", f"anticlockwise seen from {side}")
+    for side in ("in front", "its left", "above")
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class Wording:
         axis = self._axes[joint]
         if not self._turns[joint]:
             return _word(axis, _TOWARD)
-        turning = f"anticlockwise seen from {_word(axis, _SEEN_FROM)}"
+        turning = _word(axis, _TURNING)
         swing = np.cross(axis, self._points[-1] - self._points[joint])
         return turning + (
             f" (the tool starts off {_word(swing, _TOWARD)})"

@@ -1,12 +1,13 @@
 """Importing the calibration that LeRobot made for an SO-100 or SO-101."""
 
+import json
 import math
 from pathlib import Path
 
 from pydantic import ConfigDict, Field
 
 from armloop.common.errors import InputError
-from armloop.common.files import read_yaml
+from armloop.common.files import MAX_YAML_BYTES, read_text
 from armloop.common.schema import Section, validate
 from armloop.dynamics.robot import Robot
 from armloop.hw.joints import Calibration, JointCalibration
@@ -26,6 +27,16 @@ class Entry(Section):
     range_max: int = Field(ge=0, le=4095)
 
 
+def _read(path: str | Path) -> dict[str, object]:
+    try:
+        document = json.loads(read_text(path, MAX_YAML_BYTES))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not the JSON file that LeRobot writes: {error}.") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{path} is not a LeRobot calibration, which has an entry for each joint's name.")
+    return document
+
+
 def from_lerobot(path: str | Path, robot: Robot) -> Calibration:
     """Return the calibration in a LeRobot JSON file, whose zero is the middle of each joint's sweep."""
     if (family := bus_spec(robot.spec).family.lower()) != "feetech":
@@ -34,8 +45,7 @@ def from_lerobot(path: str | Path, robot: Robot) -> Calibration:
             "Run `armloop calibrate` without --from-lerobot."
         )
     entries = {
-        str(name).lower(): validate(Entry, entry, f"{path}: {name}")
-        for name, entry in read_yaml(path).items()
+        str(name).lower(): validate(Entry, entry, f"{path}: {name}") for name, entry in _read(path).items()
     }
     by_id, joints = {entry.id: entry for entry in entries.values()}, {}
     for index, (device, ratio) in enumerate(zip(devices_of(robot), ratios_of(robot), strict=True)):

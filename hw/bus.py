@@ -112,7 +112,6 @@ class Bus(ABC):
         kinds: The ways in which they can be driven; the first is the default.
         ids: Valid ids.
         max_gains: The largest kp and kd that a `Goal` may carry; None if the devices keep their own.
-        watchdog: Seconds of silence after which `watch(True)` makes the devices stop and hold.
         devices: What `read` and `write` address, in order.
         period: Seconds between ticks, once a loop runs.
         latency: Seconds that the adapter adds to a round trip, once measured.
@@ -124,7 +123,6 @@ class Bus(ABC):
     ids: ClassVar[range]
     motors: ClassVar[Mapping[str, Motor]]
     max_gains: ClassVar[tuple[float, float] | None] = None
-    watchdog: ClassVar[float] = math.inf
 
     def __init__(self, link: Link, baud: int) -> None:
         self.link, self.baud = link, baud

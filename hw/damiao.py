@@ -281,7 +281,8 @@ class Damiao(Bus):
 
     def _poll(self, indices: Sequence[int], seconds: float) -> dict[int, bytes]:
         self._marker = 11 + (self._marker - 10) % 9  # registers 11 to 19 hold motor constants
-        unmarked, lines = self._unsure.intersection(indices), []
+        unmarked = self._unsure.intersection(indices)
+        lines: list[bytes] = []
         for index in indices:
             id = self.devices[index].id
             lines += setting(id, READ, self._marker) * (index in unmarked), setting(id, POLL)

@@ -14,6 +14,7 @@ STATUS, FAST_SYNC_READ = 0x55, 0x8A
 CURRENT, VELOCITY, POSITION, MULTI_TURN, CURRENT_POSITION, PWM = 0, 1, 3, 4, 5, 16
 ALERT, RESTARTED = 0x80, 0x100
 FULL_PWM = 885
+WATCHDOG = 25  # × 20 ms
 SPEED_UNIT = 0.229 * math.tau / 60
 HARDWARE_ERRORS = {
     1: "supply voltage",
@@ -174,7 +175,6 @@ class Dynamixel(ServoBus):
     kinds = ("position", "torque")
     ids = range(253)
     motors = {motor.name: motor for motor in MOTORS}  # noqa: RUF012
-    watchdog = 0.5
     framing, registers, window = DynamixelFraming, REGISTERS, (120, _WINDOW.size)
 
     def __init__(self, link: Link, baud: int) -> None:
@@ -254,10 +254,15 @@ class Dynamixel(ServoBus):
                 f"{device} has a homing offset of {offset} in a multi-turn mode, where a watchdog trip can set "
                 "it turning. Run `armloop calibrate`, which clears the offset and keeps the zero in software."
             )
+        needed = {"mode": mode}
+        if (
+            mode != POSITION
+        ):  # a restart loses the turns, so the next goal must not find torque on or turn it on
+            needed |= {"drive_mode": table["drive_mode"] & ~8, "startup": table["startup"] & ~1}
         if not device.enabled:
-            self.store(device, mode=mode, return_delay=0)
-        elif table["mode"] != mode:
-            raise wrong_mode(device, f"operating mode {table['mode']}", f"mode {mode}")
+            self.store(device, **needed, return_delay=0)
+        elif wrong := next((name for name, value in needed.items() if table[name] != value), None):
+            raise wrong_mode(device, f"{wrong} {table[wrong]}", f"{wrong} {needed[wrong]}")
         self.inspect(device)
         if not device.kp:
             raise Fault(f"{device} has a position gain of 0 and cannot hold. Switch its power off and on.")
@@ -283,7 +288,7 @@ class Dynamixel(ServoBus):
 
     def watch(self, on: bool) -> None:
         for _ in range(2):  # nothing acknowledges it
-            self.write_all("watchdog", [round(self.watchdog / 0.02) * on] * len(self.devices))
+            self.write_all("watchdog", [WATCHDOG * on] * len(self.devices))
 
     def read_instruction(self, recovering: bool) -> int:
         # One silent servo spoils the whole of a fast reply.

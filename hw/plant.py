@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.common.errors import Fault, InputError
+from armloop.common.errors import Fault
 from armloop.common.progress import log
 from armloop.dynamics.poses import Survey
 from armloop.dynamics.robot import Robot
-from armloop.hw import joints
-from armloop.hw.bus import Bus, Device, Goal, describe
+from armloop.hw import joints, preflight
+from armloop.hw.bus import Bus, Goal, describe
 from armloop.hw.goals import gripper_goal, impedance_goals, servo_goals
 from armloop.hw.joints import Calibration
 from armloop.hw.wiring import ratios_of
@@ -21,12 +21,10 @@ from armloop.runtime.interface import Command, Event, State
 
 SILENCE = 0.25
 """Seconds without a good reading from a device, after which the run stops."""
+STALL = 0.4
+"""Seconds between two ticks, after which the run stops: its plan has moved on too far to catch up with."""
 HEAT_MARGIN = 5.0
 """The run stops this many °C before a device would protect itself by letting go."""
-CREEP = 0.05
-"""A joint that rests outside its servo's limits by up to this many rad is pulled in; further out, it is refused."""
-USUAL_RATE = 250
-"""Hz, unless the bus is slower or another rate is asked for."""
 STILL = 0.2
 """rad/s at the motor, below which a joint counts as held by its last command."""
 
@@ -72,22 +70,22 @@ class SerialPlant:
             self.signals["gripper"] = np.zeros(1)
 
         log.info("%s", describe(devices))
-        self._require_health()
+        preflight.require_health(self.bus.devices)
         for index, device in enumerate(devices):
             self._locate(index)
             bus.prepare(device, *sorted(self._zero[index] + self._gear[index] * self._ranges[index]))
             self._locate(index)
-            self._require_within_travel(device)
-        self.dt = bus.period = self._carried(dt)
+            preflight.require_within_travel(device)
+        self.dt = bus.period = preflight.carried_period(bus, dt)
         self.delay = bus.delay()
         self.resolution = (
             np.array([device.resolution for device in devices[: self._n]]) / self._ratios[: self._n]
         )
-        self.robot = self._fitted(robot)
+        self.robot = preflight.fitted(robot, bus, self._zero, self._gear, self._ranges)
         self._survey = Survey(self.robot)
         self.command = Command()
         self._sent: list[Goal] = []
-        self._eager_until = self._origin = 0.0
+        self._eager_until = self._origin = self._asked = 0.0
 
     @property
     def pose(self) -> Array:
@@ -98,60 +96,13 @@ class SerialPlant:
         self._zero[index] = joints.locate(device, self._joints[index], self._ratios[index])
         self._angles[index], self._seen[index] = device.angle, self.bus.link.now()
 
-    def _require_health(self) -> None:
-        if problems := [f"{device} {device.problem}" for device in self.bus.devices if device.problem]:
-            others = [device.name for device in self.bus.devices if device.problem][1:]
-            raise Fault(problems[0] + (f" Also at fault: {', '.join(others)}." if others else ""))
-
-    def _require_within_travel(self, device: Device) -> None:
-        outside = max(device.travel[0] - device.angle, device.angle - device.travel[1])
-        where = f"{device} rests {math.degrees(outside):.1f}° outside the limits stored in it"
-        if outside > CREEP:
-            raise Fault(f"{where}, and would jump. Move it toward the middle of its range by hand.")
-        if outside > 0:
-            log.warning(f"{where}, and will move that far when torque comes on.")
-
-    def _carried(self, dt: float | None) -> float:
-        bus = self.bus
-        needed = max(bus.round_trip(max(dt or 0.0, bus.cycle_time())), bus.cycle_time())
-        dt = dt or 1 / min(carried_rate(needed), USUAL_RATE)
-        if needed > dt:
-            remedy = "shorten the adapter's latency timer" if bus.latency > 0.004 else "raise the baud rate"
-            raise InputError(
-                f"This bus cannot carry {1 / dt:g} Hz: a tick takes {1000 * needed:.1f} ms on it. "
-                f"Use `--set rate={carried_rate(needed)}`, or {remedy}; see docs/hardware.md."
-            )
-        return dt
-
-    def _fitted(self, robot: Robot) -> Robot:
-        n, actuators = self._n, robot.actuators
-        devices, squared = self.bus.devices[:n], self._gear[:n] ** 2
-        travel = np.sort(
-            (np.array([device.travel for device in devices]) - self._zero[:n, None]) / self._gear[:n, None]
-        )
-        low = np.maximum.reduce([robot.limits.low, self._ranges[:n, 0], travel[:, 0]])
-        high = np.minimum.reduce([robot.limits.high, self._ranges[:n, 1], travel[:, 1]])
-        for device, least, most, home in zip(devices, low, high, robot.home, strict=True):
-            if not least - 1e-3 <= home <= most + 1e-3:
-                raise InputError(
-                    f"{device} can be sent only from {least:.2f} to {most:.2f}, and `home` puts it at {home:.2f}. "
-                    f"Its range may cross the encoder's wrap. {joints.RECALIBRATE}"
-                )
-        if not self.bus.max_gains:
-            kp = np.array([device.kp for device in devices]) * squared
-            if actuators.kind == "position" and actuators.gain is not None:
-                kp = kp * actuators.gain
-            actuators = replace(actuators, kp=kp, kd=np.zeros(n))  # back-EMF is in the joints' damping
-        limits = replace(robot.limits, low=low, high=high)
-        return replace(robot, limits=limits, actuators=actuators, rest=np.clip(robot.rest, low, high))
-
     def refresh(self) -> None:
         """Inspect every device again, and refuse any that is unwell."""
         for index, device in enumerate(self.bus.devices):
             self.bus.inspect(device)
             self._locate(index)
             self._speeds[index] = 0.0
-        self._require_health()
+        preflight.require_health(self.bus.devices)
 
     def holding_command(self) -> Command:
         """Return the command that keeps the arm as last inspected: with the devices' own effort, if they are on."""
@@ -163,13 +114,22 @@ class SerialPlant:
             squeeze = gripper.effort / gripper_goal(gripper, 0, 0, 0).kp if gripper.enabled else 0.0
             closure = (gripper.angle + squeeze - self._zero[-1]) / self._gear[-1]
             grip = min(max((closure - open_at) / (closed_at - open_at), 0.0), 1.0)
-        return self._holding(efforts[: self._n], grip)
+        return self._holding(efforts[: self._n], grip, leeway=2.0)
 
-    def _holding(self, efforts: Array, grip: float | None) -> Command:
-        """Hold the pose with these efforts, which include any payload; with the model's where NaN or wild."""
+    def _holding(self, efforts: Array, grip: float | None, leeway: float = 0.5) -> Command:
+        """Hold the pose with these efforts, which include any payload, or with the model's where they are NaN.
+
+        They may differ from the model's by `leeway` times the torque limit: more is a joint leaning on something.
+        """
         q, actuators, limit = self.pose, self.robot.actuators, self.robot.limits.torque
         load = self._survey.load(q)
-        torque = np.where(np.isnan(efforts), load, np.clip(efforts, load - 0.3 * limit, load + 0.3 * limit))
+        if not self.bus.max_gains:  # an identified servo is stiffer or softer than its registers say
+            efforts = (
+                efforts * actuators.kp / ([each.kp for each in self.bus.devices] * self._gear**2)[: self._n]
+            )
+        torque = np.where(
+            np.isnan(efforts), load, np.clip(efforts, load - leeway * limit, load + leeway * limit)
+        )
         return Command(q, np.zeros(self._n), actuators.kp, actuators.kd, np.clip(torque, -limit, limit), grip)
 
     def start(self) -> State:
@@ -177,7 +137,7 @@ class SerialPlant:
         self._reported.clear()
         self.command = self.holding_command()
         for device in self.bus.devices:
-            self._require_within_travel(device)
+            preflight.require_within_travel(device)
         self._sent = self._goals(self.command)
         for device, goal in zip(self.bus.devices, self._sent, strict=True):
             self.bus.enable(device, goal)
@@ -197,6 +157,7 @@ class SerialPlant:
         self._keep_time(time)
         bus, angles, seen = self.bus, self._angles, self._seen
         asked = bus.link.now()
+        gap, self._asked = asked - self._asked, asked
         samples = bus.read()
         now, ages, alarms = bus.link.now(), [0.0] * len(samples), []
         for index, (device, sample) in enumerate(zip(bus.devices, samples, strict=True)):
@@ -219,7 +180,7 @@ class SerialPlant:
             ages[index] = max(asked - seen[index], 1e-6)
             self._misses[index] += 1
             self.lost_readings += 1
-        self._raise_once(self._faults(asked, ages, alarms))
+        self._raise_once(self._faults(gap, ages, alarms))
         n, gear = self._n, self._gear
         q = (angles - self._zero) / gear
         if len(q) > n:
@@ -236,7 +197,7 @@ class SerialPlant:
         )
 
     def _faults(
-        self, now: float, ages: list[float], alarms: list[tuple[int, int, float]]
+        self, gap: float, ages: list[float], alarms: list[tuple[int, int, float]]
     ) -> Iterable[tuple[object, str]]:
         """Yield what is newly wrong, each with a key that stands for its cause."""
         bus = self.bus
@@ -253,10 +214,10 @@ class SerialPlant:
             if silent := [str(device) for device, age, misses in states if age > SILENCE / 2 and misses > 3]:
                 who = ", ".join(silent) if len(silent) < len(ages) else "every device"
                 yield "silence", f"No good reply from {who} for {SILENCE} s. Check the power and the cables."
-        if self._written is not None and now - self._written > bus.watchdog:
+        if self._written is not None and gap > STALL:
             yield (
-                "watchdog",
-                f"The host stalled for {now - self._written:.1f} s, and the devices' watchdogs stopped the arm.",
+                "stall",
+                f"The host stalled for {gap:.1f} s. Close other programs, and keep it from sleeping.",
             )
 
     def _raise_once(self, faults: Iterable[tuple[object, str]]) -> None:
@@ -368,9 +329,3 @@ class SerialPlant:
             self.leave()
         finally:
             self.bus.link.close()
-
-
-def carried_rate(tick: float) -> int:
-    """Return a round rate in Hz at which ticks of this many seconds leave time to spare."""
-    rates = 1000, 500, 400, 300, 250, 200, 150, 125, 100, 80, 60, 50, 40, 30, 25, 20, 15
-    return next((rate for rate in rates if rate * tick <= 0.85), 10)

@@ -31,7 +31,7 @@ def scan(
         arm: A robot file, whose joints the draft pairs with the ids in rising order.
         out: Where to draft the arm's YAML file, which must be new.
     """
-    from armloop.hw.plant import USUAL_RATE, carried_rate
+    from armloop.hw.preflight import USUAL_RATE, carried_rate
 
     if out is not None and Path(out).exists():
         raise InputError(f"{out} exists already. Give --out a new name.")
@@ -71,13 +71,21 @@ def _draft(found: Found, rate: int | None, arm: str | Path | None, folder: Path)
     from armloop.dynamics.loading import load_robot
     from armloop.dynamics.spec import arm_spec
 
-    names, model = [], "your_robot.urdf"
+    names: list[str] = []
+    draft: dict[str, Any] = {"model": "your_robot.urdf", "actuators": found.family.kinds[0], "rate": rate}
     if arm is None:
         log.warning("Put your robot file and its joints' names in the draft, or scan again with --arm FILE.")
     else:
-        robot = load_robot(arm_spec(arm))
-        names = [*robot.joints, *([robot.spec.gripper.joint] if robot.spec.gripper else [])]
-        model = os.path.relpath(arm, folder) if Path(arm).is_file() else str(arm)
+        robot = load_robot(spec := arm_spec(arm))
+        names = [*robot.joints, *([spec.gripper.joint] if spec.gripper else [])]
+        draft["model"] = os.path.relpath(arm, folder) if Path(arm).is_file() else str(arm)
+        draft["rate"] = rate and min(rate, spec.rate or rate)
+        draft["actuators"] = spec.actuators if spec.actuators in found.family.kinds else draft["actuators"]
+        for name, each in zip(robot.joints, found.identities, strict=False):
+            for what in "speed", "torque":  # where the robot file is silent, half of what the motor can do
+                if f"{name} {what}" in robot.limits.unstated and each.motor in found.family.motors:
+                    limit = round(getattr(found.family.motors[each.motor], what) / 2, 2)
+                    draft.setdefault("limits", {}).setdefault(name, {})[what] = limit
         if len(names) != len(found.identities):
             log.warning(
                 f"The arm has {len(names)} joints and the bus {len(found.identities)} devices. Correct the draft."
@@ -87,13 +95,7 @@ def _draft(found: Found, rate: int | None, arm: str | Path | None, folder: Path)
         name: {"id": each.id, "motor": each.motor}
         for name, each in zip(names, found.identities, strict=False)
     }
-    bus = {"family": found.family.family, "baud": found.baud, "joints": joints}
-    return {
-        "model": model,
-        "actuators": found.family.kinds[0],
-        **({"rate": rate} if rate else {}),
-        "bus": bus,
-    }
+    return draft | {"bus": {"family": found.family.family, "baud": found.baud, "joints": joints}}
 
 
 def setup(
@@ -115,7 +117,7 @@ def setup(
     spec, devices = bus_spec(robot.spec), {device.name: device for device in devices_of(robot)}
     if joint not in (None, *devices):
         raise unknown("joint", joint, devices)
-    done = {}
+    done: dict[str, int] = {}
     with opened(port) as link:
         for device in [devices[joint]] if joint else reversed(devices.values()):
             prompt(f"Connect the {device.motor.name} for {device.name} to the adapter, alone, and power it.")

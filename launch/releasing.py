@@ -66,7 +66,8 @@ def _let_go(robot: Robot, link: Link) -> dict[str, list[str]]:
     bus = driver(spec.family)(link, spec.baud)
     with contextlib.suppress(Fault):
         bus.connect(devices)
-    released, failures = [], []
+    released: list[str] = []
+    failures = []
     for device in reversed(devices):
         try:
             bus.disable(device)

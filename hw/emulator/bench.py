@@ -115,7 +115,8 @@ class Bench:
         self.family, self.unplugged, self.time = driver(bus_spec(robot.spec).family).family, False, 0.0
         self._start = [mount.held or 0.0 for mount in self.mounts]
         self._q, self._v = [*self._start, 0.0][: self._n + 1], [0.0] * (self._n + 1)
-        self._law = Command(*np.zeros((5, self._n)), grip=0.0)
+        self._law = Command(*np.zeros((5, self._n)))
+        self._law.grip = 0.0
         self._tightest, self._armed_at = 0.0, math.inf
         self._waiting = sorted(
             (each for each in spec.faults if each.at is not None), key=lambda each: each.at or 0

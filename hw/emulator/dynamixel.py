@@ -286,7 +286,8 @@ class EmulatedDynamixel(ServoChain):
                 servo.reboot()
             return replies
         if instruction == FAST_SYNC_READ and len(parameters) > 4:
-            return self._fast([(each, *struct.unpack_from("<HH", parameters)) for each in parameters[4:]])
+            address, size = struct.unpack_from("<HH", parameters)
+            return self._fast([(each, address, size) for each in parameters[4:]])
         if instruction in (BULK_READ, FAST_BULK_READ) and len(parameters) % 5 == 0:
             spans = list(struct.iter_unpack("<BHH", parameters))
             return self.in_turn(self.grouped(spans)) if instruction == BULK_READ else self._fast(spans)

@@ -32,6 +32,7 @@ class Servo(Actuator):
     motor: ServoMotor
     registered: tuple[int, bytes] | None = None
     duty = 0.0
+    heard = 0.0  # when it last had a packet
 
     @property
     def enabled(self) -> bool:

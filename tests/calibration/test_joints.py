@@ -94,7 +94,7 @@ def test_an_implausible_calibration_is_not_saved(altered, message, tmp_path):
 def test_directions_are_put_in_words():
     wording = Wording(Stepped("so101").robot)
     assert wording.shape() == "up to elbow_flex, then forward to the tool"
-    assert wording.rising(0) == "anticlockwise seen from below (the tool starts off right)"
+    assert wording.rising(0) == "clockwise seen from above (the tool starts off right)"
     assert wording.rising(2) == "anticlockwise seen from its left (the tool starts off down)"
 
 

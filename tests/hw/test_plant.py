@@ -230,15 +230,33 @@ def test_a_servo_that_obeys_but_no_longer_answers_is_not_sent_back():
     assert rig.q[0] >= reached > 0.1
 
 
-def test_a_stall_past_the_watchdog_is_reported_and_cleared():
-    rig = Stepped("openmanipulator")
+@pytest.mark.parametrize("arm", ARMS)
+def test_a_hiccup_is_tolerated_and_a_stall_stops_the_run(arm):
+    rig = Stepped(arm)
     rig.start()
     rig.drive(0.05)
+    rig.wait(0.2)
+    assert not rig.plant.read(0.0).age.any()
     rig.wait(0.7)
     with pytest.raises(Fault, match="stalled"):
         rig.plant.read(0.0)
     rig.plant.hold()
-    assert rig.device("joint2").registers["watchdog"] == 0
+    assert not any(mount.actuator.registers.get("watchdog") for mount in rig.bench.mounts)
+
+
+def test_a_multi_turn_servo_that_restarts_is_not_sent_round_a_turn():
+    mounting = {"zero": math.tau - 0.75, "registers": {"drive_mode": 8}}  # a goal turns its torque on
+    rig = Stepped(
+        "openmanipulator",
+        devices={"joint4": mounting},
+        faults=[{"kind": "reboot", "joint": "joint4", "at": 0.5}],
+    )
+    rig.start()
+    with pytest.raises(Fault, match=r"joint4.*restarted"):
+        rig.drive(1.0, swing=0.3)
+    rig.plant.close()
+    assert largest_move(rig, 0.5, rig.q) < 0.1
+    assert rig.device("joint4").enabled
 
 
 @pytest.mark.parametrize("arm", ARMS)

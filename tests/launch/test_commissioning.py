@@ -1,12 +1,14 @@
 """`scan` and `setup`, and a robot file's whole way from `scan` to `run`."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
 from emulated import ARMS, Stepped, askew, six_joint_arm, wired
 
 from armloop.common.errors import Fault, InputError
+from armloop.dynamics.spec import BUNDLED
 from armloop.launch import calibrate, run, scan, setup
 from armloop.launch.commissioning import stand_in
 
@@ -30,6 +32,13 @@ def test_scan_finds_high_ids_and_a_servo_at_another_rate():
     )
     found = {each["id"]: each["baud"] for each in scan(rig.link)["devices"]}
     assert found == {11: 1_000_000, 12: 57600, 14: 1_000_000, 15: 1_000_000, 200: 1_000_000}
+
+
+def test_the_draft_states_the_limits_that_the_robot_file_lacks():
+    scan(Stepped("so101").link, arm=BUNDLED / "so101.xml", out="arm.yaml")
+    assert not wired(Path("arm.yaml").absolute()).limits.unstated
+    with pytest.raises(InputError, match="exists already"):
+        scan(Stepped("so101").link, out="arm.yaml")
 
 
 def plugging(rig):

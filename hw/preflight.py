@@ -1,0 +1,80 @@
+"""What is checked, and learned from the devices, before an arm may move."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.common.errors import Fault, InputError
+from armloop.common.progress import log
+from armloop.dynamics.robot import Robot
+from armloop.hw.bus import Bus, Device
+from armloop.hw.joints import RECALIBRATE
+
+CREEP = 0.05
+"""A joint that rests outside its servo's limits by up to this many rad is pulled in; further out, it is refused."""
+USUAL_RATE = 250
+"""Hz, unless the bus is slower or another rate is asked for."""
+
+
+def require_health(devices: Sequence[Device]) -> None:
+    """Refuse devices that report a problem."""
+    if problems := [f"{device} {device.problem}" for device in devices if device.problem]:
+        others = [device.name for device in devices if device.problem][1:]
+        raise Fault(problems[0] + (f" Also at fault: {', '.join(others)}." if others else ""))
+
+
+def require_within_travel(device: Device) -> None:
+    """Refuse a joint that its servo would snatch into range, and warn of one that it would nudge."""
+    outside = max(device.travel[0] - device.angle, device.angle - device.travel[1])
+    where = f"{device} rests {math.degrees(outside):.1f}° outside the limits stored in it"
+    if outside > CREEP:
+        raise Fault(f"{where}, and would jump. Move it toward the middle of its range by hand.")
+    if outside > 0:
+        log.warning(f"{where}, and will move that far when torque comes on.")
+
+
+def carried_period(bus: Bus, dt: float | None) -> float:
+    """Return `dt` if the bus can carry it; by default, a period that leaves time to spare."""
+    needed = max(bus.round_trip(max(dt or 0.0, bus.cycle_time())), bus.cycle_time())
+    dt = dt or 1 / min(carried_rate(needed), USUAL_RATE)
+    if needed > dt:
+        remedy = "shorten the adapter's latency timer" if bus.latency > 0.004 else "raise the baud rate"
+        raise InputError(
+            f"This bus cannot carry {1 / dt:g} Hz: a tick takes {1000 * needed:.1f} ms on it. "
+            f"Use `--set rate={carried_rate(needed)}`, or {remedy}; see docs/hardware.md."
+        )
+    return dt
+
+
+def fitted(robot: Robot, bus: Bus, zero: Array, gear: Array, ranges: Array) -> Robot:
+    """Return the arm with its servos' gains, and only the range that calibration and devices allow.
+
+    For each device, `reading = zero + gear × q`, and `ranges` holds its calibrated ends.
+    """
+    n, actuators = len(robot.joints), robot.actuators
+    devices, squared = bus.devices[:n], gear[:n] ** 2
+    travel = np.sort((np.array([device.travel for device in devices]) - zero[:n, None]) / gear[:n, None])
+    low = np.maximum.reduce([robot.limits.low, ranges[:n, 0], travel[:, 0]])
+    high = np.minimum.reduce([robot.limits.high, ranges[:n, 1], travel[:, 1]])
+    for device, least, most, home in zip(devices, low, high, robot.home, strict=True):
+        if not least - 1e-3 <= home <= most + 1e-3:
+            raise InputError(
+                f"{device} can be sent only from {least:.2f} to {most:.2f}, and `home` puts it at {home:.2f}. "
+                f"Its range may cross the encoder's wrap. {RECALIBRATE}"
+            )
+    if not bus.max_gains:
+        kp = np.array([device.kp for device in devices]) * squared
+        if actuators.kind == "position" and actuators.gain is not None:
+            kp = kp * actuators.gain
+        actuators = replace(actuators, kp=kp, kd=np.zeros(n))  # back-EMF is in the joints' damping
+    limits = replace(robot.limits, low=low, high=high)
+    return replace(robot, limits=limits, actuators=actuators, rest=np.clip(robot.rest, low, high))
+
+
+def carried_rate(tick: float) -> int:
+    """Return a round rate in Hz at which ticks of this many seconds leave time to spare."""
+    rates = 1000, 500, 400, 300, 250, 200, 150, 125, 100, 80, 60, 50, 40, 30, 25, 20, 15
+    return next((rate for rate in rates if rate * tick <= 0.85), 10)
