@@ -1,5 +1,7 @@
 """The entry point: it names the commands, and turns errors into one message and an exit status."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -7,6 +9,7 @@ import sys
 import typer
 
 from armloop.cli import options
+from armloop.cli.adapt import adapt
 from armloop.cli.calibrate import calibrate
 from armloop.cli.compare import compare
 from armloop.cli.emulate import emulate
@@ -35,6 +38,7 @@ app.command()(run)
 app.command()(train)
 app.command()(sweep)
 app.command()(identify)
+app.command()(adapt)
 app.command()(replay)
 app.command()(compare)
 app.command()(export)
@@ -58,6 +62,9 @@ def main() -> None:
     os.environ.setdefault(
         "OPENBLAS_NUM_THREADS", "1"
     )  # its idle threads spin, and the matrices here are small
+    # Imports make a million objects that never die. Searching them for cycles would take a fifth of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     log.addHandler(_Notices())
     log.setLevel(logging.INFO)
     as_json = "--json" in sys.argv

@@ -22,6 +22,10 @@ from armloop.common.jit import jit, source_of
 from armloop.common.progress import progress
 from armloop.dynamics import codegen
 
+_MOST_OPTIMISED = (
+    100_000  # operations; past this LLVM would take minutes to make the code three times as fast
+)
+
 
 @functools.cache
 def host_cpu() -> tuple[str, str]:
@@ -38,12 +42,15 @@ def vector_bits() -> int:
     return 512 if "+avx512f" in features else 256 if "+avx" in features else 128
 
 
-def _machine() -> Any:
+@functools.cache
+def _target() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    name, features = host_cpu()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(cpu=name, features=features, opt=1, reloc="pic", codemodel="small")
+    return llvm.Target.from_triple(llvm.get_process_triple())
+
+
+def _machine(optimise: bool = False) -> Any:
+    return _target().create_target_machine(*host_cpu(), opt=int(optimise), reloc="pic", codemodel="small")
 
 
 _engines: list[Any] = []  # machine code lives as long as its engine
@@ -172,4 +179,4 @@ def _compile(function: Any, shared: int, dtype: np.dtype, lanes: int) -> bytes:
     module.triple = llvm.get_process_triple()
     shapes = [size for output in outputs for size in output.shape]
     layout = np.array([len(outputs), flat.nnz(), *shapes, *flat.sparsity().row()], np.int32)
-    return layout.tobytes() + bytes(_machine().emit_object(module))
+    return layout.tobytes() + bytes(_machine(packed.n_instructions() < _MOST_OPTIMISED).emit_object(module))
