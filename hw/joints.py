@@ -50,7 +50,7 @@ class JointCalibration(Section):
 class Calibration(Section):
     """What `armloop calibrate` measured on one arm."""
 
-    format: Literal[1] = 1
+    format: int = FORMAT
     family: str
     joints: dict[str, JointCalibration]
 
@@ -73,7 +73,7 @@ def load_calibration(path: str | Path) -> Calibration:
             f"{path} is a LeRobot calibration. Import it: `armloop calibrate --from-lerobot FILE`."
         )
     version = next((value for key, value in document.items() if str(key).lower() == "format"), None)
-    if version != FORMAT:
+    if str(version) != str(FORMAT):
         raise InputError(f"{path} is not a calibration of format {FORMAT}. Run `armloop calibrate`.")
     return validate(Calibration, document, str(path))
 

@@ -42,7 +42,7 @@ class FeetechServo(Servo):
     def restart(self) -> None:
         r = self.registers
         r |= {name: self.kept[name] if each.address < 40 else 0 for name, each in REGISTERS.items()}
-        r |= {"lock": 1, "torque_limit": r["max_torque"]}
+        r |= {"lock": 1, "torque_limit": r["max_torque"], "goal_position": self._position() % 4096}
         self._target, self._strain = 0.0, 0.0
 
     def _position(self) -> int:

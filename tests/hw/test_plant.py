@@ -37,7 +37,11 @@ def recalibrated(rig, joint, **changes):
 @pytest.mark.parametrize("lenient", [False, True])
 @pytest.mark.parametrize(("arm", "kind"), KINDS)
 def test_torque_comes_on_without_a_jump(arm, kind, lenient):
-    rig = Stepped(arm, kind, lenient=lenient)
+    rig = Stepped(arm, kind, lenient=lenient, start={})
+    rig.bench.move_by_hand(
+        dict(zip(rig.robot.joints, rig.robot.home, strict=True))
+    )  # the old goals stay behind
+    rig.wait(0.5)
     rig.connect()
     assert not any(mount.actuator.enabled for mount in rig.bench.mounts)
     assert rig.plant.start().q == pytest.approx(rig.robot.home, abs=0.006)
@@ -155,6 +159,17 @@ def test_a_bus_that_corrupts_everything_faults_in_the_stated_time(arm):
     with pytest.raises(Fault, match="No good reply"):
         rig.drive(1.0)
     assert SILENCE - 0.02 < rig.link.now() - began < SILENCE + 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arm", ARMS)
+def test_a_minute_of_corrupt_replies_is_counted_and_outlasted(arm):
+    rig = Stepped(arm)
+    rig.start()
+    rig.spoil(corrupt=0.01)
+    for state in rig.ticks(60, swing=0.1):
+        assert (np.abs(state.q - rig.q) < 0.015)[state.age == 0].all()
+    assert 0 < rig.plant.lost_readings < 0.05 * 60 / rig.dt * len(rig.bench.mounts)
 
 
 def test_an_impossible_jump_that_no_checksum_caught_is_dropped():

@@ -41,6 +41,7 @@ def test_dynamixel_sdk_drives_a_joint():
     with served("openmanipulator") as terminal:
         port, sdk = opened(dynamixel_sdk, terminal)
         assert answered(sdk.ping, port, 11) == (1020, 0)
+        eventually(lambda: sdk.broadcastPing(port)[0] == {id: [1020, 48] for id in range(11, 16)})
         (start, _), ids = answered(sdk.read4ByteTxRx, port, 11, 132), range(11, 16)
         assert answered(sdk.write1ByteTxRx, port, 11, 64, 1) == (0,)
         assert answered(sdk.write1ByteTxRx, port, 11, 11, 0) == (7,)  # EEPROM, with torque on
