@@ -84,6 +84,7 @@ class Identified(Section):
         delay: From a reading to the effect of the command that answers it, s.
         bus_delay: The part of that which the bus accounted for at the time; None if the data did not say.
         release_delay: Further seconds before the gripper lets go.
+        drag_scale: Multiplies the air's drag on a thrown ball.
         report: Uncertainties and prediction errors, for people to read.
     """
 
@@ -93,7 +94,8 @@ class Identified(Section):
     actuators: ActuatorKind
     delay: Delay
     bus_delay: Delay | None = None
-    release_delay: Annotated[float, Field(ge=-1, le=1)] = 0.0
+    release_delay: float = Field(default=0.0, ge=-0.1, le=1)
+    drag_scale: float = Field(default=1.0, ge=0, le=10)
     payload: PayloadFit | None = None
     joints: dict[str, JointFit]
     links: dict[str, LinkFit]

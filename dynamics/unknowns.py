@@ -161,6 +161,22 @@ class Unknowns:
         at_joints = {name: self.part(physical, name) for name in AT_JOINTS[:4]}
         return dataclasses.replace(tree, links=tuple(links), **at_joints)
 
+    def vector(self, fit: identified.Identified) -> Array:
+        """Return the `z` that `identified` turns into `fit`."""
+        values = self._values.copy()
+        for at, index in enumerate(self._links):
+            body, link = self._bodies[index], self.arm.tree.links[index]
+            if found := fit.links.get(body.name):
+                frame, (center, root) = self.arm.tree.bodies[body.id], _shape(link)
+                values[10 * at] = np.log(found.mass / link.mass)
+                values[10 * at + 1 : 10 * at + 4] = frame.origin + frame.rotation @ found.center - center
+                spread = _root(frame.rotation @ found.matrix @ frame.rotation.T / found.mass)
+                values[10 * at + 4 : 10 * at + 10] = (spread - root)[_UPPER]
+        for name in AT_JOINTS[:-1]:
+            values[self.places(name)] = fit.of_joints(name)
+        values[self.places("payload", "delay")] = fit.payload.mass if fit.payload else 0.0, fit.delay
+        return ((values - self._values) / self.spreads).clip(self.low, self.high)
+
     def identified(self, z: Array) -> identified.Identified:
         """Return `z` in the robot file's terms."""
         arm, values, links = self.arm, self.values(z), {}
@@ -205,9 +221,12 @@ class Unknowns:
 def _shape(link: Link) -> tuple[Array, Array]:
     """Return a link's centre of mass, and the square root of its second moments about that for each kg; m."""
     center = link.moment / link.mass
-    moments = (np.trace(link.inertia) / 2 * np.eye(3) - link.inertia) / link.mass - np.outer(center, center)
-    sizes, axes = np.linalg.eigh(moments)
-    return center, axes * np.sqrt(sizes.clip(0)) @ axes.T
+    return center, _root(link.inertia / link.mass - center @ center * np.eye(3) + np.outer(center, center))
+
+
+def _root(inertia: Array) -> Array:
+    sizes, axes = np.linalg.eigh(np.trace(inertia) / 2 * np.eye(3) - inertia)
+    return axes * np.sqrt(sizes.clip(0)) @ axes.T
 
 
 def _inertia(moments: Any) -> Any:

@@ -1,3 +1,4 @@
+from .adapting import adapt as adapt
 from .commissioning import calibrate as calibrate
 from .commissioning import scan as scan
 from .commissioning import setup as setup

@@ -40,8 +40,10 @@ def identify(
     if window is not None and not 0.5 <= window <= 60:
         raise InputError(f"The window is {window:g} s, and must be from 0.5 to 60 s.")
     from armloop.calibration.identification.fitting import fit
+    from armloop.calibration.identification.prediction import Model
     from armloop.dynamics.arm import Arm
     from armloop.dynamics.identified import exported, load_identified, with_identified
+    from armloop.dynamics.unknowns import Unknowns
 
     if out and Path(out).exists():
         try:
@@ -51,11 +53,10 @@ def identify(
     robot, recordings = read(sources if isinstance(sources, list | tuple) else [sources], arm)
     if mjcf and Path(mjcf).resolve() == Path(robot.spec.model).resolve():
         raise InputError(f"{mjcf} is the robot file itself. Give --mjcf a new name.")
-    found = fit(Arm(robot.nominal or robot), recordings, window)
-    # Only `adapt` can measure the gripper, so what the trials knew of it stands.
-    found = replace(
-        found, identified=found.identified.model_copy(update={"release_delay": robot.release_delay})
-    )
+    found = fit(Model(Unknowns(Arm(robot.nominal or robot))), recordings, window)
+    if robot.identified:  # only `adapt` can measure these, so what the trials knew of them stands
+        kept = robot.identified.model_dump(include={"release_delay", "drag_scale"})
+        found = replace(found, identified=found.identified.model_copy(update=kept))
     if out and not found.refusal:
         found.identified.save(out)
     if mjcf and not found.refusal:
@@ -89,7 +90,12 @@ def read(sources: Sequence[Any], arm: Any = None) -> "tuple[Robot, list[Recordin
                 f"{trial.path} is of another arm ({own.name}, {own.actuators.kind} actuators) than the one to "
                 f"fit ({robot.name}, {robot.actuators.kind} actuators), or has another base or tool. Leave it out."
             )
-        recordings.append(from_trial(trial, own))
+        recording = from_trial(trial, own)
+        if trial.launch.get("task", {}).get("kind") == "throw":
+            from armloop.calibration.identification.throws import task_of, with_ball
+
+            recording = with_ball(recording, trial, task_of(trial, own).ball.mass, own.release_delay)
+        recordings.append(recording)
     if robot is None:
         raise InputError(f"{tables[0]} does not say which arm it is of. Name it with --arm.")
     return robot, recordings + [from_csv(path, robot.nominal or robot) for path in tables]

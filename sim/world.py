@@ -32,7 +32,7 @@ def truth(robot: Robot, world: WorldSpec) -> tuple[Robot, WorldSpec]:
     fit = robot.identified
     if fit is None or world != WorldSpec():
         return robot.nominal or robot, world
-    return robot, WorldSpec(delay=fit.delay, release_delay=max(fit.release_delay, 0.0))
+    return robot, WorldSpec(delay=fit.delay, release_delay=max(fit.release_delay, 0.0), drag_scale=fit.drag_scale)
 
 
 def true_robot(robot: Robot, world: WorldSpec, edit: Edit | None = None) -> Robot:

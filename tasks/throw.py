@@ -20,6 +20,7 @@ from armloop.dynamics.kernel import Kernel
 from armloop.dynamics.poses import part_name
 from armloop.dynamics.problem import LeastSquares, Problem, System
 from armloop.dynamics.stepping import advance
+from armloop.dynamics.tree import read_tree
 from armloop.runtime.history import History
 from armloop.tasks.ball import BALL, WALL, Ball, Bin, carrying, fly, hand_links
 from armloop.tasks.kinds import ThrowOptions
@@ -56,18 +57,21 @@ class Throw(Task):
                 f"A throw needs a motor on every joint, and {idle!r} has none. Leave it out of arm.joints."
             )
         self.start, self.floor, self.tolerance = self.pose("start", given.start), floor, given.tolerance
-        usual = float(f"{0.016 * sum(link.mass for link in arm.tree.links) ** (2 / 3):.1g}")
+        drawn = read_tree(arm.robot.nominal) if arm.robot.nominal else arm.tree  # a fit must not change the ball
+        usual = float(f"{0.016 * sum(link.mass for link in drawn.links) ** (2 / 3):.1g}")
         radius = given.ball.radius or min(0.03, round(0.04 * arm.size, 3))
         self.ball = Ball(given.ball.mass or usual, radius, given.drag)
         self.base = np.array(ca.evalf(link_poses(arm.tree, ca.SX(self.start))[0][0])).ravel()[:2]
         links = hand_links(arm.tree, 0.2 * arm.size + radius)
         self._hand = [
-            arm.robot.model.body(b).name for b, place in arm.tree.bodies.items() if place.link in links
+            (arm.robot.nominal or arm.robot).model.body(b).name for b, place in drawn.bodies.items() if place.link in links
         ]
 
         self.release_delay = (
             getattr(arm.robot, "release_delay", 0.0) if given.release_delay is None else given.release_delay
         )
+        fit = arm.robot.identified
+        self.drag_scale = fit.drag_scale if fit and "drag_scale" not in given.model_fields_set else given.drag_scale
         wind_up = given.wind_up or float(
             np.clip(2.5 / np.median(self.envelope.speed / self.envelope.unit), 1, 3)
         )
@@ -112,7 +116,7 @@ class Throw(Task):
         )
         self.values = {
             "goal": self.target + np.r_[given.aim, 0.0 if self.bin else radius],
-            "ball": np.array([radius, self.ball.resistance * given.drag_scale, longest, steepness]),
+            "ball": np.array([radius, self.ball.resistance * self.drag_scale, longest, steepness]),
             "load": self.ball.mass * (np.arange(STEPS + 1) < RELEASE)[:, None],
         }
 

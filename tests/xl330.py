@@ -49,7 +49,7 @@ def write_logs(folder):
 
 
 def folds(folder):
-    """Yield each gain's mean absolute error (rad) over whole recordings: by the data sheet, and fitted on the others."""
+    """Yield each gain's mean error (rad) over whole recordings: by the data sheet, and fitted on the others."""
     logs, arm = write_logs(folder), load_arm("xl330.xml")
     model = Model(Unknowns(arm))
     for gain in GAINS:

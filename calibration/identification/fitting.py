@@ -12,7 +12,6 @@ from armloop.calibration.identification.search import Search
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, require_at_most
 from armloop.common.progress import progress
-from armloop.dynamics.arm import Arm
 from armloop.dynamics.identified import Identified
 from armloop.dynamics.unknowns import Unknowns
 
@@ -26,7 +25,6 @@ _HELD_OUT = 5  # one window in so many
 # An arm without a loop in its devices always needs some of that, or it falls over.
 _CLOSE, _LOOSE = 40.0, 10.0
 _NEGLIGIBLE = 1e-4  # rad
-_PROVEN = 4.0  # standard deviations
 _UNDETERMINED = 0.6  # of the spread that an unknown had before the data
 
 
@@ -48,47 +46,54 @@ class Fit:
     refusal: str | None
 
 
-def fit(arm: Arm, recordings: Sequence[Recording], window: float | None = None) -> Fit:
-    """Fit the unknowns of a robot file's `arm`, on windows of so many seconds."""
-    seconds = sum(recording.time[-1] for recording in recordings)
+def fit(model: Model, recordings: Sequence[Recording], window: float | None = None) -> Fit:
+    """Fit the unknowns on windows of so many seconds, and judge the result on those that were held out."""
+    arm, seconds = model.unknowns.arm, float(sum(recording.time[-1] for recording in recordings))
     require_at_most("The recordings' length in seconds", seconds, MAX_SECONDS)
     window = window or (2 * HORIZON if seconds >= 12 else HORIZON)
-    places = _places(recordings, window)
-    if len(places) < 3:
-        raise InputError(
-            f"There are {len(places)} stretches of {window:g} s with good readings, and identification needs 3. "
-            "Record more with `armloop run excite`."
-        )
+    places, drawn = _places(recordings, window), np.zeros(len(model.unknowns.entries))
     held_out = places[_HELD_OUT // 2 :: _HELD_OUT]
-    model = Model(Unknowns(arm))
-    search = _search(
-        model, recordings, Windows(model, recordings, [p for p in places if p not in held_out], window)
-    )
+    search = _search(model, recordings, [place for place in places if place not in held_out], window, drawn)
+
     parts = [
         (index, start + lag) for index, start in held_out for lag in np.arange(0, window - 0.01, HORIZON)
     ]
-    unseen = Windows(model, recordings, parts, HORIZON)
-    starts = unseen.states(search.z)[:, 0]  # the same for both, so that the file's model gets a fair start
-    before, after = (_size(unseen, unseen.errors(z, starts=starts)) for z in (0 * search.z, search.z))
-    z = search.z
+    unseen, z = Windows(model, recordings, parts, HORIZON), search.z
+    starts = unseen.states(z)[:, 0]  # the same for both, so that the file's model gets a fair start
+    before, after = (_size(unseen, unseen.errors(each, starts=starts)) for each in (drawn, z))
     if _overall(before) <= _overall(after) <= 1.2 * _overall(before) + _NEGLIGIBLE:  # the file was right
-        z, after = 0 * z, before
-    moved = _overall(_size(unseen, unseen.readings - starts[:, None, : arm.n]))
-    errors = {"before": _short(_overall(before)), "after": _short(_overall(after))}
+        z, after = drawn, before
     report = {
-        "seconds": round(float(seconds), 2),
-        "error_rad": errors,
+        "seconds": round(seconds, 2),
+        "error_rad": {"before": _short(_overall(before)), "after": _short(_overall(after))},
         "error_rad_by_joint": {
             name: [_short(before[j]), _short(after[j])] for j, name in enumerate(arm.joints)
         },
         **_uncertainty(model.unknowns, search),
     }
+    errors = _overall(before), _overall(after)
+    moved = _overall(_size(unseen, unseen.readings - starts[:, None, : arm.n]))
+    return Fit(_identified(model, recordings, z, report), *errors, z, _refusal(*errors, moved))
+
+
+def refine(
+    model: Model, recordings: Sequence[Recording], known: Identified | None
+) -> tuple[Identified, Array]:
+    """Return the parameters, and their `z`, for short recordings of which nothing can be spared.
+
+    Where the data say nothing they stay as `known`, or else as in the robot file.
+    """
+    prior = model.unknowns.vector(known) if known else np.zeros(len(model.unknowns.entries))
+    search = _search(model, recordings, _places(recordings, HORIZON), HORIZON, prior)
+    return _identified(model, recordings, search.z, _uncertainty(model.unknowns, search)), search.z
+
+
+def _identified(
+    model: Model, recordings: Sequence[Recording], z: Array, report: dict[str, Any]
+) -> Identified:
     buses = {recording.bus_delay for recording in recordings}
-    found = model.unknowns.identified(z)
-    found = found.model_copy(update={"report": report, "bus_delay": buses.pop() if len(buses) == 1 else None})
-    return Fit(
-        found, _overall(before), _overall(after), z, _refusal(_overall(before), _overall(after), moved)
-    )
+    bus_delay = buses.pop() if len(buses) == 1 else None
+    return model.unknowns.identified(z).model_copy(update={"report": report, "bus_delay": bus_delay})
 
 
 def _refusal(before: float, after: float, moved: float) -> str | None:
@@ -112,15 +117,26 @@ def _places(recordings: Sequence[Recording], window: float) -> list[tuple[int, f
             run_in, inside = np.diff(np.searchsorted(known, [start - RUN_IN, start, start + window])) * period
             if run_in > RUN_IN / 2 and inside > window / 3:
                 places.append((index, start))
+    if len(places) < 3:
+        raise InputError(
+            f"There are {len(places)} stretches of {window:g} s with good readings, and identification needs 3. "
+            "Record more with `armloop run excite`."
+        )
     return places[:: len(places) // _MOST_WINDOWS + 1]
 
 
-def _search(model: Model, recordings: Sequence[Recording], windows: Windows) -> Search:
-    unknowns, arm = model.unknowns, model.unknowns.arm
+def _search(
+    model: Model,
+    recordings: Sequence[Recording],
+    places: Sequence[tuple[int, float]],
+    window: float,
+    prior: Array,
+) -> Search:
+    unknowns, arm, windows = model.unknowns, model.unknowns.arm, Windows(model, recordings, places, window)
     servo, limp = arm.actuators.kind == "position", any(not each.powered.all() for each in recordings)
     bandwidth = 0.0 if all(each.kp.any(axis=0).all() for each in recordings) else _LOOSE
     with progress("Fitting") as show:
-        search = Search(unknowns, windows, lambda: show(0))
+        search = Search(unknowns, windows, prior, lambda: show(0))
         search.free[unknowns.places("backlash", "strength")] = servo
         search.free[unknowns.places("limp_damping")] = servo or limp
         search.free[unknowns.places("offset")[[mimic.leader for mimic in arm.robot.mimics]]] = False
@@ -128,12 +144,8 @@ def _search(model: Model, recordings: Sequence[Recording], windows: Windows) -> 
         search.descend(bandwidth, 20, 0.03)
         # A false offset would move the tool, and a false gain every torque. So these must be proven, and
         # too large to stand in for some small thing that the model lacks.
-        doubtful = unknowns.places(
-            "offset", "load_friction", *(["backlash", "strength"] if servo else ["gain"])
-        )
-        search.fix(
-            doubtful[np.abs(search.z[doubtful]) < np.maximum(_PROVEN * search.deviations()[doubtful], 0.5)]
-        )
+        doubtful = ["offset", "load_friction", *(["backlash", "strength"] if servo else ["gain"])]
+        search.drop_unproven(unknowns.places(*doubtful))
         search.descend(bandwidth, 10, 0.01)
     return search
 

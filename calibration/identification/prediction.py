@@ -84,6 +84,7 @@ class Windows:
         length: s.
 
     Attributes:
+        times: Of each knot from the end of the run-in on, s, (windows, knots + 1).
         readings: At each knot after the run-in, (windows, knots, n).
         counted: Whether that reading is a real one, (windows, knots).
     """
@@ -113,6 +114,9 @@ class Windows:
                 real.append(nearest < 0.75 * np.median(np.diff(recording.time)))
         self._readings, self._real = np.concatenate(readings), np.concatenate(real)
         self.readings, self.counted = self._readings[:, self._lead + 1 :], self._real[:, self._lead + 1 :]
+        self.times = np.concatenate([part[0] for part in self._parts])[:, None] + self.knot * (
+            knots[self._lead :] + self._lead
+        )
         self._starts = np.zeros((len(self._readings), model.nx))
         first, _, third = self._readings[:, :3].swapaxes(0, 1)
         self._starts[:, : 2 * arm.n] = np.hstack([first, (third - first) / (2 * self.knot)])

@@ -1,6 +1,7 @@
 """The most probable unknowns, by Levenberg-Marquardt on the prediction errors, within bounds."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from armloop.dynamics.unknowns import Unknowns
 _NUDGE = 1e-4  # spreads
 _FINEST = 2e-5  # rad: no model is trusted further than this
 _OUTLIER = 4.0  # errors beyond so many typical ones count less and less
+_PROVEN, _LARGE = 4.0, 0.5  # standard deviations, and spreads
 _BIN, _MEMORY = 0.016, 0.15  # s over which errors are averaged, and over which they may depend on each other
 
 
@@ -19,15 +21,17 @@ class Search:
     """Holds the estimate, and improves it.
 
     Attributes:
-        z: The estimate; see `Unknowns`.
+        z, prior: The estimate, and where it stays if the data say nothing; see `Unknowns`.
         free: Which entries may change.
         information: The inverse of the covariance of `z`, after `descend`.
     """
 
-    def __init__(self, unknowns: Unknowns, windows: Windows, on_step: Callable[[], None]) -> None:
+    def __init__(
+        self, unknowns: Unknowns, windows: Windows, prior: Array, on_step: Callable[[], None]
+    ) -> None:
         self._unknowns, self._windows, self._on_step = unknowns, windows, on_step
-        size = len(unknowns.entries)
-        self.z, self.free, self.information = np.zeros(size), np.ones(size, bool), np.eye(size)
+        self.z, self.prior = prior.copy(), prior
+        self.free, self.information = np.ones(len(prior), bool), np.eye(len(prior))
         self._bin = max(1, round(_BIN / windows.knot))
 
     def _errors(self, z: Array, bandwidth: float, rough: bool = False) -> Array:
@@ -41,16 +45,12 @@ class Search:
         for _ in range(iterations):
             typical, repeats = _noise(errors, max(1, round(_MEMORY / self._windows.knot / self._bin)))
 
-            def cost(z: Array, errors: Array, typical: Array = typical, repeats: Array = repeats) -> float:
-                return float(
-                    z @ z + (np.log1p((errors / (_OUTLIER * typical)) ** 2) * _OUTLIER**2 / repeats).sum()
-                )
-
+            cost = partial(self._cost, typical, repeats)
             weights = (1 / np.sqrt(repeats * (typical**2 + (errors / _OUTLIER) ** 2))).ravel()
             slopes = self._slopes(bandwidth) * weights
             self.information = np.eye(len(self.z))
             self.information[np.ix_(self.free, self.free)] += slopes @ slopes.T
-            gradient, before = self.z.copy(), cost(self.z, errors)
+            gradient, before = self.z - self.prior, cost(self.z, errors)
             gradient[self.free] += slopes @ (weights * errors.ravel())
             self._on_step()
             for _ in range(6):
@@ -64,6 +64,10 @@ class Search:
             self.z, errors, caution = z, trial, caution / 100
             if cost(z, errors) > (1 - tolerance) * before:
                 return
+
+    def _cost(self, typical: Array, repeats: Array, z: Array, errors: Array) -> float:
+        surprise = np.log1p((errors / (_OUTLIER * typical)) ** 2) * _OUTLIER**2 / repeats
+        return float(np.sum((z - self.prior) ** 2) + surprise.sum())
 
     def _slopes(self, bandwidth: float) -> Array:
         """Return the derivatives of the errors, (free unknowns, errors), by differences on the rough model."""
@@ -86,11 +90,12 @@ class Search:
         """Return each entry's standard deviation, in spreads: 1 where the data say nothing."""
         return np.sqrt(np.diag(np.linalg.inv(self.information)))
 
-    def fix(self, places: Array) -> None:
-        """Put these entries back to the file's values for good, and move the others to make up for that."""
-        covariance = np.linalg.inv(self.information)
-        self.z -= covariance[:, places] @ np.linalg.solve(covariance[np.ix_(places, places)], self.z[places])
-        self.z[places], self.free[places] = 0.0, False
+    def drop_unproven(self, places: Array) -> None:
+        """Put back for good those of these entries that have not clearly changed, and let the others make up for it."""
+        change, covariance = self.z - self.prior, np.linalg.inv(self.information)
+        places = places[np.abs(change[places]) < np.maximum(_PROVEN * self.deviations()[places], _LARGE)]
+        self.z -= covariance[:, places] @ np.linalg.solve(covariance[np.ix_(places, places)], change[places])
+        self.z[places], self.free[places] = self.prior[places], False
         self.z = self.z.clip(self._unknowns.low, self._unknowns.high)
 
 
