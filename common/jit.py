@@ -42,7 +42,7 @@ class _Cache(caching.NullCache):
         self._function = function
 
     def _key(self, signature: Any, codegen: Any) -> str:
-        tools = numba.__version__, sys.version, codegen.magic_tuple()
+        tools = source_of(_Cache), numba.__version__, sys.version, codegen.magic_tuple()
         return repr((_ingredients(self._function), str(signature), tools))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -54,7 +54,10 @@ class _Cache(caching.NullCache):
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if not result.library.has_dynamic_globals:
-            cache.store(self._key(signature, result.codegen), serialize.dumps(result._reduce()))
+            *parts, environments = result._reduce()
+            # Opening an environment imports its module, and through Numba's, SciPy. Compiled code reads only constants.
+            needed = tuple(each for each in environments if each.consts)
+            cache.store(self._key(signature, result.codegen), serialize.dumps((*parts, needed)))
 
 
 def jit(function: Callable[..., Any] | None = None, *, allocates: bool = True) -> Any:
