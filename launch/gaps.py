@@ -90,7 +90,7 @@ class Gaps:
         }
 
     def _columns(self, ticks: Array) -> Mapping[str, Array]:
-        columns = {}
+        columns: dict[str, Array] = {}
         for name in self._fields:
             if ticks[name].ndim == 3:
                 columns |= {f"{name}.{row}": ticks[name][:, index] for index, row in enumerate(COMMAND_ROWS)}

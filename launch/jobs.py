@@ -10,6 +10,7 @@ import sysconfig
 import tempfile
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -64,7 +65,7 @@ class Job:
     def digest(self) -> str:
         """Return a hash of all that decides the run but its seed."""
         pieces = [json.dumps(self.launch.as_json() | {"seed": 0}, sort_keys=True).encode(), self.robot]
-        pieces += self.files.values()
+        pieces += [*self.files.values(), version("armloop").encode(), version("mujoco").encode()]
         for part in filter(None, (self.task, self.controller)):
             modules = _own_modules(part)
             pieces += [read_bytes(str(modules[name].__file__), MAX_FILE_BYTES) for name in sorted(modules)]

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault
 from armloop.common.schema import validate
@@ -14,6 +12,7 @@ from armloop.launch import restoring
 from armloop.launch.assembly import Assembly
 from armloop.launch.simulation import mujoco_plant
 from armloop.runtime.interface import Command
+from armloop.runtime.tick import KP
 from armloop.sim.spec import WorldSpec
 from armloop.tasks.task import Task
 from armloop.trials.measures import number
@@ -46,6 +45,7 @@ class Resimulation:
             launch = launch.model_copy(update={"world": validate(WorldSpec, world, str(self._trial.path))})
             arm = Arm(replace(arm.robot, nominal=None))  # so that an identified model is the one simulated
             task.start = restoring.first_state(self._trial).q
+        self._ratio = restoring.gain_ratio(arm.robot, restored.stored)
         no_controller: Any = None
         self._plant = mujoco_plant(Assembly(launch, arm, task, no_controller, restored.dt))
         self._plant.start()
@@ -62,9 +62,11 @@ class Resimulation:
             simulated, done = block.copy(), 0
             q, v, torque = simulated["q"], simulated["v"], simulated["torque"]
             simulated["age"] = 0.0
+            applied_commands = block["applied"].copy()
+            applied_commands[:, KP:] *= self._ratio  # so that the devices get what they got in the trial
             commands = zip(
                 block["time"].tolist(),
-                np.array(block["applied"]),
+                applied_commands,
                 block["applied_grip"].tolist(),
                 strict=True,
             )

@@ -39,14 +39,14 @@ class Restored:
     """A trial, with what the user changed for its replay.
 
     Attributes:
-        recorded: The launch as it was run, and `request.launch` as it is to be replayed.
-        settings: The keys in which those two differ.
+        robot, stored: The arm to replay with, and the trial's own.
+        settings: The keys in which `request.launch` differs from the launch that was run.
         unnamed: The user classes, by "task" or "controller", that the trial names and the user has not.
     """
 
     trial: Trial
     robot: Robot
-    recorded: Launch
+    stored: Robot
     request: Request
     settings: list[str]
     unnamed: dict[str, str]
@@ -99,7 +99,7 @@ def restore(
         raise InputError(
             f"{trial.path} is the result of a replay. Compare or export it, or replay its trial."
         )
-    robot = unpack(trial.attachments["robot"])
+    robot = stored = unpack(trial.attachments["robot"])
     if robot.joints != trial.joints:
         raise _damaged(trial, "its model has other joints than its ticks")
     with tempfile.TemporaryDirectory(prefix="armloop-") as folder:
@@ -133,7 +133,7 @@ def restore(
             and ":" in (kind := getattr(request.launch, what).kind)
             and f"{what}.kind" not in settings
         }
-        yield Restored(trial, robot, recorded, request, settings, unnamed)
+        yield Restored(trial, robot, stored, request, settings, unnamed)
 
 
 def _same_class(given: str | None, recorded: str) -> bool:
@@ -189,9 +189,15 @@ def _other_robot(trial: Trial, stored: Robot, request: Request) -> Robot:
     limits = replace(robot.limits, low=stored.limits.low, high=stored.limits.high)  # as calibrated
     actuators = robot.actuators
     if actuators.kind == "position":  # a servo's gains were read from it
-        new, old = (1.0 if each.gain is None else each.gain for each in (actuators, stored.actuators))
-        actuators = replace(actuators, kp=stored.actuators.kp * (new / old), kd=stored.actuators.kd)
+        kp = stored.actuators.kp * gain_ratio(robot, stored)
+        actuators = replace(actuators, kp=kp, kd=stored.actuators.kd)
     return replace(robot, limits=limits, actuators=actuators)
+
+
+def gain_ratio(robot: Robot, stored: Robot) -> Array:
+    """Return how much more torque `robot` expects of its devices than `stored` does, for the same signal; (n,)."""
+    new, old = (1.0 if each.actuators.gain is None else each.actuators.gain for each in (robot, stored))
+    return np.ones(len(robot.joints)) * new / old
 
 
 def blocks(trial: Trial) -> Iterator[Array]:
@@ -221,7 +227,9 @@ def first_state(trial: Trial) -> State:
             abs(time) < _LATEST
         ):
             q, v, age = (_numbers(trial, start.get(name)) for name in ("q", "v", "age"))
-            fields = [_numbers(trial, command.get(name)) for name in ("q", "v", "kp", "kd", "torque")]
+            fields: list[Any] = [
+                _numbers(trial, command.get(name)) for name in ("q", "v", "kp", "kd", "torque")
+            ]
             held = Command(*fields)
             held.grip = command["grip"] if isinstance(command.get("grip"), int | float) else None
             return State(time, q, v, np.zeros_like(q), age, held)

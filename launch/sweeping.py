@@ -205,7 +205,8 @@ def _short_hash(text: str) -> str:
 
 def _safe(label: str) -> str:
     """Return a label as part of a file's name that no shell needs quoted."""
-    return re.sub(r"[^A-Za-z0-9.,=+ -]+", "", re.sub(r"[/:_]", "-", label)).lstrip(".-")[:150]
+    without_folders = re.sub(r"[^=]*/", "", label)
+    return re.sub(r"[^A-Za-z0-9.,=+_ -]+", "", without_folders.replace(":", "-")).lstrip(".-")[:150]
 
 
 def _cores() -> int:

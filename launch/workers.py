@@ -146,7 +146,8 @@ def cluster(address: str) -> Iterator[tuple[Submit, int]]:
     with client:
         if not (count := sum(client.nthreads().values())):
             log.warning("The scheduler has no workers yet. Start them with `dask worker %s`.", address)
-        yield partial(client.get_executor(pure=False).submit, _call_on_cluster), max(count, 16)
+        executor = client.get_executor(pure=False)
+        yield lambda function: executor.submit(_call_on_cluster, function), max(count, 16)
 
 
 def serve(descriptor: int) -> None:
