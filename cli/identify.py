@@ -1,5 +1,8 @@
 """`armloop identify`."""
 
+import shlex
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,56 +27,64 @@ def identify(
         float | None,
         typer.Option(metavar="SECONDS", help="How long the model runs by itself while it is fitted."),
     ] = None,
+    only: Annotated[str, typer.Option(metavar="A,B", help="Fit only these, such as payload,delay.")] = "",
     as_json: options.JsonOption = False,
 ) -> None:
     """Fit masses, friction, gains and delay to recorded motion, such as that of `armloop run excite`."""
     from armloop.launch import identifying
 
-    fit = identifying.identify(trials, out=out, arm=arm, mjcf=mjcf, window=window)
+    quantities = only.lower().replace(",", " ").split()
+    fit = identifying.identify(trials, out=out, arm=arm, mjcf=mjcf, window=window, only=quantities)
     found = fit.identified.model_dump(mode="json")
     if as_json:
+        found = fit.identified.model_dump(mode="json")
         outcome = {"identified": None if fit.refusal else str(out), "refusal": fit.refusal}
         options.print_json(outcome | found.pop("report") | found)
     elif fit.refusal:
-        print(f"Nothing was saved. {fit.refusal}")
+        print(f"Nothing was saved. {fit.refusal}", file=sys.stderr)
     else:
-        show(fit.identified)
-        print(f"\nSaved. To use it: armloop run track --set arm.identified={out}")
+        print(
+            f"{describe(fit.identified)}\n\nSaved. Give any run: --set arm.identified={shlex.quote(str(out))}"
+        )
     raise typer.Exit(1 if fit.refusal else 0)
 
 
-def show(found: "Identified") -> None:
-    """Print the parameters with their standard deviations, and how well they predict."""
-    from rich.table import Table
-
-    from armloop.common.console import results
-
+def describe(found: "Identified") -> str:
+    """Return the parameters with their standard deviations, and how well they predict."""
     report, deviations = found.report, found.report["deviation"]
 
     def figure(quantity: str, owner: str, value: float, scale: float = 1.0) -> str:
         deviation = deviations.get(quantity, {}).get(owner) if owner else deviations.get(quantity)
-        return "-" if deviation is None else f"{value:.3g} ±{scale * deviation:.1g}"
+        return "-" if deviation is None else f"{value:.3g} ±{float(f'{scale * deviation:.1g}'):g}"
 
-    before, after = (1000 * report["error_rad"][key] for key in ("before", "after"))
-    results.print(
-        f"{found.arm}, from {report['seconds']:g} s of motion. Values are in SI units, ± one standard deviation."
-    )
-    results.print(
-        f"  error    {before:.3g} mrad before, {after:.3g} mrad after (0.5 s open loop, on data not fitted)"
-    )
-    results.print(f"  delay    {figure('delay', '', 1000 * found.delay, 1000)} ms")
-    results.print(f"  payload  {figure('payload', '', found.payload.mass if found.payload else 0.0)} kg")
-    masses = (f"{name} {figure('mass', name, link.mass, link.mass)}" for name, link in found.links.items())
-    results.print(f"  masses   {', '.join(masses)}\n")
-    shown = [name for name in type(next(iter(found.joints.values()))).model_fields if name in deviations]
-    table = Table(
-        "joint", *(name.replace("_", " ") for name in shown), "error, mrad", box=None, pad_edge=False
-    )
+    def change(errors: Iterable[float]) -> str:
+        return " to ".join(f"{1000 * error:g}" for error in errors)
+
+    fitted = [name for name in next(iter(found.joints.values())).model_dump() if name in deviations]
+    joints = [["joint", *(name.replace("_", " ") for name in fitted), "error, mrad"]]
     for name, joint in found.joints.items():
-        errors = " to ".join(f"{1000 * error:.3g}" for error in report["error_rad_by_joint"][name])
-        table.add_row(name, *(figure(quantity, name, getattr(joint, quantity)) for quantity in shown), errors)
-    results.print(table)
-    if report["undetermined"]:
-        results.print("\nThe data do not determine these one by one, so they stay near the robot file's:")
-    for quantity, owners in report["undetermined"].items():
-        results.print(f"  {quantity.replace('_', ' '):8} {', '.join(owners)}")
+        figures = (figure(quantity, name, getattr(joint, quantity)) for quantity in fitted)
+        joints.append([name, *figures, change(report["error_rad_by_joint"][name])])
+    links = [[name, figure("mass", name, link.mass, link.mass)] for name, link in found.links.items()]
+    vague = [[quantity, ", ".join(owners)] for quantity, owners in report["undetermined"].items()]
+    overall = [
+        [
+            "error, mrad",
+            f"{change(report['error_rad'].values())}, in 0.5 s predictions of motion that was not fitted",
+        ],
+        ["delay, ms", figure("delay", "", 1000 * found.delay, 1000)],
+        ["payload, kg", figure("payload", "", found.payload.mass if found.payload else 0.0)],
+    ]
+    parts = [
+        f"{found.arm}, from {report['seconds']:g} s of motion; SI units, ± one standard deviation\n{_table(overall)}",
+        _table(joints),
+        "mass" in deviations and _table([["link", "mass"], *links]),
+        vague
+        and f"The data do not determine these one by one, so they stay near the robot file's:\n{_table(vague)}",
+    ]
+    return "\n\n".join(part for part in parts if isinstance(part, str))
+
+
+def _table(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

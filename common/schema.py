@@ -3,7 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 
 from armloop.common.errors import InputError, unknown
 
@@ -12,7 +20,11 @@ def _beside_file(path: str, info: ValidationInfo) -> str:
     return str(((info.context or {}).get("folder", Path()) / Path(path).expanduser()).absolute())
 
 
-FilePath = Annotated[str, AfterValidator(_beside_file)]
+FilePath = Annotated[
+    str,
+    BeforeValidator(lambda path: str(path) if isinstance(path, Path) else path),
+    AfterValidator(_beside_file),
+]
 """A path relative to the file that names it, made absolute."""
 
 Point = tuple[float, float, float]

@@ -7,7 +7,7 @@ import casadi as ca
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.common.errors import InputError
+from armloop.common.errors import InputError, unknown
 from armloop.dynamics import identified
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.kernel import flatten
@@ -75,6 +75,8 @@ class Unknowns:
 
     def places(self, *quantities: str) -> Array:
         """Return where these quantities are in `z`."""
+        for name in set(quantities).difference(self._quantities):
+            raise unknown("quantity", name, dict.fromkeys(self._quantities.tolist()))
         return np.flatnonzero(np.isin(self._quantities, quantities))
 
     def values(self, z: Any) -> Any:

@@ -72,7 +72,7 @@ def adapt(
     """Throw until the series has `trials` throws. The same call again resumes one that was interrupted.
 
     Args:
-        out: The series' folder; the default is in `runs/`. A YAML file gets what was learned, with the folder beside it.
+        out: The series' folder; the default is in `runs/`. A YAML file gets the fit, with the folder beside it.
         landing: The default is what the simulator or emulator saw, and on a real arm a prompt.
         plant: `emulate`, `port`, `calibration`, `realtime` or `view`. For those and the others, see `run`.
     """

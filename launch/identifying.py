@@ -24,6 +24,7 @@ def identify(
     arm: Any = None,
     mjcf: str | Path | None = None,
     window: float | None = None,
+    only: Sequence[str] = (),
 ) -> "Fit":
     """Fit an arm's dynamics and delay. Nothing is written if the result has a `refusal`.
 
@@ -33,6 +34,7 @@ def identify(
         arm: As for `run`. CSV files need it; trials bring their own.
         mjcf: Also write the identified model for other programs.
         window: Seconds for which the model runs by itself while it is fitted; the default is 1.
+        only: The quantities to fit, such as "payload" and "delay"; the default is all.
     """
     for path, endings in ((out, (".yaml", ".yml")), (mjcf, (".xml", ".mjcf"))):
         if path and Path(path).suffix.lower() not in endings:
@@ -53,7 +55,7 @@ def identify(
     robot, recordings = read(sources if isinstance(sources, list | tuple) else [sources], arm)
     if mjcf and Path(mjcf).resolve() == Path(robot.spec.model).resolve():
         raise InputError(f"{mjcf} is the robot file itself. Give --mjcf a new name.")
-    found = fit(Model(Unknowns(Arm(robot.nominal or robot))), recordings, window)
+    found = fit(Model(Unknowns(Arm(robot.nominal or robot))), recordings, window, only)
     if robot.identified:  # only `adapt` can measure these, so what the trials knew of them stands
         kept = robot.identified.model_dump(include={"release_delay", "drag_scale"})
         found = replace(found, identified=found.identified.model_copy(update=kept))

@@ -46,14 +46,21 @@ class Fit:
     refusal: str | None
 
 
-def fit(model: Model, recordings: Sequence[Recording], window: float | None = None) -> Fit:
-    """Fit the unknowns on windows of so many seconds, and judge the result on those that were held out."""
+def fit(
+    model: Model, recordings: Sequence[Recording], window: float | None = None, only: Sequence[str] = ()
+) -> Fit:
+    """Fit the unknowns on windows of so many seconds, and judge the result on those that were held out.
+
+    `only` names the quantities to fit; the default is all.
+    """
     arm, seconds = model.unknowns.arm, float(sum(recording.time[-1] for recording in recordings))
     require_at_most("The recordings' length in seconds", seconds, MAX_SECONDS)
     window = window or (2 * HORIZON if seconds >= 12 else HORIZON)
     places, drawn = _places(recordings, window), np.zeros(len(model.unknowns.entries))
     held_out = places[_HELD_OUT // 2 :: _HELD_OUT]
-    search = _search(model, recordings, [place for place in places if place not in held_out], window, drawn)
+    search = _search(
+        model, recordings, [place for place in places if place not in held_out], window, drawn, only
+    )
 
     parts = [
         (index, start + lag) for index, start in held_out for lag in np.arange(0, window - 0.01, HORIZON)
@@ -131,6 +138,7 @@ def _search(
     places: Sequence[tuple[int, float]],
     window: float,
     prior: Array,
+    only: Sequence[str] = (),
 ) -> Search:
     unknowns, arm, windows = model.unknowns, model.unknowns.arm, Windows(model, recordings, places, window)
     servo, limp = arm.actuators.kind == "position", any(not each.powered.all() for each in recordings)
@@ -140,6 +148,8 @@ def _search(
         search.free[unknowns.places("backlash", "strength")] = servo
         search.free[unknowns.places("limp_damping")] = servo or limp
         search.free[unknowns.places("offset")[[mimic.leader for mimic in arm.robot.mimics]]] = False
+        if only:
+            search.free &= np.isin(np.arange(len(prior)), unknowns.places(*only))
         search.descend(_CLOSE, 8, 0.3)
         search.descend(bandwidth, 20, 0.03)
         # A false offset would move the tool, and a false gain every torque. So these must be proven, and

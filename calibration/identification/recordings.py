@@ -98,20 +98,20 @@ def from_csv(path: str | Path, robot: Robot) -> Recording:
             columns.append(_column(table, kind, *names, *(prefixes if len(robot.joints) == 1 else ())))
         missing = [joint for joint, column in zip(robot.joints, columns, strict=True) if column is None]
         if missing and (needed or len(missing) < len(columns)):
-            raise InputError(f"{path} has no column `{prefixes[0]}_{missing[0]}`. Add it, or check --arm.")
+            raise InputError(f"{path} has no column `{prefixes[-1]}_{missing[0]}`. Add it, or check --arm.")
         return None if missing else np.column_stack([column for column in columns if column is not None])
 
     actuators, servo = robot.actuators, robot.actuators.kind == "position"
-    q = by_joint("position", "q", "position", needed=True)
+    q = by_joint("position", "position", "q", needed=True)
     assert q is not None
-    goal = by_joint("position", "goal", "goal_position", "applied_q", needed=servo)
+    goal = by_joint("position", "applied_q", "goal_position", "goal", needed=servo)
     # Beside a goal, a plain `torque` is a reading of the whole torque, and no feed-forward term.
     direct = goal is None or actuators.kind == "torque"
     torque = by_joint(
-        "torque", "applied_torque", "feedforward", *["torque", "effort"] * direct, needed=direct
+        "torque", "applied_torque", "feedforward", *["effort", "torque"] * direct, needed=direct
     )
-    speed, age = by_joint("speed", "goal_speed", "applied_v"), by_joint("time", "age")
-    kp, kd = by_joint("gain", "kp", "applied_kp"), by_joint("gain", "kd", "applied_kd")
+    speed, age = by_joint("speed", "applied_v", "goal_speed"), by_joint("time", "age")
+    kp, kd = by_joint("gain", "applied_kp", "kp"), by_joint("gain", "applied_kd", "kd")
     require_radians(f"A position in {path}", *np.abs(q[:, np.isfinite(robot.limits.low)]).max(axis=0))
     zero = np.zeros_like(q)
     kp, kd = (

@@ -46,7 +46,7 @@ def _opened(recording: Recording, trial: Trial) -> float:
 
 
 def with_ball(recording: Recording, trial: Trial, mass: float, lag: float) -> Recording:
-    """Return a throw's recording with the ball in the hand until `lag` seconds after the command to open took effect."""
+    """Return a throw's recording with the ball in the hand until `lag` s after the command to open took effect."""
     return replace(recording, carried=mass * (recording.time < _opened(recording, trial) + lag))
 
 
