@@ -77,7 +77,7 @@ def describe(trial: "Trial") -> str:
 
 def _results(metrics: dict[str, Any]) -> list[str]:
     def point(values: list[float]) -> str:
-        return f"({', '.join(f'{value:.3f}' for value in values)}) m"
+        return f"({', '.join(f'{value:z.3f}' for value in values)}) m"
 
     results = []
     if metrics.get("landing"):

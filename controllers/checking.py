@@ -25,8 +25,8 @@ def breach(task: Task, states: Array, step: float) -> str | None:
         if beyond[knot, joint] > 0:
             limit = (high if values[knot, joint] > high[joint] else low)[joint]
             return (
-                f"joint {arm.joints[joint]!r} would reach a {what} of {values[knot, joint]:.3g} at {knot * step:.2f} s, "
-                f"past its limit of {limit:.3g}"
+                f"joint {arm.joints[joint]!r} would reach a {what} of {values[knot, joint]:.3g} "
+                f"at {knot * step:.2f} s, past its limit of {limit:.3g}"
             )
     router = getattr(task, "router", None) or Router(arm, task.envelope)
     distinct = np.unique(np.round(q / task.envelope.unit / 0.01), axis=0, return_index=True)[1]

@@ -61,6 +61,6 @@ def imitate(task: Task, seed: int, /, demonstration: str | None = None, **_: Any
     start, target = poses[0].round(3).tolist(), task.arm.tool_position(poses[-1]).round(3).tolist()
     policy = Policy(
         "primitive", "Reach", identity(task.arm), f"motions like the one from {start} to the target {target}",
-        {"duration": float(times[-1])}, {"weights": weights, "goal": poses[-1]},
+        {"duration": float(times[-1])}, {"weights": weights, "ends": poses[[0, -1]]},
     )  # fmt: skip
     yield Lesson(1.0, float(np.abs(repeated - shown).max()), "largest error of the fit, rad", policy)

@@ -1,6 +1,7 @@
 """The ball of a throw in MuJoCo: carried by the hand, let go, and flown through the air."""
 
 import math
+from dataclasses import asdict
 
 import mujoco
 import numpy as np
@@ -21,8 +22,8 @@ _PARKED = 1e9  # damping that keeps the free body still until it is needed
 class BallInPlay:
     """Give `edit` to a Physics, and then `attach` that. The ball leaves when a gripper that has closed opens.
 
-    Until then its mass is part of the hand. The events are `release` (position, velocity, q, v), `landing`
-    (position, on) where it first comes down or hits something, and `bin` (inside) whenever that changes.
+    Until then its mass is part of the hand. The events are `ball` at the start, `release` (position, velocity, q, v),
+    `landing` (position, on) where it first comes down or hits something, and `bin` (inside) whenever that changes.
     """
 
     def __init__(self, task: Throw) -> None:
@@ -51,6 +52,7 @@ class BallInPlay:
         )
         self._geom.contype[0], self._geom.conaffinity[0], self._damping[:] = 0, 0, _PARKED
         physics.harmless[model.body(BALL).id], physics.on_grip = True, self._follow_grip
+        physics.events.append(Event(0.0, "ball", asdict(self._task.ball)))
 
     def position(self) -> Array:
         """Return where the ball's centre is, m, (3,)."""

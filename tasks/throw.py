@@ -57,21 +57,27 @@ class Throw(Task):
                 f"A throw needs a motor on every joint, and {idle!r} has none. Leave it out of arm.joints."
             )
         self.start, self.floor, self.tolerance = self.pose("start", given.start), floor, given.tolerance
-        drawn = read_tree(arm.robot.nominal) if arm.robot.nominal else arm.tree  # a fit must not change the ball
+        drawn = (
+            read_tree(arm.robot.nominal) if arm.robot.nominal else arm.tree
+        )  # a fit must not change the ball
         usual = float(f"{0.016 * sum(link.mass for link in drawn.links) ** (2 / 3):.1g}")
         radius = given.ball.radius or min(0.03, round(0.04 * arm.size, 3))
         self.ball = Ball(given.ball.mass or usual, radius, given.drag)
         self.base = np.array(ca.evalf(link_poses(arm.tree, ca.SX(self.start))[0][0])).ravel()[:2]
         links = hand_links(arm.tree, 0.2 * arm.size + radius)
         self._hand = [
-            (arm.robot.nominal or arm.robot).model.body(b).name for b, place in drawn.bodies.items() if place.link in links
+            (arm.robot.nominal or arm.robot).model.body(b).name
+            for b, place in drawn.bodies.items()
+            if place.link in links
         ]
 
         self.release_delay = (
             getattr(arm.robot, "release_delay", 0.0) if given.release_delay is None else given.release_delay
         )
         fit = arm.robot.identified
-        self.drag_scale = fit.drag_scale if fit and "drag_scale" not in given.model_fields_set else given.drag_scale
+        self.drag_scale = (
+            fit.drag_scale if fit and "drag_scale" not in given.model_fields_set else given.drag_scale
+        )
         wind_up = given.wind_up or float(
             np.clip(2.5 / np.median(self.envelope.speed / self.envelope.unit), 1, 3)
         )
@@ -94,7 +100,7 @@ class Throw(Task):
                 )
         self.target = np.r_[self._usual_target(height) if place is None else place, height]
         self.bin = Bin(self.target, given.bin.diameter / 2, self.floor) if given.bin else None
-        self.markers = self.target[None]
+        self.markers = np.empty((0, 3)) if self.bin else self.target[None]
         span = (
             min(float(np.linalg.norm(self.target[:2] - self.base)), 100.0)
             + self.arm.size
@@ -162,7 +168,7 @@ class Throw(Task):
     def depth(self) -> Formula:
         """See `intrusion`."""
         return intrusion(
-            self.arm, self.envelope.sample(np.random.default_rng(0), 128), 1.5 * self.router.margin
+            self.arm, self.envelope.sample(np.random.default_rng(0), 128), 2.5 * self.router.margin
         )
 
     def outward(self, q: Any) -> Any:
@@ -193,7 +199,7 @@ class Throw(Task):
         )
         tool = arm.tool_position(q)
         lowest = min(
-            self.floor + self.ball.radius + self.router.margin, float(arm.tool_position(self.start)[2])
+            self.floor + self.ball.radius + 2 * self.router.margin, float(arm.tool_position(self.start)[2])
         )
         depths = [self.depth(q) - self.depth.function(self.start), lowest - tool[2]]
         if self.bin:
@@ -286,6 +292,9 @@ class Throw(Task):
         ball, own = data.joint(BALL).qpos[:3], model.geom(BALL).id
         ball[:], speeds = self.arm.tool_position(q), (poses[RELEASE] - poses[RELEASE - 1]) / self.step
         velocity, h = self.arm.tool_velocity(q, speeds), self.step / 2
+        # An aim makes up for an error of the model, so the real ball is expected that much aside.
+        falling = max(velocity[2] ** 2 + 2 * self.gravity * (ball[2] - self.values["goal"][2]), 0.0)
+        velocity[:2] -= np.multiply(self.options.aim, self.gravity / max(velocity[2] + falling**0.5, 1.0))
         for half in range(2 * RELEASE, 2 * RELEASE + int(self.values["ball"][2] / h)):
             change = h * (
                 self.arm.tree.gravity - self.values["ball"][1] * np.linalg.norm(velocity) * velocity
@@ -315,7 +324,11 @@ class Throw(Task):
         last = {event.kind: event for event in history.events}
         landing = last["landing"].details["position"][:2] if "landing" in last else None
         miss = None if landing is None else float(np.linalg.norm(landing - self.target[:2]))
-        opened = self.opens_at + self.release_delay if history.time[-1] >= self.opens_at else None
+        opened = (
+            self.opens_at + self.release_delay
+            if history.time[-1] >= self.opens_at and "ball" not in last
+            else None
+        )
         collisions = sum(event.kind == "collision" for event in history.events)
         metrics = {
             "miss_m": miss,
@@ -324,8 +337,8 @@ class Throw(Task):
             "release_time": round(last["release"].time, 9) if "release" in last else opened,
             "collisions": collisions,
         }
-        # Only a plant that reports the release can see the ball at all.
-        hit = "release" not in last or (miss is not None and miss <= self.tolerance)
+        seen = bool(last.keys() & {"ball", "release", "landing"})  # on a real arm, nothing watches the ball
+        hit = not seen or (miss is not None and miss <= self.tolerance)
         if self.bin and "release" in last:
             hit = metrics["in_bin"] = "bin" in last and last["bin"].details["inside"]
         return metrics | {"reached": hit and not collisions}

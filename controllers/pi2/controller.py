@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from armloop.common.arrays import Array
+from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.common.progress import log, progress
 from armloop.common.schema import validate
@@ -18,6 +18,7 @@ from armloop.controllers.tracking import host_gains
 from armloop.dynamics.arm import Arm
 from armloop.runtime.interface import Command, State
 from armloop.tasks.reach import Reach
+from armloop.tasks.routes import travel
 from armloop.tasks.task import Task
 
 _WEIGHTS, _NOISE, _UPDATES = 12, 0.002, 300
@@ -56,8 +57,14 @@ class Pi2Controller(Following):
         if self._options.demonstration:
             raise InputError("A demonstration is for `armloop train`. Run its policy with --policy.")
         super().__init__(task, dt, self._options.bandwidth)
+        self._states: Array | None = None
 
     def reset(self, state: State) -> None:
+        if self._states is None or not np.allclose(self._states[0], np.r_[state.q, state.v], atol=1e-6):
+            self._states = self._learn(state)
+        self.follow(self._states, state)
+
+    def _learn(self, state: State) -> Array:
         task, options, problem = self._task, self._options, self._task.problem
         guide, steps = first_guess(task, state).states, problem.horizon
         judge = Judge(
@@ -75,7 +82,7 @@ class Pi2Controller(Following):
         states = judge.states(self.learned.weights)
         if trouble := breach(task, states, task.step):
             log.warning("In the learned motion %s. The arm follows the task's own instead.", trouble)
-        self.follow(guide if trouble else states, state)
+        return guide if trouble else states
 
     def _around(self, guide: Array) -> Primitive:
         """Return a primitive that follows `guide` plus smooth shapes, and returns to them after a joint saturates."""
@@ -109,11 +116,12 @@ class Imitator(Following):
             raise InputError(
                 f"This motion needs time to settle. Set task.duration to {1.3 * duration + 0.1:.1f} or more."
             )
-        shown = policy.arrays["goal"]
-        # A redundant arm ends as the demonstration did, as nearly as the target allows.
-        goal = task.pose_near(shown)
+        shown = checked("ends", policy.arrays["ends"], 2, arm.n)
         primitive = Dmp(duration, task.step, weights.shape[1], task.steps * task.step / duration)
-        self._states = states_of(primitive.poses(weights, task.start, goal), task.step)
+        # Moving the primitive's own goal would jerk the arm toward it at once, so the change of ends is blended in.
+        changes = np.array([task.start, task.pose_near(shown[1])]) - shown
+        blend = travel(list(changes), np.array([duration]), np.arange(primitive.steps + 1) * task.step)
+        self._states = states_of(primitive.poses(weights, *shown) + blend, task.step)
         if trouble := breach(task, self._states, task.step):
             raise InputError(
                 f"With this policy {trouble}. Choose a task.start and a task.target nearer to the demonstration's: "

@@ -81,7 +81,7 @@ class Dmp:
     Args:
         duration, dt: s.
         size: Weights for each joint.
-        span: How many durations to run for. The spring needs a little longer to settle.
+        span: How many durations to run for. After the first, the push ends and the spring settles.
     """
 
     def __init__(self, duration: float, dt: float, size: int = 10, span: float = 1.0) -> None:
@@ -97,6 +97,7 @@ class Dmp:
         widths = -0.55 * np.diff(centres)[np.minimum(range(size), size - 2)]
         self.kernels = Gaussian(centres, widths)(phase)
         self.basis = Gaussian(centres, widths, normalised=True)(phase) * phase[:, None]
+        self.basis[round(duration / dt) :] = 0.0
 
     def _spring(self, x: Any, forcing: Any) -> Any:
         n = forcing.shape[0]

@@ -23,7 +23,7 @@ SHAPES = rest_to_rest(STEPS, 10)
 _GUESSES, _SWINGS = 2048, (25, 40)
 _ROUNDING = 0.05  # arm lengths of miss within which its cost is a parabola: `Rehearsal.aim` removes the rest
 _MISS, _TIMING, MASSES, _FLIGHT, _PALM = 3.0, 1.0, 0.5, 6.0, 0.02
-_LIMITS, _STEEPENING, _EFFORT, _TRAVEL = 10.0, 600.0, 2e-5, 2e-3
+_LIMITS, _STEEPENING, _EFFORT, _TRAVEL = 10.0, 600.0, 2e-5, 4e-3
 
 
 def poses_of(task: Throw, weights: Array) -> Array:

@@ -53,7 +53,7 @@ def learn(search: Search, rehearsal: Rehearsal, updates: int, seed: int, guess: 
         if not (trouble := rehearsal.trouble(task, aimed)):
             return aimed
         miss, acted = rehearsal.run(task, poses)
-        if not acted and not task.collision(poses):
+        if count and not acted and not task.collision(poses):
             if np.linalg.norm(miss) <= task.tolerance / 2:
                 return poses
             landings.append(miss)
@@ -93,11 +93,13 @@ class Pi2Thrower:
         self._guess = None if guess is None else checked("guess", guess, STEPS + 1, arm.n)
 
     def reset(self, state: State) -> None:
-        began, options = time.monotonic(), self._options
-        rehearsal = Rehearsal(self._task, options.bandwidth)
-        self.motion, self._performer = self._find(rehearsal), rehearsal.performer
+        if not hasattr(
+            self, "motion"
+        ):  # a run on a bus resets twice, and the throw does not depend on the state
+            began, rehearsal = time.monotonic(), Rehearsal(self._task, self._options.bandwidth)
+            self.motion, self._performer = self._find(rehearsal), rehearsal.performer
+            log.info("Found a throw in %.1f s.", time.monotonic() - began)
         self._performer.prepare(self.motion, state)
-        log.info("Found a throw in %.1f s.", time.monotonic() - began)
 
     def _find(self, rehearsal: Rehearsal) -> Array:
         options = self._options
@@ -117,7 +119,6 @@ class IlqrThrower(Pi2Thrower):
 
     def _find(self, rehearsal: Rehearsal) -> Array:
         task, search, n = self._task, Search(self._task, self._options), self._task.arm.n
-        misses = []
         with progress("Planning the throw"):
             for weights in search.guesses(2 * _STARTS, 0):
                 states = states_of(poses_of(task, weights), task.step)
@@ -129,6 +130,7 @@ class IlqrThrower(Pi2Thrower):
                 poses = rehearsal.aim(task, plan.states[:, :n])
                 if not (trouble := rehearsal.trouble(task, poses)):
                     return poses
-                misses.append(trouble)
-        log.info("iLQR found no throw: %s. Trying PI².", misses[0])
-        return super()._find(rehearsal)
+        super()._find(rehearsal)  # refuses a target out of range, and knows the range
+        raise InputError(
+            f"iLQR found no throw to this target: {trouble}. PI² finds one: use --controller pi2."
+        )

@@ -1,0 +1,217 @@
+"""Throws from the launch to the landing, which MuJoCo measures."""
+
+import dataclasses
+import re
+
+import numpy as np
+import pytest
+from scipy.integrate import solve_ivp
+
+from armloop.common.errors import InputError
+from armloop.controllers import Pi2Thrower
+from armloop.launch import replay, run, train
+from armloop.launch.assembly import assemble
+from armloop.launch.running import request
+from armloop.runtime import Command
+
+TARGETS = np.random.default_rng(3).uniform([0.9, -0.4], [1.5, 0.4], (50, 2))
+WALL = {"center": [1.0, 0, 0.5], "size": [0.05, 1, 1]}
+
+
+def throw(arm="openarm", controller=None, policy=None, settings=(), **task):
+    settings = dict(settings) | {f"task.{key}": value for key, value in task.items()}
+    return run("throw", arm=arm, controller=controller, policy=policy, set=settings)
+
+
+def miss(trial):
+    assert (trial.outcome, trial.summary["interventions"], trial.metrics["collisions"]) == ("completed", 0, 0)
+    return trial.metrics["miss_m"]
+
+
+def event(trial, kind):
+    return next(event for event in trial.events if event.kind == kind)
+
+
+def repeating(motion):
+    """A controller that aims an earlier motion again, and learns nothing."""
+    return type("Again", (Pi2Thrower,), {
+        "__init__": lambda self, arm, task, dt: Pi2Thrower.__init__(self, arm, task, dt, motion, updates=0)
+    })  # fmt: skip
+
+
+def learned(**task):
+    parts = assemble(request("throw", set={f"task.{key}": value for key, value in task.items()}))
+    parts.controller.reset(parts.resting_state())
+    return parts.controller.motion
+
+
+@pytest.fixture(scope="module")
+def again():
+    return repeating(learned())
+
+
+def test_the_default_throw_hits_comes_to_rest_and_replays():
+    trial = throw()
+    assert miss(trial) < 0.003
+    assert trial.metrics["reached"]
+    assert trial.metrics["landing"] == pytest.approx([1.2, 0], abs=0.003)
+    assert np.abs(trial.v[-1]).max() < 0.01
+    assert replay(trial.path).identical
+
+
+@pytest.mark.parametrize("drag", [0, 0.47])
+def test_the_ball_leaves_with_the_hand_and_flies_as_scipy_says(again, drag):
+    trial = throw(controller=again, drag=drag, ball=0.02)
+    arm, release = assemble(request("throw")).arm, event(trial, "release")
+    tick, ball = int(np.argmin(np.abs(trial.time - release.time))), trial.signals["ball"]
+    assert trial.time[tick] == pytest.approx(trial.metrics["release_time"])
+    assert ball[: tick + 1] == pytest.approx(arm.tool_position(trial.q[: tick + 1]), abs=1e-9)
+    resistance = 0.5 * 1.2 * drag * np.pi * 0.029**2 / 0.02
+
+    def floor(_, y):
+        return y[2] - 0.029
+
+    def slope(_, y):
+        return np.r_[y[3:], [0, 0, -9.81] - resistance * np.linalg.norm(y[3:]) * y[3:]]
+
+    leaving = np.r_[ball[tick], arm.tool_velocity(trial.q[tick], trial.v[tick])]
+    flight = solve_ivp(slope, (0, 2), leaving, events=floor, rtol=1e-9, atol=1e-10)
+    assert trial.metrics["landing"] == pytest.approx(flight.y_events[0][0, :2], abs=5e-5)
+    assert event(trial, "landing").time == pytest.approx(release.time + flight.t_events[0][0], abs=5e-5)
+    assert miss(trial) < 0.003
+
+
+def test_the_hand_bears_the_balls_weight_until_it_opens():
+    class Dropping:
+        def __init__(self, arm, task, dt):
+            self.hold = Command(arm.home, 0.0, arm.actuators.kp, arm.actuators.kd)
+
+        def reset(self, state):
+            pass
+
+        def act(self, state):
+            self.hold.grip = float(state.time < 2)
+            return self.hold
+
+    trial = throw(controller=Dropping, ball=0.3, duration=4, settings={"world.damping": 0.5})
+    arm = assemble(request("throw")).arm
+    for tick, mass in ((495, 0.3), (-1, 0)):
+        q = trial.q[tick]
+        weight = 9.81 * mass * arm.tool_velocity(q, np.eye(7))[:, 2]
+        assert trial.torque[tick] == pytest.approx(arm.holding_torque(q) + weight, abs=0.01)
+    assert not trial.metrics["reached"]
+
+
+def test_a_ball_that_is_never_let_go_is_a_miss():
+    class Keeping:
+        def reset(self, state):
+            self.hold = dataclasses.replace(state.command, grip=1.0)
+
+        def act(self, state):
+            return self.hold
+
+    metrics = throw(controller=Keeping()).metrics
+    assert (metrics["reached"], metrics["landing"], metrics["release_time"]) == (False, None, None)
+
+
+def test_a_throw_forgives_its_release_and_a_heavy_arm(again):
+    assert miss(throw(controller=again, settings={"world.release_delay": 0.005})) < 0.01
+    assert miss(throw(controller=again, release_delay=0.005)) < 0.01
+    heavy = {"world.mass_scale": 1.1}
+    assert miss(throw(controller=again, settings=heavy)) < 0.005
+
+
+def test_what_is_believed_makes_up_for_what_is_so(again):
+    late, thick = {"world.release_delay": 0.0305}, {"world.drag_scale": 5}
+    assert miss(throw(controller=again, settings=late)) > 0.01
+    assert miss(throw(controller=again, settings=thick)) > 0.01
+    trial = throw(controller=again, settings=late | thick, release_delay=0.0305, drag_scale=5)
+    assert miss(trial) < 0.001
+    assert trial.metrics["release_time"] == pytest.approx(trial.time[np.argmin(trial.applied_grip)] + 0.0305)
+
+
+def test_a_ball_stays_in_the_bin_unless_it_hits_the_rim():
+    where = [1.2, 0.1, 0.3]
+    again = repeating(learned(bin=where))
+    inside, short = (throw(controller=again, bin=where, aim=[aim, 0]) for aim in (0, -0.09))
+    assert miss(inside) < 0.003
+    assert inside.metrics["in_bin"]
+    assert np.linalg.norm(inside.signals["ball"][-1, :2] - where[:2]) < 0.075
+    assert event(short, "landing").details["on"] == "bin"
+    assert not short.metrics["in_bin"]
+    assert not short.metrics["reached"]
+
+
+def test_a_target_out_of_range_is_refused_with_a_range_that_is_true(tmp_path):
+    with pytest.raises(InputError, match="out of range") as refusal:
+        throw("so101", target=[3, 0])
+    assert not list(tmp_path.rglob("*.mcap"))
+    farthest = float(re.search(r"gets to \(([\d.]+)", str(refusal.value))[1])
+    assert miss(throw("so101", target=[0.95 * farthest, 0])) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"task.target": [1, 0, 0.3]}, "bin"),
+        ({"task.target": [1, 0], "task.bin": [2, 0, 0.3]}, "differ"),
+        ({"task.ball": -1}, "ball.mass"),
+        ({"task.bin": {"diameter": 0.05}}, "does not fit"),
+        ({"task.duration": 1}, "at least"),
+        ({"scene.floor": None}, "floor"),
+        ({"controller.kind": "mppi"}, "pi2, ilqr"),
+    ],
+)
+def test_bad_settings_get_a_message(settings, message):
+    with pytest.raises(InputError, match=message):
+        run("throw", set=settings)
+
+
+@pytest.mark.slow
+def test_pi2_on_fifty_targets():
+    misses, shifts = [miss(throw(target=target)) for target in TARGETS], []
+    for target in TARGETS[:7]:
+        again = repeating(learned(target=target))
+        for late in ("task.release_delay", "world.release_delay"):  # believed but not so, it is early
+            shifts.append(miss(throw(controller=again, target=target, settings={late: 0.005})))
+    assert np.median(misses) <= 0.003
+    assert max(misses) <= 0.01
+    assert max(np.median(shifts[::2]), np.median(shifts[1::2])) <= 0.01
+
+
+@pytest.mark.slow
+def test_the_table_on_fifty_targets_that_it_has_not_seen():
+    table = train("throw", out="table.npz").policy
+    trials = [throw(policy=table, target=target) for target in TARGETS]
+    assert np.median([miss(trial) for trial in trials]) <= 0.005
+    assert max(map(miss, trials)) <= 0.015
+    assert replay(trials[0].path).identical
+    assert miss(throw(policy=table, release_delay=0.013, settings={"world.release_delay": 0.013})) < 0.005
+
+
+@pytest.mark.slow
+def test_balls_land_in_a_raised_bin():
+    trials = [throw(target=target, bin={"height": 0.3, "diameter": 0.15}) for target in TARGETS[:20]]
+    assert sum(trial.metrics["in_bin"] and miss(trial) < 0.02 for trial in trials) >= 19
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"target": [3, 0]},
+        {"target": [1.5, 0], "settings": {"scene.obstacles": [WALL]}},
+        {"controller": "ilqr"},
+        *({"arm": "so101", "ball": 0.01, "target": [x, 0]} for x in (0.55, 0.75, 1.0)),
+        *({"arm": arm} for arm in ("so101", "openmanipulator", "iiwa14", "pendulum")),
+    ],
+    ids=str,
+)
+def test_other_arms_and_targets(case):
+    assert miss(throw(**case)) <= 0.02
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["iiwa14/iiwa14.xml", "so101/so101_new_calib.urdf", "so101/scene.xml"])
+def test_a_users_own_file(shared, file):
+    assert miss(throw(shared / "models" / file)) <= 0.02
