@@ -11,6 +11,7 @@ The rate rows run `track` with `lqr` for 60 s through the driver and the emulato
 """
 
 import os
+import select
 import tempfile
 import time
 import tty
@@ -125,6 +126,7 @@ def with_instant_replies(family: str) -> list[float]:
             replies[request] = emulator.receive(0.0)
         if replies[request]:
             os.write(master, replies[request])
+            select.select([slave], [], [])  # the kernel passes it on in its own time
 
     try:
         return compared(family, os.ttyname(slave), 1000, answer)

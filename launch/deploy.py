@@ -12,6 +12,7 @@ import yaml
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
 from armloop.common.progress import log, progress
+from armloop.controllers.kinds import CONTROLLERS
 from armloop.dynamics.arm import Arm
 from armloop.hw.emulator.plant import EmulatedPlant, ProcessHost, SteppedHost
 from armloop.hw.emulator.wire import Emulator
@@ -109,6 +110,8 @@ class Deployment:
 
     def assemble(self, request: Request) -> Assembly:
         """Build a request's task and controller for this arm, at this bus's rate."""
+        if (request.launch.arm, request.launch.scene) != (self._launch.arm, self._launch.scene):
+            raise InputError("This connection was made for another `arm` or `scene`. Open a new Deployment.")
         launch = request.launch.model_copy(update={"rate": round(1 / self.plant.dt, 6)})
         parts = assemble(replace(request, launch=launch, arm=self.arm), self.arm.robot)
         if (parts.arm.joints, parts.arm.actuators.kind) != (self.arm.joints, self.arm.actuators.kind):
@@ -176,7 +179,10 @@ class Deployment:
         _require_strength(parts.arm, task.start)
         reset(parts, parts.resting_state())
         with progress("Rehearsing in MuJoCo"):
-            rehearse("the task", task, parts.controller, self._sensing, task)
+            sensing = estimator_for(parts.launch.estimator, plant, parts.arm.robot)
+            rehearse("the task", task, parts.controller, sensing, task)
+        if isinstance(request, Request) and parts.launch.controller.kind not in CONTROLLERS:
+            parts = self.assemble(replace(request, task=task))  # a user's class may remember the rehearsal
         if isinstance(plant, EmulatedPlant):
             plant.furnish(ball_of(task))
         stored = yaml.safe_dump(self.calibration.model_dump(mode="json", exclude_none=True), sort_keys=False)

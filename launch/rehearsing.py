@@ -1,6 +1,7 @@
 """Trying a motion in MuJoCo before a real arm makes it."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
@@ -43,7 +44,10 @@ def rehearse(
         resting: For this many seconds at either end, the arm may touch what it lies on.
     """
     arm, dt, duration = task.arm, task.dt, task.duration
-    plant = MujocoPlant(arm.robot, WorldSpec(delay=sensing.delay or 0.0), dt, task.start, ball=ball_of(throw))
+    believed = replace(
+        arm.robot, nominal=None
+    )  # with whatever was identified, which a `world` would set aside
+    plant = MujocoPlant(believed, WorldSpec(delay=sensing.delay or 0.0), dt, task.start, ball=ball_of(throw))
     first = plant.start()
     planning = Planning(controller) if hasattr(controller, "planner") else None
     loop = Loop(arm, plant, controller, dt, first, make_estimator(sensing, arm, dt), planning)

@@ -26,7 +26,7 @@ from armloop.runtime import Command
 class Hangs:
     resets = 0
     def __init__(self, arm, task, dt): self.arm = arm
-    def reset(self, state): self.resets += 1
+    def reset(self, state): Hangs.resets += 1
     def act(self, state):
         if self.resets > 1 and state.time > 0.5: time.sleep(60)  # not in the rehearsal
         q = self.arm.home + 0.15 * (1 - np.cos(3 * state.time)) * np.eye(self.arm.n)[0]

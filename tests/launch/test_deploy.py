@@ -74,10 +74,10 @@ class Misbehaving:
     """Swings gently in the rehearsal, and fails part-way through the real run."""
 
     def __init__(self, arm, task, dt, how="raise"):
-        self.arm, self.how, self.resets = arm, how, 0
+        self.arm, self.task, self.how = arm, task, how
 
     def reset(self, state):
-        self.resets += 1
+        self.resets = self.task.resets = getattr(self.task, "resets", 0) + 1
 
     def act(self, state):
         if self.resets > 1 and state.time > 0.5:
@@ -209,6 +209,21 @@ def test_a_real_throw_waits_to_be_loaded_and_for_the_go_ahead():
 def test_a_trial_from_a_noisy_bus_replays(arm):
     trial = run("reach", arm=arm, emulate=True, set=STEPPED | {"emulator.lost": 0.02})
     assert replay(trial.path).identical
+
+
+def test_the_run_does_not_inherit_what_a_controller_kept_from_the_rehearsal():
+    calls = []
+
+    class Counting(Misbehaving):
+        count = 0
+
+        def act(self, state):
+            self.count += 1
+            calls.append(self.count)
+            return state.command
+
+    run_on(Stepped("so101"), "so101", controller=Counting, set={"task.duration": 0.5})
+    assert calls == [*range(1, 51)] * 2
 
 
 def test_release_reaches_every_servo_though_one_reports_an_overload():
