@@ -2,18 +2,21 @@
 
 The pendulum is Drake's (1 kg at 0.5 m, damping 0.1) with steps of 0.01 s, the cost 2 |x - top|² + u², a discount of
 0.999 and a tolerance of 1e-4. Both times cover working out the moves and sweeping until the values settle, with kernels
-already compiled. Drake integrates with error control and we take one Runge-Kutta step. Its cost is a Python
-callback, as pydrake requires. Set ARMLOOP_DRAKE_PYTHON to a Python that has Drake.
+already compiled. Drake integrates with error control (a fixed step is no faster) and we take one Runge-Kutta step.
+Its cost is a Python callback, as pydrake requires. ARMLOOP_DRAKE_PYTHON names a Python that has Drake.
 
 The table in four dimensions is a two-link arm that hangs under gravity and reaches a pose, built in a process of its
 own, whose peak memory is shown. Look-ups are of values, at random states, against SciPy's linear interpolation.
 """
 
 import multiprocessing
+import os
 import resource
 import sys
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import casadi as ca
 import numpy as np
@@ -38,15 +41,27 @@ def pendulum() -> Problem:
     return Problem(System(step, nx=2, nu=1, dt=0.01), running=cost)
 
 
+def pendulum_grid(nodes: int, torques: int) -> tuple[list[Axis], np.ndarray]:
+    return [Axis(0, 2 * np.pi, nodes, periodic=True), Axis(-10, 10, nodes)], np.linspace(-2, 2, torques)
+
+
+def first_table(cache: str) -> float:
+    """Return the seconds that a new process takes for its first table, with this folder as its cache."""
+    os.environ["ARMLOOP_CACHE"] = cache
+    start = time.perf_counter()
+    solve_grid(pendulum(), *pendulum_grid(101, 9), discount=0.999, tolerance=1e-4)
+    return time.perf_counter() - start
+
+
+def apart(job: Callable[..., Any], *arguments: Any) -> Any:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(job, arguments)
+
+
 def against_drake(nodes: int, torques: int, target: float) -> Iterator[Row]:
-    axes, actions = (
-        [Axis(0, 2 * np.pi, nodes, periodic=True), Axis(-10, 10, nodes)],
-        np.linspace(-2, 2, torques),
-    )
-    settings, work = (
-        {"discount": 0.999, "tolerance": 1e-4},
-        f"pendulum table, {nodes} × {nodes}, {torques} torques",
-    )
+    axes, actions = pendulum_grid(nodes, torques)
+    settings = {"discount": 0.999, "tolerance": 1e-4}
+    work = f"pendulum table, {nodes} × {nodes}, {torques} torques"
     request = {
         "axes": [axis.nodes.tolist() for axis in axes],
         "torques": actions.tolist(),
@@ -103,11 +118,13 @@ def look_ups(dimensions: int, nodes: int) -> Iterator[Row]:
 
 def measure() -> Iterator[Row]:
     yield from against_drake(101, 9, target=25)
+    with tempfile.TemporaryDirectory() as cache:
+        for when in ("with nothing compiled yet", "with its kernels on disk"):
+            yield Row(f"the same, first in a process, {when}", duration(apart(first_table, cache)))
     yield from against_drake(21, 3, target=2)
     yield from look_ups(2, 101)
     yield from look_ups(4, 32)
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        seconds, peak = pool.apply(two_links)
+    seconds, peak = apart(two_links)
     yield Row(
         "table of 1,048,576 states, 4 axes, 25 actions",
         f"{duration(seconds)}, {peak / 1e9:.2f} GB",

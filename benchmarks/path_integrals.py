@@ -1,9 +1,10 @@
 """Expectation propagation against our own Monte Carlo, for the same error in the first control.
 
-The truth is `Quadrature`'s control. EP runs from cold, and its error is its distance from the truth. Monte Carlo
-is compiled, advances blocks of paths in vector registers, and drops a path at the first wall it touches. It is
-unbiased, so its mean square error is c / samples: c is measured over 200 repeats, and the time for a sample over
-the same calls. The time shown is that of the number of samples which brings its error down to EP's.
+The truth is `Quadrature`'s control. EP runs from cold, with `tolerance=1e-2`, which is well within its own error.
+That error is its distance from the truth, then or when fully settled, whichever is larger. Monte Carlo is compiled,
+advances blocks of paths in vector registers, and drops a path at the first wall it touches. It is unbiased, so its
+mean square error is c / samples: c is measured over 200 repeats, and the time for a sample over the same calls. The
+time shown is extrapolated, to the number of samples which brings its error down to EP's.
 
 Guided Monte Carlo samples around the exact controller's noise-free run, which it is handed for free.
 """
@@ -37,13 +38,10 @@ def throw() -> tuple[PathProblem, list[Axis]]:
 
 
 def compare(name: str, paths: PathProblem, axes: list[Axis]) -> Iterator[Row]:
-    start, exact, ep = (
-        np.zeros(paths.nx),
-        Quadrature(paths, axes),
-        ExpectationPropagation(paths, tolerance=1e-2),
-    )
+    start, exact = np.zeros(paths.nx), Quadrature(paths, axes)
+    ep, settled = ExpectationPropagation(paths, tolerance=1e-2), ExpectationPropagation(paths)
     truth, guide = exact.estimate(start).control[0], exact.simulate(start, noisy=False).controls[0]
-    error = abs(ep.estimate(start).control[0] - truth)
+    error = max(abs(each.estimate(start).control[0] - truth) for each in (ep, settled))
     for peer, samples, around in [("Monte Carlo", 200_000, None), ("guided Monte Carlo", 20_000, guide)]:
         sampler = MonteCarlo(paths, samples, guide=around)
         square = np.mean([(sampler.estimate(start).control[0] - truth) ** 2 for _ in range(200)])

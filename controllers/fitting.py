@@ -12,6 +12,7 @@ from armloop.common.errors import InputError, unknown
 from armloop.controllers.bases import Basis
 
 Method = Literal["svd", "ridge", "gradient", "recursive"]
+MAX_FEATURES = 250_000_000  # entries of the design matrices that a solver or learner holds
 
 
 @dataclass(frozen=True)

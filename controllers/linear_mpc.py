@@ -41,13 +41,9 @@ class LinearMPC:
         self._nx, self._nu = nx, nu = system.nx, system.nu
         require_at_most("The number of steps times controls", steps * nu, MAX_CONTROLS)
         limits = np.empty((2, steps, nu + nx))
+        limits[0, :, :nu], limits[1, :, :nu] = system.low, system.high
         try:
-            limits[0, :, :nu], limits[0, :, nu:], limits[1, :, :nu], limits[1, :, nu:] = (
-                system.low,
-                low,
-                system.high,
-                high,
-            )
+            limits[0, :, nu:], limits[1, :, nu:] = low, high
         except ValueError:
             raise InputError(f"The state's limits need shape ({nx},) or ({steps}, {nx}).") from None
         if not (limits[0] <= limits[1]).all():

@@ -3,9 +3,11 @@
 import casadi as ca
 import numpy as np
 
+from armloop.controllers import Axis, solve_grid
 from armloop.dynamics import Cost, Problem, System
 
 TIME = Cost(lambda x, u: 1)
+SQUARES = Cost(lambda x, u: ca.sumsqr(x) + ca.sumsqr(u))
 
 
 def clip(value, low, high):
@@ -25,18 +27,26 @@ def on_top(x):
     return ca.logic_and(x[0] >= 0.5, x[1] >= 0)
 
 
+def mountain_car_table(nodes, discount=1):
+    axes = [Axis(-1.2, 0.6, nodes), Axis(-0.07, 0.07, nodes)]
+    return solve_grid(mountain_car(), axes, [-1, 0, 1], discount, goal=on_top, failure=500)
+
+
+def drive(place, speed, push):
+    """The car's dynamics, written apart from the problem's: the next place and speed, and whether it is on top."""
+    speed = np.clip(speed + 0.001 * push - 0.0025 * np.cos(3 * place), -0.07, 0.07)
+    place = np.clip(place + speed, -1.2, 0.6)
+    return place, np.where(place == -1.2, np.maximum(speed, 0), speed), (place >= 0.5) & (speed >= 0)
+
+
 def steps_to_the_top(policy, count=201):
-    """From evenly spaced starts, on dynamics written apart from the problem's."""
+    """From evenly spaced starts."""
     place, speed, steps = np.linspace(-0.6, -0.4, count), np.zeros(count), np.zeros(count)
     driving = np.ones(count, dtype=bool)
     for _ in range(200):
         steps += driving
-        speed = np.clip(
-            speed + 0.001 * policy(np.c_[place, speed])[:, 0] - 0.0025 * np.cos(3 * place), -0.07, 0.07
-        )
-        place = np.clip(place + speed, -1.2, 0.6)
-        speed[(place == -1.2) & (speed < 0)] = 0
-        driving &= ~((place >= 0.5) & (speed >= 0))
+        place, speed, done = drive(place, speed, policy(np.c_[place, speed])[:, 0])
+        driving &= ~done
     return steps
 
 

@@ -83,9 +83,8 @@ class ArmTable:
 
         def rate(x: Any, u: Any) -> Any:
             residuals, scalar = stationary.running(x, self.torque(x, u, step), row)
-            too_fast = ca.fmax(
-                ca.fabs(x[n:]) / self.speeds - 0.8, 0
-            )  # else the grid's edge would brake for free
+            # Without a cost on this, the grid's edge would brake for free.
+            too_fast = ca.fmax(ca.fabs(x[n:]) / self.speeds - 0.8, 0)
             return (ca.sumsqr(residuals) / 2 + scalar) / task.step, ca.sumsqr(too_fast / 0.2)
 
         poses = grid_points(axes[:n])

@@ -12,7 +12,7 @@ from scipy.sparse.linalg import spsolve
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError, require_at_most, unknown
-from armloop.controllers.dp.discount import check_discount
+from armloop.controllers.dp.convergence import check_discount
 
 MAX_ENTRIES = 200_000_000
 MAX_SWEEPS = 1_000_000

@@ -13,6 +13,7 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError, require_at_most
 from armloop.common.progress import progress
 from armloop.controllers.dp.axis import Axis, grid_points
+from armloop.controllers.dp.convergence import allowed_change
 from armloop.controllers.dp.interpolation import GridTable, layout
 from armloop.controllers.dp.sweeps import Moves, back_up, bytes_per_move, padded, tabulate
 from armloop.controllers.dp.transitions import Transitions
@@ -41,9 +42,8 @@ class GridSolution(GridTable):
         if self._following[0] != step:
             self._following = step, padded(self._values[step + self._timed], self.axes)
         moves = tabulate(self._transitions, self.axes, states, step)
-        actions = self._transitions.actions[
-            _step_back(self._transitions, self.axes, moves, self._following[1])[1]
-        ]
+        _, choices = _step_back(self._transitions, self.axes, moves, self._following[1])
+        actions = self._transitions.actions[choices]
         return actions if np.ndim(x) > 1 else actions[0]
 
     def rollout(
@@ -80,7 +80,7 @@ def solve_grid(
     axes: Sequence[Axis],
     actions: ArrayLike,
     discount: float | None = None,
-    tolerance: float = 1e-4,
+    tolerance: float | None = None,
     *,
     cost_map: ArrayLike = 0.0,
     **options: Any,
@@ -88,8 +88,8 @@ def solve_grid(
     """Return the least cost and the best action at every node, with multilinear interpolation between them.
 
     A problem with `steps` is swept backward from its final cost. One without runs for ever or until a goal,
-    and is swept until no value changes by more than `tolerance`. For minimum time, give a goal and a running
-    cost of 1.
+    and is swept until no value changes by more than `tolerance`: by default 1e-4, or a millionth of the largest
+    value if that is less. For minimum time, give a goal and a running cost of 1.
 
     Args:
         axes: One for each state. A path that leaves the grid costs `failure` if that is given, and no value then
@@ -98,10 +98,10 @@ def solve_grid(
             say, or a penalty from a collision checker.
         actions, discount, options: As for `Transitions`: goal, obstacle, failure, noise and quadrature.
     """
-    if len(axes) != problem.system.nx or not all(isinstance(axis, Axis) for axis in axes):
-        raise InputError(f"Give one Axis for each of the system's {problem.system.nx} states.")
-    if not tolerance > 0:
-        raise InputError(f"tolerance is {tolerance}, and must be above 0.")
+    if not isinstance(problem, Problem):
+        raise InputError("Give a Problem: Problem(system, running=Cost(...)).")
+    if isinstance(axes, Axis) or [type(axis) for axis in axes] != [Axis] * problem.system.nx:
+        raise InputError(f"Give a list with one Axis for each of the system's {problem.system.nx} states.")
     transitions = Transitions(problem, actions, discount=discount, axes=axes, **options)
     refuse_too_large(axes, transitions.actions, len(transitions.chances), problem.steps or 0)
     shape = tuple(axis.count for axis in axes)
@@ -133,16 +133,12 @@ def refuse_too_large(axes: Sequence[Axis], actions: Array, outcomes: int = 1, st
     require_at_most("The number of nodes on an axis", max(axis.count for axis in axes), 10**7)
 
 
-def _ceiling(transitions: Transitions) -> float:
-    return math.inf if transitions.failure is None else float(transitions.failure)
-
-
 def _step_back(
     transitions: Transitions, axes: Sequence[Axis], moves: Moves, following: Array
 ) -> tuple[Array, Array]:
     """Return each state's least cost and best action, given the padded values one step later."""
     values, policy = np.empty(len(moves.costs)), np.empty(len(moves.costs), np.uint32)
-    terms = layout(axes)[1], transitions.discount * transitions.chances, _ceiling(transitions), policy
+    terms = layout(axes)[1], transitions.discount * transitions.chances, transitions.ceiling, policy
     back_up(following, values, False, np.zeros(1, int), False, *terms, *moves)
     return values, policy
 
@@ -172,7 +168,7 @@ def _sweep_backward(transitions: Transitions, axes: Sequence[Axis], tolls: Array
 
 
 def _settle(
-    transitions: Transitions, axes: Sequence[Axis], tolls: Array, tolerance: float
+    transitions: Transitions, axes: Sequence[Axis], tolls: Array, tolerance: float | None
 ) -> tuple[Array, Array]:
     """Modified policy iteration. Sweeps run in place and in every direction by turns, to follow any flow."""
     transitions.require_stationary()
@@ -181,7 +177,7 @@ def _settle(
             "Give `failure`, the cost of never reaching the goal: a few times that of reaching it."
         )
     shape, moves = tolls.shape, _moves(transitions, axes, tolls)
-    count, ceiling = len(moves.costs), _ceiling(transitions)
+    count, ceiling = len(moves.costs), transitions.ceiling
     values = padded(np.full(count, _first_guess(transitions, moves)), axes)
     policy, unused = np.empty((2, count), np.uint32)
     starts = np.arange(0, count, shape[-1]).reshape(shape[:-1])
@@ -193,9 +189,9 @@ def _settle(
     with progress("Sweeping the grid") as report:
         for _ in range(MAX_ROUNDS):
             change = back_up(values, values, True, *next(orders), *terms, policy, *moves)
-            if change <= tolerance:
+            if change <= (aim := allowed_change(tolerance, values)):
                 return values[:count].reshape(shape), policy.reshape(shape)
-            report(0, f"(values change by {change:.1e}, aiming for {tolerance:.1e})")
+            report(0, f"(values change by {change:.1e}, aiming for {aim:.1e})")
             picks = np.arange(0, moves.costs.size, len(transitions.actions)) + policy
             chosen = [part.reshape(-1, 1, *part.shape[2:]).take(picks, axis=0) for part in moves]
             turns, history = list(itertools.islice(orders, POLICY_SWEEPS)), [values.copy()]
@@ -213,8 +209,8 @@ def _settle(
 def _first_guess(transitions: Transitions, moves: Moves) -> float:
     """An upper bound, if there is one. Values fall to a path's cost in one sweep, but climb out of a loop slowly."""
     if transitions.discount < 1:
-        return min(max(moves.costs[:, 0].max(), 0.0) / (1 - transitions.discount), _ceiling(transitions))
-    return _ceiling(transitions) if transitions.has_goal else 0.0
+        return min(max(moves.costs[:, 0].max(), 0.0) / (1 - transitions.discount), transitions.ceiling)
+    return transitions.ceiling if transitions.has_goal else 0.0
 
 
 def _skip_ahead(values: Array, earlier: Array, later: Array) -> None:

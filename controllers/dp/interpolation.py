@@ -108,10 +108,8 @@ class GridTable:
 
     def __init__(self, axes: Sequence[Axis], values: ArrayLike, controls: ArrayLike) -> None:
         self.axes, shape = tuple(axes), tuple(axis.count for axis in axes)
-        self.values, self.controls = (
-            np.ascontiguousarray(values, float),
-            np.ascontiguousarray(controls, float),
-        )
+        self.values = np.ascontiguousarray(values, float)
+        self.controls = np.ascontiguousarray(controls, float)
         timed = self.values.ndim - len(shape)
         if (
             timed not in (0, 1)
@@ -135,7 +133,10 @@ class GridTable:
         return self._read(self._controls, self._wide_strides, x, step, LEAN if blend else NEAREST)
 
     def _read(self, tables: Array, strides: tuple[int, ...], x: ArrayLike, step: int, lean: float) -> Array:
-        points = np.ascontiguousarray(x, float)
+        try:
+            points = np.ascontiguousarray(x, float)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"x must be an array of numbers: {error}") from None
         if points.shape[-1] != len(strides):
             raise InputError(f"x has shape {points.shape}, and its last axis needs length {len(strides)}.")
         if self._timed and not 0 <= step < len(tables):

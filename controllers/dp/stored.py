@@ -40,9 +40,8 @@ class StoredDpController(DpController):
     def __init__(self, arm: Arm, task: GuidedTask, dt: float, policy: Policy) -> None:
         super().__init__(arm, task, dt)
         design, goal = self.design, checked("The policy's goal", policy.details["goal"], arm.n)
-        if (
-            isinstance(task, Reach) and not task.oriented
-        ):  # from another start, the task may bend the other way
+        if isinstance(task, Reach) and not task.oriented:
+            # From another start, the task may bend the other way.
             apart = arm.tool_position(goal) - arm.tool_position(design.goal)
         else:
             apart = np.where(design.endless, np.sin((goal - design.goal) / 2), goal - design.goal)

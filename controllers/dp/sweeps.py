@@ -48,7 +48,7 @@ def tabulate(transitions: Transitions, axes: Sequence[Axis], states: Array, step
     shape = len(states), len(transitions.actions), len(transitions.chances), len(axes)
     moves = Moves(*(np.empty(shape[:n], kind) for n, kind in [(2, "f8"), (2, "f4"), (3, "u4"), (4, "f4")]))
     weights, size = transitions.discount * transitions.chances, max(1, CHUNK // shape[1])
-    failure, grid = math.nan if transitions.failure is None else float(transitions.failure), layout(axes)
+    failure, grid = transitions.ceiling, layout(axes)
     for first in range(0, len(states), size):
         results = transitions.evaluate(states[first : first + size, None], transitions.actions, step)
         if (faulty := _store(results, first, *grid, weights, failure, *moves)) >= 0:
@@ -92,7 +92,7 @@ def _store(
                     cell, left, cost = cell + index * strides[d], left | beyond, cost + 0 * x
                     fractions[node, action, k, d] = fraction
                     share *= max(0.0, 1 - abs(index + fraction - own[d]))
-                if left and not math.isnan(failure):
+                if left and failure < math.inf:
                     cost, goes_on = cost + weights[k] * failure, False
                 cells[node, action, k] = cell if goes_on else end
                 staying += share if goes_on else 0.0
@@ -131,10 +131,8 @@ def back_up(
             old = values[node] if in_place else 0.0
             best, choice = math.inf, 0
             for action in range(actions):
-                gain, at = (
-                    costs[node, action] - old,
-                    np.int64((node * actions + action) * outcomes) * len(strides),
-                )
+                at = np.int64((node * actions + action) * outcomes) * len(strides)
+                gain = costs[node, action] - old
                 gain += weights[0] * interpolate(values, cells[node, action, 0], strides, fractions, at)
                 for k in range(1, len(weights)):
                     gain += weights[k] * interpolate(

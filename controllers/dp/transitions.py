@@ -12,13 +12,17 @@ from numpy.typing import ArrayLike
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError, require_at_most
 from armloop.controllers.dp.axis import Axis
-from armloop.controllers.dp.discount import check_discount
+from armloop.controllers.dp.convergence import check_discount
 from armloop.controllers.quadratic import stage_function
 from armloop.dynamics.kernel import Kernel, flatten
 from armloop.dynamics.problem import Problem, symbols, trace
 
 Region = Callable[..., Any]
 MAX_OUTCOMES = 1_000
+
+
+class NotFinite(InputError):
+    """The dynamics or the cost gave NaN or infinity."""
 
 
 class Transitions:
@@ -38,6 +42,7 @@ class Transitions:
 
     Attributes:
         chances: The probability of each outcome of the noise.
+        ceiling: No value exceeds it: `failure`, or infinity.
         varies: Whether the steps differ with time.
     """
 
@@ -55,17 +60,15 @@ class Transitions:
         axes: Sequence[Axis] = (),
     ) -> None:
         self.problem, system = problem, problem.system
-        actions = checked("actions", actions if np.ndim(actions) > 1 else np.c_[actions], None, system.nu)
-        self.actions = np.clip(actions, system.low, system.high)
+        self.actions = np.clip(_rows(actions, system.nu), system.low, system.high)
         self.discount = (1.0 if goal or problem.steps else 0.999) if discount is None else float(discount)
         check_discount(self.discount)
-        if not len(actions):
-            raise InputError("Give at least one action.")
         if (obstacle and failure is None) or not math.isfinite(failure or 0):
             raise InputError(
                 "Give `failure`, the finite cost of hitting an obstacle: a few times that of a success."
             )
         self.failure, self.has_goal = failure, goal is not None
+        self.ceiling = math.inf if failure is None else float(failure)
         kicks, self.chances = _outcomes(noise, system.nx, quadrature)
         stage, named = stage_function(problem), symbols(problem.parameters)
         x, u, row = ca.SX.sym("x", system.nx), ca.SX.sym("u", system.nu), flatten(list(named.values()))
@@ -73,20 +76,13 @@ class Transitions:
 
         def ending(x: Any, row: Any) -> tuple[Any, Any, Any]:
             """Whether the path goes on from x, the cost if it ends here for any reason, and the cost if it must."""
-            values = dict(
-                zip(
-                    named,
-                    ca.vertsplit(row, np.cumsum([0, *map(ca.SX.numel, named.values())]).tolist()),
-                    strict=True,
-                )
-            )
+            offsets = np.cumsum([0, *map(ca.SX.numel, named.values())]).tolist()
+            values = dict(zip(named, ca.vertsplit(row, offsets), strict=True))
             won, lost = (
                 ca.mmax(trace(test, [x], values)) > 0 if test else ca.SX(0) for test in (goal, obstacle)
             )
-            cost, ends = (
-                ca.if_else(lost, penalty, stage(x, ca.SX(system.nu, 1), row)[2]),
-                ca.logic_or(won, lost),
-            )
+            cost = ca.if_else(lost, penalty, stage(x, ca.SX(system.nu, 1), row)[2])
+            ends = ca.logic_or(won, lost)
             return 1 - ends, cost, ca.if_else(ends, cost, 0)
 
         next_row = ca.SX.sym("next_row", row.numel())
@@ -123,17 +119,11 @@ class Transitions:
         Along the last axis of the result: the expected cost, that of any ending included; the cost of ending
         before the step; and for each outcome, the next state and then 1 if the path goes on, or else 0.
         """
-        batch, nx, nu = (
-            np.broadcast_shapes(states.shape[:-1], controls.shape[:-1]),
-            states.shape[-1],
-            controls.shape[-1],
-        )
+        batch = np.broadcast_shapes(states.shape[:-1], controls.shape[:-1])
+        nx, nu = states.shape[-1], controls.shape[-1]
         rows = np.empty((*batch, nx + nu + self._constants.shape[1]))
-        rows[..., :nx], rows[..., nx : nx + nu], rows[..., nx + nu :] = (
-            states,
-            controls,
-            self._constants[step],
-        )
+        rows[..., :nx], rows[..., nx : nx + nu] = states, controls
+        rows[..., nx + nu :] = self._constants[step]
         out = np.empty((math.prod(batch), self._kernel.width))
         self._kernel.into(rows.reshape(-1, rows.shape[-1]), out)
         return out.reshape(*batch, self._kernel.width)
@@ -142,7 +132,7 @@ class Transitions:
         """Return the costs (...), next states (..., outcomes, nx) and whether the paths go on (..., outcomes)."""
         out = self.evaluate(states, controls, step)
         if not np.isfinite(out).all():
-            raise InputError(
+            raise NotFinite(
                 "The dynamics or the cost gave NaN or infinity. For forbidden states, give `obstacle`."
             )
         outcomes = out[..., 2:].reshape(*out.shape[:-1], len(self.chances), states.shape[-1] + 1)
@@ -157,6 +147,13 @@ class Transitions:
             return costs, following[:, 0], goes_on[:, 0]
         drawn = np.arange(len(states)), random.choice(len(self.chances), len(states), p=self.chances)
         return costs, following[drawn], goes_on[drawn]
+
+
+def _rows(actions: ArrayLike, nu: int) -> Array:
+    rows = checked("actions", actions, None, None)
+    if not rows.size:
+        raise InputError("Give at least one action.")
+    return checked("actions", rows.T if nu == 1 and len(rows) == 1 else rows, None, nu)
 
 
 def _wrapped(x: Any, axes: Sequence[Axis]) -> Any:

@@ -11,8 +11,6 @@ from armloop.common.errors import InputError
 from armloop.controllers.dp.transitions import Transitions
 from armloop.controllers.fitting import Fit
 
-MAX_FEATURES = 250_000_000
-
 
 @dataclass(frozen=True)
 class ChoicePolicy:
@@ -82,10 +80,8 @@ def explore(
             x = states[live, step]
             drawn = (chances(x).cumsum(axis=1)[:, :-1] < random.random((len(live), 1))).sum(axis=1)
             outcome = transitions.sample(x, transitions.actions[drawn], random)
-            choices[live, step], (costs[live, step], states[live, step + 1], running[live, step + 1]) = (
-                drawn,
-                outcome,
-            )
+            choices[live, step] = drawn
+            costs[live, step], states[live, step + 1], running[live, step + 1] = outcome
     return Experience(states, running, choices, costs)
 
 

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
-from armloop.controllers.dp.discount import check_discount
+from armloop.controllers.dp.convergence import check_discount
 
 MIN_EFFECTIVE_SAMPLES = 30
 
@@ -73,13 +73,10 @@ def evaluate_off_policy(
         # Even weights hide episodes that the policy often runs and the data never did. Their mean does not.
         reason = f"The weights average {totals[-1] / count:.3g}, not 1: the data misses much of what it does."
     else:
-        left_out = (shares * (costs - means) / (1 - shares)).sum(
-            axis=1
-        )  # how far each episode moves the value
-        value, half = (
-            float(means.sum()),
-            float(stdtrit(effective - 1, (1 + confidence) / 2) * np.linalg.norm(left_out)),
-        )
+        # The jackknife: how far leaving out each episode would move the value.
+        left_out = (shares * (costs - means) / (1 - shares)).sum(axis=1)
+        value = estimates["weighted per-decision"]
+        half = float(stdtrit(effective - 1, (1 + confidence) / 2) * np.linalg.norm(left_out))
         return Evaluation(value, (value - half, value + half), None, effective, estimates)
     return Evaluation(None, None, f"{reason} Record more, or nearer to this policy.", effective, estimates)
 

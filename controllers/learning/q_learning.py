@@ -10,9 +10,8 @@ from armloop.common.errors import require_at_most
 from armloop.common.progress import progress
 from armloop.controllers.bases import Basis
 from armloop.controllers.dp.transitions import Transitions
-from armloop.controllers.fitting import Fit
+from armloop.controllers.fitting import MAX_FEATURES, Fit
 from armloop.controllers.learning.experience import (
-    MAX_FEATURES,
     ChoicePolicy,
     Experience,
     explore,
@@ -55,10 +54,8 @@ def learn_q(
         caution: The ridge that holds each fit near the target weights. Larger is slower and steadier.
         options: As for `solve_grid`: goal, obstacle, failure and noise. A final cost counts only at a goal.
     """
-    transitions, random = (
-        Transitions(problem, actions, discount=discount, **options),
-        np.random.default_rng(seed),
-    )
+    transitions = Transitions(problem, actions, discount=discount, **options)
+    random = np.random.default_rng(seed)
     starts = learning_starts(
         transitions, basis.dims, starts, rounds=rounds, episodes=episodes, n=n, memory=memory
     )

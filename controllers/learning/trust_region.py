@@ -13,9 +13,8 @@ from armloop.common.errors import InputError, require_at_most
 from armloop.common.progress import progress
 from armloop.controllers.bases import Basis
 from armloop.controllers.dp.transitions import Transitions
-from armloop.controllers.fitting import Fit, least_squares
+from armloop.controllers.fitting import MAX_FEATURES, Fit, least_squares
 from armloop.controllers.learning.experience import (
-    MAX_FEATURES,
     ChoicePolicy,
     explore,
     learning_starts,
@@ -101,14 +100,10 @@ def learn_trust_region(
         trace: TD(λ)'s λ for the advantages. Larger leans less on the fitted values, and is noisier.
         options: As for `solve_grid`: goal, obstacle, failure and noise. A final cost counts only at a goal.
     """
-    transitions, random = (
-        Transitions(problem, actions, discount=discount, **options),
-        np.random.default_rng(seed),
-    )
-    starts, steps = (
-        learning_starts(transitions, basis.dims, starts, rounds=rounds, episodes=episodes),
-        problem.horizon,
-    )
+    transitions = Transitions(problem, actions, discount=discount, **options)
+    random = np.random.default_rng(seed)
+    starts = learning_starts(transitions, basis.dims, starts, rounds=rounds, episodes=episodes)
+    steps = problem.horizon
     require_at_most("Episodes times steps and basis functions", episodes * steps * basis.size, MAX_FEATURES)
     weights, critic, curve = np.zeros((basis.size, len(transitions.actions))), np.zeros(basis.size), []
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.jit import jit
-from armloop.controllers.stochastic.estimator import Estimate, Estimator
+from armloop.controllers.stochastic.estimator import NEGLIGIBLE, Estimate, Estimator
 from armloop.controllers.stochastic.paths import PathProblem
 from armloop.controllers.stochastic.truncated import truncated_moments
 
@@ -45,7 +45,7 @@ class ExpectationPropagation(Estimator):
         best = max(route.log_z for route in routes)
         shares = np.exp([route.log_z - best for route in routes])
         noise = shares.dot([route.control for route in routes]) / shares.sum()
-        converged = all(route.converged or route.log_z < best - 20 for route in routes)
+        converged = all(route.converged or route.log_z < best - NEGLIGIBLE for route in routes)
         return Estimate(noise, best + math.log(shares.sum()), converged)
 
 

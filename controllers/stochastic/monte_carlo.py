@@ -70,12 +70,8 @@ def _sample(
     steps, n = offsets.shape
     x, following = np.empty((n, BLOCK)), np.empty((n, BLOCK))
     kick, first_kicks = np.empty(BLOCK), np.empty((len(noise), BLOCK))
-    log_weight, z, inside, origin = (
-        np.empty(BLOCK),
-        np.empty(BLOCK),
-        np.empty(BLOCK),
-        np.empty(BLOCK, np.uint64),
-    )
+    log_weight, z, inside = np.empty(BLOCK), np.empty(BLOCK), np.empty(BLOCK)
+    origin = np.empty(BLOCK, np.uint64)
     top, total, squares = -math.inf, 0.0, 0.0
     for done in range(0, samples, BLOCK):
         alive = min(BLOCK, samples - done)

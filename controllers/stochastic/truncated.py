@@ -21,11 +21,8 @@ def truncated_moments(mean: float, variance: float, low: float, high: float) -> 
     if near < -9:  # the walls cut off less than rounding does
         return 0.0, mean, variance
     if near <= 5 and far - near >= 0.1:
-        mass, at_near, at_far = (
-            math.erfc(near / math.sqrt(2)) / 2,
-            math.exp(-near * near / 2) / _ROOT_TWO_PI,
-            0.0,
-        )
+        mass = math.erfc(near / math.sqrt(2)) / 2
+        at_near, at_far = math.exp(-near * near / 2) / _ROOT_TWO_PI, 0.0
         if far < 12:
             mass -= math.erfc(far / math.sqrt(2)) / 2
             at_far = math.exp(-far * far / 2) / _ROOT_TWO_PI

@@ -1,5 +1,6 @@
 import json
 
+import casadi as ca
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -16,6 +17,9 @@ from armloop.controllers import (
     fit_basis,
     least_squares,
 )
+from armloop.controllers.quadratic import stage_function
+from armloop.dynamics import Cost, LeastSquares, Problem, System
+from armloop.dynamics.kernel import Kernel
 
 UNIT = np.linspace(0, 1, 101)
 MIDDLES = (np.arange(100) + 0.5) / 100
@@ -32,6 +36,22 @@ OVER_A_STATE = [
     LocalLinear(Gaussian.even(LOW, HIGH, 2, normalised=True)),
     Wavelet(2, LOW, HIGH),
 ]
+
+
+@pytest.mark.parametrize(
+    ("cost", "expected"),
+    [
+        (Cost(lambda x: ca.norm_1(x)), 19),
+        (Cost(lambda x: ca.norm_2(x)), 13),
+        (Cost(lambda x: ca.sum1(ca.fabs(x) ** 3) ** (1 / 3)), 12.207055),
+        (Cost(lambda x: ca.norm_inf(x)), 12),
+        (LeastSquares(lambda x: np.diag([2, 2, 0]) @ x), 10**2 / 2),
+    ],
+)
+def test_each_norm_serves_as_a_compiled_cost(cost, expected):
+    problem = Problem(System(lambda x, u: x, 3, 1, 1.0), 1, final=cost)
+    final = Kernel(stage_function(problem))([3, -4, 12], 0, problem.table()[-1])[2]
+    assert final == pytest.approx([expected], abs=1e-6)
 
 
 def test_gaussians_recover_their_weights_and_fade_outside_the_data():
@@ -109,6 +129,7 @@ def test_one_point_a_batch_and_a_stored_copy_agree(basis):
 def test_the_line_and_its_likelihood():
     assert_allclose(least_squares(LINE, LINE_T), [2.2, 0.7])
     fit = fit_basis(Polynomial(1), LINE_X, LINE_T)
+    assert np.sum((fit(LINE_X) - LINE_T) ** 2) == pytest.approx(1.8)
     assert fit.log_likelihood(LINE_X, LINE_T) == pytest.approx(-4.078739, abs=1e-6)
 
 

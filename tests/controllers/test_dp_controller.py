@@ -51,6 +51,7 @@ def test_the_swing_bears_delay_extra_mass_and_a_slow_bus_and_costs_little_more_t
     assert dp < 1.1 * ilqr
 
 
+@pytest.mark.slow
 def test_a_saved_table_runs_alike_from_any_start_and_only_to_its_goal():
     train("swingup", arm="pendulum", controller="dp", out="table.npz")
     start = {"task.start": [1.0], "task.duration": 6}
@@ -63,6 +64,7 @@ def test_a_saved_table_runs_alike_from_any_start_and_only_to_its_goal():
     assert replay("saved.mcap").identical
 
 
+@pytest.mark.slow
 def test_one_joint_reaches():
     assert_done(run("reach", arm="pendulum", controller="dp"))
 

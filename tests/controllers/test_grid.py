@@ -3,26 +3,25 @@ import itertools
 import casadi as ca
 import numpy as np
 import pytest
-from classic_problems import TIME, mountain_car, on_top, pendulum, steps_to_the_top, swing
+from classic_problems import SQUARES, TIME, drive, mountain_car_table, pendulum, steps_to_the_top, swing
 from numpy.testing import assert_allclose
 from scipy.interpolate import RegularGridInterpolator
-from scipy.linalg import solve_discrete_are
+from scipy.ndimage import map_coordinates
+from scipy.optimize import fsolve
 
 from armloop.common.errors import InputError
 from armloop.controllers import (
     Axis,
-    Gaussian,
     GridTable,
-    Polynomial,
-    Tiles,
     grid_points,
-    solve_fitted,
     solve_grid,
+    solve_ilqr,
 )
 from armloop.dynamics import Cost, Problem, System
 
 TO_THE_DISC = {"goal": lambda x: ca.sumsqr(x) <= 0.01 + 1e-12, "failure": 20}  # nodes on its rim count
-SQUARES = Cost(lambda x, u: ca.sumsqr(x) + ca.sumsqr(u))
+SHIPS = [(3.66, -1.86), (2, 0), (0, 1), (-2, 1)]
+VALLEY = np.c_[np.linspace(-0.6, -0.4, 201), np.zeros(201)]
 
 
 def integrator(dt, size=1):
@@ -33,57 +32,122 @@ def sail(x, heading, dt):
     return [x[0] + dt * (ca.cos(heading) - x[1] - dt * ca.sin(heading) / 2), x[1] + dt * ca.sin(heading)]
 
 
+def ship_table(fine):
+    problem = Problem(System(sail, 2, 1, 0.1 / fine), running=TIME)
+    axes = [Axis(-3, 7, 100 * fine + 1), Axis(-3, 3, 60 * fine + 1)]
+    return solve_grid(problem, axes, np.radians(np.arange(0, 360, 10)), **TO_THE_DISC)
+
+
 def test_zermelos_ship():
-    starts, times = [(3.66, -1.86), (2, 0), (0, 1), (-2, 1)], [5.36001, 1.68771, 1.04725, 2.83003]
-    errors = []
-    for fine in (1, 2):
-        problem, axes = (
-            Problem(System(sail, 2, 1, 0.1 / fine), running=TIME),
-            [Axis(-3, 7, 100 * fine + 1), Axis(-3, 3, 60 * fine + 1)],
-        )
-        table = solve_grid(problem, axes, np.radians(np.arange(0, 360, 10)), **TO_THE_DISC)
-        errors.append(table.value(starts) - times)
-    assert_allclose(np.array(errors)[:, 0] + times[0], [5.426, 5.401], atol=1e-3)
-    assert (np.abs(errors[1]) < np.abs(errors[0])).all()
-    states, _, time = table.rollout(starts[0])
+    times, coarse, fine = [5.36001, 1.68771, 1.04725, 2.83003], ship_table(1), ship_table(2)
+    assert_allclose([coarse.value(SHIPS[0]), fine.value(SHIPS[0])], [5.426, 5.401], atol=1e-3)
+    assert (np.abs(fine.value(SHIPS) - times) < np.abs(coarse.value(SHIPS) - times)).all()
+    states, _, time = fine.rollout(SHIPS[0])
     assert time == pytest.approx(times[0], rel=0.02) and np.linalg.norm(states[-1]) <= 0.1
 
 
+@pytest.mark.slow
+def test_zermelos_ship_follows_the_closed_form_for_a_point():
+    def closed_form(first, last):
+        """The start and the time of the best path with this first and last heading."""
+        (tan_a, tan_b), (sec_a, sec_b) = np.tan([first, last]), 1 / np.cos([first, last])
+        log = np.log((tan_b + sec_b) / (tan_a + sec_a))
+        return np.array(
+            [(tan_a * (sec_b - sec_a) - sec_b * (tan_b - tan_a) - log) / 2, sec_a - sec_b, tan_b - tan_a]
+        )
+
+    ends, table = np.radians([105, 240]), ship_table(4)
+    *start, time = closed_form(*ends)
+    assert_allclose([*start, time], [3.658658, -1.863703, 2 + 2 * np.sqrt(3)], atol=1e-6)
+    nearby = fsolve(lambda ends: closed_form(*ends)[:2] - SHIPS[0], ends)
+    assert closed_form(*nearby)[2] == pytest.approx(5.45787, abs=1e-5)
+    assert (table.value(SHIPS[0]), table.rollout(SHIPS[0])[2]) == pytest.approx((5.382, 5.375), abs=1e-3)
+    headings = table.rollout(start)[1][:, 0]
+    best = np.pi + np.arctan(
+        np.tan(ends[0]) + 0.025 * np.arange(len(headings))
+    )  # the tangent grows at rate 1
+    assert np.degrees(np.abs(headings - best).mean()) < 5  # half the gap between the table's headings
+    # There is no current at the origin, so what is left inside the disc takes as long as it is far.
+    times = [time + np.linalg.norm(states[-1]) for states, _, time in map(table.rollout, SHIPS)]
+    assert_allclose(times, [5.45787, 1.78534, 1.14973, 2.92768], atol=0.025)
+
+
 def test_mountain_car():
-    table = solve_grid(
-        mountain_car(), [Axis(-1.2, 0.6, 201), Axis(-0.07, 0.07, 201)], [-1, 0, 1], goal=on_top, failure=500
-    )
-    assert table.value(np.c_[np.linspace(-0.6, -0.4, 201), np.zeros(201)]).mean() == pytest.approx(
-        97.64, rel=0.02
-    )
-    assert 97 < steps_to_the_top(table.best_action).mean() <= 99
+    table = mountain_car_table(201)
+    assert table.value(VALLEY).mean() == pytest.approx(98.99, abs=0.005)
+    assert steps_to_the_top(table.best_action).mean() == pytest.approx(98.09, abs=0.3)
     assert steps_to_the_top(lambda x: table.action(x, blend=False)).mean() < 100
     assert steps_to_the_top(lambda x: np.where(x[:, 1:] >= 0, 1, -1)).mean() == pytest.approx(
         119.40, abs=0.01
     )
 
 
+@pytest.mark.slow
+def test_mountain_car_agrees_with_plain_sweeps_that_charge_nothing_inside_the_goal():
+    table = mountain_car_table(201)
+    nodes, (place, speed) = [axis.nodes for axis in table.axes], grid_points(table.axes).T
+    *following, done = drive(place, speed, np.c_[[-1, 0, 1]])
+    places = (np.array(following).T - [-1.2, -0.07]).T / np.reshape([0.009, 0.0007], (2, 1, 1))
+    for inside, mean in [(1, 99.13), (0, 98.99)]:  # a step's charge there leaks out by interpolation
+        values = np.zeros((201, 201))
+        for _ in range(270):
+            values = 1 + (~done * map_coordinates(values, places, order=1, mode="nearest")).min(axis=0)
+            values = values.reshape(201, 201)
+            values[np.ix_(nodes[0] >= 0.5, nodes[1] >= 0)] *= inside
+        assert RegularGridInterpolator(nodes, values)(VALLEY).mean() == pytest.approx(mean, abs=0.005)
+    assert_allclose(table.values, values, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_finer_grids_find_the_mountain_cars_best_times():
+    errors = [mountain_car_table(nodes).value(VALLEY).mean() - 97.64 for nodes in (101, 201, 401, 801)]
+    assert (np.diff([*errors, 0]) < 0).all() and errors[-1] < 0.15
+    steps = steps_to_the_top(mountain_car_table(1601).best_action)
+    assert (list(steps[::50]), steps.max()) == ([104, 103, 102, 91, 83], 104)
+    assert steps.mean() == pytest.approx(97.64, abs=0.005)
+
+
+def parking_table(fine, radius=0.1):
+    system = System(lambda x, u, dt: [x[0] + dt * x[1] + dt**2 * u / 2, x[1] + dt * u], 2, 1, 0.05 / fine)
+    axes, options = [Axis(-3, 3, 120 * fine + 1)] * 2, {"goal": lambda x: ca.sumsqr(x) <= radius**2 + 1e-12}
+    return solve_grid(Problem(system, running=TIME), axes, [-1, 0, 1], failure=20, **options)
+
+
 def test_minimum_time_double_integrator():
-    starts, times, worst = [(1, 0), (0, 1), (1, 1), (-2, 1)], [1.860, 2.238, 3.322, 2.046], []
-    for fine in (1, 2):
-        system = System(lambda x, u, dt: [x[0] + dt * x[1] + dt**2 * u / 2, x[1] + dt * u], 2, 1, 0.05 / fine)
-        table = solve_grid(
-            Problem(system, running=TIME), [Axis(-3, 3, 120 * fine + 1)] * 2, [-1, 0, 1], **TO_THE_DISC
-        )
-        worst.append(np.abs(table.value(starts) - times).max())
-    assert worst[1] < 0.12 < worst[0]
-    assert_allclose([table.rollout(start)[2] for start in starts], times, atol=0.06)
+    starts, times = [(1, 0), (0, 1), (1, 1), (-2, 1)], [1.860, 2.238, 3.322, 2.046]
+    coarse, fine = parking_table(1), parking_table(2)
+    assert np.abs(fine.value(starts) - times).max() < 0.12 < np.abs(coarse.value(starts) - times).max()
+    assert_allclose(fine.value(starts), [1.929, 2.305, 3.392, 2.123], atol=1e-3)
+    assert_allclose([fine.rollout(start)[2] for start in starts], times, atol=0.06)
 
 
+@pytest.mark.slow
+def test_the_double_integrator_nears_the_closed_form_as_its_goal_shrinks_to_a_point():
+    x, v = (starts := np.array([(1, 0), (0, 1), (1, 1), (-2, 1)])).T
+    side = np.sign(x + v * np.abs(v) / 2)
+    times = side * v + 2 * np.sqrt(side * x + v**2 / 2)
+    assert_allclose(times, [2, 2.414214, 3.449490, 2.162278], atol=1e-6)
+    tables = [parking_table(4, radius) for radius in (0.1, 0.025)]
+    assert_allclose(tables[0].value(starts), [1.860, 2.238, 3.322, 2.046], atol=0.045)
+    assert_allclose([tables[1].rollout(start)[2] for start in starts], times, atol=0.06)
+    assert_allclose(tables[1].action(starts)[:, 0], -side)
+
+
+@pytest.mark.slow
 def test_pendulum_swing_up_over_a_horizon():
-    axes = [Axis(-np.pi, np.pi, 201, periodic=True), Axis(-8, 8, 201)]
-    table = solve_grid(pendulum(200), axes, np.linspace(-2, 2, 21))
-    assert table.value([np.pi, 0]) == pytest.approx(306.4, abs=0.1)
+    for nodes, value in [(101, 312.1), (201, 306.4)]:
+        axes = [Axis(-np.pi, np.pi, nodes, periodic=True), Axis(-8, 8, nodes)]
+        table = solve_grid(pendulum(200), axes, np.linspace(-2, 2, 21))
+        assert table.value([np.pi, 0]) == pytest.approx(value, abs=0.1)
     cost, end = swing(table.best_action, (np.pi, 0))
     assert 295 < cost <= 310 and abs(end[0]) < 0.1
     assert table.rollout([np.pi / 2, 0])[2] == pytest.approx(116.243, rel=0.005)
+    for start, best in [([np.pi, 0], 295.301), ([np.pi / 2, 0], 116.243)]:
+        refined = solve_ilqr(pendulum(200), start, table.rollout(start)[1])
+        assert refined.cost == pytest.approx(best, rel=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nodes", [100, 101])
 def test_the_stored_policy_swings_up_whether_or_not_the_top_is_a_node(nodes):
     axes = [Axis(-np.pi, np.pi, nodes, periodic=True), Axis(-8, 8, nodes)]
@@ -94,6 +158,41 @@ def test_the_stored_policy_swings_up_whether_or_not_the_top_is_a_node(nodes):
     assert_allclose(table.values, plain_sweeps.values[0], atol=1e-4)
 
 
+@pytest.mark.parametrize("discount", [0.5, 0.95])
+def test_two_controls_agree_with_plain_value_iteration(discount):
+    def step(x, u):
+        return [x[0] + 0.3 * x[1] + 0.2 * u[1], x[1] + 0.3 * (u[0] - x[0] * x[1] / 9)]
+
+    def cost(x, u):
+        return (x[0] - 2) ** 2 + x[1] * u[0] + u[1] ** 2 - 1
+
+    axes, actions = [Axis(0, 6, 13, periodic=True), Axis(-2, 3, 10)], [[-1, 0], [1, 0.5], [0.3, -1], [0, 0]]
+    table = solve_grid(
+        Problem(System(step, nx=2, nu=2, dt=0.3), running=Cost(cost)), axes, actions, discount, 1e-9
+    )
+    x, u = grid_points(axes).T[..., None], np.transpose(actions)
+    x[0] %= 6
+    angle, speed = step(x, u)
+    values = np.zeros((13, 10))
+    for _ in range(500):
+        following = map_coordinates(values, [angle % 6 * 2, (speed + 2) * 1.8], order=1, mode="nearest")
+        q = 0.3 * cost(x, u) + discount * following
+        values = q.min(axis=1).reshape(13, 10)
+    assert_allclose(table.values, values, atol=1e-5)
+    assert_allclose(table.action(grid_points(axes).tolist()), u.T[q.argmin(axis=1)], atol=1e-9)
+
+
+@pytest.mark.parametrize(("unit", "tolerance"), [(1e-8, None), (1e12, None), (1, 1e-300)])
+def test_neither_the_costs_unit_nor_a_tolerance_below_rounding_changes_the_answer(unit, tolerance):
+    def values(unit, tolerance):
+        problem = Problem(pendulum().system, running=Cost(lambda x, u: unit * ca.sumsqr(x)))
+        axes = [Axis(-np.pi, np.pi, 21, periodic=True), Axis(-8, 8, 21)]
+        return solve_grid(problem, axes, [-2, 0, 2], 0.99, tolerance).values / unit
+
+    assert_allclose(values(unit, tolerance), values(1, 1e-8), atol=0.05)
+
+
+@pytest.mark.slow
 def test_noise_and_a_discount_give_the_closed_form():
     problem, x = Problem(integrator(0.01), running=SQUARES), np.array([[-1.0], [0], [0.5]])
     table = solve_grid(
@@ -207,54 +306,15 @@ def test_bad_input_names_its_cause():
         solve_grid(Problem(integrator(0.1), running=TIME), line, [1], goal=lambda x: x > 0)
     with pytest.raises(InputError, match="no end"):
         solve_grid(Problem(integrator(0.1), running=TIME), line, [0, 1], discount=1)
-    with pytest.raises(InputError, match="one Axis for each"):
-        solve_grid(pendulum(), line, [0])
-
-
-def test_fitted_value_iteration_finds_the_riccati_solution():
-    A, B = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]])
-    problem = Problem(System(lambda x, u: A @ x + B @ u, 2, 1, 1.0), running=SQUARES)
-    states = grid_points([Axis(-1, 1, 7)] * 2)
-    fitted = solve_fitted(
-        problem, Polynomial(2, [0, 0]), states, np.linspace(-3, 3, 301), 0.95, noise=[0, 0.1]
-    )
-    S = solve_discrete_are(np.sqrt(0.95) * A, np.sqrt(0.95) * B, np.eye(2), np.eye(1))
-    assert_allclose(fitted.value(states), np.vecdot(states @ S, states) + 0.01 * S[1, 1] * 19, rtol=2e-3)
-    assert fitted.action([1, 0]) == pytest.approx(
-        -0.95 * (B.T @ S @ A)[0, 0] / (1 + 0.95 * B.T @ S @ B)[0], abs=0.02
-    )
-
-
-def test_fitted_value_iteration_agrees_with_a_grid_where_the_value_is_smooth():
-    problem, actions = (
-        Problem(System(lambda x, u: x + 0.1 * (ca.sin(x) + u), 1, 1, 0.1), running=SQUARES),
-        np.linspace(-4, 4, 81),
-    )
-    states, table = np.c_[np.linspace(-2, 2, 101)], solve_grid(problem, [Axis(-2, 2, 2001)], actions, 0.98)
-    rough, close = (
-        solve_fitted(problem, basis, states, actions, 0.98, 1e-6)
-        for basis in (Gaussian.even(-2, 2, 12, normalised=True), Polynomial(8))
-    )
-    assert_allclose(close.value(states), table.value(states), atol=0.01 * table.values.max())
-    assert (
-        close.misfit
-        < rough.misfit
-        < np.abs(rough.value(states) - table.value(states)).max()
-        < rough.misfit / 0.02
-    )
-
-
-def test_fitted_value_iteration_gets_the_mountain_car_to_its_goal():
-    basis = Gaussian.even([-1.2, -0.07], [0.6, 0.07], 10, normalised=True)
-    states = grid_points([Axis(-1.2, 0.6, 50), Axis(-0.07, 0.07, 50)])
-    fitted = solve_fitted(mountain_car(), basis, states, [-1, 1], 0.99, 1e-2, goal=on_top)
-    assert steps_to_the_top(fitted.action, 21).max() < 200
-
-
-def test_fitted_value_iteration_reports_divergence():
-    doubling = Problem(System(lambda x, u: 2 * x, 1, 1, 1.0), running=Cost(lambda x, u: x))
-    with pytest.raises(InputError, match="does not settle"):
-        solve_fitted(doubling, Polynomial(1), [[1], [2]], [0], 0.9)
-    assert solve_fitted(doubling, Tiles([[1.5]]), [[1], [2]], [0], 0.9, 1e-9).value([1, 2]) == pytest.approx(
-        [19, 20]
-    )
+    for axes in (line, line[0], [(0, 1, 5)] * 2):
+        with pytest.raises(InputError, match="one Axis for each"):
+            solve_grid(pendulum(), axes, [0])
+    with pytest.raises(InputError, match="Give a Problem"):
+        solve_grid(integrator(0.1), line, [0])
+    for actions in ([], [[1], [1, 2]], "line", [[1, 2], [3, 4]], [np.nan]):
+        with pytest.raises(InputError, match="action"):
+            solve_grid(Problem(integrator(0.1)), line, actions)
+    with pytest.raises(InputError, match="tolerance"):
+        solve_grid(Problem(integrator(0.1)), line, [0], tolerance=0)
+    with pytest.raises(InputError, match="array of numbers"):
+        solve_grid(Problem(integrator(0.1)), line, [0]).value([[1], [2, 3]])

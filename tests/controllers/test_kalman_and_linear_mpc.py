@@ -6,7 +6,7 @@ from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
 from scipy.optimize import minimize
 
 from armloop.common.errors import InputError
-from armloop.controllers import Infeasible, KalmanFilter, LinearMPC, solve_lqg
+from armloop.controllers import Infeasible, KalmanFilter, LinearMPC, solve_lqg, solve_lqr
 from armloop.dynamics import Cost, Problem, System
 
 A, B, C = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]]), [1, 0]
@@ -55,6 +55,7 @@ def test_the_long_run_cost_agrees_with_a_lyapunov_equation_and_needs_the_newest_
         assert np.trace((state.T @ state + R * u.T @ u) @ covariance) / 2 == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_lqg_over_a_horizon_costs_what_it_predicts():
     prior, horizon = ([1, 0], 0.1 * np.eye(2)), {"steps": 20, "final": 10 * Q}
     all_known = KalmanFilter(A, B, np.eye(2), W, 1e-14 * np.eye(2), *prior)
@@ -104,6 +105,13 @@ def test_mpc_in_closed_loop_keeps_the_speed_limit(mpc):
         states.append(A @ x + B @ u)
     assert_allclose(states[20], [1.0525, -0.55], atol=1e-6)
     assert total == pytest.approx(35.830447, abs=1e-4) and np.abs(states)[:, 1].max() <= 0.55 + 1e-9
+
+
+def test_the_clipped_lqr_control_breaks_that_limit():
+    gain, states = solve_lqr(A, B, Q, R).gain, [np.array([2.0, 0])]
+    for _ in range(100):
+        states.append(A @ states[-1] + B @ np.clip(-gain @ states[-1], -1, 1))
+    assert np.min(states, axis=0)[1] == pytest.approx(-1.0456, abs=1e-4)
 
 
 def test_mpc_reports_an_infeasible_start_and_carries_on(mpc):

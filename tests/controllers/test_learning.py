@@ -48,11 +48,19 @@ def record(random, episodes, steps):
     return states, actions
 
 
+def only_rewards_weighted(rewards, following, ratios):
+    nothing = np.zeros_like(rewards)
+    return (n_step_targets(rewards, nothing, 0.9, 3, ratios) + n_step_targets(nothing, following, 0.9, 3))[
+        ..., 0
+    ]
+
+
 def test_n_step_targets():
     rewards, following = [0, 2, 3], [4, 4, 2]
     assert_allclose([n_step_targets(rewards, following, 0.9, n)[0] for n in (1, 2, 3)], [3.6, 5.04, 5.688])
     assert n_step_targets(rewards, following, 0.9, 3, 0.5, centred=True)[0] == pytest.approx(4.482)
     assert n_step_targets(rewards, following, 0.9, 3, [1.6, 1.8, 0.2])[0] == pytest.approx(4.63968)
+    assert only_rewards_weighted(rewards, following, [1.6, 1.8, 0.2]) == pytest.approx(5.5728)
 
 
 def test_n_step_targets_are_biased_unless_weighted():
@@ -63,6 +71,7 @@ def test_n_step_targets_are_biased_unless_weighted():
         actions == best.policy[states[:, :3]],
     )
     assert chances @ n_step_targets(*steps)[:, 0] == pytest.approx(15.612201)
+    assert chances @ only_rewards_weighted(*steps[:2], 2 * greedy) == pytest.approx(15.259401)
     assert chances @ n_step_targets(*steps, 2 * greedy)[:, 0] == pytest.approx(15.824176)
     assert chances @ n_step_targets(*steps, greedy, centred=True)[:, 0] == pytest.approx(15.824176)
 
@@ -87,7 +96,25 @@ def test_importance_sampling_over_every_episode():
     assert np.kron(chance, chance) @ pairs == pytest.approx(2.896086)
 
 
-@pytest.mark.parametrize(("episodes", "steps"), [(120, 3), (1000, 3), (600, 6)])
+def test_the_variance_that_the_weighted_estimate_approaches():
+    chances, states, actions = every_episode()
+    batch = np.arange(len(chances)).repeat(np.rint(8000 * chances).astype(int))  # in exact proportion
+
+    def influence(episode):
+        more, fewer = np.append(batch, episode), np.delete(batch, batch.searchsorted(episode))
+        up, down = (judge(states[rows], actions[rows]).estimates["weighted"] for rows in (more, fewer))
+        return len(batch) * (up - down) / 2
+
+    assert chances @ np.square([influence(i) for i in range(len(chances))]) == pytest.approx(
+        2.671729, abs=1e-5
+    )
+    assert judge(states[batch], actions[batch]).value == pytest.approx(TRUE_VALUE)
+
+
+@pytest.mark.parametrize(
+    ("episodes", "steps"),
+    [(120, 3), *(pytest.param(*size, marks=pytest.mark.slow) for size in [(1000, 3), (600, 6)])],
+)
 def test_the_interval_covers_the_truth_and_is_not_padded(episodes, steps):
     random, truth = (
         np.random.default_rng(0),
@@ -124,15 +151,27 @@ def test_one_trust_region_step():
     costs, divergences = surrogate(softmin(features @ weights), features @ EVEN, choices, advantages)
     assert (shares @ divergences, -10 * shares @ costs) == pytest.approx((0.00987416, 0.26218263))
     assert -evaluate_policy(two_states(), softmin(weights), discount=0.9)[0][0] == pytest.approx(14.61392806)
+    assert shares @ surrogate(features @ EVEN, softmin(features @ weights), choices, advantages)[
+        1
+    ] == pytest.approx(0.00995784)
+    nudged = [[softmin(np.c_[side * 1e-5 * row, [0, 0]]) for side in (1, -1)] for row in np.eye(2)]
+    starts = np.array(
+        [[-evaluate_policy(two_states(), p, discount=0.9)[0][0] for p in pair] for pair in nudged]
+    )
+    assert_allclose(starts @ [1, -1] / 2e-5, [0.60710348, -0.29093855], atol=1e-6)
     assert -5 * visits(softmin(weights)).repeat(2) @ costs == pytest.approx(0.24976621)
 
 
 def test_the_penalty_form_of_one_sample():
     cost, divergence = surrogate(TARGET[:1], EVEN[:1], [1], -(0 + 0.9 * 4 - 2))
     assert_allclose([divergence[0], cost[0] + 0.5 * divergence[0]], [0.192745, -2.463628], atol=1e-6)
+    assert (
+        np.abs(TARGET - EVEN)[0].sum() / 2 < np.sqrt(divergence[0] / 2) == pytest.approx(0.310439, abs=1e-6)
+    )
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
 def test_q_learning_learns_mountain_car_from_scratch(seed):
     basis = Gaussian.even([-1.2, -0.07], [0.6, 0.07], 10, overlap=0.7, normalised=True)
     starts = np.c_[np.linspace(-0.6, -0.4, 50), np.zeros(50)]
@@ -141,7 +180,8 @@ def test_q_learning_learns_mountain_car_from_scratch(seed):
     assert steps_to_the_top(policy.action).mean() < 119.4  # what pushing along the motion takes
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
 def test_trust_region_learns_the_swing_up_from_scratch(seed):
     basis = Gaussian.even([-np.pi, -8], [np.pi, 8], 11, overlap=0.7, normalised=True)
     starts = grid_points([Axis(-np.pi, np.pi, 41), Axis(-1, 1, 5)])

@@ -94,7 +94,28 @@ def test_particle_in_a_box(name, exact, ep, mean_field, noise_free):
     assert first(ExpectationPropagation(paths)) == pytest.approx(ep, abs=1e-5)
     assert first(MeanField(paths)) == pytest.approx(mean_field, abs=2e-3)
     assert first(NoiseFree(paths))[1] == pytest.approx(noise_free, abs=1e-6)
-    assert_within_sampling_error(MonteCarlo(paths, 100_000).estimate([0]), exact, 100_000, 1 / 0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "worth"),
+    [("box", 59900), ("step", 19200), ("gap", 4330), ("chicane", 21), ("corridor", 586), ("slits", 9390)],
+)
+def test_monte_carlo_in_the_box(name, worth):
+    sampler, exact = MonteCarlo(in_box(name), 100_000), first(Quadrature(in_box(name), LINE))
+    estimates = [sampler.estimate([0]) for _ in range(10)]
+    for estimate in estimates:
+        assert_within_sampling_error(estimate, exact, 100_000, 1 / 0.02)
+    assert np.mean([estimate.effective_samples for estimate in estimates]) == pytest.approx(worth, rel=0.2)
+
+
+def test_monte_carlo_meets_the_closed_forms():
+    slit = PathProblem(particle(stiffness=0), [Wall([25], [(0.5, 1.5)])], noise=1)
+    for paths, x, exact in [
+        (PathProblem(particle(), noise=1), 1, (-1.2047189562, -0.8)),
+        (slit, 0, (-1.5014689473, 1.7052138813)),
+    ]:
+        assert_within_sampling_error(MonteCarlo(paths, 100_000).estimate([x]), exact, 100_000, 1 / 0.02)
 
 
 def test_each_of_two_slits_alone():
@@ -114,15 +135,19 @@ def assert_within_sampling_error(estimate, exact, samples, variance):
     )
 
 
+@pytest.mark.slow
 def test_the_throw_starts_with_a_backswing_only_when_the_hand_has_limits():
     paths, exact = throw(), (-7.5663, -3.476)
     assert first(Quadrature(paths, PLANE), [0, 0]) == pytest.approx(exact, abs=1e-3)
     assert first(ExpectationPropagation(paths), [0, 0]) == pytest.approx((-7.634065, -3.222473), abs=1e-5)
-    assert_within_sampling_error(MonteCarlo(paths, 1_000_000).estimate([0, 0]), exact, 1e6, 4 / 0.04)
+    sampled = MonteCarlo(paths, 1_000_000).estimate([0, 0])
+    assert_within_sampling_error(sampled, exact, 1e6, 4 / 0.04)
+    assert sampled.effective_samples == pytest.approx(1050, rel=0.1)
     assert first(MeanField(paths), [0, 0])[0] < exact[0] and first(NoiseFree(paths), [0, 0])[1] < 0
     assert first(ExpectationPropagation(throw(limited=False)), [0, 0]) == pytest.approx((-2.800121, 2.939332))
 
 
+@pytest.mark.slow
 def test_a_guide_saves_samples_and_adds_no_bias():
     paths = in_box("chicane")
     guide = ExpectationPropagation(paths).simulate([0], noisy=False).controls[0]
@@ -139,6 +164,7 @@ def test_several_walls_with_several_openings():
         assert first(ep, [0.3], step) == pytest.approx(first(exact, [0.3], step), abs=2e-3)
 
 
+@pytest.mark.slow
 def test_two_controls_a_running_cost_and_two_walls_at_one_step_agree_with_sampling():
     system = System(
         lambda x, u, t: [0.9 * x[0] + 0.1 * u[0] + t, x[1] + 0.1 * (x[0] + u[0] + u[1])],
@@ -163,6 +189,7 @@ def test_two_controls_a_running_cost_and_two_walls_at_one_step_agree_with_sampli
     )
 
 
+@pytest.mark.slow
 def test_a_wall_that_the_noise_has_not_reached_is_checked_directly():
     system = System(lambda x, u: [x[0] + 0.1 * x[1], x[1] + 0.1 * u], 2, 1, 0.1)
     paths = PathProblem(
@@ -218,22 +245,28 @@ def assert_closed_loop(estimator, episodes, expected, success_error, cost_error)
 @pytest.mark.parametrize(
     ("name", "exact", "ep", "sampled", "noise_free"),
     [
-        ("step", (0.889, 1.711), (0.891, 1.74), (0.874, 1.84), 0.42),
-        ("gap", (0.762, 2.998), (0.772, 2.98), (0.763, 3.09), 0.23),
-        ("chicane", (0.512, 7.766), (0.526, 7.86), (0.156, 11.8), 0.05),
-        ("corridor", (0.297, 3.502), (0.286, 3.52), (0.291, 4.31), 0.02),
-        ("slits", (0.722, 2.228), (0.732, 2.23), (0.720, 2.36), 0.32),
+        ("step", (0.889, 1.711), (0.891, 1.74), (0.874, 1.84), (0.42, 1.2)),
+        ("gap", (0.762, 2.998), (0.772, 2.98), (0.763, 3.09), (0.23, 2.2)),
+        ("chicane", (0.512, 7.766), (0.526, 7.86), (0.156, 11.8), (0.05, 6.3)),
+        ("corridor", (0.297, 3.502), (0.286, 3.52), (0.291, 4.31), (0.02, 1.8)),
+        ("slits", (0.722, 2.228), (0.732, 2.23), (0.720, 2.36), (0.32, 1.8)),
     ],
 )
 def test_particle_in_closed_loop(name, exact, ep, sampled, noise_free):
     paths = in_box(name)
     assert_closed_loop(Quadrature(paths, LINE), 2000, exact, 0.04, 0.08)
-    by_ep = assert_closed_loop(ExpectationPropagation(paths, tolerance=1e-3), 2000, ep, 0.04, 0.08)
+    by_ep = assert_closed_loop(ExpectationPropagation(paths), 2000, ep, 0.04, 0.08)
     by_sampling = assert_closed_loop(MonteCarlo(paths, 1000), 1000, sampled, 0.06, 0.12)
     assert name != "chicane" or by_ep > by_sampling + 0.25
-    assert NoiseFree(paths).simulate([0], 200).success.mean() == pytest.approx(noise_free, abs=0.1)
+    assert_closed_loop(NoiseFree(paths), 1000, noise_free, 0.06, 0.12)
 
 
+@pytest.mark.slow
+def test_more_samples_get_more_particles_through_the_chicane():
+    assert_closed_loop(MonteCarlo(in_box("chicane"), 10_000), 400, (0.39, 9.5), 0.06, 0.12)
+
+
+@pytest.mark.slow
 def test_mean_field_steers_through_one_of_two_slits():
     runs = MeanField(in_box("slits")).simulate([0], 20)
     at_the_wall = runs.states[runs.success, 25, 0]
@@ -241,15 +274,22 @@ def test_mean_field_steers_through_one_of_two_slits():
 
 
 @pytest.mark.slow
-def test_throw_in_closed_loop():
-    paths = throw()
-    for estimator, success, acceptable, total, backswing in [
-        (Quadrature(paths, PLANE), 0.932, 0.695, 8.48, -0.25),
-        (ExpectationPropagation(paths), 0.929, 0.680, 8.50, -0.23),
-    ]:
-        runs = estimator.simulate([0, 0], 2000)
-        assert runs.success.mean() == pytest.approx(success, abs=0.025)
-        assert np.mean(runs.final_cost <= 10 * 0.5**2) == pytest.approx(acceptable, abs=0.04)
-        assert runs.mean_cost == pytest.approx(total, abs=0.4)
+@pytest.mark.parametrize(
+    ("estimator", "episodes", "expected", "backswing"),
+    [
+        (lambda paths: Quadrature(paths, PLANE), 2000, (0.932, 0.695, 6.71, 1.77, 8.48), -0.25),
+        (ExpectationPropagation, 2000, (0.929, 0.680, 6.65, 1.86, 8.50), -0.23),
+        (lambda paths: MonteCarlo(paths, 1000), 1000, (0.903, 0.617, 9.99, 2.41, 12.41), None),
+        (lambda paths: MonteCarlo(paths, 10_000), 500, (0.924, 0.636, 7.40, 2.11, 9.52), None),
+        (lambda paths: MonteCarlo(paths, 100_000), 100, (0.925, 0.660, 7.02, 1.76, 8.78), None),
+    ],
+    ids=["exact", "EP", "1e3 samples", "1e4 samples", "1e5 samples"],
+)
+def test_throw_in_closed_loop(estimator, episodes, expected, backswing):
+    runs = estimator(throw()).simulate([0, 0], episodes)
+    costs = runs.running_cost[runs.success].mean(), runs.final_cost[runs.success].mean(), runs.mean_cost
+    measured = runs.success.mean(), np.mean(runs.final_cost <= 10 * 0.5**2), *costs
+    allowed = np.array([0.025, 0.04, 0.4, 0.2, 0.4]) * np.sqrt(2000 / episodes)  # as the sampling error grows
+    assert (np.abs(np.subtract(measured, expected)) < allowed).all(), measured
+    if backswing:
         assert runs.states[runs.success, :, 0].min(axis=1).mean() == pytest.approx(backswing, abs=0.02)
-    assert MonteCarlo(paths, 1000).simulate([0, 0], 1000).mean_cost == pytest.approx(12.41, abs=0.8)
