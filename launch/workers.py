@@ -14,7 +14,6 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from multiprocessing.connection import Connection
 
 from armloop.common.errors import ArmloopError, Fault, InputError
@@ -125,7 +124,7 @@ def _call_on_cluster(function: bytes) -> bytes:
 def local(count: int) -> Iterator[tuple[Submit, int]]:
     """Yield a way to start calls on this machine, and how many run at once."""
     with ThreadPoolExecutor(count) as threads, contextlib.closing(Crew()) as crew:
-        yield partial(threads.submit, crew.call), count
+        yield lambda function: threads.submit(crew.call, function), count
 
 
 @contextlib.contextmanager
