@@ -49,7 +49,7 @@ def rehearse(
     )  # with whatever was identified, which a `world` would set aside
     plant = MujocoPlant(believed, WorldSpec(delay=sensing.delay or 0.0), dt, task.start, ball=ball_of(throw))
     first = plant.start()
-    planning = Planning(controller) if hasattr(controller, "planner") else None
+    planning = Planning(controller) if hasattr(controller, "adopt") else None
     loop = Loop(arm, plant, controller, dt, first, make_estimator(sensing, arm, dt), planning)
     with closing(plant):
         outcome = loop.run(clock.lockstep(), first, duration, brake=True)
