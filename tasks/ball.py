@@ -85,6 +85,12 @@ class Bin:
             )
 
 
+def usual_mass(tree: Tree) -> float:
+    """Return a round mass for a ball that suits this arm and its hand, kg."""
+    by_arm = 0.016 * sum(link.mass for link in tree.links) ** (2 / 3)
+    return float(f"{max(1e-3, min(by_arm, tree.links[tree.tool.link].mass / 4)):.1g}")
+
+
 def hand_links(tree: Tree, within: float) -> set[int]:
     """Return the links that hold the ball: the tool's, those beyond it, and those that end `within` m of the tool."""
     links, index, distance = set(), tree.tool.link, float(np.linalg.norm(tree.tool.origin))

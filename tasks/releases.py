@@ -6,7 +6,7 @@ from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.envelope import Envelope
 
-_ELEVATIONS = np.radians([0, 70])
+_ELEVATIONS = 0.0, 1.2  # rad
 _STOPPING = 0.7  # s
 _NUDGES = np.geomspace(0.5, 0.1, 16)  # rad
 
@@ -48,7 +48,7 @@ def releases(
         )
 
     q = start + random.uniform(0.1, 1, (count, 1)) * (envelope.sample(random, count) - start)
-    elevation = random.uniform(*_ELEVATIONS, count)
+    elevation = random.uniform(*_ELEVATIONS, size=count)
     v, taken = speeds(q, elevation)
     for nudge in _NUDGES:  # releases that ask too much climb toward those that suit the arm
         hard = np.flatnonzero(taken > share)

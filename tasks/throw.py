@@ -22,7 +22,7 @@ from armloop.dynamics.problem import LeastSquares, Problem, System
 from armloop.dynamics.stepping import advance
 from armloop.dynamics.tree import read_tree
 from armloop.runtime.history import History
-from armloop.tasks.ball import BALL, WALL, Ball, Bin, carrying, fly, hand_links
+from armloop.tasks.ball import BALL, WALL, Ball, Bin, carrying, fly, hand_links, usual_mass
 from armloop.tasks.kinds import ThrowOptions
 from armloop.tasks.releases import releases
 from armloop.tasks.routes import Router
@@ -57,30 +57,19 @@ class Throw(Task):
                 f"A throw needs a motor on every joint, and {idle!r} has none. Leave it out of arm.joints."
             )
         self.start, self.floor, self.tolerance = self.pose("start", given.start), floor, given.tolerance
-        drawn = (
-            read_tree(arm.robot.nominal) if arm.robot.nominal else arm.tree
-        )  # a fit must not change the ball
-        usual = float(f"{0.016 * sum(link.mass for link in drawn.links) ** (2 / 3):.1g}")
-        radius = given.ball.radius or min(0.03, round(0.04 * arm.size, 3))
-        self.ball = Ball(given.ball.mass or usual, radius, given.drag)
         self.base = np.array(ca.evalf(link_poses(arm.tree, ca.SX(self.start))[0][0])).ravel()[:2]
-        links = hand_links(arm.tree, 0.2 * arm.size + radius)
-        self._hand = [
-            (arm.robot.nominal or arm.robot).model.body(b).name
-            for b, place in drawn.bodies.items()
-            if place.link in links
-        ]
+        drawn, fit = arm.robot.nominal or arm.robot, arm.robot.identified  # a fit must not change the ball
+        tree = read_tree(drawn) if fit else arm.tree
+        radius = given.ball.radius or min(0.03, round(0.04 * arm.size, 3))
+        self.ball = Ball(given.ball.mass or usual_mass(tree), radius, given.drag)
+        links = hand_links(tree, 0.2 * arm.size + radius)
+        self._hand = [drawn.model.body(body).name for body, at in tree.bodies.items() if at.link in links]
 
-        self.release_delay = (
-            getattr(arm.robot, "release_delay", 0.0) if given.release_delay is None else given.release_delay
-        )
-        fit = arm.robot.identified
-        self.drag_scale = (
-            fit.drag_scale if fit and "drag_scale" not in given.model_fields_set else given.drag_scale
-        )
-        wind_up = given.wind_up or float(
-            np.clip(2.5 / np.median(self.envelope.speed / self.envelope.unit), 1, 3)
-        )
+        self.release_delay = arm.robot.release_delay if given.release_delay is None else given.release_delay
+        stated = "drag_scale" in given.model_fields_set
+        self.drag_scale = fit.drag_scale if fit and not stated else given.drag_scale
+        slowness = 2.5 / np.median(self.envelope.speed / self.envelope.unit)
+        wind_up = given.wind_up or float(np.clip(slowness, 1, 3))
         self.opens_at = dt * round((wind_up - self.release_delay) / dt)
         if self.opens_at < 0.1:
             raise InputError("task.release_delay leaves no time to grip the ball. Make task.wind_up longer.")

@@ -29,9 +29,8 @@ class Via(GuidedTask):
         given = validate(ViaOptions, options, "task")
         super().__init__(arm, dt, given.tolerance)
         start, solver = self.pose("start", given.start), InverseKinematics(arm, self.envelope)
-        self.points = self.markers = np.array(
-            given.points or [easy_target(self, start, seed) for seed in (2, 1)]
-        )
+        usual = [] if given.points else [easy_target(self, start, seed) for seed in (2, 1)]
+        self.points = self.markers = np.array(given.points if given.points else usual)
         routes, self.start = [], start
         for point in self.points:
             routes.append(approach(self, solver, point))

@@ -102,7 +102,7 @@ def distil(task: Reach | SwingUp, seed: int, /, **options: Any) -> Iterator[Less
         score, policy = float(np.nan_to_num(np.mean(costs), nan=np.inf)), None
         if score < least or not turn:
             least, policy = score, _policy(task, law, radius)
-        yield Lesson((turn + 1) / _ROUNDS, score, "cost over iLQR's", policy)
+        yield Lesson((turn + 1) / _ROUNDS, score, "cost over the teacher's", policy)
 
 
 def _weakened(problem: Problem, share: float) -> Problem:

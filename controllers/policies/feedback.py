@@ -103,10 +103,8 @@ class FeedbackController:
         states, _ = Driver(task, len(law.weights))(law, task)
         ending = states[min(task.steps, len(states) - 1), : arm.n]
         short = np.linalg.norm(arm.tool_position(ending) - arm.tool_position(task.goal))
-        trouble = breach(task, states, task.step)
-        if trouble := trouble or (
-            short > _ASTRAY * arm.size and f"the tool would end {short:.2f} m from its goal"
-        ):
+        astray = f"the tool would end {short:.2f} m from its goal" if short > _ASTRAY * arm.size else None
+        if trouble := breach(task, states, task.step) or astray:
             raise InputError(
                 f"With this policy {trouble}. Train it again, for this arm's settings and this scene."
             )

@@ -63,21 +63,23 @@ class Rehearsal:
 
     def __init__(self, task: Throw, bandwidth: float | None = None) -> None:
         arm, n = task.arm, task.arm.n
-        state = State(0.0, task.start, *np.zeros((3, n)), Command())
+        state = State(0.0, task.start, np.zeros(n), np.zeros(n), np.zeros(n), Command())
         self.performer, self._state, self._safety = (
             Performer(task, bandwidth),
             state,
             Safety(arm, task.dt, state),
         )
-        kind = "torque" if arm.actuators.kind == "torque" else "impedance"
-        self._substeps = max(math.ceil(task.dt / _LONGEST_STEP - 1e-6), arm.substeps(task.dt, kind))
+        self._substeps = max(
+            math.ceil(task.dt / _LONGEST_STEP - 1e-6), arm.substeps(task.dt, arm.actuators.kind)
+        )
         x, fields, load, dt = (
             ca.SX.sym("x", 2 * n),
             ca.SX.sym("fields", 5 * n),
             ca.SX.sym("load"),
             ca.SX.sym("dt"),
         )
-        torque, damping = servo(x, *ca.vertsplit(fields, n), arm.limits.torque)
+        goal, speed, kp, kd, push = ca.vertsplit(fields, n)
+        torque, damping = servo(x, goal, speed, kp, kd, push, arm.limits.torque)
         following = advance(carrying(arm.tree, load), x, torque, dt, damping)
         self._advance = Kernel(ca.Function("advance", [x, fields, load, dt], [following]), lanes=1)
 
@@ -118,7 +120,7 @@ class Rehearsal:
             miss = self.run(task, poses, whole=False)[0]
             if not np.linalg.norm(miss) < least:
                 break
-            best, least = poses, np.linalg.norm(miss)
+            best, least = poses, float(np.linalg.norm(miss))
             if least < _NEAR_ENOUGH:
                 break
             around = poses[RELEASE - 1 : RELEASE + 1] + SHAPES[RELEASE - 1 : RELEASE + 1] @ nudges

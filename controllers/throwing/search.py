@@ -56,7 +56,9 @@ def robust_problem(task: Throw, timing: float, masses: float) -> Problem:
         torque = task.torque(q, v, u, dt, load) + spring + damper + integral + damping * dt * u
         tree = replace(carrying(arm.tree, load, 1 + heavier), friction=np.zeros(n))
         heavy = advance(tree, x[2 * n : 4 * n], torque, dt, damping)
-        noted = x[5 * n :] + ca.vertcat(leaving[0] * u, leaving[1] * u, leaving[1] * x[: 4 * n])
+        noted = x[5 * n :] + ca.vertcat(
+            leaving[0] * u, leaving[1] * u, ca.if_else(leaving[1] > 0, x[: 4 * n], 0)
+        )
         return ca.vertcat(q + dt * (v + dt * u), v + dt * u, heavy, integral + rate * dt * spring, noted)
 
     def running(x: Any, u: Any, dt: Any, load: Any, goal: Any, ball: Any) -> dict[str, Any]:
@@ -79,11 +81,12 @@ def robust_problem(task: Throw, timing: float, masses: float) -> Problem:
         # Seen from the hand, the ball should fall out of the fingers and not into the palm.
         speeding = (arm.tool_velocity(q + dt * v, v + dt * after) - arm.tool_velocity(q, v)) / dt
         falling = ca.dot(arm.tree.gravity - speeding, task.outward(q)) / task.gravity
+        astray = drift(heavy_q - heavy_v * dt / 2, heavy_v)  # not a number if the heavy arm has diverged
         return {
             "miss": _MISS * (ca.sqrt(ca.sumsqr(miss) + _ROUNDING**2) - _ROUNDING),
             "flight": _FLIGHT * ca.sum1(amiss) + _PALM * ca.fmax(-falling, 0),
             "timing": _TIMING * sum(early_late) / 2,
-            "masses": MASSES * drift(heavy_q - heavy_v * dt / 2, heavy_v),
+            "masses": MASSES * ca.if_else(astray < 1, astray, 1),
         }
 
     values = dict(task.values)
@@ -110,7 +113,7 @@ def _swing(width: int, step: float) -> Array:
 
 
 class Search:
-    """PI² on one arm's throws. Weights are (n, size)."""
+    """PI² on one arm's throws. Weights are (n, size), and `curve` is the last learning curve."""
 
     def __init__(self, task: Throw, options: Pi2Options) -> None:
         self._options, self._unit = options, task.envelope.unit
@@ -157,7 +160,8 @@ class Search:
         swings = np.array([_swing(width, task.step) for width in _SWINGS])
         states = np.stack([q - task.start, v], axis=2) / self._unit[:, None]
         weights = states @ swings[np.arange(_GUESSES) % len(swings)].mT
-        ranked, clear = weights[np.argsort(self.judge(weights)[:, 0], kind="stable")[: 10 * count]], []
+        ranked = weights[np.argsort(self.judge(weights)[:, 0], kind="stable")[: 10 * count]]
+        clear: list[Array] = []
         for guess in ranked:
             if len(clear) < count and not task.collision(poses_of(task, guess)):
                 clear.append(guess)
@@ -166,7 +170,9 @@ class Search:
     def improve(self, weights: Array, updates: int, noise: float, seed: int, **more: Any) -> Learned:
         """Return what PI² makes of these weights."""
         options = self._options
-        return improve(
+        learned = improve(
             self.judge, weights, form=options.form, exploration="constant", samples=options.samples, updates=updates,
             noise=options.noise or noise, decay=0.02 ** (1 / max(updates, 1)), seed=seed, **more,
         )  # fmt: skip
+        self.curve = learned.curve
+        return learned

@@ -40,7 +40,7 @@ def _conditions(task: Throw) -> dict[str, Any]:
         "task.ball.mass": task.ball.mass,
         "task.ball.radius": task.ball.radius,
         "task.drag": task.ball.drag,
-        "task.drag_scale": task.options.drag_scale,
+        "task.drag_scale": task.drag_scale,
         "task.bin": task.bin and {"height": round(float(task.target[2]), 6), "diameter": 2 * task.bin.radius},
         "scene.floor": task.floor,
         "task.start": task.start.round(6).tolist(),
@@ -61,6 +61,7 @@ def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Le
         UPDATES if given.updates is None else given.updates,
     )
     places, learned = [centre], [search.weights(learn(search, rehearsal, updates, given.seed))]
+    yield from (Lesson(0.0, cost, "cost of the first throw") for cost in search.curve)
     random, done = np.random.default_rng(given.seed), 0.0
     for share, smoothing, degree, ending in _STAGES:
         reach = share * spread

@@ -57,6 +57,8 @@ def test_the_default_throw_hits_comes_to_rest_and_replays():
     assert trial.metrics["landing"] == pytest.approx([1.2, 0], abs=0.003)
     assert np.abs(trial.v[-1]).max() < 0.01
     assert replay(trial.path).identical
+    assert np.diff(trial.signals["ball"][trial.time > event(trial, "landing").time, 2]).max() > 0  # a bounce
+    assert replay(trial.path, simulate=True).identical
 
 
 @pytest.mark.parametrize("drag", [0, 0.47])
@@ -165,6 +167,15 @@ def test_a_target_out_of_range_is_refused_with_a_range_that_is_true(tmp_path):
 def test_bad_settings_get_a_message(settings, message):
     with pytest.raises(InputError, match=message):
         run("throw", set=settings)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("option", "world"), [("timing", {"world.release_delay": 0.005}), ("masses", {"world.mass_scale": 1.1})]
+)
+def test_spreading_the_rollouts_is_what_makes_a_throw_forgiving(option, world):
+    robust, plain = (miss(throw(settings=world | more)) for more in ({}, {f"controller.{option}": 0}))
+    assert robust < plain / 1.5
 
 
 @pytest.mark.slow
