@@ -18,6 +18,7 @@ from armloop.dynamics.spec import ActuatorKind
 
 FORMAT = 1
 PAYLOAD = PREFIX + "identified_payload"
+_SPECK = 1e-9  # kg
 Delay = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -195,20 +196,25 @@ def _set_links(source: mujoco.MjSpec, model: mujoco.MjModel, fit: Identified) ->
     compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
     compiler.boundmass, compiler.boundinertia, compiler.settotalmass = 0.0, 0.0, -1.0
     for index, body in list(enumerate(source.bodies))[1:]:
+        if body.gravcomp:  # what lifts the file's weight does not know of the fit, so a speck carries it
+            speck = _add_point(body, f"{PREFIX}lift {index}", _SPECK, model.body_ipos[index])
+            speck.gravcomp, body.gravcomp = body.gravcomp * model.body_mass[index] / _SPECK, 0.0
         body.explicitinertial, body.fullinertia[0] = True, np.nan
         body.mass, body.ipos = model.body_mass[index], model.body_ipos[index]
         body.inertia, body.iquat = model.body_inertia[index], model.body_iquat[index]
         if body.name in fit.links:
-            link, parts = fit.links[body.name], model.body_weldid == index
+            link = fit.links[body.name]
             moments, axes = np.linalg.eigh(link.matrix)
             # Rounding in the file must not leave a thin link just short of possible.
             body.mass, body.ipos, body.inertia = link.mass, link.center, moments + 2e-5 * moments[2] + 1e-14
             mujoco.mju_mat2Quat(body.iquat, (axes * np.linalg.det(axes)).ravel())
-            body.gravcomp = model.body_gravcomp[parts] @ model.body_mass[parts] / link.mass
         elif model.body(model.body_weldid[index]).name in fit.links:
             body.mass, body.inertia = 0.0, np.zeros(3)
     if fit.payload and fit.payload.mass:
-        source.body(fit.payload.link).add_body(
-            name=PAYLOAD, pos=fit.payload.position, mass=fit.payload.mass, ipos=[0, 0, 0], inertia=[1e-12] * 3,
-            explicitinertial=True,
-        )  # fmt: skip
+        _add_point(source.body(fit.payload.link), PAYLOAD, fit.payload.mass, fit.payload.position)
+
+
+def _add_point(parent: mujoco.MjsBody, name: str, mass: float, position: Any) -> mujoco.MjsBody:
+    return parent.add_body(
+        name=name, pos=position, mass=mass, ipos=[0, 0, 0], inertia=[1e-12] * 3, explicitinertial=True
+    )

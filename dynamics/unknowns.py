@@ -28,6 +28,10 @@ AT_JOINTS = (
     "limp_damping",
 )
 
+# Scaling these together with the gain hardly changes the motion. As multiples of the gain they leave that doubt to the
+# gain alone; otherwise it lies along a narrow valley, in which the noise of differences passes for information.
+_BY_GAIN = "armature", "damping", "friction", "limp_damping"
+
 
 class Unknown(NamedTuple):
     """One entry: the file's `value`, how far from it the truth may well be, and where it cannot be."""
@@ -71,7 +75,11 @@ class Unknowns:
         self._quantities, (self._values, self.spreads, low, high) = np.array(quantities), np.array(columns)
         self.low, self.high = (low - self._values) / self.spreads, (high - self._values) / self.spreads
         z = ca.SX.sym("z", len(self.entries))
-        self.physical = ca.Function("physical", [z], [ca.densify(self._physical(self.values(z)))])
+        values = self._values + self.spreads * z
+        for places in map(self.places, _BY_GAIN):
+            values[places.tolist()] *= values[self.places("gain").tolist()]
+        self._natural = ca.Function("values", [z], [values])
+        self.physical = ca.Function("physical", [z], [ca.densify(self._physical(values))])
 
     def places(self, *quantities: str) -> Array:
         """Return where these quantities are in `z`."""
@@ -79,9 +87,14 @@ class Unknowns:
             raise unknown("quantity", name, dict.fromkeys(self._quantities.tolist()))
         return np.flatnonzero(np.isin(self._quantities, quantities))
 
-    def values(self, z: Any) -> Any:
+    def values(self, z: Array) -> Array:
         """Return the entries in their own units."""
-        return self._values + self.spreads * z
+        return self._natural(z).full().ravel()
+
+    def deviations(self, z: Array, covariance: Array) -> Array:
+        """Return the standard deviations of `values`, given the covariance of `z`."""
+        slopes = self._natural.jacobian()(z, 0).full()
+        return np.sqrt(np.diag(slopes @ covariance @ slopes.T))
 
     def _of_link(self, index: int) -> list[Unknown]:
         name, root = self._bodies[index].name, _shape(self.arm.tree.links[index])[1]
@@ -149,7 +162,6 @@ class Unknowns:
             mass, moment, inertia = ca.vertsplit(physical[10 * at : 10 * at + 10], [0, 1, 4, 10])
             links[index] = dataclasses.replace(
                 links[index], mass=mass, moment=moment, inertia=ca.reshape(inertia[_SYMMETRIC], 3, 3),
-                lifted_moment=links[index].lifted_mass * moment / mass,
             )  # fmt: skip
         last, tip, load = (
             links[tree.tool.link],
@@ -177,6 +189,8 @@ class Unknowns:
         for name in AT_JOINTS[:-1]:
             values[self.places(name)] = fit.of_joints(name)
         values[self.places("payload", "delay")] = fit.payload.mass if fit.payload else 0.0, fit.delay
+        for name in set(_BY_GAIN) - {"limp_damping"}:
+            values[self.places(name)] /= fit.of_joints("gain")
         return ((values - self._values) / self.spreads).clip(self.low, self.high)
 
     def identified(self, z: Array) -> identified.Identified:

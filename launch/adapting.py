@@ -129,7 +129,7 @@ def adapt(
     misses = [_miss(task, landing) for landing in seen]
     allowed = task.bin.radius - task.ball.radius if task.bin else task.tolerance
     reached = done[-1].metrics.get("in_bin", misses[-1] is not None and misses[-1] <= allowed)
-    return Adaptation(misses, [trial.path for trial in done], learned, bool(reached))
+    return Adaptation(misses, [folder / trial.path.name for trial in done], learned, bool(reached))
 
 
 def _digest(launch: Launch, plant: dict[str, Any]) -> str:

@@ -28,6 +28,7 @@ _AMPLITUDES = np.array([0.5, 0.15, 0.03, 0.008])  # rad
 # The model is not yet to be trusted, so the motion leaves room: in rad, and as shares of each limit.
 _END_ROOM, _CLEARANCE, _SPEED_SHARE, _TORQUE_SHARE = 0.15, 0.1, 0.5, 0.45
 _SOFT_RANGE = 0.3  # rad: less than the tracking error that stops a run
+_UNKNOWN_DELAY = 0.015  # s
 _SAMPLED = 5  # every so many knots count toward a candidate's information
 
 
@@ -118,6 +119,10 @@ class Excite(GuidedTask):
         ahead = np.where(v > 0, envelope.high - q, q - envelope.low).clip(0)
         fastest = _SPEED_SHARE * np.minimum(envelope.speed, np.sqrt(2 * envelope.braking * ahead))
         fastest = np.minimum(fastest, self._given.speed * envelope.unit)
+        if (
+            arm.actuators.kind != "torque"
+        ):  # an unknown delay stretches a stiff loop by the distance covered in it
+            fastest = np.minimum(fastest, arm.limits.torque / (arm.actuators.kp * _UNKNOWN_DELAY))
         beyond = (q < self._low - 1e-9) | (q > self._high + 1e-9) | (np.abs(v) > fastest + 1e-9)
         holding, limit = arm.holding_torque(q), arm.limits.torque
         steady = np.maximum(0.6 * limit, np.abs(arm.holding_torque(self.start)) + 0.05 * limit)

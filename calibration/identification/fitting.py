@@ -179,10 +179,15 @@ def _uncertainty(unknowns: Unknowns, search: Search) -> dict[str, Any]:
     """Return standard deviations, and the quantities that the data leave about as uncertain as they were."""
     deviations: dict[str, dict[str, float]] = {}
     vague: dict[str, dict[str, None]] = {}
-    for entry, share, free in zip(unknowns.entries, search.deviations(), search.free, strict=True):
+    sizes = unknowns.deviations(
+        search.z, np.linalg.inv(search.information) * np.outer(search.free, search.free)
+    )
+    for entry, size, share, free in zip(
+        unknowns.entries, sizes, search.deviations(), search.free, strict=True
+    ):
         if free and entry.quantity not in ("inertia", "limp_damping"):
             known = deviations.setdefault(entry.quantity, {})
-            known[entry.owner] = max(known.get(entry.owner, 0.0), _short(share * entry.spread))
+            known[entry.owner] = max(known.get(entry.owner, 0.0), _short(size))
         if free and share > _UNDETERMINED and entry.quantity != "limp_damping":
             vague.setdefault(entry.quantity, {})[entry.owner] = None
     return {
