@@ -20,10 +20,13 @@ import swept_helper
 from armloop.runtime import Command
 
 class Own:
+    resets = 0
+
     def __init__(self, arm, task, dt, fate="live", gate=""):
         self.fate, self.gate = fate, pathlib.Path(gate)
 
     def reset(self, state):
+        Own.resets += 1
         self.goal = state.q + swept_helper.OFFSET
         if self.fate == "crash":
             os._exit(9)
@@ -34,10 +37,8 @@ class Own:
             time.sleep(300)
 
     def act(self, state):
-        if self.fate == "stop" and state.time > 0.1:
-            self.arrivals = getattr(self, "arrivals", 0) + 1
-            if self.arrivals > 50:  # the rehearsal is over by then
-                raise RuntimeError("enough")
+        if self.fate == "stop" and Own.resets > 1 and state.time > 0.1:  # not in the rehearsal
+            raise RuntimeError("enough")
         return Command(self.goal)
 """
 
