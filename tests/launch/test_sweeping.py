@@ -256,5 +256,5 @@ def test_on_a_port_runs_are_interleaved_and_a_stop_ends_the_sweep(own):
         halted = sweep("reach", controller=own, vary=["controller.fate=stop,live"], set=SHORT, **arguments)
         os.kill(emulator.pid, signal.SIGTERM)
         emulator.wait(30)
-    assert [trial.outcome for trial in halted.trials] == ["stopped"]
+    assert [trial.outcome for trial in halted.trials] == ["stopped"], halted.failures
     assert "Not run" in str(halted.failures["controller.fate=live seed=0"])
