@@ -209,7 +209,7 @@ class Unknowns:
         hand = self._bodies[arm.tree.tool.link]
         frame = arm.tree.bodies[hand.id]
         at_joints = {
-            name: _rounded(values[self.places(name)].clip(0 if name != "offset" else None))
+            name: _rounded(values[self.places(name)].clip(0 if name != "offset" else -np.inf))
             for name in AT_JOINTS[:-1]
         }
         payload, delay = _rounded(values[self.places("payload", "delay")].clip(0))

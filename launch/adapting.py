@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -86,14 +86,11 @@ def adapt(
     if "policy" in asked.controller.options:
         raise InputError("adapt learns each throw anew, and cannot change a policy file. Leave out --policy.")
     from armloop.calibration.identification.throws import ThrowLearner
-    from armloop.trials.trial import Trial
 
     digest = _digest(asked, plant)
     folder, learned = _paths(out, digest, trials)
     landings, learner, lesson = _landings(folder, digest), None, {}
-    done = [
-        trial for trial in map(Trial, sorted(folder.glob("throw-*.mcap"))) if trial.outcome == "completed"
-    ]
+    done = list(_completed(folder, landings))
     if done:
         log.info("Resuming %s after throw %d.", folder, len(done))
     else:
@@ -162,6 +159,18 @@ def _landings(folder: Path, digest: str) -> dict[str, Array | None]:
             f"{folder} holds a series with other settings. Repeat those, or give --out a new name."
         )
     return {name: None if point is None else np.array(point) for name, point in series.landings.items()}
+
+
+def _completed(folder: Path, landings: dict[str, Array | None]) -> Iterator["Trial"]:
+    from armloop.trials.trial import Trial
+
+    for path in sorted(folder.glob("throw-*.mcap")):
+        try:
+            if (trial := Trial(path)).outcome == "completed":
+                yield trial
+        except InputError:
+            if path.name in landings:  # any other is what a killed run left
+                raise
 
 
 def _save(folder: Path, digest: str, landings: dict[str, Array | None]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from armloop.common.errors import InputError
-from armloop.common.files import written_whole
+from armloop.common.files import read_bytes, written_whole
 
 if TYPE_CHECKING:
     from armloop.calibration.identification.fitting import Fit
@@ -44,7 +44,9 @@ def identify(
     from armloop.calibration.identification.fitting import fit
     from armloop.calibration.identification.prediction import Model
     from armloop.dynamics.arm import Arm
+    from armloop.dynamics.bundle import MAX_UNPACKED_BYTES
     from armloop.dynamics.identified import exported, load_identified, with_identified
+    from armloop.dynamics.robot import TOOL_SITE
     from armloop.dynamics.unknowns import Unknowns
 
     if out and Path(out).exists():
@@ -52,9 +54,9 @@ def identify(
             load_identified(out)
         except InputError:
             raise InputError(f"{out} exists, and is no earlier fit. Give --out a new name.") from None
-    robot, recordings = read(sources if isinstance(sources, list | tuple) else [sources], arm)
-    if mjcf and Path(mjcf).resolve() == Path(robot.spec.model).resolve():
-        raise InputError(f"{mjcf} is the robot file itself. Give --mjcf a new name.")
+    if mjcf and Path(mjcf).exists() and TOOL_SITE.encode() not in read_bytes(mjcf, MAX_UNPACKED_BYTES):
+        raise InputError(f"{mjcf} exists, and is no earlier export. Give --mjcf a new name.")
+    robot, recordings = _read(sources if isinstance(sources, list | tuple) else [sources], arm)
     found = fit(Model(Unknowns(Arm(robot.nominal or robot))), recordings, window, only)
     if robot.identified:  # only `adapt` can measure these, so what the trials knew of them stands
         kept = robot.identified.model_dump(include={"release_delay", "drag_scale"})
@@ -67,7 +69,7 @@ def identify(
     return found
 
 
-def read(sources: Sequence[Any], arm: Any = None) -> "tuple[Robot, list[Recording]]":
+def _read(sources: Sequence[Any], arm: Any = None) -> "tuple[Robot, list[Recording]]":
     """Return the arm that these trials and CSV files are of, and their recordings."""
     from armloop.calibration.identification.recordings import from_csv, from_trial
     from armloop.dynamics.bundle import unpack

@@ -96,7 +96,11 @@ class Excite(GuidedTask):
         random, n = self._random, self.arm.n
         end = self.start if last else here + boldness * (random.uniform(self._low, self._high) - here)
         move = travel([here, end], times[-1:], times)
-        rates = 2 * np.pi * random.uniform(*_WAVES.T, (n, len(_WAVES))).clip(max=0.08 / self.step)
+        rates = (
+            2
+            * np.pi
+            * random.uniform(_WAVES[:, 0], _WAVES[:, 1], (n, len(_WAVES))).clip(max=0.08 / self.step)
+        )
         sines = np.sin(times[:, None, None] * rates + random.uniform(0, 2 * np.pi, rates.shape))
         ramp = np.clip(np.minimum(times, times[-1] - times) / 0.6, 0, 1)[:, None]
         waves = ramp**3 * (10 - 15 * ramp + 6 * ramp**2) * (sines @ _AMPLITUDES) * self.envelope.unit

@@ -19,7 +19,7 @@ HORIZON = 0.5
 """Seconds of open-loop prediction by which a model is judged."""
 MAX_SECONDS = 7200.0
 
-_MOST_WINDOWS = 400  # more data than this is thinned evenly
+_MOST_FITTED = 400.0  # s; more data than this is thinned evenly
 _HELD_OUT = 5  # one window in so many
 # rad/s. A model that is still far off is kept near the readings, where its errors are nearly linear in the unknowns.
 # An arm without a loop in its devices always needs some of that, or it falls over.
@@ -129,7 +129,7 @@ def _places(recordings: Sequence[Recording], window: float) -> list[tuple[int, f
             f"There are {len(places)} stretches of {window:g} s with good readings, and identification needs 3. "
             "Record more with `armloop run excite`."
         )
-    return places[:: len(places) // _MOST_WINDOWS + 1]
+    return places[:: int(len(places) * window / _MOST_FITTED) + 1]
 
 
 def _search(

@@ -42,9 +42,8 @@ class Model:
             )
             tree = unknowns.tree(physical, carried)
             tree = dataclasses.replace(tree, damping=limp + powered * (tree.damping - limp))
-            strength = (
-                strength if geared else gain
-            )  # a servo's gain acts before its limit, and a drive's after it
+            # A servo's gain acts before its limit, and a drive's after it.
+            strength = strength if geared else gain
             law = kp * (gain / strength), kd * (gain / strength), push * (gain / strength)
             torque, yielding = (
                 strength * part for part in servo(ca.vertcat(q, v), 0, 0, *law, arm.limits.torque)
@@ -70,7 +69,7 @@ class Model:
         return self._rollouts.run(table, starts, inputs, keep=["states"]).states
 
 
-def knot_of(recordings: Sequence[Recording]) -> float:
+def _knot_of(recordings: Sequence[Recording]) -> float:
     """Return the time between the readings that are compared, s: a whole number of ticks."""
     period = round(max(float(np.median(np.diff(recording.time))) for recording in recordings), 5)
     return period * np.ceil(_KNOT / period - 1e-3)
@@ -96,7 +95,7 @@ class Windows:
         places: Sequence[tuple[int, float]],
         length: float,
     ) -> None:
-        self._model, self.knot, arm = model, knot_of(recordings), model.unknowns.arm
+        self._model, self.knot, arm = model, _knot_of(recordings), model.unknowns.arm
         self._lead, self._delay = max(4, round(RUN_IN / self.knot)), model.unknowns.places("delay")[0]
         knots = np.arange(-self._lead, round(length / self.knot) + 1)
         self._parts, readings, real = [], [], []

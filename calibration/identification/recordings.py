@@ -64,7 +64,7 @@ def from_trial(trial: Trial, robot: Robot) -> Recording:
         raise InputError(f"{trial.path} holds no motion. Record some with `armloop run excite`.")
     time = np.maximum.accumulate(trial.time + 1e-6 * trial.late_us)
     law = drive(robot.actuators, Command(*trial.applied.swapaxes(0, 1)), trial.q, trial.v)
-    usable = ~trial.age.any(axis=1)
+    usable = np.abs(trial.age).sum(axis=1) == 0
     for event in trial.events:
         if event.kind == "collision":
             usable &= (time < event.time) | (time > event.time + _CONTACT)
@@ -121,7 +121,9 @@ def from_csv(path: str | Path, robot: Robot) -> Recording:
     goal, speed, torque, age = (zero if part is None else part for part in (goal, speed, torque, age))
     enabled = _column(table, "switch", "enabled", "torque_enable")
     powered = np.ones(len(time)) if enabled is None else (enabled != 0).astype(float)
-    return _recording(time, q, Command(goal, speed, kp, kd, torque), ~age.any(axis=1), powered, None)
+    return _recording(
+        time, q, Command(goal, speed, kp, kd, torque), np.abs(age).sum(axis=1) == 0, powered, None
+    )
 
 
 def _column(table: Table, kind: str, *names: str) -> Array | None:

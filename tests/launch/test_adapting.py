@@ -71,7 +71,9 @@ def test_a_series_resumes_and_learns_only_from_what_a_real_arm_gives():
 
     with pytest.raises(KeyboardInterrupt):
         adapt(trials=3, landing=camera, set={"world": WORLD})
+    (killed := next(Path("runs").iterdir()) / "throw-003.mcap").touch()
     result = adapt(trials=3, landing=camera, set={"world": WORLD})
+    killed.unlink()
     assert sorted(Path().rglob("*.mcap")) == result.trials and len(result.trials) == 3
     assert result.misses_m[0] > 0.01 > result.misses_m[2] and result.reached
     learned = load_identified(result.identified)
