@@ -31,7 +31,9 @@ class GridSolution(GridTable):
     ) -> None:
         super().__init__(axes, values, transitions.actions[policy])
         self._transitions, self._following = transitions, (-1, np.empty(0))
-        self._tolls = tolls
+        self._toll = (
+            GridTable(axes, tolls, tolls[..., None]).value if tolls.any() else lambda x: np.zeros(len(x))
+        )
 
     def best_action(self, x: ArrayLike, step: int = 0) -> Array:
         """Return the action that is best from exactly `x`, (nx,) or (n, nx). Slower than `action`, and better."""
@@ -42,9 +44,26 @@ class GridSolution(GridTable):
         if self._following[0] != step:
             self._following = step, padded(self._values[step + self._timed], self.axes)
         moves = tabulate(self._transitions, self.axes, states, step)
+        if not horizon:
+            self._charge_for_standing_still(states, moves)
         _, choices = _step_back(self._transitions, self.axes, moves, self._following[1])
         actions = self._transitions.actions[choices]
         return actions if np.ndim(x) > 1 else actions[0]
+
+    def _charge_for_standing_still(self, states: Array, moves: Moves) -> None:
+        """An action that moves nothing would be chosen for ever, so it costs that, whatever the table says.
+
+        Beside a goal, interpolation can otherwise make it look better to wait than to arrive.
+        """
+        transitions, spacings = self._transitions, np.array([axis.spacing for axis in self.axes])
+        _, following, goes_on = transitions(states[:, None], transitions.actions)
+        still = (goes_on & (np.abs(following - states[:, None, None]) < 1e-9 * spacings).all(axis=3)).all(
+            axis=2
+        )
+        # The moves leave out this step's toll, which is the same for every action.
+        tolls = self._toll(states)[still.nonzero()[0]]
+        moves.costs[still] = (moves.costs[still] + tolls) / max(1 - transitions.discount, 1e-12) - tolls
+        moves.cells[still] = self.values.size
 
     def rollout(
         self, start: ArrayLike, steps: int | None = None, seed: int = 0
@@ -69,9 +88,7 @@ class GridSolution(GridTable):
             if step + 1 == horizon:
                 total += weight * transitions.evaluate(x, u, horizon)[0, 1]
         path = np.concatenate(states)
-        if self._tolls.any():
-            tolls = GridTable(self.axes, self._tolls, self._tolls[..., None]).value(path[:-1])
-            total += tolls @ transitions.discount ** np.arange(len(tolls))
+        total += self._toll(path[:-1]) @ transitions.discount ** np.arange(len(controls))
         return path, np.concatenate(controls), float(total)
 
 

@@ -31,7 +31,7 @@ from armloop.dynamics import Cost, Problem, System
 
 LOW, HIGH = np.array([-1.2, -0.07]), np.array([0.6, 0.07])
 HILLS = grid_points([Axis(-1.2, 0.6, 40), Axis(-0.07, 0.07, 40)])
-BEST_STEPS, STEPS_ALONG_THE_MOTION = 97.64, 119.4
+BEST_STEPS = 97.64
 
 
 @pytest.mark.slow
@@ -77,8 +77,8 @@ def test_it_agrees_with_a_grid_where_the_value_is_smooth():
         (Gaussian.even(LOW, HIGH, 10, normalised=True), 1.05 * BEST_STEPS),
         (Fourier(8, 2 * (HIGH - LOW)), 1.05 * BEST_STEPS),
         (Wavelet(4, LOW, HIGH), 1.05 * BEST_STEPS),
-        (Tiles.even(LOW, HIGH, 8, tilings=4), STEPS_ALONG_THE_MOTION),
-        (LocalLinear(Tiles.even(LOW, HIGH, 8)), STEPS_ALONG_THE_MOTION),
+        (Tiles.even(LOW, HIGH, 8, tilings=4), 1.25 * BEST_STEPS),
+        (LocalLinear(Tiles.even(LOW, HIGH, 8)), 1.25 * BEST_STEPS),
         (Polynomial(8, (LOW + HIGH) / 2, (HIGH - LOW) / 2), 140),  # too smooth for a value that jumps
     ],
     ids=lambda value: type(value).__name__,

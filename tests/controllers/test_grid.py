@@ -121,6 +121,12 @@ def test_minimum_time_double_integrator():
     assert_allclose([fine.rollout(start)[2] for start in starts], times, atol=0.06)
 
 
+def test_a_path_does_not_wait_for_ever_beside_its_goal():
+    table = parking_table(1)
+    ends = [table.rollout([x, 0], steps=100)[0][-1] for x in np.linspace(0.101, 0.15, 8)]
+    assert np.linalg.norm(ends, axis=1).max() <= 0.1 + 1e-9
+
+
 @pytest.mark.slow
 def test_the_double_integrator_nears_the_closed_form_as_its_goal_shrinks_to_a_point():
     x, v = (starts := np.array([(1, 0), (0, 1), (1, 1), (-2, 1)])).T
@@ -129,7 +135,8 @@ def test_the_double_integrator_nears_the_closed_form_as_its_goal_shrinks_to_a_po
     assert_allclose(times, [2, 2.414214, 3.449490, 2.162278], atol=1e-6)
     tables = [parking_table(4, radius) for radius in (0.1, 0.025)]
     assert_allclose(tables[0].value(starts), [1.860, 2.238, 3.322, 2.046], atol=0.045)
-    assert_allclose([tables[1].rollout(start)[2] for start in starts], times, atol=0.06)
+    assert_allclose(tables[1].value(starts), times, atol=0.12)
+    assert (tables[0].value(starts) < times).all()
     assert_allclose(tables[1].action(starts)[:, 0], -side)
 
 

@@ -281,7 +281,7 @@ def test_mean_field_steers_through_one_of_two_slits():
         (ExpectationPropagation, 2000, (0.929, 0.680, 6.65, 1.86, 8.50), -0.23),
         (lambda paths: MonteCarlo(paths, 1000), 1000, (0.903, 0.617, 9.99, 2.41, 12.41), None),
         (lambda paths: MonteCarlo(paths, 10_000), 500, (0.924, 0.636, 7.40, 2.11, 9.52), None),
-        (lambda paths: MonteCarlo(paths, 100_000), 100, (0.925, 0.660, 7.02, 1.76, 8.78), None),
+        (lambda paths: MonteCarlo(paths, 100_000), 200, (0.925, 0.660, 7.02, 1.76, 8.78), None),
     ],
     ids=["exact", "EP", "1e3 samples", "1e4 samples", "1e5 samples"],
 )
