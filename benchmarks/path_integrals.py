@@ -46,7 +46,7 @@ def compare(name: str, paths: PathProblem, axes: list[Axis]) -> Iterator[Row]:
         sampler = MonteCarlo(paths, samples, guide=around)
         square = np.mean([(sampler.estimate(start).control[0] - truth) ** 2 for _ in range(200)])
         ours, theirs = fastest(
-            lambda: [ep.estimate(start) for _ in range(100)], lambda s=sampler: s.estimate(start)
+            lambda: [ep.estimate(start) for _ in range(100)], lambda s=sampler: s.estimate(start), rounds=40
         )
         more = square / error**2
         work = f"EP on the {name}, first control within {error:.2g}"

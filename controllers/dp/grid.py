@@ -88,7 +88,7 @@ class GridSolution(GridTable):
             if step + 1 == horizon:
                 total += weight * transitions.evaluate(x, u, horizon)[0, 1]
         path = np.concatenate(states)
-        total += self._toll(path[:-1]) @ transitions.discount ** np.arange(len(controls))
+        total += float(self._toll(path[:-1]) @ transitions.discount ** np.arange(len(controls)))
         return path, np.concatenate(controls), float(total)
 
 
