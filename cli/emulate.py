@@ -19,4 +19,4 @@ def emulate(
             print(f"Emulating on {port} until Ctrl-C. In another terminal, try:", flush=True)
             print(f"  armloop run reach{which} --port {port} --calibration {calibration}", flush=True)
 
-    emulating.serve(arm, settings or (), announce)
+    emulating.serve(arm, settings or (), announce, options.output().fileno())

@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import sys
+import traceback
 
 import typer
 
@@ -59,9 +60,8 @@ class _Notices(logging.Handler):
 
 def main() -> None:
     """Run the command that `sys.argv` names."""
-    os.environ.setdefault(
-        "OPENBLAS_NUM_THREADS", "1"
-    )  # its idle threads spin, and the matrices here are small
+    # Its idle threads spin, and the matrices here are small.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make a million objects that never die. Searching them for cycles would take a fifth of a short run.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
@@ -71,9 +71,27 @@ def main() -> None:
     if as_json:
         options.reserve_output()
     try:
-        app(prog_name="armloop")
-    except ArmloopError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        if as_json:
-            options.print_json({"error": str(error)})
-        sys.exit(error.exit_status)
+        sys.exit(app(prog_name="armloop", standalone_mode=False))
+    except typer.Abort:
+        message, status = "Interrupted.", 130
+    except Exception as error:
+        message, status = _explain(error), getattr(error, "exit_status", 2)
+    print(message, file=sys.stderr)
+    if as_json:
+        options.print_json({"error": message.removeprefix("Error: ")})
+    sys.exit(status)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, ArmloopError):
+        return f"Error: {error}"
+    if hasattr(error, "format_message"):  # the parser's
+        return (
+            f"Error: {error.format_message().rstrip('.')}. See --help."
+            if sys.argv[1:]
+            else error.format_message()
+        )
+    if os.environ.get("ARMLOOP_TRACEBACK"):
+        traceback.print_exception(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"Error: {error!r} at {place.filename}, line {place.lineno}. Set ARMLOOP_TRACEBACK=1 to see more."

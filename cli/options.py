@@ -1,9 +1,10 @@
 """Options and output that several commands share."""
 
 import json
+import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -36,15 +37,21 @@ CalibrationOption = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 
-_output = [sys.stdout]
+_reserved: list[TextIO] = []
 
 
 def reserve_output() -> None:
     """Keep standard output for `print_json`: whatever else prints, a user's controller too, goes to standard error."""
-    _output[0], sys.stdout = sys.stdout, sys.stderr
+    _reserved.append(os.fdopen(os.dup(1), "w"))
+    os.dup2(2, 1)
+
+
+def output() -> TextIO:
+    """Return the real standard output."""
+    return _reserved[0] if _reserved else sys.stdout
 
 
 def print_json(result: dict[str, Any]) -> None:
     """Print a command's result as strict JSON, in which NaN and infinity become null."""
     strict = json.loads(json.dumps(result, default=str), parse_constant=lambda _: None)
-    print(json.dumps(strict), file=_output[0] if sys.stdout is sys.stderr else sys.stdout, flush=True)
+    print(json.dumps(strict), file=output(), flush=True)

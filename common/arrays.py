@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from armloop.common.errors import InputError
+from armloop.common.errors import InputError, require_at_most
 
 Array = NDArray[Any]
 
@@ -22,3 +22,19 @@ def checked(name: str, value: ArrayLike, *shape: int | None) -> Array:
     if not np.isfinite(array).all():
         raise InputError(f"{name} holds NaN or infinity.")
     return array
+
+
+def for_each(name: str, value: ArrayLike, count: int) -> Array:
+    """Return one number or `count` of them as a float64 array (count,). Infinity is allowed."""
+    try:
+        return np.full(count, np.ravel(value), dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be one number or {count} of them, not {value!r:.80}.") from None
+
+
+def whole(name: str, value: float, least: int, most: int) -> int:
+    """Return a count as an int. A float that is whole but for rounding, such as `2 / 0.1`, will do."""
+    require_at_most(name, value, most)
+    if value < least or abs(value - round(value)) > 1e-6:
+        raise InputError(f"{name} is {value:g}, and must be a whole number of at least {least}.")
+    return round(value)

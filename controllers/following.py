@@ -14,9 +14,10 @@ from armloop.runtime.interface import Command, State
 from armloop.tasks.task import Task
 
 _FRICTION_SPEED = 0.02  # rad/s over which the compensation of dry friction changes sign
+_UNSTICKING = 5.0  # 1/s
 _FASTEST_INTEGRAL = 4.0  # 1/s
 _MOST_LEARNED = 0.2  # of the torque limit
-_OWN_KP, _OWN_KD, _FRICTION, _LOSS, _LIMIT, _RATE, _LEARNING, _INTEGRAL, _LEARNED = range(9)
+_OWN_KP, _OWN_KD, _FRICTION, _CREEP, _LOSS, _LIMIT, _RATE, _LEARNING, _INTEGRAL, _LEARNED = range(10)
 
 
 def bandwidth(dt: float) -> float:
@@ -71,7 +72,7 @@ def feed_forward(arm: Arm, states: Array, step: float) -> Array:
     """Return the torques (steps, n) that take the arm through `states` (steps + 1, 2n), `step` seconds apart."""
     q, v = states[:-1, : arm.n], states[:-1, arm.n :]
     accelerations = (states[1:, arm.n :] - v) / step
-    return arm.inverse_dynamics(q, v, accelerations) + arm.tree.damping * accelerations * step
+    return arm.torques(q, v, accelerations) + arm.tree.damping * accelerations * step
 
 
 @jit
@@ -107,8 +108,15 @@ def _follow(
             spring, damper = spring + gain[j, i] * out[3, i], damper + gain[j, n + i] * out[4, i]
         torque = torques[k, j] + (place - k) * (torques[following, j] - torques[k, j]) + spring + damper
         direction, loss = speed / np.hypot(speed, _FRICTION_SPEED), joints[_LOSS, j]
-        torque += (joints[_FRICTION, j] + joints[_LEARNED, j]) * direction
-        torque += loss * direction * abs(torque) / (1 - loss * direction * np.sign(torque)) + joints[_INTEGRAL, j]
+        # Soft gains on a light joint cannot overcome its friction, so the error steers the compensation too.
+        slip = speed + _UNSTICKING * out[3, j] * (joints[_OWN_KP, j] == 0)
+        rubbing = min(
+            joints[_CREEP, j] * abs(slip), joints[_FRICTION, j] * abs(slip) / np.hypot(slip, _FRICTION_SPEED)
+        )
+        torque += np.sign(slip) * rubbing + joints[_LEARNED, j] * direction
+        torque += (
+            loss * direction * abs(torque) / (1 - loss * direction * np.sign(torque)) + joints[_INTEGRAL, j]
+        )
         inside, limit = joints[_OWN_KP, j] * out[3, j], joints[_LIMIT, j]
         if joints[_LEARNING, j]:  # feedback that keeps pushing along the motion is making up for friction
             learned = joints[_LEARNED, j] + joints[_LEARNING, j] * dt * (spring + damper) * direction
@@ -141,7 +149,7 @@ class Follower:
         learning = rate / 2 * (uncertain and not self._inside)
         rate -= 1.5 * learning  # with much friction, a quick integral term hunts
         self.integral_rate = rate
-        friction = arm.tree.friction, arm.tree.load_friction
+        friction = arm.tree.friction, arm.creep, arm.tree.load_friction
         self._joints = np.array(
             [self._kp, self._kd, *friction, arm.limits.torque, rate, learning, *np.zeros((2, arm.n))]
         )

@@ -13,6 +13,7 @@ from armloop.controllers.plan import Plan, as_plan, feedback_sizes, follow
 from armloop.controllers.riccati import COST, DYNAMICS, POLICY, ROOM, VALUE, riccati_step, work_space
 from armloop.dynamics.derivatives import cost_kernels, curvature_kernel, jacobian_kernel
 from armloop.dynamics.kernel import call
+from armloop.dynamics.mujoco_system import raise_failure
 from armloop.dynamics.problem import Problem, once
 from armloop.dynamics.rollouts import Rollouts
 
@@ -181,6 +182,7 @@ def solve_ilqr(
     )
     addresses = tuple(each.address if each else 0 for each in forward)
     cost = _forward(addresses, lanes, _STEP_LENGTHS[:1], start, knots, nu, np.inf)
+    raise_failure()
     if not np.isfinite(cost):
         raise InputError(
             "The first guess diverges, or its cost is not a number. Give a steadier one, or a smaller dt."
@@ -194,6 +196,7 @@ def solve_ilqr(
             break
         if promised > 0:
             cost = _forward(addresses, lanes, _STEP_LENGTHS, start, knots, nu, cost)
+        raise_failure()
         if cost < before:
             damping = damping / 10 if damping > _LEAST_DAMPING else 0.0
             if on_iteration:
@@ -204,6 +207,7 @@ def solve_ilqr(
     for least in _LEAST_DAMPING * 10.0 ** np.arange(15) if damping > _LEAST_DAMPING else ():
         if np.isfinite(_backward(backward, lanes, bounds, knots, nx, least, work)):
             break
+    raise_failure()
     return Plan(
         xs.copy(), us.copy(), gains.reshape(steps, nu, nx).copy(), cost, count, {"converged": converged}
     )

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from armloop.common.arrays import Array, checked
-from armloop.common.errors import InputError, require_at_most
+from armloop.common.arrays import Array, checked, whole
+from armloop.common.errors import InputError
 from armloop.common.jit import jit
 from armloop.controllers.riccati import COST, DYNAMICS, POLICY, ROOM, VALUE, riccati_step, work_space
 from armloop.dynamics.problem import MAX_STEPS
@@ -66,10 +66,9 @@ def solve_lqr(
     B = np.reshape(B, (nx, 1)) if np.size(B) == nx and np.ndim(B) < 2 else B
     nu = np.shape(B)[-1] if np.ndim(B) else 1
     nz = nx + nu
-    if steps is not None:
-        require_at_most("The number of steps", steps, MAX_STEPS)
-    if (steps is not None and steps < 1) or (dt is not None and not (continuous and dt > 0)):
-        raise InputError("steps must be at least 1, and dt a positive time for a continuous system.")
+    steps = None if steps is None else whole("steps", steps, 1, MAX_STEPS)
+    if dt is not None and not (continuous and dt > 0):
+        raise InputError("dt is for a continuous system, and must be a positive number of seconds.")
 
     def term(name: str, value: ArrayLike | None, *shape: int, knots: int | None = steps) -> Array:
         if value is None:

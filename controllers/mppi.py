@@ -7,7 +7,7 @@ import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from armloop.common.arrays import Array, checked
+from armloop.common.arrays import Array, checked, for_each
 from armloop.common.errors import InputError, require_at_most
 from armloop.controllers.kinds import MAX_SAMPLES
 from armloop.controllers.plan import Plan, as_plan, feedback_sizes, follow
@@ -156,7 +156,7 @@ def solve_mppi(
     `controls` is the first guess, as for `solve_ilqr`; `options` are those of `Mppi`.
     """
     start, plan = checked("x0", x0, problem.system.nx), as_plan(problem, controls)
-    sampler, spread = Mppi(problem, **options), np.diag(np.full(problem.system.nu, noise, dtype=float))
+    sampler, spread = Mppi(problem, **options), np.diag(for_each("noise", noise, problem.system.nu))
     for _ in range(iterations):
         plan = sampler.update(problem, start, plan, spread)
     return dataclasses.replace(plan, iterations=iterations)

@@ -18,13 +18,18 @@ from armloop.common.schema import validate
 from armloop.dynamics import equations
 from armloop.dynamics.kernel import Kernel
 from armloop.dynamics.loading import load_robot
-from armloop.dynamics.mujoco_system import MujocoSystem
+from armloop.dynamics.mujoco_system import MujocoSystem, motor_torques
 from armloop.dynamics.problem import Problem, System
 from armloop.dynamics.robot import Robot
 from armloop.dynamics.rollouts import Rollouts
 from armloop.dynamics.spec import ActuatorKind, ArmSpec, SceneSpec, arm_spec
-from armloop.dynamics.stepping import advance, servo
+from armloop.dynamics.stepping import CREEP_RATE, advance, servo
 from armloop.dynamics.tree import Tree, read_tree
+
+
+def _lists_symbols(value: Any) -> bool:
+    is_list = isinstance(value, list | tuple) or getattr(value, "dtype", None) == "O"
+    return is_list and any(isinstance(entry, ca.SX | ca.MX) for entry in value)
 
 
 class Formula:
@@ -39,6 +44,7 @@ class Formula:
         return Kernel(self.function)
 
     def __call__(self, *values: Any) -> Any:
+        values = tuple(ca.vertcat(*value) if _lists_symbols(value) else value for value in values)
         if any(isinstance(value, ca.SX | ca.MX) for value in values):
             return self.function(*values)
         return self.kernel(*(value.full().ravel() if isinstance(value, ca.DM) else value for value in values))
@@ -97,9 +103,36 @@ class Arm:
         """`mass_matrix(q)`: kg m², (n, n)."""
         return Formula(self.n, 1, lambda q: equations.mass_matrix(self.tree, q))
 
+    @cached_property
+    def loop_gaps(self) -> Formula | None:
+        """`loop_gaps(q)`: how far apart the points are that `connect` constraints join, m; None without any."""
+        model, points = self.robot.model, []
+        for index in np.flatnonzero((model.eq_type == mujoco.mjtEq.mjEQ_CONNECT) & model.eq_active0):
+            ends = [model.eq_obj1id[index], model.eq_obj2id[index]]
+            by_site = model.eq_objtype[index] == mujoco.mjtObj.mjOBJ_SITE
+            bodies = [self.tree.bodies.get(body) for body in (model.site_bodyid[ends] if by_site else ends)]
+            places = model.site_pos[ends] if by_site else model.eq_data[index, :6].reshape(2, 3)
+            if all(bodies):
+                points += [body.shifted(place) for body, place in zip(bodies, places, strict=True) if body]
+
+        def write(q: Any) -> Any:
+            places = [equations.pose(self.tree, q, point)[0] for point in points]
+            return ca.vertcat(*places[::2]) - ca.vertcat(*places[1::2])
+
+        return Formula(self.n, 1, write) if points else None
+
     def holding_torque(self, q: Any) -> Any:
         """Return the torques that keep the arm at rest at `q`, N m, (n,)."""
         return self.inverse_dynamics(q, np.zeros(self.n), np.zeros(self.n))
+
+    def torques(self, q: Array, v: Array, a: Array) -> Array:
+        """`inverse_dynamics` on arrays (samples, n), with the tendons and loops that only MuJoCo knows."""
+        return motor_torques(self.robot, q, v, a) if self.beyond_equations else self.inverse_dynamics(q, v, a)
+
+    @cached_property
+    def creep(self) -> Array:
+        """Short of its full size, MuJoCo's dry friction is this damping, so a light joint creeps; N m s/rad, (n,)."""
+        return CREEP_RATE / self.robot.model.dof_invweight0[self.robot.dofs]
 
     @cached_property
     def inertias(self) -> Array:

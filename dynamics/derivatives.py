@@ -11,6 +11,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.dynamics.kernel import Kernel, evaluate, flatten, vector_bits
+from armloop.dynamics.mujoco_system import raise_failure
 from armloop.dynamics.problem import Problem, System, once
 
 
@@ -84,4 +85,5 @@ def linearize(system: System, states: Array, controls: Array) -> tuple[Array, Ar
     dynamics = np.zeros((knots, nx, padded_width(nz)))
     kernel, rows = jacobian_kernel(system), np.hstack([states, controls, np.zeros((knots, 1)), *constants])
     evaluate(kernel.address, vector_bits() // 64, kernel.places, rows, dynamics.reshape(knots, -1))
+    raise_failure()
     return dynamics[:, :, :nx], dynamics[:, :, nx:nz]

@@ -24,6 +24,7 @@ class Envelope:
     Attributes:
         low, high, speed: The limits less their margins, (n,).
         braking: The deceleration that each joint can count on in any pose, rad/s² or m/s², (n,).
+        reaction: The time in which a speed is brought back to what is allowed, s.
         unit: 1 for a joint that turns, and 0.1 for one that slides: the metres that count as a radian.
     """
 
@@ -36,8 +37,8 @@ class Envelope:
             limits.high - margin,
             _SPEED_SHARE * limits.speed,
         )
-        self._reaction = max(2 * dt, 0.01)
-        self._approach = max(self._reaction, 0.02)
+        self.reaction = max(2 * dt, 0.01)
+        self._approach = max(self.reaction, 0.02)
 
         poses = self.sample(np.random.default_rng(0), 64)
         mass, holding = (
@@ -76,10 +77,10 @@ class Envelope:
 
     def accelerations(self, q: Any, v: Any) -> tuple[Any, Any]:
         """On symbols: the least and the greatest acceleration allowed in the state `q`, `v`."""
-        least, most = self.speeds(q + self._reaction * v)
-        return (least - v) / self._reaction, (most - v) / self._reaction
+        least, most = self.speeds(q + self.reaction * v)
+        return (least - v) / self.reaction, (most - v) / self.reaction
 
     def excess(self, q: Any, v: Any, share: float = 0.9) -> Any:
         """On symbols: by how much each joint's speed passes `share` of what it is allowed, (n,); 0 inside."""
-        least, most = self.speeds(q + self._reaction * v)
+        least, most = self.speeds(q + self.reaction * v)
         return ca.fmax(v - share * most, 0) + ca.fmin(v - share * least, 0)

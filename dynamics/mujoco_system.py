@@ -15,6 +15,16 @@ from armloop.dynamics.robot import Robot
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 _LONGEST_STEP = 0.002
 _NUDGE = 1e-6
+_ALL_BUT_EQUALITIES = ("CONTACT", "LIMIT", "FRICTIONLOSS")
+
+
+_failures: list[BaseException] = []
+
+
+def raise_failure() -> None:
+    """Raise what went wrong inside a callback. It cannot pass through the compiled loop that made the call."""
+    if _failures:
+        raise _failures.pop()
 
 
 class _Callback:
@@ -27,8 +37,39 @@ class _Callback:
             memory = (ctypes.c_char * (count * lanes * dtype.itemsize)).from_address(address)
             return np.frombuffer(memoryview(memory), dtype).reshape(count, lanes)
 
-        self._alive = _KERNEL(lambda varied, _, out: function(array(varied, rows[0]), array(out, rows[1])))
+        def call(varied: int, _shared: int, out: int) -> None:
+            try:
+                if not _failures:
+                    function(array(varied, rows[0]), array(out, rows[1]))
+            except BaseException as error:  # Ctrl-C too
+                _failures.append(error)
+            if _failures:
+                array(out, rows[1])[:] = np.nan
+
+        self._alive = _KERNEL(call)
         self.address, self.places = ctypes.cast(self._alive, ctypes.c_void_p).value, np.empty(0, np.uint32)
+
+
+def motor_torques(robot: Robot, q: Array, v: Array, a: Array) -> Array:
+    """Return the motors' torques (samples, n) for a motion, with the model's equality constraints bearing the rest."""
+    model = copy.copy(robot.model)
+    model.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
+    model.opt.disableflags |= sum(
+        int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{name}")) for name in _ALL_BUT_EQUALITIES
+    )
+    data, needed, torques = mujoco.MjData(model), np.empty(model.nv), np.empty_like(q)
+    motors = np.eye(model.nv)[robot.dofs] * (robot.limits.torque > 0)[:, None]
+    for k in range(len(q)):
+        robot.place(data, q[k], a[k])
+        accelerations = data.qvel.copy()
+        robot.place(data, q[k], v[k])
+        mujoco.mj_forward(model, data)
+        mujoco.mj_mulM(model, data, needed, accelerations)
+        pushes = np.vstack([motors, data.efc_J.reshape(-1, model.nv)]).T
+        torques[k] = np.linalg.lstsq(pushes, needed + data.qfrc_bias - data.qfrc_passive, rcond=1e-6)[0][
+            : len(motors)
+        ]
+    return torques
 
 
 class MujocoSystem(System):

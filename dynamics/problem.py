@@ -10,8 +10,8 @@ import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
-from armloop.common.arrays import Array, checked
-from armloop.common.errors import ArmloopError, InputError, require_at_most, unknown
+from armloop.common.arrays import Array, checked, for_each, whole
+from armloop.common.errors import ArmloopError, InputError, unknown
 from armloop.dynamics.kernel import flatten
 
 MAX_STEPS = 1_000_000
@@ -29,9 +29,8 @@ def trace_terms(function: Callable[..., Any], leading: list[Any], named: Mapping
     It may return a number, a vector, a list of those, or a mapping from names to any of them.
     """
     further = list(inspect.signature(function).parameters.values())[len(leading) :]
-    wanted = [
-        p.name for p in further if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-    ]
+    plain = [each for each in further if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    wanted = [each.name for each in plain if each.name in named or each.default is each.empty]
     for name in wanted:
         if name not in named:
             raise unknown("parameter", name, named)
@@ -88,7 +87,7 @@ class System:
         if not dt > 0:
             raise InputError(f"dt is {dt}, and must be a positive number of seconds.")
         self.nx, self.nu, self.dt = nx, nu, float(dt)
-        self.low, self.high = np.full(nu, low, dtype=float), np.full(nu, high, dtype=float)
+        self.low, self.high = for_each("low", low, nu), for_each("high", high, nu)
         if not (self.low <= self.high).all():
             raise InputError(f"The control's limits cross: low is {self.low} and high is {self.high}.")
         self.parameters = _parameters({"dt": dt, **(parameters or {})})
@@ -152,12 +151,14 @@ class Problem:
         final: Cost | LeastSquares | None = None,
         parameters: Mapping[str, ArrayLike] | None = None,
     ) -> None:
-        if steps is not None:
-            require_at_most("The number of steps", steps, MAX_STEPS)
-            if steps < 1:
-                raise InputError(f"steps is {steps}, and must be at least 1.")
+        steps = None if steps is None else whole("steps", steps, 1, MAX_STEPS)
         self.system, self.steps, self.first = system, steps, 0
         self.parameters = _parameters({"t": 0.0}) | system.parameters | _parameters(parameters)
+        for name, value in self.parameters.items():
+            if steps and 1 < len(value) < steps:
+                raise InputError(
+                    f"Parameter {name!r} has {len(value)} rows, and needs one a step. Flatten a matrix."
+                )
         x, u, named = ca.SX.sym("x", system.nx), ca.SX.sym("u", system.nu), symbols(self.parameters)
 
         inputs = [x, u, flatten(list(named.values()))]

@@ -13,6 +13,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError, require_at_most
 from armloop.common.jit import jit
 from armloop.dynamics.kernel import Kernel, call, flatten
+from armloop.dynamics.mujoco_system import raise_failure
 from armloop.dynamics.problem import Problem, symbols, trace
 
 MAX_SAMPLES = 10_000_000
@@ -197,6 +198,7 @@ class Rollouts:
             kernels = self.kernels()
             addresses = tuple(each.address if each else 0 for each in kernels)
             _simulate(addresses, self.lanes, first, min(last, samples), *arrays)
+            raise_failure()
 
         share = max(1, -(-samples // (self.lanes * max(1, threads)))) * self.lanes
         jobs = [_workers.submit(simulate, first, first + share) for first in range(share, samples, share)]

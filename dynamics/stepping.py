@@ -13,6 +13,7 @@ from armloop.dynamics.tree import Tree
 # share of the force that would hold it exactly.
 _STICKING_RATE = 105.0
 _STICKING_SHARE = 0.9
+CREEP_RATE = _STICKING_RATE * _STICKING_SHARE / (1 - _STICKING_SHARE)
 _SWEEPS = 2
 
 

@@ -50,6 +50,10 @@ class Attachment:
     rotation: Array
     origin: Array
 
+    def shifted(self, point: Array) -> "Attachment":
+        """Return the parallel frame at `point` of this one."""
+        return Attachment(self.link, self.rotation, self.origin + self.rotation @ point)
+
 
 @dataclass(frozen=True)
 class Tree:

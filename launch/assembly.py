@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from armloop.common.arrays import checked
 from armloop.common.errors import InputError
 from armloop.common.kinds import build, find_class
 from armloop.common.progress import log
@@ -20,6 +21,8 @@ from armloop.runtime.estimator import Estimator
 from armloop.runtime.interface import Command, Controller, Plant, State
 from armloop.tasks.kinds import MAX_DURATION, TASKS
 from armloop.tasks.task import Task
+
+_TICKS_A_RADIAN = 8  # of the arm's own swing under gravity
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,21 @@ class Request:
 
     def load_robot(self) -> Robot:
         """Return the arm in its scene, and tell the user what loading had to assume."""
-        if self.arm and self.arm.robot.spec == self.launch.arm and not self.launch.scene.model_fields_set:
+        spec, scene = self.launch.arm, self.launch.scene
+        if self.arm and (self.arm.robot.spec, self.arm.robot.scene.model_dump()) == (
+            spec,
+            scene.model_dump(),
+        ):
             return self.arm.robot
-        robot = load_robot(self.launch.arm, self.launch.scene)
+        start = self.launch.task.options.get("start") if self.launch.task.kind in TASKS else None
+        try:
+            robot = load_robot(spec, scene)
+        except InputError:
+            if not (start and scene.obstacles):
+                raise
+            robot = load_robot(
+                spec.model_copy(update={"home": start}), scene
+            )  # an obstacle may be where home is
         for note in robot.notes:
             log.info("%s", note)
         return robot
@@ -59,7 +74,7 @@ class Assembly:
 
     def resting_state(self) -> State:
         """Return the state that the task starts from: at rest, and holding."""
-        q, zero, gains = self.task.start.astype(float), np.zeros(self.arm.n), self.arm.actuators
+        q, zero, gains = self.task.start.copy(), np.zeros(self.arm.n), self.arm.actuators
         torque = np.clip(self.arm.holding_torque(q), -self.arm.limits.torque, self.arm.limits.torque)
         return State(
             0.0, q, zero, torque, zero.copy(), Command(q.copy(), zero.copy(), gains.kp, gains.kd, torque, 0.0)
@@ -69,11 +84,18 @@ class Assembly:
 def assemble_task(request: Request, robot: Robot | None = None) -> tuple[Launch, Task]:
     """Build the task, on `robot` if one is given. Returns it, and the launch with its rate filled in."""
     launch, robot = request.launch, robot or request.load_robot()
-    launch = launch.model_copy(update={"rate": launch.rate or robot.spec.rate or DEFAULT_RATE})
+    built = request.task if isinstance(request.task, Task) else None
+    rate = launch.rate or (1 / built.dt if built else robot.spec.rate or DEFAULT_RATE)
+    launch = launch.model_copy(update={"rate": rate})
+    if built and (built.arm.robot is not robot or abs(built.dt * rate - 1) > 1e-9):
+        raise InputError(
+            "A task that is already built keeps its own arm, scene and rate, and this run has others "
+            "(on a bus, it always does). Pass the task's class instead."
+        )
     task = request.task or find_class("task", launch.task.kind, TASKS, request.folder)
     if inspect.isclass(task):
         arm = request.arm if request.arm and request.arm.robot is robot else Arm(robot)
-        task = build("task", task, (arm, 1 / (launch.rate or 0)), launch.task.options)
+        task = build("task", task, (arm, 1 / rate), launch.task.options)
     if not isinstance(task, Task) or not hasattr(task, "arm"):
         raise InputError(
             f"{launch.task.kind} must extend armloop.tasks.Task, and call its __init__(arm, dt)."
@@ -82,8 +104,16 @@ def assemble_task(request: Request, robot: Robot | None = None) -> tuple[Launch,
         raise InputError(
             f"task.duration is {task.duration:g} s, and must be from one tick to {MAX_DURATION:g} s."
         )
+    task.start = checked("The task's start", task.start, task.arm.n)
+    slowest = _TICKS_A_RADIAN * np.sqrt(9.81 / task.arm.size)
+    if rate < slowest:
+        raise InputError(
+            f"At {rate:g} Hz this arm would fall too far between ticks. Set a rate of {slowest + 0.5:.0f} or more."
+        )
     if task.uncertain and launch.estimator.enabled is None:
-        launch = launch.model_copy(update={"estimator": launch.estimator.model_copy(update={"enabled": True})})
+        launch = launch.model_copy(
+            update={"estimator": launch.estimator.model_copy(update={"enabled": True})}
+        )
     return launch, task
 
 

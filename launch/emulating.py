@@ -55,10 +55,13 @@ def emulate(arm: Any = None, *, set: Settings = ()) -> Iterator[Emulation]:
         yield Emulation(host.link.name, calibration, host.order)
 
 
-def serve(arm: Any, set: Settings, announce: Callable[[str, Path], None]) -> None:
-    """Run an emulator in this process until SIGTERM or Ctrl-C. If standard input is a pipe, it takes orders."""
+def serve(arm: Any, set: Settings, announce: Callable[[str, Path], None], replies: int = 1) -> None:
+    """Run an emulator in this process until SIGTERM or Ctrl-C.
+
+    If standard input is a pipe, it takes orders there, and answers on the file descriptor `replies`.
+    """
     with _prepared(arm, set) as (emulator, calibration), ExitStack() as undo:
-        terminal, orders = undo.enter_context(closing(Terminal(emulator))), Orders(emulator, 0, 1)
+        terminal, orders = undo.enter_context(closing(Terminal(emulator))), Orders(emulator, 0, replies)
         for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
             before = signal.signal(number, lambda *_: setattr(terminal, "running", False))
             undo.callback(signal.signal, number, before)

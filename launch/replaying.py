@@ -162,7 +162,7 @@ def _recompute(restored: restoring.Restored, result: Replay, keep: Keep) -> Gaps
     first, state = playback.start(), parts.resting_state()
     reset(parts, state)
     planning = None
-    if hasattr(parts.controller, "planner"):
+    if hasattr(parts.controller, "adopt"):
         planning = (
             ScriptedPlanning(parts.controller, playback.plan_arrived)
             if same_plans

@@ -31,6 +31,14 @@ def request(
         launch, arm=loaded.robot.spec if loaded else arm, task=kind_of(task), controller=kind_of(controller),
         policy=policy, seed=seed, set=set,
     )  # fmt: skip
+    for part, choice in ((task, resolved.task), (controller, resolved.controller)):
+        if choice.options and not isinstance(part, str | type | None):
+            raise InputError(
+                f"{choice.kind} is already built, and cannot take {', '.join(choice.options)}. Pass its class."
+            )
+    if loaded:  # its scene stays, but for what the launch says
+        given = {name: getattr(resolved.scene, name) for name in resolved.scene.model_fields_set}
+        resolved = resolved.model_copy(update={"scene": loaded.robot.scene.model_copy(update=given)})
     if not loaded and not Path(resolved.arm.model).is_file():
         raise InputError(
             f"There is no robot file {resolved.arm.model}. Check the path, or see `armloop list`."

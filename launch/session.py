@@ -122,7 +122,7 @@ class Session:
             undo.callback(self._recorder.abandon)
             reset(parts, state)
             self._planning: Planning | None = None
-            if hasattr(parts.controller, "planner"):
+            if hasattr(parts.controller, "adopt"):
                 self._planning = (
                     ProcessPlanning(parts.controller, state) if self._realtime else Planning(parts.controller)
                 )

@@ -27,7 +27,21 @@ _POSITION, _SPEED, _TORQUE, _STEP = (
 )
 
 # Rows of the table of constants, and of what the layer remembers between ticks.
-_LOW, _HIGH, _FASTEST, _STRONGEST, _OWN_KP, _OWN_KD, _MOST_KP, _BRAKING, _UNIT, _WILD, _FRICTION = range(11)
+(
+    _LOW,
+    _HIGH,
+    _FASTEST,
+    _STRONGEST,
+    _OWN_KP,
+    _OWN_KD,
+    _MOST_KP,
+    _BRAKING,
+    _UNIT,
+    _WILD,
+    _FRICTION,
+    _CREEP,
+    _REACTION,
+) = range(13)
 _GOAL, _STIFF, _CLOSEST, _SINCE, _ERROR, LOAD, ACCELERATION = range(7)
 _TORQUE_KIND, _IMPEDANCE, _SERVO = range(3)
 
@@ -191,7 +205,13 @@ def _limit_torque(
         wanted[j], below[j], above[j] = command[TORQUE, j] + feedback[j], -np.inf, np.inf
         mass[j, j] += yielding[j]
         # Dry friction takes up the first part of a push, which on a light wrist would be a large acceleration.
-        rubbing[j] = _clip(wanted[j] - bias[j], -table[_FRICTION, j], table[_FRICTION, j])
+        # A joint may creep against it, so it counts only as far as that creeping keeps to the allowed speeds.
+        slowest, fastest = v + table[_REACTION, j] * low[j], v + table[_REACTION, j] * high[j]
+        least, most = (
+            max(-table[_FRICTION, j], min(0.0, table[_CREEP, j] * slowest)),
+            min(table[_FRICTION, j], max(0.0, table[_CREEP, j] * fastest)),
+        )
+        rubbing[j] = _clip(wanted[j] - bias[j], least, most)
         bias[j] += rubbing[j]
     _respond(mass, bias, wanted, below, above, a, effort)
     fine = not swinging

@@ -47,7 +47,7 @@ class Safety:
         )
         self._table = np.array(
             [limits.low, limits.high, limits.speed, limits.torque, actuators.kp, actuators.kd, stiffest,
-             self.envelope.braking, self.envelope.unit, wild, arm.tree.friction]
+             self.envelope.braking, self.envelope.unit, wild, arm.tree.friction, arm.creep, np.full(n, self.envelope.reaction)]
         )  # fmt: skip
         q, v = ca.SX.sym("q", n), ca.SX.sym("v", n)
         rows = (

@@ -10,6 +10,7 @@ from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.clearance import intrusion
 from armloop.dynamics.problem import LeastSquares, Problem
+from armloop.tasks.inverse_kinematics import close_loops
 from armloop.tasks.routes import Router
 from armloop.tasks.task import Task
 
@@ -39,6 +40,7 @@ class GuidedTask(Task):
 
     def guide(self, poses: Array, urgency: Array) -> None:
         """Set the motion: `poses` (steps + 1, n), and at each knot how much the tool matters, from 0 to 1."""
+        poses = close_loops(self.arm, poses)
         self.reference = np.hstack([poses, np.diff(poses, axis=0, prepend=poses[:1]) / self.step])
         self._weight = TOOL_ON_THE_WAY * (TOOL / TOOL_ON_THE_WAY) ** urgency
 
@@ -82,6 +84,6 @@ class GuidedTask(Task):
             "aim": np.hstack(aims),
             "weight": self._weight[:, None],
             "allowed": depth(poses),
-            "steady": arm.inverse_dynamics(poses, speeds, np.zeros(n)),
+            "steady": arm.torques(poses, speeds, np.zeros_like(poses)),
         }
         return Problem(self.system, self.steps, LeastSquares(running), LeastSquares(final), parameters)

@@ -1,5 +1,7 @@
 """Joint positions that put the tool where it is wanted: damped least squares on many guesses at once."""
 
+from typing import Any
+
 import casadi as ca
 import numpy as np
 
@@ -10,13 +12,30 @@ from armloop.dynamics.kernel import Kernel
 
 _TURN_WEIGHT = 0.3  # of the arm's length, for each radian
 _LONGEST_STRIDE = 0.4  # rad
+_CLOSING_WEIGHT = 10.0  # a loop that comes apart is worse than a miss
+
+
+def _moving(slopes: Any) -> Array:
+    return np.isin(range(slopes.size2()), slopes.sparsity().get_col())
+
+
+def close_loops(arm: Arm, poses: Array) -> Array:
+    """Return `poses` (samples, n), with the joints that have no motor moved so that the arm's loops are closed."""
+    if arm.loop_gaps is None:
+        return poses
+    q, passive = ca.SX.sym("q", arm.n), arm.limits.torque == 0
+    kernel = Kernel(ca.Function("gaps", [q], [arm.loop_gaps(q), ca.jacobian(arm.loop_gaps(q), q)]))
+    for _ in range(12):  # Newton's method
+        gaps, slopes = kernel(poses)
+        poses = poses - np.matvec(np.linalg.pinv(slopes * passive, rtol=1e-6), gaps).clip(-0.5, 0.5)
+    return poses
 
 
 class InverseKinematics:
     """Solves for the tool's position, and for its rotation too if `oriented`.
 
     Attributes:
-        movable: For each joint, whether it has a motor and moves the tool.
+        movable: For each joint, whether it has a motor and moves the tool, or is part of a closed loop.
     """
 
     def __init__(self, arm: Arm, envelope: Envelope, oriented: bool = False) -> None:
@@ -25,8 +44,10 @@ class InverseKinematics:
         pose = arm.tool_position(q)
         if oriented:
             pose = ca.vertcat(pose, _TURN_WEIGHT * arm.size * ca.vec(arm.tool_rotation(q)))
+        gaps = arm.loop_gaps(q) if arm.loop_gaps else ca.SX(0, 1)
+        self._size, pose = pose.numel(), ca.vertcat(pose, _CLOSING_WEIGHT * gaps)
         slopes = ca.jacobian(pose, q)
-        self.movable = (arm.limits.torque > 0) & np.isin(range(arm.n), slopes.sparsity().get_col())
+        self.movable = ((arm.limits.torque > 0) & _moving(slopes)) | _moving(ca.jacobian(gaps, q))
         self._kernel = Kernel(ca.Function("pose", [q], [pose, slopes]))
 
     def goal(self, position: Array, rotation: Array | None = None) -> Array:
@@ -38,15 +59,17 @@ class InverseKinematics:
         )
 
     def jacobian(self, q: Array) -> Array:
-        """Return how each movable joint moves the goal vector, (..., size, n)."""
-        pose, slopes = self._kernel(q)
-        return slopes.reshape(*pose.shape, self._arm.n) * self.movable
+        """Return how each movable joint moves the goal vector at `q` (n,), with loops kept closed; (size, n)."""
+        _, slopes = self._kernel(q)
+        slopes = slopes.reshape(-1, self._arm.n) * self.movable
+        moves, opens = slopes[: self._size], slopes[self._size :]
+        return moves - moves @ np.linalg.pinv(opens, rtol=1e-6) @ opens
 
     def climb(self, guesses: Array) -> Array:
         """Return the poses (samples, n) near `guesses` that put the tool highest."""
         poses = guesses
         for _ in range(8):  # aim straight above wherever the tool has got to
-            poses = self.solve(self._kernel(poses)[0] + [0, 0, self._arm.size], poses, 0.1, 15)[0]
+            poses = self.solve(self._kernel(poses)[0][:, :3] + [0, 0, self._arm.size], poses, 0.1, 15)[0]
         return poses
 
     def solve(self, goals: Array, guesses: Array, margin: float, iterations: int = 60) -> tuple[Array, Array]:
@@ -60,6 +83,7 @@ class InverseKinematics:
         q = np.where(self.movable, np.clip(guesses, low, high), guesses)
         damping = np.full(len(q), 1e-2)
         pose, slopes = self._kernel(q)
+        goals = np.pad(np.atleast_2d(goals), ((0, 0), (0, pose.shape[1] - self._size)))
         errors = np.linalg.norm(goals - pose, axis=1)
         for _ in range(iterations):
             if ((errors < 1e-7 * size) | (damping > 1e3)).all():

@@ -14,7 +14,7 @@ from armloop.dynamics.motors import require_radians
 from armloop.dynamics.urdf import rpy_quat
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
-from armloop.tasks.inverse_kinematics import InverseKinematics
+from armloop.tasks.inverse_kinematics import InverseKinematics, close_loops
 from armloop.tasks.kinds import ReachOptions
 from armloop.tasks.routes import Router, travel
 
@@ -83,7 +83,7 @@ def easy_target(task: GuidedTask, start: Array, seed: int = 1) -> Array:
     """Return a point about a third of the arm's length from where `start` puts the tool, with an open way there."""
     arm, router, random = task.arm, task.router, np.random.default_rng(seed)
     shares = random.uniform(0.02, 0.4, (200, 1)) * (arm.limits.torque > 0)
-    poses = start + shares * (task.envelope.sample(random, 200) - start)
+    poses = close_loops(arm, start + shares * (task.envelope.sample(random, 200) - start))
     points = arm.tool_position(poses)
     distances = np.linalg.norm(points - arm.tool_position(start), axis=1)
     for index in np.argsort(np.abs(distances - arm.size / 3)):
@@ -155,16 +155,15 @@ def _why_not(task: GuidedTask, pose: Array, error: float) -> str:
     arm, router = task.arm, task.router
     line = router.line(task.start, pose)
     lacking = router.shortfall(line)
-    if error >= _EXACT:
-        return f"The target is out of reach, by {1000 * error:.1f} mm. The arm goes as near as it can."
+    far = f"The target is out of reach, by {1000 * error:.1f} mm. " * bool(error >= _EXACT)
     if router.clearance(pose) <= 0 or lacking.max() <= 0:
-        return "The arm cannot get to the target without a collision. It goes as near as it can."
+        return f"{far or 'The arm cannot get to the target without a collision. '}The arm goes as near as it can."
     knot = len(line) - 1 if lacking[-1].max() > 0 else lacking.max(axis=1).argmax()
     joint = lacking[knot].argmax()
     needed, limit = abs(arm.holding_torque(line[knot])[joint]), arm.limits.torque[joint]
     place = "the target" if knot == len(line) - 1 else "the way to the target"
     lack = f"{needed - limit:.4g} N m short" if needed > limit else "too little to spare"
     return (
-        f"Holding {place} takes {needed:.4g} N m at joint {arm.joints[joint]!r}, which has {limit:.4g}: {lack}. "
+        f"{far}Holding {place} takes {needed:.4g} N m at joint {arm.joints[joint]!r}, which has {limit:.4g}: {lack}. "
         "The arm goes as far as it can hold. To pass through such a pose, track a trajectory (`track`, `swingup`)."
     )

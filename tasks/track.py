@@ -91,7 +91,7 @@ class Track(GuidedTask):
         there = np.abs(corners[-1] - self.start).max() < 1e-3
         legs = np.zeros(1) if there else 1.5 * self.router.least_times(corners) + 0.3
         self.begins = float(np.ceil(legs.sum() / self.step) * self.step)
-        span = waypoints.span(duration and duration - self.begins - _SETTLING)
+        span = waypoints.span(duration and duration - self.begins - _SETTLING * (not waypoints.timed))
         self.duration = duration or round(self.begins + span + _SETTLING, 6)
         wanted = waypoints.at(self.times - self.begins, span)
         poses = wanted if waypoints.in_joints else self._follow(wanted, corners[-1])
@@ -103,6 +103,12 @@ class Track(GuidedTask):
         ) > self.tolerance:
             log.warning(
                 "Part of the path is out of reach, by %.1f mm. The arm goes as near as it can.", 1000 * worst
+            )
+        haste = np.abs(np.diff(poses, axis=0)).max(axis=0) / self.step / self.envelope.speed
+        if haste.max() > 1:
+            joint = self.arm.joints[haste.argmax()]
+            raise InputError(
+                f"{waypoints.source}: the path takes {joint!r} to {haste.max():.2g} times its speed limit. Slow it."
             )
         if there:
             return poses

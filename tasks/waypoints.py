@@ -6,6 +6,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError, require_at_most
 from armloop.common.tables import Table, read_table
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.motors import require_radians
 from armloop.tasks.kinds import MAX_DURATION
 
 _UNITS = {
@@ -13,6 +14,7 @@ _UNITS = {
     "length": {"": 1.0, "m": 1.0, "cm": 1e-2, "mm": 1e-3},
     "angle": {"": 1.0, "rad": 1.0, "deg": np.pi / 180, "degrees": np.pi / 180, "°": np.pi / 180},
 }
+_CLOCKS = ("time", "t", "time_s", "t_s", "seconds", "sec", "timestamp", "stamp")
 _PACE = 0.2  # arm lengths a second, where the file gives no times
 
 
@@ -28,6 +30,7 @@ class Waypoints:
     """A smooth path through a file's rows, from rest to rest.
 
     Attributes:
+        timed: The rows have times.
         in_joints: The rows are joint positions, not the tool's.
         values: (rows, 3) in m, or (rows, n).
     """
@@ -35,7 +38,7 @@ class Waypoints:
     def __init__(self, path: str, arm: Arm) -> None:
         table, self.source = read_table(path), path
         width = table.values.shape[1]
-        clock, columns = table.find("time", "t"), [table.find(axis) for axis in "xyz"]
+        clock, columns = table.find(*_CLOCKS), [table.find(axis) for axis in "xyz"]
         if not table.columns and width in (3, 4):
             clock, columns = 0 if width == 4 else None, list(range(width - 3, width))
         self.in_joints = None in columns
@@ -46,12 +49,9 @@ class Waypoints:
                 f"{path} needs the columns x, y and z, or {', '.join(arm.joints)}; time is optional. "
                 f"It has {', '.join(table.columns) or f'{width} columns and no header'}."
             )
-        if clock is None and width > len(columns):
-            others = ", ".join(name for index, name in enumerate(table.columns) if index not in columns)
-            if "time" in others.lower():
-                raise InputError(
-                    f"{path} has no column named time, but has {others}. Name the one with the times."
-                )
+        for index, name in enumerate(table.columns if clock is None else ()):
+            if index not in columns and (np.diff(table.values[:, index]) > 0).all():
+                raise InputError(f"{path}: column {name!r} may hold times. Name it time, or remove it.")
         kinds = (
             ["length" if slides else "angle" for slides in arm.slides] if self.in_joints else ["length"] * 3
         )
@@ -60,7 +60,7 @@ class Waypoints:
         )
         points = arm.tool_position(self.values) if self.in_joints else self.values
         self._check(arm, points)
-        self._timed = clock is not None
+        self.timed = clock is not None
         if clock is not None:
             self._times = in_si(table, clock, "time") - in_si(table, clock, "time")[0]
             if (backward := np.diff(self._times) <= 0).any():
@@ -79,6 +79,10 @@ class Waypoints:
             raise InputError(
                 f"{self.source} goes far beyond the arm's reach. Give metres, or a header such as x [mm]."
             )
+        for joint in np.flatnonzero(np.isinf(arm.limits.low) & ~arm.slides) if self.in_joints else ():
+            require_radians(
+                f"{self.source}: a step of {arm.joints[joint]!r}", *np.diff(self.values[:, joint], prepend=0)
+            )
         if (
             self.in_joints
             and (outside := (self.values < arm.limits.low) | (self.values > arm.limits.high)).any()
@@ -91,18 +95,21 @@ class Waypoints:
 
     def span(self, available: float | None) -> float:
         """Return how long the path takes (s). Without times of its own it fills the time `available`."""
-        if self._timed or available is None:
-            return float(self._times[-1] if self._timed else max(1.0, 1.5 * self._times[-1]))
-        if available < 0.1:
+        if available is None:
+            return float(self._times[-1] if self.timed else max(1.0, 1.5 * self._times[-1]))
+        needed = float(self._times[-1]) if self.timed else 0.1
+        if available < needed - 1e-6:
             raise InputError(
-                "task.duration leaves no time for the waypoints. Make it longer, or leave it out."
+                f"task.duration is {needed - available:.2f} s too short for {self.source}. Leave it out."
             )
-        return available
+        return needed if self.timed else available
 
     def at(self, times: Array, span: float) -> Array:
-        """Return the path at `times` (s), when all of it takes `span`."""
-        from scipy.interpolate import CubicSpline
+        """Return the path at `times` (s), when all of it takes `span`. No coordinate overshoots its waypoints."""
+        from scipy.interpolate import CubicHermiteSpline, PchipInterpolator
 
+        slopes = PchipInterpolator(self._times, self.values)(self._times, 1)
+        slopes[[0, -1]] = 0
         phase = np.clip(times / span, 0, 1)
-        phase = phase if self._timed else phase**2 * (3 - 2 * phase)
-        return CubicSpline(self._times, self.values, bc_type="clamped")(phase * self._times[-1])
+        phase = phase if self.timed else phase**2 * (3 - 2 * phase)
+        return CubicHermiteSpline(self._times, self.values, slopes)(phase * self._times[-1])

@@ -40,7 +40,7 @@ class Mine:
     def __init__(self, arm, task, dt, torque=0.0):
         self.torque = torque
     def reset(self, state):
-        print("hello")
+        __import__("os").system("echo hello")
     def act(self, state):
         return Command(torque=self.torque / (state.time < 1))
 """

@@ -169,6 +169,7 @@ def test_kinematics_and_energy_on_numbers_and_symbols():
         arm.tool_rotation(poses[1, 2]).ravel(), data.site("armloop_tool").xmat, atol=1e-12
     )
     q = ca.SX.sym("q", 7)
+    assert isinstance(arm.tool_position([q[i] for i in range(7)]), ca.SX)
     slope = ca.Function("slope", [q], [ca.gradient(potential_energy(arm.tree, q), q)])
     np.testing.assert_allclose(slope(poses[0, 0]).full().ravel(), arm.holding_torque(poses[0, 0]), atol=1e-10)
 

@@ -83,3 +83,12 @@ def test_damaged_unwritable_and_contested_caches_and_an_old_cpu_give_right_resul
         start(tmp_path / "file" / "cache"),
         start(cache, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=""),
     )
+
+
+def test_parameters_reach_arguments_that_have_defaults_and_a_matrix_is_no_schedule():
+    problem = Problem(
+        integrator(), 0.3 / 0.1, final=Cost(lambda x, aim=0, other=2: other * aim), parameters={"aim": 5}
+    )
+    assert problem.cost_terms(np.zeros((4, 1)), np.zeros((3, 1))) == {"final": 10}
+    with pytest.raises(InputError, match="Flatten"):
+        Problem(integrator(), 10, parameters={"Q": np.eye(2)})

@@ -174,3 +174,26 @@ def test_mppi_stops_with_a_reason_when_every_cost_is_nan():
     trial = run(task=Spoilt(load_arm("pendulum"), 0.002), controller="mppi")
     assert "0 diverged, and the cost of 256 is not a number" in trial.summary["reason"]
     assert trial.complete and np.isfinite(trial.applied).all() and trial.summary["planner"]["plans"] > 10
+
+
+def test_a_loaded_arms_obstacles_are_never_dropped():
+    from armloop.tasks import Reach
+
+    scene = {"obstacles": [{"center": [0.25, 0.15, 0.15], "radius": 0.04}]}
+    inside = {"task.target": [0.25, 0.15, 0.15], "arm.rate": 200, "scene.floor": -0.01}
+    trial = run("reach", arm=load_arm("so101", scene=scene), set=inside)
+    assert trial.metrics["error_m"] > 0.04 and trial.launch["scene"]["obstacles"]
+    task = Reach(load_arm("so101"), 0.01)
+    for launch in ({"scene": scene}, {"rate": 200}):
+        with pytest.raises(InputError, match="already built"):
+            run(launch, task=task)
+    with pytest.raises(InputError, match="cannot take target"):
+        run(task=task, set={"task.target": [0.2, 0, 0.2]})
+
+
+def test_a_start_gets_round_an_obstacle_at_home():
+    arm = load_arm("so101")
+    settings = {"scene.obstacles": [{"center": arm.tool_position(arm.home).tolist(), "radius": 0.03}]}
+    assert run("reach", arm="so101", set=settings | {"task.start": arm.home + np.eye(5)[0]}).metrics[
+        "reached"
+    ]

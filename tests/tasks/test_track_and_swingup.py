@@ -55,6 +55,8 @@ def test_joint_waypoints_without_times(tmp_path):
     "text, message",
     [
         ("x,y\n1,2\n3,4\n", "needs the columns x, y and z"),
+        ("when,x,y,z\n0,.2,0,.1\n9,.2,.1,.1\n", "'when' may hold times"),
+        ("t,x,y,z\n0,.2,0,.1\n.05,.2,.1,.1\n", "times its speed limit"),
         ("x,y,z\n250,0,150\n250,80,150\n", r"x \[mm\]"),
         ("t,x,y,z\n0,.2,0,.1\n0,.2,.1,.1\n", "time must rise"),
         ("x,y,z\n.25,0,.1\n.25,0,-.05\n", "into the scene"),
@@ -74,3 +76,16 @@ def test_swing_up_with_a_weak_motor(controller):
     trial = run("swingup", controller=controller)
     assert trial.metrics["reached"] and np.cos(trial.q[-1, 0]) < -0.9999
     assert np.abs(trial.effort).max() <= 2 and trial.q.min() < -0.3 and trial.q.max() > 0.3
+
+
+def test_a_pause_in_the_waypoints_holds_still(tmp_path):
+    path = write(tmp_path, "seconds,x,y,z\n0,.25,0,.15\n.5,.25,.05,.15\n10,.25,.05,.15\n10.5,.25,0,.15\n")
+    task = Track(load_arm("so101"), 0.01, waypoints=path)
+    assert task.duration > 10.5 and task.path[:, 1].max() == pytest.approx(0.05)
+    with pytest.raises(InputError, match="too short"):
+        Track(load_arm("so101"), 0.01, waypoints=path, duration=5)
+
+
+def test_degrees_on_a_joint_without_limits_are_refused(tmp_path):
+    with pytest.raises(InputError, match="looks like degrees"):
+        Track(load_arm("pendulum"), 0.01, waypoints=write(tmp_path, "pivot\n0\n90\n"))
