@@ -25,9 +25,9 @@ def calibrate(
     as_json: options.JsonOption = False,
 ) -> None:
     """Find each joint's zero, direction and range, by moving the arm by hand."""
-    from armloop.launch import commissioning
+    from armloop.launch import calibrating
 
-    result = commissioning.calibrate(
+    result = calibrating.calibrate(
         arm, port, out=out, from_lerobot=from_lerobot, emulate=emulate, set=settings or ()
     )
     if as_json:

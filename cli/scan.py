@@ -17,9 +17,9 @@ def scan(
     as_json: options.JsonOption = False,
 ) -> None:
     """Find the family, baud rate, ids and models on a port, changing nothing. Without --port, list the ports."""
-    from armloop.launch import commissioning
+    from armloop.launch import scanning
 
-    result = commissioning.scan(port, arm=arm, out=out)
+    result = scanning.scan(port, arm=arm, out=out)
     if as_json:
         options.print_json(result)
     else:

@@ -144,21 +144,19 @@ class Bus(ABC):
         return next((m.name for m in cls.motors.values() if m.number == number), f"unknown model {number}")
 
     def connect(self, devices: Sequence[Device]) -> None:
-        """Check that these devices are there, and inspect them. Changes nothing in them."""
+        """Inspect each of these devices that is there, and then refuse any that is absent or of another model."""
         self.devices = list(devices)
-        missing = []
+        missing, wrong = [], []
         for device in devices:
-            found = self.identify(device.id)
-            if found is None:
+            if (found := self.identify(device.id)) is None:
                 missing.append(str(device))
-            elif found.motor == device.motor.name:
-                device.firmware = found.firmware
-                self.inspect(device)
-            else:
-                raise InputError(
-                    f"{device} is a {found.motor}, and the arm's file says {device.motor.name}. "
-                    "Correct the file; `armloop scan` shows what is on the bus."
-                )
+                continue
+            if found.motor != device.motor.name:
+                wrong.append(f"{device} is a {found.motor}, and the arm's file says {device.motor.name}.")
+            device.firmware = found.firmware
+            self.inspect(device)
+        if wrong:
+            raise InputError(f"{wrong[0]} Correct the file; `armloop scan` shows what is on the bus.")
         if missing:
             raise self.no_answer(", ".join(missing))
 

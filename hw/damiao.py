@@ -34,6 +34,7 @@ FAULTS = {
 }
 MAX_KP, MAX_KD = 500.0, 5.0
 FRAME_BITS = 130  # 111 to 135, with CAN's own stuffing
+SLACK = 0.002  # s by which USB may part the replies to one write
 ADAPTER_RATES = {1_000_000: b"S8", 500_000: b"S6", 250_000: b"S5", 125_000: b"S4"}
 
 REGISTERS = {  # number, and format for `struct`
@@ -293,8 +294,10 @@ class Damiao(Bus):
         everyone, written, self._written = range(len(self.devices)), self._written, None
         replies: dict[int, bytes] = {}
         if written is not None:
-            began = self.link.now()
-            replies = self._collect(set(everyone) - self._unsure, set(), written + self.reply_time() - began)
+            began, wanted = self.link.now(), set(everyone) - self._unsure
+            # If some replies come on time, the rest are lost, and waiting would only delay the next command.
+            for patience in self.cycle_time() + self.latency + SLACK, self.reply_time():
+                replies = replies or self._collect(wanted, set(), written + patience - self.link.now())
             if began - written > 1.5 * self.period:  # the host was held up, and these are old news
                 replies = {}
         polled: dict[int, bytes] = {}

@@ -18,6 +18,8 @@ LEAST_GAINS = 0.25
 """An impedance drive always has this share of its holding gains."""
 MAX_PUSH = 0.3
 """However much torque an impedance drive is left with, its spring has cancelled it after this many rad."""
+FAST = 3.0
+"""From this many rad/s, an impedance drive keeps half of its stiffness. With less, it coasts far if the host dies."""
 GRIPPER_GAINS = 5.0, 0.1
 """For a gripper on an impedance drive, N m/rad and N m s/rad."""
 
@@ -30,19 +32,32 @@ def servo_goals(actuators: Actuators, command: Command, q: Array, v: Array, gear
 
 
 def impedance_goals(
-    actuators: Actuators, command: Command, q: Array, v: Array, gear: Array, max_gains: tuple[float, float]
+    actuators: Actuators,
+    command: Command,
+    q: Array,
+    v: Array,
+    gear: Array,
+    max_gains: tuple[float, float],
+    lead: float | Array,
 ) -> Iterator[tuple]:
     """Return goals that give the command's torque at `q` and `v`, with gains that the drives can take and hold by.
 
     Gain that is added acts about `q` and `v`, so it does nothing until the next goal fails to come. Gain that
-    the drive cannot take becomes feed-forward torque.
+    the drive cannot take becomes feed-forward torque. So does some of a moving joint's stiffness: when a tick is
+    missed, a stiff spring drags the joint back to the old goal, and the arm rings for long enough to spoil a throw.
+
+    Args:
+        lead: Seconds from the reading to the middle of this goal's period.
     """
     law = drive(actuators, command, q, v)
     squared, error, slip = gear * gear, law.q - q, law.v - v
     kd = np.minimum(np.maximum(law.kd, LEAST_GAINS * actuators.kd), max_gains[1] * squared)
     speed = v + slip * np.minimum(law.kd / np.maximum(kd, 1e-9), 1.0)
-    least = np.maximum(LEAST_GAINS * actuators.kp, np.abs(law.torque + kd * speed) * np.abs(gear) / MAX_PUSH)
-    kp = np.minimum(np.maximum(law.kp, least), max_gains[0] * squared)
+    # Stiffness that acts `lead` late undoes `kp × lead` of the damping, and may have half.
+    shed = np.minimum(law.kp / 2 * np.minimum(np.abs(v * gear) / FAST, 1.0), kd / (2 * lead))
+    push = np.abs(law.torque + kd * speed) + shed * np.abs(error)
+    least = np.maximum(LEAST_GAINS * actuators.kp, push * np.abs(gear) / MAX_PUSH)
+    kp = np.minimum(np.maximum(law.kp - shed, least), max_gains[0] * squared)
     angle = q + error * np.minimum(law.kp / kp, 1.0)
     torque = law.torque + np.maximum(law.kp - kp, 0.0) * error + np.maximum(law.kd - kd, 0.0) * slip
     return map(

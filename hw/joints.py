@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import platformdirs
 from pydantic import Field, model_validator
@@ -54,9 +54,13 @@ class Calibration(Section):
     family: str
     joints: dict[str, JointCalibration]
 
+    def as_json(self) -> dict[str, Any]:
+        """Return what the file holds."""
+        return self.model_dump(mode="json", exclude_none=True)
+
     def save(self, path: str | Path) -> None:
         """Write the file, whole or not at all."""
-        write_yaml(path, self.model_dump(mode="json", exclude_none=True))
+        write_yaml(path, self.as_json())
 
 
 def default_path(arm_name: str) -> Path:

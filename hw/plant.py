@@ -110,11 +110,15 @@ class SerialPlant:
         efforts = np.array([device.effort if device.enabled else math.nan for device in devices]) * self._gear
         grip = None
         if len(devices) > self._n:
-            gripper, (open_at, closed_at) = devices[-1], self._ranges[-1]
+            gripper = devices[-1]
             squeeze = gripper.effort / gripper_goal(gripper, 0, 0, 0).kp if gripper.enabled else 0.0
-            closure = (gripper.angle + squeeze - self._zero[-1]) / self._gear[-1]
-            grip = min(max((closure - open_at) / (closed_at - open_at), 0.0), 1.0)
+            grip = min(max(self._closure(gripper.angle + squeeze), 0.0), 1.0)
         return self._holding(efforts[: self._n], grip, leeway=2.0)
+
+    def _closure(self, reading: float) -> float:
+        """Return how far the gripper is closed at this reading: 0 is open, and 1 closed."""
+        open_at, closed_at = self._ranges[-1]
+        return float(((reading - self._zero[-1]) / self._gear[-1] - open_at) / (closed_at - open_at))
 
     def _holding(self, efforts: Array, grip: float | None, leeway: float = 0.5) -> Command:
         """Hold the pose with these efforts, which include any payload, or with the model's where they are NaN.
@@ -184,9 +188,7 @@ class SerialPlant:
         n, gear = self._n, self._gear
         q = (angles - self._zero) / gear
         if len(q) > n:
-            self.signals["gripper"][0] = (q[n] - self._ranges[n, 0]) / (
-                self._ranges[n, 1] - self._ranges[n, 0]
-            )
+            self.signals["gripper"][0] = self._closure(angles[n])
         return State(
             time,
             q[:n],
@@ -233,7 +235,9 @@ class SerialPlant:
             lead = lead + self.dt * np.minimum(self._misses[:n], 3)
         ahead = q + v * lead
         if self.bus.max_gains:
-            goals = impedance_goals(self.robot.actuators, command, ahead, v, gear[:n], self.bus.max_gains)
+            goals = impedance_goals(
+                self.robot.actuators, command, ahead, v, gear[:n], self.bus.max_gains, lead
+            )
         else:
             goals = servo_goals(self.robot.actuators, command, ahead, v, gear[:n])
         placed = [

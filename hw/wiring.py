@@ -41,12 +41,25 @@ def bus_spec(arm: ArmSpec) -> BusSpec:
     return arm.bus
 
 
+def whole_arm(arm: ArmSpec) -> ArmSpec:
+    """Return the arm with every joint that has a device, where its `joints` leaves some out."""
+    wired = [name for name in bus_spec(arm).joints if not (arm.gripper and name == arm.gripper.joint)]
+    if not (arm.joints and set(arm.joints) < set(wired)):
+        return arm
+    if isinstance(arm.home, list) or isinstance(arm.rest, list):
+        raise InputError(
+            "`joints` leaves out joints that are on the bus. Give `home` and `rest` by joint name."
+        )
+    return arm.model_copy(update={"joints": wired})
+
+
 def devices_of(robot: Robot) -> list[Device]:
     """Return a device for each joint in order, and last for the gripper if it is on the bus."""
     spec = bus_spec(robot.spec)
     family, gripper = driver(spec.family), robot.spec.gripper
     names = [*robot.joints, *([gripper.joint] if gripper and gripper.joint in spec.joints else [])]
-    if spare := [name for name in spec.joints if name not in names]:
+    known = [*names, *(whole_arm(robot.spec).joints or ())]
+    if spare := [name for name in spec.joints if name not in known]:
         raise InputError(
             f"bus.joints has {spare[0]!r}, which is neither the `gripper` nor one of the arm's joints: "
             f"{', '.join(robot.joints)}. Correct the name, or add it to `joints`."
@@ -65,7 +78,7 @@ def devices_of(robot: Robot) -> list[Device]:
 def ratios_of(robot: Robot) -> list[float]:
     """Return the motor's angle for one unit of each device's joint. A gripper is measured at its motor."""
     joints = bus_spec(robot.spec).joints
-    return [joints[name].ratio for name in robot.joints] + [1.0] * (len(joints) - len(robot.joints))
+    return [joints[each.name].ratio if each.name in robot.joints else 1.0 for each in devices_of(robot)]
 
 
 def connect(robot: Robot, link: Link) -> Bus:

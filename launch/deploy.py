@@ -4,7 +4,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from threading import current_thread, main_thread
+from typing import Self
 
 import numpy as np
 import yaml
@@ -19,15 +20,16 @@ from armloop.hw.emulator.wire import Emulator
 from armloop.hw.joints import Calibration
 from armloop.hw.plant import SerialPlant
 from armloop.hw.port import Link
-from armloop.hw.wiring import connect, load_wired
+from armloop.hw.subset import Subset
+from armloop.hw.wiring import connect, load_wired, whole_arm
 from armloop.launch.assembly import Assembly, Request, assemble, estimator_for, make_estimator
 from armloop.launch.connecting import Prompt, calibration_for, opened, press_enter
+from armloop.launch.judging import Judge
 from armloop.launch.moving import SETTLING, SHORTEST, Move, Mover
 from armloop.launch.rehearsing import ball_of, rehearse
 from armloop.launch.session import Interrupted, Session, reset
 from armloop.launch.spec import Launch
 from armloop.runtime import clock
-from armloop.runtime.history import MAX_KEPT
 from armloop.runtime.interface import State
 from armloop.runtime.loop import Loop, Outcome
 from armloop.runtime.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
@@ -58,7 +60,8 @@ class Deployment:
         prompt: Puts `ask`'s text to the person. On the emulator nobody is asked.
 
     Attributes:
-        plant: Its `robot` is the arm as its devices make it.
+        arm: What tasks drive, as its devices make it: the joints in the launch's `arm.joints`.
+        plant: Has every joint that is on the bus.
     """
 
     def __init__(
@@ -71,10 +74,11 @@ class Deployment:
         self._launch, self._port, self._given, self._prompt = launch, port, calibration, prompt
         self.emulated = port is None
         self._task: Task | None = None
+        self._subset: Subset | None = None
 
     def __enter__(self) -> Self:
         launch = self._launch
-        robot = load_wired(launch.arm, launch.scene)
+        robot = load_wired(whole_arm(launch.arm), launch.scene)
         for note in robot.notes:
             log.info("%s", note)
         if robot.limits.unstated:
@@ -99,8 +103,18 @@ class Deployment:
                 bus = connect(robot, undo.enter_context(opened(self._port)))
                 self.plant = SerialPlant(robot, bus, self.calibration, dt)
             self._realtime = not self.plant.bus.link.stepped
-            self._sensing = estimator_for(launch.estimator, self.plant, robot)
-            self.arm = Arm(self.plant.robot)
+            if self._realtime and not self.emulated and current_thread() is not main_thread():
+                raise InputError(
+                    "Only the main thread can stop for Ctrl-C or a hung controller. "
+                    "Drive a real arm from there, or from a process of its own."
+                )
+            self._sensing = estimator_for(
+                launch.estimator.model_copy(update={"resolution": None}), self.plant, robot
+            )
+            self.arm = self._whole = Arm(self.plant.robot)
+            if whole_arm(launch.arm) is not launch.arm:
+                self._subset = Subset(self.plant, load_wired(launch.arm, launch.scene))
+                self.arm = Arm(self._subset.robot)
             self._undo = undo.pop_all()
         return self
 
@@ -121,8 +135,8 @@ class Deployment:
         return parts
 
     def prepare_move(self, what: str, end: Array, grip: float | None = None) -> Callable[[], None]:
-        """Plan and rehearse a move from where the arm is. Return the function that makes it, or raises `Stopped`."""
-        plant, arm, dt = self.plant, self.arm, self.plant.dt
+        """Plan and rehearse a move of the whole arm. Return a function that makes it, or else raises `Stopped`."""
+        plant, arm, dt = self.plant, self._whole, self.plant.dt
         plant.refresh()
         start, zero = plant.pose, np.zeros(arm.n)
         route = Move(arm, dt, start, end, self._task.surroundings if isinstance(self._task, Throw) else None)
@@ -156,7 +170,7 @@ class Deployment:
     def grip(self, closure: float) -> None:
         """Open (0) or close (1) the gripper at the task's start, and wait for it."""
         assert self._task
-        self.prepare_move("the grip", self._task.start, closure)()
+        self.prepare_move("the grip", self._start(self._task), closure)()
 
     def _make_ready(self, task: Task) -> None:
         if isinstance(task, Throw):
@@ -176,70 +190,54 @@ class Deployment:
             raise InputError(
                 "A throw needs a gripper. Give the arm a `gripper`, and its joint a device under `bus`."
             )
-        _require_strength(parts.arm, task.start)
+        if isinstance(task, Throw) and self._subset:
+            raise InputError("A throw on a bus needs every joint that has a device. Leave out `arm.joints`.")
+        _require_strength(self._whole, self._start(task))
         reset(parts, parts.resting_state())
         with progress("Rehearsing in MuJoCo"):
-            sensing = estimator_for(parts.launch.estimator, plant, parts.arm.robot)
+            sensing = estimator_for(parts.launch.estimator, self._subset or plant, parts.arm.robot)
             rehearse("the task", task, parts.controller, sensing, task)
         if isinstance(request, Request) and parts.launch.controller.kind not in CONTROLLERS:
-            parts = self.assemble(replace(request, task=task))  # a user's class may remember the rehearsal
+            parts = self.assemble(request)  # a user's class may remember the rehearsal
+            self._task = parts.task
         if isinstance(plant, EmulatedPlant):
-            plant.furnish(ball_of(task))
-        stored = yaml.safe_dump(self.calibration.model_dump(mode="json", exclude_none=True), sort_keys=False)
-        kind = "emulator" if self.emulated else "hardware"
-        session = BusSession(
+            plant.furnish(ball_of(parts.task))
+        return self._perform(parts, out)
+
+    def _perform(self, parts: Assembly, out: str | Path | None) -> Trial:
+        task, driven = parts.task, self._subset or self.plant
+        stored = yaml.safe_dump(self.calibration.as_json(), sort_keys=False)
+        with Session(
             parts,
-            plant,
-            plant_kind=kind,
+            driven,
+            plant_kind="emulator" if self.emulated else "hardware",
             realtime=self._realtime,
             out=out,
             attachments={"calibration": stored.encode()},
-        )
-        with session:
-            ramp = self.prepare_move("the move to the task's start", task.start)
+        ) as session:
+            ramp = self.prepare_move("the move to the task's start", self._start(task))
             log.info("The rehearsal went well. Moving to the start.")
+            interrupted = False
             try:
                 ramp()
                 self._make_ready(task)
             except Stopped as stopped:
-                return session.abort(stopped.outcome)
-            return session.run(plant.start())
-
-
-class BusSession(Session):
-    """Counts the readings that were dropped. On the emulator, it judges the task by where the arm really went."""
-
-    _plant: SerialPlant
-
-    def run(self, first: State, on_tick: Callable[[State], None] | None = None) -> Trial:
-        self._lost_before, self._trail = self._plant.lost_readings, None
-        if (true_q := self._plant.signals.get("true_q")) is None:
-            return super().run(first, on_tick)
-        duration = self._parts.task.duration + 5
-        step = max(self._parts.dt, duration / MAX_KEPT)
-        trail = self._trail = np.full((round(duration / step) + 1, 1 + len(true_q)), np.nan)
-
-        def follow(state: State) -> None:
-            row = trail[min(round(state.time / step), len(trail) - 1)]
-            row[0], row[1:] = state.time, true_q
-
-        return super().run(first, follow)
-
-    def abort(self, outcome: Outcome) -> Trial:
-        """Record a run that was stopped before its task began."""
-        self._loop.request_stop(f"On the way to the task's start: {outcome.summary['reason']}")
-        trial = self.run(replace(outcome.state, time=0.0, command=self._plant.command))
-        if outcome.interrupted:
+                session.request_stop(f"On the way to the task's start: {stopped}")
+                first = replace(stopped.outcome.state, time=0.0, command=self.plant.command)
+                first, interrupted = (
+                    self._subset.narrowed(first) if self._subset else first,
+                    stopped.outcome.interrupted,
+                )
+            else:
+                first = driven.start()
+            judge = Judge(task, self.plant, driven.signals.get("true_q"))
+            trial = session.run(first, judge.follow, judge.metrics)
+        if interrupted:
             raise Interrupted(trial)
         return trial
 
-    def _metrics(self, outcome: Outcome) -> dict[str, Any]:
-        extra: dict[str, Any] = {"lost_readings": self._plant.lost_readings - self._lost_before}
-        if self._trail is not None and len(trail := self._trail[~np.isnan(self._trail[:, 0])]):
-            history = outcome.history
-            q = replace(history, time=trail[:, 0]).at(history.time, trail[:, 1:])
-            outcome, extra["measured_by"] = replace(outcome, history=replace(history, q=q)), "emulator"
-        return super()._metrics(outcome) | extra
+    def _start(self, task: Task) -> Array:
+        return self._subset.pose(task.start) if self._subset else task.start
 
 
 def _require_strength(arm: Arm, pose: Array) -> None:

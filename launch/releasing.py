@@ -64,7 +64,7 @@ def _let_go(robot: Robot, link: Link) -> dict[str, list[str]]:
     """One device's trouble must not leave the others powered."""
     spec, devices = bus_spec(robot.spec), devices_of(robot)
     bus = driver(spec.family)(link, spec.baud)
-    with contextlib.suppress(Fault):
+    with contextlib.suppress(Fault, InputError):
         bus.connect(devices)
     released: list[str] = []
     failures = []

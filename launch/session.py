@@ -17,24 +17,24 @@ import numpy as np
 
 from armloop.common.errors import ArmloopError, Fault, InputError
 from armloop.common.progress import progress
-from armloop.controllers.kinds import CONTROLLERS
 from armloop.dynamics.bundle import pack
 from armloop.dynamics.kernel import host_cpu
 from armloop.launch.assembly import Assembly, estimator_for, make_estimator
-from armloop.launch.spec import Launch
+from armloop.launch.storing import store
 from armloop.runtime import clock
+from armloop.runtime.history import History
 from armloop.runtime.interface import Event, Plant, State
 from armloop.runtime.loop import Loop, Outcome
 from armloop.runtime.planning import Planning, ProcessPlanning
 from armloop.runtime.tick import tick_dtype
 from armloop.runtime.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
-from armloop.tasks.kinds import TASKS
 from armloop.trials.geometry import goal_attachment
 from armloop.trials.recorder import McapRecorder
 from armloop.trials.trial import Trial, load_trial
 
 TRIAL_FOLDER = Path("runs")
 _DECIDING_FOLDERS = ("common", "dynamics", "runtime", "tasks", "controllers", "sim")
+_MEASURED_BY = {"mujoco": "simulation", "emulator": "emulator", "hardware": "encoders"}
 _PACKAGES = ("armloop", "casadi", "llvmlite", "mujoco", "numba", "numpy", "scipy")
 
 
@@ -98,8 +98,9 @@ class Session:
     def __enter__(self) -> Self:
         parts, state = self._parts, self._parts.resting_state()
         robot = pack(parts.arm.robot)
+        launch, named_files = store(self._launch)
         header = {
-            "launch": self._launch.as_json(),
+            **launch,
             "joints": list(parts.arm.joints),
             "rate": parts.launch.rate,
             "clock": "realtime" if self._realtime else "lockstep",
@@ -114,7 +115,7 @@ class Session:
         files = {
             "robot": robot,
             **goal_attachment(parts.task),
-            **_named_files(parts.launch),
+            **named_files,
             **self._attachments,
         }
         with ExitStack() as undo:
@@ -138,8 +139,21 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self._undo.close()
 
-    def run(self, first: State, on_tick: Callable[[State], None] | None = None) -> Trial:
-        """Run the task from the plant's present state `first`, leave the arm holding, and return the trial."""
+    def request_stop(self, reason: str) -> None:
+        """Have `run` slow down and hold from its next tick, which may be its first."""
+        self._loop.request_stop(reason)
+
+    def run(
+        self,
+        first: State,
+        on_tick: Callable[[State], None] | None = None,
+        judge: Callable[[History], dict[str, Any]] | None = None,
+    ) -> Trial:
+        """Run the task from the plant's present state `first`, leave the arm holding, and return the trial.
+
+        Args:
+            judge: Returns the metrics, in place of the task's own `metrics`.
+        """
         parts, realtime = self._parts, self._realtime
         fields = {name: np.asarray(value).tolist() for name, value in asdict(first.command).items()}
         readings = {name: np.asarray(getattr(first, name)).tolist() for name in ("time", "q", "v", "age")}
@@ -163,7 +177,7 @@ class Session:
             )
         metrics: dict[str, Any] = {}
         try:
-            metrics = self._metrics(self.outcome)
+            metrics = self._metrics(self.outcome, judge or parts.task.metrics)
         finally:  # a fault in a user's metrics must not cost the trial
             self._recorder.close(self.outcome.summary | {"metrics": metrics})
         trial = load_trial(self._recorder.path)
@@ -175,11 +189,10 @@ class Session:
             raise Interrupted(trial)
         return trial
 
-    def _metrics(self, outcome: Outcome) -> dict[str, Any]:
-        metrics = self._parts.task.metrics(outcome.history) if outcome.summary["ticks"] else {}
+    def _metrics(self, outcome: Outcome, judge: Callable[[History], dict[str, Any]]) -> dict[str, Any]:
+        metrics = judge(outcome.history) if outcome.summary["ticks"] else {}
         reached = bool(metrics.get("reached", True)) and outcome.summary["outcome"] == "completed"
-        source = "simulation" if self._plant_kind == "mujoco" else "encoders"
-        return metrics | {"reached": reached, "measured_by": source}
+        return metrics | {"reached": reached, "measured_by": _MEASURED_BY[self._plant_kind]}
 
 
 def reset(parts: Assembly, state: State) -> None:
@@ -196,18 +209,3 @@ def _new_path(parts: Assembly) -> Path:
     words = parts.launch.task.kind, parts.launch.controller.kind, parts.arm.name
     label = "-".join(re.sub(r"\W+", "_", word.rpartition(":")[2])[:30] for word in words)
     return TRIAL_FOLDER / f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{label}-{os.urandom(2).hex()}.mcap"
-
-
-def _named_files(launch: Launch) -> dict[str, bytes]:
-    """Return the files that the options of built-in kinds name, such as waypoints, as `files/task.waypoints`."""
-    files = {}
-    for what, choice, kinds in (("task", launch.task, TASKS), ("controller", launch.controller, CONTROLLERS)):
-        for name, value in choice.options.items():
-            if (
-                choice.kind in kinds
-                and isinstance(value, str)
-                and Path(value).is_absolute()
-                and Path(value).is_file()
-            ):
-                files[f"files/{what}.{name}"] = Path(value).read_bytes()
-    return files

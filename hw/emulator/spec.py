@@ -53,7 +53,7 @@ class EmulatorSpec(Section):
         late, late_by: The share of replies held back, with all behind them, and for how many seconds.
         split: The share of replies that arrive in two pieces.
         latency: Seconds that the adapter sits on every reply; an FTDI chip's default is 0.016.
-        lenient: Where the makers' manuals are silent, take the kinder reading. See docs/hardware.md.
+        lenient: Where the makers' manuals are silent, take the kinder reading. See docs/emulator.md.
     """
 
     clock: Literal["wall", "stepped"] = "wall"

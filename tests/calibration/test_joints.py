@@ -13,7 +13,7 @@ from armloop.common.errors import InputError
 from armloop.hw.joints import load_calibration
 from armloop.hw.servos import TICK
 from armloop.hw.wiring import connect
-from armloop.launch.commissioning import calibrate, stand_in
+from armloop.launch.calibrating import calibrate, stand_in
 
 
 def calibrated(rig, altered=lambda step: step.pose):
@@ -43,6 +43,13 @@ def test_zero_direction_and_range_are_found_across_the_wrap(arm):
     rig.start()
     rig.drive(1.0, grip=1.0)
     assert rig.bench.positions["gripper"] == pytest.approx(rig.bench.mount("gripper").span[1], abs=0.02)
+
+
+@pytest.mark.parametrize("out", [".", "file/calibration.yaml"])
+def test_a_file_that_cannot_be_saved_is_refused_before_any_work(out, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match=r"folder|Cannot write"):
+        calibrate("so101", Stepped("so101").link, out=tmp_path / out, guide=lambda *_: pytest.fail("asked"))
 
 
 def test_servos_whose_range_is_clear_of_the_wrap_are_left_alone():

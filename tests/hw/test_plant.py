@@ -183,6 +183,17 @@ def test_an_impossible_jump_that_no_checksum_caught_is_dropped():
     assert state.q == pytest.approx(rig.q, abs=0.002)
 
 
+def test_a_lost_damiao_reply_does_not_hold_up_the_tick():
+    rig = Stepped("openarm")
+    held = rig.start().command
+    rig.plant.write(held)
+    del rig.emulator.outbox[2]
+    rig.wait(rig.dt)
+    began = rig.link.now()
+    assert not rig.plant.read(rig.dt).age.any()
+    assert rig.link.now() - began < rig.dt / 4
+
+
 def test_damiao_replies_that_waited_out_a_stall_are_not_fresh():
     rig = Stepped("openarm")
     held = rig.start().command

@@ -10,7 +10,7 @@ from emulated import ARMS, Stepped, askew, six_joint_arm, wired
 from armloop.common.errors import Fault, InputError
 from armloop.dynamics.spec import BUNDLED
 from armloop.launch import calibrate, run, scan, setup
-from armloop.launch.commissioning import stand_in
+from armloop.launch.calibrating import stand_in
 
 
 @pytest.mark.parametrize("arm", ARMS)
@@ -80,7 +80,8 @@ def test_setup_notices_that_the_servo_was_not_swapped():
         setup("so101", rig.link, prompt=lambda text: plugging(rig)("for gripper "))
 
 
-@pytest.mark.parametrize("family", ["dynamixel", pytest.param("damiao", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["dynamixel", "damiao"])
 def test_a_urdf_goes_through_scan_calibrate_and_run(family, tmp_path):
     urdf, mapping = six_joint_arm(tmp_path, family)
     robot = wired(urdf, bus=mapping["bus"])

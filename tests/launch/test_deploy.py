@@ -1,16 +1,20 @@
 """The deployment sequence, on the stepped clock."""
 
+import itertools
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from emulated import ARMS, Stepped, six_joint_arm, wired
+from emulated import ARMS, Stepped, served, six_joint_arm, wired
 
 from armloop.common.errors import Fault, InputError
 from armloop.hw.bus import Goal
 from armloop.launch import release, replay, run
 from armloop.launch.deploy import Deployment
 from armloop.launch.running import request
+from armloop.launch.session import Session
+from armloop.runtime import clock
 from armloop.runtime.interface import Command
 from armloop.tasks.reach import Reach
 
@@ -77,7 +81,7 @@ class Misbehaving:
         self.arm, self.task, self.how = arm, task, how
 
     def reset(self, state):
-        self.resets = self.task.resets = getattr(self.task, "resets", 0) + 1
+        self.resets = self.arm.resets = getattr(self.arm, "resets", 0) + 1
 
     def act(self, state):
         if self.resets > 1 and state.time > 0.5:
@@ -174,10 +178,10 @@ def test_a_task_can_wait_for_the_person_while_the_arm_holds():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("clock", ["stepped", "wall"])
-def test_a_throw_lands_through_the_emulator(clock):
+@pytest.mark.parametrize("pace", ["stepped", "wall"])
+def test_a_throw_lands_through_the_emulator(pace):
     settings = {
-        "emulator.clock": clock,
+        "emulator.clock": pace,
         "emulator.lost": 0.005,
         "emulator.corrupt": 0.005,
         "task.target": [1.0, -0.2],
@@ -185,8 +189,109 @@ def test_a_throw_lands_through_the_emulator(clock):
     trial = run("throw", arm="openarm", emulate=True, set=settings)
     assert trial.outcome == "completed"
     assert trial.metrics["landing"] is not None
-    if clock == "stepped":  # on the wall clock, a busy host may stall in mid-swing
+    if pace == "stepped":  # on the wall clock, a busy host may stall in mid-swing
         assert trial.metrics["miss_m"] < 0.03
+
+
+@pytest.mark.slow
+def test_a_throw_outlasts_two_missed_ticks_before_the_release(monkeypatch):
+    def stumbling(session, *arguments):
+        ticks = ((index, 0.0) for index in itertools.count() if index not in missed)
+        with monkeypatch.context() as patch:
+            patch.setattr(clock, "lockstep", lambda: ticks)
+            return steady(session, *arguments)
+
+    steady, asked = Session.run, request("throw", arm="openarm", set=STEPPED)
+    monkeypatch.setattr(Session, "run", stumbling)
+    with Deployment(asked.launch) as arm:
+        parts = arm.assemble(asked)
+        for early in 4, 10:
+            missed = round(parts.task.opens_at / parts.dt) - early + np.arange(2)
+            trial = arm.run(parts)
+            assert trial.summary["missed_deadlines"] == 2
+            assert trial.metrics["miss_m"] < 0.03
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("before_release", [0.1, 0.0])
+def test_no_joint_runs_away_when_the_host_dies_in_mid_throw(before_release):
+    class KilledError(BaseException):
+        pass
+
+    def dead(*_):
+        raise KilledError
+
+    def read(time):
+        if len(prompts) == 2 and time >= parts.task.opens_at - before_release:
+            rig.link.send = dead
+        return alive(time)
+
+    rig, asked, prompts = Stepped("openarm"), request("throw", arm="openarm"), []
+    with Deployment(asked.launch, rig.link, rig.calibration, prompts.append) as arm:
+        parts, alive, arm.plant.read = arm.assemble(asked), arm.plant.read, read
+        with pytest.raises(KilledError):
+            arm.run(parts)
+    assert np.abs(rig.bench.physics.v).max() > 3
+    died = rig.q
+    for _ in range(100):
+        rig.wait(0.01)
+        assert np.abs(rig.q - died).max() < 0.3
+    assert stays(rig, 2)
+
+
+@pytest.mark.parametrize(
+    ("arm", "joints", "settings"),
+    [
+        ("so101", ["shoulder_lift", "elbow_flex"], {}),
+        pytest.param(
+            "so101", ["shoulder_lift", "elbow_flex"], {"controller.kind": "dp"}, marks=pytest.mark.slow
+        ),
+        pytest.param("openarm", ["joint4", "joint1"], {}, marks=pytest.mark.slow),
+        pytest.param(
+            "openmanipulator", ["joint1", "joint3"], {"arm.actuators": "torque"}, marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_joints_that_are_left_out_are_brought_home_and_held(arm, joints, settings):
+    rig = Stepped(arm, settings.get("arm.actuators"), start={})
+    settings = {"arm.joints": joints, "controller.kind": "lqr", "task.duration": 2} | settings
+    trial = run_on(rig, arm, controller=None, set=settings)
+    held = [name not in joints for name in rig.robot.joints]
+    assert trial.q.shape[1] == 2
+    assert rig.q[held] == pytest.approx(rig.robot.home[held], abs=0.02)
+    rig.bench.physics.refresh()
+    assert rig.bench.physics.data.site("armloop_tool").xpos == pytest.approx(
+        trial.metrics["target"], abs=0.01
+    )
+    assert stays(rig, 1)
+    assert replay(trial.path).identical
+    assert release(arm, rig.link, calibration=rig.calibration, set=settings)["lowered"]
+    assert is_off(rig)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"arm.home": [0.1, 1.4]}, "by joint name"),
+        ({"arm.home": None}, "'joint2'.*`home`"),
+        ({"arm.actuators": "torque"}, "impedance"),
+    ],
+)
+def test_joints_that_could_not_be_held_are_refused(settings, cause):
+    with pytest.raises(InputError, match=cause):
+        run(
+            "reach",
+            arm="openarm",
+            emulate=True,
+            set=STEPPED | {"arm.joints": ["joint1", "joint4"]} | settings,
+        )
+
+
+def test_a_real_arm_is_refused_on_a_thread_that_cannot_stop_it():
+    with served("so101") as terminal, ThreadPoolExecutor() as pool:
+        calibration = terminal.emulator.bench.calibration()
+        with pytest.raises(InputError, match="main thread"):
+            pool.submit(run, "reach", arm="so101", port=terminal.port, calibration=calibration).result()
 
 
 @pytest.mark.slow
@@ -236,6 +341,14 @@ def test_release_reaches_every_servo_though_one_reports_an_overload():
     assert not is_off(rig)
     (problem,) = release("so101", rig.link, now=True)["problems"]
     assert "elbow_flex (id 3) reports overload" in problem
+    assert is_off(rig)
+
+
+@pytest.mark.parametrize(("arm", "motor"), [("openmanipulator", "XM540-W270"), ("openarm", "DM4310")])
+def test_release_now_works_though_the_file_names_the_wrong_motor(arm, motor):
+    rig = Stepped(arm)
+    rig.start()
+    release(arm, rig.link, now=True, set={"arm.bus.joints.joint2.motor": motor})
     assert is_off(rig)
 
 
