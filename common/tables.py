@@ -4,8 +4,8 @@ import csv
 import re
 from array import array
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain, islice
+from dataclasses import dataclass, field
+from itertools import chain, compress, islice
 from pathlib import Path
 from statistics import mode
 
@@ -33,19 +33,27 @@ class Table:
     """Finite numbers, shape (rows, columns), under the header as it was typed; `columns` is empty without one.
 
     Looking up a name ignores letter case, spaces, underscores and a unit in brackets.
+
+    Attributes:
+        unusable: By name, the columns that were left out for a NaN or an infinity, each with the message that
+            looking it up raises.
     """
 
     columns: tuple[str, ...]
     values: Array
     source: str = "the table"
+    unusable: dict[str, str] = field(default_factory=dict)
 
     def find(self, *names: str) -> int | None:
         """Return the index of the first of `names` that is a column, or None."""
+        columns = [*self.columns, *self.unusable]
         for name in names:
             for spelling in (str, _without_unit, _loosely):
-                found = [i for i, column in enumerate(self.columns) if spelling(column) == spelling(name)]
+                found = [i for i, column in enumerate(columns) if spelling(column) == spelling(name)]
                 if len(found) > 1:
                     raise InputError(f"{self.source} has {len(found)} columns named {name!r}. Keep one.")
+                if found and found[0] >= len(self.columns):
+                    raise InputError(self.unusable[columns[found[0]]])
                 if found:
                     return found[0]
         return None
@@ -71,7 +79,8 @@ def read_table(path: str | Path) -> Table:
     """Read numbers separated by commas, semicolons, tabs or spaces, with or without a header.
 
     Titles above the header, empty rows, `#` comments and columns without any number are left out.
-    Any other cell that is not a finite number is refused with its line.
+    Any other cell that is not a finite number is refused with its line; NaN or infinity under a name only once
+    that name is looked up, since a log may hold them in columns that nobody needs.
     """
     lines = read_text(path, MAX_TABLE_BYTES).splitlines(keepends=True)
     try:
@@ -114,13 +123,18 @@ def _parse(lines: list[str], source: str) -> Table:
         numbers.extend(row or [_number(cell, commas, f"{source}, line {line}") for cell in cells])
         line_numbers.append(line)
     values = np.frombuffer(numbers).reshape(-1, len(kept))
-    if not np.isfinite(values).all():
-        at, column = np.argwhere(~np.isfinite(values))[0]
-        raise InputError(
+    finite, unusable = np.isfinite(values).all(axis=0), {}
+    for column in np.flatnonzero(~finite):
+        at = np.isfinite(values[:, column]).argmin()
+        message = (
             f"{source}, line {line_numbers[at]}: column {kept[column] + 1} holds {values[at, column]}. "
             "Give a finite number or delete the row."
         )
-    return Table(tuple(header[i] for i in kept) if header else (), values, source)
+        if not header or not finite.any():
+            raise InputError(message)
+        unusable[header[kept[column]]] = message
+    names = tuple(header[i] for i in compress(kept, finite)) if header else ()
+    return Table(names, values[:, finite] if unusable else values, source, unusable)
 
 
 def _rows(lines: list[str], separator: str) -> Iterator[Row]:

@@ -1,7 +1,7 @@
 """A `Robot` as bytes that need nothing beside them, for trials and worker processes.
 
 The bytes are zlib-compressed JSON: a format version, the model as MJCF with every digit, and the rest of
-`Robot`. Meshes are their collision hulls.
+`Robot`. Meshes are their collision hulls. No folder is named, since trials get shared.
 """
 
 import json
@@ -67,23 +67,25 @@ def compile_exactly(xml: str) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
 
 
 def pack(robot: Robot) -> bytes:
-    """Return bytes from which `unpack` makes the same robot, bit for bit, without its looks."""
+    """Return bytes from which `unpack` makes the same robot, bit for bit, without its looks and notes."""
     return zlib.compress(json.dumps(_document(robot), default=np.ndarray.tolist).encode())
+
+
+def without_folders(arm: dict) -> dict:
+    """Return an `arm` mapping in which files go by their names alone."""
+    return arm | {key: Path(arm[key]).name for key in ("model", "identified") if arm.get(key)}
 
 
 def _document(robot: Robot) -> dict:
     document = {
         "format": FORMAT,
         "mjcf": as_xml(robot.source),
-        "spec": robot.spec.model_dump(exclude_unset=True),
+        "spec": without_folders(robot.spec.model_dump(exclude_unset=True)),
         "scene": robot.scene.model_dump(exclude_unset=True),
         "limits": asdict(robot.limits),
         "actuators": asdict(robot.actuators),
         "mimics": [asdict(mimic) for mimic in robot.mimics],
-        **{
-            key: getattr(robot, key)
-            for key in ("name", "joints", "home", "rest", "notes", "beyond_equations")
-        },
+        **{key: getattr(robot, key) for key in ("name", "joints", "home", "rest", "beyond_equations")},
     }
     if robot.identified and robot.nominal:
         document |= {"identified": robot.identified.model_dump(), "nominal": _document(robot.nominal)}
@@ -114,8 +116,8 @@ def unpack(content: bytes) -> Robot:
 def _robot(stored: dict) -> Robot:
     from armloop.dynamics.identified import Identified
 
-    models = [value for key, value in stored["spec"].items() if key.lower() == "model"]
-    if any(Path(model).suffix.lower() in (".yaml", ".yml") for model in models):  # those would be read
+    models = {key: Path(value).absolute() for key, value in stored["spec"].items() if key.lower() == "model"}
+    if any(model.suffix.lower() in (".yaml", ".yml") for model in models.values()):  # those would be read
         raise ValueError("its settings name another file")
     source, model = compile_exactly(stored["mjcf"])
     ids = [model.joint(name).id for name in stored["joints"]]
@@ -130,7 +132,7 @@ def _robot(stored: dict) -> Robot:
     gain = arrays(actuators, "gain")[0] if actuators.get("gain") else None
     return Robot(
         name=stored["name"],
-        spec=ArmSpec.model_validate(stored["spec"]),
+        spec=ArmSpec.model_validate(stored["spec"] | models),
         scene=SceneSpec.model_validate(stored["scene"]),
         source=source,
         model=model,
@@ -142,7 +144,7 @@ def _robot(stored: dict) -> Robot:
         actuators=Actuators(actuators["kind"], kp, kd, gain),
         home=home,
         rest=rest,
-        notes=tuple(stored["notes"]),
+        notes=(),
         beyond_equations=stored["beyond_equations"],
         identified=Identified.model_validate(stored["identified"]) if "identified" in stored else None,
         nominal=_robot(stored["nominal"]) if "identified" in stored else None,

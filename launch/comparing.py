@@ -14,7 +14,7 @@ from armloop.common.progress import log, progress
 from armloop.trials import layout
 from armloop.trials.comparison import Comparison, Entry
 from armloop.trials.curves import Sketch
-from armloop.trials.divergence import diverge
+from armloop.trials.divergence import Divergence, diverge
 from armloop.trials.geometry import Geometry
 from armloop.trials.measures import Meter
 from armloop.trials.settings import settings_of
@@ -37,7 +37,8 @@ def compare(trials: Source | Iterable[Source], *more: Source, html: str | Path |
     named, paths = _find([*([trials] if isinstance(trials, Source) else trials), *more])
     failures: list[str] = []
     drawn, size = (set(), 0) if html is None else report.share_out(len(paths))
-    entries, drawings = [], []
+    entries: list[Entry] = []
+    drawings = []
     with progress("Comparing", len(paths)) as update, np.errstate(all="ignore"):
         for index, (path, name) in enumerate(zip(paths, _names(paths), strict=True)):
             with _skipping(path not in named, failures):
@@ -46,16 +47,17 @@ def compare(trials: Source | Iterable[Source], *more: Source, html: str | Path |
                 sketch = Sketch(Geometry.of(trial), size) if index in drawn else None
                 for share in _read(trial, meter, sketch):
                     update(index + share, name)
-                entries.append(_entry(trial, name, meter))
+                if not entries:
+                    first = trial
+                entries.append(_entry(trial, name, meter, diverge(first, trial) if entries else None))
                 points = {key: Geometry(trial, None).point(key) for key in ("landing", "target")}
                 drawings.append(points | (sketch.drawing(meter.work_us) if sketch else {}))
-        divergence = diverge(*(Trial(entry.path) for entry in entries)) if len(entries) == 2 else None
     if not entries:
         raise InputError(failures[0])
     notes = [f"Left out: {failure}" for failure in failures[:5]]
     if len(failures) > 5:
         notes.append(f"Left out {len(failures) - 5} more files that do not open.")
-    comparison = Comparison(entries, divergence, notes)
+    comparison = Comparison(entries, notes)
     if html is not None:
         report.write_page(html, comparison, drawings)
         comparison.html = str(html)
@@ -112,7 +114,7 @@ def _read(trial: Trial, meter: Meter, sketch: Sketch | None) -> Iterator[float]:
         yield done / trial.most_ticks
 
 
-def _entry(trial: Trial, name: str, meter: Meter) -> Entry:
+def _entry(trial: Trial, name: str, meter: Meter, divergence: Divergence | None) -> Entry:
     reason, reached = trial.summary.get("reason"), trial.metrics.get("reached")
     return Entry(
         name=name,
@@ -121,7 +123,8 @@ def _entry(trial: Trial, name: str, meter: Meter) -> Entry:
         reason=None if reason is None else str(reason),
         reached=None if reached is None else bool(reached),
         figures=meter.figures(),
-        settings=settings_of(trial, trial.attachments),
+        settings=settings_of(trial),
+        divergence=divergence,
     )
 
 

@@ -9,7 +9,7 @@ import sys
 import sysconfig
 import tempfile
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
@@ -23,9 +23,9 @@ from armloop.common.kinds import find_class
 from armloop.dynamics.bundle import unpack
 from armloop.launch.assembly import Request
 from armloop.launch.spec import Launch
+from armloop.launch.storing import PARTS
 
 MAX_FILE_BYTES = 1_000_000_000
-_PARTS = ("task", "controller")
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 
@@ -50,7 +50,7 @@ class Job:
     def of(cls, request: Request, robot: bytes, realtime: bool, read: dict[str, bytes]) -> "Job":
         """Gather what `request` refers to. `read` holds files by path, so that many jobs share one copy."""
         files, parts = {}, []
-        for what in _PARTS:
+        for what in PARTS:
             choice, part = getattr(request.launch, what), getattr(request, what)
             if part is None and ":" in choice.kind:
                 part = find_class(what, choice.kind, {}, request.folder)
@@ -99,8 +99,7 @@ class Job:
         from armloop.launch.simulation import mujoco_plant
 
         with tempfile.TemporaryDirectory() as name:
-            folder, choices = Path(name), {what: getattr(self.launch, what) for what in _PARTS}
-            here, attachments = dict(choices), {}
+            folder, choices = Path(name), {what: getattr(self.launch, what) for what in PARTS}
             for key, content in self.files.items():
                 what, option = key.split(".", 1)
                 path = choices[what].options[option]
@@ -108,19 +107,12 @@ class Job:
                     copy = folder / key / Path(path).name
                     copy.parent.mkdir()
                     copy.write_bytes(content)
-                    here[what] = here[what].model_copy(update={option: str(copy)})
-                if ":" not in choices[what].kind:
-                    attachments[f"files/{key}"] = content
-            request = Request(self.launch.model_copy(update=here), folder, self.task, self.controller)
+                    choices[what] = choices[what].model_copy(update={option: str(copy)})
+            request = Request(self.launch.model_copy(update=choices), folder, self.task, self.controller)
             parts = assemble(request, unpack(self.robot))
-            parts = replace(
-                parts, launch=parts.launch.model_copy(update=choices)
-            )  # the paths that the user gave
             with closing(mujoco_plant(parts)) as plant:
-                first, out = plant.start(), folder / "trial.mcap"
-                with Session(
-                    parts, plant, realtime=self.realtime, out=out, attachments=attachments
-                ) as session:
+                first = plant.start()
+                with Session(parts, plant, realtime=self.realtime, out=folder / "trial.mcap") as session:
                     return session.run(first).path.read_bytes()
 
 

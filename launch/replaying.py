@@ -18,6 +18,7 @@ from armloop.launch.playback import Playback
 from armloop.launch.resimulation import Resimulation
 from armloop.launch.session import environment, reset
 from armloop.launch.spec import Settings
+from armloop.launch.storing import store
 from armloop.runtime.loop import Loop
 from armloop.runtime.planning import Planning, ScriptedPlanning
 from armloop.trials.layout import refuse_existing
@@ -130,11 +131,10 @@ def _output(restored: restoring.Restored, out: str | Path | None) -> Iterator[Ke
     with ExitStack() as stack:
         show = stack.enter_context(progress("Replaying", trial.most_ticks))
         if out is not None:
-            launch, changed = (
-                restored.request.launch.as_json(),
-                {key.split(".")[0] for key in restored.settings},
-            )
-            launch = trial.launch | {section: launch[section] for section in changed}
+            now = store(restored.request.launch)[0]["launch"]
+            launch = trial.launch | {
+                name: now[name] for name in (key.split(".")[0] for key in restored.settings)
+            }
             header = trial.header | environment() | {"plant": "replay", "launch": launch}
             file = stack.enter_context(stack.enter_context(written_whole(out)).open("wb"))
             writer = TrialWriter(file, header, trial.header["signals"], {"robot": pack(restored.robot)})

@@ -17,7 +17,6 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
-from armloop.controllers.kinds import CONTROLLERS
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.bundle import unpack
 from armloop.dynamics.robot import Robot
@@ -25,12 +24,12 @@ from armloop.launch import running
 from armloop.launch.assembly import Request, assemble_task
 from armloop.launch.session import environment
 from armloop.launch.spec import Launch, Settings, resolve
+from armloop.launch.storing import PARTS, store
 from armloop.runtime.interface import Command, Event, State
-from armloop.tasks.kinds import MAX_DURATION, TASKS
+from armloop.tasks.kinds import MAX_DURATION
 from armloop.tasks.task import Task
 from armloop.trials.trial import Trial
 
-PARTS = {"task": TASKS, "controller": CONTROLLERS}
 _LATEST = MAX_DURATION + 60  # s; a stop may run past the task's end
 
 
@@ -133,7 +132,23 @@ def restore(
             and ":" in (kind := getattr(request.launch, what).kind)
             and f"{what}.kind" not in settings
         }
-        yield Restored(trial, robot, stored, request, settings, unnamed)
+        same = _same_outside_files(trial, request.launch, settings, unnamed)
+        yield Restored(trial, robot, stored, request, [key for key in settings if key not in same], unnamed)
+
+
+def _same_outside_files(
+    trial: Trial, launch: Launch, settings: list[str], unnamed: dict[str, str]
+) -> set[str]:
+    """Return the keys of the files of a user's class that have been given again with the same content."""
+    for key in trial.outside_files:
+        what, _, name = key.partition(".")
+        if name != "kind" and what not in unnamed and {key, f"{what}.kind"}.isdisjoint(settings):
+            raise InputError(
+                f"{trial.path} does not hold the file that your class was given as {key!r:.200}. "
+                "Give it again with --set."
+            )
+    given = store(launch)[0]["outside_files"] if trial.outside_files else {}
+    return {key for key, digest in trial.outside_files.items() if given.get(key) == digest}
 
 
 def _same_class(given: str | None, recorded: str) -> bool:

@@ -12,7 +12,10 @@ from armloop.trials.settings import Settings, differing, labels, signature
 
 @dataclass
 class Entry:
-    """One trial. `figures` has the keys of `measures.MEASURES`, in SI units, and None for what it lacks."""
+    """One trial. `figures` has the keys of `measures.MEASURES`, in SI units, and None for what it lacks.
+
+    `divergence` is from the comparison's first trial; None for that one, and without a joint in common.
+    """
 
     name: str
     path: str
@@ -21,6 +24,7 @@ class Entry:
     reached: bool | None
     figures: dict[str, float | None]
     settings: Settings
+    divergence: Divergence | None
 
 
 @dataclass
@@ -48,13 +52,13 @@ class Comparison:
         trials: In the order given.
         groups: In the order of their first trials.
         differing: The keys of the settings that differ.
-        divergence: Where they part, for exactly two trials with a joint in common.
+        divergence: Where the second trial parts from the first; each of `trials` has its own.
         notes: What a reader must know before trusting the table.
         html: The page, if one was written.
     """
 
-    def __init__(self, trials: list[Entry], divergence: Divergence | None, notes: list[str]) -> None:
-        self.trials, self.divergence = trials, divergence
+    def __init__(self, trials: list[Entry], notes: list[str]) -> None:
+        self.trials, self.divergence = trials, trials[1].divergence if len(trials) > 1 else None
         self.html: str | None = None
         self.differing = differing([trial.settings for trial in trials])
         self._seeds = [key for key in self.differing if key.rpartition(".")[2] == "seed"]
@@ -89,6 +93,7 @@ class Comparison:
                     "outcome": t.outcome,
                     "reason": t.reason,
                     "reached": t.reached,
+                    "divergence": asdict(t.divergence) if t.divergence else None,
                 }
                 | t.figures
                 for t in self.trials
@@ -141,8 +146,8 @@ class Comparison:
             yardstick += ("contents.robot",)
         if any(key.startswith(yardstick) for key in self.differing):
             notes.append("The task, arm or scene differs, so errors and costs do not share one yardstick.")
-        if any(each.get("plant") in ("emulator", "hardware") for each in settings):
-            notes.append("On a serial bus, errors come from the encoders, which do not see flex or backlash.")
+        if any(each.get("plant") == "hardware" for each in settings):
+            notes.append("On a real arm, errors come from the encoders, which do not see flex or backlash.")
         unfinished = [trial for trial in self.trials if trial.outcome != "completed"]
         for trial in unfinished[:5]:
             cause = "its recording was cut short" if trial.outcome == "incomplete" else trial.reason

@@ -43,6 +43,19 @@ class Divergence:
     largest: Difference | None = None
     until: float | None = None
 
+    def briefly(self) -> str:
+        """Return the gist in a few words, for a list of many."""
+        if self.until is None:
+            return "no shared ticks"
+        first = self.first_difference
+        if self.same_rate and not first and not self.apart:
+            return "identical"
+        parts = (
+            [f"tick {first.tick}, {first.what}{f' of {first.joint}' if first.joint else ''}"] if first else []
+        )
+        motion = f"{APART:g} apart at {self.apart.time:.4g} s" if self.apart else f"stays within {APART:g}"
+        return "; ".join([*parts, motion])
+
     def __str__(self) -> str:
         if self.until is None:
             return "They share no ticks."

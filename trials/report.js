@@ -305,12 +305,12 @@ $("notes").append(...data.notes.map((note) => element("li", {}, note)));
 $("notes").hidden = !data.notes.length;
 fillTable("groups", data.groups, "settings", "reached");
 fillTable("trials", data.trials, "trial", "outcome");
-$("divergence").append(data.divergence ?? "");
+$("divergence").append(data.divergence.join("\n"));
 for (const [key, values] of data.settings) {
   const spans = values.map(([value, who]) => element("span", {}, `${value} `, element("small", {}, who && `(${who})`)));
   $("settings").append(element("dt", {}, key), element("dd", {}, ...spans));
 }
-$("differences").hidden = !data.divergence && !data.settings.length;
+$("differences").hidden = !data.divergence.length && !data.settings.length;
 $("legend").append(...series.map((line) => asSwitch(element("button", {}, dot(line), line.name), line)));
 if (data.apart !== null) $("time-hint").append("; the dotted line is where the motions diverge");
 if (drawn.some((trial) => trial.reduced)) $("time-hint").append("; long trials show each stretch's least and greatest value");

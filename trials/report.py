@@ -50,14 +50,15 @@ def write_page(path: str | Path, comparison: Comparison, drawings: list[dict[str
 
 
 def _data(comparison: Comparison, drawings: list[dict[str, Any]]) -> bytes:
-    drawn, divergence = sum("curves" in drawing for drawing in drawings), comparison.divergence
+    drawn = sum("curves" in drawing for drawing in drawings)
+    divergence = comparison.divergence if len(drawings) == 2 else None
     left_out = [f"The page has room to plot {drawn} of the {len(drawings)} trials, evenly picked."]
     data = {
         "measures": [asdict(measure) for measure in comparison.measures],
         "trials": [vars(line) for line in tables.trial_lines(comparison)],
         "groups": [vars(line) for line in tables.group_lines(comparison)],
         "settings": tables.setting_lines(comparison, most=12),
-        "divergence": divergence and str(divergence),
+        "divergence": tables.divergence_lines(comparison),
         "apart": divergence and divergence.apart and divergence.apart.time,
         "notes": comparison.notes + left_out * (drawn < len(drawings)),
         "drawings": drawings,

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import re
 import zlib
 from collections.abc import Mapping
 from pathlib import PurePath
@@ -18,20 +19,14 @@ _KINDS = {"controller": "controller.kind", "task": "task.kind", "arm": "arm.mode
 _CIRCUMSTANCES = ("cpu", "versions.", "contents.")
 
 
-def settings_of(trial: Trial, attachments: Mapping[str, bytes]) -> Settings:
-    """Return all that decided a run: its launch, clock, plant, machine, and a digest of each file inside it."""
+def settings_of(trial: Trial) -> Settings:
+    """Return all that decided a run: its launch, clock, plant, machine, and a digest of each of its files."""
     header: Settings = {
         key: trial.header[key] for key in ("rate", "clock", "plant", "cpu", "versions") if key in trial.header
     }
-    contents = {name: _digest(name, data) for name, data in attachments.items() if name != GOAL}
-    settings = _flattened({**trial.launch, **header, "contents": contents})
-    # Of a file that travels inside the trial, the content counts, and not the folder that it lay in.
-    for key, value in settings.items():
-        if isinstance(value, str) and (
-            key in ("arm.model", "arm.identified") or f"files/{key}" in attachments
-        ):
-            settings[key] = PurePath(value).name
-    return settings
+    contents = {name: _digest(name, data) for name, data in trial.attachments.items() if name != GOAL}
+    contents |= {f"files/{key}": digest for key, digest in trial.outside_files.items()}
+    return _flattened({**trial.launch, **header, "contents": contents})
 
 
 def differing(trials: list[Settings]) -> list[str]:
@@ -85,14 +80,16 @@ def shown(key: str, value: Any) -> str:
     text = (
         "–" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     )
+    if isinstance(value, list) and len(text) > 60:
+        text = re.sub(r"\d+\.\d{7,}", lambda digits: f"{float(digits[0]):.3g}", text)
     return text if len(text) <= 60 else f"{text[:20]}…{text[-39:]}"
 
 
 def _digest(name: str, content: bytes) -> str:
-    if name == "robot":  # its `spec` repeats the launch, with this machine's paths
+    if name == "robot":  # its `spec` repeats the launch, whose keys are listed one by one
         with contextlib.suppress(zlib.error, ValueError, TypeError, RecursionError):
             stored = json.loads(zlib.decompressobj().decompress(content, 50_000_000))
-            content = json.dumps(stored | {"spec": None, "notes": None}).encode()
+            content = json.dumps(stored | {"spec": None}).encode()
     return hashlib.sha256(content).hexdigest()[:8]
 
 

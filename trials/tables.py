@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from armloop.trials.comparison import Comparison, Entry
 from armloop.trials.measures import Measure
-from armloop.trials.settings import shown
+from armloop.trials.settings import count_distinct, shown
 
 
 @dataclass
@@ -67,7 +67,9 @@ def setting_lines(comparison: Comparison, most: int = 6) -> list[tuple[str, list
         owners: dict[str, list[str]] = {}
         for trial in comparison.trials:
             owners.setdefault(shown(key, trial.settings.get(key)), []).append(trial.name)
-        if len(owners) == 1:  # shortening hid the difference
+        if len(owners) < count_distinct(
+            [trial.settings for trial in comparison.trials], [key]
+        ):  # shortening hid one
             owners = {}
             for trial in comparison.trials:
                 owners.setdefault(str(trial.settings.get(key))[:300], []).append(trial.name)
@@ -76,6 +78,20 @@ def setting_lines(comparison: Comparison, most: int = 6) -> list[tuple[str, list
             values = [(f"{', '.join(list(owners)[:3])} … {values[-1][0]}", f"{len(values)} values")]
         lines.append((key, values))
     return lines
+
+
+def divergence_lines(comparison: Comparison, most: int = 12) -> list[str]:
+    """Say where the trials part from the first one. Of repeats, only the first is listed."""
+    first, *others = trials = comparison.trials
+    if len(others) == 1:
+        return [str(comparison.divergence)] if comparison.divergence else []
+    named = [(group.label, trials[group.members[0]]) for group in comparison.groups]
+    if len(named) in (1, len(trials)):
+        named = [(trial.name, trial) for trial in trials]
+    lines = [f"  {name}: {trial.divergence.briefly()}" for name, trial in named if trial.divergence]
+    if len(lines) > most:
+        lines[most:] = [f"  and {len(lines) - most} more, which --json has"]
+    return [f"First differences from {first.name} (rad or m):", *lines] if lines else []
 
 
 def _who(names: list[str], value: str) -> str:

@@ -31,8 +31,8 @@ def show(comparison: Comparison, console: Console) -> None:
                 text.append(_printable(f"  {value}")).append(_printable(who and f" ({who})"), "dim")
             text.append("\n")
         text.append("\n")
-    if comparison.divergence:
-        text.append(_printable(str(comparison.divergence)) + "\n")
+    for line in tables.divergence_lines(comparison):
+        text.append(_printable(line) + "\n")
     for note in comparison.notes:
         text.append(_printable(note) + "\n", "yellow")
     if comparison.html:

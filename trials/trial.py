@@ -62,6 +62,11 @@ class Trial:
         return self.header.get("launch", {})
 
     @property
+    def outside_files(self) -> dict[str, str]:
+        """By setting, a digest of each file that a user's class was given. The trial holds only their names."""
+        return self.header.get("outside_files", {})
+
+    @property
     def joints(self) -> tuple[str, ...]:
         """Joint names, in the order of the arrays' last axis."""
         return tuple(self.header["joints"])
@@ -206,7 +211,8 @@ def _check_header(header: dict[str, Any], path: str | Path) -> None:
         raise InputError(
             f"{path} has trial format {version}, and this armloop reads {layout.FORMAT}. Upgrade armloop."
         )
-    _mapping(header.get("launch", {}), "launch")
+    for key in ("launch", "outside_files"):
+        _mapping(header.get(key, {}), key)
     sizes = _mapping(header.get("signals"), "list of signals").values()
     if not (
         version == layout.FORMAT

@@ -59,8 +59,8 @@ def test_columns_are_found_loosely_and_keep_their_unit(read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("x,y\n1,2\n\n3,NaN\n", "line 4: column 2 holds nan"),
-        ("x,y\n1,1e999\n", "line 2: column 2 holds inf"),
+        ("1,2\n\n3,NaN\n", "line 3: column 2 holds nan"),
+        ("y\n1e999\n", "line 2: column 1 holds inf"),
         ("x,y,z\n1,,3\n4,5,6\n", "line 2: '' is not a number"),
         ("x,y\n1,2o\n3,4\n5,6\n", "line 2: '2o' is not a number"),
         ("x,y,z\n1,o,\n3,4,5\n5,6,7\n", "line 2"),
@@ -77,6 +77,13 @@ def test_columns_are_found_loosely_and_keep_their_unit(read):
 def test_what_cannot_be_read_is_refused_with_its_line(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+def test_a_column_that_is_not_finite_is_refused_only_to_who_asks_for_it(read):
+    table = read("x,Y [m],z\n1,2,3\n\n4,NaN,6\n")
+    assert (table.values.tolist(), table.column("z").tolist()) == ([[1, 3], [4, 6]], [3, 6])
+    with pytest.raises(InputError, match="line 4: column 2 holds nan"):
+        table.find("y", "z")
 
 
 def test_a_long_table_is_exact_and_a_huge_one_is_refused(monkeypatch):

@@ -1,6 +1,5 @@
 import csv
 import json
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ from armloop.common.tables import read_table
 from armloop.launch import compare, export
 from armloop.runtime.tick import TORQUE, Intervention
 from armloop.trials import trial as trial_module
+from armloop.trials.tables import setting_lines
 
 
 @pytest.fixture(autouse=True)
@@ -121,17 +121,25 @@ def test_a_different_policy_clock_or_task_is_pointed_out():
     assert "one yardstick" in str(result)
 
 
-def test_the_same_robot_file_in_another_folder_is_no_difference():
-    for seed, folder in enumerate(["/here", "/there"]):
-        robot = zlib.compress(
-            json.dumps({"mjcf": "<mujoco/>", "spec": {"model": f"{folder}/arm.xml"}}).encode()
-        )
+def test_every_trial_is_set_against_the_first():
+    for index in range(13):
+        ticks = sine_ticks()
+        ticks["q"][10 * index :, 1] += 0.1 * bool(index)
+        made_up(f"runs/{index}.mcap", ticks, seed=index, controller={"kind": "mpc" if index > 6 else "lqr"})
+    result = compare("runs")
+    first, *others = (row["divergence"] for row in result.as_json()["trials"])
+    assert first is None and [each["first_difference"]["tick"] for each in others] == list(range(10, 130, 10))
+    assert "mpc: tick 70, measured q of elbow; 0.001 apart at 0.7 s" in str(result)
+    text = str(compare(*(f"runs/{index}.mcap" for index in (0, 5, 2))))
+    assert "differences from 0" in text and "5: tick 50," in text and "2: tick 20," in text
+
+
+def test_long_settings_that_shorten_alike_are_still_listed_apart():
+    for index, middle in enumerate([1, 2, 2]):
         made_up(
-            f"runs/{seed}.mcap", seed=seed, arm={"model": f"{folder}/arm.xml"}, attachments={"robot": robot}
+            f"runs/{index}.mcap", controller={"kind": "lqr", "gains": [0] * 20 + [middle] + [index // 2] * 20}
         )
-    assert compare("runs").differing == ["seed"]
-    made_up("runs/edited.mcap", arm={"model": "/here/arm.xml"}, attachments={"robot": b"another"})
-    assert compare("runs").differing == ["seed", "contents.robot"]
+    assert len(setting_lines(compare("runs"))[0][1]) == 3
 
 
 def test_cut_empty_and_non_finite_trials_compare_beside_good_ones():
@@ -188,6 +196,13 @@ def test_an_export_reads_back_exactly():
         "temperature_wrist": ticks["temperature"][:, 2],
     }.items():
         assert np.array_equal(table.column(name), values)
+
+
+def test_an_export_with_a_request_that_is_not_finite_reads_back():
+    ticks = sine_ticks()
+    ticks["requested"][50] = np.nan, -np.inf
+    export(made_up("a.mcap", ticks), "a.csv")
+    assert np.array_equal(read_table("a.csv").column("q_elbow"), ticks["q"][:, 1])
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t"])

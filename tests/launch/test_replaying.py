@@ -253,6 +253,14 @@ def test_a_class_is_imported_only_when_it_is_named_again(monkeypatch):
     assert not Path("imported").exists()
     assert_replays(trial, controller="replayed_own.py:Own")
     assert sys.modules.pop("replayed_own") and Path("imported").exists()
+    by_path = run(
+        "reach",
+        arm="so101",
+        controller=f"{Path.cwd()}/replayed_own.py:Own",
+        set=SHORT | {"controller.push": 0},
+    )
+    assert by_path.launch["controller"]["kind"] == "replayed_own.py:Own"
+    assert_replays(by_path, controller="replayed_own:Own")
 
 
 def test_files_come_from_the_trial_and_never_from_its_paths():
@@ -265,6 +273,52 @@ def test_files_come_from_the_trial_and_never_from_its_paths():
     stripped = rewrite_trial(trial, "stripped.mcap", attachments={"robot": trial.attachments["robot"]})
     with pytest.raises(InputError, match=r"lacks the file that task\.waypoints names"):
         replay(stripped)
+
+
+def readable(trial):
+    """All the text in a trial, the packed robot's too."""
+    return trial.path.read_bytes() + zlib.decompress(trial.attachments["robot"])
+
+
+def test_no_trial_names_a_folder():
+    home = Path("private folder").absolute()
+    home.mkdir()
+    lost = (
+        '<asset><mesh name="m" file="lost.stl"/></asset><worldbody><geom mesh="m" type="mesh"/></worldbody>'
+    )
+    (home / "arm.xml").write_text(
+        (BUNDLED / "pendulum.xml").read_text().replace("</mujoco>", f"{lost}</mujoco>")
+    )
+    (home / "way.csv").write_text("pivot\n0\n0.1\n")
+    trial = run("track", arm=home / "arm.xml", controller="lqr", set={"task.waypoints": home / "way.csv"})
+    assert (trial.launch["arm"]["model"], trial.launch["task"]["waypoints"]) == ("arm.xml", "way.csv")
+    replay(trial, arm=home / "arm.xml", set={"task.waypoints": home / "way.csv"}, out="again.mcap")
+    for each in (trial, load_trial("again.mcap")):
+        assert b"private folder" not in readable(each) and os.fsencode(Path.cwd()) not in readable(each)
+
+
+def test_the_files_of_a_users_class_stay_outside_and_are_told_apart():
+    class Pushed(Hold):
+        def __init__(self, arm, task, dt, push):
+            super().__init__(arm, task, dt)
+            self.goal = self.goal + float(Path(push).read_text())
+
+    trials = []
+    for folder, push in (("private", "0.01"), ("other", "0.02"), ("moved", "0.01")):
+        Path(folder).mkdir()
+        Path(folder, "push.txt").write_text(push)
+        settings = SHORT | {"controller.push": f"{folder}/push.txt"}
+        trials.append(run("reach", arm="so101", controller=Pushed, set=settings))
+    assert b"private" not in readable(trials[0]) and set(trials[0].attachments) == {"robot", "goal"}
+    assert [group.members for group in compare(trials).groups] == [[0, 2], [1]]
+    with pytest.raises(InputError, match="Give it again with --set"):
+        replay(trials[0], controller=Pushed)
+    same, other = (
+        replay(trials[0], controller=Pushed, set={"controller.push": f"{folder}/push.txt"})
+        for folder in ("moved", "other")
+    )
+    assert (same.identical, same.changes) == (True, [])
+    assert (other.identical, other.changes) == (False, ["controller.push is set to another value"])
 
 
 def test_damaged_trials_get_one_message(trial):
