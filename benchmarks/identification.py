@@ -31,8 +31,10 @@ from armloop.trials import Trial
 from benchmarks.harness import Row, duration, fastest, versus
 
 STEP, ITERATIONS = 1e-3, 4
+SETTLED = 0.3  # s, after which the hold that a run starts from no longer shows
 TRUTH = {
-    "mass_scale": {f"link{i + 1}": scale for i, scale in enumerate([1.1, 0.85, 1.2, 0.9, 1.15, 0.8, 1.1])},
+    "mass_scale": {f"link{i + 1}": scale for i, scale in enumerate([1.1, 0.85, 1.2, 0.9, 1.15, 0.8, 1.1])}
+    | dict.fromkeys(["pinion", "left_finger", "right_finger"], 1.1),  # these are part of the last link
     "payload": 0.25,
     "friction": 0.15,
     "damping": 0.04,
@@ -54,27 +56,38 @@ def measure() -> Iterator[Row]:
             lambda: identify(seen.path, only=QUANTITIES), lambda: identify(seen.path), rounds=3
         )
         found = identify(seen.path, only=QUANTITIES).identified
-        our_error = _error(replace(with_identified(robot, found), nominal=None), found.delay, unseen)
+        our_error = _error(
+            replace(with_identified(robot, found), identified=None, nominal=None), found.delay, unseen
+        )
         peer, peer_robot, peer_delay = _sysid(robot, seen)
         peer_error = _error(peer_robot, peer_delay, unseen)
     yield versus("Identify 30 parameters from 10 s of 7 joints", ours, "mujoco.sysid", peer, 10)
     yield Row(
         "Error of that fit on other motion",
-        f"{1000 * our_error:.3f} mrad",
-        f"mujoco.sysid: {1000 * peer_error:.3f} mrad",
+        f"{1000 * our_error:.2g} mrad",
+        f"mujoco.sysid: {1000 * peer_error:.2g} mrad",
         f"{peer_error / our_error:.1f}×",
         "1×",
     )
     yield Row("Identify all parameters from the same data", duration(whole))
 
 
+def _pushes(trial: Trial) -> np.ndarray:
+    """Return the part of the drives' torque that does not depend on the state, for each step."""
+    goal, speed, kp, kd, torque = trial.applied.swapaxes(0, 1)
+    return np.repeat(torque + kp * goal + kd * speed, round(1 / trial.header["rate"] / STEP), axis=0)
+
+
 def _error(robot: Robot, delay: float, trial: Trial) -> float:
-    physics, poses = Physics(robot, WorldSpec(delay=delay), trial.q[0]), []
-    for command in trial.applied:
+    """Keep to whole steps, as both fits do: splitting one at the delay would shift it, and hide their errors."""
+    physics, pushes, poses = Physics(robot, WorldSpec(), trial.q[0]), _pushes(trial), []
+    steps = np.arange(len(pushes))
+    for push in np.column_stack([np.interp(steps - delay / STEP, steps, column) for column in pushes.T]):
         poses.append(physics.q)
-        physics.command(Command(*command))
-        physics.advance(1 / trial.header["rate"])
-    return float(np.sqrt(np.mean((poses - trial.q) ** 2)))
+        physics.command(Command(0 * push, 0 * push, robot.actuators.kp, robot.actuators.kd, push))
+        physics.advance(STEP)
+    errors = poses[:: len(pushes) // len(trial.q)] - trial.q
+    return float(np.sqrt(np.mean(errors[trial.time > SETTLED] ** 2)))
 
 
 def _sysid(robot: Robot, trial: Trial) -> tuple[float, Robot, float]:
@@ -110,11 +123,8 @@ def _sysid(robot: Robot, trial: Trial) -> tuple[float, Robot, float]:
     }
     for name, (values, low, high) in ranges.items():
         parameters.add(sysid.Parameter(name, values, np.full(len(values), low), np.full(len(values), high)))
-    goal, speed, kp, kd, torque = trial.applied.swapaxes(0, 1)
-    pushes = np.repeat(torque + kp * goal + kd * speed, round(1 / trial.header["rate"] / STEP), axis=0)
-    kept = (trial.time > 0.3) & (
-        trial.time < trial.time[-1] - 0.05
-    )  # after the first hold, and within reach of a delay
+    pushes = _pushes(trial)
+    kept = (trial.time > SETTLED) & (trial.time < trial.time[-1] - 0.05)  # within reach of any delay
     sequences = sysid.ModelSequences(
         "arm", source, "excite", sysid.create_initial_state(model, trial.q[0], np.zeros(n), np.zeros(0)),
         sysid.TimeSeries(STEP * np.arange(len(pushes)), pushes),
@@ -142,8 +152,9 @@ def _fitted(source: mujoco.MjSpec, robot: Robot, values: dict[str, np.ndarray]) 
     for j, name in enumerate(robot.joints):
         joint = source.joint(name)
         joint.armature, joint.damping[0], joint.frictionloss = (values[key][j] for key in QUANTITIES[2:5])
-        joint.parent.mass *= values["mass"][j]
-        joint.parent.inertia *= values["mass"][j]
+        for index in np.flatnonzero(robot.model.body_weldid == robot.model.joint(name).bodyid[0]):
+            body = source.body(robot.model.body(index).name)
+            body.mass, body.inertia = body.mass * values["mass"][j], body.inertia * values["mass"][j]
     tool = source.site(TOOL_SITE)
     tool.parent.add_body(
         name="payload", pos=tool.pos, mass=values["payload"][0], ipos=[0, 0, 0], inertia=[1e-12] * 3,

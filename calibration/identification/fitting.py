@@ -70,6 +70,10 @@ def fit(
     before, after = (_size(unseen, unseen.errors(each, starts=starts)) for each in (drawn, z))
     if _overall(before) <= _overall(after) <= 1.2 * _overall(before) + _NEGLIGIBLE:  # the file was right
         z, after = drawn, before
+    else:  # now that the fit has been judged, it may learn from those windows too
+        search.windows = Windows(model, recordings, places, window)
+        search.descend(_bandwidth(recordings), 2, 0.01)
+        z = search.z
     report = {
         "seconds": round(seconds, 2),
         "error_rad": {"before": _short(_overall(before)), "after": _short(_overall(after))},
@@ -142,7 +146,7 @@ def _search(
 ) -> Search:
     unknowns, arm, windows = model.unknowns, model.unknowns.arm, Windows(model, recordings, places, window)
     servo, limp = arm.actuators.kind == "position", any(not each.powered.all() for each in recordings)
-    bandwidth = 0.0 if all(each.kp.any(axis=0).all() for each in recordings) else _LOOSE
+    bandwidth = _bandwidth(recordings)
     with progress("Fitting") as show:
         search = Search(unknowns, windows, prior, lambda: show(0))
         search.free[unknowns.places("backlash", "strength")] = servo
@@ -158,6 +162,10 @@ def _search(
         search.drop_unproven(unknowns.places(*doubtful))
         search.descend(bandwidth, 10, 0.01)
     return search
+
+
+def _bandwidth(recordings: Sequence[Recording]) -> float:
+    return 0.0 if all(each.kp.any(axis=0).all() for each in recordings) else _LOOSE
 
 
 def _size(windows: Windows, errors: Array) -> Array:

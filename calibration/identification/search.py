@@ -22,6 +22,7 @@ class Search:
 
     Attributes:
         z, prior: The estimate, and where it stays if the data say nothing; see `Unknowns`.
+        windows: The data. Others of the same recordings may take their place.
         free: Which entries may change.
         information: The inverse of the covariance of `z`, after `descend`.
     """
@@ -29,21 +30,21 @@ class Search:
     def __init__(
         self, unknowns: Unknowns, windows: Windows, prior: Array, on_step: Callable[[], None]
     ) -> None:
-        self._unknowns, self._windows, self._on_step = unknowns, windows, on_step
+        self._unknowns, self.windows, self._on_step = unknowns, windows, on_step
         self.z, self.prior = prior.copy(), prior
         self.free, self.information = np.ones(len(prior), bool), np.eye(len(prior))
         self._bin = max(1, round(_BIN / windows.knot))
 
     def _errors(self, z: Array, bandwidth: float, rough: bool = False) -> Array:
         """Return the errors in bins, (windows, bins, n). A window that has diverged is wrong by a great deal."""
-        errors = self._windows.errors(z, bandwidth, rough) * self._windows.counted[..., None]
+        errors = self.windows.errors(z, bandwidth, rough) * self.windows.counted[..., None]
         return np.nan_to_num(_means(errors, self._bin), nan=10.0).clip(-10.0, 10.0)
 
     def descend(self, bandwidth: float, iterations: int, tolerance: float) -> None:
         """Take steps until the cost falls by less than the share `tolerance`. See `Windows.errors`."""
         errors, caution = self._errors(self.z, bandwidth), 1e-5
         for _ in range(iterations):
-            typical, repeats = _noise(errors, max(1, round(_MEMORY / self._windows.knot / self._bin)))
+            typical, repeats = _noise(errors, max(1, round(_MEMORY / self.windows.knot / self._bin)))
 
             cost = partial(self._cost, typical, repeats)
             weights = (1 / np.sqrt(repeats * (typical**2 + (errors / _OUTLIER) ** 2))).ravel()
