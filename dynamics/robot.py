@@ -120,7 +120,7 @@ class Robot:
     def __reduce__(self) -> tuple[Any, ...]:
         from armloop.dynamics.bundle import pack, unpack
 
-        return unpack, (pack(self),)
+        return unpack, (pack(self),), {"spec": self.spec, "notes": self.notes}  # `pack` names no folders
 
     @property
     def load_friction(self) -> Array:
