@@ -52,6 +52,7 @@ class Device:
         angle: Where it is.
         effort: The torque with which it holds that angle, if it is `enabled`.
         kp: The stiffness of a servo's own position loop; 0 where each goal brings gains.
+        strength: The most torque that its supply and its stored limits allow.
         gentle: A torque that it can exert against a stop for as long as it likes.
         travel: The goals that it accepts.
         wraps: Its reading jumps by a turn where the encoder's count starts again.
@@ -68,6 +69,7 @@ class Device:
     angle: float = 0.0
     effort: float = 0.0
     kp: float = 0.0
+    strength: float = math.inf
     gentle: float = 0.0
     resolution: float = math.tau / 4096
     travel: tuple[float, float] = (-math.inf, math.inf)

@@ -207,7 +207,9 @@ class Dynamixel(ServoBus):
         device.angle = self._angle(device, table["position"])
         low, high = (table["min_position"], table["max_position"]) if device.wraps else (-1048575, 1048575)
         device.travel = low * TICK, high * TICK
+        device.strength = motor.output(table["pwm_limit"] / FULL_PWM, device.voltage, 0)
         if mode == CURRENT_POSITION:
+            device.strength = min(device.strength, table["current_limit"] * torque_unit(motor))
             device.kp = table["p"] * motor.duty_gain * FULL_PWM * motor.amps * motor.kt
         else:
             device.kp = motor.output(table["p"] * motor.duty_gain, device.voltage, 0)

@@ -139,6 +139,7 @@ class Feetech(ServoBus):
         device.travel = max(low, WRAP_MARGIN) * TICK, min(high, 4095 - WRAP_MARGIN) * TICK
         device.kp = motor.output(table["p"] * motor.duty_gain, device.voltage, 0)
         device.effort = device.kp * (min(max(table["goal_position"], low), high) - table["position"]) * TICK
+        device.strength = motor.output(table["torque_limit"] / 1000, device.voltage, 0)
         device.gentle = motor.output(min(0.3, 0.008 * table["overload_threshold"]), device.voltage, 0)
         device.problem = None
         if not table["min_voltage"] <= table["voltage"] <= table["max_voltage"]:

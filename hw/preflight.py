@@ -50,7 +50,7 @@ def carried_period(bus: Bus, dt: float | None) -> float:
 
 
 def fitted(robot: Robot, bus: Bus, zero: Array, gear: Array, ranges: Array) -> Robot:
-    """Return the arm with its servos' gains, and only the range that calibration and devices allow.
+    """Return the arm with its servos' gains, and only the range and torque that calibration and devices allow.
 
     For each device, `reading = zero + gear × q`, and `ranges` holds its calibrated ends.
     """
@@ -70,7 +70,8 @@ def fitted(robot: Robot, bus: Bus, zero: Array, gear: Array, ranges: Array) -> R
         if actuators.kind == "position" and actuators.gain is not None:
             kp = kp * actuators.gain
         actuators = replace(actuators, kp=kp, kd=np.zeros(n))  # back-EMF is in the joints' damping
-    limits = replace(robot.limits, low=low, high=high)
+    torque = np.minimum(robot.limits.torque, [device.strength for device in devices] * np.abs(gear[:n]))
+    limits = replace(robot.limits, low=low, high=high, torque=torque)
     return replace(robot, limits=limits, actuators=actuators, rest=np.clip(robot.rest, low, high))
 
 

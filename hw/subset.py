@@ -22,7 +22,7 @@ class Subset:
         whole: Has every joint that is on the bus. Bring it to `pose(q)` before `start`.
 
     Attributes:
-        robot: `part`, with the gains and ranges that its devices really have.
+        robot: `part`, with the gains and limits that its devices really have.
     """
 
     def __init__(self, whole: SerialPlant, part: Robot) -> None:
@@ -45,7 +45,7 @@ class Subset:
         low, high = robot.limits.low[driven], robot.limits.high[driven]
         self.robot = replace(
             part,
-            limits=replace(part.limits, low=low, high=high),
+            limits=replace(part.limits, low=low, high=high, torque=robot.limits.torque[driven]),
             actuators=Actuators(kind, kp[driven], kd[driven], None if gain is None else gain[driven]),
             rest=np.clip(part.rest, low, high),
         )

@@ -247,7 +247,7 @@ def _require_strength(arm: Arm, pose: Array) -> None:
         if needed > limit:
             raise InputError(
                 f"Holding the task's start takes {needed:.3g} N m at joint {name!r}, and its motor gives {limit:.3g}. "
-                "Check its `motor` and `ratio` and the links' masses, or set another `home`."
+                "Check its `motor` and `ratio`, any limit stored in it and the links' masses, or set another `home`."
             )
 
 

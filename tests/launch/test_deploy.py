@@ -147,6 +147,21 @@ def test_an_arm_that_is_inside_an_obstacle_is_refused():
     assert is_off(rig)
 
 
+@pytest.mark.parametrize(
+    ("arm", "kind", "joint", "registers"),
+    [
+        ("so101", "position", "shoulder_lift", {"torque_limit": 50}),
+        ("openmanipulator", "position", "joint3", {"pwm_limit": 20}),
+        ("openmanipulator", "torque", "joint3", {"current_limit": 20}),
+    ],
+)
+def test_a_servo_that_is_set_too_weak_to_hold_the_arm_never_lifts_it(arm, kind, joint, registers):
+    rig = Stepped(arm, kind, devices={joint: {"registers": registers}})
+    with pytest.raises(InputError, match=f"{joint}.*limit stored in it"):
+        run_on(rig, arm, set={"arm.actuators": kind})
+    assert is_off(rig)
+
+
 def test_nothing_moves_without_a_calibration_or_limits():
     rig = at_rest("so101")
     with pytest.raises(InputError, match="armloop calibrate"):
