@@ -1,6 +1,5 @@
 """`armloop train`."""
 
-import math
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -9,8 +8,6 @@ from typing import Annotated
 import typer
 
 from armloop.cli import options
-
-_BARS, _WIDTH = "▁▂▃▄▅▆▇█", 40
 
 
 def train(
@@ -40,13 +37,5 @@ def train(
         ending = "interrupted, so this is the best policy after" if result.interrupted else "trained in"
         print(f"{result.policy}: {ending} {result.seconds:.1f} s\n  covers {result.range}")
         for measure, scores in result.curve.items():
-            print(f"  {measure}: {scores[0]:.4g} {sparkline(scores)} {scores[-1]:.4g}")
+            print(f"  {training.curve_line(measure, scores)}")
     raise typer.Exit(1 if result.interrupted else 0)
-
-
-def sparkline(scores: list[float]) -> str:
-    """Return a curve as one line of bars, on a logarithmic scale if it is positive."""
-    shown = [score for score in scores[:: -(-len(scores) // _WIDTH)] if math.isfinite(score)] or [0.0]
-    heights = [math.log(score) for score in shown] if min(shown) > 0 else shown
-    low, span = min(heights), max(heights) - min(heights) or 1.0
-    return "".join(_BARS[round((height - low) / span * (len(_BARS) - 1))] for height in heights)

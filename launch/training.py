@@ -1,5 +1,6 @@
 """`train`: precompile a family of tasks into one policy file."""
 
+import math
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,8 @@ from armloop.common.progress import progress
 from armloop.controllers.kinds import TRAINERS
 from armloop.launch.running import LaunchLike, request
 from armloop.launch.spec import Settings
+
+_BARS, _WIDTH = "▁▂▃▄▅▆▇█", 20
 
 
 @dataclass(frozen=True)
@@ -65,14 +68,15 @@ def train(
 
     resolved, task = assemble_task(asked)
     lessons = find_class("trainer", name, TRAINERS)(task, resolved.seed, **resolved.controller.options)
-    best, curve, interrupted = None, dict[str, list[float]](), False
+    best, curve, note, interrupted = None, dict[str, list[float]](), "", False
     try:
         with progress("Training", 1.0) as show:
             for lesson in lessons:
                 best = lesson.policy or best
                 if lesson.score is not None:
                     curve.setdefault(lesson.measure, []).append(float(lesson.score))
-                show(lesson.done, "" if lesson.score is None else f"{lesson.measure} {lesson.score:.4g}")
+                    note = curve_line(lesson.measure, curve[lesson.measure])
+                show(lesson.done, note)
     except KeyboardInterrupt:
         if best is None:
             raise
@@ -83,6 +87,15 @@ def train(
     if interrupted:
         raise Interrupted(training)
     return training
+
+
+def curve_line(measure: str, scores: list[float]) -> str:
+    """Return a learning curve as one line: its ends, and bars on a logarithmic scale if it is positive."""
+    shown = [score for score in scores[:: -(-len(scores) // _WIDTH)] if math.isfinite(score)] or [0.0]
+    heights = [math.log(score) for score in shown] if min(shown) > 0 else shown
+    low, span = min(heights), max(heights) - min(heights) or 1.0
+    bars = "".join(_BARS[round((height - low) / span * (len(_BARS) - 1))] for height in heights)
+    return f"{measure}: {scores[0]:.4g} {bars} {scores[-1]:.4g}"
 
 
 def _require_writable(out: Path) -> None:

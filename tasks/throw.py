@@ -33,6 +33,7 @@ STEPS, RELEASE = 160, 100
 
 _USUAL_DISTANCES = (1.65, 1.4, 1.2, 1.0, 0.8, 0.6)  # arm lengths
 _SHARE = 0.92  # of each limit; the rest is for feedback
+_LANDING = 3000.0  # the weight of a miss, in arm lengths
 _SETTLING = 0.5  # s after the latest landing
 
 
@@ -90,12 +91,8 @@ class Throw(Task):
         self.target = np.r_[self._usual_target(height) if place is None else place, height]
         self.bin = Bin(self.target, given.bin.diameter / 2, self.floor) if given.bin else None
         self.markers = np.empty((0, 3)) if self.bin else self.target[None]
-        span = (
-            min(float(np.linalg.norm(self.target[:2] - self.base)), 100.0)
-            + self.arm.size
-            + height
-            - self.floor
-        )
+        distance = min(float(np.linalg.norm(self.target[:2] - self.base)), 100.0)
+        span = distance + self.arm.size + height - self.floor
         longest = 1.3 * np.sqrt(2 * span / self.gravity)
         needed = round(max(STEPS * self.step, RELEASE * self.step + longest + _SETTLING), 1) + 0.1
         if given.duration and given.duration < needed - _SETTLING:
@@ -127,9 +124,10 @@ class Throw(Task):
                 return wish
         return nearest.round(2) + 0.0
 
-    def toward(self, place: Array) -> "Throw":
-        """Return this throw with another target (x, y)."""
+    def toward(self, place: Array, aim: tuple[float, float] | None = None) -> "Throw":
+        """Return this throw with another target (x, y), and perhaps another aim."""
         other = copy.copy(self)
+        other.options = self.options.model_copy(update={"aim": aim or self.options.aim})
         for name in ("problem", *(("surroundings", "router") if self.bin else ())):
             vars(other).pop(name, None)
         other._place((place[0], place[1]))
@@ -175,8 +173,12 @@ class Throw(Task):
     def excess(self, q: Any, v: Any, torque: Any, goal: Any, ball: Any) -> Any:
         """On symbols: how far a state is beyond what a throw may use, without units; 0 inside."""
         arm, envelope, limits, radius = self.arm, self.envelope, self.arm.limits, ball[0]
-        bounded = np.flatnonzero(np.isfinite(limits.torque)).tolist()
-        strain = (ca.fabs(torque) + arm.tree.friction)[bounded] / limits.torque[bounded]
+        # Where no limit is stated, the safety layer still slows an arm that is given this much torque.
+        usual = np.abs(arm.holding_torque(arm.home)) + 50 * np.diag(
+            arm.mass_matrix(arm.home).reshape(arm.n, arm.n)
+        )
+        strongest = np.where(np.isfinite(limits.torque), limits.torque, 2 * usual)
+        strain = (ca.fabs(torque) + arm.tree.friction) / strongest
         # A servo makes torque by aiming past its position, and that goal must be within its range too.
         aim = q + (
             (torque + arm.actuators.kd * v) / arm.actuators.kp if arm.actuators.kind == "position" else 0
@@ -267,7 +269,7 @@ class Throw(Task):
             step, 2 * n, n, self.step, low=-limit, high=limit, parameters={"load": values.pop("load")}
         )
         values["leaving"] = np.zeros((STEPS + 1, 1))
-        values["leaving"][RELEASE - 1 : RELEASE + 2, 0] = 1000, 3000, 1000
+        values["leaving"][RELEASE - 1 : RELEASE + 2, 0] = _LANDING / 3, _LANDING, _LANDING / 3
         return Problem(
             system, STEPS, LeastSquares(running), LeastSquares(lambda x: 100 * x[n:] / unit), values
         )
@@ -309,25 +311,29 @@ class Throw(Task):
         )
 
     def metrics(self, history: History) -> dict[str, Any]:
-        """`landing` (x, y) is where the plant saw the ball come down; None, like `miss_m`, if it did not."""
-        last = {event.kind: event for event in history.events}
-        landing = last["landing"].details["position"][:2] if "landing" in last else None
-        miss = None if landing is None else float(np.linalg.norm(landing - self.target[:2]))
-        opened = (
-            self.opens_at + self.release_delay
-            if history.time[-1] >= self.opens_at and "ball" not in last
-            else None
-        )
-        collisions = sum(event.kind == "collision" for event in history.events)
-        metrics = {
-            "miss_m": miss,
-            "landing": landing,
-            "target": self.target[:2].tolist(),
-            "release_time": round(last["release"].time, 9) if "release" in last else opened,
-            "collisions": collisions,
-        }
-        seen = bool(last.keys() & {"ball", "release", "landing"})  # on a real arm, nothing watches the ball
-        hit = not seen or (miss is not None and miss <= self.tolerance)
+        """`landing` (x, y) is where the plant saw the ball come down; None, like `miss_m`, if it did not.
+
+        `cost` is the problem's, with that miss in place of a predicted one. Without a landing it is None too.
+        """
+        last, metrics = {event.kind: event for event in history.events}, super().metrics(history)
+        landing, miss = None, None
+        if "landing" in last:
+            landing = last["landing"].details["position"][:2]
+            miss = float(np.linalg.norm(landing - self.target[:2]))
+            metrics["cost_terms"]["landing"] = self.step / 2 * (_LANDING * miss / self.arm.size) ** 2
+        else:
+            del metrics["cost_terms"]["landing"]
+        metrics["cost"] = None if miss is None else sum(metrics["cost_terms"].values())
+
+        watched = bool(
+            last.keys() & {"ball", "release", "landing"}
+        )  # on a real arm, nothing watches the ball
+        released = round(last["release"].time, 9) if "release" in last else None
+        if not watched and history.time[-1] >= self.opens_at:
+            released = self.opens_at + self.release_delay
+        hit = not watched or (miss is not None and miss <= self.tolerance)
         if self.bin and "release" in last:
             hit = metrics["in_bin"] = "bin" in last and last["bin"].details["inside"]
-        return metrics | {"reached": hit and not collisions}
+        metrics["reached"] &= hit
+        where = {"miss_m": miss, "landing": landing, "target": self.target[:2].tolist()}
+        return where | {"release_time": released} | metrics

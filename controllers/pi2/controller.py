@@ -25,20 +25,29 @@ _WEIGHTS, _NOISE, _UPDATES = 12, 0.002, 300
 _MOST_STEPS = 1.5e7  # of all rollouts together, unless `updates` is given; MuJoCo takes a hundredth of them
 
 
+def learning_options(options: dict[str, Any]) -> Pi2Options:
+    """Return the options of a controller or trainer that learns by PI², and so has no use for a demonstration."""
+    given = validate(Pi2Options, options, "controller")
+    if given.demonstration:
+        raise InputError("A demonstration is for `armloop train reach`. Run its policy with --policy.")
+    return given
+
+
 class Following:
-    """Follows the motion that `reset` gives to `follow`."""
+    """Follows the motion that a subclass gives to `follow`."""
 
-    def __init__(self, task: Task, dt: float, bandwidth: float | None = None) -> None:
-        self._task, self._dt, self._bandwidth, self._follower = task, dt, bandwidth, Follower(task.arm, dt)
+    def __init__(self, task: Task, bandwidth: float | None = None) -> None:
+        self._arm, self._dt, self._bandwidth = task.arm, task.dt, bandwidth
+        self._follower = Follower(task.arm, task.dt)
 
-    def follow(self, states: Array, state: State) -> None:
-        """Get ready for `states` (steps + 1, 2n), one planning step apart."""
-        arm, step = self._task.arm, self._task.step
-        motion = states, feed_forward(arm, states, step)
-        gains = (
-            host_gains(arm, *motion, step, self._dt, self._bandwidth) if self._follower.needs_gains else None
-        )
-        self._follower.follow(0.0, step, *motion, gains)
+    def follow(
+        self, states: Array, step: float, state: State, torques: Array | None = None, start: float = 0.0
+    ) -> None:
+        """Get ready for `states` (steps + 1, 2n), `step` seconds apart. `torques` (steps, n) default to the model's."""
+        motion = states, feed_forward(self._arm, states, step) if torques is None else torques
+        needed = self._follower.needs_gains
+        gains = host_gains(self._arm, *motion, step, self._dt, self._bandwidth) if needed else None
+        self._follower.follow(start, step, *motion, gains)
         self._follower.reset(state)
 
     def act(self, state: State) -> Command:
@@ -53,16 +62,14 @@ class Pi2Controller(Following):
     """
 
     def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
-        self._options = validate(Pi2Options, options, "controller")
-        if self._options.demonstration:
-            raise InputError("A demonstration is for `armloop train`. Run its policy with --policy.")
-        super().__init__(task, dt, self._options.bandwidth)
+        self._task, self._options = task, learning_options(options)
+        super().__init__(task, self._options.bandwidth)
         self._states: Array | None = None
 
     def reset(self, state: State) -> None:
         if self._states is None or not np.allclose(self._states[0], np.r_[state.q, state.v], atol=1e-6):
             self._states = self._learn(state)
-        self.follow(self._states, state)
+        self.follow(self._states, self._task.step, state)
 
     def _learn(self, state: State) -> Array:
         task, options, problem = self._task, self._options, self._task.problem
@@ -110,7 +117,8 @@ class Imitator(Following):
     """Reaches the task's goal in the manner of a demonstration."""
 
     def __init__(self, arm: Arm, task: Reach, dt: float, policy: Policy) -> None:
-        super().__init__(task, dt)
+        super().__init__(task)
+        self._step = task.step
         duration, weights = float(policy.details["duration"]), policy.arrays["weights"]
         if task.duration < 1.3 * duration:
             raise InputError(
@@ -129,4 +137,4 @@ class Imitator(Following):
             )
 
     def reset(self, state: State) -> None:
-        self.follow(self._states, state)
+        self.follow(self._states, self._step, state)

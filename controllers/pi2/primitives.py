@@ -17,9 +17,8 @@ from armloop.dynamics.problem import MAX_STEPS, System
 MAX_WEIGHTS = 200
 
 _DAMPING, _PHASE_RATE = 12.5, 12.5 / 3  # for a motion of one second
-_QUICKNESS = (
-    0.15  # of the duration: motions slower than this cost their size, and quicker ones their acceleration
-)
+# Of the duration: motions slower than this cost their size, and quicker ones their acceleration.
+_QUICKNESS = 0.15
 
 
 def _as_it_is(x: Any, forcing: Any) -> Any:

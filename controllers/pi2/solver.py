@@ -49,24 +49,16 @@ class Judge:
             raise InputError(
                 f"The primitive has {len(primitive.basis)} steps, and the problem {problem.horizon}."
             )
-        self.primitive, self._problem, self._threads, self._dtype = (
-            primitive,
-            problem,
-            threads,
-            np.dtype(dtype),
-        )
+        self.primitive, self._problem = primitive, problem
+        self._threads, self._dtype = threads, np.dtype(dtype)
         self._x0, self._table = checked("x0", x0, problem.system.nx), problem.table()
-        self._cases, self._spread = 1, dict[str, Array]()
-        for name, rows in (spread or {}).items():
+        cases = {name: np.atleast_1d(rows) for name, rows in (spread or {}).items()}
+        self._cases, self._spread = max(map(len, cases.values()), default=1), dict[str, Array]()
+        for name, rows in cases.items():
             if name not in problem.parameters:
                 raise unknown("parameter", name, problem.parameters)
-            self._cases, width = (
-                self._cases if self._spread else len(np.asarray(rows)),
-                problem.parameters[name].shape[1],
-            )
-            self._spread[name] = checked(
-                name, np.reshape(rows, (len(np.asarray(rows)), -1)), self._cases, width
-            )
+            width = problem.parameters[name].shape[1]
+            self._spread[name] = checked(name, rows.reshape(len(rows), -1), self._cases, width)
 
     def _rollouts(self, forced: bool) -> Rollouts:
         law, n, size = self.primitive.law, self.primitive.bias.shape[1], self.primitive.basis.shape[1]

@@ -13,6 +13,7 @@ from armloop.common.jit import jit
 from armloop.controllers.pi2.primitives import Primitive
 
 _SHARPNESS = 10.0
+_HASTE = 3.0  # times the usual rates of CMA-ES: a run here is a few hundred updates
 
 
 def path_weights(costs: Array) -> Array:
@@ -131,9 +132,8 @@ class Adapting(Learner):
         to_go, noise = _to_go(costs + self.price(samples)[:, None]), samples - self.weights
         shares = (path_weights(to_go) * self._remaining).sum(axis=1) / self._remaining.sum()
         self.weights = self.weights + np.einsum("k,knm->nm", shares, noise)
-        fresh = np.einsum(
-            "k,kni,knj->nij", shares, noise, noise
-        )  # about the old mean, or it shrinks too early
+        # About the old mean, or it shrinks too early.
+        fresh = np.einsum("k,kni,knj->nij", shares, noise, noise)
         self._covariance = 0.8 * self._covariance + 0.2 * fresh + self._floor
         self._finish(samples, costs, to_go[:, 0])
 
@@ -192,7 +192,5 @@ class Evolving(Learner):
         self._factor += _product(left.T.astype(np.float32, order="C"), right.astype(np.float32))
         self.noise *= float(np.exp(fading / 4 * (self._path @ self._path / size - 1)).clip(0.5, 2))
 
-
-_HASTE = 3.0  # times the usual rates: a run here is a few hundred updates
 
 FORMS = {"pi2": StepWise, "black-box": Learner, "cma": Adapting, "cmaes": Evolving}

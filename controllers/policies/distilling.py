@@ -129,10 +129,8 @@ def _joining(task: Task, swing: Plan) -> Problem:
 def _family(task: Reach | SwingUp, radius: float, random: np.random.Generator) -> Iterator[Reach | SwingUp]:
     """Yield tasks like this one, from other starts and to other targets."""
     arm, envelope, failures = task.arm, task.envelope, 0
-    options, reach = (
-        task.options.model_dump() | {"duration": task.duration},
-        task.options.spread * envelope.unit,
-    )
+    options = task.options.model_dump() | {"duration": task.duration}
+    reach = task.options.spread * envelope.unit
     while failures < 200:
         start = random.uniform(
             np.maximum(task.start - reach, envelope.low), np.minimum(task.start + reach, envelope.high)
@@ -150,11 +148,8 @@ def _family(task: Reach | SwingUp, radius: float, random: np.random.Generator) -
             changes["target"] = (task.target + shorter * way).tolist()
         else:
             changes["goal"] = task.goal.tolist()
-        other, failures, log.disabled = (
-            None,
-            failures + 1,
-            True,
-        )  # what these tasks warn of is not the user's doing
+        other, failures = None, failures + 1
+        log.disabled = True  # what these tasks warn of is not the user's doing
         try:
             with contextlib.suppress(InputError):
                 other = type(task)(arm, task.dt, **options | changes)

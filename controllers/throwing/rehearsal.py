@@ -7,10 +7,9 @@ import casadi as ca
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.controllers.following import Follower
+from armloop.controllers.pi2.controller import Following
 from armloop.controllers.pi2.primitives import states_of
 from armloop.controllers.throwing.search import SHAPES
-from armloop.controllers.tracking import host_gains
 from armloop.dynamics.kernel import Kernel
 from armloop.dynamics.stepping import advance, servo
 from armloop.runtime.actuation import drive
@@ -25,11 +24,12 @@ _LONGEST_STRIDE = 0.02  # of the weights
 _NUDGE = 1e-6
 
 
-class Performer:
+class Performer(Following):
     """Follows a throw's motion and works the gripper."""
 
     def __init__(self, task: Throw, bandwidth: float | None = None) -> None:
-        self._task, self._bandwidth, self._follower = task, bandwidth, Follower(task.arm, task.dt)
+        super().__init__(task, bandwidth)
+        self._task = task
         q, v, a = (ca.SX.sym(name, task.arm.n) for name in "qva")
         dt, load = ca.SX.sym("dt"), ca.SX.sym("load")
         self.torque = Kernel(ca.Function("torque", [q, v, a, dt, load], [task.torque(q, v, a, dt, load)]))
@@ -41,16 +41,13 @@ class Performer:
         states = states_of(np.vstack([poses, poses[-1]]), step)
         accelerations = np.diff(states[:, n:], axis=0) / step
         torques = self.torque(states[:-1, :n], states[:-1, n:], accelerations, step, task.values["load"])
-        needed = self._follower.needs_gains
-        gains = host_gains(task.arm, states, torques, step, task.dt, self._bandwidth) if needed else None
-        self._follower.follow((RELEASE - 0.5) * (task.step - step), step, states, torques, gains)
-        self._follower.reset(state)
+        self.follow(states, step, state, torques, start=(RELEASE - 0.5) * (task.step - step))
 
     def act(self, state: State) -> Command:
         # An estimator may stamp states between ticks. The motion keeps to the ticks, as the gripper must.
         dt = self._task.dt
         time = dt * math.floor(state.time / dt + 0.499)
-        command = self._follower.act(State(time, state.q, state.v, state.torque, state.age, state.command))
+        command = super().act(State(time, state.q, state.v, state.torque, state.age, state.command))
         command.grip = float(time < self._task.opens_at - dt / 2)
         return command
 
@@ -63,21 +60,13 @@ class Rehearsal:
 
     def __init__(self, task: Throw, bandwidth: float | None = None) -> None:
         arm, n = task.arm, task.arm.n
-        state = State(0.0, task.start, np.zeros(n), np.zeros(n), np.zeros(n), Command())
-        self.performer, self._state, self._safety = (
-            Performer(task, bandwidth),
-            state,
-            Safety(arm, task.dt, state),
-        )
+        self._state = State(0.0, task.start, np.zeros(n), np.zeros(n), np.zeros(n), Command())
+        self.performer, self._safety = Performer(task, bandwidth), Safety(arm, task.dt, self._state)
         self._substeps = max(
             math.ceil(task.dt / _LONGEST_STEP - 1e-6), arm.substeps(task.dt, arm.actuators.kind)
         )
-        x, fields, load, dt = (
-            ca.SX.sym("x", 2 * n),
-            ca.SX.sym("fields", 5 * n),
-            ca.SX.sym("load"),
-            ca.SX.sym("dt"),
-        )
+        x, fields = ca.SX.sym("x", 2 * n), ca.SX.sym("fields", 5 * n)
+        load, dt = ca.SX.sym("load"), ca.SX.sym("dt")
         goal, speed, kp, kd, push = ca.vertsplit(fields, n)
         torque, damping = servo(x, goal, speed, kp, kd, push, arm.limits.torque)
         following = advance(carrying(arm.tree, load), x, torque, dt, damping)

@@ -9,10 +9,9 @@ import numpy as np
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.common.progress import log
-from armloop.common.schema import validate
 from armloop.controllers.bases import Polynomial, basis_from
 from armloop.controllers.fitting import Fit, fit_basis
-from armloop.controllers.kinds import Pi2Options
+from armloop.controllers.pi2.controller import learning_options
 from armloop.controllers.policies.file import Lesson, Policy, identity
 from armloop.controllers.throwing.rehearsal import Rehearsal
 from armloop.controllers.throwing.search import SHAPES, Search, poses_of
@@ -53,13 +52,12 @@ def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Le
     Neighbouring throws must resemble each other, or what lies between them is no throw at all. So each starts from
     its nearest neighbour, a polynomial smooths them, and only then are they aimed.
     """
-    given = validate(Pi2Options, {"seed": launch_seed} | options, "controller")
+    given = learning_options({"seed": launch_seed} | options)
+    task = task.toward(task.target, aim=(0.0, 0.0))  # a run adds its own aim to what it looks up
     search, rehearsal, centre = Search(task, given), Rehearsal(task, given.bandwidth), task.target[:2]
     usual = np.ceil(20 * _SPREAD * max(np.linalg.norm(centre - task.base), task.arm.size)) / 20
-    spread, updates = (
-        np.array(task.options.spread or usual),
-        UPDATES if given.updates is None else given.updates,
-    )
+    spread = np.array(task.options.spread or usual)
+    updates = UPDATES if given.updates is None else given.updates
     places, learned = [centre], [search.weights(learn(search, rehearsal, updates, given.seed))]
     yield from (Lesson(0.0, cost, "cost of the first throw") for cost in search.curve)
     random, done = np.random.default_rng(given.seed), 0.0

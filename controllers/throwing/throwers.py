@@ -1,6 +1,7 @@
 """The controllers that find a throw before the run: `pi2` and `ilqr`."""
 
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ from armloop.common.progress import log, progress
 from armloop.common.schema import validate
 from armloop.controllers.following import bandwidth, feed_forward
 from armloop.controllers.ilqr import solve_ilqr
-from armloop.controllers.kinds import IlqrOptions, Pi2Options
+from armloop.controllers.kinds import IlqrOptions
+from armloop.controllers.pi2.controller import learning_options
 from armloop.controllers.pi2.primitives import states_of
 from armloop.controllers.plan import Plan
-from armloop.controllers.throwing.rehearsal import Rehearsal
+from armloop.controllers.throwing.rehearsal import Performer, Rehearsal
 from armloop.controllers.throwing.search import Search, poses_of
 from armloop.controllers.tracking import steadied
 from armloop.dynamics.arm import Arm
@@ -25,30 +27,23 @@ UPDATES = 300
 
 _STARTS, _TRYOUT = 4, 40  # first guesses, and the updates that each gets before the best goes on
 _ATTEMPTS = 3
+_RETREATS = (0.9, 0.75, 0.5)  # of the distance that a throw beyond the limits went
 _FIRST_NOISE, _LATER_NOISE = 0.03, 0.01
 
 
 def learn(search: Search, rehearsal: Rehearsal, updates: int, seed: int, guess: Array | None = None) -> Array:
     """Return a motion that has passed its rehearsal, or refuse the throw. Each further attempt is longer."""
-    task, landings = search.task, []
+    task, safe_misses = search.task, []
     for attempt in range(_ATTEMPTS):
-        own, count = seed * _ATTEMPTS + attempt, (updates or UPDATES * bool(attempt)) * (1 + attempt)
-        with progress("Learning the throw" + ", again" * bool(attempt), count) as show:
-            if guess is None or attempt:
-                guesses = search.guesses(_STARTS * (1 + attempt), own)
-                tried = [search.improve(weights, _TRYOUT, _FIRST_NOISE, own) for weights in guesses]
-                best = min(
-                    tried, key=lambda each: each.cost + bool(task.collision(poses_of(task, each.weights)))
-                )
-                guess = poses_of(task, best.weights)
-            learned = search.improve(
-                search.weights(guess),
-                count,
-                _LATER_NOISE,
-                own,
-                on_update=lambda done, cost: show(done, f"cost {cost:.3g}"),
-            )
-        poses = poses_of(task, learned.weights) if count else guess
+        own, count = seed * _ATTEMPTS + attempt, (updates or UPDATES) * (1 + attempt) if attempt else updates
+        with progress("Learning the throw, again" if attempt else "Learning the throw", count) as show:
+            poses = _first_motion(search, _STARTS * (1 + attempt), own) if guess is None or attempt else guess
+            if count:
+                learned = search.improve(
+                    search.weights(poses), count, _LATER_NOISE, own,
+                    on_update=lambda done, cost: show(done, f"cost {cost:.3g}"),
+                )  # fmt: skip
+                poses = poses_of(task, learned.weights)
         aimed = rehearsal.aim(task, poses)
         if not (trouble := rehearsal.trouble(task, aimed)):
             return aimed
@@ -56,26 +51,55 @@ def learn(search: Search, rehearsal: Rehearsal, updates: int, seed: int, guess: 
         if count and not acted and not task.collision(poses):
             if np.linalg.norm(miss) <= task.tolerance / 2:
                 return poses
-            landings.append(miss)
+            safe_misses.append(miss)
             if np.linalg.norm(miss) > task.arm.size:  # another attempt would not make up so much
                 break
-    raise _refusal(task, landings, str(trouble))
-
-
-def _refusal(task: Throw, misses: list[Array], trouble: str) -> InputError:
-    x, y, _ = task.target
-    if not misses:
-        return InputError(
-            f"No safe throw to ({x:g}, {y:g}) was found: {trouble}. "
-            "Move the target, or try another --seed or task.start."
-        )
-    landing = task.values["goal"] + min(misses, key=lambda miss: float(np.linalg.norm(miss)))
-    asked, reach = (np.linalg.norm(point[:2] - task.base) for point in (task.target, landing))
-    low = f", {landing[2]:.2f} m up" * bool(landing[2] < task.values["goal"][2] - 0.01)
-    return InputError(
-        f"The target ({x:g}, {y:g}) is out of range: it is {asked:.2f} m from the arm, whose range that way is about "
-        f"{reach:.2f} m. The best throw gets to ({landing[0]:.2f}, {landing[1]:.2f}){low}. Choose a nearer target."
+    goal = task.values["goal"]
+    if safe_misses:
+        raise _out_of_range(task, goal + min(safe_misses, key=lambda miss: float(np.linalg.norm(miss))))
+    if np.linalg.norm(miss) > 0.1 * task.arm.size:
+        for landing in _nearer_landings(search, rehearsal, goal + miss, seed):
+            raise _out_of_range(task, landing)
+    raise InputError(
+        f"No safe throw to ({task.target[0]:g}, {task.target[1]:g}) was found: {trouble}. "
+        "Move the target, or try another --seed or task.start."
     )
+
+
+def _first_motion(search: Search, starts: int, seed: int) -> Array:
+    """Return the best of `starts` guesses, after a little learning."""
+    task = search.task
+    tried = [search.improve(weights, _TRYOUT, _FIRST_NOISE, seed) for weights in search.guesses(starts, seed)]
+    best = min(tried, key=lambda each: each.cost + bool(task.collision(poses_of(task, each.weights))))
+    return poses_of(task, best.weights)
+
+
+def _nearer_landings(search: Search, rehearsal: Rehearsal, unsafe: Array, seed: int) -> Iterator[Array]:
+    """Yield where safe throws land. Straining for a distant target passes the limits, and so tells no range."""
+    base = search.task.base
+    for share in _RETREATS:
+        with progress("Finding the arm's range"):
+            nearer = search.toward(base + share * (unsafe[:2] - base))
+            task, first = nearer.task, nearer.weights(_first_motion(nearer, _STARTS, seed))
+            poses = poses_of(task, nearer.improve(first, UPDATES, _LATER_NOISE, seed).weights)
+            miss, acted = rehearsal.run(task, poses)
+        if not acted and not task.collision(poses):
+            yield task.values["goal"] + miss
+
+
+def _out_of_range(task: Throw, landing: Array) -> InputError:
+    asked, reach = (np.linalg.norm(point[:2] - task.base) for point in (task.target, landing))
+    x, y, z = landing.round(2) + 0.0
+    if landing[2] < task.values["goal"][2] - 0.01:
+        why = f"the best throw rises to {z:.2f} m, over ({x:.2f}, {y:.2f}). Choose a lower or nearer one"
+    elif asked - reach > np.linalg.norm(task.target[:2] - landing[:2]) / 2:
+        why = (
+            f"it is {asked:.2f} m from the arm, whose range that way is about {reach:.2f} m. "
+            f"The best throw gets to ({x:.2f}, {y:.2f}). Choose a nearer target"
+        )
+    else:
+        why = f"the best throw gets to ({x:.2f}, {y:.2f}). Choose a target nearer to that"
+    return InputError(f"The target ({task.target[0]:g}, {task.target[1]:g}) is out of range: {why}.")
 
 
 class Pi2Thrower:
@@ -89,13 +113,12 @@ class Pi2Thrower:
     """
 
     def __init__(self, arm: Arm, task: Throw, dt: float, guess: Array | None = None, **options: Any) -> None:
-        self._task, self._options = task, validate(Pi2Options, options, "controller")
+        self._task, self._options = task, learning_options(options)
         self._guess = None if guess is None else checked("guess", guess, STEPS + 1, arm.n)
+        self._performer: Performer | None = None
 
     def reset(self, state: State) -> None:
-        if not hasattr(
-            self, "motion"
-        ):  # a run on a bus resets twice, and the throw does not depend on the state
+        if self._performer is None:  # a run on a bus resets twice, and the throw does not depend on the state
             began, rehearsal = time.monotonic(), Rehearsal(self._task, self._options.bandwidth)
             self.motion, self._performer = self._find(rehearsal), rehearsal.performer
             log.info("Found a throw in %.1f s.", time.monotonic() - began)
@@ -107,6 +130,7 @@ class Pi2Thrower:
         return learn(Search(self._task, options), rehearsal, updates, options.seed, self._guess)
 
     def act(self, state: State) -> Command:
+        assert self._performer
         return self._performer.act(state)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from scipy.integrate import solve_ivp
 
 from armloop.common.errors import InputError
 from armloop.controllers import Pi2Thrower
+from armloop.controllers.throwing import throwers
+from armloop.dynamics import load_arm
 from armloop.launch import replay, run, train
 from armloop.launch.assembly import assemble
 from armloop.launch.running import request
@@ -114,6 +117,23 @@ def test_a_ball_that_is_never_let_go_is_a_miss():
 
     metrics = throw(controller=Keeping()).metrics
     assert (metrics["reached"], metrics["landing"], metrics["release_time"]) == (False, None, None)
+    assert metrics["cost"] is None
+
+
+def test_the_cost_counts_the_miss_that_was_measured(again):
+    prompt, late = (throw(controller=again, settings={"world.release_delay": t}).metrics for t in (0, 0.03))
+    size, step = load_arm().size, 1 / 99.5
+    assert late["cost_terms"]["landing"] == pytest.approx(step / 2 * (3000 * late["miss_m"] / size) ** 2)
+    assert late["cost"] == pytest.approx(sum(late["cost_terms"].values()))
+    assert 0 < prompt["cost"] < late["cost"] / 10
+
+
+@pytest.mark.slow
+def test_a_throw_on_a_bus_is_learned_once(monkeypatch):
+    learn = Mock(wraps=throwers.learn)
+    monkeypatch.setattr(throwers, "learn", learn)
+    assert run("throw", emulate=True, set={"emulator.clock": "stepped"}).metrics["reached"]
+    assert learn.call_count == 1
 
 
 def test_a_throw_forgives_its_release_and_a_heavy_arm(again):
@@ -144,12 +164,13 @@ def test_a_ball_stays_in_the_bin_unless_it_hits_the_rim():
     assert not short.metrics["reached"]
 
 
-def test_a_target_out_of_range_is_refused_with_a_range_that_is_true(tmp_path):
-    with pytest.raises(InputError, match="out of range") as refusal:
-        throw("so101", target=[3, 0])
+@pytest.mark.parametrize(("arm", "x"), [("so101", 3), pytest.param("openarm", 30, marks=pytest.mark.slow)])
+def test_a_target_out_of_range_is_refused_with_a_range_that_is_true(tmp_path, arm, x):
+    with pytest.raises(InputError, match="whose range that way is about") as refusal:
+        throw(arm, target=[x, 0])
     assert not list(tmp_path.rglob("*.mcap"))
     farthest = float(re.search(r"gets to \(([\d.]+)", str(refusal.value))[1])
-    assert miss(throw("so101", target=[0.95 * farthest, 0])) < 0.02
+    assert miss(throw(arm, target=[0.95 * farthest, 0])) < 0.02
 
 
 @pytest.mark.parametrize(
@@ -162,6 +183,7 @@ def test_a_target_out_of_range_is_refused_with_a_range_that_is_true(tmp_path):
         ({"task.duration": 1}, "at least"),
         ({"scene.floor": None}, "floor"),
         ({"controller.kind": "mppi"}, "pi2, ilqr"),
+        ({"controller.demonstration": __file__}, "demonstration is for"),
     ],
 )
 def test_bad_settings_get_a_message(settings, message):
@@ -226,3 +248,15 @@ def test_other_arms_and_targets(case):
 @pytest.mark.parametrize("file", ["iiwa14/iiwa14.xml", "so101/so101_new_calib.urdf", "so101/scene.xml"])
 def test_a_users_own_file(shared, file):
     assert miss(throw(shared / "models" / file)) <= 0.02
+
+
+@pytest.mark.slow
+def test_an_arm_without_torque_limits_keeps_to_what_the_safety_layer_allows(shared):
+    arm = shared / "models/iiwa14/iiwa14.xml"
+    assert miss(throw(arm, target=[2, 0], settings={"arm.actuators": "torque"})) <= 0.02
+
+
+@pytest.mark.slow
+def test_a_target_beside_an_arm_that_moves_in_a_plane_is_not_called_too_far():
+    with pytest.raises(InputError, match="Choose a target nearer to that"):
+        throw("pendulum", target=[0.5, 0.1])

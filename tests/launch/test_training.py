@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from typer.testing import CliRunner
 from armloop.cli.main import app
 from armloop.common.errors import InputError
 from armloop.controllers import load_policy
+from armloop.controllers.kinds import POLICIES
+from armloop.controllers.policies.file import Lesson, Policy
 from armloop.controllers.throwing import table as tables
 from armloop.dynamics import load_arm
 from armloop.launch import replay, run, train, training
@@ -29,9 +32,31 @@ def small_table(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(training.Interrupted) as stop:
         patch.setattr(tables, "train_table", interrupted)
-        train("throw", out=path)
+        train("throw", out=path, set={"task.aim": [0.01, 0]})
     assert stop.value.training.interrupted
     return path
+
+
+@pytest.mark.parametrize("kind", POLICIES)
+def test_files_of_format_1_still_run(kind):
+    path = Path(__file__).with_name("policies-format-1") / f"{kind}.npz"
+    launch, arm = ("throw", "openarm") if kind == "throws" else ("reach", "pendulum")
+    assert load_policy(path).kind == kind
+    assert run(launch, arm=arm, policy=path).metrics["reached"]
+
+
+def test_the_learning_curve_stays_in_view_while_training_goes_on(monkeypatch):
+    shown, policy = [], Policy("throws", "Throw", {}, "nothing")
+    lessons = [Lesson(0.1, 100.0), Lesson(0.2, 10.0), Lesson(0.5), Lesson(1.0, 0.1, policy=policy)]
+    monkeypatch.setattr(tables, "train_table", lambda *_: lessons)
+    monkeypatch.setattr(training, "progress", lambda *_: nullcontext(lambda done, note: shown.append(note)))
+    train("throw", out="table.npz")
+    assert shown[1:] == ["cost: 100 █▁ 10", "cost: 100 █▁ 10", "cost: 100 █▆▁ 0.1"]
+
+
+def test_the_aim_of_the_run_counts_and_not_that_of_the_training(small_table):
+    trial = run("throw", policy=small_table, set={"task.aim": [0, 0.01]})
+    assert trial.metrics["landing"] == pytest.approx([1.2, 0.01], abs=0.001)
 
 
 def test_ctrl_c_keeps_the_best_policy_so_far(small_table):
