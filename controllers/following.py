@@ -14,6 +14,7 @@ from armloop.runtime.interface import Command, State
 from armloop.tasks.task import Task
 
 _FRICTION_SPEED = 0.02  # rad/s over which the compensation of dry friction changes sign
+_STRETCH = 256  # knots whose derivatives are held at once, so that an hour of them fits in memory
 _UNSTICKING = 5.0  # 1/s
 _FASTEST_INTEGRAL = 4.0  # 1/s
 _MOST_LEARNED = 0.2  # of the torque limit
@@ -29,12 +30,16 @@ def tracking_gains(
     system: System, states: Array, controls: Array, omega: float, final: Array | None = None
 ) -> Array:
     """Return time-varying LQR gains (steps, n, 2n) along a trajectory. See `tracking_weights`."""
-    A, B = linearize(system, states[:-1], controls)
-    B = B[..., -system.nx // 2 :]  # of an impedance drive's inputs, the torque
-    Q, R = tracking_weights(B, system.dt, omega)
+    n, gains = system.nx // 2, np.empty((len(controls), system.nx // 2, system.nx))
     if final is None:  # where a unit mass would settle
-        final = np.kron([[2 * omega, 1], [1, 2 / omega]], np.eye(system.nx // 2)) * omega**2 / system.dt
-    return solve_lqr(A, B, Q, R, steps=len(controls), final=final).gain
+        final = np.kron([[2 * omega, 1], [1, 2 / omega]], np.eye(n)) * omega**2 / system.dt
+    for first in reversed(range(0, len(controls), _STRETCH)):
+        part = slice(first, first + _STRETCH)
+        A, B = linearize(system, states[:-1][part], controls[part])
+        B = B[..., -n:]  # of an impedance drive's inputs, the torque
+        regulator = solve_lqr(A, B, *tracking_weights(B, system.dt, omega), steps=len(A), final=final)
+        gains[part], final = regulator.gain, regulator.cost_to_go[0]
+    return gains
 
 
 def tracking_weights(B: Array, dt: float, omega: float) -> tuple[Array, Array]:

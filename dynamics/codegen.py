@@ -153,15 +153,32 @@ class _Writer:
         )
 
 
-def write_ir(function: Any, dtype: np.dtype, lanes: int) -> str:
+class _Slots:
+    """CasADi's working values, kept in one array on the stack."""
+
+    def __init__(self, writer: _Writer, count: int) -> None:
+        self._writer, self._array = writer, writer.emit(f"alloca {writer.vector}, i64 {count}")
+
+    def _pointer(self, index: int) -> str:
+        return self._writer.emit(f"getelementptr {self._writer.vector}, ptr {self._array}, i64 {index}")
+
+    def __getitem__(self, index: int) -> str:
+        return self._writer.emit(f"load {self._writer.vector}, ptr {self._pointer(index)}")
+
+    def __setitem__(self, index: int, value: str) -> None:
+        self._writer.lines.append(f"store {self._writer.vector} {value}, ptr {self._pointer(index)}")
+
+
+def write_ir(function: Any, dtype: np.dtype, lanes: int, optimised: bool = True) -> str:
     """Return IR for `void kernel(varied, shared, out)`, from a function of two vectors to one.
 
     `varied` and `out` are laid out (element, lane); `shared` has one value an element, for all lanes.
     Every load comes before the first store, so `out` may be `varied`.
+    Unless the code is to be `optimised`, LLVM would give every value its own room and overflow the stack.
     """
     writer = _Writer(dtype, lanes)
-    registers: dict[int, str] = {}
-    results = {}
+    outputs, first_output = range(function.nnz_out(0)), function.sz_w()
+    registers: dict[int, str] | _Slots = {} if optimised else _Slots(writer, first_output + len(outputs))
     for k in range(function.n_instructions()):
         code, sources, targets = (
             function.instruction_id(k),
@@ -169,7 +186,7 @@ def write_ir(function: Any, dtype: np.dtype, lanes: int) -> str:
             function.instruction_output(k),
         )
         if code == ca.OP_OUTPUT:
-            results[targets[1]] = registers[sources[0]]
+            registers[first_output + targets[1]] = registers[sources[0]]
         elif code == ca.OP_INPUT:
             registers[targets[0]] = writer.load(sources[0] == 1, sources[1])
         elif code == ca.OP_CONST:
@@ -179,7 +196,7 @@ def write_ir(function: Any, dtype: np.dtype, lanes: int) -> str:
             registers[targets[0]] = writer.constant(constant)
         else:
             registers[targets[0]] = writer.operation(code, [registers[source] for source in sources])
-    for index, value in results.items():
-        writer.store(index, value)
+    for index in outputs:
+        writer.store(index, registers[first_output + index])
     head = "define void @kernel(ptr %varied, ptr %shared, ptr %out) nounwind {"
     return "\n".join([*sorted(writer.declarations), head, *writer.lines, "ret void", "}"])

@@ -175,8 +175,9 @@ def _compile(function: Any, shared: int, dtype: np.dtype, lanes: int) -> bytes:
     outputs = function.call(inputs)
     flat, varied = ca.cse(flatten(outputs)), len(inputs) - shared
     packed = ca.Function("kernel", [flatten(inputs[:varied]), flatten(inputs[varied:])], [flat])
-    module = llvm.parse_assembly(codegen.write_ir(packed, dtype, lanes))
+    optimised = packed.n_instructions() < _MOST_OPTIMISED
+    module = llvm.parse_assembly(codegen.write_ir(packed, dtype, lanes, optimised))
     module.triple = llvm.get_process_triple()
     shapes = [size for output in outputs for size in output.shape]
     layout = np.array([len(outputs), flat.nnz(), *shapes, *flat.sparsity().row()], np.int32)
-    return layout.tobytes() + bytes(_machine(packed.n_instructions() < _MOST_OPTIMISED).emit_object(module))
+    return layout.tobytes() + bytes(_machine(optimised).emit_object(module))

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from random_arms import random_arm
 
 from armloop.common.errors import InputError
 from armloop.controllers import solve_ilqr
@@ -74,3 +75,8 @@ def test_dry_friction_on_a_light_wrist(tmp_path):
 def test_a_rate_too_slow_for_the_arm_is_refused():
     with pytest.raises(InputError, match="rate of 36 or more"):
         run("reach", arm="pendulum", set={"rate": 20})
+
+
+@pytest.mark.slow
+def test_derivatives_of_twenty_joints_fit_on_the_stack(tmp_path):
+    assert run("reach", arm=random_arm(3, tmp_path, joints=20)).metrics["error_m"] < 0.002
