@@ -1,6 +1,7 @@
 """Reaching an arm's bus, real or emulated, and the person beside it."""
 
 import sys
+import termios
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -19,7 +20,9 @@ Prompt = Callable[[str], object]
 
 
 def press_enter(text: str) -> None:
-    """The usual Prompt. The end of the input is never taken for consent."""
+    """The usual Prompt. Neither the end of the input nor an Enter pressed earlier is taken for consent."""
+    if sys.stdin.isatty():
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
     print(f"{text}\n  Press Enter when that is done, or Ctrl-C to leave off.", file=sys.stderr, flush=True)
     try:
         input()

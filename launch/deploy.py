@@ -15,6 +15,7 @@ from armloop.common.errors import Fault, InputError
 from armloop.common.progress import log, progress
 from armloop.controllers.kinds import CONTROLLERS
 from armloop.dynamics.arm import Arm
+from armloop.hw.bus import LOST_TORQUE
 from armloop.hw.emulator.plant import EmulatedPlant, ProcessHost, SteppedHost
 from armloop.hw.emulator.wire import Emulator
 from armloop.hw.joints import Calibration
@@ -164,8 +165,13 @@ class Deployment:
 
     def ask(self, text: str) -> None:
         """Wait for the person's go-ahead, while the arm holds still."""
-        if not self.emulated:
-            self._prompt(text)
+        if self.emulated:
+            return
+        self._prompt(text)
+        self.plant.refresh()
+        for device in self.plant.bus.devices:
+            if not device.enabled:  # its joint has sunk, and would leap back
+                raise Fault(f"{device} {LOST_TORQUE}")
 
     def grip(self, closure: float) -> None:
         """Open (0) or close (1) the gripper at the task's start, and wait for it."""

@@ -1,6 +1,8 @@
 """The deployment sequence, on the stepped clock."""
 
 import itertools
+import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +13,7 @@ from emulated import ARMS, Stepped, served, six_joint_arm, wired
 from armloop.common.errors import Fault, InputError
 from armloop.hw.bus import Goal
 from armloop.launch import release, replay, run
+from armloop.launch.connecting import press_enter
 from armloop.launch.deploy import Deployment
 from armloop.launch.running import request
 from armloop.launch.session import Session
@@ -190,6 +193,41 @@ def test_a_task_can_wait_for_the_person_while_the_arm_holds():
         assert arm.run(asked).metrics["reached"]
     assert seen == [("Load it.", True, 0.0), ("Stand clear.", True, 1.0)]
     assert rig.bench.physics.grip == 1.0
+
+
+@pytest.mark.parametrize("arm", quick_on("so101"))
+def test_a_joint_that_went_limp_at_a_prompt_is_not_snatched_back(arm):
+    class Waiting(Reach):
+        def make_ready(self, stage):
+            stage.ask("Stand clear.")
+
+    def prompt(text):
+        rig.device(joint).reboot()
+        rig.wait(1.5)
+
+    rig, asked = Stepped(arm), request("reach", arm=arm, task=Waiting, controller="lqr")
+    joint = rig.robot.joints[1]
+    with (
+        Deployment(asked.launch, rig.link, rig.calibration, prompt) as deployed,
+        pytest.raises(Fault, match=f"{joint}.*lost its torque"),
+    ):
+        deployed.run(asked)
+    assert not rig.device(joint).enabled
+
+
+def test_an_enter_pressed_before_the_question_is_no_go_ahead(monkeypatch):
+    keyboard, terminal = os.openpty()
+    with os.fdopen(keyboard, "wb", buffering=0) as keys, os.fdopen(terminal) as stdin:
+        monkeypatch.setattr("sys.stdin", stdin)
+        keys.write(b"\n")
+        asking = threading.Thread(target=press_enter, args=["Stand clear."])
+        asking.start()
+        asking.join(0.3)
+        waited = asking.is_alive()
+        while asking.is_alive():
+            keys.write(b"\n")
+            asking.join(0.1)
+    assert waited
 
 
 @pytest.mark.slow
