@@ -7,6 +7,8 @@ from typing import Any
 
 import casadi as ca
 import numpy as np
+from numba import types
+from numba.extending import intrinsic
 from numpy.typing import ArrayLike, DTypeLike
 
 from armloop.common.arrays import Array
@@ -22,12 +24,23 @@ MAX_BYTES = 16e9
 _workers = ThreadPoolExecutor(thread_name_prefix="armloop-rollouts")
 
 
+@intrinsic
+def _count(_: Any, counts: Any, index: Any, amount: Any) -> Any:
+    """Add to `counts[index]` atomically, and return what it was."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = context.make_array(counts)(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", builder.gep(start, [arguments[1]]), arguments[2], "acq_rel")
+
+    return types.int64(counts, types.int64, types.int64), generate
+
+
 @jit
 def _simulate(
     kernels: tuple[int, int, int],
     lanes: int,
-    first: int,
-    last: int,
+    counts: Array,
+    wait: bool,
     table: Array,
     starts: Array,
     given: Array,
@@ -37,12 +50,15 @@ def _simulate(
     controls: Array,
     spent: Array,
 ) -> None:
-    """Run samples `first` to `last`. An array with no samples is not wanted."""
+    """Run samples until none is left, and with `wait` until other threads are done too.
+
+    `counts` has the samples taken and those finished, by all threads. An array with no samples is not wanted.
+    """
     advance, external, finish = kernels
     nx, nu, steps = starts.shape[1], controls.shape[2], len(table) - 1
     block = np.zeros((1 + nx + nu + varied.shape[1], lanes), table.dtype)  # cost so far, x, u, varied
-    for base in range(first, last, lanes):
-        used = min(lanes, last - base)
+    while (base := _count(counts, 0, lanes)) < len(ends):
+        used = min(lanes, len(ends) - base)
         for lane in range(lanes):
             sample = base + min(lane, used - 1)
             block[0, lane] = 0
@@ -71,6 +87,9 @@ def _simulate(
         for lane in range(used):
             for i in range(1 + nx):
                 ends[base + lane, i] = block[i, lane]
+        _count(counts, 1, used)
+    while wait and _count(counts, 1, 0) < len(ends):  # at most one block; sleeping would take longer
+        pass
 
 
 @jit
@@ -194,17 +213,17 @@ class Rollouts:
         ends = np.empty((samples, 1 + nx), dtype)
         arrays = rows, starts, given, varied, ends, *kept
 
-        def simulate(first: int, last: int) -> None:
+        def simulate(wait: bool) -> None:
             kernels = self.kernels()
-            addresses = tuple(each.address if each else 0 for each in kernels)
-            _simulate(addresses, self.lanes, first, min(last, samples), *arrays)
-            raise_failure()
+            _simulate(
+                tuple(each.address if each else 0 for each in kernels), self.lanes, progress, wait, *arrays
+            )
 
-        share = max(1, -(-samples // (self.lanes * max(1, threads)))) * self.lanes
-        jobs = [_workers.submit(simulate, first, first + share) for first in range(share, samples, share)]
-        simulate(0, share)
-        for job in jobs:
-            job.result()
+        progress = np.zeros(2, np.int64)
+        for _ in range(min(threads, -(-samples // self.lanes)) - 1):
+            _workers.submit(simulate, False)
+        simulate(True)
+        raise_failure()
         return Trajectories(ends[:, 0], ends[:, 1:], kept[0], kept[1], kept[2][..., 0])
 
 
