@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array
+from armloop.dynamics.arm import Arm
 from armloop.dynamics.robot import PREFIX
 from armloop.dynamics.scenery import ANYTHING
 from armloop.dynamics.tree import WORLD, Tree
@@ -19,6 +20,7 @@ WALL = 0.006
 
 _STAVES = 24
 _FLIGHT_STEPS = 4
+_MOST_SPEEDING = 30.0  # speed limits a second; the safety layer acts at up to 100
 
 
 @dataclass(frozen=True)
@@ -85,10 +87,20 @@ class Bin:
             )
 
 
-def usual_mass(tree: Tree) -> float:
-    """Return a round mass for a ball that suits this arm and its hand, kg."""
+def usual_mass(arm: Arm) -> float:
+    """Return a round mass for a ball that suits this arm and its hand, kg.
+
+    The safety layer's model has no ball, so it expects the torque that bears one to speed the joints up.
+    On a light wrist that must stay well short of a breach.
+    """
+    tree, n = arm.tree, arm.n
     by_arm = 0.016 * sum(link.mass for link in tree.links) ** (2 / 3)
-    return float(f"{max(1e-3, min(by_arm, tree.links[tree.tool.link].mass / 4)):.1g}")
+    weight = np.linalg.norm(tree.gravity) * arm.tool_velocity(
+        arm.home, np.eye(n)
+    )  # of 1 kg, along x, y and z
+    speeding = np.linalg.norm(np.linalg.solve(arm.mass_matrix(arm.home).reshape(n, n), weight), axis=1)
+    by_wrist = _MOST_SPEEDING / max((speeding / arm.limits.speed).max(), 1e-9)
+    return float(f"{max(1e-3, min(by_arm, by_wrist, tree.links[tree.tool.link].mass / 4)):.1g}")
 
 
 def hand_links(tree: Tree, within: float) -> set[int]:

@@ -20,7 +20,6 @@ from armloop.dynamics.kernel import Kernel
 from armloop.dynamics.poses import part_name
 from armloop.dynamics.problem import LeastSquares, Problem, System
 from armloop.dynamics.stepping import advance
-from armloop.dynamics.tree import read_tree
 from armloop.runtime.history import History
 from armloop.tasks.ball import BALL, WALL, Ball, Bin, carrying, fly, hand_links, usual_mass
 from armloop.tasks.kinds import ThrowOptions
@@ -59,12 +58,12 @@ class Throw(Task):
             )
         self.start, self.floor, self.tolerance = self.pose("start", given.start), floor, given.tolerance
         self.base = np.array(ca.evalf(link_poses(arm.tree, ca.SX(self.start))[0][0])).ravel()[:2]
-        drawn, fit = arm.robot.nominal or arm.robot, arm.robot.identified  # a fit must not change the ball
-        tree = read_tree(drawn) if fit else arm.tree
+        fit = arm.robot.identified
+        drawn = Arm(arm.robot.nominal) if arm.robot.nominal else arm  # a fit must not change the ball
         radius = given.ball.radius or min(0.03, round(0.04 * arm.size, 3))
-        self.ball = Ball(given.ball.mass or usual_mass(tree), radius, given.drag)
-        links = hand_links(tree, 0.2 * arm.size + radius)
-        self._hand = [drawn.model.body(body).name for body, at in tree.bodies.items() if at.link in links]
+        self.ball = Ball(given.ball.mass or usual_mass(drawn), radius, given.drag)
+        links, model = hand_links(drawn.tree, 0.2 * arm.size + radius), drawn.robot.model
+        self._hand = [model.body(body).name for body, at in drawn.tree.bodies.items() if at.link in links]
 
         self.release_delay = arm.robot.release_delay if given.release_delay is None else given.release_delay
         stated = "drag_scale" in given.model_fields_set

@@ -62,7 +62,7 @@ def learn(search: Search, rehearsal: Rehearsal, updates: int, seed: int, guess: 
             raise _out_of_range(task, landing)
     raise InputError(
         f"No safe throw to ({task.target[0]:g}, {task.target[1]:g}) was found: {trouble}. "
-        "Move the target, or try another --seed or task.start."
+        "Move the target, or try another --seed or task.start, or a lighter task.ball."
     )
 
 

@@ -6,6 +6,7 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from random_arms import random_arm
 from scipy.integrate import solve_ivp
 
 from armloop.common.errors import InputError
@@ -251,6 +252,11 @@ def test_a_users_own_file(shared, file):
 
 
 @pytest.mark.slow
+def test_the_default_ball_suits_a_very_light_wrist():
+    assert miss(throw(random_arm(0, ".", urdf=True))) <= 0.02
+
+
+@pytest.mark.slow
 def test_an_arm_without_torque_limits_keeps_to_what_the_safety_layer_allows(shared):
     arm = shared / "models/iiwa14/iiwa14.xml"
     assert miss(throw(arm, target=[2, 0], settings={"arm.actuators": "torque"})) <= 0.02
@@ -259,4 +265,4 @@ def test_an_arm_without_torque_limits_keeps_to_what_the_safety_layer_allows(shar
 @pytest.mark.slow
 def test_a_target_beside_an_arm_that_moves_in_a_plane_is_not_called_too_far():
     with pytest.raises(InputError, match="Choose a target nearer to that"):
-        throw("pendulum", target=[0.5, 0.1])
+        throw("pendulum", target=[0.2, 0.1])
