@@ -58,9 +58,10 @@ def replay(
     if as_json:
         options.print_json(result.as_json())
     else:
-        print(
-            "\n".join(map(_printable, describe(result) + [f"Wrote {file}" for file in (out, video) if file]))
-        )
+        from armloop.trials.terminal import printable
+
+        for line in describe(result) + [f"Wrote {file}" for file in (out, video) if file]:
+            print(printable(line))
     raise typer.Exit(1 if result.identical is False else 0)
 
 
@@ -116,8 +117,3 @@ def _table(result: "Replay") -> list[str]:
             f"  {joint:{width}}" + "".join(f"{size['rms']:12.3g}{size['max']:10.3g}" for size in sizes)
         )
     return lines
-
-
-def _printable(line: str) -> str:
-    """Text from a trial must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else "?" for letter in line)

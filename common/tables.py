@@ -5,7 +5,7 @@ import re
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain, compress, islice
+from itertools import chain, islice
 from pathlib import Path
 from statistics import mode
 
@@ -123,7 +123,7 @@ def _parse(lines: list[str], source: str) -> Table:
         numbers.extend(row or [_number(cell, commas, f"{source}, line {line}") for cell in cells])
         line_numbers.append(line)
     values = np.frombuffer(numbers).reshape(-1, len(kept))
-    finite, unusable = np.isfinite(values).all(axis=0), {}
+    finite, unusable = np.all(np.isfinite(values), axis=0), {}
     for column in np.flatnonzero(~finite):
         at = np.isfinite(values[:, column]).argmin()
         message = (
@@ -133,7 +133,7 @@ def _parse(lines: list[str], source: str) -> Table:
         if not header or not finite.any():
             raise InputError(message)
         unusable[header[kept[column]]] = message
-    names = tuple(header[i] for i in compress(kept, finite)) if header else ()
+    names = tuple(header[i] for i in np.compress(finite, kept)) if header else ()
     return Table(names, values[:, finite] if unusable else values, source, unusable)
 
 

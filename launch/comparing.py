@@ -138,10 +138,8 @@ def _names(paths: list[Path]) -> list[str]:
 
 
 def _in_counting_order(path: Path) -> list[Any]:
-    return [
-        int(part) if index % 2 else part
-        for index, part in enumerate(re.split(r"(\d+)", str(path.with_suffix(""))))
-    ]
+    parts = re.split(r"(\d+(?:\.\d+)?)", str(path.with_suffix("")))
+    return [float(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def _refuse_trial(output: str | Path) -> None:

@@ -8,9 +8,9 @@ from armloop.trials import write_trial
 JOINTS = ("shoulder", "elbow")
 
 
-def header(joints=JOINTS, rate=100, clock="lockstep", **launch):
+def header(joints=JOINTS, rate=100, clock="lockstep", plant="mujoco", **launch):
     launch = {"task": {"kind": "reach"}, "controller": {"kind": "lqr"}, "rate": rate, "seed": 0} | launch
-    return {"launch": launch, "joints": list(joints), "rate": rate, "clock": clock, "plant": "mujoco"}
+    return {"launch": launch, "joints": list(joints), "rate": rate, "clock": clock, "plant": plant}
 
 
 def sine_ticks(joints=2, rate=100, seconds=2.0, signals=None):

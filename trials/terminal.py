@@ -26,17 +26,17 @@ def show(comparison: Comparison, console: Console) -> None:
         text.append("Settings that differ\n", "bold")
         width = max(len(key) for key, _ in settings)
         for key, values in settings:
-            text.append(_printable(f"  {key:{width}}"))
+            text.append(printable(f"  {key:{width}}"))
             for value, who in values:
-                text.append(_printable(f"  {value}")).append(_printable(who and f" ({who})"), "dim")
+                text.append(printable(f"  {value}")).append(printable(who and f" ({who})"), "dim")
             text.append("\n")
         text.append("\n")
     for line in tables.divergence_lines(comparison):
-        text.append(_printable(line) + "\n")
+        text.append(printable(line) + "\n")
     for note in comparison.notes:
-        text.append(_printable(note) + "\n", "yellow")
+        text.append(printable(note) + "\n", "yellow")
     if comparison.html:
-        text.append(_printable(f"Wrote {comparison.html}"))
+        text.append(printable(f"Wrote {comparison.html}"))
     text.rstrip()
     console.print(text, soft_wrap=True)
 
@@ -51,7 +51,7 @@ def _table(comparison: Comparison, lines: list[tables.Line], headings: tuple[str
     for line in lines:
         cells = [(cell, "bold" if column in line.best else "") for column, cell in enumerate(line.cells)]
         rows.append(
-            [(_printable(line.name), ""), (_printable(line.status), _COLOURS.get(line.status, "")), *cells]
+            [(printable(line.name), ""), (printable(line.status), _COLOURS.get(line.status, "")), *cells]
         )
         if any(line.intervals):
             rows.append([(text, "dim") for text in ["", "", *line.intervals]])
@@ -70,6 +70,6 @@ def _table(comparison: Comparison, lines: list[tables.Line], headings: tuple[str
     return table.append("\n")
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Keep a name from moving the cursor or changing the terminal's colours."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -58,7 +58,7 @@ class Trial:
 
     @property
     def launch(self) -> dict[str, Any]:
-        """The launch, with every default filled in."""
+        """The launch as it was run. Files go by their names, without folders."""
         return self.header.get("launch", {})
 
     @property

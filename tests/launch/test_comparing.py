@@ -106,6 +106,11 @@ def test_seeds_are_grouped_with_students_interval_over_independent_completed_run
     assert "mppi/stopped is stopped: a reason." in text
 
 
+def test_only_a_real_arm_is_said_to_be_measured_by_its_encoders():
+    assert "encoders" in str(compare(made_up("a.mcap", plant="hardware")))
+    assert "encoders" not in str(compare(made_up("b.mcap", plant="emulator")))
+
+
 def test_a_different_policy_clock_or_task_is_pointed_out():
     one = made_up("a.mcap", attachments={"policy": b"1"})
     result = compare(one, made_up("b.mcap", attachments={"policy": b"2"}))
@@ -140,6 +145,13 @@ def test_long_settings_that_shorten_alike_are_still_listed_apart():
             f"runs/{index}.mcap", controller={"kind": "lqr", "gains": [0] * 20 + [middle] + [index // 2] * 20}
         )
     assert len(setting_lines(compare("runs"))[0][1]) == 3
+
+
+def test_a_folder_is_listed_in_the_order_of_the_numbers_in_its_names():
+    names = [f"payload={mass}_seed={seed}" for mass in (0, 0.05, 0.1, 2) for seed in (2, 10)]
+    for name in names:
+        made_up(f"runs/{name}.mcap", sine_ticks()[:2])
+    assert [trial.name for trial in compare("runs").trials] == names
 
 
 def test_cut_empty_and_non_finite_trials_compare_beside_good_ones():

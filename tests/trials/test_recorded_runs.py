@@ -12,14 +12,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from mcap.reader import make_reader
+from mcap_ros2.decoder import DecoderFactory
 
 from armloop.common.errors import InputError
 from armloop.common.tables import read_table
-from armloop.dynamics import load_arm
 from armloop.launch import run
-from armloop.tasks.track import Track
+from armloop.runtime import Command
 from armloop.trials import load_trial, rewrite_trial
-from armloop.trials.geometry import Geometry, goal_attachment
+from armloop.trials.geometry import Geometry
 
 ARMLOOP = [sys.executable, "-m", "armloop.cli"]
 LONG_RUN = [*ARMLOOP, "run", "reach", "--controller", "lqr", "--set", "task.duration=60", "--realtime"]
@@ -46,12 +47,32 @@ def test_compare_and_export_commands():
     assert armloop("compare", "a.csv", status=2).stderr.startswith("Error: a.csv is not a trial.")
 
 
+def test_a_row_holds_the_state_at_its_own_time_stamp():
+    class Limp:
+        def __init__(self, arm, task, dt):
+            pass
+
+        def reset(self, state):
+            pass
+
+        def act(self, state):
+            return Command(state.q)
+
+    Path("ball.xml").write_text(
+        '<mujoco><worldbody><body pos="0 0 2"><joint name="z" type="slide" range="-1 1"/><geom size=".03"/>'
+        '</body></worldbody><actuator><motor joint="z" ctrlrange="-9 9"/></actuator></mujoco>'
+    )
+    trial = run("reach", arm="ball.xml", controller=Limp, set={"rate": 500, "task.duration": 0.1})
+    with trial.path.open("rb") as file:
+        rows = make_reader(file, decoder_factories=[DecoderFactory()]).iter_decoded_messages("/joint_states")
+        speeds = {row.header.stamp.nanosec: row.velocity[0] for *_, row in rows}
+    assert (speeds[0], speeds[2_000_000]) == (0, pytest.approx(-9.81 * 0.002))
+
+
 @pytest.mark.slow
 def test_the_plotted_error_of_a_track_is_the_one_in_its_metrics():
-    arm = load_arm("openarm")
     trial = run("track", arm="openarm", controller="lqr")
-    attachments = trial.attachments | goal_attachment(Track(arm, 1 / trial.header["rate"]))
-    geometry = Geometry.of(rewrite_trial(trial, "copy.mcap", attachments=attachments))
+    geometry = Geometry.of(trial)
     errors = np.linalg.norm(geometry.tool(trial.q) - geometry.goal(trial.time), axis=1)
     assert errors.max() == pytest.approx(trial.metrics["max_error_m"])
 

@@ -14,6 +14,7 @@ from mcap.writer import CompressionType, Writer
 from mcap_ros2.decoder import DecoderFactory
 
 from armloop.common.errors import InputError
+from armloop.launch import replay
 from armloop.runtime.interface import Event
 from armloop.runtime.tick import KD, TORQUE, Q, V
 from armloop.trials import load_trial, reader, rewrite_trial
@@ -218,16 +219,14 @@ def test_writing_and_reading_in_blocks_take_constant_memory():
     assert (np.array(peaks[1]) < 1.2 * np.array(peaks[0])).all()
 
 
-def test_a_trial_of_format_1_still_opens():
-    """The file is a tenth of a second of `armloop run reach --arm pendulum --controller lqr`."""
+def test_a_trial_of_format_1_still_opens_and_replays():
+    """The file is ten ticks of `armloop run reach --arm pendulum --controller lqr`. Never write it anew."""
     trial = load_trial(Path(__file__).with_name("format-1.mcap"))
     assert (trial.outcome, trial.joints, len(trial.time)) == ("completed", ("pivot",), 10)
-    assert (trial.q[-1, 0], trial.effort[-1, 0]) == (-0.0005733358583481662, -0.09661434872686821)
-    assert trial.applied[-1, :, 0].tolist() == [
-        -0.0006577527201271708,
-        -0.019990488835169646,
-        0.0,
-        0.0,
-        -0.09661434872686821,
-    ]
-    assert Geometry.of(trial).units == ["rad"]
+    q, v, torque = -0.0008569182385633236, -0.025961629725878666, -0.12478045157432353
+    assert trial.applied[-1, :, 0].tolist() == [q, v, 0.0, 0.0, torque]
+    assert (trial.q[-1, 0], trial.effort[-1, 0]) == (-0.0007472005303023132, torque)
+    geometry = Geometry.of(trial)
+    assert (geometry.units, geometry.goal(trial.time).tolist()) == (["rad"], [-0.1671, 0.0, 0.2288])
+    assert replay(trial).ticks == 10
+    assert replay(trial, simulate=True).gaps["q"]["pivot"]["max"] < 1e-6
