@@ -4,15 +4,12 @@ import hashlib
 import inspect
 import json
 import os
-import site
 import sys
-import sysconfig
 import tempfile
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -23,10 +20,9 @@ from armloop.common.kinds import find_class
 from armloop.dynamics.bundle import unpack
 from armloop.launch.assembly import Request
 from armloop.launch.spec import Launch
-from armloop.launch.storing import PARTS
+from armloop.launch.storing import PARTS, code_digests, own_modules
 
 MAX_FILE_BYTES = 1_000_000_000
-_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 
 @dataclass(frozen=True)
@@ -36,12 +32,14 @@ class Job:
     Attributes:
         robot: From `armloop.dynamics.bundle.pack`.
         files: The content of each file that an option names, by key, such as `task.waypoints`.
+        code: From `code_digests`, since a worker may not have the source.
         task, controller: The user's class or object; None for a built-in kind.
     """
 
     launch: Launch
     robot: bytes
     files: dict[str, bytes]
+    code: dict[str, bytes]
     task: Any
     controller: Any
     realtime: bool
@@ -60,15 +58,18 @@ class Job:
                     read[value] = files[f"{what}.{name}"] = read.get(value) or read_bytes(
                         value, MAX_FILE_BYTES
                     )
-        return cls(request.launch, robot, files, parts[0], parts[1], realtime)
+        return cls(request.launch, robot, files, code_digests(*parts), parts[0], parts[1], realtime)
 
     def digest(self) -> str:
         """Return a hash of all that decides the run but its seed."""
         pieces = [json.dumps(self.launch.as_json() | {"seed": 0}, sort_keys=True).encode(), self.robot]
-        pieces += [*self.files.values(), version("armloop").encode(), version("mujoco").encode()]
+        pieces += [
+            *self.files.values(),
+            *self.code.values(),
+            version("armloop").encode(),
+            version("mujoco").encode(),
+        ]
         for part in filter(None, (self.task, self.controller)):
-            modules = _own_modules(part)
-            pieces += [read_bytes(str(modules[name].__file__), MAX_FILE_BYTES) for name in sorted(modules)]
             if not (inspect.isclass(part) and hasattr(sys.modules.get(part.__module__), "__file__")):
                 pieces.append(self._pickled(part))  # an object, or a class from a notebook
         return hashlib.sha256(b"".join(hashlib.sha256(piece).digest() for piece in pieces)).hexdigest()
@@ -80,7 +81,7 @@ class Job:
     def _pickled(self, value: Any) -> bytes:
         # What will not go by value, such as a module that holds a lock, must be importable where it arrives.
         with suppress(Exception), ExitStack() as undo:
-            for name, module in (_own_modules(self.task) | _own_modules(self.controller)).items():
+            for name, module in (own_modules(self.task) | own_modules(self.controller)).items():
                 if name not in cloudpickle.list_registry_pickle_by_value():
                     cloudpickle.register_pickle_by_value(module)
                     undo.callback(cloudpickle.unregister_pickle_by_value, module)
@@ -112,30 +113,12 @@ class Job:
             parts = assemble(request, unpack(self.robot))
             with closing(mujoco_plant(parts)) as plant:
                 first = plant.start()
-                with Session(parts, plant, realtime=self.realtime, out=folder / "trial.mcap") as session:
+                with Session(
+                    parts, plant, realtime=self.realtime, out=folder / "trial.mcap", attachments=self.code
+                ) as session:
                     return session.run(first).path.read_bytes()
 
 
 def _is_file(value: Any) -> bool:
     """Unlike Path.is_file, this takes any text."""
     return isinstance(value, str) and bool(Path(value).suffix) and os.path.isfile(value)  # noqa: PTH113
-
-
-def _own_modules(part: Any) -> dict[str, ModuleType]:
-    """Return the modules that `part` comes from or uses, and that are not installed."""
-    found: dict[str, ModuleType] = {}
-    pending = [] if part is None else [*inspect.getmro(part if inspect.isclass(part) else type(part))]
-    while pending:
-        value = pending.pop()
-        module = value if inspect.ismodule(value) else sys.modules.get(str(getattr(value, "__module__", "")))
-        file = getattr(module, "__file__", None)
-        if (
-            module
-            and module.__name__ not in found
-            and not module.__name__.startswith("armloop.")
-            and str(file).endswith(".py")
-            and not str(file).startswith(_INSTALLED)
-        ):
-            found[module.__name__] = module
-            pending += vars(module).values()
-    return found

@@ -18,7 +18,7 @@ from armloop.launch.playback import Playback
 from armloop.launch.resimulation import Resimulation
 from armloop.launch.session import environment, reset
 from armloop.launch.spec import Settings
-from armloop.launch.storing import store
+from armloop.launch.storing import code_digests, store
 from armloop.runtime.loop import Loop
 from armloop.runtime.planning import Planning, ScriptedPlanning
 from armloop.trials.layout import refuse_existing
@@ -151,6 +151,10 @@ def _recompute(restored: restoring.Restored, result: Replay, keep: Keep) -> Gaps
             f"If you trust that class, name it again with --{what}."
         )
     parts, gaps = assemble(restored.request, restored.robot), Gaps(trial.joints, _COMMANDS)
+    for name, digest in code_digests(parts.task, parts.controller).items():
+        what = name.removeprefix("code/")
+        if trial.attachments.get(name, digest) != digest and f"{what}.kind" not in restored.settings:
+            result.changes.append(f"The source of your {what} has changed")
 
     def take(logged: Array, replayed: Array) -> None:
         gaps.add(logged, replayed)

@@ -20,7 +20,7 @@ from armloop.common.progress import progress
 from armloop.dynamics.bundle import pack
 from armloop.dynamics.kernel import host_cpu
 from armloop.launch.assembly import Assembly, estimator_for, make_estimator
-from armloop.launch.storing import store
+from armloop.launch.storing import code_digests, store
 from armloop.runtime import clock
 from armloop.runtime.history import History
 from armloop.runtime.interface import Event, Plant, State
@@ -116,6 +116,7 @@ class Session:
             "robot": robot,
             **goal_attachment(parts.task),
             **named_files,
+            **code_digests(parts.task, parts.controller),
             **self._attachments,
         }
         with ExitStack() as undo:

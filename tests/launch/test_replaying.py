@@ -263,6 +263,25 @@ def test_a_class_is_imported_only_when_it_is_named_again(monkeypatch):
     assert_replays(by_path, controller="replayed_own:Own")
 
 
+def test_an_edited_class_is_no_repeat_and_replay_names_the_edit(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    trials = []
+    for push in ("0.01", "0.015"):
+        sys.modules.pop("replayed_edited", None)
+        Path("replayed_edited.py").write_text(
+            f"from armloop.runtime import Command\nPUSH = {push}\n"
+            "class Own:\n"
+            "    def __init__(self, arm, task, dt): self.q = task.start\n"
+            "    def reset(self, state): pass\n"
+            "    def act(self, state): return Command(self.q, torque=PUSH)\n"
+        )
+        trials.append(run("reach", arm="so101", controller="replayed_edited:Own", set=SHORT))
+    result = compare(trials)
+    assert (result.differing, len(result.groups)) == (["contents.code/controller"], 2)
+    changes = [replay(trial, controller="replayed_edited:Own").changes for trial in trials]
+    assert changes == [["The source of your controller has changed"], []]
+
+
 def test_files_come_from_the_trial_and_never_from_its_paths():
     Path("way.csv").write_text("x,y,z\n0.28,0,0.2\n0.28,0.02,0.2\n")
     trial = run("track", arm="so101", controller="lqr", set={"task.waypoints": "way.csv"})
@@ -309,7 +328,11 @@ def test_the_files_of_a_users_class_stay_outside_and_are_told_apart():
         Path(folder, "push.txt").write_text(push)
         settings = SHORT | {"controller.push": f"{folder}/push.txt"}
         trials.append(run("reach", arm="so101", controller=Pushed, set=settings))
-    assert b"private" not in readable(trials[0]) and set(trials[0].attachments) == {"robot", "goal"}
+    assert b"private" not in readable(trials[0]) and set(trials[0].attachments) == {
+        "robot",
+        "goal",
+        "code/controller",
+    }
     assert [group.members for group in compare(trials).groups] == [[0, 2], [1]]
     with pytest.raises(InputError, match="Give it again with --set"):
         replay(trials[0], controller=Pushed)
