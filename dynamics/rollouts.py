@@ -57,7 +57,10 @@ def _simulate(
     advance, external, finish = kernels
     nx, nu, steps = starts.shape[1], controls.shape[2], len(table) - 1
     block = np.zeros((1 + nx + nu + varied.shape[1], lanes), table.dtype)  # cost so far, x, u, varied
-    while (base := _count(counts, 0, lanes)) < len(ends):
+    while True:
+        base = _count(counts, 0, lanes)
+        if base >= len(ends):
+            break
         used = min(lanes, len(ends) - base)
         for lane in range(lanes):
             sample = base + min(lane, used - 1)

@@ -39,6 +39,7 @@ def test_files_as_people_save_them(tmp_path, text):
         ("0.001", "0,001", "target.*at most 3"),
         ("200", "1e6", "rate.*10000"),
         ("200", "yes", "rate"),
+        ("200", "1:30.5", "rate.*1:30.5"),
         ("0.2]", "0.2", "line 2"),
     ],
 )
