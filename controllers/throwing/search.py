@@ -41,7 +41,7 @@ def robust_problem(task: Throw, timing: float, masses: float) -> Problem:
     arm, n, unit, rate = task.arm, task.arm.n, task.envelope.unit, Follower(task.arm, task.dt).integral_rate
     kp, kd, omega = arm.actuators.kp, arm.actuators.kd, min(bandwidth(task.dt), 0.3 / task.step)
 
-    def step(x: Any, u: Any, dt: Any, load: Any, leaving: Any, heavier: Any) -> Any:
+    def step(x: Any, u: Any, dt: Any, load: Any, leaving: Any) -> Any:
         q, v, heavy_q, heavy_v, integral = ca.vertsplit(x[: 5 * n], n)
         if arm.actuators.kind == "torque":
             mass = arm.mass_matrix(q)
@@ -54,7 +54,7 @@ def robust_problem(task: Throw, timing: float, masses: float) -> Problem:
             spring, damper = kp * (q - heavy_q), kd * (v - heavy_v)
             damping = kd + ca.fmax(kp * dt - arm.inertias / dt, 0)
         torque = task.torque(q, v, u, dt, load) + spring + damper + integral + damping * dt * u
-        tree = replace(carrying(arm.tree, load, 1 + heavier), friction=np.zeros(n))
+        tree = replace(carrying(arm.tree, load, 1 + masses), friction=np.zeros(n))
         heavy = advance(tree, x[2 * n : 4 * n], torque, dt, damping)
         noted = x[5 * n :] + ca.vertcat(
             leaving[0] * u, leaving[1] * u, ca.if_else(leaving[1] > 0, x[: 4 * n], 0)
@@ -90,11 +90,7 @@ def robust_problem(task: Throw, timing: float, masses: float) -> Problem:
         }
 
     values = dict(task.values)
-    own = {
-        "load": values.pop("load"),
-        "leaving": np.eye(STEPS + 1)[:, RELEASE - 1 : RELEASE + 1],
-        "heavier": masses,
-    }
+    own = {"load": values.pop("load"), "leaving": np.eye(STEPS + 1)[:, RELEASE - 1 : RELEASE + 1]}
     system = System(step, 11 * n, n, task.step, parameters=own)
     return Problem(system, STEPS, Cost(running), Cost(final), values | {"late": timing})
 
