@@ -41,7 +41,8 @@ _POSITION, _SPEED, _TORQUE, _STEP = (
     _FRICTION,
     _CREEP,
     _REACTION,
-) = range(13)
+    _LEAD,
+) = range(14)
 _GOAL, _STIFF, _CLOSEST, _SINCE, _ERROR, LOAD, ACCELERATION = range(7)
 _TORQUE_KIND, _IMPEDANCE, _SERVO = range(3)
 
@@ -171,6 +172,16 @@ def _calmed(table: Array, j: int, v: float, dt: float, low: float, high: float) 
 
 
 @jit
+def _lead(table: Array, j: int, v: float, mean: float) -> float:
+    """Return the part of a stiff servo's torque `mean`, beyond its limit, that a delay may account for.
+
+    A goal that arrives late must be ahead of the reading by the way covered meanwhile. Taking that for torque would
+    throttle the joint. If there is no such delay the servo only saturates, and a blocked joint gets no lead.
+    """
+    return np.sign(v) * _clip(np.sign(v) * mean - table[_STRONGEST, j], 0.0, table[_LEAD, j] * abs(v))
+
+
+@jit
 def _limit_torque(
     inside: bool,
     dt: float,
@@ -192,7 +203,7 @@ def _limit_torque(
         memory[ACCELERATION],
     )
     feedback, yielding, wanted, below, above = np.empty(n), np.empty(n), np.empty(n), np.empty(n), np.empty(n)
-    rubbing = np.empty(n)
+    rubbing, lead = np.empty(n), np.empty(n)
     for j in range(n):
         kp, kd, v, limit = command[KP, j], command[KD, j], x[n + j], table[_STRONGEST, j]
         swinging |= (
@@ -220,6 +231,8 @@ def _limit_torque(
         mean, limit = wanted[j] - yielding[j] * a[j], table[_STRONGEST, j]
         effort[j] = _clip(mean, -limit, limit)
         fine &= effort[j] == mean
+        lead[j] = _lead(table, j, x[n + j], mean)
+        mean -= lead[j]
         flags |= _TORQUE * (abs(mean) > limit * (1 + 1e-6)) | OVERDRIVEN * (abs(mean) > table[_WILD, j])
     for j in range(n):
         if flags & OVERDRIVEN:
@@ -234,7 +247,8 @@ def _limit_torque(
         if not inside or not table[_STRONGEST, j]:  # the plant must not redo this sum with its raw readings
             command[KP, j], command[KD, j], command[TORQUE, j] = 0.0, 0.0, effort[j]
         elif not fine:
-            command[TORQUE, j] = effort[j] + yielding[j] * a[j] - feedback[j]
+            saturated = effort[j] * np.sign(lead[j]) > (1 - 1e-6) * table[_STRONGEST, j]
+            command[TORQUE, j] = effort[j] + yielding[j] * a[j] - feedback[j] + saturated * lead[j]
     return flags
 
 

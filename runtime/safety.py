@@ -14,6 +14,8 @@ from armloop.runtime.tick import Q
 
 _SHORTEST_STOP = 0.05  # s
 _LOOK_EVERY = 0.1  # rad along the way to a standstill
+_UNTOLD_DELAY = 0.015  # s
+_STIFF = 0.01  # rad within which a stiff servo reaches its torque limit
 _ALARMS = {
     limiter.NOT_FINITE: "The command for joint {!r} is not a finite number.",
     limiter.STALE: f"Joint {{!r}} has given no reading for {limiter.STALE_SECONDS} s. Check its cable and power.",
@@ -45,9 +47,15 @@ class Safety:
         wild = 2 * np.where(np.isfinite(limits.torque), limits.torque, usual) + np.where(
             limits.torque > 0, 0, np.inf
         )
+        # A bus states its delay, and its servos may be stronger than their limits, so those get no lead.
+        stiff = actuators.kp * _STIFF * self.envelope.unit > limits.torque
+        lead = (
+            _UNTOLD_DELAY * actuators.kp * stiff * (actuators.kind == "position" and not arm.robot.spec.bus)
+        )
         self._table = np.array(
             [limits.low, limits.high, limits.speed, limits.torque, actuators.kp, actuators.kd, stiffest,
-             self.envelope.braking, self.envelope.unit, wild, arm.tree.friction, arm.creep, np.full(n, self.envelope.reaction)]
+             self.envelope.braking, self.envelope.unit, wild, arm.tree.friction, arm.creep,
+             np.full(n, self.envelope.reaction), lead]
         )  # fmt: skip
         q, v = ca.SX.sym("q", n), ca.SX.sym("v", n)
         rows = (

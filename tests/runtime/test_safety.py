@@ -167,3 +167,16 @@ def test_a_controller_cannot_fool_the_layer_by_editing_its_state():
 
     arm = load_arm("pendulum", limits={"pivot": {"position": [-1, 1], "torque": 20}})
     assert_within_limits(run("reach", arm=arm, controller=Liar, set={"task.duration": 1}), arm)
+
+
+def test_an_untold_delay_does_not_throttle_stiff_servos():
+    stiff = {
+        "model": "so101",
+        "bus": None,
+        "gains": {name: {"kp": 1000, "kd": 2.7} for name in load_arm("so101").joints},
+    }
+    trial = run(
+        "track", arm=stiff, controller="lqr", set={"task.period": 1.5, "world.delay": 0.01, "rate": 500}
+    )
+    assert_within_limits(trial, load_arm(stiff))
+    assert trial.outcome == "completed" and trial.metrics["error_m"] < 0.003
