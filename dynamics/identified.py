@@ -63,8 +63,8 @@ class JointFit(Section):
         gain: The torque that the actuator gives, as a multiple of what it should.
         strength: The most torque that a servo gives, as a multiple of its limit.
         offset: What the encoder reads when the joint is at the robot file's zero, rad or m.
-        backlash: The play between a servo's encoder and its joint, rad. It would pass for a shorter delay if it
-            were not fitted, but plans and simulations leave it out.
+        backlash: The play between a servo's encoder and its joint, rad. On a bus the goals make up for it.
+            Simulations leave it out.
     """
 
     armature: NonNegativeFloat

@@ -72,7 +72,10 @@ def fit(
         z, after = drawn, before
     else:  # now that the fit has been judged, it may learn from those windows too
         search.windows = Windows(model, recordings, places, window)
-        search.descend(_bandwidth(recordings), 2, 0.01)
+        if bandwidth := _bandwidth(recordings):  # with no stiff loop, rough slopes stall short of the delay
+            search.descend(bandwidth, 6, 1e-4, rough=False)
+        else:
+            search.descend(bandwidth, 2, 0.01)
         z = search.z
     report = {
         "seconds": round(seconds, 2),

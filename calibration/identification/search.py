@@ -40,7 +40,7 @@ class Search:
         errors = self.windows.errors(z, bandwidth, rough) * self.windows.counted[..., None]
         return np.nan_to_num(_means(errors, self._bin), nan=10.0).clip(-10.0, 10.0)
 
-    def descend(self, bandwidth: float, iterations: int, tolerance: float) -> None:
+    def descend(self, bandwidth: float, iterations: int, tolerance: float, rough: bool = True) -> None:
         """Take steps until the cost falls by less than the share `tolerance`. See `Windows.errors`."""
         errors, caution = self._errors(self.z, bandwidth), 1e-5
         for _ in range(iterations):
@@ -48,7 +48,7 @@ class Search:
 
             cost = partial(self._cost, typical, repeats)
             weights = (1 / np.sqrt(repeats * (typical**2 + (errors / _OUTLIER) ** 2))).ravel()
-            slopes = self._slopes(bandwidth) * weights
+            slopes = self._slopes(bandwidth, rough) * weights
             self.information = np.eye(len(self.z))
             self.information[np.ix_(self.free, self.free)] += slopes @ slopes.T
             gradient, before = self.z - self.prior, cost(self.z, errors)
@@ -70,12 +70,12 @@ class Search:
         surprise = np.log1p((errors / (_OUTLIER * typical)) ** 2) * _OUTLIER**2 / repeats
         return float(np.sum((z - self.prior) ** 2) + surprise.sum())
 
-    def _slopes(self, bandwidth: float) -> Array:
-        """Return the derivatives of the errors, (free unknowns, errors), by differences on the rough model."""
-        base = self._errors(self.z, bandwidth, rough=True).ravel()
+    def _slopes(self, bandwidth: float, rough: bool) -> Array:
+        """Return the derivatives of the errors, (free unknowns, errors), by differences."""
+        base = self._errors(self.z, bandwidth, rough).ravel()
         slopes = np.empty((self.free.sum(), len(base)))
         for row, nudge in zip(slopes, _NUDGE * np.eye(len(self.z))[self.free], strict=True):
-            row[:] = (self._errors(self.z + nudge, bandwidth, rough=True).ravel() - base) / _NUDGE
+            row[:] = (self._errors(self.z + nudge, bandwidth, rough).ravel() - base) / _NUDGE
         return slopes
 
     def _step(self, gradient: Array, caution: float) -> Array:

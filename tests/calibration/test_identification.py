@@ -11,6 +11,7 @@ import pytest
 import xl330
 import yaml
 from hidden_truth import draw_world
+from random_arms import random_arm
 
 from armloop.common.errors import InputError
 from armloop.dynamics import load_arm
@@ -254,6 +255,34 @@ def test_a_file_that_does_not_fit_is_refused(case, change, cause):
         load_arm("so101", identified="fit.yaml")
 
 
+def test_a_file_of_format_1_still_opens():
+    arm = load_arm("pendulum", identified=Path(__file__).with_name("format-1.yaml"))
+    assert arm.robot.identified.delay == 0.007 and arm.tree.friction == pytest.approx([0.03])
+    assert arm.holding_torque([np.pi / 2]) == pytest.approx([9.81 * (0.8 * 0.5 + 0.05 * 0.5)], rel=1e-4)
+
+
+def test_backlash_is_not_made_up_for_in_a_simulation_that_has_none(case):
+    world, _, fit, path = case
+    joints = {
+        name: joint.model_copy(update={"backlash": 0.01}) for name, joint in fit.identified.joints.items()
+    }
+    fit.identified.model_copy(update={"joints": joints}).save("play.yaml")
+    plain, other = (
+        run("track", arm="so101", set={"world": world, "arm.identified": each})
+        for each in (path, "play.yaml")
+    )
+    np.testing.assert_array_equal(plain.q, other.q)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("seed", "joints"), [(10, 7), (34, 7), (44, 5)])
+def test_excite_carries_an_unknown_payload_on_a_light_wrist(seed, joints):
+    arm = load_arm(random_arm(seed, ".", joints), tool="tool")
+    trial = run("excite", arm=arm, set={"world": draw_world(arm, seed), "task.duration": 12})
+    assert trial.outcome == "completed" and not trial.metrics["collisions"]
+    assert trial.metrics["error_rad"] < 0.1
+
+
 @pytest.mark.slow
 def test_the_three_commands_need_no_options():
     def armloop(line):
@@ -295,7 +324,7 @@ def test_hidden_truth_through_the_emulator(arm):
         run("track", arm=arm, emulate=True, set=settings | more)
         for more in ({}, {"arm.identified": "fit.yaml"})
     )
-    assert after.metrics["error_m"] < before.metrics["error_m"]
+    assert after.metrics["error_m"] < before.metrics["error_m"] / 3
     assert after.launch["estimator"]["delay"] == pytest.approx(fit.identified.delay)
 
 
