@@ -23,7 +23,7 @@ def source_of(part: Any) -> str:
 
 def _ingredients(function: Any) -> list[Any]:
     """Return a function's source and constants, and those of every compiled function that it calls."""
-    found: list[Any] = [function.__qualname__, source_of(function)]
+    found: list[Any] = [function.__module__, function.__qualname__, source_of(function)]
     for name in function.__code__.co_names:
         value = function.__globals__.get(name)
         callee = getattr(value, "__wrapped__", function)

@@ -39,6 +39,10 @@ from .lqr import Regulator as Regulator
 from .lqr import solve_lqr as solve_lqr
 from .mppi import Mppi as Mppi
 from .mppi import solve_mppi as solve_mppi
+from .pi2.primitives import Dmp as Dmp
+from .pi2.primitives import Primitive as Primitive
+from .pi2.primitives import double_integrator as double_integrator
+from .pi2.solver import solve_pi2 as solve_pi2
 from .plan import Plan as Plan
 from .policies.file import Policy as Policy
 from .policies.file import load_policy as load_policy
@@ -54,8 +58,4 @@ from .stochastic.paths import Wall as Wall
 from .stochastic.quadrature import Quadrature as Quadrature
 from .stochastic.variational import MeanField as MeanField
 from .stochastic.variational import NoiseFree as NoiseFree
-from .pi2.primitives import Dmp as Dmp
-from .pi2.primitives import Primitive as Primitive
-from .pi2.primitives import double_integrator as double_integrator
-from .pi2.solver import solve_pi2 as solve_pi2
 from .throwing.throwers import Pi2Thrower as Pi2Thrower

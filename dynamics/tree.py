@@ -140,9 +140,11 @@ def read_tree(robot: Robot) -> Tree:
         place, (leader, multiplier, offset) = attach(parent, *frames[index]), drives[joint]
         dof, address = model.jnt_dofadr[joint], model.jnt_qposadr[joint]
         slides = model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_SLIDE
-        motion = bool(slides), leader, multiplier, offset - model.qpos0[address]
+        moved = offset - model.qpos0[address]
         matter = mass, moment, _snapped(inertia, np.trace(inertia) or 1.0), lifted_mass, lifted_moment
-        links.append(Link(parent, place.rotation, place.origin, *motion, *matter))
+        links.append(
+            Link(parent, place.rotation, place.origin, bool(slides), leader, multiplier, moved, *matter)
+        )
         armature[leader] += multiplier**2 * model.dof_armature[dof]
         damping[leader] += multiplier**2 * model.dof_damping[dof]
         friction[leader] += abs(multiplier) * model.dof_frictionloss[dof]

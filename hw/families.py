@@ -1,21 +1,30 @@
-"""The device families. Each is a driver in this folder and its emulated device, under the same name in `emulator/`."""
+"""The device families."""
 
-from importlib import import_module
+from pkgutil import resolve_name
+from typing import Any
 
 from armloop.common.errors import unknown
 from armloop.hw.bus import Bus
 
 FAMILIES = {
-    "feetech": "Feetech",
-    "dynamixel": "Dynamixel",
-    "damiao": "Damiao",
+    "feetech": ("armloop.hw.feetech:Feetech", "armloop.hw.emulator.feetech:EmulatedFeetech"),
+    "dynamixel": ("armloop.hw.dynamixel:Dynamixel", "armloop.hw.emulator.dynamixel:EmulatedDynamixel"),
+    "damiao": ("armloop.hw.damiao:Damiao", "armloop.hw.emulator.damiao:EmulatedDamiao"),
 }
-"""Each family's module, and the name of its driver there. The emulated bus is `Emulated` + that name."""
+"""Each family's driver and its emulated bus, as `module:Class`."""
+
+
+def _paths(family: str) -> tuple[str, str]:
+    if family.lower() not in FAMILIES:
+        raise unknown("bus family", family, FAMILIES)
+    return FAMILIES[family.lower()]
 
 
 def driver(family: str) -> type[Bus]:
     """Return a family's driver."""
-    name = family.lower()
-    if name not in FAMILIES:
-        raise unknown("bus family", family, FAMILIES)
-    return getattr(import_module(f"armloop.hw.{name}"), FAMILIES[name])
+    return resolve_name(_paths(family)[0])
+
+
+def emulated(family: str) -> Any:
+    """Return a family's `armloop.hw.emulator.device.Chain`."""
+    return resolve_name(_paths(family)[1])

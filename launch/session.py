@@ -193,6 +193,8 @@ class Session:
     def _metrics(self, outcome: Outcome, judge: Callable[[History], dict[str, Any]]) -> dict[str, Any]:
         metrics = judge(outcome.history) if outcome.summary["ticks"] else {}
         reached = bool(metrics.get("reached", True)) and outcome.summary["outcome"] == "completed"
+        if self._plant_kind == "hardware" and "collisions" in metrics:
+            metrics["collisions"] = None  # nothing there senses them
         return metrics | {"reached": reached, "measured_by": _MEASURED_BY[self._plant_kind]}
 
 

@@ -130,7 +130,7 @@ class SwingUp(GuidedTask):
         return Problem(self.system, self.steps, LeastSquares(running), final)
 
     def metrics(self, history: History) -> dict[str, Any]:
-        """`error_rad` is the farthest that a joint strays in the last half second, and `error_m` the tool's last error."""
+        """`error_rad` is a joint's largest error in the last half second, and `error_m` the tool's at the end."""
         ending = history.q[history.time >= history.time[-1] - 0.5]
         metrics: dict[str, Any] = {
             "error_m": float(np.linalg.norm(self.arm.tool_position(ending[-1]) - self.markers[0])),

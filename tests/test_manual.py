@@ -62,3 +62,18 @@ def test_one_file_and_one_line_add_a_controller_or_a_task(monkeypatch):
     monkeypatch.setitem(TASKS, "lift", Kind("lift:Lift", "Lift the tool"))
     assert run("reach", controller="glide").metrics["error_m"] < 0.002
     assert run("lift", set={"task.height": 0.05}).metrics["error_m"] < 0.002
+
+
+def test_one_file_and_one_line_add_a_bus(monkeypatch):
+    from armloop.dynamics.spec import arm_spec
+    from armloop.hw.families import FAMILIES
+    from armloop.launch import run
+
+    monkeypatch.syspath_prepend(ROOT / "examples/extending")
+    monkeypatch.setitem(FAMILIES, "text", ("text_bus:TextBus", "text_bus:EmulatedTextBus"))
+    joints = {
+        name: {"id": device.id, "motor": "TEXT-1"} for name, device in arm_spec("so101").bus.joints.items()
+    }
+    arm = {"model": "so101", "bus": {"family": "text", "baud": 2_000_000, "joints": joints}}
+    trial = run("reach", arm=arm, emulate=True, set={"emulator": {"clock": "stepped", "corrupt": 0.01}})
+    assert trial.outcome == "completed" and trial.metrics["error_m"] < 0.002

@@ -23,6 +23,7 @@ class Actuator(ABC):
     Attributes:
         middle: The angle at the middle of the encoder's range.
         lenient: Take the kinder reading where the manual is silent.
+        registers: Its settings by name; `id` must be among them.
         lag: Steps from a goal's arrival to its effect.
     """
 

@@ -3,13 +3,12 @@
 import math
 import random
 from collections import deque
-from importlib import import_module
 
 from armloop.dynamics.robot import Robot
 from armloop.hw.emulator.bench import Bench
 from armloop.hw.emulator.device import Chain
 from armloop.hw.emulator.spec import EmulatorSpec
-from armloop.hw.families import FAMILIES
+from armloop.hw.families import emulated
 from armloop.hw.port import disconnected
 from armloop.hw.wiring import bus_spec
 from armloop.sim.spec import WorldSpec
@@ -34,9 +33,7 @@ class Emulator:
     ) -> None:
         bus, self.spec = bus_spec(robot.spec), spec or EmulatorSpec()
         self.recipe, family = (robot, world, spec), bus.family.lower()
-        chain: type[Chain] = getattr(
-            import_module(f"armloop.hw.emulator.{family}"), f"Emulated{FAMILIES[family]}"
-        )
+        chain: type[Chain] = emulated(family)
         self.bench = Bench(robot, world or WorldSpec(), self.spec, chain.actuator)
         self.chain = chain([mount.actuator for mount in self.bench.mounts], bus.baud)
         self.outbox: deque[tuple[float, bytes]] = deque()

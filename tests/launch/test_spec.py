@@ -3,7 +3,11 @@ import pytest
 from armloop.common.errors import InputError
 from armloop.launch import resolve
 
-CLEAN = "arm: so101\ntask: {kind: reach, target: [0.3, 0.001, 0.2]}\ncontroller: {kind: mpc, iterations: 10}\nrate: 200\n"
+CLEAN = """arm: so101
+task: {kind: reach, target: [0.3, 0.001, 0.2]}
+controller: {kind: mpc, iterations: 10}
+rate: 200
+"""
 
 
 def saved(folder, text, name="launch.yaml"):

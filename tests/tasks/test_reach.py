@@ -127,7 +127,8 @@ def test_lqr_finds_the_holding_torque_and_does_not_sag():
 
 SCENE = """<mujoco><worldbody>
 <body name="arm" pos="0 0 1"><joint name="driven" axis="0 1 0"/><geom type="capsule" fromto="0 0 0 0 0 -.4" size=".02"/>
-<site name="tool" pos="0 0 -.4"/>{}</body>{}</worldbody><actuator><motor joint="driven" ctrlrange="-9 9"/></actuator></mujoco>"""
+<site name="tool" pos="0 0 -.4"/>{}</body>{}</worldbody>
+<actuator><motor joint="driven" ctrlrange="-9 9"/></actuator></mujoco>"""
 
 
 def test_lqr_leaves_a_free_ball_out(tmp_path):
@@ -139,7 +140,8 @@ def test_lqr_leaves_a_free_ball_out(tmp_path):
 
 def test_lqr_names_the_joint_that_no_motor_can_steady(tmp_path):
     path = tmp_path / "pole.xml"
-    pole = '<body pos="0 .1 0"><joint name="pole" axis="1 0 0"/><geom type="capsule" fromto="0 0 0 0 0 .4" size=".02"/></body>'
+    rod = '<geom type="capsule" fromto="0 0 0 0 0 .4" size=".02"/>'
+    pole = f'<body pos="0 .1 0"><joint name="pole" axis="1 0 0"/>{rod}</body>'
     path.write_text(SCENE.format(pole, ""))
     with pytest.raises(InputError, match=r"no control affects.*joint 'pole'"):
         run("reach", arm={"model": str(path), "tool": "tool", "home": [0, 0]}, controller="lqr")
