@@ -43,7 +43,7 @@ _POSITION, _SPEED, _TORQUE, _STEP = (
     _REACTION,
     _LEAD,
 ) = range(14)
-_GOAL, _STIFF, _CLOSEST, _SINCE, _ERROR, LOAD, ACCELERATION = range(7)
+_GOAL, _STIFF, _CLOSEST, _SINCE, _ERROR, _DEMAND, LOAD, ACCELERATION = range(8)
 _TORQUE_KIND, _IMPEDANCE, _SERVO = range(3)
 
 
@@ -233,6 +233,7 @@ def _limit_torque(
         fine &= effort[j] == mean
         lead[j] = _lead(table, j, x[n + j], mean)
         mean -= lead[j]
+        memory[_DEMAND, j] = abs(mean) / table[_WILD, j]
         flags |= _TORQUE * (abs(mean) > limit * (1 + 1e-6)) | OVERDRIVEN * (abs(mean) > table[_WILD, j])
     for j in range(n):
         if flags & OVERDRIVEN:
@@ -268,7 +269,7 @@ def guard(
     command: Array,
     effort: Array,
 ) -> tuple[int, int]:
-    """Fill `command` and `effort`, and return the flags; or return a reason to stop, and its joint.
+    """Fill `command` and `effort`. Return the flags and the most strained joint; or a reason to stop and its joint.
 
     The kernel `model` gives `terms`: bias, holding torque, least and greatest acceleration, and the mass matrix.
     """
@@ -282,4 +283,5 @@ def guard(
             command[row, j] = requested[row, j]
     flags = _limit_fields(kind, table, memory, x, elapsed, command)
     call(model, x, x, terms)
-    return flags | _limit_torque(kind != _TORQUE_KIND, dt, table, memory, terms, x, command, effort), 0
+    flags |= _limit_torque(kind != _TORQUE_KIND, dt, table, memory, terms, x, command, effort)
+    return flags, int(np.argmax(memory[_DEMAND]))

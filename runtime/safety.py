@@ -16,6 +16,10 @@ _SHORTEST_STOP = 0.05  # s
 _LOOK_EVERY = 0.1  # rad along the way to a standstill
 _UNTOLD_DELAY = 0.015  # s
 _STIFF = 0.01  # rad within which a stiff servo reaches its torque limit
+_OVERDRIVEN = (
+    "The controller asks joint {!r} for far more torque than it has, and is driving the arm into a collision. "
+    "The joint may be blocked."
+)
 _ALARMS = {
     limiter.NOT_FINITE: "The command for joint {!r} is not a finite number.",
     limiter.STALE: f"Joint {{!r}} has given no reading for {limiter.STALE_SECONDS} s. Check its cable and power.",
@@ -96,7 +100,7 @@ class Safety:
             return _ALARMS[flags].format(self._joints[joint])
         # An impact would knock joints past their limits, whatever torque they were given.
         if flags & limiter.OVERDRIVEN and not stopping and self._would_collide():
-            return "The controller asks for far more torque than the arm has, and is driving it into a collision."
+            return _OVERDRIVEN.format(self._joints[joint])
         return int(flags & ~limiter.OVERDRIVEN)
 
     def stopping_time(self, v: Array) -> float:

@@ -180,3 +180,9 @@ def test_an_untold_delay_does_not_throttle_stiff_servos():
     )
     assert_within_limits(trial, load_arm(stiff))
     assert trial.outcome == "completed" and trial.metrics["error_m"] < 0.003
+
+
+def test_an_overdriven_joint_is_named():
+    arm = load_arm("iiwa14")
+    shove = constant(torque=arm.holding_torque(arm.home) + 3000 * np.eye(arm.n)[1])
+    assert "'joint2' for far more torque" in run("reach", arm=arm, controller=shove).summary["reason"]
