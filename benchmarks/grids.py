@@ -62,12 +62,7 @@ def against_drake(nodes: int, torques: int, target: float) -> Iterator[Row]:
     axes, actions = pendulum_grid(nodes, torques)
     settings = {"discount": 0.999, "tolerance": 1e-4}
     work = f"pendulum table, {nodes} × {nodes}, {torques} torques"
-    request = {
-        "axes": [axis.nodes.tolist() for axis in axes],
-        "torques": actions.tolist(),
-        "dt": 0.01,
-        "rounds": 3,
-    }
+    request = {"axes": [axis.nodes.tolist() for axis in axes], "torques": actions.tolist(), "dt": 0.01, "rounds": 3}
     drake = run_peer("ARMLOOP_DRAKE_PYTHON", "drake_value_iteration.py", request | settings)
     problem = pendulum()
     [ours] = fastest(lambda: solve_grid(problem, axes, actions, **settings))
@@ -86,16 +81,12 @@ def two_links() -> tuple[float, float]:
     def step(x: ca.SX, u: ca.SX, dt: ca.SX) -> list[ca.SX]:  # 1 kg at the end of each 0.5 m link
         bend, swing, far = 0.25 * ca.cos(x[1]), 0.25 * ca.sin(x[1]), 4.905 * ca.sin(x[0] + x[1])
         mass = ca.blockcat([[0.75 + 2 * bend, 0.25 + bend], [0.25 + bend, 0.25]])
-        bias = ca.vertcat(
-            9.81 * ca.sin(x[0]) + far - swing * x[3] * (2 * x[2] + x[3]), far + swing * x[2] ** 2
-        )
+        bias = ca.vertcat(9.81 * ca.sin(x[0]) + far - swing * x[3] * (2 * x[2] + x[3]), far + swing * x[2] ** 2)
         speed = x[2:] + dt * ca.solve(mass, u - bias - 0.1 * x[2:])
         return [x[:2] + dt * speed, speed]
 
     start = time.perf_counter()
-    cost = Cost(
-        lambda x, u: 10 * ca.sumsqr(x[:2] - [0.8, 0.5]) + 0.1 * ca.sumsqr(x[2:]) + 0.001 * ca.sumsqr(u)
-    )
+    cost = Cost(lambda x, u: 10 * ca.sumsqr(x[:2] - [0.8, 0.5]) + 0.1 * ca.sumsqr(x[2:]) + 0.001 * ca.sumsqr(u))
     axes = [Axis(-np.pi, np.pi, 32, periodic=True)] * 2 + [Axis(-8, 8, 32)] * 2
     torques = grid_points([Axis(-20, 20, 5), Axis(-8, 8, 5)])
     solve_grid(Problem(System(step, nx=4, nu=2, dt=0.02), running=cost), axes, torques, discount=0.99)

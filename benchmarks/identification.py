@@ -49,16 +49,10 @@ def measure() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         settings = {"task.duration": 10, "world": TRUTH | SENSORS}
         seen = run("excite", set=settings, out=Path(folder, "seen.mcap"))
-        unseen = run(
-            "excite", set=settings | {"world": TRUTH, "task.seed": 1}, out=Path(folder, "unseen.mcap")
-        )
-        ours, whole = fastest(
-            lambda: identify(seen.path, only=QUANTITIES), lambda: identify(seen.path), rounds=3
-        )
+        unseen = run("excite", set=settings | {"world": TRUTH, "task.seed": 1}, out=Path(folder, "unseen.mcap"))
+        ours, whole = fastest(lambda: identify(seen.path, only=QUANTITIES), lambda: identify(seen.path), rounds=3)
         found = identify(seen.path, only=QUANTITIES).identified
-        our_error = _error(
-            replace(with_identified(robot, found), identified=None, nominal=None), found.delay, unseen
-        )
+        our_error = _error(replace(with_identified(robot, found), identified=None, nominal=None), found.delay, unseen)
         peer, peer_robot, peer_delay = _sysid(robot, seen)
         peer_error = _error(peer_robot, peer_delay, unseen)
     yield versus("Identify 30 parameters from 10 s of 7 joints", ours, "mujoco.sysid", peer, 10)
@@ -107,10 +101,7 @@ def _sysid(robot: Robot, trial: Trial) -> tuple[float, Robot, float]:
     for actuator, joint, kp, kd in zip(source.actuators, robot.joints, gains.kp, gains.kd, strict=True):
         actuator.biasprm[1:3] = -kp, -kd
         source.add_sensor(
-            name=joint,
-            type=mujoco.mjtSensor.mjSENS_JOINTPOS,
-            objtype=mujoco.mjtObj.mjOBJ_JOINT,
-            objname=joint,
+            name=joint, type=mujoco.mjtSensor.mjSENS_JOINTPOS, objtype=mujoco.mjtObj.mjOBJ_JOINT, objname=joint
         )
     model, parameters = source.compile(), sysid.ParameterDict()
     ranges = {
@@ -131,11 +122,7 @@ def _sysid(robot: Robot, trial: Trial) -> tuple[float, Robot, float]:
         sysid.TimeSeries.from_names(trial.time[kept], trial.q[kept], model),
     )  # fmt: skip
     residuals = sysid.build_residual_fn(
-        models_sequences=[sequences],
-        build_model=build,
-        modify_residual=compare,
-        n_threads=1,
-        resample_true=False,
+        models_sequences=[sequences], build_model=build, modify_residual=compare, n_threads=1, resample_true=False
     )
     low, high = parameters.get_bounds()
     began = time.perf_counter()

@@ -21,11 +21,7 @@ from benchmarks.harness import Row, fastest, versus
 def chicane() -> tuple[PathProblem, list[Axis]]:
     system = System(lambda x, u, dt: x + dt * u, 1, 1, 0.02)
     problem = Problem(system, 50, Cost(lambda x, u: u**2 / 2), Cost(lambda x: 2 * x**2))
-    walls = [
-        Wall(range(1, 51), [(-2, 2)]),
-        Wall(range(13, 19), [(0.5, 2)]),
-        Wall(range(33, 39), [(-2, -0.5)]),
-    ]
+    walls = [Wall(range(1, 51), [(-2, 2)]), Wall(range(13, 19), [(0.5, 2)]), Wall(range(33, 39), [(-2, -0.5)])]
     return PathProblem(problem, walls, noise=1), [Axis(-2, 2, 201)]
 
 

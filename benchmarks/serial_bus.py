@@ -89,9 +89,7 @@ def cpu_times(cycles: list[Cycle], count: int, clock: Callable[[], float]) -> li
     return best
 
 
-def compared(
-    family: str, name: str, count: int, answer: Callable[[bytes], None] | None = None
-) -> list[float]:
+def compared(family: str, name: str, count: int, answer: Callable[[bytes], None] | None = None) -> list[float]:
     """Time both on one port. `answer` is called after each write, with what was written."""
     port = SDKS[family][0].PortHandler(name)
     port.setBaudRate(1_000_000)
@@ -145,9 +143,7 @@ def measure() -> Iterator[Row]:
     for arm in "so101", "openmanipulator", "openarm":
         with tempfile.TemporaryDirectory() as folder:
             settings = {"task.duration": SECONDS}
-            trial = run(
-                "track", arm=arm, controller="lqr", emulate=True, set=settings, out=Path(folder) / "t.mcap"
-            )
+            trial = run("track", arm=arm, controller="lqr", emulate=True, set=settings, out=Path(folder) / "t.mcap")
         rate, summary = trial.header["rate"], trial.summary
         kept = 100 * (1 - summary["missed_deadlines"] / (SECONDS * rate))
         dropped = trial.metrics["lost_readings"]

@@ -40,9 +40,7 @@ class Reach:
             joint.damping[:], joint.frictionloss = 0, 0
         for actuator in source.actuators:
             actuator.forcelimited = False
-        source.add_sensor(
-            type=mujoco.mjtSensor.mjSENS_FRAMEPOS, objtype=mujoco.mjtObj.mjOBJ_SITE, objname=TOOL_SITE
-        )
+        source.add_sensor(type=mujoco.mjtSensor.mjSENS_FRAMEPOS, objtype=mujoco.mjtObj.mjOBJ_SITE, objname=TOOL_SITE)
         limits = dataclasses.replace(robot.limits, torque=np.full(len(robot.joints), np.inf))
         self.arm = Arm(dataclasses.replace(robot, model=source.compile(), limits=limits))
         self.q0 = np.array(self.q0 or self.arm.home)
@@ -50,9 +48,7 @@ class Reach:
         self.x0, self.holding = np.r_[self.q0, 0 * self.q0], self.arm.holding_torque(self.q0)
         self.model = copy.copy(self.arm.robot.model)
         self.model.opt.timestep, self.model.opt.integrator = DT, mujoco.mjtIntegrator.mjINT_EULER
-        self.model.opt.disableflags |= (
-            mujoco.mjtDisableBit.mjDSBL_CONSTRAINT | mujoco.mjtDisableBit.mjDSBL_CONTACT
-        )
+        self.model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONSTRAINT | mujoco.mjtDisableBit.mjDSBL_CONTACT
 
     def problem(self, steps):
         arm, n, q0, target = self.arm, self.arm.n, self.q0, self.target
@@ -84,11 +80,7 @@ def rollouts(reach, samples, steps, targets):
     *ours, theirs = [fastest(job, rounds=30)[0] for job in jobs] + fastest(peer, rounds=5)
     for (dtype, target), seconds in zip(targets.items(), ours, strict=True):
         yield versus(
-            f"`arm.rollout`, {reach.name}, {samples:,} × {steps}, {dtype}",
-            seconds,
-            "`mujoco.rollout`",
-            theirs,
-            target,
+            f"`arm.rollout`, {reach.name}, {samples:,} × {steps}, {dtype}", seconds, "`mujoco.rollout`", theirs, target
         )
     if samples == 1024:
         one, two = fastest(jobs[0], functools.partial(jobs[0], threads=2), rounds=200)
@@ -122,9 +114,7 @@ def mppi(reach, samples=1024, steps=50):
     def theirs(random=np.random.default_rng(0)):  # noqa: B008
         half = random.standard_normal((samples // 2, 6, n), np.float32)
         noise = bumps @ np.vstack([half, -half]) @ spread
-        return plan.controls + np.tensordot(
-            sample_weights(costs(plan.controls + noise), 0.1 * samples), noise, 1
-        )
+        return plan.controls + np.tensordot(sample_weights(costs(plan.controls + noise), 0.1 * samples), noise, 1)
 
     sampler = Mppi(problem, samples)
     ours = functools.partial(sampler.update, problem, reach.x0, plan, spread)
@@ -146,8 +136,7 @@ def ilqr(reach, steps=100):
             "inertia": (inertia + inertia.T) / 2,
         }
         links.append(
-            {"parent": link.parent, "mass": link.mass}
-            | {key: value.tolist() for key, value in arrays.items()}
+            {"parent": link.parent, "mass": link.mass} | {key: value.tolist() for key, value in arrays.items()}
         )
     arrays = {
         "q0": reach.q0,
@@ -169,9 +158,7 @@ def ilqr(reach, steps=100):
         return
     np.testing.assert_allclose(plan.cost, peer["cost"], rtol=1e-6)
     ours = min(ours, fastest(solve, rounds=50)[0])
-    yield versus(
-        f"{work}, to cost {plan.cost:.6g}", ours, f"Crocoddyl {peer['version']} FDDP", peer["seconds"], 10
-    )
+    yield versus(f"{work}, to cost {plan.cost:.6g}", ours, f"Crocoddyl {peer['version']} FDDP", peer["seconds"], 10)
 
 
 def measure():

@@ -39,9 +39,7 @@ class OnMujoco:
     def __init__(self, task, masses):
         self.task, self.rest = task, Search(task, Pi2Options(masses=0)).judge
         self.primitive, self.torque = self.rest.primitive, Performer(task).torque
-        self.model = true_robot(
-            task.arm.robot, WorldSpec(mass_scale=1 + masses, payload=task.ball.mass)
-        ).model
+        self.model = true_robot(task.arm.robot, WorldSpec(mass_scale=1 + masses, payload=task.ball.mass)).model
         self.model.opt.timestep = task.step
         self.model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONSTRAINT)
         self.model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONTACT)
@@ -53,21 +51,10 @@ class OnMujoco:
         shapes = SHAPES[: RELEASE + 1]
         q, a = task.start + shapes @ samples.mT, accelerations_of(shapes, h) @ samples.mT
         v = np.diff(q, axis=1, prepend=q[:, :1]) / h
-        controls = (
-            self.torque(q[:, :-1], v[:, :-1], a, h, task.ball.mass)
-            + gains.kp * q[:, :-1]
-            + gains.kd * v[:, 1:]
-        )
-        ends = rollout.rollout(self.model, self.data, np.r_[0, task.start, np.zeros(n)], controls)[0][
-            :, -1, 1:
-        ]
-        heavy, planned = (
-            task.landing(x - w * h / 2, w) for x, w in (np.hsplit(ends, 2), (q[:, -1], v[:, -1]))
-        )
-        return (
-            self.rest(samples)
-            + MASSES * np.linalg.norm(heavy - planned, axis=1, keepdims=True) / task.arm.size
-        )
+        controls = self.torque(q[:, :-1], v[:, :-1], a, h, task.ball.mass) + gains.kp * q[:, :-1] + gains.kd * v[:, 1:]
+        ends = rollout.rollout(self.model, self.data, np.r_[0, task.start, np.zeros(n)], controls)[0][:, -1, 1:]
+        heavy, planned = (task.landing(x - w * h / 2, w) for x, w in (np.hsplit(ends, 2), (q[:, -1], v[:, -1])))
+        return self.rest(samples) + MASSES * np.linalg.norm(heavy - planned, axis=1, keepdims=True) / task.arm.size
 
 
 def _against_mujoco():
@@ -85,9 +72,7 @@ def _against_mujoco():
     theirs.improve(guess, 1, 0.03, 0)
     times = [(learn(ours), learn(ours), learn(theirs)) for _ in range(2)]
     work = f"PI², {UPDATES * (options.samples + 1):,} throws, to a cost of {found[ours]:.4f} (peer {found[theirs]:.4f})"
-    return versus(
-        work, np.min(np.array(times)[:, :2]), "the same on mujoco.rollout", min(t[2] for t in times), 40
-    )
+    return versus(work, np.min(np.array(times)[:, :2]), "the same on mujoco.rollout", min(t[2] for t in times), 40)
 
 
 def measure():
@@ -112,9 +97,7 @@ def measure():
         policy, ratios, ticks = train("reach", out=Path(folder, "reach.npz")).policy, [], []
         for start in load_arm().home + random.uniform(-0.3, 0.3, (5, 7)):
             settings = {"task.start": start, "rate": 1000}
-            ours, teacher = (
-                run("reach", policy=file, set=settings, out=next(names)) for file in (policy, None)
-            )
+            ours, teacher = (run("reach", policy=file, set=settings, out=next(names)) for file in (policy, None))
             ratios.append(ours.metrics["cost"] / teacher.metrics["cost"])
             ticks.append(ours.summary["tick_us"]["p50"])
         yield Row("Distilled reach: worst cost over iLQR's", f"{max(ratios):.3f}", target="1.1")

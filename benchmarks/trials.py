@@ -81,9 +81,7 @@ def measure() -> Iterator[Row]:
         taken, memory = record("hour.mcap", 3600)
         figures = f"memory at most {max(memory[:30]):.0f} MB in the first half, {max(memory[30:]):.0f} MB in the second"
         size = (folder / "hour.mcap").stat().st_size
-        yield Row(
-            "record an hour", f"{figures}; {duration(taken)}; file {size / 1e9:.1f} GB", target="constant"
-        )
+        yield Row("record an hour", f"{figures}; {duration(taken)}; file {size / 1e9:.1f} GB", target="constant")
 
 
 def _second(seed: int) -> np.ndarray:
@@ -93,9 +91,7 @@ def _second(seed: int) -> np.ndarray:
     ticks["time"] = np.arange(RATE) / RATE
 
     def wave() -> np.ndarray:
-        return np.sin(2 * np.pi * ticks["time"][:, None] + random.normal(size=7)) + random.normal(
-            0, 1e-4, (RATE, 7)
-        )
+        return np.sin(2 * np.pi * ticks["time"][:, None] + random.normal(size=7)) + random.normal(0, 1e-4, (RATE, 7))
 
     for name in ("q", "v", "torque", "effort"):
         ticks[name] = wave()
@@ -114,8 +110,7 @@ def _one_call(path: Path, header: dict) -> Row:
         times.append(time.perf_counter() - start)
     recorder.close({})
     return Row(
-        "the recorder's share of a tick",
-        f"{duration(np.median(times))}; p99 {duration(np.quantile(times, 0.99))}",
+        "the recorder's share of a tick", f"{duration(np.median(times))}; p99 {duration(np.quantile(times, 0.99))}"
     )
 
 
@@ -128,17 +123,11 @@ def _write_with_peer(joints: tuple[str, ...]) -> None:
                 STATES: (tick["q"], tick["v"], tick["torque"]),
                 COMMANDS: (tick["applied"][Q], tick["applied"][V], tick["effort"]),
             }.items():
-                values = dict(
-                    zip(("position", "velocity", "effort"), (part.tolist() for part in parts), strict=True)
-                )
-                writer.write_message(
-                    topic, schema, {"header": stamp, "name": list(joints), **values}, index, index
-                )
+                values = dict(zip(("position", "velocity", "effort"), (part.tolist() for part in parts), strict=True))
+                writer.write_message(topic, schema, {"header": stamp, "name": list(joints), **values}, index, index)
 
 
 def _read_with_peer(path: Path) -> None:
     with path.open("rb") as file:
-        for _ in make_reader(file, decoder_factories=[DecoderFactory()]).iter_decoded_messages(
-            [STATES, COMMANDS]
-        ):
+        for _ in make_reader(file, decoder_factories=[DecoderFactory()]).iter_decoded_messages([STATES, COMMANDS]):
             pass

@@ -13,8 +13,7 @@ from armloop.dynamics.robot import Robot
 FRAME = "Forward, left and up are the robot file's +x, +y and +z."
 _TOWARD = ("backward", "forward"), ("right", "left"), ("down", "up")
 _TURNING = tuple(
-    (f"clockwise seen from {side}", f"anticlockwise seen from {side}")
-    for side in ("in front", "its left", "above")
+    (f"clockwise seen from {side}", f"anticlockwise seen from {side}") for side in ("in front", "its left", "above")
 )
 
 
@@ -66,7 +65,5 @@ class Wording:
         turning = _word(axis, _TURNING)
         swing = np.cross(axis, self._points[-1] - self._points[joint])
         return turning + (
-            f" (the tool starts off {_word(swing, _TOWARD)})"
-            if np.linalg.norm(swing) > 0.1 * self._length
-            else ""
+            f" (the tool starts off {_word(swing, _TOWARD)})" if np.linalg.norm(swing) > 0.1 * self._length else ""
         )

@@ -61,23 +61,17 @@ def calibrate_joints(robot: Robot, bus: Bus, guide: Guide) -> Calibration:
             bus.disable(device)
             bus.inspect(device)
     wording, tracker = Wording(robot), Tracker(bus, guide)
-    bent = "".join(
-        f", but {name} at {q:.2f}" for name, q in zip(robot.joints, wording.pose, strict=True) if q
-    )
+    bent = "".join(f", but {name} at {q:.2f}" for name, q in zip(robot.joints, wording.pose, strict=True) if q)
     text = f"Hold the arm with every joint at the robot file's zero{bent}: it runs {wording.shape()}. {FRAME}"
     reference = tracker.after(Step(text, dict(zip(robot.joints, wording.pose.tolist(), strict=True))))
-    measures = [
-        partial(_joint, robot, bus, wording, tracker, reference, index) for index in range(len(robot.joints))
-    ]
+    measures = [partial(_joint, robot, bus, wording, tracker, reference, index) for index in range(len(robot.joints))]
     measures += [partial(_gripper, bus, tracker)] * (len(bus.devices) - len(robot.joints))
     measured = [_until_plausible(measure) for measure in measures]
     joints = {}
     for device, ratio, (zero, sign, span) in zip(bus.devices, ratios_of(robot), measured, strict=True):
         zero += bus.centre(device, *sorted(zero + sign * ratio * end for end in span))
         if (span[1] - span[0]) * ratio > math.tau:
-            log.warning(
-                f"{device} turns its motor more than once: give it a `start` in the calibration file."
-            )
+            log.warning(f"{device} turns its motor more than once: give it a `start` in the calibration file.")
         joints[device.name] = JointCalibration(
             id=device.id,
             zero=round(zero % math.tau, 5),
@@ -104,9 +98,7 @@ def _until_plausible(measure: Callable[[], Measured]) -> Measured:
         raise InputError(f"{error} Nothing was saved.") from None
 
 
-def _ends(
-    bus: Bus, tracker: Tracker, index: int, first: Step, second: Step, least: float
-) -> tuple[float, float]:
+def _ends(bus: Bus, tracker: Tracker, index: int, first: Step, second: Step, least: float) -> tuple[float, float]:
     """Return a motor's readings after two steps, between which it must have turned by `least`."""
     start, end = tracker.after(first), tracker.after(second)
     moved = np.abs(end - start)
@@ -120,19 +112,12 @@ def _ends(
     return float(start[index]), float(end[index])
 
 
-def _joint(
-    robot: Robot, bus: Bus, wording: Wording, tracker: Tracker, reference: Array, index: int
-) -> Measured:
+def _joint(robot: Robot, bus: Bus, wording: Wording, tracker: Tracker, reference: Array, index: int) -> Measured:
     device, ratio, q = bus.devices[index], ratios_of(robot)[index], float(wording.pose[index])
     name, low, high = device.name, float(robot.limits.low[index]), float(robot.limits.high[index])
     way = f"From the zero pose, move {name} {wording.rising(index)}"
-    if (span := within_a_turn((low, high), float(robot.home[index]), ratio)) != (low, high) or math.isinf(
-        high - low
-    ):
-        steps = (
-            Step(f"{way} by about a quarter turn.", {name: q + 1.5}),
-            Step(f"Move {name} back.", {name: q}),
-        )
+    if (span := within_a_turn((low, high), float(robot.home[index]), ratio)) != (low, high) or math.isinf(high - low):
+        steps = (Step(f"{way} by about a quarter turn.", {name: q + 1.5}), Step(f"Move {name} back.", {name: q}))
         there, back = _ends(bus, tracker, index, *steps, 0.5 * ratio)
         sign = math.copysign(1, there - back)
         return float(reference[index]) - sign * ratio * q, sign, (max(span[0], -1e3), min(span[1], 1e3))
@@ -158,9 +143,7 @@ def _joint(
     if stop_to_stop:
         zero = by_stops
     else:
-        log.warning(
-            f"{device} has another range than the robot file says, so its zero is the pose that you held."
-        )
+        log.warning(f"{device} has another range than the robot file says, so its zero is the pose that you held.")
     return zero, sign, (sign * (bottom - zero) / ratio, sign * (top - zero) / ratio)
 
 

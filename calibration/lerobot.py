@@ -44,23 +44,15 @@ def from_lerobot(path: str | Path, robot: Robot) -> Calibration:
             f"Only SO-100 and SO-101 files can be imported, and this arm's bus is {family}. "
             "Run `armloop calibrate` without --from-lerobot."
         )
-    entries = {
-        str(name).lower(): validate(Entry, entry, f"{path}: {name}") for name, entry in _read(path).items()
-    }
+    entries = {str(name).lower(): validate(Entry, entry, f"{path}: {name}") for name, entry in _read(path).items()}
     by_id, joints = {entry.id: entry for entry in entries.values()}, {}
     for index, (device, ratio) in enumerate(zip(devices_of(robot), ratios_of(robot), strict=True)):
         entry = entries.get(device.name.lower()) or by_id.get(device.id)
         if entry is None or entry.id != device.id:
-            raise InputError(
-                f"{path} has no entry for {device}. Name the file that LeRobot made for this arm."
-            )
+            raise InputError(f"{path} has no entry for {device}. Name the file that LeRobot made for this arm.")
         low, high = entry.range_min * TICK, entry.range_max * TICK
         is_gripper = index == len(robot.joints)
-        least = (
-            0.1
-            if is_gripper
-            else min(robot.limits.high[index] - robot.limits.low[index], math.tau) * ratio / 2
-        )
+        least = 0.1 if is_gripper else min(robot.limits.high[index] - robot.limits.low[index], math.tau) * ratio / 2
         if high - low < least:
             raise InputError(
                 f"{path}: {device} was swept through {math.degrees(high - low):.0f}°, too little to place its zero. "
@@ -71,9 +63,7 @@ def from_lerobot(path: str | Path, robot: Robot) -> Calibration:
         else:
             zero, sign, span = (low + high) / 2, 1, ((low - high) / 2 / ratio, (high - low) / 2 / ratio)
             if high - low > 6.1 and robot.limits.high[index] - robot.limits.low[index] < 4.5:
-                raise InputError(
-                    f"{path}: the sweep of {device} crossed its encoder's wrap. Calibrate it again."
-                )
+                raise InputError(f"{path}: the sweep of {device} crossed its encoder's wrap. Calibrate it again.")
         settings = {
             "homing_offset": entry.homing_offset,
             "min_position": entry.range_min,

@@ -14,12 +14,10 @@ def adapt(
     launch: options.LaunchArgument,
     trials: Annotated[int, typer.Option(metavar="N", help="How many throws the series is to have.")] = 5,
     out: Annotated[
-        Path | None,
-        typer.Option(metavar="FOLDER", help="For the trials and what is learned; by default, in runs/."),
+        Path | None, typer.Option(metavar="FOLDER", help="For the trials and what is learned; by default, in runs/.")
     ] = None,
     landing: Annotated[
-        str | None,
-        typer.Option(metavar="MODULE:FUNCTION", help="Takes a trial, and returns the landing (x, y)."),
+        str | None, typer.Option(metavar="MODULE:FUNCTION", help="Takes a trial, and returns the landing (x, y).")
     ] = None,
     arm: options.ArmOption = None,
     controller: options.ControllerOption = None,

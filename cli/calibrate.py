@@ -12,24 +12,16 @@ from armloop.cli.setup import WiredArm
 def calibrate(
     arm: WiredArm,
     port: options.PortOption = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Default: where `armloop run` looks for it.")
-    ] = None,
-    from_lerobot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Import LeRobot's calibration.")
-    ] = None,
-    emulate: Annotated[
-        bool, typer.Option("--emulate", help="Watch a stand-in do it on the emulator.")
-    ] = False,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: where `armloop run` looks for it.")] = None,
+    from_lerobot: Annotated[Path | None, typer.Option(metavar="FILE", help="Import LeRobot's calibration.")] = None,
+    emulate: Annotated[bool, typer.Option("--emulate", help="Watch a stand-in do it on the emulator.")] = False,
     settings: options.SetOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
     """Find each joint's zero, direction and range, by moving the arm by hand."""
     from armloop.launch import calibrating
 
-    result = calibrating.calibrate(
-        arm, port, out=out, from_lerobot=from_lerobot, emulate=emulate, set=settings or ()
-    )
+    result = calibrating.calibrate(arm, port, out=out, from_lerobot=from_lerobot, emulate=emulate, set=settings or ())
     if as_json:
         options.print_json(result)
         return
@@ -37,8 +29,4 @@ def calibrate(
     for name, joint in result["joints"].items():
         low, high = joint["range"]
         print(f"{name:{width}}  id {joint['id']:<3} sign {joint['sign']:+d}  range {low:+.2f} to {high:+.2f}")
-    print(
-        f"Saved {result['calibration']}."
-        if result["calibration"]
-        else "Nothing was saved; --out names a file."
-    )
+    print(f"Saved {result['calibration']}." if result["calibration"] else "Nothing was saved; --out names a file.")

@@ -9,9 +9,7 @@ from armloop.cli.options import JsonOption, print_json
 
 
 def compare(
-    trials: Annotated[
-        list[Path], typer.Argument(help="Trial files, or folders of them.", show_default=False)
-    ],
+    trials: Annotated[list[Path], typer.Argument(help="Trial files, or folders of them.", show_default=False)],
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with plots.")] = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -15,17 +15,12 @@ if TYPE_CHECKING:
 
 
 def identify(
-    trials: Annotated[
-        list[Path], typer.Argument(help="Trials, folders of them, or CSV files.", show_default=False)
-    ],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The parameters to write.")] = Path(
-        "identified.yaml"
-    ),
+    trials: Annotated[list[Path], typer.Argument(help="Trials, folders of them, or CSV files.", show_default=False)],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The parameters to write.")] = Path("identified.yaml"),
     arm: options.ArmOption = None,
     mjcf: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the model as MJCF.")] = None,
     window: Annotated[
-        float | None,
-        typer.Option(metavar="SECONDS", help="How long the model runs by itself while it is fitted."),
+        float | None, typer.Option(metavar="SECONDS", help="How long the model runs by itself while it is fitted.")
     ] = None,
     only: Annotated[str, typer.Option(metavar="A,B", help="Fit only these, such as payload,delay.")] = "",
     as_json: options.JsonOption = False,
@@ -43,9 +38,7 @@ def identify(
     elif fit.refusal:
         print(f"Nothing was saved. {fit.refusal}", file=sys.stderr)
     else:
-        print(
-            f"{describe(fit.identified)}\n\nSaved. Give any run: --set arm.identified={shlex.quote(str(out))}"
-        )
+        print(f"{describe(fit.identified)}\n\nSaved. Give any run: --set arm.identified={shlex.quote(str(out))}")
     raise typer.Exit(1 if fit.refusal else 0)
 
 
@@ -68,10 +61,7 @@ def describe(found: "Identified") -> str:
     links = [[name, figure("mass", name, link.mass, link.mass)] for name, link in found.links.items()]
     vague = [[quantity, ", ".join(owners)] for quantity, owners in report["undetermined"].items()]
     overall = [
-        [
-            "error, mrad",
-            f"{change(report['error_rad'].values())}, in 0.5 s predictions of motion that was not fitted",
-        ],
+        ["error, mrad", f"{change(report['error_rad'].values())}, in 0.5 s predictions of motion that was not fitted"],
         ["delay, ms", figure("delay", "", 1000 * found.delay, 1000)],
         ["payload, kg", figure("payload", "", found.payload.mass if found.payload else 0.0)],
     ]
@@ -79,8 +69,7 @@ def describe(found: "Identified") -> str:
         f"{found.arm}, from {report['seconds']:g} s of motion; SI units, ± one standard deviation\n{_table(overall)}",
         _table(joints),
         "mass" in deviations and _table([["link", "mass"], *links]),
-        vague
-        and f"The data do not determine these one by one, so they stay near the robot file's:\n{_table(vague)}",
+        vague and f"The data do not determine these one by one, so they stay near the robot file's:\n{_table(vague)}",
     ]
     return "\n\n".join(part for part in parts if isinstance(part, str))
 

@@ -18,8 +18,4 @@ def list_kinds(as_json: options.JsonOption = False) -> None:
         options.print_json(groups)
         return
     for title, group in groups.items():
-        print(
-            title.capitalize(),
-            *(f"  {name:16} {description}" for name, description in group.items()),
-            sep="\n",
-        )
+        print(title.capitalize(), *(f"  {name:16} {description}" for name, description in group.items()), sep="\n")

@@ -86,11 +86,7 @@ def _explain(error: Exception) -> str:
     if isinstance(error, ArmloopError):
         return f"Error: {error}"
     if hasattr(error, "format_message"):  # the parser's
-        return (
-            f"Error: {error.format_message().rstrip('.')}. See --help."
-            if sys.argv[1:]
-            else error.format_message()
-        )
+        return f"Error: {error.format_message().rstrip('.')}. See --help." if sys.argv[1:] else error.format_message()
     if os.environ.get("ARMLOOP_TRACEBACK"):
         traceback.print_exception(error)
     place = traceback.extract_tb(error.__traceback__)[-1]

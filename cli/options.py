@@ -12,26 +12,18 @@ LaunchArgument = Annotated[
     str, typer.Argument(metavar="LAUNCH", help="A YAML launch file, or a task's name from `armloop list`.")
 ]
 ArmOption = Annotated[
-    str | None,
-    typer.Option("--arm", metavar="NAME|FILE", help="A bundled arm, or an MJCF, URDF or YAML file."),
+    str | None, typer.Option("--arm", metavar="NAME|FILE", help="A bundled arm, or an MJCF, URDF or YAML file.")
 ]
 ControllerOption = Annotated[
-    str | None,
-    typer.Option("--controller", metavar="KIND", help="A kind from `armloop list`, or module:Class."),
+    str | None, typer.Option("--controller", metavar="KIND", help="A kind from `armloop list`, or module:Class.")
 ]
-PolicyOption = Annotated[
-    Path | None, typer.Option("--policy", metavar="FILE", help="A file from `armloop train`.")
-]
+PolicyOption = Annotated[Path | None, typer.Option("--policy", metavar="FILE", help="A file from `armloop train`.")]
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set any key, such as task.duration=2.")
 ]
 SeedOption = Annotated[int | None, typer.Option("--seed", metavar="N", help="Seeds all that is random.")]
-EmulateOption = Annotated[
-    bool, typer.Option("--emulate", help="Drive emulated devices through the real driver.")
-]
-PortOption = Annotated[
-    str | None, typer.Option("--port", metavar="PORT", help="The serial port of a real arm.")
-]
+EmulateOption = Annotated[bool, typer.Option("--emulate", help="Drive emulated devices through the real driver.")]
+PortOption = Annotated[str | None, typer.Option("--port", metavar="PORT", help="The serial port of a real arm.")]
 CalibrationOption = Annotated[
     Path | None, typer.Option("--calibration", metavar="FILE", help="A file from `armloop calibrate`.")
 ]

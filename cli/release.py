@@ -12,9 +12,7 @@ def release(
     arm: WiredArm,
     port: ArmPort,
     calibration: options.CalibrationOption = None,
-    now: Annotated[
-        bool, typer.Option("--now", help="Do not lower it first. Support the arm: it will drop.")
-    ] = False,
+    now: Annotated[bool, typer.Option("--now", help="Do not lower it first. Support the arm: it will drop.")] = False,
     settings: options.SetOption = None,
     as_json: options.JsonOption = False,
 ) -> None:

@@ -35,16 +35,11 @@ def replay(
     policy: options.PolicyOption = None,
     settings: options.SetOption = None,
     simulate: Annotated[
-        bool,
-        typer.Option("--simulate", help="Play the logged commands through MuJoCo, and compare the motion."),
+        bool, typer.Option("--simulate", help="Play the logged commands through MuJoCo, and compare the motion.")
     ] = False,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save the replayed ticks, to compare.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the replayed ticks, to compare.")] = None,
     view: Annotated[bool, typer.Option("--view", help="Show the motion in MuJoCo's viewer.")] = False,
-    video: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the motion as .mp4 or .gif.")
-    ] = None,
+    video: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the motion as .mp4 or .gif.")] = None,
     speed: Annotated[float, typer.Option(metavar="X", help="Show it this many times as fast.")] = 1.0,
     as_json: options.JsonOption = False,
 ) -> None:
@@ -68,9 +63,7 @@ def replay(
 def describe(result: "Replay") -> list[str]:
     """Return a few lines on what a replay found."""
     if result.identical is None:
-        return [
-            "The commands were not checked: that needs your own class, named with --controller or --task."
-        ]
+        return ["The commands were not checked: that needs your own class, named with --controller or --task."]
     plans = f" and {result.plans:,} plans" if result.plans else ""
     verdict = (
         f"identical in all {result.ticks:,} ticks{plans}"
@@ -78,8 +71,7 @@ def describe(result: "Replay") -> list[str]:
         else f"{result.differing:,} of {result.ticks:,} ticks differ"
     )
     changes = (
-        "; ".join(result.changes)
-        or "no version, CPU, model or setting; so the file itself, or a class of your own"
+        "; ".join(result.changes) or "no version, CPU, model or setting; so the file itself, or a class of your own"
     )
     rows = {
         "first": result.first_difference and _place(result.first_difference),
@@ -113,7 +105,5 @@ def _table(result: "Replay") -> list[str]:
     ]
     for joint in joints:
         sizes = (gaps[joint] for gaps in result.gaps.values())
-        lines.append(
-            f"  {joint:{width}}" + "".join(f"{size['rms']:12.3g}{size['max']:10.3g}" for size in sizes)
-        )
+        lines.append(f"  {joint:{width}}" + "".join(f"{size['rms']:12.3g}{size['max']:10.3g}" for size in sizes))
     return lines

@@ -19,9 +19,7 @@ def run(
     policy: options.PolicyOption = None,
     settings: options.SetOption = None,
     seed: options.SeedOption = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The trial to write; by default, in runs/.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The trial to write; by default, in runs/.")] = None,
     realtime: Annotated[bool, typer.Option("--realtime", help="Simulate on the wall clock.")] = False,
     view: Annotated[bool, typer.Option("--view", help="Watch in MuJoCo's viewer.")] = False,
     emulate: options.EmulateOption = False,
@@ -54,9 +52,7 @@ _PLANTS = {"mujoco": "in MuJoCo", "emulator": "on the emulator", "hardware": "on
 def describe(trial: "Trial") -> str:
     """Return a few lines on how a run went."""
     summary, launch, metrics, header = trial.summary or {}, trial.launch, trial.metrics, trial.header
-    verdict = (
-        "done" if metrics.get("reached") else "goal missed" if trial.outcome == "completed" else "stopped"
-    )
+    verdict = "done" if metrics.get("reached") else "goal missed" if trial.outcome == "completed" else "stopped"
     loop = f"{summary['ticks']:,} ticks at {header['rate']:g} Hz, {summary['tick_us']['p50']:.0f} µs of work each"
     if header["clock"] == "realtime":
         loop += f", {summary['missed_deadlines']:,} missed"

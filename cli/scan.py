@@ -10,9 +10,7 @@ from armloop.cli import options
 
 def scan(
     port: options.PortOption = None,
-    arm: Annotated[
-        str | None, typer.Option(metavar="FILE", help="The robot file that the draft is for.")
-    ] = None,
+    arm: Annotated[str | None, typer.Option(metavar="FILE", help="The robot file that the draft is for.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Draft the arm's YAML file.")] = None,
     as_json: options.JsonOption = False,
 ) -> None:
@@ -40,7 +38,5 @@ def _devices(result: dict[str, Any]) -> list[str]:
     if result["rate"]:
         lines.append(f"Reading them all takes {result['round_trip_ms']} ms, which suits {result['rate']} Hz.")
     if "out" in result:
-        lines.append(
-            f"Drafted {result['out']}. Check that each joint has the right id, then run `armloop calibrate`."
-        )
+        lines.append(f"Drafted {result['out']}. Check that each joint has the right id, then run `armloop calibrate`.")
     return lines

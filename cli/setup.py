@@ -15,9 +15,7 @@ ArmPort = Annotated[str, typer.Option("--port", metavar="PORT", help="The arm's 
 def setup(
     arm: WiredArm,
     port: ArmPort,
-    joint: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Set up only this joint's device.")
-    ] = None,
+    joint: Annotated[str | None, typer.Option(metavar="NAME", help="Set up only this joint's device.")] = None,
     settings: options.SetOption = None,
     as_json: options.JsonOption = False,
 ) -> None:

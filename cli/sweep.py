@@ -23,9 +23,7 @@ def sweep(
     out: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Where the trials go; by default, in runs/.")
     ] = None,
-    workers: Annotated[
-        int | None, typer.Option(metavar="N", help="Runs at once; by default, one a core.")
-    ] = None,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="Runs at once; by default, one a core.")] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster.")] = None,
     arm: options.ArmOption = None,
     controller: options.ControllerOption = None,

@@ -23,9 +23,7 @@ def train(
     from armloop.launch import training
 
     try:
-        result = training.train(
-            launch, out=out, arm=arm, controller=controller, set=settings or (), seed=seed
-        )
+        result = training.train(launch, out=out, arm=arm, controller=controller, set=settings or (), seed=seed)
     except training.Interrupted as interrupt:
         result = interrupt.training
     except KeyboardInterrupt:

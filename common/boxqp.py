@@ -33,14 +33,7 @@ def _negative_inverse(hessian: Array, free: Array, out: Array) -> bool:
 
 @jit(allocates=False)
 def box_qp(
-    hessian: Array,
-    gradient: Array,
-    low: Array,
-    high: Array,
-    x: Array,
-    free: Array,
-    inverse: Array,
-    work: Array,
+    hessian: Array, gradient: Array, low: Array, high: Array, x: Array, free: Array, inverse: Array, work: Array
 ) -> bool:
     """Minimise `x' hessian x / 2 + gradient' x` within `low` and `high`, by the primal active-set method.
 

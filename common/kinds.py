@@ -58,7 +58,5 @@ def build(what: str, made: Any, arguments: tuple[Any, ...], options: Mapping[str
         for name in options.keys() - signature.parameters.keys():
             raise unknown(f"{what} option", name, list(signature.parameters)[len(arguments) :]) from None
         form = "arm, task, dt" if what == "controller" else "arm, dt"
-        raise InputError(
-            f"A {what} is built as Class({form}, **options), but {made.__name__} has {error}."
-        ) from None
+        raise InputError(f"A {what} is built as Class({form}, **options), but {made.__name__} has {error}.") from None
     return made(*arguments, **options)

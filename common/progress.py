@@ -29,9 +29,7 @@ def progress(label: str, total: float | None = None, live: bool = True) -> Itera
 
     text = bars.TextColumn("{task.description}", markup=False)
     columns = (bars.SpinnerColumn(), text, bars.BarColumn(), bars.TimeElapsedColumn()) if live else (text,)
-    with bars.Progress(
-        *columns, console=notices, transient=True, auto_refresh=live, redirect_stdout=False
-    ) as bar:
+    with bars.Progress(*columns, console=notices, transient=True, auto_refresh=live, redirect_stdout=False) as bar:
         row, due = bar.add_task(label, total=total), 0.0 if live else math.inf
 
         def update(done: float, detail: str = "") -> None:

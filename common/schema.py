@@ -21,9 +21,7 @@ def _beside_file(path: str, info: ValidationInfo) -> str:
 
 
 FilePath = Annotated[
-    str,
-    BeforeValidator(lambda path: str(path) if isinstance(path, Path) else path),
-    AfterValidator(_beside_file),
+    str, BeforeValidator(lambda path: str(path) if isinstance(path, Path) else path), AfterValidator(_beside_file)
 ]
 """A path relative to the file that names it, made absolute."""
 

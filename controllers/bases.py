@@ -66,12 +66,7 @@ class Gaussian(Basis):
 
     @classmethod
     def even(
-        cls,
-        low: ArrayLike,
-        high: ArrayLike,
-        counts: ArrayLike,
-        overlap: float = 1.0,
-        normalised: bool = False,
+        cls, low: ArrayLike, high: ArrayLike, counts: ArrayLike, overlap: float = 1.0, normalised: bool = False
     ) -> "Gaussian":
         """A lattice of centres, ends included. `overlap` is the width in spacings: larger is smoother."""
         low, high, counts = _box(low, high, counts)

@@ -31,6 +31,4 @@ def breach(task: Task, states: Array, step: float) -> str | None:
     router = getattr(task, "router", None) or Router(arm, task.envelope)
     distinct = np.unique(np.round(q / task.envelope.unit / 0.01), axis=0, return_index=True)[1]
     touching = next((knot for knot in np.sort(distinct) if router.clearance(q[knot]) <= 0), None)
-    return (
-        None if touching is None else f"the arm would run into the scene or itself at {touching * step:.2f} s"
-    )
+    return None if touching is None else f"the arm would run into the scene or itself at {touching * step:.2f} s"

@@ -96,9 +96,7 @@ def least_squares(
     limit = 2 / max(np.linalg.eigvalsh(curvature)[-1], 1e-300)
     rate = limit / 2 if rate is None else rate
     if not 0 < rate < limit:
-        raise InputError(
-            f"Gradient steps with rate {rate:g} do not converge. Keep it between 0 and {limit:g}."
-        )
+        raise InputError(f"Gradient steps with rate {rate:g} do not converge. Keep it between 0 and {limit:g}.")
     weights = np.zeros_like(pull)
     for _ in range(iterations):
         weights -= rate * (curvature @ weights - pull)

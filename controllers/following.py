@@ -23,20 +23,9 @@ _FASTEST_INTEGRAL = 4.0  # 1/s
 _MOST_LEARNED = 0.2  # of the torque limit
 _WEIGHING = 12.0  # 1/s at which an unknown payload is learned
 _CARRYING = 14.0  # rad/s: the bandwidth of the feedback that is added for it
-(
-    _OWN_KP,
-    _OWN_KD,
-    _FRICTION,
-    _CREEP,
-    _LOSS,
-    _LIMIT,
-    _RATE,
-    _LEARNING,
-    _PLAY,
-    _CROSSING,
-    _INTEGRAL,
-    _LEARNED,
-) = range(12)
+(_OWN_KP, _OWN_KD, _FRICTION, _CREEP, _LOSS, _LIMIT, _RATE, _LEARNING, _PLAY, _CROSSING, _INTEGRAL, _LEARNED) = range(
+    12
+)
 
 
 def bandwidth(dt: float) -> float:
@@ -44,9 +33,7 @@ def bandwidth(dt: float) -> float:
     return min(30.0, 0.2 / dt)
 
 
-def tracking_gains(
-    system: System, states: Array, controls: Array, omega: float, final: Array | None = None
-) -> Array:
+def tracking_gains(system: System, states: Array, controls: Array, omega: float, final: Array | None = None) -> Array:
     """Return time-varying LQR gains (steps, n, 2n) along a trajectory. See `tracking_weights`."""
     n, gains = system.nx // 2, np.empty((len(controls), system.nx // 2, system.nx))
     if final is None:  # where a unit mass would settle
@@ -77,9 +64,7 @@ def first_guess(task: Task, state: State) -> Plan:
     problem, arm, n = task.problem, task.arm, task.arm.n
     system, steps = problem.system, problem.horizon
     if system.nx != 2 * n:
-        raise InputError(
-            f"The task's problem has {system.nx} states, and the arm's state [q, v] has {2 * n}."
-        )
+        raise InputError(f"The task's problem has {system.nx} states, and the arm's state [q, v] has {2 * n}.")
     still = np.r_[state.q, np.zeros(n)][None]
     states = (still if task.reference is None else task.reference).take(range(steps + 1), axis=0, mode="clip")
     return Plan(states, controls_for(arm, system, states), np.zeros((1, system.nu, 2 * n)))
@@ -159,13 +144,9 @@ def _follow(
         direction, loss = speed / np.hypot(speed, _FRICTION_SPEED), joints[_LOSS, j]
         # Soft gains on a light joint cannot overcome its friction, so the error steers the compensation too.
         slip = speed + _UNSTICKING * out[3, j] * (joints[_OWN_KP, j] == 0)
-        rubbing = min(
-            joints[_CREEP, j] * abs(slip), joints[_FRICTION, j] * abs(slip) / np.hypot(slip, _FRICTION_SPEED)
-        )
+        rubbing = min(joints[_CREEP, j] * abs(slip), joints[_FRICTION, j] * abs(slip) / np.hypot(slip, _FRICTION_SPEED))
         torque += np.sign(slip) * rubbing + joints[_LEARNED, j] * direction
-        torque += (
-            loss * direction * abs(torque) / (1 - loss * direction * np.sign(torque)) + joints[_INTEGRAL, j]
-        )
+        torque += loss * direction * abs(torque) / (1 - loss * direction * np.sign(torque)) + joints[_INTEGRAL, j]
         # The motor bears on the side of the play toward which it pushes, and the encoder goes with the motor.
         push = torque - joints[_INTEGRAL, j]
         ahead = joints[_PLAY, j] / 2 * push / np.hypot(push, joints[_CROSSING, j])
@@ -196,13 +177,9 @@ class Follower:
         if self._inside:  # a spring with an integral term is stable below damping / inertia
             inertia = np.diag(arm.mass_matrix(arm.home).reshape(arm.n, arm.n))
             rate = np.minimum(rate, 0.25 * (self._kd + arm.tree.damping) / inertia)
-        rate *= (
-            arm.limits.torque.all()
-        )  # with a joint that has no motor, an offset may need the opposite push
+        rate *= arm.limits.torque.all()  # with a joint that has no motor, an offset may need the opposite push
         self._arm, self._learns = arm, uncertain and not self._inside
-        self._payload = np.array(
-            [0.0, _MOST_LEARNED * sum(link.mass for link in arm.tree.links)]
-        )  # and its bound
+        self._payload = np.array([0.0, _MOST_LEARNED * sum(link.mass for link in arm.tree.links)])  # and its bound
         learning = rate / 2 * self._learns
         rate -= 1.5 * learning  # with much friction, a quick integral term hunts
         self.integral_rate = rate
@@ -212,22 +189,10 @@ class Follower:
         crossing = arm.tree.friction / 4 + 1e-9  # N m over which the play is crossed
         friction = arm.tree.friction, arm.creep, arm.tree.load_friction
         self._joints = np.array(
-            [
-                self._kp,
-                self._kd,
-                *friction,
-                arm.limits.torque,
-                rate,
-                learning,
-                play,
-                crossing,
-                *np.zeros((2, arm.n)),
-            ]
+            [self._kp, self._kd, *friction, arm.limits.torque, rate, learning, play, crossing, *np.zeros((2, arm.n))]
         )
 
-    def follow(
-        self, start: float, step: float, states: Array, torques: Array, gains: Array | None = None
-    ) -> None:
+    def follow(self, start: float, step: float, states: Array, torques: Array, gains: Array | None = None) -> None:
         """Follow a motion whose knots are `step` apart from `start` (s), and hold its end after that.
 
         Args:
@@ -247,15 +212,6 @@ class Follower:
         out = np.empty((5, self._n))
         time = state.time - self._start
         _follow(
-            *self._plan,
-            self._joints,
-            self._payload,
-            state.q,
-            state.v,
-            time,
-            self._step,
-            self._dt,
-            self._is_servo,
-            out,
+            *self._plan, self._joints, self._payload, state.q, state.v, time, self._step, self._dt, self._is_servo, out
         )
         return Command(out[0], out[1], self._kp, self._kd, out[2])

@@ -154,18 +154,12 @@ def solve_ilqr(
     system, steps = problem.system, problem.horizon
     nx, nu, start, guess = system.nx, system.nu, checked("x0", x0, system.nx), as_plan(problem, controls)
     if ddp and system.function is None:
-        raise InputError(
-            "ddp needs second derivatives, which MuJoCo does not give. Leave it off for this arm."
-        )
+        raise InputError("ddp needs second derivatives, which MuJoCo does not give. Leave it off for this arm.")
     shared = feedback_sizes(problem) | {"step": nu}
-    rollouts = once(
-        problem, "ilqr", lambda: Rollouts(problem, _stepped, shared=shared, varied={"_length": 1})
-    )
+    rollouts = once(problem, "ilqr", lambda: Rollouts(problem, _stepped, shared=shared, varied={"_length": 1}))
     forward, lanes = rollouts.kernels(), rollouts.lanes
     derivatives = jacobian_kernel(system), *cost_kernels(problem), curvature_kernel(system) if ddp else None
-    backward = tuple(
-        (each.address, each.places) if each else (0, np.empty(0, np.uint32)) for each in derivatives
-    )
+    backward = tuple((each.address, each.places) if each else (0, np.empty(0, np.uint32)) for each in derivatives)
 
     table, bounds, work = problem.table(), np.array([system.low, system.high]), work_space(nx, nu)
     knots, first = np.zeros((steps + 1, table.shape[1] + sum(shared.values()))), table.shape[1]
@@ -174,19 +168,12 @@ def solve_ilqr(
         knots[:, first + nu : first + nu + nx],
         knots[:-1, first + nu + nx : -nu],
     )
-    knots[:, :first], us[:], xs[:], gains[:] = (
-        table,
-        guess.controls,
-        guess.states,
-        guess.gains.reshape(steps, -1),
-    )
+    knots[:, :first], us[:], xs[:], gains[:] = (table, guess.controls, guess.states, guess.gains.reshape(steps, -1))
     addresses = tuple(each.address if each else 0 for each in forward)
     cost = _forward(addresses, lanes, _STEP_LENGTHS[:1], start, knots, nu, np.inf)
     raise_failure()
     if not np.isfinite(cost):
-        raise InputError(
-            "The first guess diverges, or its cost is not a number. Give a steadier one, or a smaller dt."
-        )
+        raise InputError("The first guess diverges, or its cost is not a number. Give a steadier one, or a smaller dt.")
 
     damping, converged, count = 0.0, False, 0
     while count < iterations and damping < _MOST_DAMPING:
@@ -208,6 +195,4 @@ def solve_ilqr(
         if np.isfinite(_backward(backward, lanes, bounds, knots, nx, least, work)):
             break
     raise_failure()
-    return Plan(
-        xs.copy(), us.copy(), gains.reshape(steps, nu, nx).copy(), cost, count, {"converged": converged}
-    )
+    return Plan(xs.copy(), us.copy(), gains.reshape(steps, nu, nx).copy(), cost, count, {"converged": converged})

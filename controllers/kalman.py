@@ -56,9 +56,7 @@ class KalmanFilter:
         gain, self.covariance, precision = _measured(self.covariance, C, V)
         surprise = y[seen] - C @ self.mean
         self.mean = self.mean + gain @ surprise
-        self.log_likelihood += (
-            np.linalg.slogdet(precision / (2 * math.pi))[1] - surprise @ precision @ surprise
-        ) / 2
+        self.log_likelihood += (np.linalg.slogdet(precision / (2 * math.pi))[1] - surprise @ precision @ surprise) / 2
         return self.mean.copy()
 
     def steady_state(self) -> tuple[Array, Array, Array]:
@@ -99,12 +97,7 @@ class LQG:
 
 
 def solve_lqg(
-    belief: KalmanFilter,
-    Q: ArrayLike,
-    R: ArrayLike,
-    *,
-    steps: int | None = None,
-    final: ArrayLike | None = None,
+    belief: KalmanFilter, Q: ArrayLike, R: ArrayLike, *, steps: int | None = None, final: ArrayLike | None = None
 ) -> LQG:
     """Minimise the expected sum of `x'Qx / 2 + u'Ru / 2` on a filter's plant. The result runs a copy of the filter."""
     A, B, C, W, V = belief.A, belief.B, belief.C, belief.W, belief.V
@@ -131,9 +124,7 @@ def _measured(covariance: Array, C: Array, V: Array) -> tuple[Array, Array, Arra
     try:
         precision = np.linalg.inv(C @ covariance @ C.T + V)
     except np.linalg.LinAlgError:
-        raise InputError(
-            "A measurement without noise is already known exactly. Give it noise in V."
-        ) from None
+        raise InputError("A measurement without noise is already known exactly. Give it noise in V.") from None
     gain = covariance @ C.T @ precision
     kept = np.eye(len(covariance)) - gain @ C
     return gain, kept @ covariance @ kept.T + gain @ V @ gain.T, precision  # Joseph's form stays positive

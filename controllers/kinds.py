@@ -105,32 +105,22 @@ class BasisOptions(Section):
 
 
 CONTROLLERS = {
-    "lqr": Kind(
-        "armloop.controllers.tracking:LqrController", "Linear-quadratic tracking and holding", LqrOptions
-    ),
+    "lqr": Kind("armloop.controllers.tracking:LqrController", "Linear-quadratic tracking and holding", LqrOptions),
     "ilqr": Kind(
         "armloop.controllers.tracking:IlqrController", "Optimise the whole motion, then track it", IlqrOptions
     ),
-    "mpc": Kind(
-        "armloop.controllers.receding:MpcController", "iLQR, replanned while the arm moves", MpcOptions
-    ),
+    "mpc": Kind("armloop.controllers.receding:MpcController", "iLQR, replanned while the arm moves", MpcOptions),
     "mppi": Kind(
         "armloop.controllers.receding:MppiController",
         "Replanning by sampling, with no derivatives of the cost",
         MppiOptions,
     ),
     "dp": Kind(
-        "armloop.controllers.dp.controller:DpController",
-        "A table over all states of one or two joints",
-        DpOptions,
+        "armloop.controllers.dp.controller:DpController", "A table over all states of one or two joints", DpOptions
     ),
-    "pi2": Kind(
-        "armloop.controllers.pi2.controller:Pi2Controller", "Learn a motion from rollouts, by PI²", Pi2Options
-    ),
+    "pi2": Kind("armloop.controllers.pi2.controller:Pi2Controller", "Learn a motion from rollouts, by PI²", Pi2Options),
     "basis": Kind(
-        "armloop.controllers.policies.controller:BasisController",
-        "Run a policy from `armloop train`",
-        BasisOptions,
+        "armloop.controllers.policies.controller:BasisController", "Run a policy from `armloop train`", BasisOptions
     ),
 }
 

@@ -68,18 +68,14 @@ class LinearMPC:
         self._from_state, self._constant = response[:, :nx].copy(), response[:, nx].copy()
         self._from_departures = response[:, nx + 1 :].copy()
         self._low, self._high = limits.reshape(2, -1)
-        self._rows = np.flatnonzero(
-            np.isfinite(limits).any(axis=0).ravel() & self._from_departures.any(axis=1)
-        )
+        self._rows = np.flatnonzero(np.isfinite(limits).any(axis=0).ravel() & self._from_departures.any(axis=1))
         self._lengths = np.linalg.norm(self._from_departures[self._rows], axis=1)
         self._terms = {
             "h": ca.DM.eye(steps * nu),
             "a": ca.DM(self._from_departures[self._rows] / self._lengths[:, None]),
         }
         patterns = {name: matrix.sparsity() for name, matrix in self._terms.items()}
-        self._solver = ca.conic(
-            "mpc", "daqp", patterns, {"error_on_fail": False, "daqp": {"primal_tol": 1e-10}}
-        )
+        self._solver = ca.conic("mpc", "daqp", patterns, {"error_on_fail": False, "daqp": {"primal_tol": 1e-10}})
 
     def control(self, x: ArrayLike) -> Array:
         """Return the first control of the best plan from `x`, (nu,). Raises `Infeasible` if there is no plan."""
@@ -102,11 +98,6 @@ class LinearMPC:
         low, high = ((limit - plan)[self._rows] / self._lengths for limit in (self._low, self._high))
         plan += self._from_departures.dot(self._solver(lba=low, uba=high, **self._terms)["x"].full().ravel())
         within = np.minimum(np.maximum(plan, self._low), self._high)
-        if not (
-            self._solver.stats()["success"]
-            and (np.abs(within - plan) <= _SLACK * (1 + np.abs(plan).max())).all()
-        ):
-            raise Infeasible(
-                f"From the state {x.tolist()}, no controls keep every limit. Start nearer, or widen one."
-            )
+        if not (self._solver.stats()["success"] and (np.abs(within - plan) <= _SLACK * (1 + np.abs(plan).max())).all()):
+            raise Infeasible(f"From the state {x.tolist()}, no controls keep every limit. Start nearer, or widen one.")
         return within

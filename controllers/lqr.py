@@ -84,9 +84,7 @@ def solve_lqr(
     dynamics = joined(term("A", A, nx, nx), term("B", B, nx, nu), term("c", c, nx)[..., None])
     cross, linear = term("N", N, nu, nx), joined(term("q", q, nx), term("r", r, nu), axis=1)
     square = joined(joined(term("Q", Q, nx, nx), cross.mT), joined(cross, term("R", R, nu, nu)), axis=1)
-    cost = joined(
-        joined(square, linear[..., None]), joined(linear[:, None], np.full((1, 1, 1), 2 * s)), axis=1
-    )
+    cost = joined(joined(square, linear[..., None]), joined(linear[:, None], np.full((1, 1, 1), 2 * s)), axis=1)
     cost, last = (cost + cost.mT) / 2, np.zeros((nz + 1, nz + 1))
     last[:nx, :nx] = term("final", final, nx, nx, knots=None)[0]
     if reference is not None:
@@ -97,14 +95,10 @@ def solve_lqr(
     if dt is not None:
         dynamics, cost = _sampled(dynamics, cost, dt)
     elif continuous and steps:
-        raise InputError(
-            "A continuous system with a finite horizon needs dt, the time for which a control is held."
-        )
+        raise InputError("A continuous system with a finite horizon needs dt, the time for which a control is held.")
     if steps:
         return _finite(dynamics, cost, (last + last.T) / 2, steps)
-    return _stationary(
-        dynamics[0], cost[0], continuous and dt is None, names or [f"state {i}" for i in range(nx)]
-    )
+    return _stationary(dynamics[0], cost[0], continuous and dt is None, names or [f"state {i}" for i in range(nx)])
 
 
 def _sampled(dynamics: Array, cost: Array, dt: float) -> tuple[Array, Array]:
@@ -116,11 +110,7 @@ def _sampled(dynamics: Array, cost: Array, dt: float) -> tuple[Array, Array]:
         0, int(np.ceil(np.log2(np.abs(dynamics).sum(1).max() * dt + 1e-300)))
     )  # exp(-A dt) must not overflow
     block = np.zeros((max(len(dynamics), len(cost)), 2 * size, 2 * size))
-    block[:, :size, :nx], block[:, :size, size:], block[:, size : size + nx, size:] = (
-        -dynamics.mT,
-        cost,
-        dynamics,
-    )
+    block[:, :size, :nx], block[:, :size, size:], block[:, size : size + nx, size:] = (-dynamics.mT, cost, dynamics)
     exponential = expm(block * dt / 2**halvings)
     step = exponential[:, size:, size:]
     cost = step.mT @ exponential[:, :size, size:]
@@ -192,9 +182,7 @@ def _stationary(dynamics: Array, cost: Array, continuous: bool, names: Sequence[
     if not stable:
         raise _refusal(A, B, continuous, names)
     if np.linalg.eigvalsh(H)[0] < -_ROUNDING * np.abs(H).max():
-        raise InputError(
-            "The cost has no least value. Make R positive definite, and Q positive semi-definite."
-        )
+        raise InputError("The cost has no least value. Make R positive definite, and Q positive semi-definite.")
     if continuous:
         slope = np.linalg.solve(-closed.T, q - gain.T @ r + S @ c)
     else:
@@ -212,9 +200,7 @@ def _refusal(A: Array, B: Array, continuous: bool, names: Sequence[str]) -> Inpu
     poles = np.linalg.eigvals(A)
     lengths = np.linalg.norm(B, axis=0)
     directions = B / np.where(lengths > 0, lengths, 1)
-    for pole in sorted(
-        poles[_growth(poles, continuous) > -1e-7], key=lambda pole: -_growth(pole, continuous)
-    ):
+    for pole in sorted(poles[_growth(poles, continuous) > -1e-7], key=lambda pole: -_growth(pole, continuous)):
         left, sizes, _ = np.linalg.svd(np.hstack([A - pole * np.eye(len(A)), directions]))
         if sizes[-1] < 1e-7 * max(1.0, sizes[0]):
             culprit = names[np.abs(left[:, -1]).argmax()]

@@ -61,9 +61,7 @@ def smooth_bumps(steps: int, count: int) -> Array:
     return np.where(np.abs(distance) < 1, (1 + np.cos(np.pi * distance)) / 2, 0.0)
 
 
-def _perturbed(
-    x: Any, u: Any, nominal: Any, path: Any, gain: Any, bumps: Any, spread: Any, _heights: Any
-) -> Any:
+def _perturbed(x: Any, u: Any, nominal: Any, path: Any, gain: Any, bumps: Any, spread: Any, _heights: Any) -> Any:
     nu = nominal.numel()
     noise = spread.reshape((nu, nu)).T @ (ca.reshape(_heights, nu, bumps.numel()) @ bumps)
     return follow(x, nominal + noise, path, gain)
@@ -91,14 +89,9 @@ class Mppi:
         require_at_most("The number of samples", samples, MAX_SAMPLES)
         require_at_most("The number of bumps", bumps, MAX_BUMPS)
         if samples < 2 or bumps < 1 or not 0 < effective <= 1:
-            raise InputError(
-                "MPPI needs at least 2 samples, at least 1 bump, and `effective` between 0 and 1."
-            )
+            raise InputError("MPPI needs at least 2 samples, at least 1 bump, and `effective` between 0 and 1.")
         nu = problem.system.nu
-        shared, varied = (
-            feedback_sizes(problem) | {"bumps": bumps, "spread": nu * nu},
-            {"_heights": nu * bumps},
-        )
+        shared, varied = (feedback_sizes(problem) | {"bumps": bumps, "spread": nu * nu}, {"_heights": nu * bumps})
         self._rollouts = once(
             problem,
             ("mppi", bumps, np.dtype(dtype)),

@@ -28,11 +28,7 @@ class Plan:
 
     def feedback(self) -> dict[str, Any]:
         """Return the shared parameters of `follow`, for `Rollouts.run`."""
-        return {
-            "nominal": self.controls,
-            "path": self.states[:-1],
-            "gain": self.gains.reshape(len(self.gains), -1),
-        }
+        return {"nominal": self.controls, "path": self.states[:-1], "gain": self.gains.reshape(len(self.gains), -1)}
 
 
 def feedback_sizes(problem: Problem) -> dict[str, int]:
@@ -55,6 +51,4 @@ def as_plan(problem: Problem, guess: Plan | ArrayLike | None) -> Plan:
     controls = np.zeros((steps, nu)) if guess is None else guess
     if nu == 1 and np.ndim(controls) == 1:
         controls = np.reshape(controls, (-1, 1))
-    return Plan(
-        np.zeros((steps + 1, nx)), checked("controls", controls, steps, nu), np.zeros((steps, nu, nx))
-    )
+    return Plan(np.zeros((steps + 1, nx)), checked("controls", controls, steps, nu), np.zeros((steps, nu, nx)))

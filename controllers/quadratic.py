@@ -52,13 +52,9 @@ def expand(problem: Problem, around: tuple[ArrayLike, ArrayLike] | None = None) 
             "to expand along, such as an iLQR plan."
         )
     cost = ca.if_else(is_last, final, running)
-    terms = ca.Function(
-        "terms", [z, row, is_last], [following, ca.jacobian(following, z), cost, *ca.hessian(cost, z)]
-    )
+    terms = ca.Function("terms", [z, row, is_last], [following, ca.jacobian(following, z), cost, *ca.hessian(cost, z)])
     following, jacobian, cost, hessian, slope = (
-        checked(
-            "The problem", term.full().reshape(term.size1(), steps + 1, -1).swapaxes(0, 1), None, None, None
-        )
+        checked("The problem", term.full().reshape(term.size1(), steps + 1, -1).swapaxes(0, 1), None, None, None)
         for term in terms.map(steps + 1)(point.T, problem.table().T, np.eye(1, steps + 1, steps))
     )
     bend = np.matvec(hessian, point)

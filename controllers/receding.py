@@ -35,15 +35,11 @@ class Horizon:
     tube round the plan, moves that start. So plans join smoothly, and feedback keeps its grip on steady errors.
     """
 
-    def __init__(
-        self, task: Task, state: State, options: RecedingOptions, improve: Improve, needs_gains: bool
-    ) -> None:
+    def __init__(self, task: Task, state: State, options: RecedingOptions, improve: Improve, needs_gains: bool) -> None:
         self._arm, self._problem, self._dt, self._improve = task.arm, task.problem, task.dt, improve
         self._omega, self._needs_gains = options.bandwidth, needs_gains
         self._step = self._problem.system.dt
-        self.period = max(
-            task.dt, options.period or (_PERIOD if self._problem.system.function else _PERIOD_ON_MUJOCO)
-        )
+        self.period = max(task.dt, options.period or (_PERIOD if self._problem.system.function else _PERIOD_ON_MUJOCO))
         self._lead = int(np.ceil(self.period / self._step - 1e-9)) + 1
         self._steps = max(3 * self._lead, round((options.horizon or task.horizon) / self._step))
         self._tube = _TUBE * np.r_[task.envelope.unit, _TUBE_RATE * task.envelope.unit]
@@ -66,32 +62,21 @@ class Horizon:
             guessed = self._guess.states.take(range(last, first + steps + 1), axis=0, mode="clip")
             offset = states[-1] - guessed[0]
             drift = offset[n:] * _FADING ** np.arange(len(guessed))[:, None]
-            tail = guessed + np.hstack(
-                [offset[:n] + self._step * (np.cumsum(drift, axis=0) - drift[0]), drift]
-            )
-            states, controls = (
-                np.vstack([states, tail[1:]]),
-                np.vstack([controls, controls_for(arm, system, tail)]),
-            )
+            tail = guessed + np.hstack([offset[:n] + self._step * (np.cumsum(drift, axis=0) - drift[0]), drift])
+            states, controls = (np.vstack([states, tail[1:]]), np.vstack([controls, controls_for(arm, system, tail)]))
         first -= self._first
         return states[first : first + steps + 1], controls[first : first + steps]
 
     def _improved(self, first: int, x0: Array) -> Plan:
         window = self._problem.window(first, self._steps)
-        warm = steadied(
-            window, Plan(*self._stretch(first, self._steps), self._guess.gains), bandwidth(self._step)
-        )
+        warm = steadied(window, Plan(*self._stretch(first, self._steps), self._guess.gains), bandwidth(self._step))
         return self._improve(window, x0, warm)
 
     def _publish(self, plan: Plan) -> Update:
         arm, system = self._arm, self._problem.system
         motion = self._states, torques_of(arm, system, Plan(self._states, self._controls, plan.gains))
         gains = [host_gains(arm, *motion, self._step, self._dt, self._omega)] if self._needs_gains else []
-        report = {
-            "cost": plan.cost if np.isfinite(plan.cost) else None,
-            "iterations": plan.iterations,
-            **plan.report,
-        }
+        report = {"cost": plan.cost if np.isfinite(plan.cost) else None, "iterations": plan.iterations, **plan.report}
         return Update((np.array([self._first * self._step, self._step]), *motion, *gains), report)
 
     def replan(self, time: float, x: Array) -> Update:
@@ -105,10 +90,7 @@ class Horizon:
                 f"{plan.report['undefined']} is not a number. Check the task's cost, or use less noise."
             )
         self._first = knot
-        self._states, self._controls = (
-            np.vstack([states[:-1], plan.states]),
-            np.vstack([controls, plan.controls]),
-        )
+        self._states, self._controls = (np.vstack([states[:-1], plan.states]), np.vstack([controls, plan.controls]))
         return self._publish(plan)
 
 
@@ -164,11 +146,7 @@ class MppiController(RecedingController):
         noise = own.noise * task.envelope.unit
 
         def improve(window: Problem, x0: Array, warm: Plan) -> Plan:
-            spread = (
-                warm.gains[:, :, :n]
-                if system.inputs == "torque"
-                else np.eye(system.nu, n) @ np.eye(n, system.nu)
-            )
+            spread = warm.gains[:, :, :n] if system.inputs == "torque" else np.eye(system.nu, n) @ np.eye(n, system.nu)
             return sampler.update(window, x0, warm, spread * np.resize(noise, system.nu))
 
         return improve

@@ -52,9 +52,7 @@ def _multiply_add(_: Any, out: Any, base: Any, left: Any, right: Any, rows: Any,
                 for row, total in tile:
                     factor = builder.load(at(left, loop.index, row, ir.DoubleType()))
                     spread = builder.insert_element(vector(ir.Undefined), factor, lane)
-                    spread = builder.shuffle_vector(
-                        spread, spread, ir.VectorType(lane.type, _TILE_COLUMNS)(None)
-                    )
+                    spread = builder.shuffle_vector(spread, spread, ir.VectorType(lane.type, _TILE_COLUMNS)(None))
                     product = builder.fmul(spread, values, flags=["contract"])
                     builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
             for row, total in tile:

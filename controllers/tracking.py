@@ -68,9 +68,7 @@ class LqrController:
     def reset(self, state: State) -> None:
         arm, task, n = self._arm, self._task, self._arm.n
         if task.reference is None:
-            raise InputError(
-                "lqr follows a task's `reference`, and this task has none. Give it one, or use ilqr."
-            )
+            raise InputError("lqr follows a task's `reference`, and this task has none. Give it one, or use ilqr.")
         states, torques = task.reference, feed_forward(arm, task.reference, task.step)
         period = self._dt if task.duration <= _MOST_KNOTS * self._dt else task.step
         system, omega = feedback_design(arm, period, self._dt, self._options.bandwidth)
@@ -106,12 +104,7 @@ class IlqrController:
         self._follower = Follower(arm, dt, task.uncertain)
 
     def reset(self, state: State) -> None:
-        arm, problem, options, step = (
-            self._arm,
-            self._task.problem,
-            self._options,
-            self._task.problem.system.dt,
-        )
+        arm, problem, options, step = (self._arm, self._task.problem, self._options, self._task.problem.system.dt)
         guess = steadied(problem, first_guess(self._task, state), bandwidth(step))
         with progress("Planning", options.iterations) as show:
             self.plan = solve_ilqr(
@@ -120,11 +113,7 @@ class IlqrController:
             )  # fmt: skip
         # The plan's own gains vanish at the torque limit and know nothing of delay, so tracking gets its own.
         motion = self.plan.states, torques_of(arm, problem.system, self.plan)
-        gains = (
-            host_gains(arm, *motion, step, self._dt, options.bandwidth)
-            if self._follower.needs_gains
-            else None
-        )
+        gains = host_gains(arm, *motion, step, self._dt, options.bandwidth) if self._follower.needs_gains else None
         self._follower.follow(0.0, step, *motion, gains)
         self._follower.reset(state)
 

@@ -68,9 +68,7 @@ class Arm:
         self._rollouts: dict[Any, Rollouts] = {}
         self.beyond_equations = robot.beyond_equations or self._disagreement()
         if self.beyond_equations:
-            log.warning(
-                "Planning on MuJoCo, which is slower: the compiled model lacks %s.", self.beyond_equations
-            )
+            log.warning("Planning on MuJoCo, which is slower: the compiled model lacks %s.", self.beyond_equations)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Arm, (self.robot,)
@@ -210,9 +208,7 @@ class Arm:
     def controls(self, inputs: str, q: Array, v: Array, torque: Array) -> Array:
         """Return the control (..., nu) of a system with these `inputs` that gives `torque` in the state `q`, `v`."""
         if inputs == "position":
-            return q + (torque + self.actuators.kd * v) / np.where(
-                self.actuators.kp > 0, self.actuators.kp, np.inf
-            )
+            return q + (torque + self.actuators.kd * v) / np.where(self.actuators.kp > 0, self.actuators.kp, np.inf)
         return np.concatenate([q, v, torque], axis=-1) if inputs == "impedance" else torque
 
     def substeps(self, dt: float, inputs: ActuatorKind) -> int:
@@ -257,16 +253,12 @@ class Arm:
         return f"a force on joint {self.joints[wrong.argmax()]}" if wrong.any() else None
 
 
-def load_arm(
-    arm: str | Path | dict[str, Any] | ArmSpec = "openarm", scene: Any = None, **settings: Any
-) -> Arm:
+def load_arm(arm: str | Path | dict[str, Any] | ArmSpec = "openarm", scene: Any = None, **settings: Any) -> Arm:
     """Load a bundled arm by name, an MJCF or URDF file, or a YAML file that holds an `arm` mapping.
 
     Args:
         scene: The `scene` mapping of a launch file; the default is a floor.
         settings: Keys of the `arm` mapping, such as `tool`, `joints` and `actuators`.
     """
-    robot = load_robot(
-        arm_spec(arm, **settings), None if scene is None else validate(SceneSpec, scene, "scene")
-    )
+    robot = load_robot(arm_spec(arm, **settings), None if scene is None else validate(SceneSpec, scene, "scene"))
     return Arm(robot)

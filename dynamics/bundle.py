@@ -20,17 +20,7 @@ from armloop.dynamics.spec import ArmSpec, SceneSpec
 FORMAT = 1
 MAX_UNPACKED_BYTES = 50_000_000
 # These read files, load plugins, or make a large model from a few bytes.
-FOREIGN_TAGS = (
-    "include",
-    "extension",
-    "plugin",
-    "model",
-    "attach",
-    "replicate",
-    "composite",
-    "flexcomp",
-    "texture",
-)
+FOREIGN_TAGS = ("include", "extension", "plugin", "model", "attach", "replicate", "composite", "flexcomp", "texture")
 
 
 def as_xml(source: mujoco.MjSpec) -> str:
@@ -52,14 +42,8 @@ def compile_exactly(xml: str) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
     """Compile MJCF that reads no file and loads no plugin."""
     root = ElementTree.fromstring(xml)
     for element in root.iter():
-        if (
-            element.tag in FOREIGN_TAGS
-            or root.tag != "mujoco"
-            or any(key.startswith("file") for key in element.attrib)
-        ):
-            raise InputError(
-                f"A stored model may not use other files or plugins, as its <{element.tag}> does."
-            )
+        if element.tag in FOREIGN_TAGS or root.tag != "mujoco" or any(key.startswith("file") for key in element.attrib):
+            raise InputError(f"A stored model may not use other files or plugins, as its <{element.tag}> does.")
     source = mujoco.MjSpec.from_string(ElementTree.tostring(root, encoding="unicode"))
     model = source.compile()
     model.actuator_forcerange[np.abs(model.actuator_forcerange) < 1e-200] = 0.0  # joints without a motor

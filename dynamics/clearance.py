@@ -34,9 +34,7 @@ def intrusion(arm: Arm, poses: Array, margin: float) -> Formula:
         for geom in solid
         if model.geom_bodyid[geom] in moving or model.body_rootid[model.geom_bodyid[geom]] == root
     ]
-    links, centres, radii = _spheres(
-        arm, [geom for geom in own if model.geom_bodyid[geom] in arm.tree.bodies]
-    )
+    links, centres, radii = _spheres(arm, [geom for geom in own if model.geom_bodyid[geom] in arm.tree.bodies])
     if not len(links):
         return Formula(arm.n, 1, lambda q: ca.SX.zeros(2))
 
@@ -60,13 +58,9 @@ def intrusion(arm: Arm, poses: Array, margin: float) -> Formula:
         for geom in sorted(set(solid) - set(own)):
             distance = _distance_to(model, data, geom)
             gaps = distance(seen.reshape(-1, 3).T).full().reshape(len(seen), -1) - radii
-            near = (
-                (gaps.min(axis=0) < margin + 0.2 * arm.size) & (gaps.max(axis=0) > margin) & (links != WORLD)
-            )
+            near = (gaps.min(axis=0) < margin + 0.2 * arm.size) & (gaps.max(axis=0) > margin) & (links != WORLD)
             if near.any():
-                scene += ca.sum2(
-                    ca.fmax(ca.DM(radii[near] + margin).T - distance(points[:, np.flatnonzero(near)]), 0)
-                )
+                scene += ca.sum2(ca.fmax(ca.DM(radii[near] + margin).T - distance(points[:, np.flatnonzero(near)]), 0))
         reach = ca.DM(radii[first] + radii[second]).T
         squared = ca.sum1((points[:, first] - points[:, second]) ** 2)
         return ca.vertcat(scene, ca.sum2(ca.fmax(reach / 2 - squared * (0.5 / reach), 0)) if first else 0)

@@ -10,9 +10,7 @@ from armloop.common.errors import InputError
 
 _ARITHMETIC = {ca.OP_ADD: "fadd", ca.OP_SUB: "fsub", ca.OP_MUL: "fmul", ca.OP_DIV: "fdiv"}
 _COMPARISONS = {ca.OP_LT: "olt", ca.OP_LE: "ole", ca.OP_EQ: "oeq", ca.OP_NE: "une"}
-_INTRINSICS = {
-    getattr(ca, f"OP_{name.upper()}"): name for name in ["sqrt", "fabs", "floor", "ceil", "copysign"]
-}
+_INTRINSICS = {getattr(ca, f"OP_{name.upper()}"): name for name in ["sqrt", "fabs", "floor", "ceil", "copysign"]}
 _LIBM_NAMES = "exp expm1 log log1p pow tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf fmod"
 _LIBM = {getattr(ca, f"OP_{name.upper()}"): name for name in [*_LIBM_NAMES.split(), "remainder", "hypot"]}
 _LIBM[ca.OP_CONSTPOW] = "pow"
@@ -45,9 +43,7 @@ class _Writer:
 
     def load(self, shared: bool, index: int) -> str:
         kind, source = (self.scalar, "%shared") if shared else (self.vector, "%varied")
-        pointer = self.emit(
-            f"getelementptr {self.scalar}, ptr {source}, i64 {index * (shared or self.lanes)}"
-        )
+        pointer = self.emit(f"getelementptr {self.scalar}, ptr {source}, i64 {index * (shared or self.lanes)}")
         value = self.emit(f"load {kind}, ptr {pointer}, align {self.dtype.itemsize}")
         if not shared:
             return value
@@ -65,9 +61,7 @@ class _Writer:
 
     def where(self, relation: str, a: str, b: str, then: str, otherwise: str) -> str:
         holds = self.emit(f"fcmp {relation} {self.vector} {a}, {b}")
-        return self.emit(
-            f"select <{self.lanes} x i1> {holds}, {self.vector} {then}, {self.vector} {otherwise}"
-        )
+        return self.emit(f"select <{self.lanes} x i1> {holds}, {self.vector} {then}, {self.vector} {otherwise}")
 
     def call(self, kind: str, name: str, arguments: list[str]) -> str:
         self.declarations.add(f"declare {kind} @{name}({', '.join([kind] * len(arguments))})")
@@ -97,9 +91,7 @@ class _Writer:
             square, waves = self.binary("fmul", rest, rest), []
             for odd in (1, 0):
                 terms = range((11 if self.bits == 64 else 7) - odd)
-                value, *coefficients = [
-                    self.constant((-1) ** k / math.factorial(2 * k + odd)) for k in terms
-                ][::-1]
+                value, *coefficients = [self.constant((-1) ** k / math.factorial(2 * k + odd)) for k in terms][::-1]
                 for coefficient in coefficients:
                     value = self.binary("fadd", self.binary("fmul", value, square), coefficient)
                 value = self.binary("fmul", value, rest) if odd else value
@@ -133,9 +125,7 @@ class _Writer:
                 return self.binary("fdiv", one, a)
             case ca.OP_SIN | ca.OP_COS:
                 return self.sine_and_cosine(a)[code == ca.OP_COS]
-            case (
-                ca.OP_FMIN | ca.OP_FMAX
-            ):  # NaN in the first argument comes through, so clipping cannot hide it
+            case ca.OP_FMIN | ca.OP_FMAX:  # NaN in the first argument comes through, so clipping cannot hide it
                 return self.where("ogt" if code == ca.OP_FMIN else "olt", a, b, b, a)
             case ca.OP_IF_ELSE_ZERO:
                 return self.where("une", a, zero, b, zero)
@@ -148,9 +138,7 @@ class _Writer:
             case ca.OP_SIGN:
                 return self.where("ogt", a, zero, one, self.where("olt", a, zero, self.constant(-1), a))
         name = next(name for name in dir(ca) if name.startswith("OP_") and getattr(ca, name) == code)
-        raise InputError(
-            f"The compiler has no {name[3:].lower()} operation. Write it with elementary functions."
-        )
+        raise InputError(f"The compiler has no {name[3:].lower()} operation. Write it with elementary functions.")
 
 
 class _Slots:

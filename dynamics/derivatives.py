@@ -27,9 +27,7 @@ def _padded(matrix: Any, nz: int) -> Any:
 def _jacobian(step: Any) -> Any:
     x, u, *parameters = step.sx_in()
     z, following = ca.vertcat(x, u), ca.cse(step(x, u, *parameters))
-    return ca.Function(
-        "jacobian", [x, u, ca.SX.sym("t"), *parameters], [_padded(ca.jacobian(following, z), z.numel())]
-    )
+    return ca.Function("jacobian", [x, u, ca.SX.sym("t"), *parameters], [_padded(ca.jacobian(following, z), z.numel())])
 
 
 def _expansion(cost: Any) -> Any:
@@ -38,9 +36,7 @@ def _expansion(cost: Any) -> Any:
     z, (residuals, scalar) = ca.vertcat(*inputs[:2]), ca.cse(cost.call(inputs))
     slopes, (hessian, gradient) = ca.jacobian(residuals, z), ca.hessian(scalar, z)
     hessian = ca.triu2symm(ca.triu(hessian + slopes.T @ slopes))
-    return ca.Function(
-        "expansion", inputs, [_padded(ca.horzcat(hessian, gradient + slopes.T @ residuals), z.numel())]
-    )
+    return ca.Function("expansion", inputs, [_padded(ca.horzcat(hessian, gradient + slopes.T @ residuals), z.numel())])
 
 
 def _curvature(weighted: Any) -> Any:
@@ -61,9 +57,7 @@ def jacobian_kernel(system: Any) -> Any:
 
 def cost_kernels(problem: Problem) -> tuple[Kernel, Kernel]:
     """Return the kernels from [x, u, a row of the problem's table] to a knot's running and final cost."""
-    return once(
-        problem, "costs", lambda: (Kernel(problem.running, _expansion), Kernel(problem.final, _expansion))
-    )
+    return once(problem, "costs", lambda: (Kernel(problem.running, _expansion), Kernel(problem.final, _expansion)))
 
 
 def curvature_kernel(system: System) -> Kernel:

@@ -53,9 +53,7 @@ def potential_energy(tree: Tree, q: Symbols) -> Symbols:
     """Return the energy of gravity and springs, J."""
     poses, energy = link_poses(tree, q), ca.dot(q, tree.stiffness * q / 2 - tree.preload)
     for index, link in enumerate(tree.links):
-        moment = (link.mass - link.lifted_mass) * poses[index][0] + poses[index][1] @ (
-            link.moment - link.lifted_moment
-        )
+        moment = (link.mass - link.lifted_mass) * poses[index][0] + poses[index][1] @ (link.moment - link.lifted_moment)
         energy -= ca.dot(moment, ca.SX(tree.gravity))
     return energy
 
@@ -69,9 +67,7 @@ def inverse_dynamics(tree: Tree, q: Symbols, v: Symbols, a: Symbols) -> Symbols:
     for index, (link, (rotation, origin)) in enumerate(zip(tree.links, placements, strict=True)):
         spin, spin_rate, acceleration, up = motions[link.parent]
         acceleration = acceleration + ca.cross(spin_rate, origin) + ca.cross(spin, ca.cross(spin, origin))
-        spin, spin_rate, acceleration, up = (
-            rotation.T @ each for each in (spin, spin_rate, acceleration, up)
-        )
+        spin, spin_rate, acceleration, up = (rotation.T @ each for each in (spin, spin_rate, acceleration, up))
         speed, speed_rate = _Z * link.multiplier * v[link.joint], _Z * link.multiplier * a[link.joint]
         if link.slides:
             acceleration = acceleration + 2 * ca.cross(spin, speed) + speed_rate
@@ -79,9 +75,7 @@ def inverse_dynamics(tree: Tree, q: Symbols, v: Symbols, a: Symbols) -> Symbols:
             spin, spin_rate = spin + speed, spin_rate + ca.cross(spin, speed) + speed_rate
         motions[index] = spin, spin_rate, acceleration, up
         moment, inertia = ca.SX(link.moment), ca.SX(link.inertia)
-        force = (
-            link.mass * acceleration + ca.cross(spin_rate, moment) + ca.cross(spin, ca.cross(spin, moment))
-        )
+        force = link.mass * acceleration + ca.cross(spin_rate, moment) + ca.cross(spin, ca.cross(spin, moment))
         torque = inertia @ spin_rate + ca.cross(spin, inertia @ spin) + ca.cross(moment, acceleration)
         forces[index] = force - link.lifted_mass * up
         torques[index] = torque - ca.cross(ca.SX(link.lifted_moment), up)
@@ -93,9 +87,7 @@ def inverse_dynamics(tree: Tree, q: Symbols, v: Symbols, a: Symbols) -> Symbols:
     return result
 
 
-def _to_parent(
-    placement: tuple[Symbols, Symbols], force: Symbols, torque: Symbols
-) -> tuple[Symbols, Symbols]:
+def _to_parent(placement: tuple[Symbols, Symbols], force: Symbols, torque: Symbols) -> tuple[Symbols, Symbols]:
     rotation, origin = placement
     force = rotation @ force
     return force, rotation @ torque + ca.cross(origin, force)
@@ -108,9 +100,7 @@ def mass_matrix(tree: Tree, q: Symbols) -> Symbols:
     matrix = ca.densify(ca.diag(ca.SX(tree.armature)))
     for index, link in reversed(list(enumerate(tree.links))):
         mass, moment, inertia = composites[index]
-        force, torque = (
-            (mass * _Z, ca.cross(moment, _Z)) if link.slides else (ca.cross(_Z, moment), inertia[:, 2])
-        )
+        force, torque = (mass * _Z, ca.cross(moment, _Z)) if link.slides else (ca.cross(_Z, moment), inertia[:, 2])
         above = index
         while above != WORLD:
             other = tree.links[above]

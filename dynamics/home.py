@@ -25,9 +25,7 @@ def home_and_rest(
         drawn = np.array([keyframe[name] for name in robot.joints]) if keyframe else None
         home = drawn if drawn is not None and search.accepts(drawn) else search.best()
         if keyframe and home is not drawn:
-            notes.append(
-                "The file's keyframe is singular, colliding or past a limit; `home` is another pose."
-            )
+            notes.append("The file's keyframe is singular, colliding or past a limit; `home` is another pose.")
     if given is not None:
         home = given_pose(survey, "home", given, home, locked)
         home = _within_limits(survey, "home", home, HOME_MARGIN, notes)
@@ -40,14 +38,9 @@ def home_and_rest(
 def _within_limits(survey: Survey, key: str, q: Array, margin: float, notes: list[str]) -> Array:
     """Return `q`, with the joints that narrowed `limits` shut out moved a share of their range inside."""
     limits = survey.robot.limits
-    outside, room = (
-        np.abs(q - np.clip(q, limits.low, limits.high)) > ROUNDING,
-        margin * (survey.high - survey.low),
-    )
+    outside, room = (np.abs(q - np.clip(q, limits.low, limits.high)) > ROUNDING, margin * (survey.high - survey.low))
     if outside.any():
-        notes.append(
-            f"Moved `{key}` inside the limits of {', '.join(np.array(survey.robot.joints)[outside])}."
-        )
+        notes.append(f"Moved `{key}` inside the limits of {', '.join(np.array(survey.robot.joints)[outside])}.")
     return np.clip(q, limits.low + outside * room, limits.high - outside * room)
 
 
@@ -66,9 +59,7 @@ def given_pose(
         joint, turns = survey.model.joint(joints[index]), survey.turns[index]
         low, high = joint.range if joint.limited[0] else (-np.inf, np.inf)
         if not low - ROUNDING <= value <= high + ROUNDING:
-            unit = (
-                "rad. Give radians, not degrees" if turns and abs(value) > np.pi else "rad" if turns else "m"
-            )
+            unit = "rad. Give radians, not degrees" if turns and abs(value) > np.pi else "rad" if turns else "m"
             raise InputError(
                 f"`{key}` puts {joints[index]!r} at {value:g}, outside its range of {low:.4g} to {high:.4g} {unit}."
             )
@@ -102,24 +93,18 @@ class _Search:
         strain = (np.abs(survey.load(q))[self.driven] / robot.limits.torque[self.driven]).max()
         cost = strain + 20 * max(0, strain - 0.6) + UNHOLDABLE * (strain > 0.95)
         if robot.scene.floor is not None:
-            cost += 20 * max(
-                0, 0.3 - (survey.data.site_xpos[survey.tool, 2] - robot.scene.floor) / self.reach
-            )
+            cost += 20 * max(0, 0.3 - (survey.data.site_xpos[survey.tool, 2] - robot.scene.floor) / self.reach)
         jacobian = np.zeros((6, robot.model.nv))
         mujoco.mj_jacSite(robot.model, survey.data, jacobian[:3], jacobian[3:], survey.tool)
         jacobian = jacobian @ survey.fold * np.where(survey.turns, 1, self.reach)
         jacobian[:3] /= self.reach
-        return np.concatenate(
-            [np.linalg.svd(rows, compute_uv=False) for rows in (jacobian[:3], jacobian)]
-        ), cost
+        return np.concatenate([np.linalg.svd(rows, compute_uv=False) for rows in (jacobian[:3], jacobian)]), cost
 
     def _cost(self, q: Array) -> float:
         values, cost = self._measure(q)
         logs = np.log(values + 0.01)
         away = (q - self.centre) / np.where(self.survey.turns, np.pi, self.span)
-        return round(
-            cost + away @ away - logs[: self.directions].sum() - logs[self.directions :].sum() / 2, 6
-        )
+        return round(cost + away @ away - logs[: self.directions].sum() - logs[self.directions :].sum() / 2, 6)
 
     def _roomy(self, q: Array) -> bool:
         return not any(map(self.survey.touching, (q, *(q + self.nudges))))

@@ -175,9 +175,7 @@ def with_identified(robot: Robot, fit: Identified | None) -> Robot:
     if servo:
         actuators = replace(actuators, kp=actuators.kp * gain, kd=actuators.kd * gain)
     limits = replace(robot.limits, torque=share * robot.limits.torque)
-    return replace(
-        robot, source=source, model=model, actuators=actuators, limits=limits, identified=fit, nominal=robot
-    )
+    return replace(robot, source=source, model=model, actuators=actuators, limits=limits, identified=fit, nominal=robot)
 
 
 def exported(robot: Robot) -> str:

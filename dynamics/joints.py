@@ -43,9 +43,7 @@ def arm_joints(model: mujoco.MjModel, spec: ArmSpec) -> list[str]:
     free = {root: joint for joint, root in enumerate(roots) if model.jnt_type[joint] == FREE}
     named = [*(spec.joints or ()), *spec.limits]
     driven = [driven_joint(model, actuator) for actuator in range(model.nactuator)]
-    motorised = {
-        root for joint, root in enumerate(roots) if joint in driven or model.joint(joint).name in named
-    }
+    motorised = {root for joint, root in enumerate(roots) if joint in driven or model.joint(joint).name in named}
     jointed = {root for joint, root in enumerate(roots) if model.jnt_type[joint] != FREE}
     trees = (motorised or jointed) - free.keys()
     if not trees and jointed:
@@ -86,20 +84,13 @@ def take_couplings(source: mujoco.MjSpec, model: mujoco.MjModel, names: list[str
                 offset = coupling.offset + coupling.multiplier * above.offset
                 coupling = Coupling(above.leader, coupling.multiplier * above.multiplier, offset)
         if coupling.leader in direct:
-            raise InputError(
-                f"Joint {name!r} mimics a joint that in the end mimics itself. Remove one mimic."
-            )
+            raise InputError(f"Joint {name!r} mimics a joint that in the end mimics itself. Remove one mimic.")
         resolved[name] = coupling
     return resolved
 
 
 def choose(
-    model: mujoco.MjModel,
-    spec: ArmSpec,
-    names: list[str],
-    couplings: dict[str, Coupling],
-    tool: int,
-    notes: list[str],
+    model: mujoco.MjModel, spec: ArmSpec, names: list[str], couplings: dict[str, Coupling], tool: int, notes: list[str]
 ) -> list[str]:
     """Return the joints to control, in model order. `tool` is the body that carries the tool."""
     gripper = [spec.gripper.joint] if spec.gripper else []
@@ -108,9 +99,7 @@ def choose(
             raise unknown("joint", name, names)
     for name in spec.joints or ():
         if name in couplings:
-            raise InputError(
-                f"Joint {name!r} mimics {couplings[name].leader!r}. List that one in `joints` instead."
-            )
+            raise InputError(f"Joint {name!r} mimics {couplings[name].leader!r}. List that one in `joints` instead.")
         if name in gripper:
             raise InputError(f"Joint {name!r} is the gripper. Take it out of `joints`.")
     gripper += [couplings[name].leader or name for name in gripper if name in couplings]
@@ -120,9 +109,7 @@ def choose(
         chosen = [name for name in chosen if name in spec.joints]
     elif None in driven:  # a hand worked by tendons would hang limp without them
         chain = ancestors(model, tool)
-        limp = [
-            name for name in chosen if (j := model.joint(name)).id not in driven and j.bodyid[0] not in chain
-        ]
+        limp = [name for name in chosen if (j := model.joint(name)).id not in driven and j.bodyid[0] not in chain]
         chosen = [name for name in chosen if name not in limp]
         if limp:
             notes.append(f"Locked {', '.join(limp)}: no actuator drives them directly.")
@@ -130,13 +117,9 @@ def choose(
         raise InputError("No joint is left to control. List some in `joints`.")
     for name in chosen:
         if model.joint(name).type[0] == BALL:
-            raise InputError(
-                f"Joint {name!r} is a ball joint. Make it three hinges, or leave it out of `joints`."
-            )
+            raise InputError(f"Joint {name!r} is a ball joint. Make it three hinges, or leave it out of `joints`.")
     if len(chosen) > MAX_JOINTS:
-        raise InputError(
-            f"The arm has {len(chosen)} joints, and the limit is {MAX_JOINTS}. Choose some with `joints`."
-        )
+        raise InputError(f"The arm has {len(chosen)} joints, and the limit is {MAX_JOINTS}. Choose some with `joints`.")
     return chosen
 
 
@@ -159,15 +142,11 @@ def lock(source: mujoco.MjSpec, model: mujoco.MjModel, positions: dict[str, floa
     tendons = set()
     for index in range(model.ntendon):
         wraps = range(model.tendon_adr[index], model.tendon_adr[index] + model.tendon_num[index])
-        on_joints = [
-            model.wrap_objid[w] for w in wraps if model.wrap_type[w] == int(mujoco.mjtWrap.mjWRAP_JOINT)
-        ]
+        on_joints = [model.wrap_objid[w] for w in wraps if model.wrap_type[w] == int(mujoco.mjtWrap.mjWRAP_JOINT)]
         if any(model.joint(joint).name in positions for joint in on_joints):
             tendons.add(model.tendon(index).name)
     for equality in list(source.equalities):
-        gone = {mujoco.mjtEq.mjEQ_JOINT: positions.keys(), mujoco.mjtEq.mjEQ_TENDON: tendons}.get(
-            equality.type, ()
-        )
+        gone = {mujoco.mjtEq.mjEQ_JOINT: positions.keys(), mujoco.mjtEq.mjEQ_TENDON: tendons}.get(equality.type, ())
         if equality.name1 in gone or equality.name2 in gone:
             source.delete(equality)
     for name in tendons:
@@ -178,9 +157,7 @@ def _move(body: mujoco.MjsBody, joint: mujoco.MjsJoint, travel: float) -> None:
     """Shift a body as its compiled `joint` would over `travel`."""
     quat, turn, turned, shift = body.quat.copy(), np.array([1.0, 0, 0, 0]), np.zeros(3), np.zeros(3)
     if body.alt.type != mujoco.mjtOrientation.mjORIENTATION_QUAT:
-        quat = np.array(
-            mujoco.MjSpec.resolve_orientation(body.compiler.degree, body.compiler.eulerseq, body.alt)
-        )
+        quat = np.array(mujoco.MjSpec.resolve_orientation(body.compiler.degree, body.compiler.eulerseq, body.alt))
         body.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
     mujoco.mju_normalize4(quat)
     if joint.type[0] == HINGE:

@@ -22,9 +22,7 @@ from armloop.common.jit import jit, source_of
 from armloop.common.progress import progress
 from armloop.dynamics import codegen
 
-_MOST_OPTIMISED = (
-    100_000  # operations; past this LLVM would take minutes to make the code three times as fast
-)
+_MOST_OPTIMISED = 100_000  # operations; past this LLVM would take minutes to make the code three times as fast
 
 
 @functools.cache

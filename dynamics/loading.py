@@ -30,9 +30,7 @@ def load_robot(spec: ArmSpec, scene: SceneSpec | None = None) -> Robot:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # MuJoCo's remarks on style
             return with_identified(_load(spec, scene or SceneSpec()), fit)
     except InputError as error:
-        raise InputError(
-            str(error) if spec.model in str(error) else f"{Path(spec.model).name}: {error}"
-        ) from None
+        raise InputError(str(error) if spec.model in str(error) else f"{Path(spec.model).name}: {error}") from None
     except (ValueError, mujoco.FatalError) as error:
         cause = "; ".join(line.strip() for line in str(error).splitlines() if line.strip())
         raise InputError(f"MuJoCo cannot load {spec.model}: {re.sub('(XML )?Error: ', '', cause)}.") from None
@@ -101,9 +99,7 @@ def _load(spec: ArmSpec, scene: SceneSpec) -> Robot:
         looks=looks,
     )
     if not arm_bodies(robot)[model.site(TOOL_SITE).bodyid[0]]:
-        raise InputError(
-            f"No joint moves the tool {spec.tool!r}. Choose a site or body beyond {joints[0]!r}."
-        )
+        raise InputError(f"No joint moves the tool {spec.tool!r}. Choose a site or body beyond {joints[0]!r}.")
     if own_floor is None and not floor_stated:
         robot = _clear_of_floor(robot, notes)
     robot = _settled(robot, keyframe, locked, notes)
@@ -146,11 +142,7 @@ def _constrained_bodies(model: mujoco.MjModel, equality: int) -> list[int]:
     ids = [model.eq_obj1id[equality], model.eq_obj2id[equality]]
     if model.eq_type[equality] == int(mujoco.mjtEq.mjEQ_TENDON):
         return []  # the tendons speak for it
-    owners = (
-        model.site_bodyid
-        if model.eq_objtype[equality] == int(mujoco.mjtObj.mjOBJ_SITE)
-        else range(model.nbody)
-    )
+    owners = model.site_bodyid if model.eq_objtype[equality] == int(mujoco.mjtObj.mjOBJ_SITE) else range(model.nbody)
     if model.eq_type[equality] == jointing.JOINT_EQUALITY:
         owners = model.jnt_bodyid
     return [int(owners[i]) if i >= 0 else 0 for i in ids]
@@ -173,9 +165,7 @@ def _clear_of_floor(robot: Robot, notes: list[str]) -> Robot:
     lowest = min(lowest, (survey.data.geom_xpos[:, 2] - robot.model.geom_rbound).min())
     floor = math.floor(10 * (lowest - 0.1 * reach)) / 10
     robot.source.body(PREFIX + FLOOR).pos[2] = floor
-    notes.append(
-        f"The arm does not stand above z = 0, so the floor is at {floor:g} m; set `scene.floor` to move it."
-    )
+    notes.append(f"The arm does not stand above z = 0, so the floor is at {floor:g} m; set `scene.floor` to move it.")
     return replace(robot, scene=robot.scene.model_copy(update={"floor": floor}), model=robot.source.compile())
 
 
@@ -190,9 +180,7 @@ def _settled(robot: Robot, keyframe: dict[str, float], locked: list[str], notes:
     robot = replace(robot, source=source, model=model)
     survey = Survey(robot)
     if np.isnan(robot.actuators.kp).any() and robot.actuators.kind != "torque":
-        notes.append(
-            "The actuators' gains are derived from inertia and load; set `gains` to state the real ones."
-        )
+        notes.append("The actuators' gains are derived from inertia and load; set `gains` to state the real ones.")
     actuators = survey.holding_gains()
     home, rest = home_and_rest(survey, keyframe, locked, notes)
     return replace(robot, actuators=actuators, home=home, rest=rest)
@@ -203,15 +191,7 @@ def _beyond_equations(robot: Robot) -> str | None:
     model, moving = robot.model, arm_bodies(robot)
     followers = {mimic.follower for mimic in robot.mimics}
     for tendon in map(model.tendon, range(model.ntendon)):
-        parts = (
-            "stiffness",
-            "stiffnesspoly",
-            "damping",
-            "dampingpoly",
-            "frictionloss",
-            "armature",
-            "limited",
-        )
+        parts = ("stiffness", "stiffnesspoly", "damping", "dampingpoly", "frictionloss", "armature", "limited")
         tied = (model.eq_type == int(mujoco.mjtEq.mjEQ_TENDON)).any()
         if tied or any(getattr(model, f"tendon_{part}")[tendon.id].any() for part in parts):
             return f"tendon {tendon.name!r}"
@@ -222,10 +202,6 @@ def _beyond_equations(robot: Robot) -> str | None:
             return f"the constraint between {' and '.join(repr(model.body(body).name) for body in bodies)}"
     for joint in np.flatnonzero(moving[model.jnt_bodyid]):
         dof = model.jnt_dofadr[joint]
-        if (
-            model.dof_dampingpoly[dof].any()
-            or model.jnt_stiffnesspoly[joint].any()
-            or model.jnt_plasticadr[joint] >= 0
-        ):
+        if model.dof_dampingpoly[dof].any() or model.jnt_stiffnesspoly[joint].any() or model.jnt_plasticadr[joint] >= 0:
             return f"the nonlinear spring or damper of {model.joint(joint).name!r}"
     return "the surrounding fluid" if model.opt.density or model.opt.viscosity else None

@@ -197,8 +197,7 @@ def _keep_what_meshes_give(source: mujoco.MjSpec, geoms: list[mujoco.MjsGeom]) -
     source.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO
     for geom, fitted in [(geom, model.geom(geom.id)) for geom in geoms if geom.type != MESH]:
         shape = {
-            key: getattr(geom, key)
-            for key in ("type", "contype", "conaffinity", "condim", "friction", "group", "rgba")
+            key: getattr(geom, key) for key in ("type", "contype", "conaffinity", "condim", "friction", "group", "rgba")
         }
         geom.parent.add_geom(size=fitted.size, pos=fitted.pos, quat=fitted.quat, **shape)
         geom.type, geom.contype, geom.conaffinity, geom.group = MESH, 0, 0, HIDDEN_GROUP
@@ -231,11 +230,7 @@ def _add_look(source: mujoco.MjSpec, look: Look, name: str) -> str | None:
     try:
         if look.file.lower().endswith(".stl"):  # MuJoCo reads neither ASCII files nor large ones
             vertices = read_vertices(Path(look.file))
-            settings |= {
-                "file": "",
-                "uservert": vertices.ravel().tolist(),
-                "userface": list(range(len(vertices))),
-            }
+            settings |= {"file": "", "uservert": vertices.ravel().tolist(), "userface": list(range(len(vertices)))}
         trial = mujoco.MjSpec()
         for spec in (trial, source):
             spec.add_mesh(name=name, inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL, **settings)

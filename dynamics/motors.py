@@ -49,10 +49,7 @@ def take_motors(source: mujoco.MjSpec, model: mujoco.MjModel, notes: list[str]) 
         if target is None:
             notes.append(f"Left out actuator {label}, which drives no joint directly.")
         else:
-            joint, gear = (
-                source.joint(model.joint(target).name),
-                model.actuator_gear[model.actuator_outadr[index], 0],
-            )
+            joint, gear = (source.joint(model.joint(target).name), model.actuator_gear[model.actuator_outadr[index], 0])
             motor = motors.setdefault(joint.name, Motor())
             joint.armature += actuator.armature * gear**2
             joint.damping += actuator.damping * gear**2
@@ -93,9 +90,7 @@ def add_motors(
     """Give each joint one torque actuator and stiff stops. Gains that nothing states are NaN."""
     if not model.nactuator:
         motors = {name: Motor(math.inf) for name in joints}
-        notes.append(
-            f"The file has no actuators: added {len(joints)}, one a joint, bounded by its effort limit."
-        )
+        notes.append(f"The file has no actuators: added {len(joints)}, one a joint, bounded by its effort limit.")
     kinds: Counter[ActuatorKind] = Counter(
         "position" if motors[name].kp else "torque" for name in joints if name in motors
     )
@@ -113,9 +108,7 @@ def add_motors(
             low, high = given.position
             require_radians(f"limits.{name}.position", *(given.position if turns else ()))
             if low >= high:
-                raise InputError(
-                    f"limits.{name}.position is [{low:g}, {high:g}]. Give the lower limit first."
-                )
+                raise InputError(f"limits.{name}.position is [{low:g}, {high:g}]. Give the lower limit first.")
             if not compiled.limited[0] or low < compiled.range[0] or high > compiled.range[1]:
                 stops = (low, high)
                 if compiled.limited[0]:  # narrower limits leave the arm's own stops where they are
@@ -123,9 +116,7 @@ def add_motors(
                 joint.range = np.degrees(stops) if turns and joint.compiler.degree else stops
                 joint.limited = mujoco.mjtLimited.mjLIMITED_TRUE
         stiffen(joint.solref_limit, joint.solimp_limit)
-        torque = min(
-            motor.torque, _bound(model.jnt_actfrclimited[compiled.id], model.jnt_actfrcrange[compiled.id])
-        )
+        torque = min(motor.torque, _bound(model.jnt_actfrclimited[compiled.id], model.jnt_actfrcrange[compiled.id]))
         torque = torque if given.torque is None else given.torque
         joint.actfrclimited = mujoco.mjtLimited.mjLIMITED_FALSE
         if joint.actgravcomp:

@@ -54,9 +54,7 @@ def motor_torques(robot: Robot, q: Array, v: Array, a: Array) -> Array:
     """Return the motors' torques (samples, n) for a motion, with the model's equality constraints bearing the rest."""
     model = copy.copy(robot.model)
     model.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
-    model.opt.disableflags |= sum(
-        int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{name}")) for name in _ALL_BUT_EQUALITIES
-    )
+    model.opt.disableflags |= sum(int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{name}")) for name in _ALL_BUT_EQUALITIES)
     data, needed, torques = mujoco.MjData(model), np.empty(model.nv), np.empty_like(q)
     motors = np.eye(model.nv)[robot.dofs] * (robot.limits.torque > 0)[:, None]
     for k in range(len(q)):
@@ -66,9 +64,7 @@ def motor_torques(robot: Robot, q: Array, v: Array, a: Array) -> Array:
         mujoco.mj_forward(model, data)
         mujoco.mj_mulM(model, data, needed, accelerations)
         pushes = np.vstack([motors, data.efc_J.reshape(-1, model.nv)]).T
-        torques[k] = np.linalg.lstsq(pushes, needed + data.qfrc_bias - data.qfrc_passive, rcond=1e-6)[0][
-            : len(motors)
-        ]
+        torques[k] = np.linalg.lstsq(pushes, needed + data.qfrc_bias - data.qfrc_passive, rcond=1e-6)[0][: len(motors)]
     return torques
 
 
@@ -81,25 +77,13 @@ class MujocoSystem(System):
     """
 
     def __init__(
-        self,
-        robot: Robot,
-        dt: float,
-        inputs: str,
-        low: Array,
-        high: Array,
-        contacts: bool,
-        friction: bool,
-        stops: bool,
+        self, robot: Robot, dt: float, inputs: str, low: Array, high: Array, contacts: bool, friction: bool, stops: bool
     ) -> None:
         super().__init__(lambda x, u: x, 2 * len(robot.joints), len(low), dt, low=low, high=high)
         self.function, self._robot, self.inputs = None, robot, inputs
         self._model = copy.copy(robot.model)
         bits = mujoco.mjtDisableBit
-        switches = {
-            bits.mjDSBL_CONTACT: contacts,
-            bits.mjDSBL_FRICTIONLOSS: friction,
-            bits.mjDSBL_LIMIT: stops,
-        }
+        switches = {bits.mjDSBL_CONTACT: contacts, bits.mjDSBL_FRICTIONLOSS: friction, bits.mjDSBL_LIMIT: stops}
         self._model.opt.disableflags |= sum(int(bit) for bit, on in switches.items() if not on)
         self._model.opt.disableflags |= int(bits.mjDSBL_WARMSTART) | int(bits.mjDSBL_AUTORESET)
         if inputs == "torque":  # solvers keep the limit, and need the slope right up to it
@@ -117,9 +101,7 @@ class MujocoSystem(System):
         mixing = np.hstack([np.diag(weight) for weight in weights])
 
         def step(x: Array, u: Array) -> Array:
-            if (
-                not np.abs(x).sum() + np.abs(u).sum() < 1e6
-            ):  # diverged: keep it from MuJoCo, which would complain
+            if not np.abs(x).sum() + np.abs(u).sum() < 1e6:  # diverged: keep it from MuJoCo, which would complain
                 return np.full(2 * n, np.nan)
             data.qpos[:], data.qvel[:] = model.qpos0, 0.0
             robot.place(data, x[:n], x[n:])
@@ -145,9 +127,7 @@ class MujocoSystem(System):
 
         def differentiate(block: Array, out: Array) -> None:
             for lane, z in enumerate(block.T):
-                base, *nudged = (
-                    step(point[:nx], point[nx:]) for point in z + _NUDGE * np.eye(nz + 1, nz, -1)
-                )
+                base, *nudged = (step(point[:nx], point[nx:]) for point in z + _NUDGE * np.eye(nz + 1, nz, -1))
                 out[:, lane] = ((nudged - base).T / _NUDGE).ravel()
 
         callback = _Callback(differentiate, (nz, nx * nz), lanes, np.dtype(float))

@@ -43,10 +43,7 @@ class Survey:
         limits, zero = robot.limits, self.model.qpos0[robot.qpos]
         self.zero = np.clip(zero, limits.low, limits.high)
         half = np.where(self.turns, np.pi, np.where(np.isfinite(limits.low), np.inf, 0.5))
-        self.low, self.high = (
-            np.maximum(limits.low, self.zero - half),
-            np.minimum(limits.high, self.zero + half),
-        )
+        self.low, self.high = (np.maximum(limits.low, self.zero - half), np.minimum(limits.high, self.zero + half))
         self.fold = np.eye(self.model.nv)[:, robot.dofs]  # the arm's speeds to MuJoCo's
         for mimic in robot.mimics:
             self.fold[self.model.jnt_dofadr[mimic.follower], mimic.leader] = mimic.multiplier
@@ -104,9 +101,7 @@ class Survey:
         first, reach = self.data.xanchor[self.model.dof_jntid[self.robot.dofs[0]]].copy(), 1e-3
         for q in (self.zero, *self.samples()):
             self.place(q)
-            distances = (
-                np.linalg.norm(self.data.geom_xpos[shapes] - first, axis=1) + self.model.geom_rbound[shapes]
-            )
+            distances = np.linalg.norm(self.data.geom_xpos[shapes] - first, axis=1) + self.model.geom_rbound[shapes]
             reach = max(reach, distances.max(initial=0), math.dist(self.data.site_xpos[self.tool], first))
         return float(reach), float(first[2] - reach)
 
@@ -140,9 +135,7 @@ class Survey:
         """Return the pairs of bodies whose contact is no collision, since they were made to overlap."""
         model, shares, as_drawn = self.model, self._shares(), self.touching(self.zero)
         # For each body, the jointed links from it down to the base.
-        links = [
-            {int(model.body_weldid[b]) for b in ancestors(model, body)} - {0} for body in range(model.nbody)
-        ]
+        links = [{int(model.body_weldid[b]) for b in ancestors(model, body)} - {0} for body in range(model.nbody)]
         solid = np.unique(model.geom_bodyid[(model.geom_contype | model.geom_conaffinity) != 0]).tolist()
         # MuJoCo itself ignores neighbouring links, except the first link and the base.
         firsts = [body for body in solid if self.moving[body] and len(links[body]) == 1]
@@ -156,9 +149,7 @@ class Survey:
             branches = not (links[a] <= links[b] or links[b] <= links[a])
             neighbours = (apart <= 3 and share > MOSTLY) or (apart == 1 and (a, b) in as_drawn)
             fingers = branches and apart <= 4 and (a, b) in as_drawn
-            if share > ALWAYS or (
-                {model.body_rootid[a], model.body_rootid[b]} <= roots and (neighbours or fingers)
-            ):
+            if share > ALWAYS or ({model.body_rootid[a], model.body_rootid[b]} <= roots and (neighbours or fingers)):
                 pairs.add((a, b))
         return [(model.body(a).name, model.body(b).name) for a, b in sorted(pairs)]
 

@@ -156,9 +156,7 @@ class Problem:
         self.parameters = _parameters({"t": 0.0}) | system.parameters | _parameters(parameters)
         for name, value in self.parameters.items():
             if steps and 1 < len(value) < steps:
-                raise InputError(
-                    f"Parameter {name!r} has {len(value)} rows, and needs one a step. Flatten a matrix."
-                )
+                raise InputError(f"Parameter {name!r} has {len(value)} rows, and needs one a step. Flatten a matrix.")
         x, u, named = ca.SX.sym("x", system.nx), ca.SX.sym("u", system.nu), symbols(self.parameters)
 
         inputs = [x, u, flatten(list(named.values()))]
@@ -171,19 +169,12 @@ class Problem:
                 trace_terms(cost.function, leading, named) if cost else {},
                 isinstance(cost, LeastSquares),
             )
-            totals = weight * flatten(
-                [ca.sumsqr(term) / 2 if squared else ca.sum1(term) for term in terms.values()]
-            )
+            totals = weight * flatten([ca.sumsqr(term) / 2 if squared else ca.sum1(term) for term in terms.values()])
             self._terms[label] = [name or label for name in terms], ca.Function("terms", inputs, [totals])
             residuals = ca.sqrt(weight) * flatten(list(terms.values()) if squared else [])
-            return ca.Function(
-                "cost", inputs, [residuals, ca.SX(0) if squared or not terms else ca.sum1(totals)]
-            )
+            return ca.Function("cost", inputs, [residuals, ca.SX(0) if squared or not terms else ca.sum1(totals)])
 
-        self.running, self.final = (
-            traced("running", running, [x, u], named["dt"]),
-            traced("final", final, [x], 1.0),
-        )
+        self.running, self.final = (traced("running", running, [x, u], named["dt"]), traced("final", final, [x], 1.0))
         self.built: dict[Any, Any] = {}
 
     @property
@@ -219,10 +210,7 @@ class Problem:
     def cost_terms(self, states: Array, controls: Array) -> dict[str, float]:
         """Return the cost of a trajectory, (steps + 1, nx) and (steps, nu), term by term."""
         table, totals = self.table(), dict[str, float]()
-        knots = {
-            "running": (states[:-1], controls, table[:-1]),
-            "final": (states[-1:], controls[-1:], table[-1:]),
-        }
+        knots = {"running": (states[:-1], controls, table[:-1]), "final": (states[-1:], controls[-1:], table[-1:])}
         for label, (names, function) in self._terms.items():
             values = function(*(rows.T for rows in knots[label])).full().sum(axis=1) if names else []
             for name, value in zip(names, values, strict=True):

@@ -19,9 +19,7 @@ def read_model(path: Path, notes: list[str]) -> tuple[mujoco.MjSpec, dict[str, f
     """Return a file's model, its speed limits by joint, and what is missing by mesh."""
     content = read_bytes(path, MAX_FILE_BYTES).lstrip()
     if b"<mujoco" in content and not re.search(rb"<robot[\s>]", content):
-        named = (
-            path if path.suffix == ".xml" else path.with_name(f"{path.name}.xml")
-        )  # MuJoCo goes by the suffix
+        named = path if path.suffix == ".xml" else path.with_name(f"{path.name}.xml")  # MuJoCo goes by the suffix
         with mujoco.MjVfs() as files:
             files[str(named)] = content
             source = mujoco.MjSpec.from_file(str(named), vfs=files)
@@ -45,9 +43,7 @@ def read_model(path: Path, notes: list[str]) -> tuple[mujoco.MjSpec, dict[str, f
     if (macros or includes) and root.find("joint") is None:
         raise InputError(f"{path} is a xacro template. Expand it first: xacro {path.name} > arm.urdf")
     if macros or includes:
-        notes.append(
-            "Left out the file's xacro elements. If they add links, expand the file with xacro first."
-        )
+        notes.append("Left out the file's xacro elements. If they add links, expand the file with xacro first.")
     require_at_most("The number of links", len(root.findall("link")), MAX_BODIES)
     urdf = Urdf(root, path, notes)
     return urdf.source, urdf.speeds, urdf.missing

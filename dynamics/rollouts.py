@@ -148,9 +148,7 @@ class Rollouts:
         own = symbols(problem.parameters)
         by_step = {name: ca.SX.sym(name, size) for name, size in self._shared.items()}
         by_sample = {name: ca.SX.sym(name, size) for name, size in self._varied.items()}
-        control = clip(
-            trace(policy, [x, u], own | by_step | by_sample) if policy else u, system.low, system.high
-        )
+        control = clip(trace(policy, [x, u], own | by_step | by_sample) if policy else u, system.low, system.high)
         following, running, final = problem.stage(x, control, own | by_sample)
         inputs = [total, x, u, flatten(list(by_sample.values())), flatten([*own.values(), *by_step.values()])]
 
@@ -168,11 +166,7 @@ class Rollouts:
         They are the step, MuJoCo's part of it or None, and the final cost or None. Each thread needs its own.
         """
         system: Any = self._system
-        return (
-            self._advance,
-            None if system.function else system.stepper(self.lanes, self.dtype),
-            self._finish,
-        )
+        return (self._advance, None if system.function else system.stepper(self.lanes, self.dtype), self._finish)
 
     def run(
         self,
@@ -218,9 +212,7 @@ class Rollouts:
 
         def simulate(wait: bool) -> None:
             kernels = self.kernels()
-            _simulate(
-                tuple(each.address if each else 0 for each in kernels), self.lanes, progress, wait, *arrays
-            )
+            _simulate(tuple(each.address if each else 0 for each in kernels), self.lanes, progress, wait, *arrays)
 
         progress = np.zeros(2, np.int64)
         for _ in range(min(threads, -(-samples // self.lanes)) - 1):
@@ -242,11 +234,6 @@ def clip(values: Any, low: Array, high: Array) -> Any:
     entries = ca.vertsplit(values)
     if len(entries) != len(low):
         raise InputError(f"The policy returns {len(entries)} values, and the system takes {len(low)}.")
-    entries = [
-        value if np.isinf(bound) else ca.fmax(value, bound) for value, bound in zip(entries, low, strict=True)
-    ]
-    entries = [
-        value if np.isinf(bound) else ca.fmin(value, bound)
-        for value, bound in zip(entries, high, strict=True)
-    ]
+    entries = [value if np.isinf(bound) else ca.fmax(value, bound) for value, bound in zip(entries, low, strict=True)]
+    entries = [value if np.isinf(bound) else ca.fmin(value, bound) for value, bound in zip(entries, high, strict=True)]
     return ca.vertcat(*entries)

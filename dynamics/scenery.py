@@ -38,9 +38,7 @@ def mount(source: mujoco.MjSpec, base: Base) -> None:
         return
     require_radians("base.rpy", *base.rpy)
     world = source.worldbody
-    loose = [
-        part for part in (*world.bodies, *world.geoms, *world.sites, *world.frames) if part.frame is None
-    ]
+    loose = [part for part in (*world.bodies, *world.geoms, *world.sites, *world.frames) if part.frame is None]
     frame = world.add_frame(pos=base.position, quat=rpy_quat(base.rpy))
     for part in loose:
         part.set_frame(frame)
@@ -60,9 +58,7 @@ def add_scene(source: mujoco.MjSpec, scene: SceneSpec) -> None:
 
 def _add_solid(source: mujoco.MjSpec, name: str, pos: object, kind: int, size: object, rgba: object) -> None:
     body = source.worldbody.add_body(name=PREFIX + name, pos=pos)
-    body.add_geom(
-        name=body.name, type=kind, size=size, rgba=rgba, mass=0, group=0, margin=0, material="", **ANYTHING
-    )
+    body.add_geom(name=body.name, type=kind, size=size, rgba=rgba, mass=0, group=0, margin=0, material="", **ANYTHING)
 
 
 def add_capsules(source: mujoco.MjSpec, model: mujoco.MjModel, joints: list[str], notes: list[str]) -> None:
@@ -78,15 +74,9 @@ def add_capsules(source: mujoco.MjSpec, model: mujoco.MjModel, joints: list[str]
         ends += [data.site_xpos[tool.id]] * int(model.body_weldid[tool.bodyid[0]] == body)
         start = data.xanchor[joint.id]
         spans[body] = [(start, end) for end in ends if np.linalg.norm(end - start) > 1e-6]
-        if (
-            not (holders == body).any()
-            and not spans[body]
-            and np.linalg.norm(data.xipos[body] - start) > 1e-6
-        ):
+        if not (holders == body).any() and not spans[body] and np.linalg.norm(data.xipos[body] - start) > 1e-6:
             spans[body] = [(start, data.xipos[body])]
-    length = sum(
-        max((np.linalg.norm(end - start) for start, end in span), default=0.0) for span in spans.values()
-    )
+    length = sum(max((np.linalg.norm(end - start) for start, end in span), default=0.0) for span in spans.values())
     bare = [body for body, span in spans.items() if span and body not in solid]
     for body in bare:
         for span in spans[body]:

@@ -110,9 +110,7 @@ def _inherited(given: dict[str, Any], folder: Path, seen: tuple[Path, ...]) -> d
         raise InputError(f"{path} names itself as its model. Name an MJCF or URDF file, or a bundled arm")
     document = read_yaml(path)
     inner = next((value for key, value in document.items() if str(key).lower() == "arm"), document)
-    inner = _inherited(
-        inner if isinstance(inner, dict) else {"model": inner}, path.parent, (*seen, path.resolve())
-    )
+    inner = _inherited(inner if isinstance(inner, dict) else {"model": inner}, path.parent, (*seen, path.resolve()))
     parent = validate(ArmSpec, inner, str(path), path.parent).model_dump(exclude_unset=True)
     changes = {str(name).lower(): value for name, value in given.items() if name != key}
     return _merged(parent, changes)
@@ -134,9 +132,7 @@ def arm_spec(arm: str | Path | dict[str, Any] | ArmSpec, **overrides: Any) -> Ar
     """
     spec = validate(ArmSpec, arm, "arm")
     changes = {key: value for key, value in overrides.items() if value is not None}
-    return (
-        validate(ArmSpec, _merged(spec.model_dump(exclude_unset=True), changes), "arm") if changes else spec
-    )
+    return validate(ArmSpec, _merged(spec.model_dump(exclude_unset=True), changes), "arm") if changes else spec
 
 
 @functools.cache

@@ -52,9 +52,7 @@ def advance(
             sticking = -_STICKING_SHARE * mass * (free + ca.fmin(_STICKING_RATE, 1 / dt) * v[j])
             force = 0 if friction[j].is_zero() else ca.fmin(ca.fmax(sticking, -friction[j]), friction[j])
             if stops is not None and stopped[j]:
-                least, most = (
-                    mass * (((end[j] - q[j]) / dt - v[j]) / dt - free) for end in (stops.low, stops.high)
-                )
+                least, most = (mass * (((end[j] - q[j]) / dt - v[j]) / dt - free) for end in (stops.low, stops.high))
                 force = ca.fmin(ca.fmax(force, least), most)
             a += response[:, j] * (force - forces[j])
             forces[j] = force

@@ -31,19 +31,13 @@ def add_tool(
 
     `joints` are those that may move the tool, and `coupled` those that lead or follow a mimic.
     """
-    frames = {
-        model.body(body).name: (body, np.zeros(3), np.array([1.0, 0, 0, 0])) for body in range(1, model.nbody)
-    }
+    frames = {model.body(body).name: (body, np.zeros(3), np.array([1.0, 0, 0, 0])) for body in range(1, model.nbody)}
     sites = {
-        site.name: (site.bodyid[0], site.pos, site.quat)
-        for site in map(model.site, range(model.nsite))
-        if site.name
+        site.name: (site.bodyid[0], site.pos, site.quat) for site in map(model.site, range(model.nsite)) if site.name
     }
     frames |= sites
     if name is None:
-        name = _natural_end(
-            model, {name: frame[0] for name, frame in frames.items()}, set(sites), joints, coupled
-        )
+        name = _natural_end(model, {name: frame[0] for name, frame in frames.items()}, set(sites), joints, coupled)
         body, pos, quat = frames[name]
         if len(joints) == 1 and name not in sites and model.body_jntnum[body]:
             frames[name] = body, model.body_ipos[body], quat  # the link's origin would never move
@@ -71,12 +65,8 @@ def _natural_end(
     fingers = {body for body, palm in zip(tips, palms, strict=True) if palm and palms.count(palm) > 1}
     for name in joints:
         body = model.joint(name).bodyid[0]
-        named = NOT_THE_END.search(f"{name} {model.body(body).name}") or (
-            body in tips and "grip" in name.lower()
-        )
-        if named or (
-            name in coupled and body in tips and model.body_weldid[model.body_parentid[body]] in palms[1:]
-        ):
+        named = NOT_THE_END.search(f"{name} {model.body(body).name}") or (body in tips and "grip" in name.lower())
+        if named or (name in coupled and body in tips and model.body_weldid[model.body_parentid[body]] in palms[1:]):
             fingers.add(body)
 
     def merit(name: str) -> tuple[float, ...]:

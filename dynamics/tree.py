@@ -81,9 +81,7 @@ class Tree:
 def _snapped(values: Array, scale: float = 1.0) -> Array:
     """Round off rounding error, so that zeros and ones fold out of the equations."""
     whole = np.round(values / scale)
-    return np.where(
-        (np.abs(values / scale - whole) < 1e-14) & (np.abs(whole) <= 1), whole * scale + 0.0, values
-    )
+    return np.where((np.abs(values / scale - whole) < 1e-14) & (np.abs(whole) <= 1), whole * scale + 0.0, values)
 
 
 def _aligned(axis: Array, parent: Array) -> Array:
@@ -116,20 +114,12 @@ def read_tree(robot: Robot) -> Tree:
 
     def attach(link: int, rotation: Array, origin: Array) -> Attachment:
         turn, shift = frames[link]
-        return Attachment(
-            link, _snapped(turn.T @ rotation.reshape(3, 3)), _snapped(turn.T @ (origin - shift))
-        )
+        return Attachment(link, _snapped(turn.T @ rotation.reshape(3, 3)), _snapped(turn.T @ (origin - shift)))
 
     links = []
     armature, damping, friction, stiffness, preload = np.zeros((5, len(robot.joints)))
     for index, (joint, parent) in enumerate(parents.items()):
-        mass, moment, inertia, lifted_mass, lifted_moment = (
-            0.0,
-            np.zeros(3),
-            np.zeros((3, 3)),
-            0.0,
-            np.zeros(3),
-        )
+        mass, moment, inertia, lifted_mass, lifted_moment = (0.0, np.zeros(3), np.zeros((3, 3)), 0.0, np.zeros(3))
         for body in (body for body, link in owners.items() if link == index):
             centre, m = attach(index, data.ximat[body], data.xipos[body]), model.body_mass[body]
             c, turn = centre.origin, centre.rotation
@@ -142,9 +132,7 @@ def read_tree(robot: Robot) -> Tree:
         slides = model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_SLIDE
         moved = offset - model.qpos0[address]
         matter = mass, moment, _snapped(inertia, np.trace(inertia) or 1.0), lifted_mass, lifted_moment
-        links.append(
-            Link(parent, place.rotation, place.origin, bool(slides), leader, multiplier, moved, *matter)
-        )
+        links.append(Link(parent, place.rotation, place.origin, bool(slides), leader, multiplier, moved, *matter))
         armature[leader] += multiplier**2 * model.dof_armature[dof]
         damping[leader] += multiplier**2 * model.dof_damping[dof]
         friction[leader] += abs(multiplier) * model.dof_frictionloss[dof]

@@ -60,9 +60,7 @@ class Unknowns:
         if arm.beyond_equations:
             raise InputError(f"Identification needs the compiled model, which lacks {arm.beyond_equations}.")
         self.arm, model = arm, arm.robot.model
-        heads = sorted(
-            {model.body_weldid[body] for body, place in arm.tree.bodies.items() if place.link >= 0}
-        )
+        heads = sorted({model.body_weldid[body] for body, place in arm.tree.bodies.items() if place.link >= 0})
         self._bodies = {arm.tree.bodies[body].link: model.body(body) for body in heads}
         self._links = [index for index in self._bodies if arm.tree.links[index].mass > 0]
         self.entries = [
@@ -110,9 +108,7 @@ class Unknowns:
         load, inertia, _ = Survey(arm.robot).burdens()
         unit = np.where(arm.slides, 0.1, 1.0)
         needed = load + 10 * unit * inertia
-        torque = np.where(
-            (arm.limits.torque > 0) & np.isfinite(arm.limits.torque), arm.limits.torque, 3 * needed
-        )
+        torque = np.where((arm.limits.torque > 0) & np.isfinite(arm.limits.torque), arm.limits.torque, 3 * needed)
         torque = np.minimum(torque, 10 * needed.max())
         damping, servo = np.maximum(tree.damping, 0.03 * torque / unit), arm.actuators.kind == "position"
         # Motion tells only the ratio of torque to mass. A current loop is trusted more than a servo's gain.
@@ -155,19 +151,14 @@ class Unknowns:
         """On symbols: the tree for the result of `physical`, with `carried` kg more at the tool."""
         tree, offsets = self.arm.tree, self.part(physical, "offset")
         links = [
-            dataclasses.replace(link, offset=link.offset - link.multiplier * offsets[link.joint])
-            for link in tree.links
+            dataclasses.replace(link, offset=link.offset - link.multiplier * offsets[link.joint]) for link in tree.links
         ]
         for at, index in enumerate(self._links):
             mass, moment, inertia = ca.vertsplit(physical[10 * at : 10 * at + 10], [0, 1, 4, 10])
             links[index] = dataclasses.replace(
                 links[index], mass=mass, moment=moment, inertia=ca.reshape(inertia[_SYMMETRIC], 3, 3),
             )  # fmt: skip
-        last, tip, load = (
-            links[tree.tool.link],
-            ca.SX(tree.tool.origin),
-            self.part(physical, "payload") + carried,
-        )
+        last, tip, load = (links[tree.tool.link], ca.SX(tree.tool.origin), self.part(physical, "payload") + carried)
         links[tree.tool.link] = dataclasses.replace(
             last, mass=last.mass + load, moment=last.moment + load * tip,
             inertia=last.inertia + load * _inertia(tip @ tip.T),
@@ -226,8 +217,7 @@ class Unknowns:
                     "position": _rounded(frame.rotation.T @ (arm.tree.tool.origin - frame.origin)),
                 },
                 "joints": {
-                    joint: {name: column[j] for name, column in at_joints.items()}
-                    for j, joint in enumerate(arm.joints)
+                    joint: {name: column[j] for name, column in at_joints.items()} for j, joint in enumerate(arm.joints)
                 },
                 "links": links,
             }

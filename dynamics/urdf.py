@@ -28,10 +28,7 @@ def numbers(element: Element | None, key: str, default: tuple[float, ...], owner
         values = np.array([float(word) for word in text.split()])
     except ValueError:
         values = np.array([])
-    if (
-        len(values) != len(default)
-        or not (np.isfinite(values) | (element.tag == "limit") & np.isinf(values)).all()
-    ):
+    if len(values) != len(default) or not (np.isfinite(values) | (element.tag == "limit") & np.isinf(values)).all():
         hint = " Expand the file with xacro first." if "$" in text else ""
         raise InputError(
             f'{owner}: <{element.tag} {key}="{text}"> must hold {len(default)} finite number(s), '
@@ -55,10 +52,7 @@ def rpy_quat(rpy: Array | tuple[float, ...]) -> Array:
 def origin(element: Element, owner: str) -> dict[str, Array]:
     """Return the `pos` and `quat` of an element's <origin>."""
     tag = element.find("origin")
-    return {
-        "pos": numbers(tag, "xyz", (0, 0, 0), owner),
-        "quat": rpy_quat(numbers(tag, "rpy", (0, 0, 0), owner)),
-    }
+    return {"pos": numbers(tag, "xyz", (0, 0, 0), owner), "quat": rpy_quat(numbers(tag, "rpy", (0, 0, 0), owner))}
 
 
 class Urdf:
@@ -80,18 +74,14 @@ class Urdf:
         compiler = root.find("mujoco/compiler")
         self._meshdir = "" if compiler is None else compiler.get("meshdir", "")
         self._balance = compiler is not None and compiler.get("balanceinertia") == "true"
-        self._colors = {
-            m.get("name"): m.find("color") for m in root.iter("material") if m.find("color") is not None
-        }
+        self._colors = {m.get("name"): m.find("color") for m in root.iter("material") if m.find("color") is not None}
         self._links, joints = _by_name(root, "link"), _by_name(root, "joint")
         self._children: dict[str, list[tuple[Element, str]]] = defaultdict(list)
         parents: dict[str, str] = {}
         for name, joint in joints.items():
             parent, child = self._end(joint, "parent"), self._end(joint, "child")
             if parents.setdefault(child, name) != name:
-                raise InputError(
-                    f"Link {child!r} is the child of both {parents[child]!r} and {name!r}. Keep one."
-                )
+                raise InputError(f"Link {child!r} is the child of both {parents[child]!r} and {name!r}. Keep one.")
             self._children[parent].append((joint, child))
         roots = [name for name in self._links if name not in parents]
         self._grow([(self.source.worldbody, None, name, False) for name in reversed(roots)])
@@ -121,17 +111,13 @@ class Urdf:
             for tag in ("collision", "visual"):
                 for shape in self._links[name].findall(tag):
                     self._add_shape(body, shape)
-            pending += [
-                (body, joint, child, moves or jointed) for joint, child in reversed(self._children[name])
-            ]
+            pending += [(body, joint, child, moves or jointed) for joint, child in reversed(self._children[name])]
 
     def _add_joint(self, body: mujoco.MjsBody, element: Element) -> bool:
         name, kind = element.get("name", ""), element.get("type", "").strip().lower()
         owner = f"Joint {name!r}"
         if kind in ("floating", "planar"):
-            raise InputError(
-                f'{owner} is {kind}, and armloop needs an arm on a fixed base. Make it type="fixed".'
-            )
+            raise InputError(f'{owner} is {kind}, and armloop needs an arm on a fixed base. Make it type="fixed".')
         if kind not in JOINT_TYPES:
             raise InputError(f"{owner}: {unknown('type', kind, JOINT_TYPES)}")
         body.pos, body.quat = origin(element, owner).values()
@@ -147,24 +133,13 @@ class Urdf:
         joint.damping[0] = number(element.find("dynamics"), "damping", 0, owner)
         joint.frictionloss = number(element.find("dynamics"), "friction", 0, owner)
         limit = element.find("limit")
-        low, high, effort, speed = (
-            number(limit, key, 0, owner) for key in ("lower", "upper", "effort", "velocity")
-        )
+        low, high, effort, speed = (number(limit, key, 0, owner) for key in ("lower", "upper", "effort", "velocity"))
         if kind != "continuous" and low > high:
-            raise InputError(
-                f"{owner} has a lower limit of {low:g} above its upper limit of {high:g}. Swap them."
-            )
+            raise InputError(f"{owner} has a lower limit of {low:g} above its upper limit of {high:g}. Swap them.")
         if kind != "continuous" and 0 < high - low < 1e6:
             widest = max(-low, high)  # 50, 100 and 200 are also typed for "no limit"
-            if (
-                not slides
-                and low % 5 == high % 5 == 0
-                and 30 <= widest <= 360
-                and widest not in (50, 100, 200)
-            ):
-                raise InputError(
-                    f"{owner} has the range {low:g} to {high:g}, which looks like degrees. Give radians."
-                )
+            if not slides and low % 5 == high % 5 == 0 and 30 <= widest <= 360 and widest not in (50, 100, 200):
+                raise InputError(f"{owner} has the range {low:g} to {high:g}, which looks like degrees. Give radians.")
             joint.range = low, high
         elif kind != "continuous":
             self._notes.append(f"{owner} states no range, so it has none.")
@@ -193,9 +168,7 @@ class Urdf:
                 return
             if inertial is None and (link.find("collision") is not None or link.find("visual") is not None):
                 body.explicitinertial, body.ipos = False, np.full(3, np.nan)
-                self._notes.append(
-                    f"{owner} states no inertia; it is estimated from its shape at 1,000 kg/m³."
-                )
+                self._notes.append(f"{owner} states no inertia; it is estimated from its shape at 1,000 kg/m³.")
             else:
                 body.mass, body.inertia = TOKEN_MASS, np.full(3, TOKEN_INERTIA)
                 self._notes.append(f"{owner} moves and has no mass; it was given {TOKEN_MASS:g} kg.")
@@ -213,19 +186,13 @@ class Urdf:
             problem = f"{owner} has an impossible inertia: mass {mass:g} kg, principal moments "
             problem += f"{', '.join(f'{moment:.4g}' for moment in moments)} kg m²."
             if moves:
-                raise InputError(
-                    f"{problem} All must be positive, and no moment may exceed the sum of the other two."
-                )
+                raise InputError(f"{problem} All must be positive, and no moment may exceed the sum of the other two.")
             self._notes.append(f"{problem} It never moves, so that is left out.")
             return
-        if (
-            moments[0] < TOKEN_INERTIA or excess > 0
-        ):  # a point, a rod or a plate, perhaps with rounded figures
+        if moments[0] < TOKEN_INERTIA or excess > 0:  # a point, a rod or a plate, perhaps with rounded figures
             raised = max(TOKEN_INERTIA, -2 * moments[0], excess * 1.001)
             moments = moments + raised
-            self._notes.append(
-                f"{owner}: its principal moments were raised by {raised:.2g} kg m², as MuJoCo needs."
-            )
+            self._notes.append(f"{owner}: its principal moments were raised by {raised:.2g} kg m², as MuJoCo needs.")
         pose, principal, quat = origin(inertial, owner), np.zeros(4), np.zeros(4)
         mujoco.mju_mat2Quat(principal, (axes * np.linalg.det(axes)).ravel())
         mujoco.mju_mulQuat(quat, pose["quat"], principal)
@@ -276,9 +243,7 @@ class Urdf:
         leader = mimic.get("joint", "")
         if leader not in joints:
             raise InputError(f"{owner}: {unknown('joint to mimic', leader, joints)}")
-        equality = self.source.add_equality(
-            type=mujoco.mjtEq.mjEQ_JOINT, objtype=mujoco.mjtObj.mjOBJ_JOINT, name1=name
-        )
+        equality = self.source.add_equality(type=mujoco.mjtEq.mjEQ_JOINT, objtype=mujoco.mjtObj.mjOBJ_JOINT, name1=name)
         equality.name2 = "" if self.source.joint(leader) is None else leader
         equality.data[:5] = number(mimic, "offset", 0, owner), number(mimic, "multiplier", 1, owner), 0, 0, 0
 

@@ -22,9 +22,7 @@ ax = panels()
 for time, colour in [(0.1, "C0"), (1.0, "C1"), (8.0, "C2")]:
     density = propagate_density(drift, noise, [axis], point, time)
     samples = paths[:, round(time / 0.005), 0]
-    print(
-        f"After {time} s the mean is {density @ axis.nodes * axis.spacing:.3f}; sampled, {samples.mean():.3f}"
-    )
+    print(f"After {time} s the mean is {density @ axis.nodes * axis.spacing:.3f}; sampled, {samples.mean():.3f}")
     ax.hist(samples, 40, density=True, color=colour, alpha=0.3)
     ax.plot(axis.nodes, density, colour, label=f"{time} s")
 ax.set(xlabel="position", ylabel="density", xlim=(-2.5, 2.5))

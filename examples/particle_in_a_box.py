@@ -21,9 +21,7 @@ for row, walls in zip(panels(2, 3), [chicane, slits], strict=True):
     for ax, (name, estimator) in zip(row, estimators.items(), strict=True):
         runs = estimator.simulate([0], episodes=100)
         ax.set(
-            title=f"{name}: {runs.success.mean():.0%} pass, at cost {runs.mean_cost:.1f}",
-            xlim=(0, 50),
-            ylim=(-2, 2),
+            title=f"{name}: {runs.success.mean():.0%} pass, at cost {runs.mean_cost:.1f}", xlim=(0, 50), ylim=(-2, 2)
         )
         print(ax.get_title())
         for states, success in zip(runs.states[:25], runs.success, strict=False):

@@ -15,9 +15,7 @@ costates = [10 * Q @ states[-1]]  # by the maximum principle
 for x in states[-2::-1]:
     costates.insert(0, Q @ x + A.T @ costates[0])
 slopes = np.matvec(finite.cost_to_go, states)
-print(
-    f"Cost {finite.cost(states[0]):.4f}; the co-states differ from S x by {np.abs(costates - slopes).max():.0e}"
-)
+print(f"Cost {finite.cost(states[0]):.4f}; the co-states differ from S x by {np.abs(costates - slopes).max():.0e}")
 
 left, right = panels(1, 2)
 for (i, j), colour in zip([(0, 0), (0, 1), (1, 1)], ["C0", "C1", "C2"], strict=True):

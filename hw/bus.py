@@ -188,9 +188,7 @@ class Bus(ABC):
             if (tries >= 8 and quickest <= good_enough) or (tries >= 15 and math.isinf(quickest)):
                 break
         if math.isinf(quickest):
-            raise Fault(
-                f"The devices on {self.link.name} answer one by one but not together. Check the cables."
-            )
+            raise Fault(f"The devices on {self.link.name} answer one by one but not together. Check the cables.")
         self.latency, self._grace = max(quickest - self.cycle_time(), 0.0), 0.0
         return quickest
 

@@ -6,18 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from armloop.common.errors import Fault
-from armloop.hw.bus import (
-    LOST_TORQUE,
-    PATIENCE,
-    TRIES,
-    Bus,
-    Device,
-    Goal,
-    Identity,
-    Motor,
-    Sample,
-    wrong_mode,
-)
+from armloop.hw.bus import LOST_TORQUE, PATIENCE, TRIES, Bus, Device, Goal, Identity, Motor, Sample, wrong_mode
 from armloop.hw.port import Link
 
 ENABLE, DISABLE, SET_ZERO, CLEAR = (b"\xff" * 7 + code.to_bytes() for code in (0xFC, 0xFD, 0xFE, 0xFB))
@@ -187,9 +176,7 @@ class Damiao(Bus):
                 raise Fault(f"{device} did not take {name} = {value}. Switch its power off and on.")
 
     def no_answer(self, who: object) -> Fault:
-        return Fault(
-            f"{super().no_answer(who)} A drive set above 1 Mbit/s answers in CAN FD, which SLCAN misses."
-        )
+        return Fault(f"{super().no_answer(who)} A drive set above 1 Mbit/s answers in CAN FD, which SLCAN misses.")
 
     def discover(self, ids: Sequence[int]) -> list[int]:
         self.link.send(b"".join(setting(id, READ, REGISTERS["id"][0]) for id in ids))
@@ -225,9 +212,7 @@ class Damiao(Bus):
         state = self._status(device)
         device.problem = None if state in (DISABLED, ENABLED, TIMED_OUT) else self.explain(device, state)
         if not min(scale) > 0:
-            device.problem = (
-                f"has the ranges {scale}, which cannot be right. Set them with Damiao's own tool."
-            )
+            device.problem = f"has the ranges {scale}, which cannot be right. Set them with Damiao's own tool."
 
     def prepare(self, device: Device, low: float, high: float) -> None:
         if device.enabled and (mode := self.get(device, "mode")) != 1:
@@ -319,9 +304,7 @@ class Damiao(Bus):
         if self._written is not None:
             self._unsure = set(range(len(self.devices)))
         pairs = zip(self.devices, goals, strict=True)
-        self.link.send(
-            b"".join([frame(each.id, self._scales[each.id].command(goal)) for each, goal in pairs])
-        )
+        self.link.send(b"".join([frame(each.id, self._scales[each.id].command(goal)) for each, goal in pairs]))
         self._written = self.link.now()
 
     def explain(self, device: Device, code: int) -> str:

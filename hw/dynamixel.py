@@ -16,13 +16,7 @@ ALERT, RESTARTED = 0x80, 0x100
 FULL_PWM = 885
 WATCHDOG = 25  # × 20 ms
 SPEED_UNIT = 0.229 * math.tau / 60
-HARDWARE_ERRORS = {
-    1: "supply voltage",
-    4: "overheating",
-    8: "encoder",
-    16: "electrical fault",
-    32: "overload",
-}
+HARDWARE_ERRORS = {1: "supply voltage", 4: "overheating", 8: "encoder", 16: "electrical fault", 32: "overload"}
 
 REGISTERS = {
     "model": Register(0, 2, writable=False),
@@ -243,9 +237,7 @@ class Dynamixel(ServoBus):
         offset = table["homing_offset"]
         if device.kind == "torque":
             if not cast(ServoMotor, device.motor).amps:
-                raise InputError(
-                    f"{device} is an XL430, which has no current sensor. Use `actuators: position`."
-                )
+                raise InputError(f"{device} is an XL430, which has no current sensor. Use `actuators: position`.")
             mode = CURRENT_POSITION
         elif table["mode"] == MULTI_TURN:
             mode = MULTI_TURN
@@ -257,9 +249,7 @@ class Dynamixel(ServoBus):
                 "it turning. Run `armloop calibrate`, which clears the offset and keeps the zero in software."
             )
         needed = {"mode": mode}
-        if (
-            mode != POSITION
-        ):  # a restart loses the turns, so the next goal must not find torque on or turn it on
+        if mode != POSITION:  # a restart loses the turns, so the next goal must not find torque on or turn it on
             needed |= {"drive_mode": table["drive_mode"] & ~8, "startup": table["startup"] & ~1}
         if not device.enabled:
             self.store(device, **needed, return_delay=0)
@@ -336,6 +326,4 @@ class Dynamixel(ServoBus):
     def cycle_time(self) -> float:
         count = len(self.devices)
         replies = 8 + count * (_WINDOW.size + 4) if self._fast else count * (_WINDOW.size + 11)
-        return 10 * (28 + 6 * count + replies) / self.baud + self._return_delays / (
-            count if self._fast else 1
-        )
+        return 10 * (28 + 6 * count + replies) / self.baud + self._return_delays / (count if self._fast else 1)

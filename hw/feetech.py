@@ -123,9 +123,7 @@ class Feetech(ServoBus):
     def identify(self, id: int) -> Identity | None:
         if (table := self.table(id)) is None:
             return None
-        return Identity(
-            id, self.model_name(table["model"]), "{firmware_major}.{firmware_minor}".format(**table)
-        )
+        return Identity(id, self.model_name(table["model"]), "{firmware_major}.{firmware_minor}".format(**table))
 
     def inspect(self, device: Device) -> None:
         table = self._tables[device.id] = self.fetch(device)
@@ -164,9 +162,7 @@ class Feetech(ServoBus):
         if not device.kp:
             raise Fault(f"{device} has a position gain of 0 and cannot hold. Set register 21 to 32.")
         if (table["firmware_major"], table["firmware_minor"]) < (3, 10):
-            log.warning(
-                f"{device} has firmware {device.firmware}; corrupt replies have been reported before 3.10."
-            )
+            log.warning(f"{device} has firmware {device.firmware}; corrupt replies have been reported before 3.10.")
 
     def centre(self, device: Device, low: float, high: float) -> float:
         turn = math.tau * ((low + high) / 2 // math.tau)
@@ -182,9 +178,7 @@ class Feetech(ServoBus):
     def enable(self, device: Device, goal: Goal) -> None:
         ticks = round(goal.angle / TICK)
         # The goal goes first, because writing any of these may turn torque on.
-        self.store(
-            device, goal_position=ticks, goal_time=0, goal_speed=TOP_SPEED, acceleration=0, torque_enable=1
-        )
+        self.store(device, goal_position=ticks, goal_time=0, goal_speed=TOP_SPEED, acceleration=0, torque_enable=1)
         self.store(device, goal_position=ticks)
         device.enabled = True
         self._driven.add(device.id)
@@ -202,9 +196,7 @@ class Feetech(ServoBus):
         return packets
 
     def sample(self, index: int, error: int, data: bytes, start: int) -> Sample | None:
-        enabled, goal, goal_speed, position, speed, load, voltage, temperature = _WINDOW.unpack_from(
-            data, start
-        )
+        enabled, goal, goal_speed, position, speed, load, voltage, temperature = _WINDOW.unpack_from(data, start)
         device = self.devices[index]
         if device.wraps and position > 4095:
             return None
@@ -224,9 +216,7 @@ class Feetech(ServoBus):
     def explain(self, device: Device, code: int) -> str:
         if code == RESTARTED:
             return LOST_TORQUE
-        causes = (
-            " and ".join(cause for bit, cause in CONDITIONS.items() if code & bit) or f"error {code:#04x}"
-        )
+        causes = " and ".join(cause for bit, cause in CONDITIONS.items() if code & bit) or f"error {code:#04x}"
         return f"reports {causes}. Support the arm, remove the cause, and switch its power off and on."
 
     def cycle_time(self) -> float:

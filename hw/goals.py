@@ -60,9 +60,7 @@ def impedance_goals(
     kp = np.minimum(np.maximum(law.kp - shed, least), max_gains[0] * squared)
     angle = q + error * np.minimum(law.kp / kp, 1.0)
     torque = law.torque + np.maximum(law.kp - kp, 0.0) * error + np.maximum(law.kd - kd, 0.0) * slip
-    return map(
-        tuple, np.array([angle * gear, speed * gear, kp / squared, kd / squared, torque / gear]).T.tolist()
-    )
+    return map(tuple, np.array([angle * gear, speed * gear, kp / squared, kd / squared, torque / gear]).T.tolist())
 
 
 def gripper_goal(device: Device, target: float, angle: float, speed: float, eager: bool = False) -> Goal:

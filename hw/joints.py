@@ -73,9 +73,7 @@ def load_calibration(path: str | Path) -> Calibration:
     """Read a calibration file."""
     document = read_yaml(path)
     if any(isinstance(value, dict) and "homing_offset" in value for value in document.values()):
-        raise InputError(
-            f"{path} is a LeRobot calibration. Import it: `armloop calibrate --from-lerobot FILE`."
-        )
+        raise InputError(f"{path} is a LeRobot calibration. Import it: `armloop calibrate --from-lerobot FILE`.")
     version = next((value for key, value in document.items() if str(key).lower() == "format"), None)
     if str(version) != str(FORMAT):
         raise InputError(f"{path} is not a calibration of format {FORMAT}. Run `armloop calibrate`.")
@@ -85,9 +83,7 @@ def load_calibration(path: str | Path) -> Calibration:
 def check(calibration: Calibration, family: str, devices: Sequence[Device]) -> None:
     """Refuse a calibration that was made for other devices, or for these as they no longer are."""
     if calibration.family.lower() != family:
-        raise InputError(
-            f"The calibration is for a {calibration.family} arm, not a {family} one. {RECALIBRATE}"
-        )
+        raise InputError(f"The calibration is for a {calibration.family} arm, not a {family} one. {RECALIBRATE}")
     for device in devices:
         joint = calibration.joints.get(device.name)
         if joint is None or joint.id != device.id:

@@ -78,9 +78,7 @@ class SerialPlant:
             preflight.require_within_travel(device)
         self.dt = bus.period = preflight.carried_period(bus, dt)
         self.delay = bus.delay()
-        self.resolution = (
-            np.array([device.resolution for device in devices[: self._n]]) / self._ratios[: self._n]
-        )
+        self.resolution = np.array([device.resolution for device in devices[: self._n]]) / self._ratios[: self._n]
         self.robot = preflight.fitted(robot, bus, self._zero, self._gear, self._ranges)
         self._survey = Survey(self.robot)
         self.command = Command()
@@ -128,12 +126,8 @@ class SerialPlant:
         q, actuators, limit = self.pose, self.robot.actuators, self.robot.limits.torque
         load = self._survey.load(q)
         if not self.bus.max_gains:  # an identified servo is stiffer or softer than its registers say
-            efforts = (
-                efforts * actuators.kp / ([each.kp for each in self.bus.devices] * self._gear**2)[: self._n]
-            )
-        torque = np.where(
-            np.isnan(efforts), load, np.clip(efforts, load - leeway * limit, load + leeway * limit)
-        )
+            efforts = efforts * actuators.kp / ([each.kp for each in self.bus.devices] * self._gear**2)[: self._n]
+        torque = np.where(np.isnan(efforts), load, np.clip(efforts, load - leeway * limit, load + leeway * limit))
         return Command(q, np.zeros(self._n), actuators.kp, actuators.kd, np.clip(torque, -limit, limit), grip)
 
     def start(self) -> State:
@@ -190,12 +184,7 @@ class SerialPlant:
         if len(q) > n:
             self.signals["gripper"][0] = self._closure(angles[n])
         return State(
-            time,
-            q[:n],
-            (self._speeds / gear)[:n],
-            (self._torques * gear)[:n],
-            np.array(ages[:n]),
-            self.command,
+            time, q[:n], (self._speeds / gear)[:n], (self._torques * gear)[:n], np.array(ages[:n]), self.command
         )
 
     def _faults(
@@ -207,9 +196,7 @@ class SerialPlant:
             device = bus.devices[index]
             if (index, error) not in self._reported:
                 heat = f"is overheating: {temperature:g} °C, and it lets go at {device.max_temperature:g}."
-                cause = (
-                    bus.explain(device, error) if error else f"{heat} Run `armloop release` and let it cool."
-                )
+                cause = bus.explain(device, error) if error else f"{heat} Run `armloop release` and let it cool."
                 yield (index, error), f"{device} {cause}"
         if max(ages) > SILENCE and "silence" not in self._reported:
             states = zip(bus.devices, ages, self._misses, strict=True)
@@ -217,10 +204,7 @@ class SerialPlant:
                 who = ", ".join(silent) if len(silent) < len(ages) else "every device"
                 yield "silence", f"No good reply from {who} for {SILENCE} s. Check the power and the cables."
         if self._written is not None and gap > STALL:
-            yield (
-                "stall",
-                f"The host stalled for {gap:.1f} s. Close other programs, and keep it from sleeping.",
-            )
+            yield ("stall", f"The host stalled for {gap:.1f} s. Close other programs, and keep it from sleeping.")
 
     def _raise_once(self, faults: Iterable[tuple[object, str]]) -> None:
         if fresh := {key: message for key, message in faults if key not in self._reported}:
@@ -235,9 +219,7 @@ class SerialPlant:
             lead = lead + self.dt * np.minimum(self._misses[:n], 3)
         ahead = q + v * lead
         if self.bus.max_gains:
-            goals = impedance_goals(
-                self.robot.actuators, command, ahead, v, gear[:n], self.bus.max_gains, lead
-            )
+            goals = impedance_goals(self.robot.actuators, command, ahead, v, gear[:n], self.bus.max_gains, lead)
         else:
             goals = servo_goals(self.robot.actuators, command, ahead, v, gear[:n])
         placed = [
@@ -248,11 +230,7 @@ class SerialPlant:
             open_at, closed_at = self._ranges[n]
             angle = self._zero[n] + gear[n] * (open_at + (command.grip or 0.0) * (closed_at - open_at))
             goal = gripper_goal(
-                devices[n],
-                float(angle),
-                self._angles[n],
-                self._speeds[n],
-                self.bus.link.now() < self._eager_until,
+                devices[n], float(angle), self._angles[n], self._speeds[n], self.bus.link.now() < self._eager_until
             )
             placed.append(goal if self.bus.max_gains else Goal(goal.angle))
         return placed
@@ -285,9 +263,7 @@ class SerialPlant:
             # A joint that is still is held by the effort that it has; one that moves, by the model's.
             efforts = np.array([self._effort(index) for index in range(n)]) * self._gear[:n]
             efforts[np.abs(self._speeds[:n]) > STILL] = math.nan
-            unseen = {
-                i: self._sent[i]._replace(speed=0.0) for i, count in enumerate(self._misses) if count > 2
-            }
+            unseen = {i: self._sent[i]._replace(speed=0.0) for i, count in enumerate(self._misses) if count > 2}
             self._speeds, self._misses = [0.0] * len(bus.devices), [0] * len(bus.devices)
             self.command = self._holding(efforts, self.command.grip)
             # A device that has stopped answering may still have obeyed, so it keeps its last goal.
@@ -307,9 +283,7 @@ class SerialPlant:
     def _effort(self, index: int) -> float:
         """Return the torque that a device's last goal gives at its last reading, at rest."""
         goal, device = self._sent[index], self.bus.devices[index]
-        return (
-            goal.torque + goal.kd * goal.speed + (goal.kp or device.kp) * (goal.angle - self._angles[index])
-        )
+        return goal.torque + goal.kd * goal.speed + (goal.kp or device.kp) * (goal.angle - self._angles[index])
 
     def _confirm_holding(self, index: int) -> None:
         device = self.bus.devices[index]
@@ -318,9 +292,7 @@ class SerialPlant:
             if device.problem:
                 raise Fault(f"{device} {device.problem}")
             self._locate(index)  # it has sunk, and has lost its count of turns
-            self._sent[index] = self._goals(self._holding(np.full(self._n, math.nan), self.command.grip))[
-                index
-            ]
+            self._sent[index] = self._goals(self._holding(np.full(self._n, math.nan), self.command.grip))[index]
         self.bus.enable(device, self._sent[index])
 
     def leave(self) -> None:

@@ -40,9 +40,7 @@ class Link(Protocol):
 
 def disconnected(name: str) -> Fault:
     """Return the error for a port that has gone away."""
-    return Fault(
-        f"The port {name} was disconnected. Joints that have power keep holding. Check the USB cable."
-    )
+    return Fault(f"The port {name} was disconnected. Joints that have power keep holding. Check the USB cable.")
 
 
 class Port:

@@ -33,9 +33,7 @@ def bus_spec(arm: ArmSpec) -> BusSpec:
     owners: dict[int, str] = {}
     for name, device in arm.bus.joints.items():
         if device.id not in family.ids:
-            raise InputError(
-                f"bus.joints.{name}.id must be {family.ids[0]} to {family.ids[-1]}, not {device.id}."
-            )
+            raise InputError(f"bus.joints.{name}.id must be {family.ids[0]} to {family.ids[-1]}, not {device.id}.")
         if owners.setdefault(device.id, name) != name:
             raise InputError(f"{owners[device.id]} and {name} both have id {device.id}. Give each its own.")
     return arm.bus
@@ -47,9 +45,7 @@ def whole_arm(arm: ArmSpec) -> ArmSpec:
     if not (arm.joints and set(arm.joints) < set(wired)):
         return arm
     if isinstance(arm.home, list) or isinstance(arm.rest, list):
-        raise InputError(
-            "`joints` leaves out joints that are on the bus. Give `home` and `rest` by joint name."
-        )
+        raise InputError("`joints` leaves out joints that are on the bus. Give `home` and `rest` by joint name.")
     return arm.model_copy(update={"joints": wired})
 
 
@@ -65,9 +61,7 @@ def devices_of(robot: Robot) -> list[Device]:
             f"{', '.join(robot.joints)}. Correct the name, or add it to `joints`."
         )
     if bare := [name for name in names if name not in spec.joints]:
-        raise InputError(
-            f"bus.joints has no device for {', '.join(bare)}. Give each joint an `id` and a `motor`."
-        )
+        raise InputError(f"bus.joints has no device for {', '.join(bare)}. Give each joint an `id` and a `motor`.")
     kinds = [robot.actuators.kind] * len(robot.joints) + [family.kinds[0]]
     return [
         Device(name, spec.joints[name].id, family.motor(spec.joints[name].motor), kind)
@@ -120,15 +114,10 @@ def load_wired(arm: ArmSpec, scene: SceneSpec | None = None) -> Robot:
     if kind == "position" and not family.max_gains:
         kd = np.zeros(n)  # it is in the joints' damping now
     if family.max_gains:
-        kp, kd = (
-            np.minimum(kp, family.max_gains[0] * ratios**2),
-            np.minimum(kd, family.max_gains[1] * ratios**2),
-        )
+        kp, kd = (np.minimum(kp, family.max_gains[0] * ratios**2), np.minimum(kd, family.max_gains[1] * ratios**2))
     limits = replace(
         robot.limits,
         speed=np.minimum(robot.limits.speed, [motor.speed for motor in motors] / ratios),
         torque=np.minimum(robot.limits.torque, [motor.torque for motor in motors] * ratios),
     )
-    return with_identified(
-        replace(robot, limits=limits, actuators=Actuators(kind, kp, kd)), loaded.identified
-    )
+    return with_identified(replace(robot, limits=limits, actuators=Actuators(kind, kp, kd)), loaded.identified)

@@ -80,9 +80,7 @@ def adapt(
         raise InputError(f"--trials is {trials}, and must be from 1 to {MAX_THROWS}.")
     asked = running.request(launch, arm=arm, controller=controller, policy=policy, seed=seed, set=set).launch
     if asked.task.kind != "throw":
-        raise InputError(
-            f"adapt improves a throw, not {asked.task.kind}. For other tasks, see `armloop identify`."
-        )
+        raise InputError(f"adapt improves a throw, not {asked.task.kind}. For other tasks, see `armloop identify`.")
     if "policy" in asked.controller.options:
         raise InputError("adapt learns each throw anew, and cannot change a policy file. Leave out --policy.")
     from armloop.calibration.identification.throws import ThrowLearner
@@ -155,9 +153,7 @@ def _landings(folder: Path, digest: str) -> dict[str, Array | None]:
         return {}
     series = validate(Series, read_yaml(path), str(path))
     if (series.format, series.launch) != (FORMAT, digest):
-        raise InputError(
-            f"{folder} holds a series with other settings. Repeat those, or give --out a new name."
-        )
+        raise InputError(f"{folder} holds a series with other settings. Repeat those, or give --out a new name.")
     return {name: None if point is None else np.array(point) for name, point in series.landings.items()}
 
 
@@ -184,9 +180,7 @@ def _landing(trial: "Trial", task: "Throw", measure: Measure | None) -> Array | 
         return _point(measure(trial), task)
     if trial.header["plant"] == "hardware":
         return _ask(task)
-    return next(
-        (np.array(event.details["position"]) for event in trial.events if event.kind == "landing"), None
-    )
+    return next((np.array(event.details["position"]) for event in trial.events if event.kind == "landing"), None)
 
 
 def _point(given: Sequence[float] | None, task: "Throw") -> Array | None:
@@ -195,9 +189,7 @@ def _point(given: Sequence[float] | None, task: "Throw") -> Array | None:
     point = checked("The landing", given, 3 if np.size(given) == 3 else 2)
     length = float(np.linalg.norm(task.target[:2] - task.base))
     if np.linalg.norm(point[:2] - task.base) > (1 + _FARTHEST) * length + 2 * task.arm.size:
-        raise InputError(
-            f"The ball cannot have flown to ({point[0]:g}, {point[1]:g}). Give the landing in metres."
-        )
+        raise InputError(f"The ball cannot have flown to ({point[0]:g}, {point[1]:g}). Give the landing in metres.")
     return np.r_[point, task.floor + task.ball.radius][:3]
 
 
@@ -213,25 +205,17 @@ def _ask(task: "Throw") -> Array | None:
         try:
             text = input().strip().lower()
         except (EOFError, OSError):
-            raise InputError(
-                "Nobody typed the landing. Run the same command in a terminal to resume."
-            ) from None
+            raise InputError("Nobody typed the landing. Run the same command in a terminal to resume.") from None
         if text == "skip" or (text == "in" and task.bin):
             return task.target if text == "in" else None
         # A comma between digits is a decimal mark if something else separates the numbers.
         words = re.split(r",?\s+|\s*;\s*", text.strip("()[] "))
-        words = (
-            words[0].split(",")
-            if len(words) == 1 and "." in text
-            else [word.replace(",", ".") for word in words]
-        )
+        words = words[0].split(",") if len(words) == 1 and "." in text else [word.replace(",", ".") for word in words]
         try:
             return _point([float(word) for word in words], task)
         except ValueError as error:
             cause = (
-                error
-                if isinstance(error, InputError) and len(words) == 2
-                else "Type two numbers, such as 1.23 -0.05."
+                error if isinstance(error, InputError) and len(words) == 2 else "Type two numbers, such as 1.23 -0.05."
             )
             print(cause, file=sys.stderr)
 

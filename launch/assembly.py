@@ -43,10 +43,7 @@ class Request:
     def load_robot(self) -> Robot:
         """Return the arm in its scene, and tell the user what loading had to assume."""
         spec, scene = self.launch.arm, self.launch.scene
-        if self.arm and (self.arm.robot.spec, self.arm.robot.scene.model_dump()) == (
-            spec,
-            scene.model_dump(),
-        ):
+        if self.arm and (self.arm.robot.spec, self.arm.robot.scene.model_dump()) == (spec, scene.model_dump()):
             return self.arm.robot
         start = self.launch.task.options.get("start") if self.launch.task.kind in TASKS else None
         try:
@@ -54,9 +51,7 @@ class Request:
         except InputError:
             if not (start and scene.obstacles):
                 raise
-            robot = load_robot(
-                spec.model_copy(update={"home": start}), scene
-            )  # an obstacle may be where home is
+            robot = load_robot(spec.model_copy(update={"home": start}), scene)  # an obstacle may be where home is
         for note in robot.notes:
             log.info("%s", note)
         return robot
@@ -76,9 +71,7 @@ class Assembly:
         """Return the state that the task starts from: at rest, and holding."""
         q, zero, gains = self.task.start.copy(), np.zeros(self.arm.n), self.arm.actuators
         torque = np.clip(self.arm.holding_torque(q), -self.arm.limits.torque, self.arm.limits.torque)
-        return State(
-            0.0, q, zero, torque, zero.copy(), Command(q.copy(), zero.copy(), gains.kp, gains.kd, torque, 0.0)
-        )
+        return State(0.0, q, zero, torque, zero.copy(), Command(q.copy(), zero.copy(), gains.kp, gains.kd, torque, 0.0))
 
 
 def assemble_task(request: Request, robot: Robot | None = None) -> tuple[Launch, Task]:
@@ -97,13 +90,9 @@ def assemble_task(request: Request, robot: Robot | None = None) -> tuple[Launch,
         arm = request.arm if request.arm and request.arm.robot is robot else Arm(robot)
         task = build("task", task, (arm, 1 / rate), launch.task.options)
     if not isinstance(task, Task) or not hasattr(task, "arm"):
-        raise InputError(
-            f"{launch.task.kind} must extend armloop.tasks.Task, and call its __init__(arm, dt)."
-        )
+        raise InputError(f"{launch.task.kind} must extend armloop.tasks.Task, and call its __init__(arm, dt).")
     if not task.dt <= task.duration <= MAX_DURATION:
-        raise InputError(
-            f"task.duration is {task.duration:g} s, and must be from one tick to {MAX_DURATION:g} s."
-        )
+        raise InputError(f"task.duration is {task.duration:g} s, and must be from one tick to {MAX_DURATION:g} s.")
     task.start = checked("The task's start", task.start, task.arm.n)
     slowest = _TICKS_A_RADIAN * np.sqrt(9.81 / task.arm.size)
     if rate < slowest:
@@ -111,9 +100,7 @@ def assemble_task(request: Request, robot: Robot | None = None) -> tuple[Launch,
             f"At {rate:g} Hz this arm would fall too far between ticks. Set a rate of {slowest + 0.5:.0f} or more."
         )
     if task.uncertain and launch.estimator.enabled is None:
-        launch = launch.model_copy(
-            update={"estimator": launch.estimator.model_copy(update={"enabled": True})}
-        )
+        launch = launch.model_copy(update={"estimator": launch.estimator.model_copy(update={"enabled": True})})
     return launch, task
 
 
@@ -146,13 +133,9 @@ def estimator_for(wanted: EstimatorSpec, plant: Plant, robot: Robot) -> Estimato
     stated = getattr(plant, "delay", None)
     known = robot.identified.delay_on(stated) if robot.identified else stated or 0.0
     delay = known if wanted.delay is None else wanted.delay
-    resolution = np.asarray(
-        getattr(plant, "resolution", 0.0) if wanted.resolution is None else wanted.resolution
-    )
+    resolution = np.asarray(getattr(plant, "resolution", 0.0) if wanted.resolution is None else wanted.resolution)
     if resolution.size not in (1, len(robot.joints)):
-        raise InputError(
-            f"estimator.resolution needs one number, or one for each of {len(robot.joints)} joints."
-        )
+        raise InputError(f"estimator.resolution needs one number, or one for each of {len(robot.joints)} joints.")
     helps = bool(delay or resolution.any() or wanted.noise)
     enabled = helps if wanted.enabled is None else wanted.enabled
     return EstimatorSpec(enabled=enabled, delay=delay, resolution=resolution.tolist(), noise=wanted.noise)

@@ -13,12 +13,7 @@ from armloop.launch.spec import Settings
 
 
 def setup(
-    arm: Any,
-    port: str | Path | Link,
-    *,
-    joint: str | None = None,
-    set: Settings = (),
-    prompt: Prompt = press_enter,
+    arm: Any, port: str | Path | Link, *, joint: str | None = None, set: Settings = (), prompt: Prompt = press_enter
 ) -> dict[str, Any]:
     """Give devices the ids and the baud rate in the arm's file. They are connected one at a time, tool end first.
 
@@ -46,9 +41,7 @@ def setup(
                 raise Fault(f"{cause}. Connect only the one for {device.name}, with its power on. {rest}")
             found, identity = heard[0]
             if identity.motor != device.motor.name:
-                raise InputError(
-                    f"That is a {identity.motor}, and {device.name} needs a {device.motor.name}. {rest}"
-                )
+                raise InputError(f"That is a {identity.motor}, and {device.name} needs a {device.motor.name}. {rest}")
             if identity.id != 1 and found.baud == spec.baud and identity.id in done.values():
                 raise InputError(
                     f"That is the device that has just been given id {identity.id}. "
@@ -57,9 +50,7 @@ def setup(
             bus = found.family(link, found.baud)
             bus.connect([unset := replace(device, id=identity.id)])
             if unset.enabled:
-                raise Fault(
-                    f"{unset} has its torque on. Support its joint, and switch its power off and on. {rest}"
-                )
+                raise Fault(f"{unset} has its torque on. Support its joint, and switch its power off and on. {rest}")
             bus.assign(identity.id, device.id, spec.baud)
             done[device.name] = device.id
             log.info("%s now has id %d, at %d baud.", device.name, device.id, spec.baud)

@@ -82,9 +82,7 @@ def _find(sources: list[Source]) -> tuple[set[Path], list[Path]]:
     named = [source.path if isinstance(source, Trial) else Path(source) for source in sources]
     files: list[Path] = []
     for path in named:
-        files += (
-            sorted(path.rglob("[!.]*.[mM][cC][aA][pP]"), key=_in_counting_order) if path.is_dir() else [path]
-        )
+        files += sorted(path.rglob("[!.]*.[mM][cC][aA][pP]"), key=_in_counting_order) if path.is_dir() else [path]
     require_at_most("The number of trials", len(files), MAX_TRIALS)
     if not files:
         where = ", ".join(map(str, named)) or "an empty list"
@@ -132,9 +130,7 @@ def _names(paths: list[Path]) -> list[str]:
     """Name each trial by its path from the folder that they all share."""
     full = [path.absolute() for path in paths]
     shared = os.path.commonpath([path.parent for path in full])
-    return [
-        os.fsencode(path.relative_to(shared)).decode(errors="replace").removesuffix(".mcap") for path in full
-    ]
+    return [os.fsencode(path.relative_to(shared)).decode(errors="replace").removesuffix(".mcap") for path in full]
 
 
 def _in_counting_order(path: Path) -> list[Any]:

@@ -94,9 +94,7 @@ class Deployment:
                 emulator = Emulator(robot, launch.world, launch.emulator)
                 self.calibration = calibration_for(robot, self._given or emulator.bench.calibration())
                 host = undo.enter_context(
-                    closing(
-                        ProcessHost(emulator) if launch.emulator.clock == "wall" else SteppedHost(emulator)
-                    )
+                    closing(ProcessHost(emulator) if launch.emulator.clock == "wall" else SteppedHost(emulator))
                 )
                 self.plant: SerialPlant = EmulatedPlant(robot, host, self.calibration, dt)
             else:
@@ -109,9 +107,7 @@ class Deployment:
                     "Only the main thread can stop for Ctrl-C or a hung controller. "
                     "Drive a real arm from there, or from a process of its own."
                 )
-            self._sensing = estimator_for(
-                launch.estimator.model_copy(update={"resolution": None}), self.plant, robot
-            )
+            self._sensing = estimator_for(launch.estimator.model_copy(update={"resolution": None}), self.plant, robot)
             self.arm = self._whole = Arm(self.plant.robot)
             if whole_arm(launch.arm) is not launch.arm:
                 self._subset = Subset(self.plant, load_wired(launch.arm, launch.scene))
@@ -193,9 +189,7 @@ class Deployment:
         parts = request if isinstance(request, Assembly) else self.assemble(request)
         task, plant, self._task = parts.task, self.plant, parts.task
         if isinstance(task, Throw) and "gripper" not in plant.signals:
-            raise InputError(
-                "A throw needs a gripper. Give the arm a `gripper`, and its joint a device under `bus`."
-            )
+            raise InputError("A throw needs a gripper. Give the arm a `gripper`, and its joint a device under `bus`.")
         if isinstance(task, Throw) and self._subset:
             raise InputError("A throw on a bus needs every joint that has a device. Leave out `arm.joints`.")
         _require_strength(self._whole, self._start(task))
@@ -247,9 +241,7 @@ class Deployment:
 
 
 def _require_strength(arm: Arm, pose: Array) -> None:
-    for name, needed, limit in zip(
-        arm.joints, np.abs(arm.holding_torque(pose)), arm.limits.torque, strict=True
-    ):
+    for name, needed, limit in zip(arm.joints, np.abs(arm.holding_torque(pose)), arm.limits.torque, strict=True):
         if needed > limit:
             raise InputError(
                 f"Holding the task's start takes {needed:.3g} N m at joint {name!r}, and its motor gives {limit:.3g}. "

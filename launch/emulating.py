@@ -36,9 +36,7 @@ class Emulation:
 def _prepared(arm: Any, set: Settings) -> Iterator[tuple[Emulator, Path]]:
     launch, robot = wired_launch(arm, set)
     if launch.emulator.clock != "wall":
-        raise InputError(
-            "A port runs on the wall clock. `emulator.clock: stepped` is for `armloop run --emulate`."
-        )
+        raise InputError("A port runs on the wall clock. `emulator.clock: stepped` is for `armloop run --emulate`.")
     emulator = Emulator(robot, launch.world, launch.emulator)
     with tempfile.TemporaryDirectory(prefix="armloop-") as folder:
         emulator.bench.calibration().save(path := Path(folder) / "calibration.yaml")

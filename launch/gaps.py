@@ -53,9 +53,7 @@ class Gaps:
         if not len(logged):
             return
         differs = np.zeros(len(logged), bool)
-        for (name, old), new in zip(
-            self._columns(logged).items(), self._columns(replayed).values(), strict=True
-        ):
+        for (name, old), new in zip(self._columns(logged).items(), self._columns(replayed).values(), strict=True):
             unequal = (old.view(np.uint64) != new.view(np.uint64)) & ~(np.isnan(old) & np.isnan(new))
             with np.errstate(all="ignore"):
                 size = np.where(unequal, np.abs(new - old), 0.0)
@@ -81,9 +79,7 @@ class Gaps:
         return {
             name: {
                 joint: {"rms": float(np.sqrt(squares / self.ticks)), "max": float(largest)}
-                for joint, squares, largest in zip(
-                    self._joints, self._squares[name], self._largest[name], strict=True
-                )
+                for joint, squares, largest in zip(self._joints, self._squares[name], self._largest[name], strict=True)
             }
             for name in names
             if self.ticks

@@ -36,9 +36,7 @@ def read_demonstration(path: str | Path, arm: Arm) -> tuple[Array, Array]:
         times = np.linspace(0, span, int(span / PLANNING_STEP) + 2)
         poses = waypoints.at(times, span)
     least = _STILL * np.ptp(poses, axis=0).max() if len(poses) else 0.0
-    left, arriving = (
-        np.flatnonzero(np.abs(poses - end).max(axis=1) > least) for end in (poses[:1], poses[-1:])
-    )
+    left, arriving = (np.flatnonzero(np.abs(poses - end).max(axis=1) > least) for end in (poses[:1], poses[-1:]))
     if not len(left) or times[arriving[-1]] - times[left[0]] < _WEIGHTS * PLANNING_STEP:
         raise InputError(
             f"In {path} the arm moves for less than {_WEIGHTS * PLANNING_STEP:g} s. Record a longer motion."
@@ -50,9 +48,7 @@ def read_demonstration(path: str | Path, arm: Arm) -> tuple[Array, Array]:
 def imitate(task: Task, seed: int, /, demonstration: str | None = None, **_: Any) -> Iterator[Lesson]:
     """Fit a primitive that `reach` can take to any target."""
     if demonstration is None:
-        raise InputError(
-            "pi2 trains reach from a demonstration. Add --set controller.demonstration=FILE, or use ilqr."
-        )
+        raise InputError("pi2 trains reach from a demonstration. Add --set controller.demonstration=FILE, or use ilqr.")
     times, poses = read_demonstration(demonstration, task.arm)
     primitive = Dmp(float(times[-1]), task.step, _WEIGHTS)
     weights = primitive.imitate(times, poses)

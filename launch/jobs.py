@@ -55,20 +55,13 @@ class Job:
             parts.append(part)
             for name, value in choice.options.items():
                 if _is_file(value):
-                    read[value] = files[f"{what}.{name}"] = read.get(value) or read_bytes(
-                        value, MAX_FILE_BYTES
-                    )
+                    read[value] = files[f"{what}.{name}"] = read.get(value) or read_bytes(value, MAX_FILE_BYTES)
         return cls(request.launch, robot, files, code_digests(*parts), parts[0], parts[1], realtime)
 
     def digest(self) -> str:
         """Return a hash of all that decides the run but its seed."""
         pieces = [json.dumps(self.launch.as_json() | {"seed": 0}, sort_keys=True).encode(), self.robot]
-        pieces += [
-            *self.files.values(),
-            *self.code.values(),
-            version("armloop").encode(),
-            version("mujoco").encode(),
-        ]
+        pieces += [*self.files.values(), *self.code.values(), version("armloop").encode(), version("mujoco").encode()]
         for part in filter(None, (self.task, self.controller)):
             if not (inspect.isclass(part) and hasattr(sys.modules.get(part.__module__), "__file__")):
                 pieces.append(self._pickled(part))  # an object, or a class from a notebook

@@ -34,11 +34,7 @@ class Move(Task):
                 f"In the model, {Survey((among or arm).robot).collision(pose)} {where}, {-1000 * gap:.0f} mm deep. "
                 "Nothing has moved. Check `scene`, `base` and the calibration, or move the arm clear."
             )
-        corners = (
-            [start, end]
-            if gap <= 0 and router.is_open(start, end, gap - 1e-3)
-            else router.route(start, [end])
-        )
+        corners = [start, end] if gap <= 0 and router.is_open(start, end, gap - 1e-3) else router.route(start, [end])
         corners = corners or [start, end]  # the rehearsal will say what is in the way
         spans = np.abs(np.diff(corners, axis=0) / self.envelope.unit).max(axis=1)
         legs = np.maximum(router.least_times(corners), np.maximum(1.875 * spans / PEAK_SPEED, SHORTEST))

@@ -32,12 +32,7 @@ class Playback:
     def __init__(
         self, trial: Trial, take: Callable[[Array, Array], None], *, keep_commands: bool, same_plans: bool
     ) -> None:
-        self._trial, self._take, self._keep_commands, self._same_plans = (
-            trial,
-            take,
-            keep_commands,
-            same_plans,
-        )
+        self._trial, self._take, self._keep_commands, self._same_plans = (trial, take, keep_commands, same_plans)
         self.signals = {name: np.zeros(size) for name, size in trial.header["signals"].items()}
         self.events: list[Event] = []
         self.difference: Difference | None = None
@@ -103,9 +98,7 @@ class Playback:
 
     def write(self, command: Command) -> None:
         if self._keep_commands:  # the loop goes on with this very object
-            command.q, command.v, command.kp, command.kd, command.torque = self._logged["applied"][
-                self._done
-            ].copy()
+            command.q, command.v, command.kp, command.kd, command.torque = self._logged["applied"][self._done].copy()
             command.grip = float(self._logged["applied_grip"][self._done])
 
     def hold(self) -> None:

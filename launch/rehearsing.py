@@ -44,9 +44,7 @@ def rehearse(
         resting: For this many seconds at either end, the arm may touch what it lies on.
     """
     arm, dt, duration = task.arm, task.dt, task.duration
-    believed = replace(
-        arm.robot, nominal=None
-    )  # with whatever was identified, which a `world` would set aside
+    believed = replace(arm.robot, nominal=None)  # with whatever was identified, which a `world` would set aside
     plant = MujocoPlant(believed, WorldSpec(delay=sensing.delay or 0.0), dt, task.start, ball=ball_of(throw))
     first = plant.start()
     planning = Planning(controller) if hasattr(controller, "adopt") else None

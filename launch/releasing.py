@@ -53,9 +53,7 @@ def release(
                     prompt(f"From its `rest` pose the arm would fall {100 * drop:.0f} cm. Support it.")
     except (Fault, InputError) as error:
         kind = Fault if isinstance(error, Fault) else InputError
-        raise kind(
-            f"{error} Torque was left as it is; to turn it off, support the arm and add --now."
-        ) from None
+        raise kind(f"{error} Torque was left as it is; to turn it off, support the arm and add --now.") from None
     with opened(port) as link:
         return {"lowered": lowered, **_let_go(robot, link)}
 
@@ -76,7 +74,4 @@ def _let_go(robot: Robot, link: Link) -> dict[str, list[str]]:
             failures.append(str(fault))
     if failures:
         raise Fault(f"{failures[0]} Torque is confirmed off at: {', '.join(released) or 'no joint'}.")
-    return {
-        "released": released,
-        "problems": [f"{device} {device.problem}" for device in devices if device.problem],
-    }
+    return {"released": released, "problems": [f"{device} {device.problem}" for device in devices if device.problem]}

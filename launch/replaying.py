@@ -91,18 +91,14 @@ def replay(
     """
     trial = trial if isinstance(trial, Trial) else Trial(trial)
     if simulate and (controller or policy):
-        raise InputError(
-            "--simulate plays the logged commands. To simulate another controller, use `armloop run`."
-        )
+        raise InputError("--simulate plays the logged commands. To simulate another controller, use `armloop run`.")
     if not SLOWEST <= speed <= FASTEST:
         raise InputError(f"--speed must be from {SLOWEST:g} to {FASTEST:g}, not {speed:g}.")
     if out is not None:
         refuse_existing(out)
     if next(trial.blocks(), None) is None:
         raise InputError(f"{trial.path} ends before its first tick, so there is nothing to replay.")
-    with restoring.restore(
-        trial, arm=arm, task=task, controller=controller, policy=policy, set=set
-    ) as restored:
+    with restoring.restore(trial, arm=arm, task=task, controller=controller, policy=policy, set=set) as restored:
         result = Replay(changes=restored.changes(), complete=trial.complete)
         if view or video is not None:
             from armloop.launch import showing
@@ -132,9 +128,7 @@ def _output(restored: restoring.Restored, out: str | Path | None) -> Iterator[Ke
         show = stack.enter_context(progress("Replaying", trial.most_ticks))
         if out is not None:
             now = store(restored.request.launch)[0]["launch"]
-            launch = trial.launch | {
-                name: now[name] for name in (key.split(".")[0] for key in restored.settings)
-            }
+            launch = trial.launch | {name: now[name] for name in (key.split(".")[0] for key in restored.settings)}
             header = trial.header | environment() | {"plant": "replay", "launch": launch}
             file = stack.enter_context(stack.enter_context(written_whole(out)).open("wb"))
             writer = TrialWriter(file, header, trial.header["signals"], {"robot": pack(restored.robot)})
@@ -168,9 +162,7 @@ def _recompute(restored: restoring.Restored, result: Replay, keep: Keep) -> Gaps
     planning = None
     if hasattr(parts.controller, "adopt"):
         planning = (
-            ScriptedPlanning(parts.controller, playback.plan_arrived)
-            if same_plans
-            else Planning(parts.controller)
+            ScriptedPlanning(parts.controller, playback.plan_arrived) if same_plans else Planning(parts.controller)
         )
     settings = estimator_for(parts.launch.estimator, playback, restored.robot)
     estimator = make_estimator(settings, parts.arm, parts.dt)

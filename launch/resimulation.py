@@ -50,9 +50,7 @@ class Resimulation:
         self._plant = mujoco_plant(Assembly(launch, arm, task, no_controller, restored.dt))
         self._plant.start()
         logged = self._trial.header["signals"]
-        self.signals = [
-            name for name, values in self._plant.signals.items() if logged.get(name) == len(values)
-        ]
+        self.signals = [name for name, values in self._plant.signals.items() if logged.get(name) == len(values)]
         self.failure: str | None = None
 
     def blocks(self) -> Iterator[tuple[Array, Array]]:
@@ -64,12 +62,7 @@ class Resimulation:
             simulated["age"] = 0.0
             applied_commands = block["applied"].copy()
             applied_commands[:, KP:] *= self._ratio  # so that the devices get what they got in the trial
-            commands = zip(
-                block["time"].tolist(),
-                applied_commands,
-                block["applied_grip"].tolist(),
-                strict=True,
-            )
+            commands = zip(block["time"].tolist(), applied_commands, block["applied_grip"].tolist(), strict=True)
             try:
                 for time, applied, grip in commands:
                     state = plant.read(time)

@@ -70,10 +70,7 @@ class Restored:
         pairs = [(name, versions.get(name), version) for name, version in now["versions"].items()]
         pairs.append(("The CPU", then.get("cpu"), now["cpu"]))
         found = [f"{name} was {old} and is {new}" for name, old, new in pairs if old != new]
-        if then.get("robot_sha256") not in (
-            None,
-            hashlib.sha256(self.trial.attachments["robot"]).hexdigest(),
-        ):
+        if then.get("robot_sha256") not in (None, hashlib.sha256(self.trial.attachments["robot"]).hexdigest()):
             found.append("The arm's model in the trial is not the one that it was recorded with")
         return found + [
             "--arm replaces the arm's model" if key == "arm" else f"{key} is set to another value"
@@ -83,21 +80,13 @@ class Restored:
 
 @contextmanager
 def restore(
-    trial: Trial,
-    *,
-    arm: Any = None,
-    task: Any = None,
-    controller: Any = None,
-    policy: Any = None,
-    set: Settings = (),
+    trial: Trial, *, arm: Any = None, task: Any = None, controller: Any = None, policy: Any = None, set: Settings = ()
 ) -> Iterator[Restored]:
     """Yield the trial's launch and arm, with `run`'s overrides applied. Its files exist inside the block."""
     if "robot" not in trial.attachments:
         raise InputError(f"{trial.path} holds no model of its arm. Replay a trial that `armloop run` wrote.")
     if trial.header.get("plant") == "replay":
-        raise InputError(
-            f"{trial.path} is the result of a replay. Compare or export it, or replay its trial."
-        )
+        raise InputError(f"{trial.path} is the result of a replay. Compare or export it, or replay its trial.")
     robot = stored = unpack(trial.attachments["robot"])
     if robot.joints != trial.joints:
         raise _damaged(trial, "its model has other joints than its ticks")
@@ -115,30 +104,22 @@ def restore(
         request = running.request(base, arm=loaded, task=task, controller=controller, policy=policy, set=set)
         settings = _differing(base.as_json(), request.launch.as_json())
         if "rate" in settings:
-            raise InputError(
-                "A replay keeps the trial's ticks, so its rate cannot be set. Use `armloop run`."
-            )
+            raise InputError("A replay keeps the trial's ticks, so its rate cannot be set. Use `armloop run`.")
         if arm is not None:
             robot = _other_robot(trial, robot, request)
             settings = ["arm", *(key for key in settings if not key.startswith("arm."))]
         elif any(key.startswith(("arm.", "scene.")) for key in settings):
-            raise InputError(
-                "The trial holds its arm and scene as built. To change them, give --arm as well."
-            )
+            raise InputError("The trial holds its arm and scene as built. To change them, give --arm as well.")
         unnamed = {
             what: kind
             for what, part in given.items()
-            if part is None
-            and ":" in (kind := getattr(request.launch, what).kind)
-            and f"{what}.kind" not in settings
+            if part is None and ":" in (kind := getattr(request.launch, what).kind) and f"{what}.kind" not in settings
         }
         same = _same_outside_files(trial, request.launch, settings, unnamed)
         yield Restored(trial, robot, stored, request, [key for key in settings if key not in same], unnamed)
 
 
-def _same_outside_files(
-    trial: Trial, launch: Launch, settings: list[str], unnamed: dict[str, str]
-) -> set[str]:
+def _same_outside_files(trial: Trial, launch: Launch, settings: list[str], unnamed: dict[str, str]) -> set[str]:
     """Return the keys of the files of a user's class that have been given again with the same content."""
     for key in trial.outside_files:
         what, _, name = key.partition(".")
@@ -182,9 +163,7 @@ def _recorded_launch(trial: Trial, robot: Robot, folder: Path) -> Launch:
                 if content is None or not isinstance(value, str):
                     raise _damaged(trial, f"it lacks the file that {what}.{name} names")
                 suffix = Path(value).suffix
-                copy = (
-                    folder / f"{what}.{name}{suffix if re.fullmatch(r'[.][A-Za-z0-9]{1,9}', suffix) else ''}"
-                )
+                copy = folder / f"{what}.{name}{suffix if re.fullmatch(r'[.][A-Za-z0-9]{1,9}', suffix) else ''}"
                 copy.write_bytes(content)
                 options[name] = str(copy)
     return resolve(document)
@@ -196,9 +175,7 @@ def _other_robot(trial: Trial, stored: Robot, request: Request) -> Robot:
     on_bus = trial.header.get("plant") != "mujoco"
     robot = load_wired(request.launch.arm, request.launch.scene) if on_bus else request.load_robot()
     if robot.joints != stored.joints:
-        raise InputError(
-            f"The trial's joints are {stored.joints}, but --arm has {robot.joints}. Give the same arm."
-        )
+        raise InputError(f"The trial's joints are {stored.joints}, but --arm has {robot.joints}. Give the same arm.")
     if not on_bus:
         return robot
     limits = replace(robot.limits, low=stored.limits.low, high=stored.limits.high)  # as calibrated
@@ -238,13 +215,9 @@ def events(trial: Trial, wanted: Callable[[Event], bool]) -> Iterator[Event]:
 def first_state(trial: Trial) -> State:
     """Return the plant's state before the first tick."""
     match next(events(trial, lambda event: event.kind == "start"), None):
-        case Event(details={"time": int(time) | float(time), "command": dict(command)} as start) if (
-            abs(time) < _LATEST
-        ):
+        case Event(details={"time": int(time) | float(time), "command": dict(command)} as start) if abs(time) < _LATEST:
             q, v, age = (_numbers(trial, start.get(name)) for name in ("q", "v", "age"))
-            fields: list[Any] = [
-                _numbers(trial, command.get(name)) for name in ("q", "v", "kp", "kd", "torque")
-            ]
+            fields: list[Any] = [_numbers(trial, command.get(name)) for name in ("q", "v", "kp", "kd", "torque")]
             held = Command(*fields)
             held.grip = command["grip"] if isinstance(command.get("grip"), int | float) else None
             return State(time, q, v, np.zeros_like(q), age, held)

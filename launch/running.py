@@ -40,9 +40,7 @@ def request(
         given = {name: getattr(resolved.scene, name) for name in resolved.scene.model_fields_set}
         resolved = resolved.model_copy(update={"scene": loaded.robot.scene.model_copy(update=given)})
     if not loaded and not Path(resolved.arm.model).is_file():
-        raise InputError(
-            f"There is no robot file {resolved.arm.model}. Check the path, or see `armloop list`."
-        )
+        raise InputError(f"There is no robot file {resolved.arm.model}. Check the path, or see `armloop list`.")
     from armloop.launch.assembly import Request
 
     task, controller = (None if isinstance(part, str) else part for part in (task, controller))

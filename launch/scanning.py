@@ -30,11 +30,7 @@ def scan(
 
         if out is not None:
             raise InputError("--out needs a port to scan. `armloop scan` lists them.")
-        return {
-            "ports": [
-                {"port": each.device, "description": each.description} for each in comports() if each.vid
-            ]
-        }
+        return {"ports": [{"port": each.device, "description": each.description} for each in comports() if each.vid]}
     with opened(port) as link, progress(f"Scanning {link.name}"):
         if not (groups := search(link)):
             raise Fault(
@@ -81,8 +77,5 @@ def _draft(found: Found, rate: int | None, arm: str | Path | None, folder: Path)
                 f"The arm has {len(names)} joints and the bus {len(found.identities)} devices. Correct the draft."
             )
     names += [f"joint{number + 1}" for number in range(len(names), len(found.identities))]
-    joints = {
-        name: {"id": each.id, "motor": each.motor}
-        for name, each in zip(names, found.identities, strict=False)
-    }
+    joints = {name: {"id": each.id, "motor": each.motor} for name, each in zip(names, found.identities, strict=False)}
     return draft | {"bus": {"family": found.family.family, "baud": found.baud, "joints": joints}}

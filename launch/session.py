@@ -90,9 +90,7 @@ class Session:
     ) -> None:
         self._parts, self._plant, self._plant_kind, self._realtime = parts, plant, plant_kind, realtime
         self._estimator = estimator_for(parts.launch.estimator, plant, parts.arm.robot)
-        self._launch = parts.launch.model_copy(
-            update={"estimator": self._estimator, "scene": parts.arm.robot.scene}
-        )
+        self._launch = parts.launch.model_copy(update={"estimator": self._estimator, "scene": parts.arm.robot.scene})
         self._out, self._attachments = out or _new_path(parts), dict(attachments or {})
 
     def __enter__(self) -> Self:
@@ -130,9 +128,7 @@ class Session:
                 )
                 undo.callback(self._planning.close)
             estimator = make_estimator(self._estimator, parts.arm, parts.dt)
-            self._loop = Loop(
-                parts.arm, self._plant, parts.controller, parts.dt, state, estimator, self._planning
-            )
+            self._loop = Loop(parts.arm, self._plant, parts.controller, parts.dt, state, estimator, self._planning)
             self._recorder.ready()
             self._undo = undo.pop_all()
         return self
@@ -183,9 +179,7 @@ class Session:
             self._recorder.close(self.outcome.summary | {"metrics": metrics})
         trial = load_trial(self._recorder.path)
         if not trial.complete:
-            raise Fault(
-                f"{self.outcome.summary['reason']} The arm has stopped; {trial.path} holds what was saved."
-            )
+            raise Fault(f"{self.outcome.summary['reason']} The arm has stopped; {trial.path} holds what was saved.")
         if self.outcome.interrupted:
             raise Interrupted(trial)
         return trial

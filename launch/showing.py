@@ -22,9 +22,7 @@ from armloop.tasks.throw import Throw
 _LINGER = 1.0  # s that the window shows the last pose
 
 
-def show(
-    restored: restoring.Restored, simulate: bool, view: bool, video: str | Path | None, speed: float
-) -> None:
+def show(restored: restoring.Restored, simulate: bool, view: bool, video: str | Path | None, speed: float) -> None:
     """Show the logged motion, or with `simulate` the simulated one, `speed` times as fast as it was."""
     trial, task, robot = restored.trial, restored.task(), restored.robot
     has_ball = trial.header["signals"].get("ball", 0) >= 3

@@ -17,9 +17,7 @@ def mujoco_plant(parts: Assembly) -> MujocoPlant:
     return MujocoPlant(parts.arm.robot, parts.launch.world, parts.dt, parts.task.start, parts.launch.seed, ball)
 
 
-def simulate(
-    request: Request, *, out: str | Path | None = None, realtime: bool = False, view: bool = False
-) -> Trial:
+def simulate(request: Request, *, out: str | Path | None = None, realtime: bool = False, view: bool = False) -> Trial:
     """Run in lockstep, or on the wall clock with `realtime` or `view`."""
     parts = assemble(request)
     plant = mujoco_plant(parts)

@@ -69,9 +69,7 @@ class Launch(Section):
 
     def as_json(self) -> dict[str, Any]:
         """Return what `resolve` turns back into this launch."""
-        return self.model_dump(mode="json") | {
-            "scene": self.scene.model_dump(mode="json", exclude_unset=True)
-        }
+        return self.model_dump(mode="json") | {"scene": self.scene.model_dump(mode="json", exclude_unset=True)}
 
 
 def folder_of(launch: object) -> Path:
@@ -159,9 +157,7 @@ def _setting(text: str) -> tuple[str, Any]:
 
 def _key(mapping: dict[str, Any], name: str) -> str:
     """Return `name` as `mapping` spells it."""
-    return (
-        name if name in mapping else next((key for key in mapping if str(key).lower() == name.lower()), name)
-    )
+    return name if name in mapping else next((key for key in mapping if str(key).lower() == name.lower()), name)
 
 
 def _assign(document: dict[str, Any], dotted: str, value: Any) -> None:
@@ -179,18 +175,12 @@ def _assign(document: dict[str, Any], dotted: str, value: Any) -> None:
             raise InputError(f"Cannot set {dotted}: {name} is {inner!r}, and has no keys. Set all of it.")
         mapping[name] = inner or {}
         mapping, name = mapping[name], _key(mapping[name], following)
-    if (
-        len(rest) == 1
-        and name.lower() == "kind"
-        and str(mapping.get(name, value)).lower() != str(value).lower()
-    ):
+    if len(rest) == 1 and name.lower() == "kind" and str(mapping.get(name, value)).lower() != str(value).lower():
         mapping.clear()  # the options were the other kind's
     mapping[name] = value
 
 
-def _checked(
-    what: str, given: Any, usual: str, kinds: Mapping[str, Kind], source: str, folder: Path
-) -> dict[str, Any]:
+def _checked(what: str, given: Any, usual: str, kinds: Mapping[str, Kind], source: str, folder: Path) -> dict[str, Any]:
     """Return a task's or controller's mapping, with its options checked if its kind declares them."""
     given = given or {}
     if isinstance(given, dict) and _key(given, "kind") not in given:

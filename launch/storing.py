@@ -47,9 +47,7 @@ def code_digests(task: Any, controller: Any) -> dict[str, bytes]:
     digests = {}
     for what, part in zip(PARTS, (task, controller), strict=True):
         if modules := own_modules(part).values():
-            digests[f"code/{what}"] = "".join(
-                sorted(_digest(Path(str(each.__file__))) for each in modules)
-            ).encode()
+            digests[f"code/{what}"] = "".join(sorted(_digest(Path(str(each.__file__))) for each in modules)).encode()
     return digests
 
 

@@ -122,17 +122,13 @@ def sweep(
 
 
 def _variations(vary: Variations) -> dict[str, list[Any]]:
-    pairs = (
-        vary.items() if isinstance(vary, Mapping) else map(_parsed, [vary] if isinstance(vary, str) else vary)
-    )
+    pairs = vary.items() if isinstance(vary, Mapping) else map(_parsed, [vary] if isinstance(vary, str) else vary)
     varied: dict[str, list[Any]] = {}
     for key, values in pairs:
         key = _ARGUMENTS.get(key.lower(), "seed" if key.lower() == "seed" else key)
         if key.lower() in map(str.lower, varied):
             raise InputError(f"--vary gives {key} twice. Give all its values at once: {key}=a,b.")
-        listed = (
-            list(values) if isinstance(values, Iterable) and not isinstance(values, str | Mapping) else []
-        )
+        listed = list(values) if isinstance(values, Iterable) and not isinstance(values, str | Mapping) else []
         if not listed:
             raise InputError(f"--vary {key} needs a list of values, as in {key}=a,b.")
         varied[key] = [value.tolist() if hasattr(value, "tolist") else value for value in listed]
@@ -163,9 +159,7 @@ def _requests(
 
 
 def _text(value: Any) -> str:
-    return (
-        str(value) if isinstance(value, str | Path) else json.dumps(value, separators=(",", ":"), default=str)
-    )
+    return str(value) if isinstance(value, str | Path) else json.dumps(value, separators=(",", ":"), default=str)
 
 
 def _plan(
@@ -193,8 +187,7 @@ def _plan(
         path = folder / f"{_safe(label)} seed={launch.seed} {digest}.mcap".strip().replace(" ", "_")
         name = f"{label} seed={launch.seed}".strip()
         runs.setdefault(
-            (digest, launch.seed),
-            _Run(name, path, replace(request, launch=launch), replace(job, launch=launch)),
+            (digest, launch.seed), _Run(name, path, replace(request, launch=launch), replace(job, launch=launch))
         )
     return folder, list(runs.values())
 
@@ -229,9 +222,7 @@ def _is_done(path: Path) -> bool:
     return False
 
 
-def _run_on_workers(
-    runs: list[_Run], scheduler: str | None, count: int
-) -> Iterator[tuple[_Run, ArmloopError]]:
+def _run_on_workers(runs: list[_Run], scheduler: str | None, count: int) -> Iterator[tuple[_Run, ArmloopError]]:
     """Save each trial as it comes back, and yield the runs that failed."""
     from armloop.launch import workers
 
@@ -267,9 +258,7 @@ def _run_on_bus(runs: list[_Run], port: str | None, calibration: Any) -> Iterato
     for index, run in enumerate(runs):
         log.info("Run %d of %d: %s", index + 1, len(runs), run.label)
         try:
-            stopped = (
-                deploy(run.request, port=port, calibration=calibration, out=run.path).outcome != "completed"
-            )
+            stopped = deploy(run.request, port=port, calibration=calibration, out=run.path).outcome != "completed"
         except ArmloopError as error:
             stopped = run.path.exists()  # without a trial, the run was refused before the arm moved
             yield run, error

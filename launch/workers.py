@@ -133,15 +133,11 @@ def cluster(address: str) -> Iterator[tuple[Submit, int]]:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError(
-            "--scheduler needs Dask. Install armloop with its extra: armloop[cluster]."
-        ) from None
+        raise InputError("--scheduler needs Dask. Install armloop with its extra: armloop[cluster].") from None
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"No Dask scheduler answers at {address}: {error}. Start one with `dask scheduler`."
-        ) from None
+        raise InputError(f"No Dask scheduler answers at {address}: {error}. Start one with `dask scheduler`.") from None
     with client:
         if not (count := sum(client.nthreads().values())):
             log.warning("The scheduler has no workers yet. Start them with `dask worker %s`.", address)

@@ -19,14 +19,7 @@ _LONGEST_STEP = 0.0025
 
 @jit
 def _propagate(
-    model: int,
-    block: Array,
-    out: Array,
-    times: Array,
-    commands: Array,
-    start: float,
-    end: float,
-    longest: float,
+    model: int, block: Array, out: Array, times: Array, commands: Array, start: float, end: float, longest: float
 ) -> None:
     """Move the state in `block` ([x, load, command, step]) through the commands given from `start` to `end`."""
     size = commands.shape[1]
@@ -45,9 +38,7 @@ def _propagate(
 
 
 @jit
-def _correct(
-    block: Array, out: Array, covariances: Array, q: Array, age: Array, variances: Array, h: float
-) -> None:
+def _correct(block: Array, out: Array, covariances: Array, q: Array, age: Array, variances: Array, h: float) -> None:
     """Each joint has its own filter on position, speed and a steady acceleration, which the inertia makes a load."""
     n = len(q)
     for j in range(n):
@@ -123,17 +114,7 @@ class Estimator:
         times[-1] = self._time + self._delay
         self._store(measured.command, -1)
         _propagate(self._model, self._block, self._out, times, commands, self._time, now, self._longest)
-        _correct(
-            self._block,
-            self._out,
-            self._covariances,
-            measured.q,
-            measured.age,
-            self._variances,
-            now - self._time,
-        )
+        _correct(self._block, self._out, self._covariances, measured.q, measured.age, self._variances, now - self._time)
         ahead, self._time = self._block.copy(), now
         _propagate(self._model, ahead, self._out, times, commands, now, now + self._delay, self._longest)
-        return State(
-            now + self._delay, ahead[:n], ahead[n : 2 * n], measured.torque, measured.age, measured.command
-        )
+        return State(now + self._delay, ahead[:n], ahead[n : 2 * n], measured.torque, measured.age, measured.command)

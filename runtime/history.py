@@ -42,17 +42,11 @@ class Keeper:
         offsets: Any = dtype.fields
         spans = [np.arange(dtype[name].itemsize // 8) + offsets[name][1] // 8 for name in _FIELDS]
         self._columns, self._ends = np.concatenate(spans), np.cumsum([len(span) for span in spans])
-        self._rows = np.full(
-            (ticks // self._stride + 2, len(self._columns)), 0.0
-        )  # no page faults in the loop
+        self._rows = np.full((ticks // self._stride + 2, len(self._columns)), 0.0)  # no page faults in the loop
 
     def add(self, row: Array) -> None:
         """Take one tick. It stays the last row until a later one replaces it."""
-        row.take(
-            self._columns,
-            out=self._rows[min(-(-self._count // self._stride), len(self._rows) - 1)],
-            mode="clip",
-        )
+        row.take(self._columns, out=self._rows[min(-(-self._count // self._stride), len(self._rows) - 1)], mode="clip")
         self._count += 1
 
     def history(self, events: list[Event]) -> History:

@@ -22,9 +22,7 @@ NOT_FINITE, STALE, BAD_READING, NOT_TRACKING, BEYOND = range(-1, -6, -1)
 
 _HUGE = 1e9
 _SWING_SHARE = 0.6  # of a motor's spare torque that centrifugal load may take before the arm is slowed
-_POSITION, _SPEED, _TORQUE, _STEP = (
-    int(Intervention[name]) for name in ("POSITION", "SPEED", "TORQUE", "STEP")
-)
+_POSITION, _SPEED, _TORQUE, _STEP = (int(Intervention[name]) for name in ("POSITION", "SPEED", "TORQUE", "STEP"))
 
 # Rows of the table of constants, and of what the layer remembers between ticks.
 (
@@ -53,9 +51,7 @@ def _clip(value: float, low: float, high: float) -> float:
 
 
 @jit
-def _alarm(
-    table: Array, memory: Array, x: Array, age: Array, command: Array, elapsed: float
-) -> tuple[int, int]:
+def _alarm(table: Array, memory: Array, x: Array, age: Array, command: Array, elapsed: float) -> tuple[int, int]:
     """Return the reason to stop and its joint, or (0, 0)."""
     n = len(age)
     for j in range(n):
@@ -71,9 +67,7 @@ def _alarm(
         if table[_STRONGEST, j] and (beyond or abs(v) > 1.5 * table[_FASTEST, j] + unit):
             return BEYOND, j
         error = abs(_clip(command[Q, j], table[_LOW, j], table[_HIGH, j]) - q)
-        fresh = (
-            min(error, memory[_ERROR, j]) < TRACKING_ERROR * unit or error > memory[_ERROR, j] + 0.2 * unit
-        )
+        fresh = min(error, memory[_ERROR, j]) < TRACKING_ERROR * unit or error > memory[_ERROR, j] + 0.2 * unit
         memory[_ERROR, j] = error
         memory[_SINCE, j] += elapsed
         if (
@@ -98,9 +92,7 @@ def _limit_fields(kind: int, table: Array, memory: Array, x: Array, elapsed: flo
         goal = _clip(inside, last - stride, last + stride) if kp else inside
         speed = _clip(command[V, j], -table[_FASTEST, j], table[_FASTEST, j])
         flags |= _POSITION * (kp > 0 and inside != command[Q, j]) | _STEP * (goal != inside)
-        flags |= _SPEED * (kd > 0 and speed != command[V, j]) | _TORQUE * (
-            kp != command[KP, j] or kd != command[KD, j]
-        )
+        flags |= _SPEED * (kd > 0 and speed != command[V, j]) | _TORQUE * (kp != command[KP, j] or kd != command[KD, j])
         command[Q, j], command[V, j], command[KP, j], command[KD, j] = goal, speed, kp, kd
         command[TORQUE, j] = _clip(command[TORQUE, j], -_HUGE, _HUGE)
         memory[_GOAL, j], memory[_STIFF, j] = goal, kp
@@ -131,9 +123,7 @@ def _needed(mass: Array, bias: Array, a: Array, j: int) -> float:
 
 
 @jit
-def _keep_envelope(
-    table: Array, terms: Array, v: Array, dt: float, swinging: bool, a: Array, effort: Array
-) -> int:
+def _keep_envelope(table: Array, terms: Array, v: Array, dt: float, swinging: bool, a: Array, effort: Array) -> int:
     """Change the torques `effort` as little as keeps the accelerations in bounds, and set `a` to those."""
     n, flags = len(v), 0
     bias, low, high, mass = terms[0], terms[2], terms[3], terms[4:]
@@ -183,32 +173,16 @@ def _lead(table: Array, j: int, v: float, mean: float) -> float:
 
 @jit
 def _limit_torque(
-    inside: bool,
-    dt: float,
-    table: Array,
-    memory: Array,
-    terms: Array,
-    x: Array,
-    command: Array,
-    effort: Array,
+    inside: bool, dt: float, table: Array, memory: Array, terms: Array, x: Array, command: Array, effort: Array
 ) -> int:
     """Bring the mean torque over the tick, `effort`, within its limits and the envelope, by the feed-forward."""
     n, flags, swinging = len(effort), 0, False
-    bias, holding, low, high, mass, a = (
-        terms[0],
-        terms[1],
-        terms[2],
-        terms[3],
-        terms[4:],
-        memory[ACCELERATION],
-    )
+    bias, holding, low, high, mass, a = (terms[0], terms[1], terms[2], terms[3], terms[4:], memory[ACCELERATION])
     feedback, yielding, wanted, below, above = np.empty(n), np.empty(n), np.empty(n), np.empty(n), np.empty(n)
     rubbing, lead = np.empty(n), np.empty(n)
     for j in range(n):
         kp, kd, v, limit = command[KP, j], command[KD, j], x[n + j], table[_STRONGEST, j]
-        swinging |= (
-            limit > 0 and abs(bias[j] - holding[j]) > _SWING_SHARE * limit and abs(bias[j]) > 0.8 * limit
-        )
+        swinging |= limit > 0 and abs(bias[j] - holding[j]) > _SWING_SHARE * limit and abs(bias[j]) > 0.8 * limit
         bias[j] -= memory[LOAD, j]
         # A loop `inside` the device gives way as the joint moves, which acts like added inertia.
         feedback[j] = kp * (command[Q, j] - x[j] - inside * v * dt / 2) + kd * (command[V, j] - v)

@@ -166,18 +166,13 @@ class Loop:
 
         applied, verdict = fields["applied"], None
         if not (self._stop or self._reason or overtime) and self._ask(state):
-            verdict = safety.filter(
-                fields["requested"], fields["age"], elapsed, False, applied, fields["effort"]
-            )
+            verdict = safety.filter(fields["requested"], fields["age"], elapsed, False, applied, fields["effort"])
         if isinstance(verdict, int):
             flags, grip = verdict, min(max(float(fields["requested_grip"]), 0.0), 1.0)
         else:
             if verdict:
                 self.request_stop(verdict)
-            flags, grip = (
-                self._slow_down(state.time, elapsed, keep_request=bool(verdict)),
-                self._command.grip or 0.0,
-            )
+            flags, grip = (self._slow_down(state.time, elapsed, keep_request=bool(verdict)), self._command.grip or 0.0)
         fields["applied_grip"][()] = grip
         fields["interventions"][()] = flags
         self._counts["interventions"] += bool(flags & ~_STOP)
@@ -214,9 +209,7 @@ class Loop:
             self.request_stop(str(error))
         except BaseException as error:  # even sys.exit() must not leave the arm moving
             place = traceback.extract_tb(error.__traceback__)[-1]
-            self.request_stop(
-                f"The controller raised {error!r} at {Path(place.filename).name}, line {place.lineno}."
-            )
+            self.request_stop(f"The controller raised {error!r} at {Path(place.filename).name}, line {place.lineno}.")
         else:
             return True
         return False
@@ -232,17 +225,10 @@ class Loop:
         requested, n = self._fields["requested"], self._arm.n
         try:
             requested[0] = self._safety.x[:n] if command.q is None else command.q
-            requested[1], requested[2], requested[3], requested[4] = (
-                command.v,
-                command.kp,
-                command.kd,
-                command.torque,
-            )
+            requested[1], requested[2], requested[3], requested[4] = (command.v, command.kp, command.kd, command.torque)
             grip = float((self._command.grip or 0.0) if command.grip is None else command.grip)
         except (AttributeError, TypeError, ValueError):
-            raise Fault(
-                f"act() must return a Command with {n} numbers a field, not {command!r:.200}."
-            ) from None
+            raise Fault(f"act() must return a Command with {n} numbers a field, not {command!r:.200}.") from None
         if grip != grip:
             raise Fault("The command for the gripper is not a finite number.")
         self._fields["requested_grip"][()] = grip
@@ -261,9 +247,7 @@ class Loop:
             self._note(Event(time, "stop", details))
         cause = fields["requested"].copy()
         self._request(self._stop.act(state))
-        flags = safety.filter(
-            fields["requested"], fields["age"], elapsed, True, fields["applied"], fields["effort"]
-        )
+        flags = safety.filter(fields["requested"], fields["age"], elapsed, True, fields["applied"], fields["effort"])
         if keep_request:
             fields["requested"][:] = cause
         return int(flags) | _STOP

@@ -51,9 +51,7 @@ def _attempt(planner: Planner, time: float, x: Array) -> Update | str:
         update = planner.replan(time, x)
     except Exception as error:
         return str(error) if isinstance(error, ArmloopError) else f"The planner raised {error!r}."
-    update.report["hash"] = hashlib.sha256(b"".join(array.tobytes() for array in update.arrays)).hexdigest()[
-        :16
-    ]
+    update.report["hash"] = hashlib.sha256(b"".join(array.tobytes() for array in update.arrays)).hexdigest()[:16]
     return update
 
 
@@ -161,9 +159,7 @@ class ProcessPlanning(Planning):
         if select.select([self._link], [], [], 0)[0]:
             return True
         if waited > max(PLAN_PATIENCE, 10 * self._planner.period):
-            raise Fault(
-                f"The planner has made no plan for {waited:.1f} s. Give it less work, or a free core."
-            )
+            raise Fault(f"The planner has made no plan for {waited:.1f} s. Give it less work, or a free core.")
         return False
 
     def _receive(self, x: Array) -> Update | str:

@@ -48,14 +48,10 @@ class Safety:
         self._kind = limiter.KINDS.index(actuators.kind)
         stiffest = np.maximum(actuators.kp, arm.inertias * 5e5)  # stable in a device that runs at 1 kHz
         usual = np.abs(arm.holding_torque(arm.home)) + 50 * np.diag(arm.mass_matrix(arm.home).reshape(n, n))
-        wild = 2 * np.where(np.isfinite(limits.torque), limits.torque, usual) + np.where(
-            limits.torque > 0, 0, np.inf
-        )
+        wild = 2 * np.where(np.isfinite(limits.torque), limits.torque, usual) + np.where(limits.torque > 0, 0, np.inf)
         # A bus states its delay, and its servos may be stronger than their limits, so those get no lead.
         stiff = actuators.kp * _STIFF * self.envelope.unit > limits.torque
-        lead = (
-            _UNTOLD_DELAY * actuators.kp * stiff * (actuators.kind == "position" and not arm.robot.spec.bus)
-        )
+        lead = _UNTOLD_DELAY * actuators.kp * stiff * (actuators.kind == "position" and not arm.robot.spec.bus)
         self._table = np.array(
             [limits.low, limits.high, limits.speed, limits.torque, actuators.kp, actuators.kd, stiffest,
              self.envelope.braking, self.envelope.unit, wild, arm.tree.friction, arm.creep,

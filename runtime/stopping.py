@@ -31,9 +31,7 @@ class Stop:
         if kind == "torque":
             a += self._bandwidth * (self._bandwidth * (q - state.q) + 2 * (v - state.v)) * self._powered
             return Command(q, v, torque=self._safety.mass @ a + self._safety.bias)
-        return Command(
-            q, v, kp, kd, self._safety.mass @ a + self._safety.bias + (kind == "position") * kd * v
-        )
+        return Command(q, v, kp, kd, self._safety.mass @ a + self._safety.bias + (kind == "position") * kd * v)
 
     def is_over(self, state: State) -> bool:
         """Return whether the arm is at rest, or has had all the time that it gets."""

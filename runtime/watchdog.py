@@ -37,14 +37,9 @@ class Watchdog:
             gc.disable()
             self._undo.callback(gc.enable)
         if threading.current_thread() is threading.main_thread():
-            for number, handler in [
-                *((number, self._interrupt) for number in _NAMES),
-                (signal.SIGALRM, self._look),
-            ]:
+            for number, handler in [*((number, self._interrupt) for number in _NAMES), (signal.SIGALRM, self._look)]:
                 if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means it
-                    self._undo.callback(
-                        signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL
-                    )
+                    self._undo.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
             timer = signal.setitimer(signal.ITIMER_REAL, _LOOK_EVERY, _LOOK_EVERY)
             self._undo.callback(signal.setitimer, signal.ITIMER_REAL, *timer)
         return self

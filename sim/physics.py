@@ -102,9 +102,7 @@ class Physics:
         """Have the devices hold the present pose, at once and without sagging. Return that command."""
         q, gains = self.q, self.robot.actuators
         load = np.clip(self._survey.load(q), self._floor, self._ceiling)
-        self._agenda[:] = sorted(
-            entry for entry in self._agenda if getattr(entry[2], "func", None) != self._apply
-        )
+        self._agenda[:] = sorted(entry for entry in self._agenda if getattr(entry[2], "func", None) != self._apply)
         self._apply(load + gains.kp * q, gains.kp, gains.kd)
         return Command(q, np.zeros_like(q), gains.kp.copy(), gains.kd.copy(), load, self._asked_grip)
 
@@ -174,12 +172,7 @@ class Physics:
         warning = mujoco.mjtWarning
         serious = [
             int(w)
-            for w in (
-                warning.mjWARN_BADQPOS,
-                warning.mjWARN_BADQVEL,
-                warning.mjWARN_BADQACC,
-                warning.mjWARN_BADCTRL,
-            )
+            for w in (warning.mjWARN_BADQPOS, warning.mjWARN_BADQVEL, warning.mjWARN_BADQACC, warning.mjWARN_BADCTRL)
         ]
         if self._warnings[serious].any() or not self._qvel.dot(self._qvel) < MAX_SPEED**2:
             joint = self.model.joint(self.model.dof_jntid[np.argmax(np.abs(self._qvel))]).name

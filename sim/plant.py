@@ -28,9 +28,7 @@ class MujocoPlant:
         ball: BallInPlay | None = None,
     ) -> None:
         self.robot, self.world, self.dt = robot, world, dt
-        self.physics = Physics(
-            robot, world, robot.home if start is None else start, ball.edit if ball else None
-        )
+        self.physics = Physics(robot, world, robot.home if start is None else start, ball.edit if ball else None)
         self.signals: dict[str, Array] = {}
         self._ball = ball
         if ball:

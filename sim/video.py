@@ -64,12 +64,7 @@ def write_video(
 
 @contextmanager
 def _frames(
-    robot: Robot,
-    poses: Array,
-    markers: Array,
-    ball: Array | None,
-    size: tuple[int, int],
-    show: Callable[[int], None],
+    robot: Robot, poses: Array, markers: Array, ball: Array | None, size: tuple[int, int], show: Callable[[int], None]
 ) -> Iterator[Iterator[Array]]:
     camera = mujoco.MjvCamera()
     model = stage(robot, camera)
@@ -143,16 +138,12 @@ def _add_trail(scene: mujoco.MjvScene, points: Array, radius: float) -> None:
 @contextmanager
 def _offscreen(model: mujoco.MjModel, size: tuple[int, int]) -> Iterator[mujoco.MjrContext]:
     """Yield a context to draw in. MuJoCo's default needs a display, so without one take a headless library."""
-    headless = sys.platform == "linux" and not any(
-        map(os.environ.get, ("MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"))
-    )
+    headless = sys.platform == "linux" and not any(map(os.environ.get, ("MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY")))
     with ExitStack() as undo:
         try:
             with warnings.catch_warnings(action="ignore"):
                 library = "osmesa" if headless and ctypes.util.find_library("OSMesa") else "egl"
-                surface = (importlib.import_module(f"mujoco.{library}") if headless else mujoco).GLContext(
-                    *size
-                )
+                surface = (importlib.import_module(f"mujoco.{library}") if headless else mujoco).GLContext(*size)
                 undo.callback(surface.free)
                 surface.make_current()
                 context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
@@ -175,10 +166,7 @@ def _write_gif(path: Path, frames: Iterable[Array], size: tuple[int, int]) -> No
     sample = first.copy()
     sample.paste(tuple(int(255 * part) for part in TRAIL_COLOR[:3]), (0, 0, 24, 24))  # not drawn yet
     palette = sample.quantize(255, Image.Quantize.MAXCOVERAGE, kmeans=100)
-    reduced = [
-        image.quantize(palette=palette, dither=Image.Dither.NONE)
-        for image in itertools.chain([first], images)
-    ]
+    reduced = [image.quantize(palette=palette, dither=Image.Dither.NONE) for image in itertools.chain([first], images)]
     durations = [1000 // RATE] * (len(reduced) - 1) + [1000]  # a pause before it starts again
     reduced[0].save(path, "GIF", save_all=True, append_images=reduced[1:], duration=durations, loop=0)
 

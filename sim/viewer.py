@@ -31,9 +31,7 @@ def stage(robot: Robot, camera: mujoco.MjvCamera) -> mujoco.MjModel:
     camera.lookat[:] = (first + survey.data.site(TOOL_SITE).xpos) / 2
     camera.distance, camera.azimuth, camera.elevation = 2.2 * reach, 125, -18
     source.stat.extent, source.stat.center = 2 * reach, camera.lookat
-    sky = source.add_texture(
-        type=mujoco.mjtTexture.mjTEXTURE_SKYBOX, builtin=mujoco.mjtBuiltin.mjBUILTIN_GRADIENT
-    )
+    sky = source.add_texture(type=mujoco.mjtTexture.mjTEXTURE_SKYBOX, builtin=mujoco.mjtBuiltin.mjBUILTIN_GRADIENT)
     sky.name, sky.rgb1, sky.rgb2, sky.width, sky.height = "sky", (0.55, 0.68, 0.85), (1, 1, 1), 64, 384
     source.visual.headlight.ambient, source.visual.headlight.diffuse = (0.35,) * 3, (0.4,) * 3
     source.visual.map.shadowclip = 2.5
@@ -62,9 +60,7 @@ def _require_display() -> None:
 
     if sys.platform == "darwin":
         if getattr(mujoco.viewer, "_MJPYTHON", None) is None:
-            raise InputError(
-                "On macOS the viewer needs MuJoCo's launcher. Run: mjpython $(which armloop) ..."
-            )
+            raise InputError("On macOS the viewer needs MuJoCo's launcher. Run: mjpython $(which armloop) ...")
         return
     with warnings.catch_warnings(action="ignore"):
         probe = None

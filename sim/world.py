@@ -58,11 +58,7 @@ def true_robot(robot: Robot, world: WorldSpec, edit: Edit | None = None) -> Robo
     model.body_mass[bodies] *= scale
     model.body_inertia[bodies] *= scale[:, None]
     model.body_gravcomp[bodies] /= scale  # what compensates gravity still goes by the model
-    model.dof_frictionloss[robot.dofs] += _by_name(
-        "joint in world.friction", world.friction, list(robot.joints), 0.0
-    )
-    model.dof_damping[robot.dofs] += _by_name(
-        "joint in world.damping", world.damping, list(robot.joints), 0.0
-    )
+    model.dof_frictionloss[robot.dofs] += _by_name("joint in world.friction", world.friction, list(robot.joints), 0.0)
+    model.dof_damping[robot.dofs] += _by_name("joint in world.damping", world.damping, list(robot.joints), 0.0)
     mujoco.mj_setConst(model, mujoco.MjData(model))
     return replace(robot, source=source, model=model)

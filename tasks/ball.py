@@ -82,9 +82,7 @@ class Bin:
                 quat=(np.cos(angle / 2), 0, 0, np.sin(angle / 2)), **look,
             )  # fmt: skip
         if (stand := (self.mouth[2] - self.floor - self.depth) / 2) > 0:
-            body.add_geom(
-                type=kinds.mjGEOM_CYLINDER, size=(outer, stand, 0), pos=(0, 0, -self.depth - stand), **look
-            )
+            body.add_geom(type=kinds.mjGEOM_CYLINDER, size=(outer, stand, 0), pos=(0, 0, -self.depth - stand), **look)
 
 
 def usual_mass(arm: Arm) -> float:
@@ -95,9 +93,7 @@ def usual_mass(arm: Arm) -> float:
     """
     tree, n = arm.tree, arm.n
     by_arm = 0.016 * sum(link.mass for link in tree.links) ** (2 / 3)
-    weight = np.linalg.norm(tree.gravity) * arm.tool_velocity(
-        arm.home, np.eye(n)
-    )  # of 1 kg, along x, y and z
+    weight = np.linalg.norm(tree.gravity) * arm.tool_velocity(arm.home, np.eye(n))  # of 1 kg, along x, y and z
     speeding = np.linalg.norm(np.linalg.solve(arm.mass_matrix(arm.home).reshape(n, n), weight), axis=1)
     by_wrist = _MOST_SPEEDING / max((speeding / arm.limits.speed).max(), 1e-9)
     return float(f"{max(1e-3, min(by_arm, by_wrist, tree.links[tree.tool.link].mass / 4)):.1g}")

@@ -21,9 +21,7 @@ from armloop.tasks.routes import travel
 
 _LEG, _SETTLING = 3.0, 0.3  # s
 _CANDIDATES = 24  # for each leg
-_WAVES = np.array(
-    [[0.25, 0.6], [0.6, 1.5], [1.5, 3.0], [3.0, 6.0]]
-)  # Hz: a sine from each band, for each joint
+_WAVES = np.array([[0.25, 0.6], [0.6, 1.5], [1.5, 3.0], [3.0, 6.0]])  # Hz: a sine from each band, for each joint
 _AMPLITUDES = np.array([0.5, 0.15, 0.03, 0.008])  # rad
 # The model is not yet to be trusted, so the motion leaves room: in rad, and as shares of each limit.
 _END_ROOM, _CLEARANCE, _SPEED_SHARE, _TORQUE_SHARE = 0.15, 0.1, 0.5, 0.45
@@ -48,18 +46,14 @@ class Excite(GuidedTask):
         given = self._given = validate(ExciteOptions, options, "task")
         super().__init__(arm, dt, None)
         if not arm.limits.torque.all():
-            raise InputError(
-                "excite needs a motor at every joint. Record another task for `armloop identify`."
-            )
+            raise InputError("excite needs a motor at every joint. Record another task for `armloop identify`.")
         self.start, self.duration, unit = self.pose("start", given.start), given.duration, self.envelope.unit
         room = np.minimum(_END_ROOM * unit, (arm.limits.high - arm.limits.low) / 5)
         reach = unit * np.where(_is_soft(arm), min(given.range, _SOFT_RANGE), given.range)
         self._low = np.clip(arm.limits.low + room, self.start - reach, self.start)
         self._high = np.clip(arm.limits.high - room, self.start, self.start + reach)
         routers = self.router, Gaps(arm, _CLEARANCE)
-        self._gaps = [
-            (router, min(router.margin / 2, 0.9 * router.clearance(self.start))) for router in routers
-        ]
+        self._gaps = [(router, min(router.margin / 2, 0.9 * router.clearance(self.start))) for router in routers]
         self._sensitivity, size = _sensitivity(arm)
         self._known, self._random = np.eye(size), np.random.default_rng(given.seed)
         moving = self.steps - round(_SETTLING / self.step)
@@ -71,9 +65,7 @@ class Excite(GuidedTask):
                 show(index + 1)
         poses = np.vstack(legs).take(range(self.steps + 1), axis=0, mode="clip")
         if (np.ptp(poses, axis=0) < 1e-3 * unit).all():
-            raise InputError(
-                "The arm has no room or no torque to spare at task.start. Start from another pose."
-            )
+            raise InputError("The arm has no room or no torque to spare at task.start. Start from another pose.")
         self.information = float(np.linalg.slogdet(self._known)[1])
         self.guide(poses, np.zeros(len(poses)))
 
@@ -96,11 +88,7 @@ class Excite(GuidedTask):
         random, n = self._random, self.arm.n
         end = self.start if last else here + boldness * (random.uniform(self._low, self._high) - here)
         move = travel([here, end], times[-1:], times)
-        rates = (
-            2
-            * np.pi
-            * random.uniform(_WAVES[:, 0], _WAVES[:, 1], (n, len(_WAVES))).clip(max=0.08 / self.step)
-        )
+        rates = 2 * np.pi * random.uniform(_WAVES[:, 0], _WAVES[:, 1], (n, len(_WAVES))).clip(max=0.08 / self.step)
         sines = np.sin(times[:, None, None] * rates + random.uniform(0, 2 * np.pi, rates.shape))
         ramp = np.clip(np.minimum(times, times[-1] - times) / 0.6, 0, 1)[:, None]
         waves = ramp**3 * (10 - 15 * ramp + 6 * ramp**2) * (sines @ _AMPLITUDES) * self.envelope.unit
@@ -123,9 +111,7 @@ class Excite(GuidedTask):
         ahead = np.where(v > 0, envelope.high - q, q - envelope.low).clip(0)
         fastest = _SPEED_SHARE * np.minimum(envelope.speed, np.sqrt(2 * envelope.braking * ahead))
         fastest = np.minimum(fastest, self._given.speed * envelope.unit)
-        if (
-            arm.actuators.kind != "torque"
-        ):  # an unknown delay stretches a stiff loop by the distance covered in it
+        if arm.actuators.kind != "torque":  # an unknown delay stretches a stiff loop by the distance covered in it
             fastest = np.minimum(fastest, arm.limits.torque / (arm.actuators.kp * _UNKNOWN_DELAY))
         beyond = (q < self._low - 1e-9) | (q > self._high + 1e-9) | (np.abs(v) > fastest + 1e-9)
         holding, limit = arm.holding_torque(q), arm.limits.torque
@@ -143,9 +129,7 @@ class Excite(GuidedTask):
         return not np.any(self._excess(poses)) and self._is_clear(poses[::5])
 
     def _information(self, poses: Array) -> Array:
-        rows = self._sensitivity(
-            *(part[::_SAMPLED] for part in self._motion(poses)), np.zeros(len(self._known))
-        )
+        rows = self._sensitivity(*(part[::_SAMPLED] for part in self._motion(poses)), np.zeros(len(self._known)))
         rows = rows.reshape(-1, len(self._known))
         return rows.T @ rows
 

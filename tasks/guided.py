@@ -68,9 +68,7 @@ class GuidedTask(Task):
                 "clearance": _CLEARANCE / arm.size * ca.fmax(depth(q) - allowed, 0),
             }
 
-        def running(
-            x: Any, u: Any, guide: Any, aim: Any, weight: Any, allowed: Any, steady: Any
-        ) -> dict[str, Any]:
+        def running(x: Any, u: Any, guide: Any, aim: Any, weight: Any, allowed: Any, steady: Any) -> dict[str, Any]:
             return state_terms(x, guide, aim, weight, allowed) | {"effort": per_torque * (u - steady)}
 
         def final(x: Any, guide: Any, aim: Any, weight: Any, allowed: Any) -> dict[str, Any]:

@@ -52,11 +52,7 @@ class InverseKinematics:
 
     def goal(self, position: Array, rotation: Array | None = None) -> Array:
         """Return a position (3,), and a rotation (3, 3) if this solver is oriented, as one vector for `solve`."""
-        return (
-            position
-            if rotation is None
-            else np.r_[position, _TURN_WEIGHT * self._arm.size * rotation.T.ravel()]
-        )
+        return position if rotation is None else np.r_[position, _TURN_WEIGHT * self._arm.size * rotation.T.ravel()]
 
     def jacobian(self, q: Array) -> Array:
         """Return how each movable joint moves the goal vector at `q` (n,), with loops kept closed; (size, n)."""

@@ -134,11 +134,7 @@ class BinOptions(Section):
     @classmethod
     def _from_short_forms(cls, given: Any) -> Any:
         given = {} if given is True else {"center": given} if isinstance(given, list | tuple) else given
-        if (
-            isinstance(given, dict)
-            and isinstance(center := given.get("center"), list | tuple)
-            and len(center) == 3
-        ):
+        if isinstance(given, dict) and isinstance(center := given.get("center"), list | tuple) and len(center) == 3:
             return {"height": center[2], **given, "center": center[:2]}
         return given
 
@@ -195,14 +191,9 @@ class ThrowOptions(TaskOptions):
 
 TASKS = {
     "reach": Kind("armloop.tasks.reach:Reach", "Move the tool to a point, around obstacles", ReachOptions),
-    "track": Kind(
-        "armloop.tasks.track:Track", "Follow a figure eight, or waypoints from a CSV file", TrackOptions
-    ),
+    "track": Kind("armloop.tasks.track:Track", "Follow a figure eight, or waypoints from a CSV file", TrackOptions),
     "excite": Kind(
-        "armloop.tasks.excite:Excite",
-        "Move so as to reveal the dynamics, for `identify`",
-        ExciteOptions,
-        "lqr",
+        "armloop.tasks.excite:Excite", "Move so as to reveal the dynamics, for `identify`", ExciteOptions, "lqr"
     ),
     "via": Kind("armloop.tasks.via:Via", "Pass the tool through points at given times", ViaOptions, "pi2"),
     "throw": Kind(

@@ -22,11 +22,7 @@ TURN_TOLERANCE = 0.03  # rad
 HELD_SECONDS = 0.2
 
 _MOVING_SHARE = 0.55  # of the duration; the rest is for settling
-_SEARCHES = (
-    (32, 0.1),
-    (256, 0.02),
-    (1024, 0.001),
-)  # guesses, and the margin kept from the joints' limits (rad)
+_SEARCHES = ((32, 0.1), (256, 0.02), (1024, 0.001))  # guesses, and the margin kept from the joints' limits (rad)
 _EXACT = 2e-4  # m
 _GOALS_TRIED = 6
 
@@ -56,20 +52,14 @@ class Reach(GuidedTask):
     def pose_near(self, pose: Array) -> Array:
         """Return the pose for this target that is nearest to `pose`; or `goal`, if that one will not do."""
         solver = InverseKinematics(self.arm, self.envelope, self.oriented)
-        (near,), (error,) = solver.solve(
-            solver.goal(self.target, self.rotation), pose[None], _SEARCHES[-1][1]
-        )
+        (near,), (error,) = solver.solve(solver.goal(self.target, self.rotation), pose[None], _SEARCHES[-1][1])
         return near if error < _EXACT and self.router.clearance(near) > 0 else self.goal
 
     def metrics(self, history: History) -> dict[str, Any]:
         """`error_m` is the distance at the end, and `held_m` the largest in the last moments."""
         ending = history.q[history.time >= history.time[-1] - min(HELD_SECONDS, self.duration / 10)]
         distances = np.linalg.norm(self.arm.tool_position(ending) - self.target, axis=1)
-        metrics = {
-            "error_m": float(distances[-1]),
-            "held_m": float(distances.max()),
-            "target": self.target.tolist(),
-        }
+        metrics = {"error_m": float(distances[-1]), "held_m": float(distances.max()), "target": self.target.tolist()}
         metrics |= super().metrics(history)
         metrics["reached"] &= bool(distances.max() <= self.tolerance)
         if self.rotation is not None:

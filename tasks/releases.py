@@ -12,13 +12,7 @@ _NUDGES = np.geomspace(0.5, 0.1, 16)  # rad
 
 
 def releases(
-    arm: Arm,
-    envelope: Envelope,
-    start: Array,
-    target: Array,
-    share: float,
-    random: np.random.Generator,
-    count: int,
+    arm: Arm, envelope: Envelope, start: Array, target: Array, share: float, random: np.random.Generator, count: int
 ) -> tuple[Array, Array, Array]:
     """Return poses (count, n), speeds (count, n), and where each would land without air, (count, 2).
 
@@ -26,9 +20,7 @@ def releases(
     """
     gravity = -arm.tree.gravity[2]
     with np.errstate(divide="ignore"):
-        top = np.minimum.reduce(
-            [envelope.speed, arm.limits.torque / arm.tree.damping, _STOPPING * envelope.braking]
-        )
+        top = np.minimum.reduce([envelope.speed, arm.limits.torque / arm.tree.damping, _STOPPING * envelope.braking])
 
     def speeds(q: Array, elevation: Array) -> tuple[Array, Array]:
         """Return the gentlest speeds that throw at this elevation, and the largest share that they take."""
@@ -43,9 +35,7 @@ def releases(
         shares = np.matvec(slopes, pull)
         taken = np.abs(shares).max(axis=1)
         # What no joint can supply is 1e-6 of `pull`, and counts against the pose.
-        return shares * usable / np.maximum(1, taken / share)[:, None], taken + 1e-5 * np.linalg.norm(
-            pull, axis=1
-        )
+        return shares * usable / np.maximum(1, taken / share)[:, None], taken + 1e-5 * np.linalg.norm(pull, axis=1)
 
     q = start + random.uniform(0.1, 1, (count, 1)) * (envelope.sample(random, count) - start)
     elevation = random.uniform(*_ELEVATIONS, size=count)
@@ -54,9 +44,7 @@ def releases(
         hard = np.flatnonzero(taken > share)
         if not len(hard):
             break
-        pose = np.clip(
-            q[hard] + nudge * envelope.unit * random.normal(size=q[hard].shape), envelope.low, envelope.high
-        )
+        pose = np.clip(q[hard] + nudge * envelope.unit * random.normal(size=q[hard].shape), envelope.low, envelope.high)
         angle = np.clip(elevation[hard] + nudge / 2 * random.normal(size=len(hard)), *_ELEVATIONS)
         tried = pose, angle, *speeds(pose, angle)
         easier = tried[3] < taken[hard]

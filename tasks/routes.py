@@ -29,9 +29,7 @@ class Router(Gaps):
 
     def line(self, start: Array, end: Array) -> Array:
         """Return closely spaced poses from `start` to `end`."""
-        return np.linspace(
-            start, end, 2 + int(np.abs((end - start) / self._envelope.unit).max() / _CHECK_EVERY)
-        )
+        return np.linspace(start, end, 2 + int(np.abs((end - start) / self._envelope.unit).max() / _CHECK_EVERY))
 
     def is_open(self, start: Array, end: Array, gap: float) -> bool:
         """Return whether the straight line between two poses can be held, and keeps more than `gap` (m) clear."""
@@ -98,17 +96,14 @@ class Router(Gaps):
         for start, end in itertools.pairwise(corners):
             q, span = start + share * (end - start), end - start
             time = max(
-                0.2,
-                (2.5 * np.abs(span) / envelope.speed).max(),
-                np.sqrt(8 * np.abs(span) / envelope.braking).max(),
+                0.2, (2.5 * np.abs(span) / envelope.speed).max(), np.sqrt(8 * np.abs(span) / envelope.braking).max()
             )
             allowed = np.where(
                 arm.limits.torque > 0, 0.8 * arm.limits.torque + 0.2 * np.abs(arm.holding_torque(q)), np.inf
             )
             for _ in range(15):
                 if (
-                    np.abs(arm.inverse_dynamics(q, rate * span / time, acceleration * span / time**2))
-                    <= allowed
+                    np.abs(arm.inverse_dynamics(q, rate * span / time, acceleration * span / time**2)) <= allowed
                 ).all():
                     break
                 time *= 1.15
@@ -119,11 +114,7 @@ class Router(Gaps):
 def _minimum_jerk(phase: Array) -> tuple[Array, Array, Array]:
     """Return the share of a move that is done at `phase` (0 to 1), and its first two derivatives."""
     rest = 1 - phase
-    return (
-        phase**3 * (10 - 15 * phase + 6 * phase**2),
-        30 * (phase * rest) ** 2,
-        60 * phase * rest * (rest - phase),
-    )
+    return (phase**3 * (10 - 15 * phase + 6 * phase**2), 30 * (phase * rest) ** 2, 60 * phase * rest * (rest - phase))
 
 
 def travel(corners: Sequence[Array], legs: Array, times: Array) -> Array:

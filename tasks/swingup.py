@@ -37,9 +37,7 @@ class SwingUp(GuidedTask):
         super().__init__(arm, dt, None)
         self.start, self._endless = self.pose("start", given.start), np.isinf(arm.limits.low) & ~arm.slides
         self.goal = self._upright() if given.goal is None else self.pose("goal", given.goal)
-        corners = (
-            self.router.route(self.start, [self.goal], attempts=200) if arm.limits.torque.all() else None
-        )
+        corners = self.router.route(self.start, [self.goal], attempts=200) if arm.limits.torque.all() else None
         self.swings = corners is None
         if corners:
             legs = 1.5 * self.router.least_times(corners)
@@ -70,17 +68,13 @@ class SwingUp(GuidedTask):
     def _pumped(self) -> Array:
         """Return poses that reach the goal by pushing along the motion until there is just enough energy."""
         arm, n, random = self.arm, self.arm.n, np.random.default_rng(0)
-        strength = _PUMPING_SHARE * np.where(
-            np.isfinite(arm.limits.torque), arm.limits.torque, 100 * arm.inertias
-        )
+        strength = _PUMPING_SHARE * np.where(np.isfinite(arm.limits.torque), arm.limits.torque, 100 * arm.inertias)
         top = potential_energy(arm.tree, ca.SX(self.goal))
         climb = abs(float(top - potential_energy(arm.tree, ca.SX(self.start)))) or 1.0
 
         def pump(x: Any, u: Any, t: Any, style: Any) -> Any:
             q, v = ca.vertsplit(x, n)
-            middle = (
-                q - v * self.step / 2
-            )  # the speed belongs halfway through the step that has just been taken
+            middle = q - v * self.step / 2  # the speed belongs halfway through the step that has just been taken
             lacking = top - potential_energy(arm.tree, middle) - ca.bilin(arm.mass_matrix(middle), v, v) / 2
             push = (
                 style[0] * (lacking / climb + style[1]) * (v + style[2] * (t < 0.2))
@@ -91,21 +85,13 @@ class SwingUp(GuidedTask):
         styles = random.uniform([5, -0.01, -1, 0], [100, 0.03, 1, 1], (256, 4))
         problem = Problem(self.system, round(_LONGEST_SWING / self.step))
         rollouts = Rollouts(problem, pump, varied={"style": 4})
-        states = rollouts.run(
-            problem.table(), np.r_[self.start, np.zeros(n)], keep=["states"], style=styles
-        ).states
+        states = rollouts.run(problem.table(), np.r_[self.start, np.zeros(n)], keep=["states"], style=styles).states
         q, v = states[..., :n], states[..., n:]
-        inside = np.logical_and.accumulate(
-            ((q >= arm.limits.low) & (q <= arm.limits.high)).all(axis=2), axis=1
-        )
+        inside = np.logical_and.accumulate(((q >= arm.limits.low) & (q <= arm.limits.high)).all(axis=2), axis=1)
         away = np.where(inside, np.abs(self._offset(q)).max(axis=2) + 0.2 * np.abs(v).max(axis=2), np.inf)
-        sample, knot = np.unravel_index(
-            (np.maximum(away, 0.04) + 1e-5 * np.arange(q.shape[1])).argmin(), away.shape
-        )
+        sample, knot = np.unravel_index((np.maximum(away, 0.04) + 1e-5 * np.arange(q.shape[1])).argmin(), away.shape)
         if away[sample, knot] > 0.5:
-            log.warning(
-                "Pumping energy does not bring this arm to the goal. The controller must find its own way."
-            )
+            log.warning("Pumping energy does not bring this arm to the goal. The controller must find its own way.")
         rest = self._offset(q[sample, knot]) * (1 - np.linspace(0, 1, 40)[1:, None]) ** 3
         return np.vstack([q[sample, : knot + 1], q[sample, knot] - self._offset(q[sample, knot]) + rest])
 

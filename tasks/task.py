@@ -72,9 +72,7 @@ class Task:
         survey = Survey(self.arm.robot)
         pose = given_pose(survey, f"task.{key}", given, self.arm.home, [])
         for joint in np.flatnonzero((pose < self.arm.limits.low) | (pose > self.arm.limits.high)):
-            raise InputError(
-                f"`task.{key}` puts {self.arm.joints[joint]!r} outside its limits. Move it inside them."
-            )
+            raise InputError(f"`task.{key}` puts {self.arm.joints[joint]!r} outside its limits. Move it inside them.")
         if collision := survey.collision(pose):
             raise InputError(f"At `task.{key}`, {collision}. Choose another pose.")
         return pose
@@ -89,9 +87,7 @@ class Task:
         if type(self).make_problem is not Task.make_problem:
             problem = self.problem
             table = problem.table()
-            q, v, effort = (
-                history.at(table[:, 0], values) for values in (history.q, history.v, history.effort)
-            )
+            q, v, effort = (history.at(table[:, 0], values) for values in (history.q, history.v, history.effort))
             controls = self.arm.controls(problem.system.inputs, q, v, effort)
             terms = problem.cost_terms(np.hstack([q, v]), controls[:-1])
             metrics |= {"cost": sum(terms.values()), "cost_terms": terms}

@@ -95,16 +95,10 @@ class Throw(Task):
         longest = 1.3 * np.sqrt(2 * span / self.gravity)
         needed = round(max(STEPS * self.step, RELEASE * self.step + longest + _SETTLING), 1) + 0.1
         if given.duration and given.duration < needed - _SETTLING:
-            raise InputError(
-                f"task.duration must be at least {needed - _SETTLING:.1f} s for this throw. Leave it out."
-            )
+            raise InputError(f"task.duration must be at least {needed - _SETTLING:.1f} s for this throw. Leave it out.")
         self.duration = given.duration or round(needed, 1)
         # The ball clears the near rim if it comes down more steeply than this.
-        steepness = (
-            min(0.9, (radius + 0.35 * (self.bin.radius - radius)) / self.bin.radius + 0.1)
-            if self.bin
-            else 0.0
-        )
+        steepness = min(0.9, (radius + 0.35 * (self.bin.radius - radius)) / self.bin.radius + 0.1) if self.bin else 0.0
         self.values = {
             "goal": self.target + np.r_[given.aim, 0.0 if self.bin else radius],
             "ball": np.array([radius, self.ball.resistance * self.drag_scale, longest, steepness]),
@@ -153,16 +147,12 @@ class Throw(Task):
     @cached_property
     def depth(self) -> Formula:
         """See `intrusion`."""
-        return intrusion(
-            self.arm, self.envelope.sample(np.random.default_rng(0), 128), 2.5 * self.router.margin
-        )
+        return intrusion(self.arm, self.envelope.sample(np.random.default_rng(0), 128), 2.5 * self.router.margin)
 
     def outward(self, q: Any) -> Any:
         """On symbols: the direction from the hand's last joint to the tool, or zero if they coincide."""
         tool = self.arm.tree.tool
-        return self.arm.tool_rotation(q) @ (
-            tool.rotation.T @ tool.origin / (np.linalg.norm(tool.origin) + 1e-9)
-        )
+        return self.arm.tool_rotation(q) @ (tool.rotation.T @ tool.origin / (np.linalg.norm(tool.origin) + 1e-9))
 
     def torque(self, q: Any, v: Any, a: Any, dt: Any, load: Any) -> Any:
         """On symbols: the torque of a planning step, with `load` kg in the hand."""
@@ -173,24 +163,15 @@ class Throw(Task):
         """On symbols: how far a state is beyond what a throw may use, without units; 0 inside."""
         arm, envelope, limits, radius = self.arm, self.envelope, self.arm.limits, ball[0]
         # Where no limit is stated, the safety layer still slows an arm that is given this much torque.
-        usual = np.abs(arm.holding_torque(arm.home)) + 50 * np.diag(
-            arm.mass_matrix(arm.home).reshape(arm.n, arm.n)
-        )
+        usual = np.abs(arm.holding_torque(arm.home)) + 50 * np.diag(arm.mass_matrix(arm.home).reshape(arm.n, arm.n))
         strongest = np.where(np.isfinite(limits.torque), limits.torque, 2 * usual)
         strain = (ca.fabs(torque) + arm.tree.friction) / strongest
         # A servo makes torque by aiming past its position, and that goal must be within its range too.
-        aim = q + (
-            (torque + arm.actuators.kd * v) / arm.actuators.kp if arm.actuators.kind == "position" else 0
-        )
+        aim = q + ((torque + arm.actuators.kd * v) / arm.actuators.kp if arm.actuators.kind == "position" else 0)
         inset = 0.03 * envelope.unit
-        low, high = (
-            np.minimum(envelope.low + inset, self.start),
-            np.maximum(envelope.high - inset, self.start),
-        )
+        low, high = (np.minimum(envelope.low + inset, self.start), np.maximum(envelope.high - inset, self.start))
         tool = arm.tool_position(q)
-        lowest = min(
-            self.floor + self.ball.radius + 2 * self.router.margin, float(arm.tool_position(self.start)[2])
-        )
+        lowest = min(self.floor + self.ball.radius + 2 * self.router.margin, float(arm.tool_position(self.start)[2]))
         depths = [self.depth(q) - self.depth.function(self.start), lowest - tool[2]]
         if self.bin:
             beside = self.bin.radius + WALL - ca.sqrt(ca.sumsqr(tool[:2] - goal[:2]) + 1e-9)
@@ -198,9 +179,7 @@ class Throw(Task):
         return ca.vertcat(
             ca.fmax(strain - _SHARE, 0),
             0.3 * ca.fabs(envelope.excess(q, v, _SHARE)) / envelope.unit,
-            (aim - ca.fmin(ca.fmax(aim, np.maximum(low, -1e9)), np.minimum(high, 1e9))) ** 2
-            * 30
-            / envelope.unit**2,
+            (aim - ca.fmin(ca.fmax(aim, np.maximum(low, -1e9)), np.minimum(high, 1e9))) ** 2 * 30 / envelope.unit**2,
             10 / arm.size * ca.fmax(ca.vertcat(*depths), 0),
         )
 
@@ -217,17 +196,9 @@ class Throw(Task):
         for obstacle in self.arm.robot.scene.obstacles:
             half, centre = np.divide(obstacle.size or (0, 0, 0), 2), np.array(obstacle.center)
             for edge in (-1, 0, 1):
-                beside = centre[:2] + edge * ca.sign(way[:2]) * (
-                    half[:2] * (half[:2] < self.arm.size / 2) + radius
-                )
-                share = ca.fmin(
-                    ca.fmax(ca.dot(beside - position[:2], way[:2]) / (ca.sumsqr(way[:2]) + 1e-9), 0), 0.95
-                )
-                point = (
-                    position
-                    + share * way
-                    + ca.vertcat(0, 0, self.gravity / 2 * time**2 * share * (1 - share))
-                )
+                beside = centre[:2] + edge * ca.sign(way[:2]) * (half[:2] * (half[:2] < self.arm.size / 2) + radius)
+                share = ca.fmin(ca.fmax(ca.dot(beside - position[:2], way[:2]) / (ca.sumsqr(way[:2]) + 1e-9), 0), 0.95)
+                point = position + share * way + ca.vertcat(0, 0, self.gravity / 2 * time**2 * share * (1 - share))
                 beyond = ca.fabs(point - centre) - half
                 # Inside a box, the way out is up.
                 gap = ca.sqrt(ca.sumsqr(ca.fmax(beyond, 0)) + 1e-12) - (obstacle.radius or 0)
@@ -238,9 +209,7 @@ class Throw(Task):
     @cached_property
     def _missing(self) -> Kernel:
         q, v, goal, ball = (ca.SX.sym("x", size) for size in (self.arm.n, self.arm.n, 3, 4))
-        return Kernel(
-            ca.Function("miss", [q, v, goal, ball], [self.arm.size * self.flight(q, v, goal, ball)[0]])
-        )
+        return Kernel(ca.Function("miss", [q, v, goal, ball], [self.arm.size * self.flight(q, v, goal, ball)[0]]))
 
     def landing(self, q: ArrayLike, v: ArrayLike) -> Array:
         """Return where the model has a ball come down that is let go at `q`, `v` (..., n); its centre, m, (..., 3)."""
@@ -258,20 +227,14 @@ class Throw(Task):
             return {
                 "landing": leaving * ca.vertcat(miss, amiss),
                 "limits": 100 * self.excess(q, v, u, goal, ball),
-                "effort": ca.vertcat(
-                    0.05 * (step(x, u, dt, load)[n:] - v) / dt / unit, 0.5 * (q - self.start) / unit
-                ),
+                "effort": ca.vertcat(0.05 * (step(x, u, dt, load)[n:] - v) / dt / unit, 0.5 * (q - self.start) / unit),
             }
 
         limit, values = arm.limits.torque, dict(self.values)
-        system = System(
-            step, 2 * n, n, self.step, low=-limit, high=limit, parameters={"load": values.pop("load")}
-        )
+        system = System(step, 2 * n, n, self.step, low=-limit, high=limit, parameters={"load": values.pop("load")})
         values["leaving"] = np.zeros((STEPS + 1, 1))
         values["leaving"][RELEASE - 1 : RELEASE + 2, 0] = _LANDING / 3, _LANDING, _LANDING / 3
-        return Problem(
-            system, STEPS, LeastSquares(running), LeastSquares(lambda x: 100 * x[n:] / unit), values
-        )
+        return Problem(system, STEPS, LeastSquares(running), LeastSquares(lambda x: 100 * x[n:] / unit), values)
 
     def collision(self, poses: Array) -> str | None:
         """Return what the arm or the ball would run into in this motion, by MuJoCo's exact shapes."""
@@ -286,9 +249,7 @@ class Throw(Task):
         falling = max(velocity[2] ** 2 + 2 * self.gravity * (ball[2] - self.values["goal"][2]), 0.0)
         velocity[:2] -= np.multiply(self.options.aim, self.gravity / max(velocity[2] + falling**0.5, 1.0))
         for half in range(2 * RELEASE, 2 * RELEASE + int(self.values["ball"][2] / h)):
-            change = h * (
-                self.arm.tree.gravity - self.values["ball"][1] * np.linalg.norm(velocity) * velocity
-            )
+            change = h * (self.arm.tree.gravity - self.values["ball"][1] * np.linalg.norm(velocity) * velocity)
             ball += h * (velocity + change / 2)
             velocity += change
             if velocity[2] < 0 and ball[2] < self.values["goal"][2] + 0.01:
@@ -324,9 +285,7 @@ class Throw(Task):
             del metrics["cost_terms"]["landing"]
         metrics["cost"] = None if miss is None else sum(metrics["cost_terms"].values())
 
-        watched = bool(
-            last.keys() & {"ball", "release", "landing"}
-        )  # on a real arm, nothing watches the ball
+        watched = bool(last.keys() & {"ball", "release", "landing"})  # on a real arm, nothing watches the ball
         released = round(last["release"].time, 9) if "release" in last else None
         if not watched and history.time[-1] >= self.opens_at:
             released = self.opens_at + self.release_delay

@@ -36,14 +36,10 @@ class Track(GuidedTask):
         self.start, self.begins = self.pose("start", given.start), 0.0
         self._solver = InverseKinematics(arm, self.envelope)
         poses = (
-            self._through(Waypoints(given.waypoints, arm), given.duration)
-            if given.waypoints
-            else self._eight(given)
+            self._through(Waypoints(given.waypoints, arm), given.duration) if given.waypoints else self._eight(given)
         )
         self.markers = self.path[:: len(self.path) // 100 + 1]
-        self.guide(
-            poses, np.clip(4 * self.times / self.begins - 3, 0, 1) if self.begins else np.ones(len(poses))
-        )
+        self.guide(poses, np.clip(4 * self.times / self.begins - 3, 0, 1) if self.begins else np.ones(len(poses)))
 
     def _eight(self, given: TrackOptions) -> Array:
         """Draw it round the tool, in the plane in which the tool moves most easily, as large as it fits."""
@@ -98,12 +94,8 @@ class Track(GuidedTask):
         self.path = self.arm.tool_position(poses) if waypoints.in_joints else wanted
         if trouble := self._trouble(poses):
             raise InputError(f"{waypoints.source}: the path {trouble}. Move the waypoints.")
-        if (
-            worst := np.linalg.norm(self.arm.tool_position(poses) - self.path, axis=1).max()
-        ) > self.tolerance:
-            log.warning(
-                "Part of the path is out of reach, by %.1f mm. The arm goes as near as it can.", 1000 * worst
-            )
+        if (worst := np.linalg.norm(self.arm.tool_position(poses) - self.path, axis=1).max()) > self.tolerance:
+            log.warning("Part of the path is out of reach, by %.1f mm. The arm goes as near as it can.", 1000 * worst)
         haste = np.abs(np.diff(poses, axis=0)).max(axis=0) / self.step / self.envelope.speed
         if haste.max() > 1:
             joint = self.arm.joints[haste.argmax()]
@@ -121,15 +113,11 @@ class Track(GuidedTask):
         while first < len(path):  # all of a stretch is solved from one pose, so that laps repeat exactly
             ahead = np.linalg.norm(path[first : first + 20_000] - path[first], axis=1) > 0.25 * self.arm.size
             last = first + int(np.argmax([*ahead, True]))
-            poses[first:last] = self._solver.solve(
-                path[first:last], np.tile(pose, (last - first, 1)), _MARGIN
-            )[0]
+            poses[first:last] = self._solver.solve(path[first:last], np.tile(pose, (last - first, 1)), _MARGIN)[0]
             first, pose = last, poses[last - 1]
         for _ in range(3):  # smooth over the seams and the solver's own unevenness, then put the tool back
             padded = np.cumsum(np.pad(poses - poses[0], ((6, 5), (0, 0)), "edge"), axis=0)
-            poses[1:] = self._solver.solve(path, poses[0] + (padded[11:] - padded[:-11]) / 11, _MARGIN, 8)[0][
-                1:
-            ]
+            poses[1:] = self._solver.solve(path, poses[0] + (padded[11:] - padded[:-11]) / 11, _MARGIN, 8)[0][1:]
         return poses
 
     def _trouble(self, poses: Array) -> str | None:
@@ -147,9 +135,7 @@ class Track(GuidedTask):
     def metrics(self, history: History) -> dict[str, Any]:
         """`error_m` is the root-mean-square distance from the path, once that has begun."""
         counted = history.time >= min(self.begins, history.time[-1])
-        wanted = np.column_stack(
-            [np.interp(history.time[counted], self.times, column) for column in self.path.T]
-        )
+        wanted = np.column_stack([np.interp(history.time[counted], self.times, column) for column in self.path.T])
         distances = np.linalg.norm(self.arm.tool_position(history.q[counted]) - wanted, axis=1)
         metrics: dict[str, Any] = {
             "error_m": float(np.sqrt(np.mean(distances**2))),

@@ -58,16 +58,10 @@ class Via(GuidedTask):
         from scipy.interpolate import make_interp_spline
 
         rest, knots = [(1, np.zeros(self.arm.n)), (2, np.zeros(self.arm.n))], np.r_[0, np.cumsum(legs)]
-        poses = make_interp_spline(knots, corners, k=5, bc_type=(rest, rest))(
-            np.minimum(self.times, knots[-1])
-        )
+        poses = make_interp_spline(knots, corners, k=5, bc_type=(rest, rest))(np.minimum(self.times, knots[-1]))
         inside = ((poses >= self.envelope.low) & (poses <= self.envelope.high)).all()
         gap = 0.5 * min(map(self.router.clearance, corners))
-        if (
-            inside
-            and (self.router.shortfall(poses) <= 0).all()
-            and all(self.router.clearance(q) > gap for q in poses)
-        ):
+        if inside and (self.router.shortfall(poses) <= 0).all() and all(self.router.clearance(q) > gap for q in poses):
             return poses
         return travel(corners, legs, self.times)
 

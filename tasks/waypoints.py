@@ -52,12 +52,8 @@ class Waypoints:
         for index, name in enumerate(table.columns if clock is None else ()):
             if index not in columns and (np.diff(table.values[:, index]) > 0).all():
                 raise InputError(f"{path}: column {name!r} may hold times. Name it time, or remove it.")
-        kinds = (
-            ["length" if slides else "angle" for slides in arm.slides] if self.in_joints else ["length"] * 3
-        )
-        self.values = np.column_stack(
-            [in_si(table, int(i or 0), kind) for i, kind in zip(columns, kinds, strict=True)]
-        )
+        kinds = ["length" if slides else "angle" for slides in arm.slides] if self.in_joints else ["length"] * 3
+        self.values = np.column_stack([in_si(table, int(i or 0), kind) for i, kind in zip(columns, kinds, strict=True)])
         points = arm.tool_position(self.values) if self.in_joints else self.values
         self._check(arm, points)
         self.timed = clock is not None
@@ -76,17 +72,12 @@ class Waypoints:
         if len(points) < 2:
             raise InputError(f"{self.source} needs at least two waypoints. For one, use `reach`.")
         if np.linalg.norm(points - arm.tool_position(arm.home), axis=1).max() > 10 * arm.size:
-            raise InputError(
-                f"{self.source} goes far beyond the arm's reach. Give metres, or a header such as x [mm]."
-            )
+            raise InputError(f"{self.source} goes far beyond the arm's reach. Give metres, or a header such as x [mm].")
         for joint in np.flatnonzero(np.isinf(arm.limits.low) & ~arm.slides) if self.in_joints else ():
             require_radians(
                 f"{self.source}: a step of {arm.joints[joint]!r}", *np.diff(self.values[:, joint], prepend=0)
             )
-        if (
-            self.in_joints
-            and (outside := (self.values < arm.limits.low) | (self.values > arm.limits.high)).any()
-        ):
+        if self.in_joints and (outside := (self.values < arm.limits.low) | (self.values > arm.limits.high)).any():
             row, joint = np.argwhere(outside)[0]
             raise InputError(
                 f"{self.source}: waypoint {row + 1} puts {arm.joints[joint]!r} at {self.values[row, joint]:g}, outside "
@@ -99,9 +90,7 @@ class Waypoints:
             return float(self._times[-1] if self.timed else max(1.0, 1.5 * self._times[-1]))
         needed = float(self._times[-1]) if self.timed else 0.1
         if available < needed - 1e-6:
-            raise InputError(
-                f"task.duration is {needed - available:.2f} s too short for {self.source}. Leave it out."
-            )
+            raise InputError(f"task.duration is {needed - available:.2f} s too short for {self.source}. Leave it out.")
         return needed if self.timed else available
 
     def at(self, times: Array, span: float) -> Array:

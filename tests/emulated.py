@@ -99,9 +99,7 @@ def six_joint_arm(folder, family):
         ("hand", 0.05, "0 0 1", None, 0.05),
     ]
     parts, parent = ['<link name="base"/>'], "base"
-    for (name, offset, axis, limit, mass), length in zip(
-        joints, [0.06, 0.18, 0.08, 0.09, 0.05, 0.04], strict=True
-    ):
+    for (name, offset, axis, limit, mass), length in zip(joints, [0.06, 0.18, 0.08, 0.09, 0.05, 0.04], strict=True):
         inertia = mass * length**2 / 12 + 1e-5
         span = f'lower="{-0.8 * limit}" upper="{limit}"' if limit else ""
         parts.append(
@@ -119,9 +117,7 @@ def six_joint_arm(folder, family):
     urdf = folder / "six.urdf"
     urdf.write_text(f'<robot name="six">{"".join(parts)}</robot>')
     big, small = {"dynamixel": ("XM540-W270", "XM430-W350"), "damiao": ("DM4340", "DM4310")}[family]
-    devices = {
-        joint[0]: {"id": id, "motor": big if id < 3 else small} for id, joint in enumerate(joints, start=1)
-    }
+    devices = {joint[0]: {"id": id, "motor": big if id < 3 else small} for id, joint in enumerate(joints, start=1)}
     return urdf, {"model": str(urdf), "bus": {"family": family, "joints": devices}}
 
 

@@ -8,9 +8,7 @@ def draw_world(arm, seed):
     random, model = np.random.default_rng(seed), arm.robot.model
 
     def by_joint(least, most):
-        return dict(
-            zip(arm.joints, (random.uniform(least, most, arm.n) * arm.limits.torque).tolist(), strict=True)
-        )
+        return dict(zip(arm.joints, (random.uniform(least, most, arm.n) * arm.limits.torque).tolist(), strict=True))
 
     return {
         "mass_scale": {model.body(body).name: random.uniform(0.8, 1.2) for body in model.dof_bodyid},

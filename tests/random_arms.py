@@ -53,9 +53,7 @@ def _mjcf(links, size):
         """.format(**link, half=link["length"] / 2)
         for link in links
     )
-    motors = "".join(
-        '<motor joint="joint{i}" ctrlrange="-{effort} {effort}"/>'.format(**link) for link in links
-    )
+    motors = "".join('<motor joint="joint{i}" ctrlrange="-{effort} {effort}"/>'.format(**link) for link in links)
     return f"""<mujoco model="random"><compiler angle="radian"/><worldbody><body name="link0">
         <geom type="cylinder" pos="0 0 {0.05 * size}" size="{0.06 * size} {0.05 * size}"/>
         {bodies}<site name="tool" pos="0 0 {links[-1]["length"]}"/>{"</body>" * len(links)}

@@ -7,9 +7,7 @@ import pytest
 from PIL import Image
 
 ROOT = Path(__file__).parents[1]
-GALLERY = re.findall(
-    r"\(\.\./examples/(\w+)\.py\)", (ROOT / "docs" / "gallery.md").read_text(encoding="utf-8")
-)
+GALLERY = re.findall(r"\(\.\./examples/(\w+)\.py\)", (ROOT / "docs" / "gallery.md").read_text(encoding="utf-8"))
 PRINTS = {
     "bicycle": "3.0631",
     "chess_match": "0.536625",
@@ -24,9 +22,7 @@ PRINTS = {
 
 
 def test_every_plot_is_in_the_gallery_and_uses_only_public_names():
-    scripts = [
-        path for path in (ROOT / "examples").glob("[a-z]*.py") if "_plot" in path.read_text(encoding="utf-8")
-    ]
+    scripts = [path for path in (ROOT / "examples").glob("[a-z]*.py") if "_plot" in path.read_text(encoding="utf-8")]
     assert {path.stem for path in scripts} <= set(GALLERY)
     for name in GALLERY:
         assert (ROOT / "docs" / "images" / "gallery" / f"{name}.png").exists()

@@ -11,9 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These need an arm or a person (tests/launch runs them on the emulator), install things, or take many minutes.
-LEFT_OUT = re.compile(
-    r"\$PORT|PORT=|armloop calibrate|my_arm|\.venv|-m benchmarks|micromamba|pip install|examples/"
-)
+LEFT_OUT = re.compile(r"\$PORT|PORT=|armloop calibrate|my_arm|\.venv|-m benchmarks|micromamba|pip install|examples/")
 
 
 def blocks(page):
@@ -35,13 +33,9 @@ def test_commands_run(page):
         lines = [line for line in text.replace("\\\n", "").splitlines() if not LEFT_OUT.search(line)]
         commands = {"sh": [["bash", "-c", line] for line in lines], "python": [[sys.executable, "-c", text]]}
         for command in commands.get(language, []):
-            done = subprocess.run(
-                command, env=environment, capture_output=True, text=True, stdin=subprocess.DEVNULL
-            )
+            done = subprocess.run(command, env=environment, capture_output=True, text=True, stdin=subprocess.DEVNULL)
             expected = re.search(r"# exits (\d)", command[-1])
-            assert done.returncode == (int(expected[1]) if expected else 0), (
-                command[-1] + done.stdout + done.stderr
-            )
+            assert done.returncode == (int(expected[1]) if expected else 0), command[-1] + done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -71,9 +65,7 @@ def test_one_file_and_one_line_add_a_bus(monkeypatch):
 
     monkeypatch.syspath_prepend(ROOT / "examples/extending")
     monkeypatch.setitem(FAMILIES, "text", ("text_bus:TextBus", "text_bus:EmulatedTextBus"))
-    joints = {
-        name: {"id": device.id, "motor": "TEXT-1"} for name, device in arm_spec("so101").bus.joints.items()
-    }
+    joints = {name: {"id": device.id, "motor": "TEXT-1"} for name, device in arm_spec("so101").bus.joints.items()}
     arm = {"model": "so101", "bus": {"family": "text", "baud": 2_000_000, "joints": joints}}
     trial = run("reach", arm=arm, emulate=True, set={"emulator": {"clock": "stepped", "corrupt": 0.01}})
     assert trial.outcome == "completed" and trial.metrics["error_m"] < 0.002

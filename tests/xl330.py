@@ -34,13 +34,7 @@ def write_logs(folder):
     for path in sorted(folder.glob("*.json")):
         log, table = json.loads(path.read_text()), Path(path.stem + ".csv")
         rows = [
-            [
-                row["timestamp"],
-                row["position"],
-                row["goal_position"],
-                row["torque_enable"],
-                log["kp"] * STIFFNESS,
-            ]
+            [row["timestamp"], row["position"], row["goal_position"], row["torque_enable"], log["kp"] * STIFFNESS]
             for row in log["entries"]
         ]
         np.savetxt(table, rows, delimiter=",", header="time,position,goal,enabled,kp", comments="")

@@ -67,9 +67,7 @@ class Comparison:
         for index, trial in enumerate(trials):
             repeats[signature(trial.settings, keys)].append(index)
         names = labels([trials[members[0]].settings for members in repeats.values()], keys)
-        self.groups = [
-            self._group(name, members) for name, members in zip(names, repeats.values(), strict=True)
-        ]
+        self.groups = [self._group(name, members) for name, members in zip(names, repeats.values(), strict=True)]
         self.notes = [*self._caveats(), *notes]
 
     @property
@@ -138,9 +136,7 @@ class Comparison:
                 "while real-time trials depend on the machine's load."
             )
         if "plant" in self.differing:
-            notes.append(
-                f"The plant differs: {', '.join(sorted({str(each.get('plant')) for each in settings}))}."
-            )
+            notes.append(f"The plant differs: {', '.join(sorted({str(each.get('plant')) for each in settings}))}.")
         yardstick: tuple[str, ...] = ("task.", "arm.", "scene.", "contents.files/task.")
         if "plant" not in self.differing:  # a bus puts its devices' own gains into the stored robot
             yardstick += ("contents.robot",)

@@ -50,9 +50,7 @@ class Divergence:
         first = self.first_difference
         if self.same_rate and not first and not self.apart:
             return "identical"
-        parts = (
-            [f"tick {first.tick}, {first.what}{f' of {first.joint}' if first.joint else ''}"] if first else []
-        )
+        parts = [f"tick {first.tick}, {first.what}{f' of {first.joint}' if first.joint else ''}"] if first else []
         motion = f"{APART:g} apart at {self.apart.time:.4g} s" if self.apart else f"stays within {APART:g}"
         return "; ".join([*parts, motion])
 
@@ -63,9 +61,7 @@ class Divergence:
         if first := self.first_difference:
             where = f" of {first.joint}" if first.joint else ""
             size = "" if first.size is None else f", by {first.size:.3g}"
-            sentences.append(
-                f"They first differ at tick {first.tick} ({first.time:.4g} s): {first.what}{where}{size}."
-            )
+            sentences.append(f"They first differ at tick {first.tick} ({first.time:.4g} s): {first.what}{where}{size}.")
         elif self.same_rate and not self.apart:
             return f"Their readings and commands are identical over the {self.until:.4g} s that they share."
         if self.apart and self.largest:
@@ -75,9 +71,7 @@ class Divergence:
                 "(rad or m)."
             )
         else:
-            sentences.append(
-                f"The motions stay within {APART:g} (rad or m) over the {self.until:.4g} s they share."
-            )
+            sentences.append(f"The motions stay within {APART:g} (rad or m) over the {self.until:.4g} s they share.")
         return " ".join(sentences)
 
 
@@ -97,9 +91,7 @@ def diverge(one: Trial, other: Trial) -> Divergence | None:
             result.first_difference = _first_difference(
                 _values(block, ours), _values(twin, theirs), shared, joints, tick, time
             )
-        gaps = np.nan_to_num(
-            np.abs(block["q"][:, ours] - resample(time, around["time"], around["q"][:, theirs]))
-        )
+        gaps = np.nan_to_num(np.abs(block["q"][:, ours] - resample(time, around["time"], around["q"][:, theirs])))
         if result.apart is None and gaps.max() > APART:
             result.apart = _gap(gaps, np.argmax(gaps > APART), joints, tick, time)
         widest = _gap(gaps, gaps.argmax(), joints, tick, time)
@@ -133,9 +125,7 @@ def _values(ticks: Array, joints: list[int]) -> dict[str, Array]:
     """Name a tick's values in the order in which they come about."""
     values = {f"measured {name}": ticks[name][:, joints] for name in ("q", "v", "torque")}
     for command in ("requested", "applied"):
-        values |= {
-            f"{command} {name}": ticks[command][:, row, joints] for row, name in enumerate(COMMAND_ROWS)
-        }
+        values |= {f"{command} {name}": ticks[command][:, row, joints] for row, name in enumerate(COMMAND_ROWS)}
         values[f"{command} grip"] = ticks[f"{command}_grip"][:, None]
     return values | {"effort": ticks["effort"][:, joints]}
 

@@ -30,10 +30,7 @@ def _tool_position(content: bytes) -> Callable[[Array], Array]:
 
 def goal_attachment(task: Any) -> dict[str, bytes]:
     """Return the attachment that the page plots the error from: a task's `path` at its `times`, or its one marker."""
-    if isinstance(getattr(task, "path", None), np.ndarray) and task.path.shape == (
-        len(getattr(task, "times", ())),
-        3,
-    ):
+    if isinstance(getattr(task, "path", None), np.ndarray) and task.path.shape == (len(getattr(task, "times", ())), 3):
         return {GOAL: np.column_stack([task.times, task.path]).astype("<f8").tobytes()}
     return {GOAL: np.r_[0.0, task.markers[0]].astype("<f8").tobytes()} if len(task.markers) == 1 else {}
 
@@ -62,17 +59,11 @@ class Geometry:
         from mujoco import mjtJoint
 
         model = _robot(self.robot).model
-        return [
-            "m" if model.joint(name).type[0] == mjtJoint.mjJNT_SLIDE else "rad" for name in self.trial.joints
-        ]
+        return ["m" if model.joint(name).type[0] == mjtJoint.mjJNT_SLIDE else "rad" for name in self.trial.joints]
 
     def tool(self, q: Array) -> Array:
         """Return the tool's positions, (ticks, 3) in m; NaN without an arm."""
-        return (
-            _tool_position(self.robot)(np.ascontiguousarray(q))
-            if self.robot
-            else np.full((len(q), 3), np.nan)
-        )
+        return _tool_position(self.robot)(np.ascontiguousarray(q)) if self.robot else np.full((len(q), 3), np.nan)
 
     def goal(self, times: Array) -> Array | None:
         """Return where the task wanted the tool, (ticks, 3) or, if it stays put, (3,) in m; None if unknown."""

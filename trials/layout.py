@@ -49,9 +49,7 @@ int32 sec
 uint32 nanosec
 """
 
-to_json = json.JSONEncoder(
-    default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value)
-).encode
+to_json = json.JSONEncoder(default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value)).encode
 
 
 class Layout:

@@ -59,18 +59,14 @@ class Meter:
 
     def add(self, block: Array) -> None:
         """Take the next ticks."""
-        time, q, effort = (
-            np.concatenate([self._last[name], block[name]]) for name in ("time", "q", "effort")
-        )
+        time, q, effort = (np.concatenate([self._last[name], block[name]]) for name in ("time", "q", "effort"))
         values = np.hstack([q, effort])
         if not len(self._last):  # before its first tick the arm was at rest
             self._start, self._samples = time[0], np.tile(values[0], (len(self._window) // 2 + 2, 1))
         self._last = block[-1:].copy()
         self._duration = time[-1] - self._start
         self._effort += np.diff(time) @ np.einsum("ij,ij->i", effort[:-1], effort[:-1])
-        self._interventions += int(
-            np.count_nonzero(block["interventions"].astype(int) & ~int(Intervention.STOP))
-        )
+        self._interventions += int(np.count_nonzero(block["interventions"].astype(int) & ~int(Intervention.STOP)))
         self._work.append(block["work_us"].astype(np.float32))
 
         count = int(np.fmin(self._duration * self._rate + 1.001, self._sampled + 100 * len(block) + 10_000))

@@ -58,9 +58,7 @@ class McapRecorder:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 with self.path.open("xb") as file:
                     undo.callback(self.path.unlink)
-                    self._start(
-                        setup | {"file": file.fileno(), "path": str(self.path), "parent": os.getpid()}
-                    )
+                    self._start(setup | {"file": file.fileno(), "path": str(self.path), "parent": os.getpid()})
                 undo.pop_all()
         except OSError as error:
             refuse_existing(path)
@@ -157,9 +155,7 @@ class McapRecorder:
             self._fail(_cause(self._process.stdout.read()))
 
     def _fail(self, cause: str) -> None:
-        self._failure = (
-            f"Recording to {self.path} failed: {cause}. Check the disk, or record elsewhere with --out."
-        )
+        self._failure = f"Recording to {self.path} failed: {cause}. Check the disk, or record elsewhere with --out."
         raise Fault(self._failure)
 
 

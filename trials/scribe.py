@@ -36,9 +36,7 @@ def serve(file: IO[bytes], setup: dict[str, Any]) -> None:
         tick_bytes, event_bytes = ticks.waiting(), events.waiting()
         # Python has no memory barrier, and an ARM core may show a ring's counter before its data.
         time.sleep(0.001)
-        writer.write(
-            np.frombuffer(ticks.take(tick_bytes), writer.layout.dtype), events.take(event_bytes).splitlines()
-        )
+        writer.write(np.frombuffer(ticks.take(tick_bytes), writer.layout.dtype), events.take(event_bytes).splitlines())
         pause = 0.0 if max(tick_bytes / ticks.size, event_bytes / events.size) > 0.25 else WRITE_EVERY
     line = sys.stdin.readline() if asked else ""
     if line.endswith("\n"):

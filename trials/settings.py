@@ -62,9 +62,7 @@ def labels(groups: list[Settings], keys: list[str]) -> list[str]:
     bare = {*_KINDS.values(), "clock", "plant"}
     return [
         " ".join(
-            shown(key, settings[key])
-            if key in bare
-            else f"{key.rpartition('.')[2]}={shown(key, settings[key])}"
+            shown(key, settings[key]) if key in bare else f"{key.rpartition('.')[2]}={shown(key, settings[key])}"
             for key in chosen or ["controller.kind"]
             if settings.get(key) is not None
         )
@@ -77,9 +75,7 @@ def shown(key: str, value: Any) -> str:
     """Return a setting as a short line of text."""
     if key == "arm.model" and isinstance(value, str):
         value = PurePath(value).stem
-    text = (
-        "–" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    )
+    text = "–" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     if isinstance(value, list) and len(text) > 60:
         text = re.sub(r"\d+\.\d{7,}", lambda digits: f"{float(digits[0]):.3g}", text)
     return text if len(text) <= 60 else f"{text[:20]}…{text[-39:]}"

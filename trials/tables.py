@@ -45,18 +45,12 @@ def group_lines(comparison: Comparison) -> list[Line]:
     measures, lines = comparison.measures, []
     for group in comparison.groups:
         means, halves = ([group.figures[m.key][part] for m in measures] for part in ("mean", "ci95"))
-        intervals = [
-            "" if h is None else f"±{_figure(m, h, 2)}" for m, h in zip(measures, halves, strict=True)
-        ]
+        intervals = ["" if h is None else f"±{_figure(m, h, 2)}" for m, h in zip(measures, halves, strict=True)]
         status = f"{group.reached}/{len(group.members)}"
         lines.append(
-            Line(
-                group.label, status, group.members, list(map(_figure, measures, means)), intervals, means, []
-            )
+            Line(group.label, status, group.members, list(map(_figure, measures, means)), intervals, means, [])
         )
-    _mark_best(
-        [line for line, g in zip(lines, comparison.groups, strict=True) if g.completed == len(g.members)]
-    )
+    _mark_best([line for line, g in zip(lines, comparison.groups, strict=True) if g.completed == len(g.members)])
     return lines
 
 
@@ -67,9 +61,7 @@ def setting_lines(comparison: Comparison, most: int = 6) -> list[tuple[str, list
         owners: dict[str, list[str]] = {}
         for trial in comparison.trials:
             owners.setdefault(shown(key, trial.settings.get(key)), []).append(trial.name)
-        if len(owners) < count_distinct(
-            [trial.settings for trial in comparison.trials], [key]
-        ):  # shortening hid one
+        if len(owners) < count_distinct([trial.settings for trial in comparison.trials], [key]):  # shortening hid one
             owners = {}
             for trial in comparison.trials:
                 owners.setdefault(str(trial.settings.get(key))[:300], []).append(trial.name)

@@ -50,9 +50,7 @@ def _table(comparison: Comparison, lines: list[tables.Line], headings: tuple[str
     ]
     for line in lines:
         cells = [(cell, "bold" if column in line.best else "") for column, cell in enumerate(line.cells)]
-        rows.append(
-            [(printable(line.name), ""), (printable(line.status), _COLOURS.get(line.status, "")), *cells]
-        )
+        rows.append([(printable(line.name), ""), (printable(line.status), _COLOURS.get(line.status, "")), *cells])
         if any(line.intervals):
             rows.append([(text, "dim") for text in ["", "", *line.intervals]])
     widths = [max(cell_len(text) for text, _ in column) for column in zip(*rows, strict=True)]
@@ -61,9 +59,7 @@ def _table(comparison: Comparison, lines: list[tables.Line], headings: tuple[str
     table = Text()
     for (name, style), *cells in rows:
         table.append(name, style)  # one that is too long gets a line to itself
-        table.append(
-            " " * (widths[0] - cell_len(name)) if cell_len(name) <= widths[0] else "\n" + " " * widths[0]
-        )
+        table.append(" " * (widths[0] - cell_len(name)) if cell_len(name) <= widths[0] else "\n" + " " * widths[0])
         for column, ((text, style), width) in enumerate(zip(cells, widths[1:], strict=True)):
             table.append(gap + (text.rjust(width) if column else text.ljust(width)), style)
         table.append("\n")

@@ -43,12 +43,8 @@ class Trial:
             metadata = self._contents.metadata
             if layout.HEADER not in metadata:
                 if self._contents.finished:
-                    raise InputError(
-                        f"{path} is an MCAP file, but not a trial. Give one that `armloop run` wrote."
-                    )
-                raise InputError(
-                    f"{path} is incomplete: it ends before a trial's header does, and holds no ticks."
-                )
+                    raise InputError(f"{path} is an MCAP file, but not a trial. Give one that `armloop run` wrote.")
+                raise InputError(f"{path} is incomplete: it ends before a trial's header does, and holds no ticks.")
             self.header: dict[str, Any] = _mapping(json.loads(metadata[layout.HEADER]), "header")
             _check_header(self.header, path)
             self.summary: dict[str, Any] = _mapping(json.loads(metadata.get(layout.SUMMARY, "{}")), "summary")
@@ -189,9 +185,7 @@ def write_trial(
 
 def rewrite_trial(trial: Trial, path: str | Path, **changes: Any) -> Trial:
     """Write a copy with other `header`, `ticks`, `events`, `attachments` or `summary`, or arrays such as `q`."""
-    parts = {
-        name: changes.pop(name, getattr(trial, name)) for name in ("header", "ticks", "events", "attachments")
-    }
+    parts = {name: changes.pop(name, getattr(trial, name)) for name in ("header", "ticks", "events", "attachments")}
     parts["summary"] = changes.pop("summary", trial.summary if trial.complete else None)
     parts["ticks"] = parts["ticks"].copy()
     for name, values in changes.items():
@@ -208,9 +202,7 @@ def _mapping(value: Any, what: str) -> dict[str, Any]:
 def _check_header(header: dict[str, Any], path: str | Path) -> None:
     version, joints, rate = header.get("format"), header.get("joints"), header.get("rate")
     if isinstance(version, int) and version > layout.FORMAT:
-        raise InputError(
-            f"{path} has trial format {version}, and this armloop reads {layout.FORMAT}. Upgrade armloop."
-        )
+        raise InputError(f"{path} has trial format {version}, and this armloop reads {layout.FORMAT}. Upgrade armloop.")
     for key in ("launch", "outside_files"):
         _mapping(header.get(key, {}), key)
     sizes = _mapping(header.get("signals"), "list of signals").values()

@@ -43,11 +43,7 @@ class TrialWriter:
     """Writes a trial to an open file. What `write` has returned from survives the end of this process."""
 
     def __init__(
-        self,
-        file: IO[bytes],
-        header: Mapping[str, Any],
-        signals: Mapping[str, int],
-        attachments: Mapping[str, bytes],
+        self, file: IO[bytes], header: Mapping[str, Any], signals: Mapping[str, int], attachments: Mapping[str, bytes]
     ) -> None:
         self.layout = Layout(header["joints"], signals)
         self.ticks = 0
@@ -154,26 +150,18 @@ class TrialWriter:
         data = bytearray(self._rows[:count].data)
         if events:
             places = []
-            for time, (_, event) in zip(
-                nanoseconds([time for time, _ in events]).tolist(), events, strict=True
-            ):
+            for time, (_, event) in zip(nanoseconds([time for time, _ in events]).tolist(), events, strict=True):
                 places.append((time, len(data)))
-                data += _bytes(
-                    records.Message(self._channels[EVENTS], time, layout.encode_text(event), time, 0)
-                )
+                data += _bytes(records.Message(self._channels[EVENTS], time, layout.encode_text(event), time, 0))
             entries[self._channels[EVENTS]] = np.array(places)
 
         stamps = np.concatenate(list(entries.values()))[:, 0]
         first, last = int(stamps.min()), int(stamps.max())
         packed = self._compress(data)
-        start, length = self._put(
-            _bytes(records.Chunk("zstd", packed, last, first, zlib.crc32(data), len(data)))
-        )
+        start, length = self._put(_bytes(records.Chunk("zstd", packed, last, first, zlib.crc32(data), len(data))))
         indexes = {}
         for channel, entry in entries.items():
-            start_of_index = struct.pack(
-                "<BQHI", Opcode.MESSAGE_INDEX, 6 + entry.nbytes, channel, entry.nbytes
-            )
+            start_of_index = struct.pack("<BQHI", Opcode.MESSAGE_INDEX, 6 + entry.nbytes, channel, entry.nbytes)
             indexes[channel], _ = self._put(start_of_index + entry.tobytes())
             self._counts[channel] += len(entry)
         index = records.ChunkIndex(

@@ -8,11 +8,7 @@ import time
 import numpy as np
 from pydrake.examples import PendulumPlant
 from pydrake.systems.analysis import Simulator
-from pydrake.systems.controllers import (
-    DynamicProgrammingOptions,
-    FittedValueIteration,
-    PeriodicBoundaryCondition,
-)
+from pydrake.systems.controllers import DynamicProgrammingOptions, FittedValueIteration, PeriodicBoundaryCondition
 
 logging.getLogger("drake").setLevel(logging.WARNING)
 request = json.load(sys.stdin)
@@ -32,9 +28,7 @@ def cost(context):
 grids, times = [set(nodes) for nodes in request["axes"]], []
 for _ in range(request["rounds"]):
     start = time.perf_counter()
-    _, values = FittedValueIteration(
-        simulator, cost, grids, [set(request["torques"])], request["dt"], options
-    )
+    _, values = FittedValueIteration(simulator, cost, grids, [set(request["torques"])], request["dt"], options)
     times.append(time.perf_counter() - start)
 # Drake's first axis changes fastest.
 print(json.dumps({"seconds": min(times), "values": values.reshape(len(grids[1]), -1).T.tolist()}))

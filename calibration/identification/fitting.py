@@ -46,9 +46,7 @@ class Fit:
     refusal: str | None
 
 
-def fit(
-    model: Model, recordings: Sequence[Recording], window: float | None = None, only: Sequence[str] = ()
-) -> Fit:
+def fit(model: Model, recordings: Sequence[Recording], window: float | None = None, only: Sequence[str] = ()) -> Fit:
     """Fit the unknowns on windows of so many seconds, and judge the result on those that were held out.
 
     `only` names the quantities to fit; the default is all.
@@ -58,13 +56,9 @@ def fit(
     window = window or (2 * HORIZON if seconds >= 12 else HORIZON)
     places, drawn = _places(recordings, window), np.zeros(len(model.unknowns.entries))
     held_out = places[_HELD_OUT // 2 :: _HELD_OUT]
-    search = _search(
-        model, recordings, [place for place in places if place not in held_out], window, drawn, only
-    )
+    search = _search(model, recordings, [place for place in places if place not in held_out], window, drawn, only)
 
-    parts = [
-        (index, start + lag) for index, start in held_out for lag in np.arange(0, window - 0.01, HORIZON)
-    ]
+    parts = [(index, start + lag) for index, start in held_out for lag in np.arange(0, window - 0.01, HORIZON)]
     unseen, z = Windows(model, recordings, parts, HORIZON), search.z
     starts = unseen.states(z)[:, 0]  # the same for both, so that the file's model gets a fair start
     before, after = (_size(unseen, unseen.errors(each, starts=starts)) for each in (drawn, z))
@@ -80,9 +74,7 @@ def fit(
     report = {
         "seconds": round(seconds, 2),
         "error_rad": {"before": _short(_overall(before)), "after": _short(_overall(after))},
-        "error_rad_by_joint": {
-            name: [_short(before[j]), _short(after[j])] for j, name in enumerate(arm.joints)
-        },
+        "error_rad_by_joint": {name: [_short(before[j]), _short(after[j])] for j, name in enumerate(arm.joints)},
         **_uncertainty(model.unknowns, search),
     }
     errors = _overall(before), _overall(after)
@@ -90,9 +82,7 @@ def fit(
     return Fit(_identified(model, recordings, z, report), *errors, z, _refusal(*errors, moved))
 
 
-def refine(
-    model: Model, recordings: Sequence[Recording], known: Identified | None
-) -> tuple[Identified, Array]:
+def refine(model: Model, recordings: Sequence[Recording], known: Identified | None) -> tuple[Identified, Array]:
     """Return the parameters, and their `z`, for short recordings of which nothing can be spared.
 
     Where the data say nothing they stay as `known`, or else as in the robot file.
@@ -102,9 +92,7 @@ def refine(
     return _identified(model, recordings, search.z, _uncertainty(model.unknowns, search)), search.z
 
 
-def _identified(
-    model: Model, recordings: Sequence[Recording], z: Array, report: dict[str, Any]
-) -> Identified:
+def _identified(model: Model, recordings: Sequence[Recording], z: Array, report: dict[str, Any]) -> Identified:
     buses = {recording.bus_delay for recording in recordings}
     bus_delay = buses.pop() if len(buses) == 1 else None
     return model.unknowns.identified(z).model_copy(update={"report": report, "bus_delay": bus_delay})
@@ -173,9 +161,7 @@ def _bandwidth(recordings: Sequence[Recording]) -> float:
 
 def _size(windows: Windows, errors: Array) -> Array:
     """Return each joint's root-mean-square error, where being half a turn off is as bad as it gets."""
-    return np.sqrt(
-        np.mean(np.nan_to_num(errors[windows.counted], nan=np.pi).clip(-np.pi, np.pi) ** 2, axis=0)
-    )
+    return np.sqrt(np.mean(np.nan_to_num(errors[windows.counted], nan=np.pi).clip(-np.pi, np.pi) ** 2, axis=0))
 
 
 def _overall(sizes: Array) -> float:
@@ -190,12 +176,8 @@ def _uncertainty(unknowns: Unknowns, search: Search) -> dict[str, Any]:
     """Return standard deviations, and the quantities that the data leave about as uncertain as they were."""
     deviations: dict[str, dict[str, float]] = {}
     vague: dict[str, dict[str, None]] = {}
-    sizes = unknowns.deviations(
-        search.z, np.linalg.inv(search.information) * np.outer(search.free, search.free)
-    )
-    for entry, size, share, free in zip(
-        unknowns.entries, sizes, search.deviations(), search.free, strict=True
-    ):
+    sizes = unknowns.deviations(search.z, np.linalg.inv(search.information) * np.outer(search.free, search.free))
+    for entry, size, share, free in zip(unknowns.entries, sizes, search.deviations(), search.free, strict=True):
         if free and entry.quantity not in ("inertia", "limp_damping"):
             known = deviations.setdefault(entry.quantity, {})
             known[entry.owner] = max(known.get(entry.owner, 0.0), _short(size))

@@ -45,17 +45,13 @@ class Model:
             # A servo's gain acts before its limit, and a drive's after it.
             strength = strength if geared else gain
             law = kp * (gain / strength), kd * (gain / strength), push * (gain / strength)
-            torque, yielding = (
-                strength * part for part in servo(ca.vertcat(q, v), 0, 0, *law, arm.limits.torque)
-            )
+            torque, yielding = (strength * part for part in servo(ca.vertcat(q, v), 0, 0, *law, arm.limits.torque))
             if not geared:
                 return advance(tree, ca.vertcat(q, v), torque, dt, yielding)
             # Inside the play nothing but its own back-EMF holds the motor back, and the joint feels none of it.
             play, back_emf = x[2 * n :], ca.fmax(tree.damping - limp, 0)
             resistance = (back_emf + yielding) / dt + gain * kp + 1e-9
-            crossed = ca.fmin(
-                ca.fmax(play + (torque - back_emf * v) / resistance, -backlash / 2), backlash / 2
-            )
+            crossed = ca.fmin(ca.fmax(play + (torque - back_emf * v) / resistance, -backlash / 2), backlash / 2)
             x = advance(tree, ca.vertcat(q - play, v), torque - resistance * (crossed - play), dt, yielding)
             return ca.vertcat(x[:n] + crossed, x[n:], crossed)
 
@@ -89,11 +85,7 @@ class Windows:
     """
 
     def __init__(
-        self,
-        model: Model,
-        recordings: Sequence[Recording],
-        places: Sequence[tuple[int, float]],
-        length: float,
+        self, model: Model, recordings: Sequence[Recording], places: Sequence[tuple[int, float]], length: float
     ) -> None:
         self._model, self.knot, arm = model, _knot_of(recordings), model.unknowns.arm
         self._lead, self._delay = max(4, round(RUN_IN / self.knot)), model.unknowns.places("delay")[0]
@@ -105,9 +97,7 @@ class Windows:
                 times = (np.maximum(firsts, self._lead)[:, None] + knots) * self.knot
                 self._parts.append((times[:, 0], recording.time, *_integrated(recording)))
                 known = recording.time[recording.usable]
-                readings.append(
-                    np.stack([np.interp(times, known, q) for q in recording.q[recording.usable].T], -1)
-                )
+                readings.append(np.stack([np.interp(times, known, q) for q in recording.q[recording.usable].T], -1))
                 after = np.searchsorted(known, times).clip(1, len(known) - 1)
                 nearest = np.minimum(np.abs(known[after] - times), np.abs(times - known[after - 1]))
                 real.append(nearest < 0.75 * np.median(np.diff(recording.time)))
@@ -119,15 +109,11 @@ class Windows:
         self._starts = np.zeros((len(self._readings), model.nx))
         first, _, third = self._readings[:, :3].swapaxes(0, 1)
         self._starts[:, : 2 * arm.n] = np.hstack([first, (third - first) / (2 * self.knot)])
-        stable = arm.substeps(
-            self.knot, "impedance" if any(each.kp.any() for each in recordings) else "torque"
-        )
+        stable = arm.substeps(self.knot, "impedance" if any(each.kp.any() for each in recordings) else "torque")
         self._substeps = [max(stable, int(np.ceil(self.knot / step - 0.05))) for step in (_STEP, 1.3 * _KNOT)]
         self._inputs: dict[bool, tuple[tuple[float, float], Array]] = {}
 
-    def errors(
-        self, z: Array, bandwidth: float = 0.0, rough: bool = False, starts: Array | None = None
-    ) -> Array:
+    def errors(self, z: Array, bandwidth: float = 0.0, rough: bool = False, starts: Array | None = None) -> Array:
         """Return the readings less the predictions, (windows, knots, n).
 
         Args:
@@ -137,9 +123,7 @@ class Windows:
         """
         return self.readings - self.states(z, bandwidth, rough, starts)[:, 1:, : self.readings.shape[2]]
 
-    def states(
-        self, z: Array, bandwidth: float = 0.0, rough: bool = False, starts: Array | None = None
-    ) -> Array:
+    def states(self, z: Array, bandwidth: float = 0.0, rough: bool = False, starts: Array | None = None) -> Array:
         """Return the states (windows, knots + 1, nx) from the end of the run-in on. See `errors`."""
         substeps, key = self._substeps[rough], (self._model.unknowns.values(z)[self._delay], bandwidth)
         if rough not in self._inputs or self._inputs[rough][0] != key:
@@ -175,8 +159,6 @@ class Windows:
 
 def _integrated(recording: Recording) -> tuple[Array, Array]:
     """Return the inputs at each tick, and their integral up to it."""
-    values = np.column_stack(
-        [recording.push, recording.kp, recording.kd, recording.powered, recording.carried]
-    )
+    values = np.column_stack([recording.push, recording.kp, recording.kd, recording.powered, recording.carried])
     areas = values[:-1] * np.diff(recording.time)[:, None]
     return values, np.vstack([np.zeros_like(values[0]), np.cumsum(areas, axis=0)])

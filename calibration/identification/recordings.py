@@ -52,9 +52,7 @@ class Recording:
 def _recording(
     time: Array, q: Array, law: Command, usable: Array, powered: Array, bus_delay: float | None
 ) -> Recording:
-    push, kp, kd = (
-        part * powered[:, None] for part in (law.torque + law.kp * law.q + law.kd * law.v, law.kp, law.kd)
-    )
+    push, kp, kd = (part * powered[:, None] for part in (law.torque + law.kp * law.q + law.kd * law.v, law.kp, law.kd))
     return Recording(time - time[0], q, push, kp, kd, usable, powered, np.zeros(len(time)), bus_delay)
 
 
@@ -107,9 +105,7 @@ def from_csv(path: str | Path, robot: Robot) -> Recording:
     goal = by_joint("position", "applied_q", "goal_position", "goal", needed=servo)
     # Beside a goal, a plain `torque` is a reading of the whole torque, and no feed-forward term.
     direct = goal is None or actuators.kind == "torque"
-    torque = by_joint(
-        "torque", "applied_torque", "feedforward", *["effort", "torque"] * direct, needed=direct
-    )
+    torque = by_joint("torque", "applied_torque", "feedforward", *["effort", "torque"] * direct, needed=direct)
     speed, age = by_joint("speed", "applied_v", "goal_speed"), by_joint("time", "age")
     kp, kd = by_joint("gain", "applied_kp", "kp"), by_joint("gain", "applied_kd", "kd")
     require_radians(f"A position in {path}", *np.abs(q[:, np.isfinite(robot.limits.low)]).max(axis=0))
@@ -121,9 +117,7 @@ def from_csv(path: str | Path, robot: Robot) -> Recording:
     goal, speed, torque, age = (zero if part is None else part for part in (goal, speed, torque, age))
     enabled = _column(table, "switch", "enabled", "torque_enable")
     powered = np.ones(len(time)) if enabled is None else (enabled != 0).astype(float)
-    return _recording(
-        time, q, Command(goal, speed, kp, kd, torque), np.abs(age).sum(axis=1) == 0, powered, None
-    )
+    return _recording(time, q, Command(goal, speed, kp, kd, torque), np.abs(age).sum(axis=1) == 0, powered, None)
 
 
 def _column(table: Table, kind: str, *names: str) -> Array | None:

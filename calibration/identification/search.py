@@ -27,9 +27,7 @@ class Search:
         information: The inverse of the covariance of `z`, after `descend`.
     """
 
-    def __init__(
-        self, unknowns: Unknowns, windows: Windows, prior: Array, on_step: Callable[[], None]
-    ) -> None:
+    def __init__(self, unknowns: Unknowns, windows: Windows, prior: Array, on_step: Callable[[], None]) -> None:
         self._unknowns, self.windows, self._on_step = unknowns, windows, on_step
         self.z, self.prior = prior.copy(), prior
         self.free, self.information = np.ones(len(prior), bool), np.eye(len(prior))
@@ -80,9 +78,7 @@ class Search:
 
     def _step(self, gradient: Array, caution: float) -> Array:
         size, hessian = len(self.z), self.information
-        low, high = (
-            np.where(self.free, bound - self.z, 0.0) for bound in (self._unknowns.low, self._unknowns.high)
-        )
+        low, high = (np.where(self.free, bound - self.z, 0.0) for bound in (self._unknowns.low, self._unknowns.high))
         step, scratch = np.empty(size), (np.empty(size, bool), np.empty((size, size)), np.empty((2, size)))
         box_qp(hessian + caution * np.diag(np.diag(hessian)), gradient, low, high, step, *scratch)
         return self.z + step

@@ -63,18 +63,14 @@ class ThrowLearner:
         self._model = Model(Unknowns(self.task.arm))
         given, known = self.task.options, self._known
         self._delay = robot.release_delay if given.release_delay is None else given.release_delay
-        self._drag = (
-            known.drag_scale if known and "drag_scale" not in given.model_fields_set else given.drag_scale
-        )
+        self._drag = known.drag_scale if known and "drag_scale" not in given.model_fields_set else given.drag_scale
 
     def learn(self, trials: Sequence[Trial], landings: Sequence[Array | None]) -> Lesson:
         """Learn from all the throws so far. A landing is the ball's centre, m, (3,); None if nobody saw it."""
         bare = [from_trial(trial, unpack(trial.attachments["robot"])) for trial in trials]
         delay, drag, bias = self._delay, self._drag, -np.array(self.task.options.aim)
         for _ in range(2):  # the fit needs to know when the ball's weight left the hand
-            recordings = [
-                with_ball(*pair, self.task.ball.mass, delay) for pair in zip(bare, trials, strict=True)
-            ]
+            recordings = [with_ball(*pair, self.task.ball.mass, delay) for pair in zip(bare, trials, strict=True)]
             found, z = refine(self._model, recordings, self._known)
             seen = [
                 (landing, *self._around_release(recording, _opened(recording, trial), found, z))
@@ -89,9 +85,7 @@ class ThrowLearner:
         update = {"release_delay": round(delay, 5), "drag_scale": round(drag, 4)}
         return Lesson(found.model_copy(update=update), -bias)
 
-    def _around_release(
-        self, recording: Recording, opened: float, found: Identified, z: Array
-    ) -> list[Array]:
+    def _around_release(self, recording: Recording, opened: float, found: Identified, z: Array) -> list[Array]:
         """Return the joints' positions and speeds at each release delay that is tried, (delays, n) each."""
         times, n = opened + found.delay + _DELAYS, self.task.arm.n
         window = Windows(self._model, [recording], [(0, times[0] - 0.2)], np.ptp(times) + 0.25)

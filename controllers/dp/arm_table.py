@@ -45,9 +45,7 @@ class ArmTable:
         self._task, self._arm, self.goal = task, arm, np.array(task.goal, dtype=float)
         self.dynamics = task.system.function
         if self.dynamics is None:
-            raise InputError(
-                f"dp needs the arm's equations, which lack {arm.beyond_equations}. Use ilqr or mppi."
-            )
+            raise InputError(f"dp needs the arm's equations, which lack {arm.beyond_equations}. Use ilqr or mppi.")
         self.endless = np.isinf(envelope.low) & ~arm.slides
         self.lifts = bool(arm.limits.torque.all()) and "weight" in task.problem.parameters
         if self.lifts:
@@ -91,12 +89,8 @@ class ArmTable:
         x, u = ca.SX.sym("x", 2 * n), ca.SX.sym("u", n)
         at_rest = ca.Function("rate", [x, u], [rate(x, u)[0]])(np.hstack([poses, 0 * poses]).T, 0).full()
         dearest = float(np.quantile(at_rest, 0.9))
-        system = System(
-            lambda x, u: self.dynamics(x, self.torque(x, u, step), step, *constants), 2 * n, n, step
-        )
-        problem = Problem(
-            system, running=Cost(lambda x, u: ca.dot(ca.vertcat(*rate(x, u)), ca.SX([1, dearest])))
-        )
+        system = System(lambda x, u: self.dynamics(x, self.torque(x, u, step), step, *constants), 2 * n, n, step)
+        problem = Problem(system, running=Cost(lambda x, u: ca.dot(ca.vertcat(*rate(x, u)), ca.SX([1, dearest]))))
         return solve_grid(
             problem, axes, actions, math.exp(-step / _FORESIGHT), 1e-5 * dearest,
             cost_map=_CONTACT * dearest * self._contact(axes[:n])[(..., *[None] * n)],

@@ -21,9 +21,7 @@ class Axis:
 
     def __post_init__(self) -> None:
         if not -math.inf < self.low < self.high < math.inf:
-            raise InputError(
-                f"An axis runs from {self.low} to {self.high}. Give finite ends, the lower first."
-            )
+            raise InputError(f"An axis runs from {self.low} to {self.high}. Give finite ends, the lower first.")
         if not isinstance(self.count, int | np.integer) or self.count < 2:
             raise InputError(f"An axis needs a whole number of nodes, at least 2, not {self.count!r}.")
 
@@ -44,6 +42,4 @@ class Axis:
 
 def grid_points(axes: Sequence[Axis]) -> Array:
     """Return every node of a grid, (nodes, len(axes)), the last axis changing fastest."""
-    return np.stack(np.meshgrid(*(axis.nodes for axis in axes), indexing="ij"), axis=-1).reshape(
-        -1, len(axes)
-    )
+    return np.stack(np.meshgrid(*(axis.nodes for axis in axes), indexing="ij"), axis=-1).reshape(-1, len(axes))

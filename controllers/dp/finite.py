@@ -110,9 +110,7 @@ class FiniteSolution:
         """Follow the policy to its end, drawing any chance outcomes, and return the states visited."""
         self.action(start)
         problem, random, states = self.problem, np.random.default_rng(seed), [start]
-        while (
-            len(states) <= max_steps and (choice := self._at(self.policy, states[-1], len(states) - 1)) >= 0
-        ):
+        while len(states) <= max_steps and (choice := self._at(self.policy, states[-1], len(states) - 1)) >= 0:
             outcomes = problem.transitions[[problem.index(states[-1]) * len(problem.actions) + choice]]
             states.append(problem.states[random.choice(outcomes.indices, p=outcomes.data)])
         return states
@@ -201,9 +199,7 @@ def _mean(policy: Array, table: Array) -> Array:
 
 
 def _total(chain: sparse.csr_array, costs: Array, discount: float) -> Array:
-    return (
-        spsolve(sparse.eye_array(len(costs), format="csr") - discount * chain, costs) if len(costs) else costs
-    )
+    return spsolve(sparse.eye_array(len(costs), format="csr") - discount * chain, costs) if len(costs) else costs
 
 
 def _sweep_backward(problem: FiniteProblem, steps: int, discount: float) -> FiniteSolution:
@@ -254,6 +250,4 @@ def _refuse_endless(problem: FiniteProblem, policy: Array, viable: Array) -> Non
     endless = (_ways_out(problem.transitions[owners * width + policy[owners]], owners, ends) < 0) & ~ends
     if (endless & viable).any():
         state = problem.states[np.argmax(endless & viable)]
-        raise InputError(
-            f"{state!r} leads to a loop of negative cost, so no path is best. Give steps or a discount."
-        )
+        raise InputError(f"{state!r} leads to a loop of negative cost, so no path is best. Give steps or a discount.")

@@ -31,9 +31,7 @@ class GridSolution(GridTable):
     ) -> None:
         super().__init__(axes, values, transitions.actions[policy])
         self._transitions, self._following = transitions, (-1, np.empty(0))
-        self._toll = (
-            GridTable(axes, tolls, tolls[..., None]).value if tolls.any() else lambda x: np.zeros(len(x))
-        )
+        self._toll = GridTable(axes, tolls, tolls[..., None]).value if tolls.any() else lambda x: np.zeros(len(x))
 
     def best_action(self, x: ArrayLike, step: int = 0) -> Array:
         """Return the action that is best from exactly `x`, (nx,) or (n, nx). Slower than `action`, and better."""
@@ -57,17 +55,13 @@ class GridSolution(GridTable):
         """
         transitions, spacings = self._transitions, np.array([axis.spacing for axis in self.axes])
         _, following, goes_on = transitions(states[:, None], transitions.actions)
-        still = (goes_on & (np.abs(following - states[:, None, None]) < 1e-9 * spacings).all(axis=3)).all(
-            axis=2
-        )
+        still = (goes_on & (np.abs(following - states[:, None, None]) < 1e-9 * spacings).all(axis=3)).all(axis=2)
         # The moves leave out this step's toll, which is the same for every action.
         tolls = self._toll(states)[still.nonzero()[0]]
         moves.costs[still] = (moves.costs[still] + tolls) / max(1 - transitions.discount, 1e-12) - tolls
         moves.cells[still] = self.values.size
 
-    def rollout(
-        self, start: ArrayLike, steps: int | None = None, seed: int = 0
-    ) -> tuple[Array, Array, float]:
+    def rollout(self, start: ArrayLike, steps: int | None = None, seed: int = 0) -> tuple[Array, Array, float]:
         """Follow `best_action` until the path ends, or for `steps` (default: the horizon, or 10,000).
 
         Returns the states (n + 1, nx), the controls (n, nu) and their cost, with the discount.
@@ -127,9 +121,7 @@ def solve_grid(
     except ValueError:
         raise InputError(f"cost_map must be finite, with a shape that broadcasts to {shape}.") from None
     values, policy = (
-        _sweep_backward(transitions, axes, tolls)
-        if problem.steps
-        else _settle(transitions, axes, tolls, tolerance)
+        _sweep_backward(transitions, axes, tolls) if problem.steps else _settle(transitions, axes, tolls, tolerance)
     )
     return GridSolution(transitions, axes, values, policy, tolls)
 
@@ -137,9 +129,7 @@ def solve_grid(
 def refuse_too_large(axes: Sequence[Axis], actions: Array, outcomes: int = 1, steps: int = 0) -> None:
     """Refuse a grid that would take over half of this machine's memory."""
     nodes, (count, nu) = math.prod(int(axis.count) for axis in axes), actions.shape
-    needed = nodes * (
-        (count + 2) * bytes_per_move(len(axes), outcomes) + 16 * len(axes) + (12 + 8 * nu) * (steps + 4)
-    )
+    needed = nodes * ((count + 2) * bytes_per_move(len(axes), outcomes) + 16 * len(axes) + (12 + 8 * nu) * (steps + 4))
     allowed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
     if needed > allowed:
         raise InputError(
@@ -150,9 +140,7 @@ def refuse_too_large(axes: Sequence[Axis], actions: Array, outcomes: int = 1, st
     require_at_most("The number of nodes on an axis", max(axis.count for axis in axes), 10**7)
 
 
-def _step_back(
-    transitions: Transitions, axes: Sequence[Axis], moves: Moves, following: Array
-) -> tuple[Array, Array]:
+def _step_back(transitions: Transitions, axes: Sequence[Axis], moves: Moves, following: Array) -> tuple[Array, Array]:
     """Return each state's least cost and best action, given the padded values one step later."""
     values, policy = np.empty(len(moves.costs)), np.empty(len(moves.costs), np.uint32)
     terms = layout(axes)[1], transitions.discount * transitions.chances, transitions.ceiling, policy
@@ -170,9 +158,7 @@ def _moves(transitions: Transitions, axes: Sequence[Axis], tolls: Array, step: i
 def _sweep_backward(transitions: Transitions, axes: Sequence[Axis], tolls: Array) -> tuple[Array, Array]:
     steps, nodes, shape = transitions.problem.horizon, grid_points(axes), [axis.count for axis in axes]
     values, policy = np.empty((steps + 1, len(nodes))), np.empty((steps, len(nodes)), np.uint32)
-    values[-1] = checked(
-        "The final cost", transitions.evaluate(nodes, transitions.actions[0], steps)[:, 1], None
-    )
+    values[-1] = checked("The final cost", transitions.evaluate(nodes, transitions.actions[0], steps)[:, 1], None)
     moves = None
     with progress("Sweeping the grid", steps) as report:
         for step in reversed(range(steps)):
@@ -190,18 +176,14 @@ def _settle(
     """Modified policy iteration. Sweeps run in place and in every direction by turns, to follow any flow."""
     transitions.require_stationary()
     if transitions.has_goal and transitions.discount == 1 and transitions.failure is None:
-        raise InputError(
-            "Give `failure`, the cost of never reaching the goal: a few times that of reaching it."
-        )
+        raise InputError("Give `failure`, the cost of never reaching the goal: a few times that of reaching it.")
     shape, moves = tolls.shape, _moves(transitions, axes, tolls)
     count, ceiling = len(moves.costs), transitions.ceiling
     values = padded(np.full(count, _first_guess(transitions, moves)), axes)
     policy, unused = np.empty((2, count), np.uint32)
     starts = np.arange(0, count, shape[-1]).reshape(shape[:-1])
     ways = itertools.product([slice(None), slice(None, None, -1)], repeat=len(axes) - 1)
-    orders = itertools.cycle(
-        [(np.array(starts[way]).ravel(), backward) for way in ways for backward in (False, True)]
-    )
+    orders = itertools.cycle([(np.array(starts[way]).ravel(), backward) for way in ways for backward in (False, True)])
     terms = layout(axes)[1], transitions.discount * transitions.chances, ceiling
     with progress("Sweeping the grid") as report:
         for _ in range(MAX_ROUNDS):

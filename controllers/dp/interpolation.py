@@ -29,9 +29,7 @@ def interpolate(_: Any, values: Any, cell: Any, strides: Any, fractions: Any, fi
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        table, parts = (
-            context.make_array(signature.args[i])(context, builder, arguments[i]).data for i in (0, 3)
-        )
+        table, parts = (context.make_array(signature.args[i])(context, builder, arguments[i]).data for i in (0, 3))
 
         def load(data: Any, index: Any) -> Any:
             return builder.fpext(builder.load(builder.gep(data, [index])), ir.DoubleType())
@@ -67,21 +65,15 @@ def locate(x: float, low: float, density: float, cells: float, periodic: float) 
 
 
 @jit
-def _look_up(
-    table: Array, geometry: Array, strides: tuple[int, ...], points: Array, out: Array, lean: float
-) -> None:
+def _look_up(table: Array, geometry: Array, strides: tuple[int, ...], points: Array, out: Array, lean: float) -> None:
     """Fill `out` (n, columns) from `table` (nodes, columns), whose strides these are. See `LEAN`."""
     fractions = np.empty(len(strides))
     for p in range(len(points)):
         cell = 0
         for d in range(len(strides)):
-            index, fraction, _ = locate(
-                points[p, d], geometry[d, 0], geometry[d, 1], geometry[d, 2], geometry[d, 3]
-            )
+            index, fraction, _ = locate(points[p, d], geometry[d, 0], geometry[d, 1], geometry[d, 2], geometry[d, 3])
             cell += index * strides[d]
-            fractions[d] = (
-                np.rint(fraction) if lean == NEAREST else fraction + lean * fraction * (1 - fraction)
-            )
+            fractions[d] = np.rint(fraction) if lean == NEAREST else fraction + lean * fraction * (1 - fraction)
         for column in range(out.shape[1]):
             out[p, column] = interpolate(table, cell + column, strides, fractions, 0)
 
@@ -89,12 +81,8 @@ def _look_up(
 def layout(axes: Sequence[Axis], columns: int = 1) -> tuple[Array, tuple[int, ...]]:
     """Return each axis's arguments to `locate`, (d, 4), and the strides of a table with `columns` numbers a node."""
     require_at_most("The number of axes", len(axes), MAX_AXES)
-    geometry = np.array(
-        [(axis.low, 1 / axis.spacing, axis.count - 1, axis.periodic) for axis in axes], dtype=float
-    )
-    return geometry, tuple(
-        columns * math.prod(int(axis.count) for axis in axes[d + 1 :]) for d in range(len(axes))
-    )
+    geometry = np.array([(axis.low, 1 / axis.spacing, axis.count - 1, axis.periodic) for axis in axes], dtype=float)
+    return geometry, tuple(columns * math.prod(int(axis.count) for axis in axes[d + 1 :]) for d in range(len(axes)))
 
 
 class GridTable:
@@ -111,11 +99,7 @@ class GridTable:
         self.values = np.ascontiguousarray(values, float)
         self.controls = np.ascontiguousarray(controls, float)
         timed = self.values.ndim - len(shape)
-        if (
-            timed not in (0, 1)
-            or self.values.shape[timed:] != shape
-            or self.controls.shape[timed:-1] != shape
-        ):
+        if timed not in (0, 1) or self.values.shape[timed:] != shape or self.controls.shape[timed:-1] != shape:
             raise InputError(
                 f"The values {self.values.shape} and controls {self.controls.shape} do not fit a grid of {shape}."
             )

@@ -21,16 +21,10 @@ def train_table(task: GuidedTask, seed: int, /, **options: Any) -> Iterator[Less
     """Solve the table. Nothing in that is random, and half a table is of no use, so there is one lesson."""
     controller = DpController(task.arm, task, task.dt, **options)
     table, design = controller.table, controller.design
-    details = {
-        "axes": [asdict(axis) for axis in table.axes],
-        "goal": design.goal.tolist(),
-        "lifts": design.lifts,
-    }
+    details = {"axes": [asdict(axis) for axis in table.axes], "goal": design.goal.tolist(), "lifts": design.lifts}
     arrays = {"values": table.values.astype(np.float32), "controls": table.controls}
     point = task.arm.tool_position(design.goal).round(3) + 0.0
-    covers = (
-        f"any start, to the pose {(design.goal.round(3) + 0.0).tolist()} with the tool at {point.tolist()}"
-    )
+    covers = f"any start, to the pose {(design.goal.round(3) + 0.0).tolist()} with the tool at {point.tolist()}"
     yield Lesson(1.0, policy=Policy("grid", type(task).__name__, identity(task.arm), covers, details, arrays))
 
 
@@ -46,9 +40,7 @@ class StoredDpController(DpController):
         else:
             apart = np.where(design.endless, np.sin((goal - design.goal) / 2), goal - design.goal)
         if np.abs(apart).max() > 1e-3:
-            raise InputError(
-                f"This table leads from {policy.range}, and the task has another goal. Train one for it."
-            )
+            raise InputError(f"This table leads from {policy.range}, and the task has another goal. Train one for it.")
         if policy.details["lifts"] != design.lifts:
             made_to = "lift" if policy.details["lifts"] else "swing"
             raise InputError(
@@ -57,8 +49,6 @@ class StoredDpController(DpController):
         axes = [Axis(**axis) for axis in policy.details["axes"]]
         shape = [axis.count for axis in axes]
         if len(axes) != 2 * arm.n:
-            raise InputError(
-                f"The policy's table has {len(axes)} axes, and needs {2 * arm.n}. Train it again."
-            )
+            raise InputError(f"The policy's table has {len(axes)} axes, and needs {2 * arm.n}. Train it again.")
         controls = checked("The policy's table", policy.arrays["controls"], *shape, arm.n)
         design.goal, self.table = goal, GridTable(axes, policy.arrays["values"], controls)

@@ -86,9 +86,7 @@ def _store(
                 goes_on = results[row, action, 2 + k * (n + 1) + n] != 0
                 for d in range(n):
                     x = results[row, action, 2 + k * (n + 1) + d] if goes_on else geometry[d, 0]
-                    index, fraction, beyond = locate(
-                        x, geometry[d, 0], geometry[d, 1], geometry[d, 2], geometry[d, 3]
-                    )
+                    index, fraction, beyond = locate(x, geometry[d, 0], geometry[d, 1], geometry[d, 2], geometry[d, 3])
                     cell, left, cost = cell + index * strides[d], left | beyond, cost + 0 * x
                     fractions[node, action, k, d] = fraction
                     share *= max(0.0, 1 - abs(index + fraction - own[d]))

@@ -64,9 +64,7 @@ class Transitions:
         self.discount = (1.0 if goal or problem.steps else 0.999) if discount is None else float(discount)
         check_discount(self.discount)
         if (obstacle and failure is None) or not math.isfinite(failure or 0):
-            raise InputError(
-                "Give `failure`, the finite cost of hitting an obstacle: a few times that of a success."
-            )
+            raise InputError("Give `failure`, the finite cost of hitting an obstacle: a few times that of a success.")
         self.failure, self.has_goal = failure, goal is not None
         self.ceiling = math.inf if failure is None else float(failure)
         kicks, self.chances = _outcomes(noise, system.nx, quadrature)
@@ -78,9 +76,7 @@ class Transitions:
             """Whether the path goes on from x, the cost if it ends here for any reason, and the cost if it must."""
             offsets = np.cumsum([0, *map(ca.SX.numel, named.values())]).tolist()
             values = dict(zip(named, ca.vertsplit(row, offsets), strict=True))
-            won, lost = (
-                ca.mmax(trace(test, [x], values)) > 0 if test else ca.SX(0) for test in (goal, obstacle)
-            )
+            won, lost = (ca.mmax(trace(test, [x], values)) > 0 if test else ca.SX(0) for test in (goal, obstacle))
             cost = ca.if_else(lost, penalty, stage(x, ca.SX(system.nu, 1), row)[2])
             ends = ca.logic_or(won, lost)
             return 1 - ends, cost, ca.if_else(ends, cost, 0)
@@ -96,15 +92,11 @@ class Transitions:
             cost += factor * chance * end_cost
         step = ca.vertcat(ca.if_else(goes_on, cost, last_cost), last_cost, *outputs)
         self._kernel = Kernel(ca.Function("step", [x, u, row, next_row, factor, penalty], [ca.densify(step)]))
-        changing = [
-            name for name, value in problem.parameters.items() if name == "t" or np.ptp(value, axis=0).any()
-        ]
+        changing = [name for name, value in problem.parameters.items() if name == "t" or np.ptp(value, axis=0).any()]
         self.varies = any(ca.depends_on(step, named[name]) for name in changing)
         table = problem.table()
         following_rows = np.vstack([table[1:], table[-1:]])
-        self._constants = np.hstack(
-            [table, following_rows, np.tile([self.discount, failure or 0], (len(table), 1))]
-        )
+        self._constants = np.hstack([table, following_rows, np.tile([self.discount, failure or 0], (len(table), 1))])
 
     def require_stationary(self) -> None:
         """Refuse a problem that changes with time."""
@@ -132,9 +124,7 @@ class Transitions:
         """Return the costs (...), next states (..., outcomes, nx) and whether the paths go on (..., outcomes)."""
         out = self.evaluate(states, controls, step)
         if not np.isfinite(out).all():
-            raise NotFinite(
-                "The dynamics or the cost gave NaN or infinity. For forbidden states, give `obstacle`."
-            )
+            raise NotFinite("The dynamics or the cost gave NaN or infinity. For forbidden states, give `obstacle`.")
         outcomes = out[..., 2:].reshape(*out.shape[:-1], len(self.chances), states.shape[-1] + 1)
         return out[..., 0], outcomes[..., :-1], outcomes[..., -1] > 0
 
@@ -168,9 +158,7 @@ def _wrapped(x: Any, axes: Sequence[Axis]) -> Any:
 def _outcomes(noise: ArrayLike | None, nx: int, quadrature: int) -> tuple[Array, Array]:
     """Return kicks per √s (outcomes, nx) with the noise's moments, and their chances."""
     noise = np.zeros(nx) if noise is None else noise
-    matrix = (
-        checked("noise", noise, nx, None) if np.ndim(noise) == 2 else np.diag(checked("noise", noise, nx))
-    )
+    matrix = checked("noise", noise, nx, None) if np.ndim(noise) == 2 else np.diag(checked("noise", noise, nx))
     matrix = matrix[:, matrix.any(axis=0)]
     sources = matrix.shape[1]
     if not sources:

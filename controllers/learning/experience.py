@@ -58,17 +58,11 @@ class Experience:
         return Experience(*(getattr(self, part.name)[episodes] for part in fields(self)))
 
     def __add__(self, other: "Experience") -> "Experience":
-        return Experience(
-            *(np.concatenate([getattr(self, f.name), getattr(other, f.name)]) for f in fields(self))
-        )
+        return Experience(*(np.concatenate([getattr(self, f.name), getattr(other, f.name)]) for f in fields(self)))
 
 
 def explore(
-    transitions: Transitions,
-    chances: Callable[[Array], Array],
-    starts: Array,
-    steps: int,
-    random: np.random.Generator,
+    transitions: Transitions, chances: Callable[[Array], Array], starts: Array, steps: int, random: np.random.Generator
 ) -> Experience:
     """Run one episode from each of `starts`, side by side, drawing actions by `chances(states)`."""
     count = len(starts)
@@ -89,9 +83,7 @@ def learning_starts(transitions: Transitions, dims: int, starts: ArrayLike, **co
     """Check what every learner is given, and return the start states (n, nx)."""
     transitions.require_stationary()
     if dims != transitions.problem.system.nx:
-        raise InputError(
-            f"The basis is over {dims} coordinates, and the system has {transitions.problem.system.nx}."
-        )
+        raise InputError(f"The basis is over {dims} coordinates, and the system has {transitions.problem.system.nx}.")
     for name, count in counts.items():
         if not count >= 1:
             raise InputError(f"{name} is {count}, and must be at least 1.")
@@ -99,13 +91,7 @@ def learning_starts(transitions: Transitions, dims: int, starts: ArrayLike, **co
 
 
 def n_step_targets(
-    costs: ArrayLike,
-    following: ArrayLike,
-    discount: float,
-    n: int,
-    ratios: ArrayLike = 1.0,
-    *,
-    centred: bool = False,
+    costs: ArrayLike, following: ArrayLike, discount: float, n: int, ratios: ArrayLike = 1.0, *, centred: bool = False
 ) -> Array:
     """Return each step's discounted cost over `n` steps (fewer near the end), plus the value of what follows.
 

@@ -92,9 +92,7 @@ def _ratios(choices: Array, target: ArrayLike, behaviour: ArrayLike) -> Array:
         raise InputError(
             "The target policy takes an action that the behaviour policy never does. No data can judge it."
         )
-    above, below = (
-        np.take_along_axis(p, choices.astype(int)[..., None], axis=2)[..., 0] for p in (target, behaviour)
-    )
+    above, below = (np.take_along_axis(p, choices.astype(int)[..., None], axis=2)[..., 0] for p in (target, behaviour))
     if (below == 0).any():
         raise InputError("An episode holds an action to which the behaviour policy gives no chance.")
     return above / below

@@ -11,13 +11,7 @@ from armloop.common.progress import progress
 from armloop.controllers.bases import Basis
 from armloop.controllers.dp.transitions import Transitions
 from armloop.controllers.fitting import MAX_FEATURES, Fit
-from armloop.controllers.learning.experience import (
-    ChoicePolicy,
-    Experience,
-    explore,
-    learning_starts,
-    n_step_targets,
-)
+from armloop.controllers.learning.experience import ChoicePolicy, Experience, explore, learning_starts, n_step_targets
 from armloop.dynamics.problem import Problem
 
 REFRESHES = 5  # of the target weights, for each batch drawn from the buffer
@@ -56,9 +50,7 @@ def learn_q(
     """
     transitions = Transitions(problem, actions, discount=discount, **options)
     random = np.random.default_rng(seed)
-    starts = learning_starts(
-        transitions, basis.dims, starts, rounds=rounds, episodes=episodes, n=n, memory=memory
-    )
+    starts = learning_starts(transitions, basis.dims, starts, rounds=rounds, episodes=episodes, n=n, memory=memory)
     require_at_most(
         "Episodes times steps and basis functions", 2 * episodes * problem.horizon * basis.size, MAX_FEATURES
     )
@@ -92,9 +84,7 @@ def _refit(basis: Basis, weights: Array, batch: Experience, discount: float, n: 
     for _ in range(REFRESHES):
         scores[batch.running] = features @ weights
         values, chosen = scores.min(axis=2), np.take_along_axis(scores, choices[..., None], axis=2)[..., 0]
-        targets = n_step_targets(
-            batch.costs, values[:, 1:], discount, n, (chosen == values)[:, :-1], centred=True
-        )
+        targets = n_step_targets(batch.costs, values[:, 1:], discount, n, (chosen == values)[:, :-1], centred=True)
         errors = targets - chosen[:, :-1]
         changes = [
             inverse @ (errors[mask[:, :-1]] @ design)

@@ -14,13 +14,7 @@ from armloop.common.progress import progress
 from armloop.controllers.bases import Basis
 from armloop.controllers.dp.transitions import Transitions
 from armloop.controllers.fitting import MAX_FEATURES, Fit, least_squares
-from armloop.controllers.learning.experience import (
-    ChoicePolicy,
-    explore,
-    learning_starts,
-    n_step_targets,
-    softmin,
-)
+from armloop.controllers.learning.experience import ChoicePolicy, explore, learning_starts, n_step_targets, softmin
 from armloop.dynamics.problem import Problem
 
 
@@ -121,9 +115,7 @@ def learn_trust_region(
             errors = (targets - values[:, :-1])[acted]
             change = least_squares(features, errors, ridge=1e-2)
             critic, advantages = critic + change, errors - features @ change
-            weights = trust_region_step(
-                weights, features, new.choices[acted], advantages, limit=limit, damping=0.01
-            )
+            weights = trust_region_step(weights, features, new.choices[acted], advantages, limit=limit, damping=0.01)
             curve.append(float(new.costs.sum(axis=1).mean()))
             report(done + 1, f"(an episode costs {curve[-1]:.4g})")
     return ChoicePolicy(Fit(basis, weights), transitions.actions, tuple(curve))

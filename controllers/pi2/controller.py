@@ -74,9 +74,7 @@ class Pi2Controller(Following):
     def _learn(self, state: State) -> Array:
         task, options, problem = self._task, self._options, self._task.problem
         guide, steps = first_guess(task, state).states, problem.horizon
-        judge = Judge(
-            problem, np.r_[state.q, state.v], self._around(guide), threads=options.threads, dtype=np.float32
-        )
+        judge = Judge(problem, np.r_[state.q, state.v], self._around(guide), threads=options.threads, dtype=np.float32)
         affordable = _MOST_STEPS / (options.samples * steps) / (1 if problem.system.function else 100)
         updates = int(min(_UPDATES, affordable)) if options.updates is None else options.updates
         with progress("Learning", updates) as show:
@@ -106,9 +104,7 @@ class Pi2Controller(Following):
             return arm.controls(inputs, x[:n], x[n:], torque)
 
         if inputs == "impedance" or steps < 2 * _WEIGHTS:
-            raise InputError(
-                f"pi2 needs a problem of at least {2 * _WEIGHTS} steps, with one control for each joint."
-            )
+            raise InputError(f"pi2 needs a problem of at least {2 * _WEIGHTS} steps, with one control for each joint.")
         shapes = rest_to_rest(steps, _WEIGHTS)
         return Primitive(forcing(states_of(shapes, step)), np.abs(shapes[1:]), forcing(guide) / unit, law)
 

@@ -110,9 +110,7 @@ class Dmp:
     def fit(self, q: ArrayLike, v: ArrayLike, a: ArrayLike, goal: ArrayLike) -> Array:
         """Return the weights (n, size) whose accelerations best match `a` at `q` and `v`, each (steps, n)."""
         goal = checked("goal", goal, None)
-        q, v, a = (
-            checked(name, value, self.steps, len(goal)) for name, value in zip("qva", (q, v, a), strict=True)
-        )
+        q, v, a = (checked(name, value, self.steps, len(goal)) for name, value in zip("qva", (q, v, a), strict=True))
         return least_squares(self.basis, a - self._stiffness * (goal - q) + self._damping * v).T
 
     def imitate(self, times: ArrayLike, positions: ArrayLike) -> Array:

@@ -46,9 +46,7 @@ class Judge:
         dtype: DTypeLike = np.float64,
     ) -> None:
         if len(primitive.basis) != problem.horizon:
-            raise InputError(
-                f"The primitive has {len(primitive.basis)} steps, and the problem {problem.horizon}."
-            )
+            raise InputError(f"The primitive has {len(primitive.basis)} steps, and the problem {problem.horizon}.")
         self.primitive, self._problem = primitive, problem
         self._threads, self._dtype = threads, np.dtype(dtype)
         self._x0, self._table = checked("x0", x0, problem.system.nx), problem.table()
@@ -154,9 +152,7 @@ def improve(
         raise InputError("PI² needs at least 2 samples, noise and decay above 0, and no negative count.")
     weights = np.zeros((n, size)) if weights is None else checked("weights", weights, n, size)
     prices = np.full(n, penalty, dtype=float)
-    learner = FORMS[form](
-        primitive, weights, noise, decay, reuse, prices, exploration, np.random.default_rng(seed)
-    )
+    learner = FORMS[form](primitive, weights, noise, decay, reuse, prices, exploration, np.random.default_rng(seed))
     forced, curve, best, least = form == "pi2", np.empty(updates + 1), weights, np.inf
     for count in range(updates + 1):
         weights = learner.weights
@@ -171,7 +167,5 @@ def improve(
         if count < updates:
             learner.update(tried, costs[1:])
     if np.isinf(least):
-        raise InputError(
-            "Every rollout diverges, or its cost is not a number. Give steadier weights, or a smaller dt."
-        )
+        raise InputError("Every rollout diverges, or its cost is not a number. Give steadier weights, or a smaller dt.")
     return Learned(best, least, curve)

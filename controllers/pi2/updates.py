@@ -89,9 +89,7 @@ class StepWise(Learner):
         """Return the forcing of `count` rollouts, (count, steps, n)."""
         basis, (n, size) = self.primitive.basis, self.weights.shape
         if self.exploration == "step":
-            noise = (
-                self.random.standard_normal((count, len(basis), n)) * np.linalg.norm(basis, axis=1)[:, None]
-            )
+            noise = self.random.standard_normal((count, len(basis), n)) * np.linalg.norm(basis, axis=1)[:, None]
         else:
             active = self.primitive.kernels.argmax(axis=1)[:, None] == np.arange(size)
             felt = basis * active if self.exploration == "active" else basis
@@ -177,9 +175,7 @@ class Evolving(Learner):
         shares = np.log(count + 0.5) - np.log(np.arange(1, count + 1))
         shares /= shares.sum()
         effective, drawn, shaped = 1 / (shares @ shares), self._drawn[best], self._shaped[best]
-        self.weights = self.weights + self.noise * np.einsum("k,kj->j", shares, shaped).reshape(
-            self.weights.shape
-        )
+        self.weights = self.weights + self.noise * np.einsum("k,kj->j", shares, shaped).reshape(self.weights.shape)
 
         fading = (effective + 2) / (effective + size + 5)
         stride = np.sqrt(effective * fading * (2 - fading)) * np.einsum("k,kj->j", shares, drawn)

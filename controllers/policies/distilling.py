@@ -51,9 +51,7 @@ def distil(task: Reach | SwingUp, seed: int, /, **options: Any) -> Iterator[Less
 
     def solve(problem: Problem, other: Reach | SwingUp, states: Array | None) -> Plan:
         assert states is not None
-        guess = steadied(
-            problem, Plan(states, controls_for(arm, problem.system, states), states), bandwidth(task.step)
-        )
+        guess = steadied(problem, Plan(states, controls_for(arm, problem.system, states), states), bandwidth(task.step))
         x0 = np.r_[other.start, np.zeros(n)]
         return solve_ilqr(problem, x0, guess, iterations=given.iterations, tolerance=1e-5, ddp=given.ddp)
 
@@ -96,9 +94,7 @@ def distil(task: Reach | SwingUp, seed: int, /, **options: Any) -> Iterator[Less
             teach(example, np.where(strayed, example.plan.states, visited))
             yield Lesson((turn + index / batch) / _ROUNDS)
         law = Feedback(basis, np.linalg.solve(curvature, pull) / scale[:, None])
-        costs = [
-            sum(each.problem.cost_terms(*drive(law, each.task)).values()) / each.plan.cost for each in judges
-        ]
+        costs = [sum(each.problem.cost_terms(*drive(law, each.task)).values()) / each.plan.cost for each in judges]
         score, policy = float(np.nan_to_num(np.mean(costs), nan=np.inf)), None
         if score < least or not turn:
             least, policy = score, _policy(task, law, radius)
@@ -121,9 +117,7 @@ def _joining(task: Task, swing: Plan) -> Problem:
         return [3 * (x - path)[:n], (x - path)[n:], per_torque * (u - nominal)]
 
     along = {"path": swing.states, "nominal": swing.controls}
-    return Problem(
-        task.system, task.steps, LeastSquares(running), LeastSquares(lambda x, path: 10 * (x - path)), along
-    )
+    return Problem(task.system, task.steps, LeastSquares(running), LeastSquares(lambda x, path: 10 * (x - path)), along)
 
 
 def _family(task: Reach | SwingUp, radius: float, random: np.random.Generator) -> Iterator[Reach | SwingUp]:
@@ -137,14 +131,8 @@ def _family(task: Reach | SwingUp, radius: float, random: np.random.Generator) -
         )
         changes = {"start": start.tolist()}
         if isinstance(task, Reach):
-            way = arm.tool_position(task.goal + reach * random.uniform(-1, 1, arm.n)) - arm.tool_position(
-                task.goal
-            )
-            shorter = (
-                min(1.0, radius * random.random() ** (1 / 3) / (np.linalg.norm(way) + 1e-12))
-                if arm.n > 2
-                else 1
-            )
+            way = arm.tool_position(task.goal + reach * random.uniform(-1, 1, arm.n)) - arm.tool_position(task.goal)
+            shorter = min(1.0, radius * random.random() ** (1 / 3) / (np.linalg.norm(way) + 1e-12)) if arm.n > 2 else 1
             changes["target"] = (task.target + shorter * way).tolist()
         else:
             changes["goal"] = task.goal.tolist()

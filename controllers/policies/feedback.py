@@ -84,9 +84,7 @@ class FeedbackController:
 
     def __init__(self, arm: Arm, task: Reach | SwingUp, dt: float, policy: Policy) -> None:
         details, basis = policy.details, basis_from(policy.details["basis"])
-        law = Feedback(
-            basis, checked("weights", policy.arrays["weights"], None, 2 * arm.n + basis.size, arm.n)
-        )
+        law = Feedback(basis, checked("weights", policy.arrays["weights"], None, 2 * arm.n + basis.size, arm.n))
         offsets = np.abs(task.start - policy.arrays["start"]) / task.envelope.unit
         distance = np.linalg.norm(task.markers[0] - policy.arrays["target"])
         too_far = distance > details["radius"] + 1e-3 * arm.size
@@ -97,17 +95,13 @@ class FeedbackController:
                 "or a larger task.spread, or leave out --policy."
             )
         if abs(task.step - details["step"]) > 1e-9:
-            raise InputError(
-                f"This policy was made for a rate of {1 / details['step']:g} Hz. Train it for this rate."
-            )
+            raise InputError(f"This policy was made for a rate of {1 / details['step']:g} Hz. Train it for this rate.")
         states, _ = Driver(task, len(law.weights))(law, task)
         ending = states[min(task.steps, len(states) - 1), : arm.n]
         short = np.linalg.norm(arm.tool_position(ending) - arm.tool_position(task.goal))
         astray = f"the tool would end {short:.2f} m from its goal" if short > _ASTRAY * arm.size else None
         if trouble := breach(task, states, task.step) or astray:
-            raise InputError(
-                f"With this policy {trouble}. Train it again, for this arm's settings and this scene."
-            )
+            raise InputError(f"With this policy {trouble}. Train it again, for this arm's settings and this scene.")
         mass = arm.mass_matrix(states[:-1, : arm.n]).reshape(-1, arm.n, arm.n)
         self._follower = Follower(arm, dt)
         self._follower.follow(0.0, task.step, states, feed_forward(arm, states, task.step), mass @ law.gains)

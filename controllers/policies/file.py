@@ -87,15 +87,6 @@ def load_policy(path: str | Path) -> Policy:
         raise
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        EOFError,
-        MemoryError,
-    ):
+    except (zipfile.BadZipFile, zlib.error, ValueError, KeyError, TypeError, AttributeError, EOFError, MemoryError):
         raise InputError(f"{path} is not a policy, or is damaged. Make one with `armloop train`.") from None
     return policy

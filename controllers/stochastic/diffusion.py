@@ -108,9 +108,7 @@ def _distinct(axes: Sequence[Axis]) -> tuple[slice, ...]:
 
 def _nodes(axes: Sequence[Axis]) -> Array:
     require_at_most("The number of nodes", math.prod(axis.count for axis in axes), MAX_NODES)
-    return (
-        grid_points(axes).reshape(*(axis.count for axis in axes), -1)[_distinct(axes)].reshape(-1, len(axes))
-    )
+    return grid_points(axes).reshape(*(axis.count for axis in axes), -1)[_distinct(axes)].reshape(-1, len(axes))
 
 
 def _on_grid(values: Array, axes: Sequence[Axis]) -> Array:
@@ -121,9 +119,7 @@ def _on_grid(values: Array, axes: Sequence[Axis]) -> Array:
 def _generator(drift: Field, noise: Field, axes: Sequence[Axis]) -> sparse.csr_array:
     """The rates of a random walk between neighbouring nodes that has the diffusion's mean and variance."""
     x = _nodes(axes)
-    speed, spread = (
-        checked("drift or noise", np.broadcast_to(f(x), x.shape), *x.shape) for f in (drift, noise)
-    )
+    speed, spread = (checked("drift or noise", np.broadcast_to(f(x), x.shape), *x.shape) for f in (drift, noise))
     numbers = np.arange(len(x)).reshape(_shape(axes))
     rates = sparse.csr_array((len(x), len(x)))
     for index, axis in enumerate(axes):

@@ -54,11 +54,7 @@ class Episodes:
     @property
     def mean_cost(self) -> float:
         """The mean total cost of the successes."""
-        return (
-            float((self.running_cost + self.final_cost)[self.success].mean())
-            if self.success.any()
-            else math.nan
-        )
+        return float((self.running_cost + self.final_cost)[self.success].mean()) if self.success.any() else math.nan
 
 
 class Estimator(ABC):
@@ -110,9 +106,7 @@ class Estimator(ABC):
 
     def _control(self, noise: Array, step: int) -> Array:
         paths, system = self.paths, self.paths.problem.system
-        return np.minimum(
-            np.maximum(noise.dot(paths.scale[step].T) + paths.rest[step], system.low), system.high
-        )
+        return np.minimum(np.maximum(noise.dot(paths.scale[step].T) + paths.rest[step], system.low), system.high)
 
     def _routes(self, step: int, through: Callable[[Array, Array], Estimate]) -> list[Estimate]:
         """Return `through(low, high)` for each way to choose one opening in every wall, leaving out the negligible.

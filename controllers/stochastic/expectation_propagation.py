@@ -172,9 +172,7 @@ def _propagate(
 
 
 @jit
-def _predict(
-    n: int, dynamics: Array, offsets: Array, spread: Array, k: int, moments: Array, scratch: Array
-) -> None:
+def _predict(n: int, dynamics: Array, offsets: Array, spread: Array, k: int, moments: Array, scratch: Array) -> None:
     """Carry the covariance and the mean through step k."""
     for i in range(n + 1):
         for j in range(n):
@@ -194,9 +192,7 @@ def _predict(
 
 
 @jit
-def _cavity(
-    n: int, messages: Array, directions: Array, f: int, moments: Array, system: Array
-) -> tuple[float, float]:
+def _cavity(n: int, messages: Array, directions: Array, f: int, moments: Array, system: Array) -> tuple[float, float]:
     """The mean and variance of factor f's number under every other factor, from `(I + JP) y = direction`."""
     for i in range(n):
         system[i, n] = directions[f, i]
@@ -227,9 +223,7 @@ def _cavity(
 
 
 @jit
-def _absorb(
-    n: int, directions: Array, f: int, precision: float, pull: float, moments: Array, along: Array
-) -> None:
+def _absorb(n: int, directions: Array, f: int, precision: float, pull: float, moments: Array, along: Array) -> None:
     """Multiply factor f into the covariance and the mean."""
     for i in range(n + 1):
         value = 0.0

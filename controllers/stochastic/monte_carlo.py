@@ -23,9 +23,7 @@ class MonteCarlo(Estimator):
         guide: Controls (steps, nu) to sample around. The weights undo the bias, and more paths survive.
     """
 
-    def __init__(
-        self, paths: PathProblem, samples: int, *, guide: ArrayLike | None = None, seed: int = 0
-    ) -> None:
+    def __init__(self, paths: PathProblem, samples: int, *, guide: ArrayLike | None = None, seed: int = 0) -> None:
         super().__init__(paths)
         if not samples >= 1:
             raise InputError(f"samples is {samples}, and must be at least 1.")
@@ -37,9 +35,7 @@ class MonteCarlo(Estimator):
         paths, noise = self.paths, np.zeros(self.paths.nu)
         chain = paths.dynamics, paths.offsets, paths.spread, paths.first, paths.directions
         factors = paths.hard, paths.precision, paths.pull, paths.openings
-        top, total, squares = _sample(
-            *chain, *factors, self._guide, x, step, self._samples, self._random, noise
-        )
+        top, total, squares = _sample(*chain, *factors, self._guide, x, step, self._samples, self._random, noise)
         if not total:
             return Estimate(noise, -math.inf, converged=False, effective_samples=0.0)
         return Estimate(noise / total, top + math.log(total / self._samples), True, total**2 / squares)

@@ -99,9 +99,7 @@ class PathProblem:
         z = states @ self.directions[factors].T
         return z @ self.pull[factors] - (z * z) @ self.precision[factors] / 2
 
-    def _split(
-        self, model: LinearQuadratic, noise: ArrayLike | None, temperature: float | None
-    ) -> tuple[Array, Array]:
+    def _split(self, model: LinearQuadratic, noise: ArrayLike | None, temperature: float | None) -> tuple[Array, Array]:
         """Set the dynamics and the noise. Return the state cost's Hessians and slopes, over the temperature."""
         nx = self.nx
         effort, cross, push = model.hessian[:-1, nx:, nx:], model.hessian[:, nx:, :nx], model.slope[:-1, nx:]
@@ -124,14 +122,10 @@ class PathProblem:
             direction = np.arange(self.nx) == direction
         direction = checked("A wall's direction", direction, self.nx)
         if not direction.any():
-            raise InputError(
-                f"A wall's direction must be a coordinate, 0 to {self.nx - 1}, or a vector not zero."
-            )
+            raise InputError(f"A wall's direction must be a coordinate, 0 to {self.nx - 1}, or a vector not zero.")
         ends = np.array(wall.openings, dtype=float, ndmin=2)
         if ends.shape[1] != 2 or not (np.diff(ends[ends[:, 0].argsort()].ravel()) > 0).all():
-            raise InputError(
-                f"A wall's openings must be (low, high) pairs that lie apart, not {wall.openings}."
-            )
+            raise InputError(f"A wall's openings must be (low, high) pairs that lie apart, not {wall.openings}.")
         return Wall([int(step) for step in steps], sorted(map(tuple, ends.tolist())), tuple(direction))
 
     def _lay_out(self, hessians: Array, slopes: Array) -> None:
@@ -153,9 +147,7 @@ class PathProblem:
         first, places = [], {}
         for step, basis in enumerate(bases):
             first.append(len(rows))
-            for direction, curvature, pull in zip(
-                basis.T, curvatures[step], -slopes[step] @ basis, strict=True
-            ):
+            for direction, curvature, pull in zip(basis.T, curvatures[step], -slopes[step] @ basis, strict=True):
                 if curvature > slack or abs(pull) > slack:
                     rows.append((direction, max(curvature, 0.0), pull, False, anywhere))
             for direction, openings in gaps[step].items():

@@ -30,13 +30,9 @@ class Quadrature(Estimator):
         super().__init__(paths)
         if paths.nu != 1 or len(axes) != paths.nx or any(axis.periodic for axis in axes):
             raise InputError(f"Quadrature needs one control, and {paths.nx} axes that are not periodic.")
-        axes = [
-            Axis(a.low - MARGIN * a.spacing, a.high + MARGIN * a.spacing, a.count + 2 * MARGIN) for a in axes
-        ]
+        axes = [Axis(a.low - MARGIN * a.spacing, a.high + MARGIN * a.spacing, a.count + 2 * MARGIN) for a in axes]
         shape = [axis.count for axis in axes]
-        require_at_most(
-            "The grid's size times nodes or steps", math.prod(shape) * max(nodes, paths.steps), MAX_POINTS
-        )
+        require_at_most("The grid's size times nodes or steps", math.prod(shape) * max(nodes, paths.steps), MAX_POINTS)
         self._low, self._spacing = np.array([(axis.low, axis.spacing) for axis in axes]).T
         self._rule, points = np.polynomial.legendre.leggauss(nodes), grid_points(axes)
         self._splines: dict[int, tuple[Array, int]] = {}
@@ -84,11 +80,7 @@ class Quadrature(Estimator):
         passing = [(-far, far)]
         for f in range(paths.first[step], paths.first[step + 1]):
             z, slope = drifted @ paths.directions[f], (spread @ paths.directions[f]) or 1e-100
-            ends = [
-                np.sort((pair[:, None] - z) / slope, axis=0)
-                for pair in paths.openings[f]
-                if pair[0] < pair[1]
-            ]
+            ends = [np.sort((pair[:, None] - z) / slope, axis=0) for pair in paths.openings[f] if pair[0] < pair[1]]
             passing = [
                 (np.clip(new[0], low, high), np.clip(new[1], low, high))
                 for (low, high), new in itertools.product(passing, ends)

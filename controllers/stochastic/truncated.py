@@ -46,7 +46,5 @@ def truncate_each(means: Array, variances: Array, low: Array, high: Array) -> Ar
     """Return `truncated_moments` of n Gaussians as (3, n)."""
     moments = np.empty((3, len(means)))
     for i in range(len(means)):
-        moments[0, i], moments[1, i], moments[2, i] = truncated_moments(
-            means[i], variances[i], low[i], high[i]
-        )
+        moments[0, i], moments[1, i], moments[2, i] = truncated_moments(means[i], variances[i], low[i], high[i])
     return moments

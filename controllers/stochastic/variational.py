@@ -49,9 +49,7 @@ class _Future:
         """Their inverse covariance, and the log of its determinant."""
         spread = self.spread[self.free]
         if len(spread) and np.linalg.matrix_rank(spread) < len(spread):
-            raise InputError(
-                "Mean field needs noise that moves every wall's coordinate freely. Use another estimator."
-            )
+            raise InputError("Mean field needs noise that moves every wall's coordinate freely. Use another estimator.")
         inverse = np.linalg.pinv(spread)
         return inverse.T @ inverse, float(np.linalg.slogdet(inverse.T @ inverse)[1])
 
@@ -105,9 +103,7 @@ class _Variational(Estimator):
                 return self._no_path()
             if (fit := self._fit(future, low[free], high[free])) is None:
                 return self._no_path()
-            return Estimate(
-                future.noise @ y + future.noise_spread @ fit[0], y @ future.best @ y + fit[1], fit[2]
-            )
+            return Estimate(future.noise @ y + future.noise_spread @ fit[0], y @ future.best @ y + fit[1], fit[2])
 
         return max(self._routes(step, through), key=lambda route: route.log_z)
 

@@ -62,9 +62,7 @@ class Rehearsal:
         arm, n = task.arm, task.arm.n
         self._state = State(0.0, task.start, np.zeros(n), np.zeros(n), np.zeros(n), Command())
         self.performer, self._safety = Performer(task, bandwidth), Safety(arm, task.dt, self._state)
-        self._substeps = max(
-            math.ceil(task.dt / _LONGEST_STEP - 1e-6), arm.substeps(task.dt, arm.actuators.kind)
-        )
+        self._substeps = max(math.ceil(task.dt / _LONGEST_STEP - 1e-6), arm.substeps(task.dt, arm.actuators.kind))
         x, fields = ca.SX.sym("x", 2 * n), ca.SX.sym("fields", 5 * n)
         load, dt = ca.SX.sym("load"), ca.SX.sym("dt")
         goal, speed, kp, kd, push = ca.vertsplit(fields, n)
@@ -72,9 +70,7 @@ class Rehearsal:
         following = advance(carrying(arm.tree, load), x, torque, dt, damping)
         self._advance = Kernel(ca.Function("advance", [x, fields, load, dt], [following]), lanes=1)
 
-    def run(
-        self, task: Throw, poses: Array, whole: bool = True, step: float | None = None
-    ) -> tuple[Array, bool]:
+    def run(self, task: Throw, poses: Array, whole: bool = True, step: float | None = None) -> tuple[Array, bool]:
         """Return the landing less the goal (m, (3,)), and whether the safety layer acted.
 
         Without `whole` it stops at the release. For `step`, see `Performer.prepare`.

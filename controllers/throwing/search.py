@@ -45,20 +45,14 @@ def robust_problem(task: Throw, timing: float, masses: float) -> Problem:
         q, v, heavy_q, heavy_v, integral = ca.vertsplit(x[: 5 * n], n)
         if arm.actuators.kind == "torque":
             mass = arm.mass_matrix(q)
-            spring, damper, damping = (
-                mass @ (omega**2 * (q - heavy_q)),
-                mass @ (2 * omega * (v - heavy_v)),
-                0.0,
-            )
+            spring, damper, damping = (mass @ (omega**2 * (q - heavy_q)), mass @ (2 * omega * (v - heavy_v)), 0.0)
         else:  # a spring too stiff for this step is integrated implicitly
             spring, damper = kp * (q - heavy_q), kd * (v - heavy_v)
             damping = kd + ca.fmax(kp * dt - arm.inertias / dt, 0)
         torque = task.torque(q, v, u, dt, load) + spring + damper + integral + damping * dt * u
         tree = replace(carrying(arm.tree, load, 1 + masses), friction=np.zeros(n))
         heavy = advance(tree, x[2 * n : 4 * n], torque, dt, damping)
-        noted = x[5 * n :] + ca.vertcat(
-            leaving[0] * u, leaving[1] * u, ca.if_else(leaving[1] > 0, x[: 4 * n], 0)
-        )
+        noted = x[5 * n :] + ca.vertcat(leaving[0] * u, leaving[1] * u, ca.if_else(leaving[1] > 0, x[: 4 * n], 0))
         return ca.vertcat(q + dt * (v + dt * u), v + dt * u, heavy, integral + rate * dt * spring, noted)
 
     def running(x: Any, u: Any, dt: Any, load: Any, goal: Any, ball: Any) -> dict[str, Any]:
@@ -127,9 +121,7 @@ class Search:
             self.problem.with_parameters(**task.values),
             np.r_[rest, rest, np.zeros(7 * task.arm.n)],
         )
-        self.judge = Judge(
-            self.problem, self.x0, self.primitive, threads=self._options.threads, dtype=np.float32
-        )
+        self.judge = Judge(self.problem, self.x0, self.primitive, threads=self._options.threads, dtype=np.float32)
 
     def toward(self, place: Array) -> "Search":
         """Return the search for another target (x, y), which compiles nothing."""
@@ -145,13 +137,7 @@ class Search:
         """Return the best `count` of many gentle motions through a promising release, those that hit nothing first."""
         task = self.task
         q, v, _ = releases(
-            task.arm,
-            task.envelope,
-            task.start,
-            task.values["goal"],
-            0.85,
-            np.random.default_rng(seed),
-            _GUESSES,
+            task.arm, task.envelope, task.start, task.values["goal"], 0.85, np.random.default_rng(seed), _GUESSES
         )
         swings = np.array([_swing(width, task.step) for width in _SWINGS])
         states = np.stack([q - task.start, v], axis=2) / self._unit[:, None]

@@ -69,16 +69,10 @@ def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Le
             best = search.toward(place).improve(nearest, updates // 2, _NOISE, given.seed)
             places, learned = [*places, place], [*learned, best.weights]
             yield Lesson(done + 0.8 * (ending - done) * (index + 1) / len(ring))
-        smooth = fit_basis(
-            Polynomial(smoothing, centre, reach), places, np.reshape(learned, (len(places), -1))
-        )
+        smooth = fit_basis(Polynomial(smoothing, centre, reach), places, np.reshape(learned, (len(places), -1)))
         nodes = centre + reach * _lattice(degree + 2)
-        aimed = [
-            rehearsal.aim(task.toward(place), _motion(task, smooth, place), rounds=30) for place in nodes
-        ]
-        table = fit_basis(
-            Polynomial(degree, centre, reach), nodes, [search.weights(poses).ravel() for poses in aimed]
-        )
+        aimed = [rehearsal.aim(task.toward(place), _motion(task, smooth, place), rounds=30) for place in nodes]
+        table = fit_basis(Polynomial(degree, centre, reach), nodes, [search.weights(poses).ravel() for poses in aimed])
 
         misses = []
         for place in centre + reach * np.vstack([_lattice(3), random.uniform(-1, 1, (_CHECKS, 2))]):
@@ -131,9 +125,7 @@ class TableThrower:
     def reset(self, state: State) -> None:
         rehearsal = Rehearsal(self._task)
         if trouble := rehearsal.trouble(self._task, self.motion, self._step):
-            raise InputError(
-                f"With this policy {trouble}. Train it again, for this arm's settings and this scene."
-            )
+            raise InputError(f"With this policy {trouble}. Train it again, for this arm's settings and this scene.")
         self._performer = rehearsal.performer
         self._performer.prepare(self.motion, state, self._step)
 

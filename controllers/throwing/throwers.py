@@ -155,6 +155,4 @@ class IlqrThrower(Pi2Thrower):
                 if not (trouble := rehearsal.trouble(task, poses)):
                     return poses
         super()._find(rehearsal)  # refuses a target out of range, and knows the range
-        raise InputError(
-            f"iLQR found no throw to this target: {trouble}. PI² finds one: use --controller pi2."
-        )
+        raise InputError(f"iLQR found no throw to this target: {trouble}. PI² finds one: use --controller pi2.")

@@ -101,9 +101,7 @@ class TextBus(Bus):
 
     def write(self, goals):
         pairs = zip(self.devices, goals, strict=True)
-        self.link.send(
-            pack(0, "go", *(word for device, goal in pairs for word in (device.id, float(goal.angle))))
-        )
+        self.link.send(pack(0, "go", *(word for device, goal in pairs for word in (device.id, float(goal.angle)))))
 
     def explain(self, device, code):
         return "has switched itself off. Check its supply."

@@ -69,22 +69,14 @@ def _mounts(robot: Robot, spec: EmulatorSpec, actuator: type[Actuator]) -> Itera
             gear = math.copysign(1, travel) * gear
         else:
             home, q = float(robot.home[index]), float(robot.rest[index])
-            span = within_a_turn(
-                (float(robot.limits.low[index]), float(robot.limits.high[index])), home, ratio
-            )
+            span = within_a_turn((float(robot.limits.low[index]), float(robot.limits.high[index])), home, ratio)
         q, middle = spec.start.get(device.name, q), sum(span) / 2 if math.isfinite(span[0]) else home
         usual = actuator.middle - gear * middle if actuator.middle else 0.0
         zero = usual if given.zero is None else given.zero
         each = actuator(motor, given.voltage, spec.lenient, zero + gear * q)
         each.install(None if spec.factory else device.id, bus.baud, given.registers)
         yield Mount(
-            device.name,
-            each,
-            zero,
-            gear,
-            span,
-            motor.backlash if given.backlash is None else given.backlash,
-            q,
+            device.name, each, zero, gear, span, motor.backlash if given.backlash is None else given.backlash, q
         )
 
 
@@ -101,15 +93,9 @@ class Bench:
         # What was identified is the host's belief, and changes no device.
         self._robot, self._n = robot.nominal or robot, len(robot.joints)
         self.mounts = list(_mounts(self._robot, spec, actuator))
-        for name in (
-            *spec.devices,
-            *spec.start,
-            *(each.joint for each in spec.faults if each.kind != "unplug"),
-        ):
+        for name in (*spec.devices, *spec.start, *(each.joint for each in spec.faults if each.kind != "unplug")):
             self.mount(name)
-        for (
-            mount
-        ) in self.mounts:  # the delay is between the wire and each device's loop, not inside that loop
+        for mount in self.mounts:  # the delay is between the wire and each device's loop, not inside that loop
             mount.actuator.lag = round(world.delay / STEP)
         self._world, self._random = world.model_copy(update={"delay": 0.0}), np.random.default_rng(spec.seed)
         self.family, self.unplugged, self.time = driver(bus_spec(robot.spec).family).family, False, 0.0
@@ -118,9 +104,7 @@ class Bench:
         self._law = Command(*np.zeros((5, self._n)))
         self._law.grip = 0.0
         self._tightest, self._armed_at = 0.0, math.inf
-        self._waiting = sorted(
-            (each for each in spec.faults if each.at is not None), key=lambda each: each.at or 0
-        )
+        self._waiting = sorted((each for each in spec.faults if each.at is not None), key=lambda each: each.at or 0)
         self.furnish(None)
         for fault in spec.faults:
             if fault.at is None:
@@ -129,10 +113,7 @@ class Bench:
     def furnish(self, prop: Prop | None) -> None:
         """Build the simulation anew, with the arm where it is and this in its hand."""
         robot = self._robot
-        self.physics, self._prop = (
-            Physics(robot, self._world, self._q[: self._n], prop.edit if prop else None),
-            prop,
-        )
+        self.physics, self._prop = (Physics(robot, self._world, self._q[: self._n], prop.edit if prop else None), prop)
         self.physics.time, damping = self.time, self.physics.model.dof_damping
         if prop:
             prop.attach(self.physics)
@@ -156,9 +137,7 @@ class Bench:
 
     def truth(self) -> Array:
         """Return the time, the joints' positions, and the position of what is in the hand."""
-        return np.array(
-            [self.time, *self._q[: self._n], *(self._prop.position() if self._prop else (0, 0, 0))]
-        )
+        return np.array([self.time, *self._q[: self._n], *(self._prop.position() if self._prop else (0, 0, 0))])
 
     def calibration(self) -> Calibration:
         """Return the true calibration."""

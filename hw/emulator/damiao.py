@@ -117,9 +117,7 @@ class DamiaoDrive(Actuator):
         most = slope * (top - math.copysign(1.0, torque) * self.speed)
         if abs(torque) <= min(most, motor.torque):
             return torque, kd
-        return math.copysign(1.0, torque) * max(min(most, motor.torque), -motor.torque), slope * (
-            most < motor.torque
-        )
+        return math.copysign(1.0, torque) * max(min(most, motor.torque), -motor.torque), slope * (most < motor.torque)
 
 
 class EmulatedDamiao(Chain):
@@ -157,9 +155,7 @@ class EmulatedDamiao(Chain):
         replies: list[Reply] = []
         for drive in self.actuators:
             r = drive.registers
-            in_fd = (
-                r["baud"] > 4 and self._rate == 1_000_000
-            )  # it obeys, and answers in frames that we cannot hear
+            in_fd = r["baud"] > 4 and self._rate == 1_000_000  # it obeys, and answers in frames that we cannot hear
             if not drive.awake or not (in_fd or r["baud"] == damiao.BAUD_CODES.get(self._rate)):
                 continue
             master, reply = int(r["master_id"]) & 0x7FF, b""

@@ -85,10 +85,7 @@ class DynamixelServo(Servo):
         return round(self._direction() * self.angle / TICK) - 4096 * self._turns + self._offset()
 
     def reporting(self) -> tuple[int, float, dict[str, int]]:
-        settings = {
-            "homing_offset": self.registers["homing_offset"],
-            "reversed": self.registers["drive_mode"] & 1,
-        }
+        settings = {"homing_offset": self.registers["homing_offset"], "reversed": self.registers["drive_mode"] & 1}
         return self._direction(), self._offset() * TICK, settings
 
     def _aim_here(self) -> None:
@@ -103,10 +100,7 @@ class DynamixelServo(Servo):
         r["tick"] = int(1000 * (self.now - self._booted)) % 32768
         r["position"], r["velocity"] = self._position(), round(sign * self.speed / SPEED_UNIT)
         r["current"] = round(sign * self.torque / dynamixel.torque_unit(motor))
-        r["pwm"], r["moving"] = (
-            round(sign * self.duty * FULL_PWM),
-            int(abs(r["velocity"]) > r["moving_threshold"]),
-        )
+        r["pwm"], r["moving"] = (round(sign * self.duty * FULL_PWM), int(abs(r["velocity"]) > r["moving_threshold"]))
         r["position_trajectory"] = round(self._target) if self.enabled else r["position"]
         r["voltage"], r["temperature"] = round(10 * self.voltage), min(round(self.temperature), 255)
         r["registered"] = int(self.registered is not None)
@@ -119,9 +113,7 @@ class DynamixelServo(Servo):
         if address + size <= INDIRECT_ADDRESSES:
             return super().read(address, size)
         memory = super().read(0, INDIRECT_ADDRESSES) + struct.pack(f"<{SLOTS}H", *self._pointers)
-        return b"".join(
-            memory[at : at + 1] or b"\0" for at in map(self._behind, range(address, address + size))
-        )
+        return b"".join(memory[at : at + 1] or b"\0" for at in map(self._behind, range(address, address + size)))
 
     def write(self, address: int, data: bytes) -> int:
         if address >= INDIRECT_ADDRESSES:
@@ -157,21 +149,13 @@ class DynamixelServo(Servo):
 
     def _refusal(self, name: str, value: int) -> int:
         r = self.registers
-        modes = (
-            VELOCITY,
-            POSITION,
-            MULTI_TURN,
-            PWM,
-            *((CURRENT, CURRENT_POSITION) if self.motor.amps else ()),
-        )
+        modes = (VELOCITY, POSITION, MULTI_TURN, PWM, *((CURRENT, CURRENT_POSITION) if self.motor.amps else ()))
         if (name in RANGES and not 0 <= value <= RANGES[name]) or (name == "mode" and value not in modes):
             return OUT_OF_RANGE
         if r["watchdog"] < 0 and (name in GOALS or (name == "watchdog" and value)):
             return OUT_OF_RANGE
         if name == "goal_position":
-            low, high = (
-                (r["min_position"], r["max_position"]) if r["mode"] == POSITION else (-1048575, 1048575)
-            )
+            low, high = (r["min_position"], r["max_position"]) if r["mode"] == POSITION else (-1048575, 1048575)
             return 0 if low <= value <= high else BEYOND_LIMIT
         return BEYOND_LIMIT if name in GOALS and abs(value) > r[f"{name.removeprefix('goal_')}_limit"] else 0
 
@@ -188,9 +172,7 @@ class DynamixelServo(Servo):
             if not runs or at != runs[-1][0] + len(runs[-1][1]):
                 runs.append((at, bytearray()))
             runs[-1][1].append(byte)
-        return max(
-            self.write(at, bytes(run)) if 64 <= at < INDIRECT_ADDRESSES else NO_ACCESS for at, run in runs
-        )
+        return max(self.write(at, bytes(run)) if 64 <= at < INDIRECT_ADDRESSES else NO_ACCESS for at, run in runs)
 
     def overload(self) -> None:
         self._fail(32)
@@ -212,9 +194,7 @@ class DynamixelServo(Servo):
         if r["torque_enable"] and r["watchdog"] > 0 and self.now - self.heard > 0.02 * r["watchdog"]:
             r["watchdog"] = -1
             self._aim_here()
-            if (
-                r["mode"] in (MULTI_TURN, CURRENT_POSITION) and not self.lenient
-            ):  # as reported of old firmware
+            if r["mode"] in (MULTI_TURN, CURRENT_POSITION) and not self.lenient:  # as reported of old firmware
                 self._target += r["homing_offset"]
 
     def _follow_profile(self, goal: int, dt: float) -> None:
@@ -245,9 +225,7 @@ class DynamixelServo(Servo):
             error = round(self._target) - self._position()
             self._integral = min(max(self._integral + r["i"] / 65536 * error * 1000 * dt, -885), 885)
             change, self._error = (error - self._error) / (1000 * dt), error
-            output = (
-                r["p"] * motor.duty_gain * FULL_PWM * TICK * error + r["d"] / 16 * change + self._integral
-            )
+            output = r["p"] * motor.duty_gain * FULL_PWM * TICK * error + r["d"] / 16 * change + self._integral
         most = abs(r["goal_pwm"]) / FULL_PWM
         if mode not in (CURRENT, CURRENT_POSITION):
             return self.drive(sign * min(max(output / FULL_PWM, -most), most))

@@ -69,15 +69,11 @@ class FeetechServo(Servo):
 
     def write(self, address: int, data: bytes) -> int:
         r, was_on = self.registers, self.enabled
-        values = {
-            name: value for name, value in self.written(address, data).items() if REGISTERS[name].writable
-        }
+        values = {name: value for name, value in self.written(address, data).items() if REGISTERS[name].writable}
         if values.get("torque_enable") == RECENTRE:
             values = {"homing_offset": max(round(self.angle / TICK) % 4096 - 2048, -2047)}
         r |= values
-        if lasting := {
-            name: value for name, value in values.items() if REGISTERS[name].address < 40 and not r["lock"]
-        }:
+        if lasting := {name: value for name, value in values.items() if REGISTERS[name].address < 40 and not r["lock"]}:
             self.kept |= lasting
             self.eeprom_writes += 1
         if "goal_position" in values:
@@ -112,9 +108,7 @@ class FeetechServo(Servo):
         r = self.registers
         wrong_supply = not r["min_voltage"] <= round(10 * self.voltage) <= r["max_voltage"]
         r["status"] = (
-            r["status"] & OVERLOAD
-            | VOLTAGE * wrong_supply
-            | OVERHEATED * (self.temperature > r["max_temperature"])
+            r["status"] & OVERLOAD | VOLTAGE * wrong_supply | OVERHEATED * (self.temperature > r["max_temperature"])
         )
         if r["status"] & r["protection"] & ~OVERLOAD:
             r["torque_enable"] = 0
@@ -125,9 +119,7 @@ class FeetechServo(Servo):
         self._strain = self._strain + dt if 100 * abs(self.duty) > r["overload_threshold"] else 0.0
         if self._strain > 0.01 * r["overload_time"]:
             self.overload()
-        most = min(
-            MAX_DUTY, r["torque_limit"] / 1000, r["overload_torque"] / 100 if r["status"] & OVERLOAD else 1
-        )
+        most = min(MAX_DUTY, r["torque_limit"] / 1000, r["overload_torque"] / 100 if r["status"] & OVERLOAD else 1)
         return self.drive(min(max(self._wanted_duty(goal, dt), -most), most))
 
 

@@ -36,9 +36,7 @@ def obey(emulator: Emulator, given: Any) -> dict[str, Any]:
     bench.move_by_hand(order.hand)
     if order.fault:
         bench.befall(order.fault)
-    emulator.spec = emulator.spec.model_copy(
-        update=order.model_dump(exclude={"hand", "fault"}, exclude_none=True)
-    )
+    emulator.spec = emulator.spec.model_copy(update=order.model_dump(exclude={"hand", "fault"}, exclude_none=True))
     events, physics.events[:] = [vars(event) for event in physics.events], []
     physics.refresh()
     return {

@@ -78,9 +78,7 @@ class Servo(Actuator):
         memory, end = bytearray(max(256, address + size)), address + size
         for name, register in self.driver.registers.items():
             if address - register.size < register.address < end:
-                memory[register.address : register.address + register.size] = register.encode(
-                    self.registers[name]
-                )
+                memory[register.address : register.address + register.size] = register.encode(self.registers[name])
         return bytes(memory[address:end])
 
     def written(self, address: int, data: bytes) -> dict[str, int]:
@@ -197,9 +195,7 @@ class ServoChain(Chain):
             statuses = [(servo, self._write(servo, instruction, write), b"") for servo in servos]
         else:
             return self.other(servos, request)
-        return self.in_turn(
-            [s for s in statuses if id != BROADCAST and s[0].registers["status_level"] >= level], id
-        )
+        return self.in_turn([s for s in statuses if id != BROADCAST and s[0].registers["status_level"] >= level], id)
 
     def _write(self, servo: Servo, instruction: int, write: tuple[int, bytes]) -> int:
         if instruction == WRITE:

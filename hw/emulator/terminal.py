@@ -21,9 +21,7 @@ BURST = 0.002
 MAX_LAG = 0.1
 """If the emulator itself is held up for longer, its clock skips the rest: no watchdog trips on its account."""
 
-_BAUDS = {
-    getattr(termios, name): int(name[1:]) for name in dir(termios) if name[0] == "B" and name[1:].isdigit()
-}
+_BAUDS = {getattr(termios, name): int(name[1:]) for name in dir(termios) if name[0] == "B" and name[1:].isdigit()}
 
 
 class Terminal:
@@ -71,10 +69,7 @@ class Terminal:
         outbox = self.emulator.outbox
         if not outbox or outbox[0][0] > now + BURST:
             return IDLE
-        return (
-            max(due for due, _ in outbox if due <= outbox[0][0] + BURST * (not self.emulator.spec.split))
-            - now
-        )
+        return max(due for due, _ in outbox if due <= outbox[0][0] + BURST * (not self.emulator.spec.split)) - now
 
     def _exchange(self, readable: bool, now: float) -> None:
         emulator = self.emulator

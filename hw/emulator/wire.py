@@ -28,9 +28,7 @@ class Emulator:
         spec: May be replaced, to change the share of bad packets.
     """
 
-    def __init__(
-        self, robot: Robot, world: WorldSpec | None = None, spec: EmulatorSpec | None = None
-    ) -> None:
+    def __init__(self, robot: Robot, world: WorldSpec | None = None, spec: EmulatorSpec | None = None) -> None:
         bus, self.spec = bus_spec(robot.spec), spec or EmulatorSpec()
         self.recipe, family = (robot, world, spec), bus.family.lower()
         chain: type[Chain] = emulated(family)
@@ -49,9 +47,7 @@ class Emulator:
         for request in self.chain.requests(data):
             ended = self._free_at = max(self._free_at, now) + self.chain.duration(request)
             self.bench.advance(ended)
-            if self.chain.duration(request) and self._happens(
-                spec.lost + spec.corrupt
-            ):  # devices drop what is damaged
+            if self.chain.duration(request) and self._happens(spec.lost + spec.corrupt):  # devices drop what is damaged
                 continue
             for after, reply in self.chain.answer(request):
                 self._free_at = ended + after

@@ -82,8 +82,7 @@ def test_the_fit_predicts_other_motion_in_mujoco(arm, case):
     commands_to_fitted = commands.copy()
     commands_to_fitted[:, 4] *= fit.identified.of_joints("gain")  # the same goals for the servos
     errors = [
-        np.std(each - truth)
-        for each in (played(arm.robot, {}, commands), played(fitted, {}, commands_to_fitted))
+        np.std(each - truth) for each in (played(arm.robot, {}, commands), played(fitted, {}, commands_to_fitted))
     ]
     assert errors[1] < errors[0] / 10
 
@@ -129,12 +128,7 @@ def test_csv_files_give_the_same_fit(arm, case):
     goals = trial.applied[:, 0] + trial.applied[:, 4] / arm.actuators.kp
     names = ["Time (ms)", *(f"{name} {what} [deg]" for what in ("Position", "Goal") for name in arm.joints)]
     rows = np.column_stack([1000 * trial.time + 5e6, np.degrees(trial.q), np.degrees(goals)])
-    lines = [
-        "My log",
-        "",
-        ";".join(names),
-        *(";".join(f"{x:.7f}" for x in row).replace(".", ",") for row in rows),
-    ]
+    lines = ["My log", "", ";".join(names), *(";".join(f"{x:.7f}" for x in row).replace(".", ",") for row in rows)]
     Path("typed.csv").write_text("\r\n".join(lines))
     for path in ("exported.csv", "typed.csv"):
         other = identify(path, arm=arm)
@@ -263,13 +257,10 @@ def test_a_file_of_format_1_still_opens():
 
 def test_backlash_is_not_made_up_for_in_a_simulation_that_has_none(case):
     world, _, fit, path = case
-    joints = {
-        name: joint.model_copy(update={"backlash": 0.01}) for name, joint in fit.identified.joints.items()
-    }
+    joints = {name: joint.model_copy(update={"backlash": 0.01}) for name, joint in fit.identified.joints.items()}
     fit.identified.model_copy(update={"joints": joints}).save("play.yaml")
     plain, other = (
-        run("track", arm="so101", set={"world": world, "arm.identified": each})
-        for each in (path, "play.yaml")
+        run("track", arm="so101", set={"world": world, "arm.identified": each}) for each in (path, "play.yaml")
     )
     np.testing.assert_array_equal(plain.q, other.q)
 
@@ -286,9 +277,7 @@ def test_excite_carries_an_unknown_payload_on_a_light_wrist(seed, joints):
 @pytest.mark.slow
 def test_the_three_commands_need_no_options():
     def armloop(line):
-        done = subprocess.run(
-            [sys.executable, "-m", "armloop.cli", *line.split()], capture_output=True, text=True
-        )
+        done = subprocess.run([sys.executable, "-m", "armloop.cli", *line.split()], capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
@@ -321,8 +310,7 @@ def test_hidden_truth_through_the_emulator(arm):
     assert fit.identified.delay - fit.identified.bus_delay == pytest.approx(0.006, abs=1e-3)
     assert not fit.identified.of_joints("offset").any()
     before, after = (
-        run("track", arm=arm, emulate=True, set=settings | more)
-        for more in ({}, {"arm.identified": "fit.yaml"})
+        run("track", arm=arm, emulate=True, set=settings | more) for more in ({}, {"arm.identified": "fit.yaml"})
     )
     assert after.metrics["error_m"] < before.metrics["error_m"] / 3
     assert after.launch["estimator"]["delay"] == pytest.approx(fit.identified.delay)

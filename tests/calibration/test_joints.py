@@ -19,9 +19,7 @@ from armloop.launch.calibrating import calibrate, stand_in
 def calibrated(rig, altered=lambda step: step.pose):
     follow = stand_in(rig.link)
     return calibrate_joints(
-        rig.robot,
-        connect(rig.robot, rig.link),
-        lambda step, sample: follow(Step(step.text, altered(step)), sample),
+        rig.robot, connect(rig.robot, rig.link), lambda step, sample: follow(Step(step.text, altered(step)), sample)
     )
 
 
@@ -75,14 +73,8 @@ def test_a_holding_arm_is_let_go_only_after_a_warning():
     ("altered", "message"),
     [
         (lambda pose: {}, r"joint1 \(id 1\) turned 0°"),
-        (
-            lambda pose: {"joint2": pose["joint1"]} if len(pose) == 1 else pose,
-            r"joint2 \(id 2\) moved instead",
-        ),
-        (
-            lambda pose: {"joint1": 2.095 - pose["joint1"]} if len(pose) == 1 else pose,
-            "went the other way first",
-        ),
+        (lambda pose: {"joint2": pose["joint1"]} if len(pose) == 1 else pose, r"joint2 \(id 2\) moved instead"),
+        (lambda pose: {"joint1": 2.095 - pose["joint1"]} if len(pose) == 1 else pose, "went the other way first"),
     ],
 )
 def test_an_implausible_calibration_is_not_saved(altered, message, tmp_path):
@@ -90,10 +82,7 @@ def test_an_implausible_calibration_is_not_saved(altered, message, tmp_path):
     follow = stand_in(rig.link)
     with pytest.raises(InputError, match=f"{message}.*Nothing was saved"):
         calibrate(
-            "openarm",
-            rig.link,
-            out="c.yaml",
-            guide=lambda step, sample: follow(Step("", altered(step.pose)), sample),
+            "openarm", rig.link, out="c.yaml", guide=lambda step, sample: follow(Step("", altered(step.pose)), sample)
         )
     assert not list(tmp_path.iterdir())
 

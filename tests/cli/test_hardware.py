@@ -113,9 +113,7 @@ def test_however_a_run_ends_the_arm_holds(arm, ending):
     controller = "hanging:Hangs" if ending == "hang" else "lqr"
     with (
         emulate(arm, set=[f"emulator.start={home}"]) as emulation,
-        started(
-            "run", "reach", "--controller", controller, "--out", "t.mcap", *on(emulation, arm)
-        ) as running,
+        started("run", "reach", "--controller", controller, "--out", "t.mcap", *on(emulation, arm)) as running,
     ):
         if ending != "hang":
             wait_for(lambda: np.abs(pose(emulation)[:-1] - robot.home).max() > 0.1)
@@ -135,14 +133,7 @@ def test_however_a_run_ends_the_arm_holds(arm, ending):
 @pytest.mark.slow
 def test_an_unplugged_cable_leaves_a_trial():
     ran = result(
-        "run",
-        "reach",
-        "--arm",
-        "so101",
-        "--emulate",
-        "--set",
-        "emulator.faults=[{kind: unplug, at: 3.5}]",
-        status=3,
+        "run", "reach", "--arm", "so101", "--emulate", "--set", "emulator.faults=[{kind: unplug, at: 3.5}]", status=3
     )
     assert "disconnected" in ran["reason"]
     assert load_trial(ran["trial"]).outcome == "stopped"
@@ -160,9 +151,7 @@ def test_a_person_takes_a_urdf_through_scan_calibrate_and_run(tmp_path):
 
         def move(to):
             emulation.order(hand=to)
-            wait_for(
-                lambda: all(abs(emulation.order()["positions"][name] - q) < 1e-6 for name, q in to.items())
-            )
+            wait_for(lambda: all(abs(emulation.order()["positions"][name] - q) < 1e-6 for name, q in to.items()))
 
         result("scan", "--port", emulation.port, "--arm", urdf, "--out", "six.yaml")
         with started("calibrate", "--arm", "six.yaml", "--port", emulation.port) as calibrating:

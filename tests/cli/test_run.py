@@ -10,20 +10,14 @@ from armloop.trials import load_trial
 
 
 def armloop(*arguments, flags=()):
-    return subprocess.run(
-        [sys.executable, *flags, "-m", "armloop.cli", *arguments], capture_output=True, text=True
-    )
+    return subprocess.run([sys.executable, *flags, "-m", "armloop.cli", *arguments], capture_output=True, text=True)
 
 
 def test_seeded_mppi_is_the_same_from_the_command_line_and_the_library_under_load():
     ours = run("reach", arm="so101", controller="mppi", seed=4, set={"task.duration": 1})
-    with subprocess.Popen(
-        [sys.executable, "-c", "import time\nwhile time.process_time() < 20: pass"]
-    ) as load:
+    with subprocess.Popen([sys.executable, "-c", "import time\nwhile time.process_time() < 20: pass"]) as load:
         settings = ["--set", "task.duration=1", "--set", "controller.threads=2"]
-        done = armloop(
-            "run", "reach", "--arm", "so101", "--controller", "mppi", "--seed", "4", "--json", *settings
-        )
+        done = armloop("run", "reach", "--arm", "so101", "--controller", "mppi", "--seed", "4", "--json", *settings)
         load.kill()
     result = json.loads(done.stdout)
     assert {"trial", "outcome", "reason", "ticks", "missed_deadlines", "tick_us", "metrics"} <= result.keys()

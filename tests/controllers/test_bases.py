@@ -64,9 +64,7 @@ def test_gaussians_recover_their_weights_and_fade_outside_the_data():
 
 
 def test_normalised_gaussians_carry_the_nearest_one_on():
-    assert_allclose(
-        Gaussian([0, 1], [0.01, 0.01], normalised=True)([-50, 0.5, 50]), [[1, 0], [0.5, 0.5], [0, 1]]
-    )
+    assert_allclose(Gaussian([0, 1], [0.01, 0.01], normalised=True)([-50, 0.5, 50]), [[1, 0], [0.5, 0.5], [0, 1]])
 
 
 def test_fourier():
@@ -91,9 +89,7 @@ def test_tiles_hold_cell_means_and_count_an_edge_once():
 
 def test_local_linear():
     targets = np.where(MIDDLES < 0.4, 1 + 2 * MIDDLES, 4 - 3 * MIDDLES)
-    assert_allclose(
-        fit_basis(LocalLinear(Tiles([[0.4]])), MIDDLES, targets).weights, [1, 2, 4, -3], atol=1e-9
-    )
+    assert_allclose(fit_basis(LocalLinear(Tiles([[0.4]])), MIDDLES, targets).weights, [1, 2, 4, -3], atol=1e-9)
 
 
 def test_haar_wavelets():
@@ -155,9 +151,7 @@ def test_an_outlier_pulls_the_line_unless_it_is_given_no_importance():
     x = np.array([10, 8, 13, 9, 11, 14, 6, 4, 12, 7, 5])  # Anscombe's third set
     t = [7.46, 6.77, 12.74, 7.11, 7.81, 8.84, 6.08, 5.39, 8.15, 6.42, 5.73]
     assert_allclose(fit_basis(Polynomial(1), x, t).weights, [3.002455, 0.499727], atol=1e-6)
-    assert_allclose(
-        fit_basis(Polynomial(1), x, t, importance=x != 13).weights, [4.005649, 0.345390], atol=1e-6
-    )
+    assert_allclose(fit_basis(Polynomial(1), x, t, importance=x != 13).weights, [4.005649, 0.345390], atol=1e-6)
 
 
 @pytest.mark.parametrize(

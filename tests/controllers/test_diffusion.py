@@ -84,9 +84,7 @@ def test_the_linear_hjb_equation_gives_the_closed_forms():
         lambda x: 0, lambda x: 1, [axis], 1, temperature=1, final=lambda x: 2 * x[:, 0] ** 2
     )
     assert (cost[700], control[700, 0]) == pytest.approx((1.2047189562, -0.8), abs=1e-4)
-    cost, _ = solve_linear_hjb(
-        lambda x: 0, lambda x: 0.5, [axis], 1, temperature=0.5, running=lambda x: x[:, 0] ** 2
-    )
+    cost, _ = solve_linear_hjb(lambda x: 0, lambda x: 0.5, [axis], 1, temperature=0.5, running=lambda x: x[:, 0] ** 2)
     assert_allclose(cost[500:701], 0.761594 * axis.nodes[500:701] ** 2 + 0.108445, atol=1e-3)
 
 
@@ -95,9 +93,7 @@ def test_an_infinite_running_cost_is_a_wall():
     wall = {"temperature": 1, "running": lambda x: np.where(x[:, 0] < 1e-9, np.inf, 0)}
     cost, control = solve_linear_hjb(lambda x: 0, lambda x: 1, [axis], 0.25, **wall)
     survival = 2 * norm.cdf(1) - 1  # by reflection, from one deviation away
-    assert (np.exp(-cost[300]), control[300, 0]) == pytest.approx(
-        (survival, 4 * norm.pdf(1) / survival), abs=1e-3
-    )
+    assert (np.exp(-cost[300]), control[300, 0]) == pytest.approx((survival, 4 * norm.pdf(1) / survival), abs=1e-3)
     assert np.isinf(cost[:200]).all() and np.isfinite(control).all()
 
 

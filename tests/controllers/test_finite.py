@@ -26,9 +26,7 @@ def test_grid_path(method):
     lines = ["8 7 6 5 4 3 2", "9 8 # # # 2 1", "10 9 8 7 # 1 0", "# # 7 6 # 2 1", "inf # 6 5 4 3 2"]
     exact = {(i, j): float(v) for i, line in enumerate(lines) for j, v in enumerate(line.split()) if v != "#"}
     moves = [(0, 1), (0, -1), (1, 0), (-1, 0)]
-    solution = solve_finite(
-        FiniteProblem(exact, moves, moved, lambda *_: 1, ending_in([(2, 6)])), method=method
-    )
+    solution = solve_finite(FiniteProblem(exact, moves, moved, lambda *_: 1, ending_in([(2, 6)])), method=method)
     assert {cell: solution.value(cell) for cell in exact} == exact
     assert [exact[cell] for cell in solution.path((2, 0))] == list(range(10, -1, -1))
     with pytest.raises(InputError, match="can be reached"):
@@ -64,10 +62,7 @@ def test_chess_plans_fixed_in_advance_stay_below_one_half():
 
 @pytest.mark.parametrize(
     ("noise", "values"),
-    [
-        ({0: 1}, {1.5: 0, 3: 1, -4: 4}),
-        ({-1: 0.25, 0: 0.5, 1: 0.25}, {0: 0.5, 1: 0.5, 1.5: 0.5625, 2: 0.75, 3: 2}),
-    ],
+    [({0: 1}, {1.5: 0, 3: 1, -4: 4}), ({-1: 0.25, 0: 0.5, 1: 0.25}, {0: 0.5, 1: 0.5, 1.5: 0.5625, 2: 0.75, 3: 2})],
 )
 def test_storage(noise, values):
     def step(stock, order):
@@ -185,9 +180,7 @@ def test_random_graphs_agree_with_scipy(method, seed):
     lengths = random.uniform(0.1, 1, (30, 30)) + heights - heights[:, None]
     lengths[(random.random((30, 30)) > 0.08) | np.eye(30, dtype=bool)] = math.inf
     problem = FiniteProblem(range(30), range(30), lambda _, to: to, lambda *way: lengths[way], ending_in([0]))
-    assert_allclose(
-        solve_finite(problem, method=method).values, bellman_ford(lengths.T.copy(), indices=0), atol=1e-9
-    )
+    assert_allclose(solve_finite(problem, method=method).values, bellman_ford(lengths.T.copy(), indices=0), atol=1e-9)
 
 
 @both_methods

@@ -1,15 +1,7 @@
 import casadi as ca
 import numpy as np
 import pytest
-from classic_problems import (
-    SQUARES,
-    mountain_car,
-    mountain_car_table,
-    on_top,
-    pendulum,
-    steps_to_the_top,
-    swing,
-)
+from classic_problems import SQUARES, mountain_car, mountain_car_table, on_top, pendulum, steps_to_the_top, swing
 from numpy.testing import assert_allclose
 from scipy.linalg import solve_discrete_are
 
@@ -39,14 +31,10 @@ def test_it_finds_the_riccati_solution():
     A, B = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]])
     problem = Problem(System(lambda x, u: A @ x + B @ u, 2, 1, 1.0), running=SQUARES)
     states = grid_points([Axis(-1, 1, 7)] * 2)
-    fitted = solve_fitted(
-        problem, Polynomial(2, [0, 0]), states, np.linspace(-3, 3, 301), 0.95, noise=[0, 0.1]
-    )
+    fitted = solve_fitted(problem, Polynomial(2, [0, 0]), states, np.linspace(-3, 3, 301), 0.95, noise=[0, 0.1])
     S = solve_discrete_are(np.sqrt(0.95) * A, np.sqrt(0.95) * B, np.eye(2), np.eye(1))
     assert_allclose(fitted.value(states), np.vecdot(states @ S, states) + 0.01 * S[1, 1] * 19, rtol=2e-3)
-    assert fitted.action([1, 0]) == pytest.approx(
-        -0.95 * (B.T @ S @ A)[0, 0] / (1 + 0.95 * B.T @ S @ B)[0], abs=0.02
-    )
+    assert fitted.action([1, 0]) == pytest.approx(-0.95 * (B.T @ S @ A)[0, 0] / (1 + 0.95 * B.T @ S @ B)[0], abs=0.02)
 
 
 @pytest.mark.slow
@@ -61,12 +49,7 @@ def test_it_agrees_with_a_grid_where_the_value_is_smooth():
         for basis in (Gaussian.even(-2, 2, 12, normalised=True), Polynomial(8))
     )
     assert_allclose(close.value(states), table.value(states), atol=0.01 * table.values.max())
-    assert (
-        close.misfit
-        < rough.misfit
-        < np.abs(rough.value(states) - table.value(states)).max()
-        < rough.misfit / 0.02
-    )
+    assert close.misfit < rough.misfit < np.abs(rough.value(states) - table.value(states)).max() < rough.misfit / 0.02
 
 
 @pytest.mark.slow
@@ -86,9 +69,7 @@ def test_it_agrees_with_a_grid_where_the_value_is_smooth():
 def test_on_mountain_car_every_basis_settles_near_the_best_fit_that_it_allows(basis, most_steps):
     fitted = solve_fitted(mountain_car(), basis, HILLS, [-1, 0, 1], 0.99, goal=on_top)
     truth = mountain_car_table(201, 0.99).value(HILLS)
-    error, least = (
-        np.abs(fit(HILLS) - truth).mean() for fit in (fitted.value, fit_basis(basis, HILLS, truth))
-    )
+    error, least = (np.abs(fit(HILLS) - truth).mean() for fit in (fitted.value, fit_basis(basis, HILLS, truth)))
     assert error < 2 * least
     assert steps_to_the_top(fitted.action).mean() < most_steps
 
@@ -100,9 +81,7 @@ def test_with_noise_it_swings_the_pendulum_up_as_a_grid_does():
     basis = Gaussian.even([-np.pi, -8], [np.pi, 8], 14, overlap=0.7, normalised=True)
     fitted = solve_fitted(pendulum(), basis, grid_points(axes)[::23], **settings)
     cost, end = swing(fitted.action, (3, 0))
-    assert (
-        cost < 1.05 * swing(solve_grid(pendulum(), axes, **settings).action, (3, 0))[0] and abs(end[0]) < 0.15
-    )
+    assert cost < 1.05 * swing(solve_grid(pendulum(), axes, **settings).action, (3, 0))[0] and abs(end[0]) < 0.15
 
 
 def test_a_fit_that_overshoots_does_not_diverge():

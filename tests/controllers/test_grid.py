@@ -10,13 +10,7 @@ from scipy.ndimage import map_coordinates
 from scipy.optimize import fsolve
 
 from armloop.common.errors import InputError
-from armloop.controllers import (
-    Axis,
-    GridTable,
-    grid_points,
-    solve_grid,
-    solve_ilqr,
-)
+from armloop.controllers import Axis, GridTable, grid_points, solve_grid, solve_ilqr
 from armloop.dynamics import Cost, Problem, System
 
 TO_THE_DISC = {"goal": lambda x: ca.sumsqr(x) <= 0.01 + 1e-12, "failure": 20}  # nodes on its rim count
@@ -52,9 +46,7 @@ def test_zermelos_ship_follows_the_closed_form_for_a_point():
         """The start and the time of the best path with this first and last heading."""
         (tan_a, tan_b), (sec_a, sec_b) = np.tan([first, last]), 1 / np.cos([first, last])
         log = np.log((tan_b + sec_b) / (tan_a + sec_a))
-        return np.array(
-            [(tan_a * (sec_b - sec_a) - sec_b * (tan_b - tan_a) - log) / 2, sec_a - sec_b, tan_b - tan_a]
-        )
+        return np.array([(tan_a * (sec_b - sec_a) - sec_b * (tan_b - tan_a) - log) / 2, sec_a - sec_b, tan_b - tan_a])
 
     ends, table = np.radians([105, 240]), ship_table(4)
     *start, time = closed_form(*ends)
@@ -63,9 +55,7 @@ def test_zermelos_ship_follows_the_closed_form_for_a_point():
     assert closed_form(*nearby)[2] == pytest.approx(5.45787, abs=1e-5)
     assert (table.value(SHIPS[0]), table.rollout(SHIPS[0])[2]) == pytest.approx((5.382, 5.375), abs=1e-3)
     headings = table.rollout(start)[1][:, 0]
-    best = np.pi + np.arctan(
-        np.tan(ends[0]) + 0.025 * np.arange(len(headings))
-    )  # the tangent grows at rate 1
+    best = np.pi + np.arctan(np.tan(ends[0]) + 0.025 * np.arange(len(headings)))  # the tangent grows at rate 1
     assert np.degrees(np.abs(headings - best).mean()) < 5  # half the gap between the table's headings
     # There is no current at the origin, so what is left inside the disc takes as long as it is far.
     times = [time + np.linalg.norm(states[-1]) for states, _, time in map(table.rollout, SHIPS)]
@@ -77,9 +67,7 @@ def test_mountain_car():
     assert table.value(VALLEY).mean() == pytest.approx(98.99, abs=0.005)
     assert steps_to_the_top(table.best_action).mean() == pytest.approx(98.09, abs=0.3)
     assert steps_to_the_top(lambda x: table.action(x, blend=False)).mean() < 100
-    assert steps_to_the_top(lambda x: np.where(x[:, 1:] >= 0, 1, -1)).mean() == pytest.approx(
-        119.40, abs=0.01
-    )
+    assert steps_to_the_top(lambda x: np.where(x[:, 1:] >= 0, 1, -1)).mean() == pytest.approx(119.40, abs=0.01)
 
 
 @pytest.mark.slow
@@ -174,9 +162,7 @@ def test_two_controls_agree_with_plain_value_iteration(discount):
         return (x[0] - 2) ** 2 + x[1] * u[0] + u[1] ** 2 - 1
 
     axes, actions = [Axis(0, 6, 13, periodic=True), Axis(-2, 3, 10)], [[-1, 0], [1, 0.5], [0.3, -1], [0, 0]]
-    table = solve_grid(
-        Problem(System(step, nx=2, nu=2, dt=0.3), running=Cost(cost)), axes, actions, discount, 1e-9
-    )
+    table = solve_grid(Problem(System(step, nx=2, nu=2, dt=0.3), running=Cost(cost)), axes, actions, discount, 1e-9)
     x, u = grid_points(axes).T[..., None], np.transpose(actions)
     x[0] %= 6
     angle, speed = step(x, u)
@@ -202,9 +188,7 @@ def test_neither_the_costs_unit_nor_a_tolerance_below_rounding_changes_the_answe
 @pytest.mark.slow
 def test_noise_and_a_discount_give_the_closed_form():
     problem, x = Problem(integrator(0.01), running=SQUARES), np.array([[-1.0], [0], [0.5]])
-    table = solve_grid(
-        problem, [Axis(-3, 3, 1201)], np.linspace(-3, 3, 121), np.exp(-0.005), 1e-6, noise=[0.5]
-    )
+    table = solve_grid(problem, [Axis(-3, 3, 1201)], np.linspace(-3, 3, 121), np.exp(-0.005), 1e-6, noise=[0.5])
     assert_allclose(table.value(x), 0.780776 * x[:, 0] ** 2 + 0.390388, rtol=0.01)
     assert_allclose(table.action(x), -0.780776 * x, atol=0.03)
 
@@ -229,10 +213,7 @@ def test_the_shortest_way_round_a_round_obstacle():
     problem = Problem(walker, running=TIME, parameters={"centre": [2, 0]})
     options = TO_THE_DISC | {"obstacle": lambda x, centre: ca.sumsqr(x - centre) < 1}
     table = solve_grid(
-        problem,
-        [Axis(-1, 5, 241), Axis(-2, 2, 161)],
-        np.linspace(0, 2 * np.pi, 48, endpoint=False),
-        **options,
+        problem, [Axis(-1, 5, 241), Axis(-2, 2, 161)], np.linspace(0, 2 * np.pi, 48, endpoint=False), **options
     )
     states, _, time = table.rollout([4, 0])
     assert time == pytest.approx(2 * np.sqrt(3) + np.pi / 3 - 0.1, rel=0.02)
@@ -279,13 +260,8 @@ def test_a_cost_may_change_with_time_only_over_a_horizon():
 @pytest.mark.slow
 def test_four_axes_give_the_sum_of_four_separate_problems():
     axes, steps = [Axis(-1, 1, count) for count in (5, 6, 7, 9)], Axis(-1, 1, 3)
-    whole = solve_grid(
-        Problem(integrator(0.1, 4), running=SQUARES), axes, grid_points([steps] * 4), 0.95, 1e-9
-    )
-    parts = [
-        solve_grid(Problem(integrator(0.1), running=SQUARES), [axis], steps.nodes, 0.95, 1e-9)
-        for axis in axes
-    ]
+    whole = solve_grid(Problem(integrator(0.1, 4), running=SQUARES), axes, grid_points([steps] * 4), 0.95, 1e-9)
+    parts = [solve_grid(Problem(integrator(0.1), running=SQUARES), [axis], steps.nodes, 0.95, 1e-9) for axis in axes]
     x = np.random.default_rng(0).uniform(-1, 1, (50, 4))
     assert_allclose(whole.value(x), sum(part.value(x[:, [i]]) for i, part in enumerate(parts)), atol=1e-6)
 
@@ -297,9 +273,7 @@ def test_look_ups_agree_with_scipy_and_wrap_or_stop_at_the_ends():
     assert_allclose(table.action(x), RegularGridInterpolator(nodes, controls)(x), atol=0.025)
     assert_allclose(table.action(x, blend=False), RegularGridInterpolator(nodes, controls, "nearest")(x))
     assert_allclose(table.value(x - [18, 0]), RegularGridInterpolator(nodes, controls[..., 0])(x))
-    assert table.value([1, 1e300]) == pytest.approx(controls[1, -1, 0]) and isinstance(
-        table.value([1, 0]), float
-    )
+    assert table.value([1, 1e300]) == pytest.approx(controls[1, -1, 0]) and isinstance(table.value([1, 0]), float)
     assert np.isnan(table.value([[np.nan, 0], [0, np.nan], [np.inf, 0]])).all()
 
 

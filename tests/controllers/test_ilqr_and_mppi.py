@@ -32,9 +32,7 @@ def test_ddp_converges_quadratically_near_the_optimum():
     problem = pendulum()
     best = solve_ilqr(problem, [0, 0], tolerance=1e-14)
     near = solve_ilqr(problem, [0, 0], tolerance=1e-4).controls
-    gaps = [
-        solve_ilqr(problem, [0, 0], near, iterations=1, ddp=ddp).cost - best.cost for ddp in (False, True)
-    ]
+    gaps = [solve_ilqr(problem, [0, 0], near, iterations=1, ddp=ddp).cost - best.cost for ddp in (False, True)]
     assert gaps[1] < gaps[0] / 100
 
 
@@ -58,31 +56,20 @@ def test_control_limits_give_the_bounded_optimum():
 def test_one_step_solves_a_linear_problem():
     A, B = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]])
     system = System(lambda x, u: A @ x + B @ u, nx=2, nu=1, dt=1)
-    problem = Problem(
-        system, 20, LeastSquares(lambda x, u: [x, 0.1**0.5 * u]), LeastSquares(lambda x: [10**0.5 * x])
-    )
+    problem = Problem(system, 20, LeastSquares(lambda x, u: [x, 0.1**0.5 * u]), LeastSquares(lambda x: [10**0.5 * x]))
     plan = solve_ilqr(problem, [1, 0], iterations=1)
     assert plan.cost == pytest.approx(6.71632684, abs=1e-6)
     assert plan.gains[0, 0] == pytest.approx([2.61683504, 3.45337243], abs=1e-6)
-    assert solve_ilqr(problem.window(0, 300), [1, 0], iterations=1).cost == pytest.approx(
-        13.31722444 / 2, abs=1e-6
-    )
+    assert solve_ilqr(problem.window(0, 300), [1, 0], iterations=1).cost == pytest.approx(13.31722444 / 2, abs=1e-6)
 
 
 def test_iiwa_reach_optimum(shared):
     arm = load_arm(shared / "models/iiwa14/iiwa14.xml", tool="link7", actuators="torque")
     q0, target = np.array([0, 0.5, 0, -1.2, 0, 0.8, 0]), np.array([0.3, 0.4, 0.6])
     running = LeastSquares(
-        lambda x, u: [
-            10**0.5 * (arm.tool_position(x[:7]) - target),
-            0.1 * (x[:7] - q0),
-            0.1**0.5 * x[7:],
-            0.01 * u,
-        ]
+        lambda x, u: [10**0.5 * (arm.tool_position(x[:7]) - target), 0.1 * (x[:7] - q0), 0.1**0.5 * x[7:], 0.01 * u]
     )
-    final = LeastSquares(
-        lambda x: [1000**0.5 * (arm.tool_position(x[:7]) - target), 0.1 * (x[:7] - q0), x[7:]]
-    )
+    final = LeastSquares(lambda x: [1000**0.5 * (arm.tool_position(x[:7]) - target), 0.1 * (x[:7] - q0), x[7:]])
     plan = solve_ilqr(
         Problem(arm.system(dt=0.01), 100, running, final),
         np.r_[q0, np.zeros(7)],
@@ -107,9 +94,7 @@ def test_temperature_meets_the_effective_sample_size():
 
 
 def particle(running):
-    return Problem(
-        System(lambda x, u: x + 0.02 * u, nx=1, nu=1, dt=0.02), 50, Cost(running), Cost(lambda x: 2 * x**2)
-    )
+    return Problem(System(lambda x, u: x + 0.02 * u, nx=1, nu=1, dt=0.02), 50, Cost(running), Cost(lambda x: 2 * x**2))
 
 
 def test_mppi_finds_the_closed_form_control_whatever_the_threads():

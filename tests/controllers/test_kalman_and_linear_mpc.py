@@ -83,9 +83,7 @@ def test_filters_that_cannot_work_are_refused():
 @pytest.fixture(scope="module")
 def mpc():
     S, system = solve_discrete_are(A, B, Q, R), System(lambda x, u: A @ x + B @ u, 2, 1, 1.0, low=-1, high=1)
-    problem = Problem(
-        system, 10, Cost(lambda x, u: (x.T @ x + R * u**2) / 2), Cost(lambda x: x.T @ S @ x / 2)
-    )
+    problem = Problem(system, 10, Cost(lambda x, u: (x.T @ x + R * u**2) / 2), Cost(lambda x: x.T @ S @ x / 2))
     return LinearMPC(problem, [-np.inf, -0.55], [np.inf, 0.55])
 
 
@@ -135,9 +133,9 @@ def test_mpc_with_every_kind_of_term_agrees_with_scipy():
         return total + (states[-1][0] - 3) ** 2, np.ravel(states[1:])
 
     system = System(step, 2, 2, 0.5, low=-0.4, high=0.4)
-    _, controls, cost = LinearMPC(
-        Problem(system, 6, Cost(running), Cost(lambda x: (x[0] - 3) ** 2)), high=1.2
-    ).solve([0.2, -1])
+    _, controls, cost = LinearMPC(Problem(system, 6, Cost(running), Cost(lambda x: (x[0] - 3) ** 2)), high=1.2).solve(
+        [0.2, -1]
+    )
     limits = {"bounds": [(-0.4, 0.4)] * 12, "constraints": {"type": "ineq", "fun": lambda u: 1.2 - run(u)[1]}}
     best = minimize(lambda u: run(u)[0], np.zeros(12), tol=1e-12, **limits)
     assert cost == pytest.approx(best.fun, abs=1e-7)

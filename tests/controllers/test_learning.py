@@ -36,9 +36,7 @@ def every_episode():
 
 def judge(states, actions, target=TARGET, behaviour=EVEN):
     states = np.array(states)[:, : len(actions[0])]
-    return evaluate_off_policy(
-        REWARD[states, actions], actions, target[states], behaviour[states], discount=0.9
-    )
+    return evaluate_off_policy(REWARD[states, actions], actions, target[states], behaviour[states], discount=0.9)
 
 
 def record(random, episodes, steps):
@@ -50,9 +48,7 @@ def record(random, episodes, steps):
 
 def only_rewards_weighted(rewards, following, ratios):
     nothing = np.zeros_like(rewards)
-    return (n_step_targets(rewards, nothing, 0.9, 3, ratios) + n_step_targets(nothing, following, 0.9, 3))[
-        ..., 0
-    ]
+    return (n_step_targets(rewards, nothing, 0.9, 3, ratios) + n_step_targets(nothing, following, 0.9, 3))[..., 0]
 
 
 def test_n_step_targets():
@@ -85,9 +81,7 @@ def test_importance_sampling_on_a_fixed_batch():
 
 def test_importance_sampling_over_every_episode():
     chances, states, actions = every_episode()
-    singles = np.array(
-        [list(judge([s], [a]).estimates.values()) for s, a in zip(states, actions, strict=True)]
-    )
+    singles = np.array([list(judge([s], [a]).estimates.values()) for s, a in zip(states, actions, strict=True)])
     assert_allclose(chances @ singles[:, :3], [TRUE_VALUE, TRUE_VALUE, 3.00335])
     assert_allclose(chances @ (singles[:, :2] - TRUE_VALUE) ** 2, [24.199408, 15.177328])
     distinct = np.flatnonzero(states[:, 3] == 0)  # the last state changes nothing
@@ -105,21 +99,15 @@ def test_the_variance_that_the_weighted_estimate_approaches():
         up, down = (judge(states[rows], actions[rows]).estimates["weighted"] for rows in (more, fewer))
         return len(batch) * (up - down) / 2
 
-    assert chances @ np.square([influence(i) for i in range(len(chances))]) == pytest.approx(
-        2.671729, abs=1e-5
-    )
+    assert chances @ np.square([influence(i) for i in range(len(chances))]) == pytest.approx(2.671729, abs=1e-5)
     assert judge(states[batch], actions[batch]).value == pytest.approx(TRUE_VALUE)
 
 
 @pytest.mark.parametrize(
-    ("episodes", "steps"),
-    [(120, 3), *(pytest.param(*size, marks=pytest.mark.slow) for size in [(1000, 3), (600, 6)])],
+    ("episodes", "steps"), [(120, 3), *(pytest.param(*size, marks=pytest.mark.slow) for size in [(1000, 3), (600, 6)])]
 )
 def test_the_interval_covers_the_truth_and_is_not_padded(episodes, steps):
-    random, truth = (
-        np.random.default_rng(0),
-        -evaluate_policy(two_states(), TARGET, steps, discount=0.9)[0][0],
-    )
+    random, truth = (np.random.default_rng(0), -evaluate_policy(two_states(), TARGET, steps, discount=0.9)[0][0])
     intervals = [judge(*record(random, episodes, steps)).interval for _ in range(300)]
     covered = [low <= truth <= high for low, high in filter(None, intervals)]
     assert len(covered) > 250 and 0.9 <= np.mean(covered) <= 0.99
@@ -139,11 +127,7 @@ def test_one_trust_region_step():
         return 0.1 * np.linalg.inv(np.eye(2) - 0.9 * two_states().chain(policy).toarray())[0]
 
     values, q = evaluate_policy(two_states(), EVEN, discount=0.9)
-    features, choices, advantages = (
-        np.eye(2).repeat(2, axis=0),
-        np.array([0, 1, 0, 1]),
-        (q - values[:, None]).ravel(),
-    )
+    features, choices, advantages = (np.eye(2).repeat(2, axis=0), np.array([0, 1, 0, 1]), (q - values[:, None]).ravel())
     assert_allclose(visits(EVEN), [0.53179191, 0.46820809])
     shares = visits(EVEN).repeat(2) / 2
     weights = trust_region_step(np.zeros((2, 2)), features, choices, advantages, limit=0.01, shares=shares)
@@ -151,13 +135,11 @@ def test_one_trust_region_step():
     costs, divergences = surrogate(softmin(features @ weights), features @ EVEN, choices, advantages)
     assert (shares @ divergences, -10 * shares @ costs) == pytest.approx((0.00987416, 0.26218263))
     assert -evaluate_policy(two_states(), softmin(weights), discount=0.9)[0][0] == pytest.approx(14.61392806)
-    assert shares @ surrogate(features @ EVEN, softmin(features @ weights), choices, advantages)[
-        1
-    ] == pytest.approx(0.00995784)
-    nudged = [[softmin(np.c_[side * 1e-5 * row, [0, 0]]) for side in (1, -1)] for row in np.eye(2)]
-    starts = np.array(
-        [[-evaluate_policy(two_states(), p, discount=0.9)[0][0] for p in pair] for pair in nudged]
+    assert shares @ surrogate(features @ EVEN, softmin(features @ weights), choices, advantages)[1] == pytest.approx(
+        0.00995784
     )
+    nudged = [[softmin(np.c_[side * 1e-5 * row, [0, 0]]) for side in (1, -1)] for row in np.eye(2)]
+    starts = np.array([[-evaluate_policy(two_states(), p, discount=0.9)[0][0] for p in pair] for pair in nudged])
     assert_allclose(starts @ [1, -1] / 2e-5, [0.60710348, -0.29093855], atol=1e-6)
     assert -5 * visits(softmin(weights)).repeat(2) @ costs == pytest.approx(0.24976621)
 
@@ -165,9 +147,7 @@ def test_one_trust_region_step():
 def test_the_penalty_form_of_one_sample():
     cost, divergence = surrogate(TARGET[:1], EVEN[:1], [1], -(0 + 0.9 * 4 - 2))
     assert_allclose([divergence[0], cost[0] + 0.5 * divergence[0]], [0.192745, -2.463628], atol=1e-6)
-    assert (
-        np.abs(TARGET - EVEN)[0].sum() / 2 < np.sqrt(divergence[0] / 2) == pytest.approx(0.310439, abs=1e-6)
-    )
+    assert np.abs(TARGET - EVEN)[0].sum() / 2 < np.sqrt(divergence[0] / 2) == pytest.approx(0.310439, abs=1e-6)
 
 
 @pytest.mark.slow

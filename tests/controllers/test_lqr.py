@@ -37,10 +37,7 @@ def test_costates_are_the_slope_of_the_cost_to_go():
     regulator = solve_lqr(A, B, Q, R, steps=20, final=10 * Q)
     path = states(regulator, X0)
     costates = np.matvec(regulator.cost_to_go, path)
-    close(
-        costates[[0, 1, 20]],
-        [[13.43265368, 3.23846772], [12.43265368, 1.99520235], [2.04093952, -0.69638406]],
-    )
+    close(costates[[0, 1, 20]], [[13.43265368, 3.23846772], [12.43265368, 1.99520235], [2.04093952, -0.69638406]])
     close(costates[:-1], path[:-1] + costates[1:] @ A, 1e-9)
     close(-R * np.matvec(regulator.gain, path[:-1]) + costates[1:] @ B, np.zeros(20), 1e-9)
 
@@ -80,9 +77,7 @@ def test_affine_terms():
     close([regulator.constant[0], regulator.cost(X0)], [0.79411075, 9.87264691])
     close(solve_lqr(A, B, Q, R, **terms).offset, solve_lqr(A, B, Q, R, steps=500, **terms).offset[0, 0])
     slow = {"continuous": True, **terms}
-    close(
-        solve_lqr(A - Q, B, Q, R, **slow).offset, solve_lqr(A - Q, B, Q, R, dt=1e-5, **slow).offset[0], 1e-4
-    )
+    close(solve_lqr(A - Q, B, Q, R, **slow).offset, solve_lqr(A - Q, B, Q, R, dt=1e-5, **slow).offset[0], 1e-4)
 
 
 def test_tracking():
@@ -153,13 +148,6 @@ def test_box_qp_equals_bounded_least_squares(seed, n):
     low = random.normal(size=n)
     high, x = low + random.uniform(0.01, 2, n), np.empty(n)
     assert box_qp(
-        matrix.T @ matrix,
-        -matrix.T @ aim,
-        low,
-        high,
-        x,
-        np.empty(n, bool),
-        np.empty((n, n)),
-        np.empty((2, n)),
+        matrix.T @ matrix, -matrix.T @ aim, low, high, x, np.empty(n, bool), np.empty((n, n)), np.empty((2, n))
     )
     np.testing.assert_allclose(x, optimize.lsq_linear(matrix, aim, (low, high), method="bvls").x, atol=1e-8)

@@ -120,19 +120,13 @@ def test_monte_carlo_meets_the_closed_forms():
 
 def test_each_of_two_slits_alone():
     for opening, expected in [((-1.5, -0.6), (-3.476247, -2.010676)), ((0.5, 1.1), (-3.443573, 1.646476))]:
-        paths = PathProblem(
-            particle(), [Wall(range(1, 51), [(-2, 2)]), Wall(range(23, 28), [opening])], noise=1
-        )
+        paths = PathProblem(particle(), [Wall(range(1, 51), [(-2, 2)]), Wall(range(23, 28), [opening])], noise=1)
         assert first(ExpectationPropagation(paths)) == pytest.approx(expected, abs=1e-5)
 
 
 def assert_within_sampling_error(estimate, exact, samples, variance):
-    assert estimate.log_z == pytest.approx(
-        exact[0], abs=4 * np.sqrt(1 / estimate.effective_samples - 1 / samples)
-    )
-    assert estimate.control[0] == pytest.approx(
-        exact[1], abs=4 * np.sqrt(variance / estimate.effective_samples)
-    )
+    assert estimate.log_z == pytest.approx(exact[0], abs=4 * np.sqrt(1 / estimate.effective_samples - 1 / samples))
+    assert estimate.control[0] == pytest.approx(exact[1], abs=4 * np.sqrt(variance / estimate.effective_samples))
 
 
 @pytest.mark.slow
@@ -167,19 +161,13 @@ def test_several_walls_with_several_openings():
 @pytest.mark.slow
 def test_two_controls_a_running_cost_and_two_walls_at_one_step_agree_with_sampling():
     system = System(
-        lambda x, u, t: [0.9 * x[0] + 0.1 * u[0] + t, x[1] + 0.1 * (x[0] + u[0] + u[1])],
-        2,
-        2,
-        0.1,
-        parameters={"t": 0},
+        lambda x, u, t: [0.9 * x[0] + 0.1 * u[0] + t, x[1] + 0.1 * (x[0] + u[0] + u[1])], 2, 2, 0.1, parameters={"t": 0}
     )
     running = Cost(lambda x, u: (u[0] - 1) ** 2 + u[0] * u[1] + u[1] ** 2 + (x[0] - 1) ** 2 + 3 * x[1] + 2)
     walls = [Wall([3], [(-np.inf, 0.5)], direction=[1, -1]), Wall([3], [(0.2, 1)], direction=1)]
     paths = PathProblem(Problem(system, 5, running, Cost(lambda x: x[0] * x[0])), walls, temperature=2)
     sampled = MonteCarlo(paths, 1_000_000).estimate([0.1, 0])
-    assert first(ExpectationPropagation(paths), [0.1, 0]) == pytest.approx(
-        (sampled.log_z, *sampled.control), abs=0.03
-    )
+    assert first(ExpectationPropagation(paths), [0.1, 0]) == pytest.approx((sampled.log_z, *sampled.control), abs=0.03)
     free = PathProblem(paths.problem, temperature=2)
     assert first(MeanField(free), [0.1, 0]) == pytest.approx(first(ExpectationPropagation(free), [0.1, 0]))
     best = NoiseFree(paths)
@@ -192,9 +180,7 @@ def test_two_controls_a_running_cost_and_two_walls_at_one_step_agree_with_sampli
 @pytest.mark.slow
 def test_a_wall_that_the_noise_has_not_reached_is_checked_directly():
     system = System(lambda x, u: [x[0] + 0.1 * x[1], x[1] + 0.1 * u], 2, 1, 0.1)
-    paths = PathProblem(
-        Problem(system, 3, Cost(lambda x, u: u**2 / 2)), [Wall([1, 2, 3], [(-1, 0)])], noise=1
-    )
+    paths = PathProblem(Problem(system, 3, Cost(lambda x, u: u**2 / 2)), [Wall([1, 2, 3], [(-1, 0)])], noise=1)
     both_below = multivariate_normal([0, 0], [[1, 2], [2, 5]]).cdf([0, 0])
     assert first(ExpectationPropagation(paths), [0, 0])[0] == pytest.approx(np.log(both_below), abs=0.03)
     plane = [Axis(-1, 1, 11)] * 2

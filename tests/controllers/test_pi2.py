@@ -52,9 +52,7 @@ def via_point(n):
 
 def median_cost(n, rollouts, **options):
     """The cost at the end, not the best on the way."""
-    return np.median(
-        [via_point(n)[1](updates=rollouts // 15, seed=seed, **options).curve[-1] for seed in range(5)]
-    )
+    return np.median([via_point(n)[1](updates=rollouts // 15, seed=seed, **options).curve[-1] for seed in range(5)])
 
 
 def test_the_first_weights_and_costs_are_the_reference_ones():

@@ -86,9 +86,7 @@ def test_loops_inside_the_actuators_equal_mujocos(name, inputs):
     goal, speed, torque = random.uniform(-0.25, 0.25, (3, 4, 30, arm.n))  # enough to saturate
     goal, speed, torque = goal + arm.home, *(each * (inputs == "impedance") for each in (speed, torque))
     controls = goal if inputs == "position" else np.concatenate([goal, speed, torque], axis=2)
-    expected = in_mujoco(
-        arm, x0, arm.actuators.kp * goal + arm.actuators.kd * speed + torque, 0.001, servo=True
-    )
+    expected = in_mujoco(arm, x0, arm.actuators.kp * goal + arm.actuators.kd * speed + torque, 0.001, servo=True)
     ours = arm.rollout(x0, controls, dt=0.001, inputs=inputs, friction=False)
     np.testing.assert_allclose(ours[:, 1:], expected, atol=1e-9)
 
@@ -103,9 +101,7 @@ def test_makers_own_position_actuators_give_the_same_motion(shared):
 
 
 def test_stiff_servos_stay_stable_at_a_long_step():
-    arm = load_arm(
-        "so101", gains={"elbow_flex": {"kp": 1000, "kd": 1}}, limits={"elbow_flex": {"torque": 1000}}
-    )
+    arm = load_arm("so101", gains={"elbow_flex": {"kp": 1000, "kd": 1}}, limits={"elbow_flex": {"torque": 1000}})
     states = arm.rollout(np.r_[arm.home, np.zeros(5)], np.tile(arm.home + 0.01, (1, 100, 1)), dt=0.02)
     assert abs(states[0, -1, 2] - arm.home[2] - 0.01) < 1e-3
     assert np.abs(states[0, -1, 5:]).max() < 0.02
@@ -133,9 +129,7 @@ TWO_LINKS = """<mujoco><worldbody><body name="upper" pos="0 0 1">
 
 def test_a_mimic_joint_folds_into_its_leader(tmp_path):
     path = tmp_path / "mimic.xml"
-    path.write_text(
-        TWO_LINKS.format('<equality><joint joint1="b" joint2="a" polycoef="0.1 -0.5 0 0 0"/></equality>')
-    )
+    path.write_text(TWO_LINKS.format('<equality><joint joint1="b" joint2="a" polycoef="0.1 -0.5 0 0 0"/></equality>'))
     arm = load_arm(path)
     assert (arm.joints, arm.beyond_equations) == (("a",), None)
     x0, controls = np.array([0.5, 0.0]), np.full((1, 500, 1), 0.2)
@@ -165,9 +159,7 @@ def test_kinematics_and_energy_on_numbers_and_symbols():
     arm.robot.place(data, poses[1, 2])
     mujoco.mj_kinematics(arm.robot.model, data)
     np.testing.assert_allclose(arm.tool_position(poses)[1, 2], data.site("armloop_tool").xpos, atol=1e-12)
-    np.testing.assert_allclose(
-        arm.tool_rotation(poses[1, 2]).ravel(), data.site("armloop_tool").xmat, atol=1e-12
-    )
+    np.testing.assert_allclose(arm.tool_rotation(poses[1, 2]).ravel(), data.site("armloop_tool").xmat, atol=1e-12)
     q = ca.SX.sym("q", 7)
     assert isinstance(arm.tool_position([q[i] for i in range(7)]), ca.SX)
     slope = ca.Function("slope", [q], [ca.gradient(potential_energy(arm.tree, q), q)])
@@ -181,18 +173,14 @@ def test_polynomial_sine_and_cosine(dtype, tolerance):
     problem = Problem(System(lambda x, u: [ca.sin(x[0]), ca.cos(x[0])], nx=2, nu=1, dt=1), 1)
     angles = np.r_[np.linspace(-7, 7, 1001), np.linspace(-500, 500, 1001)].astype(dtype).astype(float)
     ends = Rollouts(problem, dtype=dtype).run(problem.table(), np.column_stack([angles, angles])).ends
-    np.testing.assert_allclose(
-        ends, np.column_stack([np.sin(angles), np.cos(angles)]), rtol=0, atol=tolerance
-    )
+    np.testing.assert_allclose(ends, np.column_stack([np.sin(angles), np.cos(angles)]), rtol=0, atol=tolerance)
 
 
 def test_every_operation_equals_casadis():
     a, b = ca.SX.sym("a"), ca.SX.sym("b")
     unary = "sqrt fabs floor ceil exp expm1 log log1p tan asin acos atan sinh cosh tanh asinh atanh erf sign"
     binary = "fmin fmax fmod remainder hypot atan2 copysign power lt le eq ne logic_and logic_or"
-    terms = [getattr(ca, name)(a) for name in unary.split()] + [
-        getattr(ca, name)(a, b) for name in binary.split()
-    ]
+    terms = [getattr(ca, name)(a) for name in unary.split()] + [getattr(ca, name)(a, b) for name in binary.split()]
     terms += [ca.if_else(b > 0, a, -a), ca.logic_not(b), 1 / a, a**2, a**2.5, ca.acosh(1 + a), 2 * a - b / a]
     function = ca.Function("all", [a, b], [ca.vertcat(*terms)])
     left, right = np.array([[0.3, 0.9, 0.5, 0.7]]), np.array([[-0.7, 0.2, 0.5, 2.0]])

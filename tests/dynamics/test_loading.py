@@ -31,9 +31,7 @@ TETRAHEDRON = "v 0 0 0\nv 0.1 0 0\nv 0 0.1 0\nv 0 0 0.1\nv 0.02 0.02 0.02\n" + "
 @pytest.fixture
 def write(tmp_path):
     def write(head="", world="", hand="", motors=MOTORS, tail=""):
-        (tmp_path / "arm.xml").write_text(
-            ARM.format(head=head, world=world, hand=hand, motors=motors, tail=tail)
-        )
+        (tmp_path / "arm.xml").write_text(ARM.format(head=head, world=world, hand=hand, motors=motors, tail=tail))
         return tmp_path / "arm.xml"
 
     return write
@@ -62,9 +60,7 @@ def assert_survives_packing(robot):
     assert pack(copy) == pack(robot)
     for key in ("spec", "scene", "joints", "mimics", "notes", "fingerprint", "home", "rest", "qpos", "dofs"):
         assert np.all(getattr(copy, key) == getattr(robot, key))
-    np.testing.assert_equal(
-        (vars(copy.limits), vars(copy.actuators)), (vars(robot.limits), vars(robot.actuators))
-    )
+    np.testing.assert_equal((vars(copy.limits), vars(copy.actuators)), (vars(robot.limits), vars(robot.actuators)))
 
 
 def assert_good_home(robot):
@@ -75,18 +71,14 @@ def assert_good_home(robot):
 
 
 def test_settings_need_no_numerical_library():
-    code = (
-        "import sys, armloop.sim.spec, armloop.dynamics.spec as s; s.arm_spec('so101'); print(*sys.modules)"
-    )
+    code = "import sys, armloop.sim.spec, armloop.dynamics.spec as s; s.arm_spec('so101'); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"numpy", "mujoco"} & set(modules.split())
 
 
 def test_settings_build_on_a_bundled_arm_or_a_file(tmp_path):
     (tmp_path / "lab").mkdir()
-    (tmp_path / "lab/a.yaml").write_text(
-        "arm:\n  Model: SO101\n  limits: {wrist_roll: {torque: 1}}\ntask: {}"
-    )
+    (tmp_path / "lab/a.yaml").write_text("arm:\n  Model: SO101\n  limits: {wrist_roll: {torque: 1}}\ntask: {}")
     (tmp_path / "lab/b.yaml").write_text("model: a.yaml\nrate: 50")
     (tmp_path / "lab/c.yaml").write_text("model: arm.urdf")
     (tmp_path / "lab/d.yaml").write_text("model: d.yaml")
@@ -94,11 +86,7 @@ def test_settings_build_on_a_bundled_arm_or_a_file(tmp_path):
     assert (spec.rate, spec.tool, spec.bus.family) == (50, "wrist", "feetech")
     assert (spec.limits["wrist_roll"].torque, spec.limits["wrist_roll"].speed) == (1, 4.7)
     assert arm_spec("lab/c.yaml").model == str(tmp_path / "lab/arm.urdf")
-    for arm, message in (
-        ("lab/d.yaml", "names itself"),
-        ("so100", "Did you mean 'so101'"),
-        ("e.yaml", "Cannot read"),
-    ):
+    for arm, message in (("lab/d.yaml", "names itself"), ("so100", "Did you mean 'so101'"), ("e.yaml", "Cannot read")):
         with pytest.raises(InputError, match=message):
             arm_spec(arm)
 
@@ -146,9 +134,7 @@ def test_random_arms_start_well(tmp_path, seed):
 def test_loading_leaves_the_dynamics_unchanged(tmp_path, seed):
     path = random_tree(seed, tmp_path)
     robot, original = load(path), mujoco.MjModel.from_xml_path(str(path))
-    np.testing.assert_array_equal(
-        moving(robot.model, control=1).qacc_smooth, moving(original, control=1).qacc_smooth
-    )
+    np.testing.assert_array_equal(moving(robot.model, control=1).qacc_smooth, moving(original, control=1).qacc_smooth)
     assert_survives_packing(robot)
 
 
@@ -166,11 +152,7 @@ def test_geared_actuators_become_torques_and_gains_at_the_joints(write):
 
 def test_a_joint_without_an_actuator_is_passive(write):
     robot = load(write(motors='<motor joint="elbow" gear="5" ctrlrange="-1 1"/>'))
-    assert (robot.actuators.kind, robot.limits.torque.tolist(), robot.actuators.kp[0]) == (
-        "torque",
-        [0, 5],
-        0,
-    )
+    assert (robot.actuators.kind, robot.limits.torque.tolist(), robot.actuators.kp[0]) == ("torque", [0, 5], 0)
     assert moving(robot.model, control=100).actuator_force.tolist() == [0, 5]
     assert_survives_packing(robot)
 
@@ -214,9 +196,7 @@ def test_what_comes_from_meshes_outlives_their_files(write, tmp_path, head):
     head += '<default><geom material="m"/><material texture="t"/></default>'
     hand = '<geom type="mesh" mesh="dent" contype="0" conaffinity="0"/><geom type="box" mesh="dent" euler="0 20 0"/>'
     robot = load(write(head, hand=hand + '<geom type="mesh" mesh="dent" pos="0.1 0 0"/>'))
-    text = (
-        (tmp_path / "arm.xml").read_text().replace('file="gone.png"', 'builtin="flat" width="1" height="1"')
-    )
+    text = (tmp_path / "arm.xml").read_text().replace('file="gone.png"', 'builtin="flat" width="1" height="1"')
     original = mujoco.MjModel.from_xml_string(text)
     (tmp_path / "dent.obj").unlink()
     assert moving(robot.model, control=1).qacc == pytest.approx(moving(original, control=1).qacc)
@@ -236,9 +216,7 @@ def test_an_attached_model_loads(write, tmp_path):
     )
     robot = load("lab/cell.mjcf", limits={"left/elbow": {"position": [-3, 3]}})
     assert robot.model.jnt_range == pytest.approx(np.array([[-np.pi / 2, np.pi / 2], [-3, 3]]))
-    assert moving(robot.model).site(TOOL_SITE).xpos[2] == pytest.approx(
-        0.7 - 0.2 * np.sin(0.3) - 0.2 * np.sin(0.6)
-    )
+    assert moving(robot.model).site(TOOL_SITE).xpos[2] == pytest.approx(0.7 - 0.2 * np.sin(0.3) - 0.2 * np.sin(0.6))
     assert_survives_packing(robot)
 
 
@@ -263,15 +241,9 @@ def test_a_hand_worked_by_a_tendon_is_locked(write):
 @pytest.mark.parametrize(
     ("tail", "part"),
     [
-        (
-            '<tendon><fixed name="cord" stiffness="1"><joint joint="elbow" coef="1"/></fixed></tendon>',
-            "tendon 'cord'",
-        ),
+        ('<tendon><fixed name="cord" stiffness="1"><joint joint="elbow" coef="1"/></fixed></tendon>', "tendon 'cord'"),
         ('<equality><connect body1="fore" anchor="0.2 0 0"/></equality>', "between 'fore' and 'world'"),
-        (
-            '<equality><joint joint1="elbow" joint2="shoulder" polycoef="0 1 1 0 0"/></equality>',
-            "'fore' and 'upper'",
-        ),
+        ('<equality><joint joint1="elbow" joint2="shoulder" polycoef="0 1 1 0 0"/></equality>', "'fore' and 'upper'"),
     ],
 )
 def test_parts_beyond_the_equations_are_named(write, tail, part):
@@ -310,10 +282,7 @@ def test_bad_files_are_refused_by_name(write, tmp_path):
     floating = text.replace("<worldbody>", '<worldbody><body name="cart"><freejoint/><geom size="0.1"/>')
     for content, message in (
         (floating.replace("</worldbody>", "</body></worldbody>"), "'cart' is a floating base"),
-        (
-            text.replace("<site", '<inertial pos="0 0 0" mass="1" diaginertia="1 1 5"/><site'),
-            "inertia.*'fore'",
-        ),
+        (text.replace("<site", '<inertial pos="0 0 0" mass="1" diaginertia="1 1 5"/><site'), "inertia.*'fore'"),
         (random_arm(0, tmp_path, joints=33).read_text(), "33.*limit is 32"),
         ("", "not an MJCF or URDF file"),
     ):

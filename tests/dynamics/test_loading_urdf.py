@@ -44,11 +44,7 @@ def shape(tag, uri):
 
 def binary_stl(size, repeats=1):
     faces = b"".join(struct.pack("<12fH", 0, 0, 0, *(size * CORNERS[face]).ravel(), 0) for face in FACES)
-    return (
-        b"solid, as some exporters begin a binary file".ljust(80)
-        + struct.pack("<I", 4 * repeats)
-        + faces * repeats
-    )
+    return b"solid, as some exporters begin a binary file".ljust(80) + struct.pack("<I", 4 * repeats) + faces * repeats
 
 
 def ascii_stl(size):
@@ -105,18 +101,12 @@ def test_package_paths_resolve_and_stay_distinct(load, tmp_path):
     robot = load(two_links(INERTIAL + shapes), name="my arm/urdf/arm.urdf")
     shown = dressed(robot.source, robot.looks)
     first = shown.body("fore").geomadr[0]
-    assert [volume(shown, first), volume(shown, first + 1)] == pytest.approx(
-        [0.05**3 / 6, 0.1**3 / 6], rel=1e-4
-    )
+    assert [volume(shown, first), volume(shown, first + 1)] == pytest.approx([0.05**3 / 6, 0.1**3 / 6], rel=1e-4)
 
     (tmp_path / "my arm/collision/link.STL").unlink()
     robot = load(two_links(INERTIAL + shapes), name="my arm/urdf/arm.urdf")
     (note,) = [note for note in robot.notes if "not found" in note]
-    for part in (
-        "'fore'",
-        "package://my arm/collision/link.STL",
-        str(tmp_path / "my arm/collision/link.STL"),
-    ):
+    for part in ("'fore'", "package://my arm/collision/link.STL", str(tmp_path / "my arm/collision/link.STL")):
         assert part in note
     assert robot.model.body("fore").mass == 0.2
     with pytest.raises(InputError, match=r"'fore' takes its inertia from a mesh.*collision/link.STL"):
@@ -166,9 +156,7 @@ def test_a_frames_placeholder_inertia_is_taken_with_a_note(load):
 def fingers(*mimics):
     parts = link("f0") + joint("f0", "fore", "f0", axis="0 0 1")
     for index, mimic in enumerate(mimics, 1):
-        parts += link(f"f{index}") + joint(
-            f"f{index}", "fore", f"f{index}", f"{LIMIT}<mimic {mimic}/>", axis="0 0 1"
-        )
+        parts += link(f"f{index}") + joint(f"f{index}", "fore", f"f{index}", f"{LIMIT}<mimic {mimic}/>", axis="0 0 1")
     return two_links(more=parts)
 
 
@@ -185,10 +173,7 @@ def test_mimic_chains_lead_to_one_joint_and_lock_with_it(load):
     text = fingers('joint="f2" multiplier="2" offset="0.1"', 'joint="f0" multiplier="-1" offset="0.02"')
     robot = load(text)
     assert robot.joints == ("shoulder", "elbow", "f0")
-    assert [(m.leader, m.multiplier, round(m.offset, 9)) for m in robot.mimics] == [
-        (2, -2, 0.14),
-        (2, -1, 0.02),
-    ]
+    assert [(m.leader, m.multiplier, round(m.offset, 9)) for m in robot.mimics] == [(2, -2, 0.14), (2, -1, 0.02)]
     assert "The tool is 'fore'" in " ".join(robot.notes)
     locked = load(text, gripper={"joint": "f0", "open": 0.3, "closed": 0})
     assert (locked.joints, locked.model.nv, locked.model.neq) == (("shoulder", "elbow"), 2, 0)
@@ -196,14 +181,9 @@ def test_mimic_chains_lead_to_one_joint_and_lock_with_it(load):
 
 
 def test_the_default_tool_is_the_makers_frame(load):
-    more = "".join(
-        link(name, "") + joint(name, "fore", name, "", "fixed") for name in ("camera", "tool0", "cable")
-    )
+    more = "".join(link(name, "") + joint(name, "fore", name, "", "fixed") for name in ("camera", "tool0", "cable"))
     more += (
-        link("finger")
-        + joint("finger", "fore", "finger")
-        + link("tip", "")
-        + joint("t", "finger", "tip", "", "fixed")
+        link("finger") + joint("finger", "fore", "finger") + link("tip", "") + joint("t", "finger", "tip", "", "fixed")
     )
     model = load(two_links(more=more)).model
     assert model.body(model.site(TOOL_SITE).bodyid[0]).name == "tool0"
@@ -267,10 +247,7 @@ def test_links_match_mujocos_own_reader(tmp_path, seed):
         pieces[0] + "".join('<origin rpy="{} {} {}" '.format(*random.normal(size=3)) + p for p in pieces[1:])
     )
     accelerations = []
-    for model in (
-        load_robot(arm_spec(path), SceneSpec(floor=None)).model,
-        mujoco.MjModel.from_xml_path(str(path)),
-    ):
+    for model in (load_robot(arm_spec(path), SceneSpec(floor=None)).model, mujoco.MjModel.from_xml_path(str(path))):
         data = mujoco.MjData(model)
         data.qpos[:], data.qvel[:] = 0.3, 1.0
         mujoco.mj_forward(model, data)

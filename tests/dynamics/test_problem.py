@@ -17,9 +17,7 @@ def integrator():
 
 def test_costs_take_time_and_parameters_by_name():
     running = Cost(lambda x, u, t, aim: {"late": t, "off": (x - aim) ** 2})
-    problem = Problem(
-        integrator(), 3, running, LeastSquares(lambda x, aim: [x - aim]), {"aim": [[0], [1], [5]]}
-    )
+    problem = Problem(integrator(), 3, running, LeastSquares(lambda x, aim: [x - aim]), {"aim": [[0], [1], [5]]})
     result = Rollouts(problem).run(problem.table(), [0.0], np.ones((1, 3, 1)), keep=["states", "spent"])
     assert result.states.ravel().tolist() == [0, 1, 2, 3]
     terms = {"late": 0.5 * (0 + 0.5 + 1), "off": 0.5 * 9, "final": 2.0}  # the last aim holds
@@ -30,9 +28,7 @@ def test_costs_take_time_and_parameters_by_name():
 
 
 def test_changing_a_parameter_compiles_nothing(monkeypatch):
-    problem = Problem(
-        integrator(), 4, Cost(lambda x, u: 1e-9 * u**2), LeastSquares(lambda x, aim: x - aim), {"aim": 1}
-    )
+    problem = Problem(integrator(), 4, Cost(lambda x, u: 1e-9 * u**2), LeastSquares(lambda x, aim: x - aim), {"aim": 1})
     solve_ilqr(problem, [0])
     monkeypatch.setattr(kernel, "cached", lambda *_: pytest.fail("a kernel was built"))
     plan = solve_ilqr(problem.with_parameters(aim=3, gain=1), [0])
@@ -63,9 +59,7 @@ print(f"{Kernel(ca.Function('f', [x], [ca.sin(x) * x + 1]))([[2.0]])[0, 0]:.12f}
 def test_damaged_unwritable_and_contested_caches_and_an_old_cpu_give_right_results(tmp_path):
     def start(cache, **variables):
         environment = os.environ | {"ARMLOOP_CACHE": str(cache)} | variables
-        return subprocess.Popen(
-            [sys.executable, "-c", SCRIPT], env=environment, stdout=subprocess.PIPE, text=True
-        )
+        return subprocess.Popen([sys.executable, "-c", SCRIPT], env=environment, stdout=subprocess.PIPE, text=True)
 
     def check(*processes):
         assert {process.communicate()[0] for process in processes} == {f"{2 * math.sin(2) + 1:.12f}\n"}
@@ -79,16 +73,12 @@ def test_damaged_unwritable_and_contested_caches_and_an_old_cpu_give_right_resul
         entry.write_bytes(content[:-200] + bytes(200) if len(content) % 2 else content[: len(content) // 2])
     (tmp_path / "file").touch()
     check(
-        start(cache),
-        start(tmp_path / "file" / "cache"),
-        start(cache, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=""),
+        start(cache), start(tmp_path / "file" / "cache"), start(cache, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
     )
 
 
 def test_parameters_reach_arguments_that_have_defaults_and_a_matrix_is_no_schedule():
-    problem = Problem(
-        integrator(), 0.3 / 0.1, final=Cost(lambda x, aim=0, other=2: other * aim), parameters={"aim": 5}
-    )
+    problem = Problem(integrator(), 0.3 / 0.1, final=Cost(lambda x, aim=0, other=2: other * aim), parameters={"aim": 5})
     assert problem.cost_terms(np.zeros((4, 1)), np.zeros((3, 1))) == {"final": 10}
     with pytest.raises(InputError, match="Flatten"):
         Problem(integrator(), 10, parameters={"Q": np.eye(2)})

@@ -55,9 +55,7 @@ def test_a_stuffed_reply_decodes_wherever_it_is_split():
 
 def test_feetech_numbers_are_sign_and_magnitude():
     offset = feetech.REGISTERS["homing_offset"]
-    assert FeetechFraming.pack(1, 3, b"\x1f" + offset.encode(-100)) == bytes.fromhex(
-        "FF FF 01 05 03 1F 64 08 6B"
-    )
+    assert FeetechFraming.pack(1, 3, b"\x1f" + offset.encode(-100)) == bytes.fromhex("FF FF 01 05 03 1F 64 08 6B")
     assert offset.decode(bytes(31) + b"\x64\x08") == -100
 
 
@@ -66,9 +64,7 @@ def test_damiao_frames_equal_the_vendors():
     assert damiao.frame(1, scale.command(Goal(0))) == b"t00187FFF7FF0000007FF\r"
     assert damiao.frame(1, scale.command(Goal(1, 0, 20, 1, 0.5))) == b"t00188A3C7FF0A3333865\r"
     assert damiao.setting(1, damiao.WRITE, 9, (2000).to_bytes(4, "little")) == b"t7FF801005509D0070000\r"
-    assert scale.feedback(bytes.fromhex("118A3C7FF8651E1C")) == pytest.approx(
-        (0.9997, -0.007, 0.496), abs=1e-3
-    )
+    assert scale.feedback(bytes.fromhex("118A3C7FF8651E1C")) == pytest.approx((0.9997, -0.007, 0.496), abs=1e-3)
 
 
 def test_a_damiao_command_neither_wraps_nor_spells_a_special_frame():
@@ -85,12 +81,7 @@ def test_servo_parsers_find_the_next_good_packet(framing, before, body, sizes):
     assert packet in fed(framing(), before + framing.pack(*packet), sizes)
 
 
-@given(
-    before=noise,
-    body=st.binary(min_size=8, max_size=8),
-    stamp=st.sampled_from([b"", b"12AB"]),
-    sizes=piece_sizes,
-)
+@given(before=noise, body=st.binary(min_size=8, max_size=8), stamp=st.sampled_from([b"", b"12AB"]), sizes=piece_sizes)
 def test_the_slcan_parser_finds_the_next_good_frame(before, body, stamp, sizes):
     line = damiao.frame(0x11, body)[:-1] + stamp + b"\r"
     assert fed(damiao.Lines(), before + line, sizes)[-1] == (0x11, body)

@@ -38,9 +38,7 @@ def recalibrated(rig, joint, **changes):
 @pytest.mark.parametrize(("arm", "kind"), KINDS)
 def test_torque_comes_on_without_a_jump(arm, kind, lenient):
     rig = Stepped(arm, kind, lenient=lenient, start={})
-    rig.bench.move_by_hand(
-        dict(zip(rig.robot.joints, rig.robot.home, strict=True))
-    )  # the old goals stay behind
+    rig.bench.move_by_hand(dict(zip(rig.robot.joints, rig.robot.home, strict=True)))  # the old goals stay behind
     rig.wait(0.5)
     rig.connect()
     assert not any(mount.actuator.enabled for mount in rig.bench.mounts)
@@ -62,9 +60,7 @@ def test_joints_follow_and_are_read_through_any_mounting(arm):
     assert rig.q - rig.robot.home == pytest.approx(0.15 * math.sin(2.4), abs=0.04)
 
 
-@pytest.mark.parametrize(
-    ("arm", "kind"), [("openmanipulator", "torque"), ("openarm", "torque"), ("openarm", None)]
-)
+@pytest.mark.parametrize(("arm", "kind"), [("openmanipulator", "torque"), ("openarm", "torque"), ("openarm", None)])
 def test_a_torque_command_gives_that_torque(arm, kind):
     rig = Stepped(arm, kind)
     held = rig.start().command
@@ -273,9 +269,7 @@ def test_a_hiccup_is_tolerated_and_a_stall_stops_the_run(arm):
 def test_a_multi_turn_servo_that_restarts_is_not_sent_round_a_turn():
     mounting = {"zero": math.tau - 0.75, "registers": {"drive_mode": 8}}  # a goal turns its torque on
     rig = Stepped(
-        "openmanipulator",
-        devices={"joint4": mounting},
-        faults=[{"kind": "reboot", "joint": "joint4", "at": 0.5}],
+        "openmanipulator", devices={"joint4": mounting}, faults=[{"kind": "reboot", "joint": "joint4", "at": 0.5}]
     )
     rig.start()
     with pytest.raises(Fault, match=r"joint4.*restarted"):

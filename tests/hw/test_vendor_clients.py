@@ -88,24 +88,18 @@ def test_feetech_sdk_drives_a_joint():
         port, sdk = opened(scservo_sdk, terminal)
         assert answered(sdk.ping, port, 1) == (777, 0)
         start, _ = answered(sdk.read2ByteTxRx, port, 1, 56)
-        writer, reader = (
-            scservo_sdk.GroupSyncWrite(port, sdk, 42, 2),
-            scservo_sdk.GroupSyncRead(port, sdk, 56, 2),
-        )
+        writer, reader = (scservo_sdk.GroupSyncWrite(port, sdk, 42, 2), scservo_sdk.GroupSyncRead(port, sdk, 56, 2))
         writer.addParam(1, list(struct.pack("<H", start - 200)))
         assert writer.txPacket() == 0
         assert answered(sdk.read1ByteTxRx, port, 1, 40) == (1, 0)  # the goal turned torque on
-        eventually(
-            lambda: terminal.emulator.bench.positions["shoulder_pan"] == pytest.approx(-200 * TICK, abs=0.02)
-        )
+        eventually(lambda: terminal.emulator.bench.positions["shoulder_pan"] == pytest.approx(-200 * TICK, abs=0.02))
         assert answered(sdk.write2ByteTxRx, port, 5, 31, 0x800 | 100) == (0,)
         for id in range(1, 7):
             reader.addParam(id)
         eventually(lambda: reader.txRxPacket() == 0)
         assert reader.getData(1, 56, 2) == pytest.approx(start - 200, abs=12)
         assert (
-            reader.getData(5, 56, 2)
-            == round(terminal.emulator.bench.mount("wrist_roll").actuator.angle / TICK) + 100
+            reader.getData(5, 56, 2) == round(terminal.emulator.bench.mount("wrist_roll").actuator.angle / TICK) + 100
         )
         port.closePort()
 
@@ -162,10 +156,7 @@ def sent_by_us(rig, action):
 def test_dynamixel_requests_equal_the_sdks(firmware):
     rig = Stepped("openmanipulator", devices={"joint2": {"registers": {"firmware": firmware}}})
     bus, tap, sdk = rig.connect().bus, Tap(), dynamixel_sdk.PacketHandler(2.0)
-    reader, writer = (
-        dynamixel_sdk.GroupSyncRead(tap, sdk, 120, 27),
-        dynamixel_sdk.GroupSyncWrite(tap, sdk, 116, 4),
-    )
+    reader, writer = (dynamixel_sdk.GroupSyncRead(tap, sdk, 120, 27), dynamixel_sdk.GroupSyncWrite(tap, sdk, 116, 4))
     for id in range(11, 16):
         reader.addParam(id)
         writer.addParam(id, list(struct.pack("<i", 700 * (id - 12))))
@@ -178,10 +169,7 @@ def test_dynamixel_requests_equal_the_sdks(firmware):
         tap.is_using = False
         send()
     goals = [Goal(700 * (id - 12) * TICK) for id in range(11, 16)]
-    assert (
-        sent_by_us(rig, lambda: (bus.read(), bus.write(goals), bus.put(11, "led", 1), bus.table(11)))
-        == tap.sent
-    )
+    assert sent_by_us(rig, lambda: (bus.read(), bus.write(goals), bus.put(11, "led", 1), bus.table(11))) == tap.sent
 
 
 def test_feetech_requests_equal_the_sdks():
@@ -205,7 +193,5 @@ def test_slcan_lines_equal_python_cans():
     with can.Bus("loop://", "slcan", sleep_after_open=0) as theirs:
         theirs.serialPortOrig.reset_input_buffer()
         for id, line in enumerate(ours.split(), start=1):
-            theirs.send(
-                can.Message(arbitration_id=id, data=bytes.fromhex(line[5:].decode()), is_extended_id=False)
-            )
+            theirs.send(can.Message(arbitration_id=id, data=bytes.fromhex(line[5:].decode()), is_extended_id=False))
         assert theirs.serialPortOrig.read(len(ours)) == ours

@@ -47,13 +47,7 @@ def test_bad_input_is_refused_before_any_throw(arguments, cause):
 
 @pytest.mark.parametrize(
     "typed",
-    [
-        ["0.72 -0.05"],
-        ["0,72; -0,05"],
-        ["(0.72, -0.05)"],
-        ["0.72,-0.05"],
-        ["", "72 -5", "0,72", "nan 0", "0,72 -0,05"],
-    ],
+    [["0.72 -0.05"], ["0,72; -0,05"], ["(0.72, -0.05)"], ["0.72,-0.05"], ["", "72 -5", "0,72", "nan 0", "0,72 -0,05"]],
 )
 def test_a_landing_as_people_type_it(typed, monkeypatch):
     task, lines = Throw(load_arm("so101"), 0.01, target=[0.7, 0]), iter(typed)

@@ -18,17 +18,14 @@ def test_scan_finds_the_bus_and_changes_nothing(arm):
     rig = Stepped(arm)
     found, bus = scan(rig.link), rig.robot.spec.bus
     assert (found["family"], found["baud"]) == (bus.family, 1_000_000)
-    assert [(each["id"], each["motor"]) for each in found["devices"]] == [
-        (d.id, d.motor) for d in bus.joints.values()
-    ]
+    assert [(each["id"], each["motor"]) for each in found["devices"]] == [(d.id, d.motor) for d in bus.joints.values()]
     assert found["rate"] >= rig.robot.spec.rate
     assert not any(mount.actuator.enabled or mount.actuator.eeprom_writes for mount in rig.bench.mounts)
 
 
 def test_scan_finds_high_ids_and_a_servo_at_another_rate():
     rig = Stepped(
-        "openmanipulator",
-        devices={"joint2": {"registers": {"baud": 1}}, "joint3": {"registers": {"id": 200}}},
+        "openmanipulator", devices={"joint2": {"registers": {"baud": 1}}, "joint3": {"registers": {"id": 200}}}
     )
     found = {each["id"]: each["baud"] for each in scan(rig.link)["devices"]}
     assert found == {11: 1_000_000, 12: 57600, 14: 1_000_000, 15: 1_000_000, 200: 1_000_000}
@@ -57,9 +54,7 @@ def test_setup_gives_new_devices_ids_that_outlast_the_power(arm):
         mount.actuator.restart()
         mount.actuator.silent_until = 0.0
     rig.calibration = rig.bench.calibration()
-    assert [joint.id for joint in rig.calibration.joints.values()] == [
-        d.id for d in rig.robot.spec.bus.joints.values()
-    ]
+    assert [joint.id for joint in rig.calibration.joints.values()] == [d.id for d in rig.robot.spec.bus.joints.values()]
     assert rig.start().q == pytest.approx(rig.robot.home, abs=0.01)
 
 

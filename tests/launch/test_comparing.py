@@ -68,12 +68,7 @@ def test_trials_of_other_rates_lengths_and_joint_orders_are_aligned():
     slow = made_up("slow.mcap", sine_ticks(rate=70, seconds=3), rate=70)
     ticks = sine_ticks(rate=1000)
     result = compare(made_up("fast.mcap", ticks, rate=1000), slow).divergence
-    assert (result.same_rate, result.first_difference, result.apart, result.until) == (
-        False,
-        None,
-        None,
-        2.0,
-    )
+    assert (result.same_rate, result.first_difference, result.apart, result.until) == (False, None, None, 2.0)
     ticks["q"][1495:, 0] += 0.1
     result = compare(slow, made_up("late.mcap", ticks, rate=1000, joints=["elbow", "shoulder"])).divergence
     assert (result.apart.time, result.apart.joint) == (1.5, "elbow")
@@ -83,12 +78,7 @@ def test_trials_of_other_rates_lengths_and_joint_orders_are_aligned():
 def test_seeds_are_grouped_with_students_interval_over_independent_completed_runs():
     costs = [1.0, 2.0, 4.0, 8.0]
     for seed, cost in enumerate(costs):
-        made_up(
-            f"runs/mppi/{seed}.mcap",
-            seed=seed,
-            controller={"kind": "mppi", "samples": 9},
-            metrics={"cost": cost},
-        )
+        made_up(f"runs/mppi/{seed}.mcap", seed=seed, controller={"kind": "mppi", "samples": 9}, metrics={"cost": cost})
         made_up(f"runs/lqr/{seed}.mcap", seed=seed)
     mppi = {"kind": "mppi", "samples": 9}
     made_up("runs/mppi/again.mcap", seed=3, controller=mppi, metrics={"cost": 8.0})
@@ -115,13 +105,8 @@ def test_a_different_policy_clock_or_task_is_pointed_out():
     one = made_up("a.mcap", attachments={"policy": b"1"})
     result = compare(one, made_up("b.mcap", attachments={"policy": b"2"}))
     assert (result.differing, len(result.groups), result.notes) == (["contents.policy"], 2, [])
-    result = compare(
-        one, made_up("c.mcap", clock="realtime", task={"kind": "track"}, attachments={"policy": b"1"})
-    )
-    assert result.as_json()["settings"] == {
-        "task.kind": ["reach", "track"],
-        "clock": ["lockstep", "realtime"],
-    }
+    result = compare(one, made_up("c.mcap", clock="realtime", task={"kind": "track"}, attachments={"policy": b"1"}))
+    assert result.as_json()["settings"] == {"task.kind": ["reach", "track"], "clock": ["lockstep", "realtime"]}
     assert "The clock differs" in str(result)
     assert "one yardstick" in str(result)
 
@@ -141,9 +126,7 @@ def test_every_trial_is_set_against_the_first():
 
 def test_long_settings_that_shorten_alike_are_still_listed_apart():
     for index, middle in enumerate([1, 2, 2]):
-        made_up(
-            f"runs/{index}.mcap", controller={"kind": "lqr", "gains": [0] * 20 + [middle] + [index // 2] * 20}
-        )
+        made_up(f"runs/{index}.mcap", controller={"kind": "lqr", "gains": [0] * 20 + [middle] + [index // 2] * 20})
     assert len(setting_lines(compare("runs"))[0][1]) == 3
 
 

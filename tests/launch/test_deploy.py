@@ -50,11 +50,7 @@ def stays(rig, seconds):
 @pytest.mark.parametrize("controller", ["lqr", "ilqr", "mpc", "mppi", "pi2"])
 @pytest.mark.parametrize(("arm", "kind"), [*((arm, None) for arm in ARMS), ("openmanipulator", "torque")])
 def test_every_controller_reaches_on_every_family(arm, kind, controller):
-    settings = (
-        STEPPED
-        | {"emulator.lost": 0.005, "emulator.corrupt": 0.005}
-        | ({"arm.actuators": kind} if kind else {})
-    )
+    settings = STEPPED | {"emulator.lost": 0.005, "emulator.corrupt": 0.005} | ({"arm.actuators": kind} if kind else {})
     trial = run("reach", arm=arm, controller=controller, emulate=True, set=settings)
     assert trial.outcome == "completed"
     assert trial.metrics["measured_by"] == "emulator"
@@ -233,12 +229,7 @@ def test_an_enter_pressed_before_the_question_is_no_go_ahead(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("pace", ["stepped", "wall"])
 def test_a_throw_lands_through_the_emulator(pace):
-    settings = {
-        "emulator.clock": pace,
-        "emulator.lost": 0.005,
-        "emulator.corrupt": 0.005,
-        "task.target": [1.0, -0.2],
-    }
+    settings = {"emulator.clock": pace, "emulator.lost": 0.005, "emulator.corrupt": 0.005, "task.target": [1.0, -0.2]}
     trial = run("throw", arm="openarm", emulate=True, set=settings)
     assert trial.outcome == "completed"
     assert trial.metrics["landing"] is not None
@@ -296,13 +287,9 @@ def test_no_joint_runs_away_when_the_host_dies_in_mid_throw(before_release):
     ("arm", "joints", "settings"),
     [
         ("so101", ["shoulder_lift", "elbow_flex"], {}),
-        pytest.param(
-            "so101", ["shoulder_lift", "elbow_flex"], {"controller.kind": "dp"}, marks=pytest.mark.slow
-        ),
+        pytest.param("so101", ["shoulder_lift", "elbow_flex"], {"controller.kind": "dp"}, marks=pytest.mark.slow),
         pytest.param("openarm", ["joint4", "joint1"], {}, marks=pytest.mark.slow),
-        pytest.param(
-            "openmanipulator", ["joint1", "joint3"], {"arm.actuators": "torque"}, marks=pytest.mark.slow
-        ),
+        pytest.param("openmanipulator", ["joint1", "joint3"], {"arm.actuators": "torque"}, marks=pytest.mark.slow),
     ],
 )
 def test_joints_that_are_left_out_are_brought_home_and_held(arm, joints, settings):
@@ -313,9 +300,7 @@ def test_joints_that_are_left_out_are_brought_home_and_held(arm, joints, setting
     assert trial.q.shape[1] == 2
     assert rig.q[held] == pytest.approx(rig.robot.home[held], abs=0.02)
     rig.bench.physics.refresh()
-    assert rig.bench.physics.data.site("armloop_tool").xpos == pytest.approx(
-        trial.metrics["target"], abs=0.01
-    )
+    assert rig.bench.physics.data.site("armloop_tool").xpos == pytest.approx(trial.metrics["target"], abs=0.01)
     assert stays(rig, 1)
     assert replay(trial.path).identical
     assert release(arm, rig.link, calibration=rig.calibration, set=settings)["lowered"]
@@ -332,12 +317,7 @@ def test_joints_that_are_left_out_are_brought_home_and_held(arm, joints, setting
 )
 def test_joints_that_could_not_be_held_are_refused(settings, cause):
     with pytest.raises(InputError, match=cause):
-        run(
-            "reach",
-            arm="openarm",
-            emulate=True,
-            set=STEPPED | {"arm.joints": ["joint1", "joint4"]} | settings,
-        )
+        run("reach", arm="openarm", emulate=True, set=STEPPED | {"arm.joints": ["joint1", "joint4"]} | settings)
 
 
 def test_a_real_arm_is_refused_on_a_thread_that_cannot_stop_it():

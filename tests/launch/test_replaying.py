@@ -112,9 +112,7 @@ def test_every_controller_replays_from_the_emulator(kind):
 def test_real_time_runs_under_load_replay(kind):
     burners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(3)]
     try:
-        trial = run(
-            "reach", controller=kind, set={"task.duration": 1.5, "controller.period": 0.004}, realtime=True
-        )
+        trial = run("reach", controller=kind, set={"task.duration": 1.5, "controller.period": 0.004}, realtime=True)
     finally:
         for burner in burners:
             burner.kill()
@@ -254,10 +252,7 @@ def test_a_class_is_imported_only_when_it_is_named_again(monkeypatch):
     assert_replays(trial, controller="replayed_own.py:Own")
     assert sys.modules.pop("replayed_own") and Path("imported").exists()
     by_path = run(
-        "reach",
-        arm="so101",
-        controller=f"{Path.cwd()}/replayed_own.py:Own",
-        set=SHORT | {"controller.push": 0},
+        "reach", arm="so101", controller=f"{Path.cwd()}/replayed_own.py:Own", set=SHORT | {"controller.push": 0}
     )
     assert by_path.launch["controller"]["kind"] == "replayed_own.py:Own"
     assert_replays(by_path, controller="replayed_own:Own")
@@ -302,12 +297,8 @@ def readable(trial):
 def test_no_trial_names_a_folder():
     home = Path("private folder").absolute()
     home.mkdir()
-    lost = (
-        '<asset><mesh name="m" file="lost.stl"/></asset><worldbody><geom mesh="m" type="mesh"/></worldbody>'
-    )
-    (home / "arm.xml").write_text(
-        (BUNDLED / "pendulum.xml").read_text().replace("</mujoco>", f"{lost}</mujoco>")
-    )
+    lost = '<asset><mesh name="m" file="lost.stl"/></asset><worldbody><geom mesh="m" type="mesh"/></worldbody>'
+    (home / "arm.xml").write_text((BUNDLED / "pendulum.xml").read_text().replace("</mujoco>", f"{lost}</mujoco>"))
     (home / "way.csv").write_text("pivot\n0\n0.1\n")
     trial = run("track", arm=home / "arm.xml", controller="lqr", set={"task.waypoints": home / "way.csv"})
     assert (trial.launch["arm"]["model"], trial.launch["task"]["waypoints"]) == ("arm.xml", "way.csv")
@@ -328,11 +319,7 @@ def test_the_files_of_a_users_class_stay_outside_and_are_told_apart():
         Path(folder, "push.txt").write_text(push)
         settings = SHORT | {"controller.push": f"{folder}/push.txt"}
         trials.append(run("reach", arm="so101", controller=Pushed, set=settings))
-    assert b"private" not in readable(trials[0]) and set(trials[0].attachments) == {
-        "robot",
-        "goal",
-        "code/controller",
-    }
+    assert b"private" not in readable(trials[0]) and set(trials[0].attachments) == {"robot", "goal", "code/controller"}
     assert [group.members for group in compare(trials).groups] == [[0, 2], [1]]
     with pytest.raises(InputError, match="Give it again with --set"):
         replay(trials[0], controller=Pushed)
@@ -389,9 +376,7 @@ def test_an_identified_arm_narrows_the_gap_and_its_trials_replay():
 def test_a_throw_with_a_bounce_simulates_bit_for_bit():
     trial = run("throw", set={"world.release_delay": 0.003})
     height = trial.signals["ball"][:, 2]
-    landed = np.searchsorted(
-        trial.time, next(event.time for event in trial.events if event.kind == "landing")
-    )
+    landed = np.searchsorted(trial.time, next(event.time for event in trial.events if event.kind == "landing"))
     assert height[landed:].max() > height[landed:].min() + 0.01, "the ball should bounce"
     assert_replays(trial, simulate=True)
     ball = trial.signals["ball"].copy()
@@ -431,9 +416,7 @@ def test_memory_does_not_grow_with_the_trial(monkeypatch):
 def test_the_command_gives_json_and_an_exit_status(trial):
     same = armloop("replay", trial.path, "--json")
     assert same.returncode == 0
-    assert (
-        json.loads(same.stdout).items() >= {"identical": True, "ticks": 60, "first_difference": None}.items()
-    )
+    assert json.loads(same.stdout).items() >= {"identical": True, "ticks": 60, "first_difference": None}.items()
     effort = trial.effort.copy()
     effort[9, 0] += 0.25
     other = armloop("replay", rewrite_trial(trial, "altered.mcap", effort=effort).path)

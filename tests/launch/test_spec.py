@@ -60,9 +60,7 @@ def test_a_file_of_aliases_is_refused_quickly(tmp_path):
 
 def test_overrides(tmp_path):
     path = saved(tmp_path, CLEAN)
-    launch = resolve(
-        path, set=["task.target=[1,2,3]", "arm.tool=wrist", "world.delay=1e-3", "controller.period=0.1"]
-    )
+    launch = resolve(path, set=["task.target=[1,2,3]", "arm.tool=wrist", "world.delay=1e-3", "controller.period=0.1"])
     assert (launch.task.options["target"], launch.arm.tool, launch.world.delay) == ([1, 2, 3], "wrist", 0.001)
     assert launch.controller.options == {"iterations": 10, "period": 0.1}
     assert resolve(path, controller="lqr").controller.options == {}

@@ -140,9 +140,7 @@ def test_a_failed_run_costs_only_itself_and_edited_code_runs_again(own):
 
 @pytest.mark.slow
 def test_a_run_that_kills_its_process_costs_only_itself(own):
-    result = sweep(
-        "reach", arm="so101", controller=own, set=SHORT, vary=["controller.fate=crash,live"], workers=1
-    )
+    result = sweep("reach", arm="so101", controller=own, set=SHORT, vary=["controller.fate=crash,live"], workers=1)
     assert len(result.trials) == 1 and "died 3 times" in str(*result.failures.values())
 
 
@@ -171,18 +169,7 @@ def test_mistakes_show_before_any_run(arguments, cause):
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_the_command_resumes_after_an_interruption(own, ending):
-    command = [
-        "armloop.cli",
-        "sweep",
-        "reach",
-        "--arm",
-        "so101",
-        "--controller",
-        own,
-        "--workers",
-        1,
-        "--json",
-    ]
+    command = ["armloop.cli", "sweep", "reach", "--arm", "so101", "--controller", own, "--workers", 1, "--json"]
     command += ["--vary", "controller.fate=live,wait", "--set", f"controller.gate={Path.cwd()}"]
     with started(*command, stdout=subprocess.PIPE) as process:
         _, child = waiting_run()
@@ -244,9 +231,7 @@ def test_on_a_port_runs_are_interleaved_and_a_stop_ends_the_sweep(own):
     with started("armloop.cli", "emulate", "--arm", "so101", "--json", stdout=subprocess.PIPE) as emulator:
         arm = json.loads(emulator.stdout.readline())
         arguments = {"arm": "so101", "port": arm["port"], "calibration": arm["calibration"]}
-        result = sweep(
-            "reach", vary=["controller=lqr,ilqr"], seeds=2, set={"task.duration": 1.5}, **arguments
-        )
+        result = sweep("reach", vary=["controller=lqr,ilqr"], seeds=2, set={"task.duration": 1.5}, **arguments)
         assert result.failures == {}
         in_order = sorted(result.trials, key=lambda trial: trial.path.stat().st_mtime_ns)
         assert [trial.launch["controller"]["kind"] for trial in in_order] == ["lqr", "ilqr"] * 2

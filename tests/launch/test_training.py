@@ -67,31 +67,19 @@ def test_ctrl_c_keeps_the_best_policy_so_far(small_table):
 @pytest.mark.parametrize(
     ("launch", "settings", "message"),
     [
-        (
-            "throw",
-            {"task.target": [1.5, 0]},
-            "outside this policy's range, which is targets with x from 1.16 to 1.24",
-        ),
+        ("throw", {"task.target": [1.5, 0]}, "outside this policy's range, which is targets with x from 1.16 to 1.24"),
         ("throw", {"arm": "so101"}, "another arm"),
         ("throw", {"arm.actuators": "torque"}, "another arm"),
         ("throw", {"task.ball": 0.1}, "task.ball.mass 0.05"),
         ("throw", {"task.bin": True}, "task.bin"),
         ("throw", {"arm.limits.joint1.speed": 2}, "pass its limits"),
-        (
-            "throw",
-            {"scene.obstacles": [{"center": [1, 0, 0.3], "size": [0.1, 1, 0.6]}]},
-            "would hit 'obstacle 1'",
-        ),
+        ("throw", {"scene.obstacles": [{"center": [1, 0, 0.3], "size": [0.1, 1, 0.6]}]}, "would hit 'obstacle 1'"),
         ("reach", {}, "not for reach"),
     ],
 )
 def test_a_policy_is_refused_where_it_does_not_apply(small_table, launch, settings, message):
     with pytest.raises(InputError, match=message):
-        run(
-            launch,
-            policy=small_table,
-            set=settings | {"task.target": settings.get("task.target", [1.2, 0, 0])},
-        )
+        run(launch, policy=small_table, set=settings | {"task.target": settings.get("task.target", [1.2, 0, 0])})
 
 
 class Trap:
@@ -130,16 +118,10 @@ def demonstrate(limit=None):
     """Fit a primitive to a move from 0 to 1 rad of a strong pendulum, and return a way to run it."""
     times = np.linspace(0, 2, 41)
     angles = (1 - np.cos(np.pi * times / 2)) / 2 + 0.4 * np.sin(np.pi * times / 2) ** 4
-    np.savetxt(
-        "shown.csv", np.c_[times, np.degrees(angles)], delimiter=";", header="Time;pivot [deg]", comments=""
-    )
+    np.savetxt("shown.csv", np.c_[times, np.degrees(angles)], delimiter=";", header="Time;pivot [deg]", comments="")
     arm = {"model": "pendulum", "limits": {"pivot": {"torque": 20, "position": limit}}}
     train(
-        "reach",
-        arm=arm | {"limits": {}},
-        controller="pi2",
-        set={"controller.demonstration": "shown.csv"},
-        out="p.npz",
+        "reach", arm=arm | {"limits": {}}, controller="pi2", set={"controller.demonstration": "shown.csv"}, out="p.npz"
     )
 
     def reach(goal):
@@ -154,9 +136,7 @@ def test_a_demonstration_is_repeated_from_a_table_and_from_a_trial():
     trial = reach(1.0)
     assert np.interp(times, trial.time, trial.q[:, 0]) == pytest.approx(angles, abs=0.02)
     assert reach(0.1).metrics["reached"]
-    train(
-        "reach", arm="pendulum", controller="pi2", set={"controller.demonstration": trial.path}, out="p.npz"
-    )
+    train("reach", arm="pendulum", controller="pi2", set={"controller.demonstration": trial.path}, out="p.npz")
     assert reach(1.0).q == pytest.approx(trial.q, abs=0.06)
 
 
@@ -186,10 +166,7 @@ def test_the_distilled_reach_costs_little_more_than_ilqr_from_new_starts(name):
         assert ours.metrics["reached"]
         assert ours.metrics["cost"] <= 1.1 * teacher.metrics["cost"]
     assert replay(ours.path).identical
-    for settings, what in (
-        ({"task.start": arm.home + 0.31}, "start"),
-        ({"task.target": [0.2, -0.2, 0.4]}, "target"),
-    ):
+    for settings, what in (({"task.start": arm.home + 0.31}, "start"), ({"task.target": [0.2, -0.2, 0.4]}, "target")):
         with pytest.raises(InputError, match=f"The {what} is outside"):
             run("reach", arm=arm, policy=policy, set=settings)
 

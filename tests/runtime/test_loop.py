@@ -79,9 +79,7 @@ def swing(lost, payload=0.0):
         def act(self, state):
             super().act(state)
             return Command(
-                torque=4.9 * np.sin(state.q)
-                + 20 * (0.6 + 0.2 * np.sin(4 * state.time) - state.q)
-                - 3 * state.v
+                torque=4.9 * np.sin(state.q) + 20 * (0.6 + 0.2 * np.sin(4 * state.time) - state.q) - 3 * state.v
             )
 
     arm, controller = load_arm(STRONG), Swing()

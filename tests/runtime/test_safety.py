@@ -89,9 +89,7 @@ def test_ten_times_the_torque_limit_passes_no_limit(name, tmp_path):
 def constant(**fields):
     class Constant:
         def __init__(self, arm, task, dt):
-            self.command = Command(
-                **{name: value(arm) if callable(value) else value for name, value in fields.items()}
-            )
+            self.command = Command(**{name: value(arm) if callable(value) else value for name, value in fields.items()})
 
         def reset(self, state):
             pass
@@ -175,9 +173,7 @@ def test_an_untold_delay_does_not_throttle_stiff_servos():
         "bus": None,
         "gains": {name: {"kp": 1000, "kd": 2.7} for name in load_arm("so101").joints},
     }
-    trial = run(
-        "track", arm=stiff, controller="lqr", set={"task.period": 1.5, "world.delay": 0.01, "rate": 500}
-    )
+    trial = run("track", arm=stiff, controller="lqr", set={"task.period": 1.5, "world.delay": 0.01, "rate": 500})
     assert_within_limits(trial, load_arm(stiff))
     assert trial.outcome == "completed" and trial.metrics["error_m"] < 0.003
 

@@ -57,10 +57,7 @@ def test_an_arm_starts_still_and_holds_without_sagging(name):
 def test_the_pendulum_follows_its_equation_within_its_torque_limit(world, inertia, weight, damping):
     last = run(MujocoPlant(bundled("pendulum"), world, 0.01), command(torque=20), 0.5)[-1]
     exact = solve_ivp(
-        lambda t, x: [x[1], (2 - weight * np.sin(x[0]) - damping * x[1]) / inertia],
-        (0, 0.5),
-        [0, 0],
-        rtol=1e-9,
+        lambda t, x: [x[1], (2 - weight * np.sin(x[0]) - damping * x[1]) / inertia], (0, 0.5), [0, 0], rtol=1e-9
     )
     assert [*last.q, *last.v] == pytest.approx(exact.y[:, -1], abs=5e-3)
     assert last.torque == 2
@@ -68,9 +65,7 @@ def test_the_pendulum_follows_its_equation_within_its_torque_limit(world, inerti
 
 
 def test_dry_friction_takes_its_share_of_the_torque():
-    last = run(
-        MujocoPlant(bundled("pendulum"), WorldSpec(friction={"pivot": 0.5}), 0.01), command(torque=2), 0.01
-    )[-1]
+    last = run(MujocoPlant(bundled("pendulum"), WorldSpec(friction={"pivot": 0.5}), 0.01), command(torque=2), 0.01)[-1]
     assert last.v == pytest.approx(0.01 * 1.5 / INERTIA, rel=1e-2)
 
 
@@ -119,9 +114,7 @@ def test_derived_gains_settle_on_a_goal(tmp_path, seed, kind):
 
 
 def test_stiff_gains_on_a_light_link_neither_ring_nor_chatter():
-    spec = arm_spec(
-        "iiwa14", actuators="position", joints=["joint7"], gains={"joint7": {"kp": 2000, "kd": 200}}
-    )
+    spec = arm_spec("iiwa14", actuators="position", joints=["joint7"], gains={"joint7": {"kp": 2000, "kd": 200}})
     states = run(MujocoPlant(load_robot(spec), WorldSpec(), 0.002), command(q=0.5), 0.3)
     assert states[-1].q == pytest.approx(0.5 * (1 - np.exp(-3)), abs=2e-3)
     assert min(state.v[0] for state in states) >= 0
@@ -137,21 +130,14 @@ def test_joint_stops_are_stiff():
 def test_a_collision_is_reported_once():
     plant = MujocoPlant(bundled("so101"), WorldSpec(), 0.01)
     run(plant, command(5, q=[0, 0.8, 0.4, 0.7, 0]), 1.0)
-    assert [(event.kind, event.details) for event in plant.events] == [
-        ("collision", {"between": ["gripper", "floor"]})
-    ]
+    assert [(event.kind, event.details) for event in plant.events] == [("collision", {"between": ["gripper", "floor"]})]
     assert 0 < plant.events[0].time < 0.5
 
 
 def test_readings_are_noisy_stepped_and_the_same_for_a_seed():
     world = WorldSpec(position_noise=0.01, speed_noise=0.1, resolution=0.002)
     first, again, other = (
-        np.array(
-            [
-                [*s.q, *s.v]
-                for s in run(MujocoPlant(bundled("pendulum"), world, 0.001, seed=seed), command(), 0.5)
-            ]
-        )
+        np.array([[*s.q, *s.v] for s in run(MujocoPlant(bundled("pendulum"), world, 0.001, seed=seed), command(), 0.5)])
         for seed in (1, 1, 2)
     )
     assert np.array_equal(first, again) and not np.array_equal(first, other)
@@ -161,9 +147,7 @@ def test_readings_are_noisy_stepped_and_the_same_for_a_seed():
 
 @pytest.mark.parametrize("torque", [1e9, np.nan])
 def test_divergence_is_a_fault_and_leaves_no_trace(tmp_path, capfd, torque):
-    plant = MujocoPlant(
-        load_robot(arm_spec("pendulum", limits={"pivot": {"torque": 1e12}})), WorldSpec(), 0.01
-    )
+    plant = MujocoPlant(load_robot(arm_spec("pendulum", limits={"pivot": {"torque": 1e12}})), WorldSpec(), 0.01)
     with pytest.raises(Fault, match=r"diverged.*'pivot'"):
         run(plant, command(torque=torque), 0.1)
     assert capfd.readouterr() == ("", "")
@@ -201,9 +185,7 @@ def test_the_viewer_explains_a_missing_display():
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs xvfb-run")
 def test_the_viewer_leaves_the_run_as_it_was():
-    done = subprocess.run(
-        ["xvfb-run", "-a", sys.executable, "-c", VIEW], capture_output=True, text=True, timeout=120
-    )
+    done = subprocess.run(["xvfb-run", "-a", sys.executable, "-c", VIEW], capture_output=True, text=True, timeout=120)
     unseen = Physics(bundled("pendulum"), WorldSpec(), [1.0])
     for _ in range(50):
         unseen.advance(0.01)

@@ -33,9 +33,7 @@ def assert_every_controller_reaches(arm, target):
 @pytest.mark.parametrize("name", ["openarm", "so101", "openmanipulator", "iiwa14", "pendulum"])
 def test_bundled_arms(name):
     arm = load_arm(name)
-    assert_every_controller_reaches(
-        arm, arm.tool_position([0.35] if name == "pendulum" else free_pose(arm, 0))
-    )
+    assert_every_controller_reaches(arm, arm.tool_position([0.35] if name == "pendulum" else free_pose(arm, 0)))
 
 
 @pytest.mark.slow
@@ -45,9 +43,7 @@ def test_makers_files(shared, file):
     assert_every_controller_reaches(arm, arm.tool_position(free_pose(arm, 1)))
 
 
-@pytest.mark.parametrize(
-    "seed", [11, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 18))]
-)
+@pytest.mark.parametrize("seed", [11, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 18))])
 def test_random_arms(seed, tmp_path):
     arm = load_arm(random_arm(seed, tmp_path, urdf=bool(seed % 2)))
     assert_every_controller_reaches(arm, arm.tool_position(free_pose(arm, seed)))
@@ -60,9 +56,7 @@ def test_orientation():
     q = free_pose(arm, 2)
     wanted = Rotation.from_matrix(arm.tool_rotation(q))
     for orientation in (wanted.as_euler("xyz"), wanted.as_quat(scalar_first=True)):
-        trial = run(
-            "reach", arm=arm, set={"task.target": arm.tool_position(q), "task.orientation": orientation}
-        )
+        trial = run("reach", arm=arm, set={"task.target": arm.tool_position(q), "task.orientation": orientation})
         assert trial.metrics["reached"]
         np.testing.assert_allclose(arm.tool_rotation(trial.q[-1]), wanted.as_matrix(), atol=2e-3)
 
@@ -113,10 +107,7 @@ def test_a_motor_too_weak_to_hold_the_goal(controller, caplog):
     trial = run("reach", arm="pendulum", controller=controller, set={"task.target": level})
     assert trial.outcome == "completed" and not trial.metrics["reached"]
     assert np.abs(trial.applied[:, TORQUE]).max() <= 2 and np.abs(trial.requested[:, TORQUE]).max() <= 2
-    assert (
-        "takes 4.905 N m at joint 'pivot', which has 2: 2.905 N m short" in caplog.text
-        and "track" in caplog.text
-    )
+    assert "takes 4.905 N m at joint 'pivot', which has 2: 2.905 N m short" in caplog.text and "track" in caplog.text
 
 
 def test_lqr_finds_the_holding_torque_and_does_not_sag():
@@ -196,6 +187,4 @@ def test_a_loaded_arms_obstacles_are_never_dropped():
 def test_a_start_gets_round_an_obstacle_at_home():
     arm = load_arm("so101")
     settings = {"scene.obstacles": [{"center": arm.tool_position(arm.home).tolist(), "radius": 0.03}]}
-    assert run("reach", arm="so101", set=settings | {"task.start": arm.home + np.eye(5)[0]}).metrics[
-        "reached"
-    ]
+    assert run("reach", arm="so101", set=settings | {"task.start": arm.home + np.eye(5)[0]}).metrics["reached"]

@@ -27,10 +27,7 @@ def test_figure_eight(controller):
 def test_waypoints_are_passed_at_their_times(tmp_path):
     path = write(tmp_path, "time,x,y,z\n" + "".join(f"{t},{x},{y},{z}\n" for t, x, y, z in ROWS))
     arm = load_arm("so101")
-    trial, begins = (
-        run("track", arm=arm, set={"task.waypoints": path}),
-        Track(arm, 0.01, waypoints=path).begins,
-    )
+    trial, begins = (run("track", arm=arm, set={"task.waypoints": path}), Track(arm, 0.01, waypoints=path).begins)
     for time, *point in ROWS:
         assert np.linalg.norm(arm.tool_position(trial.q[round(100 * (begins + time))]) - point) < 0.003
     assert trial.metrics["reached"] and trial.attachments["files/task.waypoints"].startswith(b"time")
@@ -38,9 +35,7 @@ def test_waypoints_are_passed_at_their_times(tmp_path):
 
 def test_waypoints_as_people_save_them(tmp_path):
     arm = load_arm("so101")
-    clean = Track(
-        arm, 0.01, waypoints=write(tmp_path, "".join(f"{t},{x},{y},{z}\n" for t, x, y, z in ROWS))
-    ).path
+    clean = Track(arm, 0.01, waypoints=write(tmp_path, "".join(f"{t},{x},{y},{z}\n" for t, x, y, z in ROWS))).path
     rows = "".join(f"{1000 * z};{1000 * x};{1000 * y};{t + 7}\r\n".replace(".", ",") for t, x, y, z in ROWS)
     saved = write(tmp_path, f"\ufeffMy path\r\n\r\nZ [mm];X [mm];Y [mm];Time (s)\r\n{rows}\r\n")
     np.testing.assert_allclose(Track(arm, 0.01, waypoints=saved).path, clean, atol=1e-12)
@@ -60,10 +55,7 @@ def test_joint_waypoints_without_times(tmp_path):
         ("x,y,z\n250,0,150\n250,80,150\n", r"x \[mm\]"),
         ("t,x,y,z\n0,.2,0,.1\n0,.2,.1,.1\n", "time must rise"),
         ("x,y,z\n.25,0,.1\n.25,0,-.05\n", "into the scene"),
-        (
-            "shoulder_pan,shoulder_lift,elbow_flex,wrist_flex,wrist_roll\n0,0,0,0,0\n45,0,0,0,0\n",
-            "Give radians",
-        ),
+        ("shoulder_pan,shoulder_lift,elbow_flex,wrist_flex,wrist_roll\n0,0,0,0,0\n45,0,0,0,0\n", "Give radians"),
     ],
 )
 def test_bad_waypoints_are_refused_before_anything_moves(tmp_path, text, message):

@@ -52,13 +52,9 @@ def test_ctrl_c_while_planning_on_mujoco_gets_through(tmp_path, monkeypatch):
 
 
 def test_dry_friction_on_a_light_wrist(tmp_path):
-    arm = arm_from(
-        tmp_path, STICKY_WRIST, limits={name: {"speed": 2, "torque": 25} for name in ("shoulder", "wrist")}
-    )
+    arm = arm_from(tmp_path, STICKY_WRIST, limits={name: {"speed": 2, "torque": 25} for name in ("shoulder", "wrist")})
     for controller in ("lqr", "mpc"):
-        trial = run(
-            "reach", arm=arm, controller=controller, set={"task.target": arm.tool_position([0.7, -1.2])}
-        )
+        trial = run("reach", arm=arm, controller=controller, set={"task.target": arm.tool_position([0.7, -1.2])})
         assert trial.metrics["error_m"] < 0.002
 
     class Lean:  # less than the friction, against which MuJoCo's joints creep

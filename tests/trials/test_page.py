@@ -27,9 +27,7 @@ def browser():
     if not shutil.which("chromium"):
         pytest.skip("chromium is not installed")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--enable-unsafe-swiftshader"]
-        )
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--enable-unsafe-swiftshader"])
 
 
 @pytest.fixture
@@ -93,9 +91,7 @@ def test_names_stay_text_and_the_plots_zoom_together_and_keep_a_one_tick_peak(lo
     ticks["effort"][12_345, 1], ticks["q"][20_001, 0] = 77.0, -5.0
     ticks["interventions"][12_345:12_400] = Intervention.TORQUE
     events = [Event(2.0, "<i>bump</i>", {"why": MARKUP})]
-    page = look(
-        plain, made_up(f"{MARKUP}.mcap", ticks, events=events, controller={"kind": MARKUP}, **settings)
-    )
+    page = look(plain, made_up(f"{MARKUP}.mcap", ticks, events=events, controller={"kind": MARKUP}, **settings))
 
     assert page.locator("#trials tbody td:first-child").all_text_contents() == ["plain", MARKUP]
     assert page.locator("main img, main b, main i").count() == 0
@@ -133,14 +129,7 @@ def test_throws_show_the_tool_the_ball_and_the_landings(look):
     for seed in range(3):
         metrics = {"landing": [1 + seed / 4, 0.5] if seed else None, "target": [1, 0.5], "miss_m": seed / 4}
         attachments = {"robot": bundle.pack(robot)}
-        made_up(
-            f"runs/{seed}.mcap",
-            ticks,
-            joints=robot.joints,
-            seed=seed,
-            metrics=metrics,
-            attachments=attachments,
-        )
+        made_up(f"runs/{seed}.mcap", ticks, joints=robot.joints, seed=seed, metrics=metrics, attachments=attachments)
     page = look("runs")
 
     data = mujoco.MjData(robot.model)
@@ -163,14 +152,7 @@ def test_a_page_of_many_busy_trials_stays_under_15_mb(look):
     ticks = noise_ticks(300, 7, signals={"ball": 3})
     events = [Event(time, kind, {"text": "x" * 500}) for time in ticks["time"][::5] for kind in "abcd"]
     for seed in range(700):
-        made_up(
-            f"runs/{seed}.mcap",
-            ticks,
-            joints=joints,
-            events=events,
-            seed=seed,
-            controller={"kind": str(seed % 4)},
-        )
+        made_up(f"runs/{seed}.mcap", ticks, joints=joints, events=events, seed=seed, controller={"kind": str(seed % 4)})
     page = look("runs")
     assert page.locator("#trials tbody tr").count() == 700
     assert page.locator("#groups tbody tr").count() == 4

@@ -39,10 +39,7 @@ def test_compare_and_export_commands():
     answer = json.loads(armloop("compare", old, "moved.mcap", "--json").stdout)
     assert [row["cost"] for row in answer["trials"]] == [trial.metrics["cost"]] * 2
     assert answer["divergence"]["first_difference"]["tick"] == 0
-    assert json.loads(armloop("export", old, "--csv", "a.csv", "--json").stdout) == {
-        "csv": "a.csv",
-        "ticks": 10,
-    }
+    assert json.loads(armloop("export", old, "--csv", "a.csv", "--json").stdout) == {"csv": "a.csv", "ticks": 10}
     assert read_table("a.csv").unit("effort_pivot") == "n m"
     assert armloop("compare", "a.csv", status=2).stderr.startswith("Error: a.csv is not a trial.")
 
@@ -94,9 +91,7 @@ def test_a_full_disk_stops_the_arm_and_leaves_a_trial_that_opens():
 
 @pytest.mark.slow
 def test_a_killed_run_keeps_all_but_its_last_half_second():
-    running = subprocess.Popen(
-        [*LONG_RUN, "--out", "killed.mcap"], stderr=subprocess.PIPE, start_new_session=True
-    )
+    running = subprocess.Popen([*LONG_RUN, "--out", "killed.mcap"], stderr=subprocess.PIPE, start_new_session=True)
     seen = 0.0
     while not seen:
         assert running.poll() is None

@@ -73,9 +73,7 @@ def test_everything_comes_back_bit_for_bit_through_rings_that_wrap(monkeypatch):
     assert (trial.launch, trial.joints) == (header()["launch"], ("shoulder", "elbow"))
     assert trial.ticks.tobytes() == ticks.tobytes()
     assert np.array_equal(trial.signals["ball"], ticks["ball"])
-    assert trial.events == [
-        Event(t["time"], "plan", {"start": list(t["q"]), "text": "a\nb"}) for t in ticks[::10]
-    ]
+    assert trial.events == [Event(t["time"], "plan", {"start": list(t["q"]), "text": "a\nb"}) for t in ticks[::10]]
     assert trial.attachments == {"files/é": b"\0\1"}
 
 

@@ -27,9 +27,7 @@ EVENTS = [Event(0.0, "start"), Event(0.305, "release", {"at": [1, 2]}), Event(9.
 
 @pytest.fixture
 def trial():
-    return made_up(
-        "a.mcap", noise_ticks(60, signals={"ball": 3}), events=EVENTS, attachments={"policy": b"abc"}
-    )
+    return made_up("a.mcap", noise_ticks(60, signals={"ball": 3}), events=EVENTS, attachments={"policy": b"abc"})
 
 
 def copy_with_mcap(source, target, change=lambda topic, index, data: data, **options):
@@ -58,9 +56,7 @@ def test_other_readers_decode_every_channel(joints, Reader):
     made_up("a.mcap", ticks, joints=joints, events=EVENTS)
     found = {}
     with Path("a.mcap").open("rb") as file:
-        messages = Reader(
-            file, validate_crcs=True, decoder_factories=[DecoderFactory()]
-        ).iter_decoded_messages()
+        messages = Reader(file, validate_crcs=True, decoder_factories=[DecoderFactory()]).iter_decoded_messages()
         for schema, channel, _, message in messages:
             found.setdefault((channel.topic, schema.name), []).append(message)
     for topic, expected in {
@@ -69,9 +65,7 @@ def test_other_readers_decode_every_channel(joints, Reader):
     }.items():
         messages = found[topic, "sensor_msgs/msg/JointState"]
         assert np.array_equal([[m.position, m.velocity, m.effort] for m in messages], np.stack(expected, 1))
-        assert [m.header.stamp.sec + m.header.stamp.nanosec / 1e9 for m in messages] == pytest.approx(
-            ticks["time"]
-        )
+        assert [m.header.stamp.sec + m.header.stamp.nanosec / 1e9 for m in messages] == pytest.approx(ticks["time"])
         assert all(m.name == joints for m in messages)
     last = found["/armloop/tick", "armloop_msgs/msg/Tick"][-1]
     assert list(last.ball) == list(ticks["ball"][-1])
@@ -146,9 +140,7 @@ def test_a_file_cut_at_any_byte_gives_every_whole_chunk():
             else:
                 cut = load_trial("cut.mcap")
                 assert (cut.complete, cut.outcome) == (False, "incomplete")
-                assert (
-                    cut.ticks.tobytes() == whole.ticks[: 2 * sum(end <= size for end in chunk_ends)].tobytes()
-                )
+                assert cut.ticks.tobytes() == whole.ticks[: 2 * sum(end <= size for end in chunk_ends)].tobytes()
             file.write(content[size : size + 1])
 
 
