@@ -168,7 +168,7 @@ def solve_ilqr(
         knots[:, first + nu : first + nu + nx],
         knots[:-1, first + nu + nx : -nu],
     )
-    knots[:, :first], us[:], xs[:], gains[:] = (table, guess.controls, guess.states, guess.gains.reshape(steps, -1))
+    knots[:, :first], us[:], xs[:], gains[:] = table, guess.controls, guess.states, guess.gains.reshape(steps, -1)
     addresses = tuple(each.address if each else 0 for each in forward)
     cost = _forward(addresses, lanes, _STEP_LENGTHS[:1], start, knots, nu, np.inf)
     raise_failure()

@@ -110,7 +110,7 @@ def _sampled(dynamics: Array, cost: Array, dt: float) -> tuple[Array, Array]:
         0, int(np.ceil(np.log2(np.abs(dynamics).sum(1).max() * dt + 1e-300)))
     )  # exp(-A dt) must not overflow
     block = np.zeros((max(len(dynamics), len(cost)), 2 * size, 2 * size))
-    block[:, :size, :nx], block[:, :size, size:], block[:, size : size + nx, size:] = (-dynamics.mT, cost, dynamics)
+    block[:, :size, :nx], block[:, :size, size:], block[:, size : size + nx, size:] = -dynamics.mT, cost, dynamics
     exponential = expm(block * dt / 2**halvings)
     step = exponential[:, size:, size:]
     cost = step.mT @ exponential[:, :size, size:]

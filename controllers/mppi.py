@@ -91,7 +91,7 @@ class Mppi:
         if samples < 2 or bumps < 1 or not 0 < effective <= 1:
             raise InputError("MPPI needs at least 2 samples, at least 1 bump, and `effective` between 0 and 1.")
         nu = problem.system.nu
-        shared, varied = (feedback_sizes(problem) | {"bumps": bumps, "spread": nu * nu}, {"_heights": nu * bumps})
+        shared, varied = feedback_sizes(problem) | {"bumps": bumps, "spread": nu * nu}, {"_heights": nu * bumps}
         self._rollouts = once(
             problem,
             ("mppi", bumps, np.dtype(dtype)),

@@ -63,7 +63,7 @@ class Horizon:
             offset = states[-1] - guessed[0]
             drift = offset[n:] * _FADING ** np.arange(len(guessed))[:, None]
             tail = guessed + np.hstack([offset[:n] + self._step * (np.cumsum(drift, axis=0) - drift[0]), drift])
-            states, controls = (np.vstack([states, tail[1:]]), np.vstack([controls, controls_for(arm, system, tail)]))
+            states, controls = np.vstack([states, tail[1:]]), np.vstack([controls, controls_for(arm, system, tail)])
         first -= self._first
         return states[first : first + steps + 1], controls[first : first + steps]
 
@@ -90,7 +90,7 @@ class Horizon:
                 f"{plan.report['undefined']} is not a number. Check the task's cost, or use less noise."
             )
         self._first = knot
-        self._states, self._controls = (np.vstack([states[:-1], plan.states]), np.vstack([controls, plan.controls]))
+        self._states, self._controls = np.vstack([states[:-1], plan.states]), np.vstack([controls, plan.controls])
         return self._publish(plan)
 
 

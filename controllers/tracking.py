@@ -104,7 +104,7 @@ class IlqrController:
         self._follower = Follower(arm, dt, task.uncertain)
 
     def reset(self, state: State) -> None:
-        arm, problem, options, step = (self._arm, self._task.problem, self._options, self._task.problem.system.dt)
+        arm, problem, options, step = self._arm, self._task.problem, self._options, self._task.problem.system.dt
         guess = steadied(problem, first_guess(self._task, state), bandwidth(step))
         with progress("Planning", options.iterations) as show:
             self.plan = solve_ilqr(

@@ -25,6 +25,7 @@ class Envelope:
         low, high, speed: The limits less their margins, (n,).
         braking: The deceleration that each joint can count on in any pose, rad/s² or m/s², (n,).
         reaction: The time in which a speed is brought back to what is allowed, s.
+        wild: A torque that no sane command asks for: twice the limit, or without one, twice what brisk motion takes.
         unit: 1 for a joint that turns, and 0.1 for one that slides: the metres that count as a radian.
     """
 
@@ -32,12 +33,15 @@ class Envelope:
         limits = arm.limits
         self.unit = np.where(arm.slides, 0.1, 1.0)
         margin = np.minimum(STOP_MARGIN * self.unit, (limits.high - limits.low) / 100)
-        self.low, self.high, self.speed = (limits.low + margin, limits.high - margin, _SPEED_SHARE * limits.speed)
+        self.low, self.high, self.speed = limits.low + margin, limits.high - margin, _SPEED_SHARE * limits.speed
         self.reaction = max(2 * dt, 0.01)
         self._approach = max(self.reaction, 0.02)
+        usual = np.abs(arm.holding_torque(arm.home)) + 50 * np.diag(arm.mass_matrix(arm.home).reshape(arm.n, arm.n))
+        self.wild = 2 * np.where(np.isfinite(limits.torque), limits.torque, usual)
+        self.wild[limits.torque == 0] = np.inf
 
         poses = self.sample(np.random.default_rng(0), 64)
-        mass, holding = (np.abs(arm.mass_matrix(poses)).reshape(-1, arm.n, arm.n), np.abs(arm.holding_torque(poses)))
+        mass, holding = np.abs(arm.mass_matrix(poses)).reshape(-1, arm.n, arm.n), np.abs(arm.holding_torque(poses))
         spare = np.where(limits.torque > 0, np.maximum(limits.torque - holding, 0.2 * limits.torque), np.inf)
         strain = (mass / spare[:, :, None]).max(axis=(0, 1)) * min(_COUPLING, 1 + arm.n / 2)
         # Where rotors outweigh the links, joints hardly load each other, and all can brake harder at once.
@@ -47,7 +51,7 @@ class Envelope:
 
     def sample(self, random: np.random.Generator, count: int) -> Array:
         """Return `count` poses spread evenly over the joints' ranges, or over one turn."""
-        low, high = (np.where(np.isinf(self.low), -np.pi, self.low), np.where(np.isinf(self.high), np.pi, self.high))
+        low, high = np.where(np.isinf(self.low), -np.pi, self.low), np.where(np.isinf(self.high), np.pi, self.high)
         return random.uniform(low, high, (count, len(low)))
 
     def speeds(self, q: Any) -> tuple[Any, Any]:

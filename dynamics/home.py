@@ -38,7 +38,7 @@ def home_and_rest(
 def _within_limits(survey: Survey, key: str, q: Array, margin: float, notes: list[str]) -> Array:
     """Return `q`, with the joints that narrowed `limits` shut out moved a share of their range inside."""
     limits = survey.robot.limits
-    outside, room = (np.abs(q - np.clip(q, limits.low, limits.high)) > ROUNDING, margin * (survey.high - survey.low))
+    outside, room = np.abs(q - np.clip(q, limits.low, limits.high)) > ROUNDING, margin * (survey.high - survey.low)
     if outside.any():
         notes.append(f"Moved `{key}` inside the limits of {', '.join(np.array(survey.robot.joints)[outside])}.")
     return np.clip(q, limits.low + outside * room, limits.high - outside * room)

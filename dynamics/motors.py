@@ -49,7 +49,7 @@ def take_motors(source: mujoco.MjSpec, model: mujoco.MjModel, notes: list[str]) 
         if target is None:
             notes.append(f"Left out actuator {label}, which drives no joint directly.")
         else:
-            joint, gear = (source.joint(model.joint(target).name), model.actuator_gear[model.actuator_outadr[index], 0])
+            joint, gear = source.joint(model.joint(target).name), model.actuator_gear[model.actuator_outadr[index], 0]
             motor = motors.setdefault(joint.name, Motor())
             joint.armature += actuator.armature * gear**2
             joint.damping += actuator.damping * gear**2

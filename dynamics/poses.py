@@ -43,7 +43,7 @@ class Survey:
         limits, zero = robot.limits, self.model.qpos0[robot.qpos]
         self.zero = np.clip(zero, limits.low, limits.high)
         half = np.where(self.turns, np.pi, np.where(np.isfinite(limits.low), np.inf, 0.5))
-        self.low, self.high = (np.maximum(limits.low, self.zero - half), np.minimum(limits.high, self.zero + half))
+        self.low, self.high = np.maximum(limits.low, self.zero - half), np.minimum(limits.high, self.zero + half)
         self.fold = np.eye(self.model.nv)[:, robot.dofs]  # the arm's speeds to MuJoCo's
         for mimic in robot.mimics:
             self.fold[self.model.jnt_dofadr[mimic.follower], mimic.leader] = mimic.multiplier

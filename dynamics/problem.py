@@ -174,7 +174,7 @@ class Problem:
             residuals = ca.sqrt(weight) * flatten(list(terms.values()) if squared else [])
             return ca.Function("cost", inputs, [residuals, ca.SX(0) if squared or not terms else ca.sum1(totals)])
 
-        self.running, self.final = (traced("running", running, [x, u], named["dt"]), traced("final", final, [x], 1.0))
+        self.running, self.final = traced("running", running, [x, u], named["dt"]), traced("final", final, [x], 1.0)
         self.built: dict[Any, Any] = {}
 
     @property

@@ -166,7 +166,7 @@ class Rollouts:
         They are the step, MuJoCo's part of it or None, and the final cost or None. Each thread needs its own.
         """
         system: Any = self._system
-        return (self._advance, None if system.function else system.stepper(self.lanes, self.dtype), self._finish)
+        return self._advance, None if system.function else system.stepper(self.lanes, self.dtype), self._finish
 
     def run(
         self,

@@ -119,7 +119,7 @@ def read_tree(robot: Robot) -> Tree:
     links = []
     armature, damping, friction, stiffness, preload = np.zeros((5, len(robot.joints)))
     for index, (joint, parent) in enumerate(parents.items()):
-        mass, moment, inertia, lifted_mass, lifted_moment = (0.0, np.zeros(3), np.zeros((3, 3)), 0.0, np.zeros(3))
+        mass, moment, inertia, lifted_mass, lifted_moment = 0.0, np.zeros(3), np.zeros((3, 3)), 0.0, np.zeros(3)
         for body in (body for body, link in owners.items() if link == index):
             centre, m = attach(index, data.ximat[body], data.xipos[body]), model.body_mass[body]
             c, turn = centre.origin, centre.rotation

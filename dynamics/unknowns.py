@@ -158,7 +158,7 @@ class Unknowns:
             links[index] = dataclasses.replace(
                 links[index], mass=mass, moment=moment, inertia=ca.reshape(inertia[_SYMMETRIC], 3, 3),
             )  # fmt: skip
-        last, tip, load = (links[tree.tool.link], ca.SX(tree.tool.origin), self.part(physical, "payload") + carried)
+        last, tip, load = links[tree.tool.link], ca.SX(tree.tool.origin), self.part(physical, "payload") + carried
         links[tree.tool.link] = dataclasses.replace(
             last, mass=last.mass + load, moment=last.moment + load * tip,
             inertia=last.inertia + load * _inertia(tip @ tip.T),

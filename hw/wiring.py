@@ -114,7 +114,7 @@ def load_wired(arm: ArmSpec, scene: SceneSpec | None = None) -> Robot:
     if kind == "position" and not family.max_gains:
         kd = np.zeros(n)  # it is in the joints' damping now
     if family.max_gains:
-        kp, kd = (np.minimum(kp, family.max_gains[0] * ratios**2), np.minimum(kd, family.max_gains[1] * ratios**2))
+        kp, kd = np.minimum(kp, family.max_gains[0] * ratios**2), np.minimum(kd, family.max_gains[1] * ratios**2)
     limits = replace(
         robot.limits,
         speed=np.minimum(robot.limits.speed, [motor.speed for motor in motors] / ratios),

@@ -32,7 +32,7 @@ class Playback:
     def __init__(
         self, trial: Trial, take: Callable[[Array, Array], None], *, keep_commands: bool, same_plans: bool
     ) -> None:
-        self._trial, self._take, self._keep_commands, self._same_plans = (trial, take, keep_commands, same_plans)
+        self._trial, self._take, self._keep_commands, self._same_plans = trial, take, keep_commands, same_plans
         self.signals = {name: np.zeros(size) for name, size in trial.header["signals"].items()}
         self.events: list[Event] = []
         self.difference: Difference | None = None

@@ -177,7 +177,7 @@ def _limit_torque(
 ) -> int:
     """Bring the mean torque over the tick, `effort`, within its limits and the envelope, by the feed-forward."""
     n, flags, swinging = len(effort), 0, False
-    bias, holding, low, high, mass, a = (terms[0], terms[1], terms[2], terms[3], terms[4:], memory[ACCELERATION])
+    bias, holding, low, high, mass, a = terms[0], terms[1], terms[2], terms[3], terms[4:], memory[ACCELERATION]
     feedback, yielding, wanted, below, above = np.empty(n), np.empty(n), np.empty(n), np.empty(n), np.empty(n)
     rubbing, lead = np.empty(n), np.empty(n)
     for j in range(n):

@@ -172,7 +172,7 @@ class Loop:
         else:
             if verdict:
                 self.request_stop(verdict)
-            flags, grip = (self._slow_down(state.time, elapsed, keep_request=bool(verdict)), self._command.grip or 0.0)
+            flags, grip = self._slow_down(state.time, elapsed, keep_request=bool(verdict)), self._command.grip or 0.0
         fields["applied_grip"][()] = grip
         fields["interventions"][()] = flags
         self._counts["interventions"] += bool(flags & ~_STOP)
@@ -225,7 +225,7 @@ class Loop:
         requested, n = self._fields["requested"], self._arm.n
         try:
             requested[0] = self._safety.x[:n] if command.q is None else command.q
-            requested[1], requested[2], requested[3], requested[4] = (command.v, command.kp, command.kd, command.torque)
+            requested[1], requested[2], requested[3], requested[4] = command.v, command.kp, command.kd, command.torque
             grip = float((self._command.grip or 0.0) if command.grip is None else command.grip)
         except (AttributeError, TypeError, ValueError):
             raise Fault(f"act() must return a Command with {n} numbers a field, not {command!r:.200}.") from None

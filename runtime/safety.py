@@ -47,14 +47,12 @@ class Safety:
         self._gaps = Gaps(arm)
         self._kind = limiter.KINDS.index(actuators.kind)
         stiffest = np.maximum(actuators.kp, arm.inertias * 5e5)  # stable in a device that runs at 1 kHz
-        usual = np.abs(arm.holding_torque(arm.home)) + 50 * np.diag(arm.mass_matrix(arm.home).reshape(n, n))
-        wild = 2 * np.where(np.isfinite(limits.torque), limits.torque, usual) + np.where(limits.torque > 0, 0, np.inf)
         # A bus states its delay, and its servos may be stronger than their limits, so those get no lead.
         stiff = actuators.kp * _STIFF * self.envelope.unit > limits.torque
         lead = _UNTOLD_DELAY * actuators.kp * stiff * (actuators.kind == "position" and not arm.robot.spec.bus)
         self._table = np.array(
             [limits.low, limits.high, limits.speed, limits.torque, actuators.kp, actuators.kd, stiffest,
-             self.envelope.braking, self.envelope.unit, wild, arm.tree.friction, arm.creep,
+             self.envelope.braking, self.envelope.unit, self.envelope.wild, arm.tree.friction, arm.creep,
              np.full(n, self.envelope.reaction), lead]
         )  # fmt: skip
         q, v = ca.SX.sym("q", n), ca.SX.sym("v", n)

@@ -46,7 +46,7 @@ class BallInPlay:
         self._physics, self._geom, self._tool = physics, model.geom(BALL), data.site(TOOL_SITE).xpos
         first, self._masks = model.joint(BALL).dofadr[0], (self._geom.contype[0], self._geom.conaffinity[0])
         self._position, self._velocity = data.joint(BALL).qpos[:3], data.joint(BALL).qvel[:3]
-        self._force, self._damping = (data.qfrc_applied[first : first + 3], model.dof_damping[first : first + 6])
+        self._force, self._damping = data.qfrc_applied[first : first + 3], model.dof_damping[first : first + 6]
         self._geom.contype[0], self._geom.conaffinity[0], self._damping[:] = 0, 0, _PARKED
         physics.harmless[model.body(BALL).id], physics.on_grip = True, self._follow_grip
         physics.events.append(Event(0.0, "ball", asdict(self._task.ball)))

@@ -114,7 +114,7 @@ class Router(Gaps):
 def _minimum_jerk(phase: Array) -> tuple[Array, Array, Array]:
     """Return the share of a move that is done at `phase` (0 to 1), and its first two derivatives."""
     rest = 1 - phase
-    return (phase**3 * (10 - 15 * phase + 6 * phase**2), 30 * (phase * rest) ** 2, 60 * phase * rest * (rest - phase))
+    return phase**3 * (10 - 15 * phase + 6 * phase**2), 30 * (phase * rest) ** 2, 60 * phase * rest * (rest - phase)
 
 
 def travel(corners: Sequence[Array], legs: Array, times: Array) -> Array:

@@ -162,14 +162,12 @@ class Throw(Task):
     def excess(self, q: Any, v: Any, torque: Any, goal: Any, ball: Any) -> Any:
         """On symbols: how far a state is beyond what a throw may use, without units; 0 inside."""
         arm, envelope, limits, radius = self.arm, self.envelope, self.arm.limits, ball[0]
-        # Where no limit is stated, the safety layer still slows an arm that is given this much torque.
-        usual = np.abs(arm.holding_torque(arm.home)) + 50 * np.diag(arm.mass_matrix(arm.home).reshape(arm.n, arm.n))
-        strongest = np.where(np.isfinite(limits.torque), limits.torque, 2 * usual)
+        strongest = np.minimum(limits.torque, envelope.wild)
         strain = (ca.fabs(torque) + arm.tree.friction) / strongest
         # A servo makes torque by aiming past its position, and that goal must be within its range too.
         aim = q + ((torque + arm.actuators.kd * v) / arm.actuators.kp if arm.actuators.kind == "position" else 0)
         inset = 0.03 * envelope.unit
-        low, high = (np.minimum(envelope.low + inset, self.start), np.maximum(envelope.high - inset, self.start))
+        low, high = np.minimum(envelope.low + inset, self.start), np.maximum(envelope.high - inset, self.start)
         tool = arm.tool_position(q)
         lowest = min(self.floor + self.ball.radius + 2 * self.router.margin, float(arm.tool_position(self.start)[2]))
         depths = [self.depth(q) - self.depth.function(self.start), lowest - tool[2]]

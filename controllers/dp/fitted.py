@@ -83,7 +83,7 @@ def solve_fitted(
         if fitted := _iterate(transitions, basis, states, hold, bounds, tolerance):
             cost = _cost_of_following(fitted, starts)
             if best is None or cost < to_beat:
-                best, to_beat = (fitted, min(0.995 * cost, 1.005 * cost))  # a longer hold must earn its coarseness
+                best, to_beat = fitted, min(0.995 * cost, 1.005 * cost)  # a longer hold must earn its coarseness
     if best is None:
         raise InputError(
             "Fitted value iteration does not settle. Use a more local basis, more states or a lower discount."

@@ -45,7 +45,7 @@ def robust_problem(task: Throw, timing: float, masses: float) -> Problem:
         q, v, heavy_q, heavy_v, integral = ca.vertsplit(x[: 5 * n], n)
         if arm.actuators.kind == "torque":
             mass = arm.mass_matrix(q)
-            spring, damper, damping = (mass @ (omega**2 * (q - heavy_q)), mass @ (2 * omega * (v - heavy_v)), 0.0)
+            spring, damper, damping = mass @ (omega**2 * (q - heavy_q)), mass @ (2 * omega * (v - heavy_v)), 0.0
         else:  # a spring too stiff for this step is integrated implicitly
             spring, damper = kp * (q - heavy_q), kd * (v - heavy_v)
             damping = kd + ca.fmax(kp * dt - arm.inertias / dt, 0)

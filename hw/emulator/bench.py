@@ -113,7 +113,7 @@ class Bench:
     def furnish(self, prop: Prop | None) -> None:
         """Build the simulation anew, with the arm where it is and this in its hand."""
         robot = self._robot
-        self.physics, self._prop = (Physics(robot, self._world, self._q[: self._n], prop.edit if prop else None), prop)
+        self.physics, self._prop = Physics(robot, self._world, self._q[: self._n], prop.edit if prop else None), prop
         self.physics.time, damping = self.time, self.physics.model.dof_damping
         if prop:
             prop.attach(self.physics)

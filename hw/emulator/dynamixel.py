@@ -100,7 +100,7 @@ class DynamixelServo(Servo):
         r["tick"] = int(1000 * (self.now - self._booted)) % 32768
         r["position"], r["velocity"] = self._position(), round(sign * self.speed / SPEED_UNIT)
         r["current"] = round(sign * self.torque / dynamixel.torque_unit(motor))
-        r["pwm"], r["moving"] = (round(sign * self.duty * FULL_PWM), int(abs(r["velocity"]) > r["moving_threshold"]))
+        r["pwm"], r["moving"] = round(sign * self.duty * FULL_PWM), int(abs(r["velocity"]) > r["moving_threshold"])
         r["position_trajectory"] = round(self._target) if self.enabled else r["position"]
         r["voltage"], r["temperature"] = round(10 * self.voltage), min(round(self.temperature), 255)
         r["registered"] = int(self.registered is not None)

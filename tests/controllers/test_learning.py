@@ -107,7 +107,7 @@ def test_the_variance_that_the_weighted_estimate_approaches():
     ("episodes", "steps"), [(120, 3), *(pytest.param(*size, marks=pytest.mark.slow) for size in [(1000, 3), (600, 6)])]
 )
 def test_the_interval_covers_the_truth_and_is_not_padded(episodes, steps):
-    random, truth = (np.random.default_rng(0), -evaluate_policy(two_states(), TARGET, steps, discount=0.9)[0][0])
+    random, truth = np.random.default_rng(0), -evaluate_policy(two_states(), TARGET, steps, discount=0.9)[0][0]
     intervals = [judge(*record(random, episodes, steps)).interval for _ in range(300)]
     covered = [low <= truth <= high for low, high in filter(None, intervals)]
     assert len(covered) > 250 and 0.9 <= np.mean(covered) <= 0.99
@@ -127,7 +127,7 @@ def test_one_trust_region_step():
         return 0.1 * np.linalg.inv(np.eye(2) - 0.9 * two_states().chain(policy).toarray())[0]
 
     values, q = evaluate_policy(two_states(), EVEN, discount=0.9)
-    features, choices, advantages = (np.eye(2).repeat(2, axis=0), np.array([0, 1, 0, 1]), (q - values[:, None]).ravel())
+    features, choices, advantages = np.eye(2).repeat(2, axis=0), np.array([0, 1, 0, 1]), (q - values[:, None]).ravel()
     assert_allclose(visits(EVEN), [0.53179191, 0.46820809])
     shares = visits(EVEN).repeat(2) / 2
     weights = trust_region_step(np.zeros((2, 2)), features, choices, advantages, limit=0.01, shares=shares)

@@ -88,7 +88,7 @@ def test_feetech_sdk_drives_a_joint():
         port, sdk = opened(scservo_sdk, terminal)
         assert answered(sdk.ping, port, 1) == (777, 0)
         start, _ = answered(sdk.read2ByteTxRx, port, 1, 56)
-        writer, reader = (scservo_sdk.GroupSyncWrite(port, sdk, 42, 2), scservo_sdk.GroupSyncRead(port, sdk, 56, 2))
+        writer, reader = scservo_sdk.GroupSyncWrite(port, sdk, 42, 2), scservo_sdk.GroupSyncRead(port, sdk, 56, 2)
         writer.addParam(1, list(struct.pack("<H", start - 200)))
         assert writer.txPacket() == 0
         assert answered(sdk.read1ByteTxRx, port, 1, 40) == (1, 0)  # the goal turned torque on
@@ -156,7 +156,7 @@ def sent_by_us(rig, action):
 def test_dynamixel_requests_equal_the_sdks(firmware):
     rig = Stepped("openmanipulator", devices={"joint2": {"registers": {"firmware": firmware}}})
     bus, tap, sdk = rig.connect().bus, Tap(), dynamixel_sdk.PacketHandler(2.0)
-    reader, writer = (dynamixel_sdk.GroupSyncRead(tap, sdk, 120, 27), dynamixel_sdk.GroupSyncWrite(tap, sdk, 116, 4))
+    reader, writer = dynamixel_sdk.GroupSyncRead(tap, sdk, 120, 27), dynamixel_sdk.GroupSyncWrite(tap, sdk, 116, 4)
     for id in range(11, 16):
         reader.addParam(id)
         writer.addParam(id, list(struct.pack("<i", 700 * (id - 12))))

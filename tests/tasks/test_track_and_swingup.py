@@ -27,7 +27,7 @@ def test_figure_eight(controller):
 def test_waypoints_are_passed_at_their_times(tmp_path):
     path = write(tmp_path, "time,x,y,z\n" + "".join(f"{t},{x},{y},{z}\n" for t, x, y, z in ROWS))
     arm = load_arm("so101")
-    trial, begins = (run("track", arm=arm, set={"task.waypoints": path}), Track(arm, 0.01, waypoints=path).begins)
+    trial, begins = run("track", arm=arm, set={"task.waypoints": path}), Track(arm, 0.01, waypoints=path).begins
     for time, *point in ROWS:
         assert np.linalg.norm(arm.tool_position(trial.q[round(100 * (begins + time))]) - point) < 0.003
     assert trial.metrics["reached"] and trial.attachments["files/task.waypoints"].startswith(b"time")
