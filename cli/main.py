@@ -63,7 +63,7 @@ def main() -> None:
     # Its idle threads spin, and the matrices here are small.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make a million objects that never die. Searching them for cycles would take a fifth of a short run.
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     log.addHandler(_Notices())
     log.setLevel(logging.INFO)

@@ -67,7 +67,7 @@ def jit(function: Callable[..., Any] | None = None, *, allocates: bool = True) -
     """
     if function is None:
         return functools.partial(jit, allocates=allocates)
-    compiled = numba.njit(nogil=True, error_model="numpy", _nrt=allocates)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=allocates)(function)
     if compiled is not function:  # NUMBA_DISABLE_JIT
         compiled._cache = _Cache(function)
     return compiled

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -35,7 +36,7 @@ from armloop.trials.trial import Trial, load_trial
 TRIAL_FOLDER = Path("runs")
 _DECIDING_FOLDERS = ("common", "dynamics", "runtime", "tasks", "controllers", "sim")
 _MEASURED_BY = {"mujoco": "simulation", "emulator": "emulator", "hardware": "encoders"}
-_PACKAGES = ("armloop", "casadi", "llvmlite", "mujoco", "numba", "numpy", "scipy")
+_PACKAGES = ("casadi", "llvmlite", "mujoco", "numba", "numpy", "scipy")
 
 
 class Interrupted(KeyboardInterrupt):
@@ -48,8 +49,8 @@ class Interrupted(KeyboardInterrupt):
 
 def environment() -> dict[str, Any]:
     """Return what a bit-for-bit replay depends on, besides the trial."""
-    versions = {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
-    versions["armloop"] += f"+{_source_digest()}"
+    versions = {"armloop": f"{version('armloop')}+{_source_digest()}", "python": platform.python_version()}
+    versions |= {name: import_module(name).__version__ for name in _PACKAGES}
     name, features = host_cpu()
     vectors = [flag[1:] for flag in features.split(",") if re.match(r"\+(avx|fma|neon|sve)", flag)]
     return {"versions": versions, "cpu": f"{name} ({' '.join(vectors)})"}
