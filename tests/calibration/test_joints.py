@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import Path
 
 import pytest
 from emulated import ARMS, Stepped, askew
@@ -156,3 +157,9 @@ def test_calibration_files_are_told_apart_and_the_old_one_is_kept(tmp_path):
     calibrate("so101", from_lerobot="arm.json", out="c.yaml")
     assert load_calibration("c.yaml") == from_lerobot("arm.json", rig.robot)
     assert (tmp_path / "c.yaml.old").read_text() == "format: 2\n"
+
+
+def test_a_file_of_format_1_still_opens():
+    joints = load_calibration(Path(__file__).with_name("joints-format-1.yaml")).joints
+    assert [(joint.id, joint.sign) for joint in joints.values()] == [(1, 1), (2, 1), (3, 1), (4, 1), (5, 1), (6, -1)]
+    assert (joints["wrist_roll"].zero, tuple(joints["elbow_flex"].range)) == (3.092912653589793, (-1.69, 1.69))
