@@ -13,6 +13,7 @@ from armloop.controllers.plan import Plan
 from armloop.dynamics.arm import Arm, Formula
 from armloop.dynamics.derivatives import linearize
 from armloop.dynamics.problem import System
+from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import Command, State
 from armloop.tasks.task import Task
 
@@ -26,11 +27,6 @@ _CARRYING = 14.0  # rad/s: the bandwidth of the feedback that is added for it
 (_OWN_KP, _OWN_KD, _FRICTION, _CREEP, _LOSS, _LIMIT, _RATE, _LEARNING, _PLAY, _CROSSING, _INTEGRAL, _LEARNED) = range(
     12
 )
-
-
-def bandwidth(dt: float) -> float:
-    """Return the feedback bandwidth (rad/s) that stays stable with two ticks of delay, or 10 ms."""
-    return min(30.0, 0.2 / dt)
 
 
 def tracking_gains(system: System, states: Array, controls: Array, omega: float, final: Array | None = None) -> Array:

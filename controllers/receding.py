@@ -8,7 +8,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault
 from armloop.common.schema import validate
-from armloop.controllers.following import Follower, bandwidth, controls_for, first_guess
+from armloop.controllers.following import Follower, controls_for, first_guess
 from armloop.controllers.ilqr import solve_ilqr
 from armloop.controllers.kinds import MpcOptions, MppiOptions, RecedingOptions
 from armloop.controllers.mppi import Mppi
@@ -16,6 +16,7 @@ from armloop.controllers.plan import Plan
 from armloop.controllers.tracking import host_gains, steadied, torques_of
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.problem import Problem
+from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import Command, State
 from armloop.runtime.planning import Update
 from armloop.tasks.task import Task

@@ -9,14 +9,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.common.progress import progress
 from armloop.common.schema import validate
-from armloop.controllers.following import (
-    Follower,
-    bandwidth,
-    feed_forward,
-    first_guess,
-    tracking_gains,
-    tracking_weights,
-)
+from armloop.controllers.following import Follower, feed_forward, first_guess, tracking_gains, tracking_weights
 from armloop.controllers.ilqr import solve_ilqr
 from armloop.controllers.kinds import IlqrOptions, LqrOptions
 from armloop.controllers.lqr import solve_lqr
@@ -24,6 +17,7 @@ from armloop.controllers.plan import Plan
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.derivatives import linearize
 from armloop.dynamics.problem import Problem, System
+from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import Command, State
 from armloop.tasks.task import Task
 

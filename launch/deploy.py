@@ -27,13 +27,14 @@ from armloop.launch.assembly import Assembly, Request, assemble, estimator_for, 
 from armloop.launch.connecting import Prompt, calibration_for, opened, press_enter
 from armloop.launch.judging import Judge
 from armloop.launch.moving import SETTLING, SHORTEST, Move, Mover
-from armloop.launch.rehearsing import ball_of, rehearse
+from armloop.launch.rehearsing import rehearse
 from armloop.launch.session import Interrupted, Session, reset
 from armloop.launch.spec import Launch
 from armloop.runtime import clock
 from armloop.runtime.interface import State
 from armloop.runtime.loop import Loop, Outcome
 from armloop.runtime.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
+from armloop.sim.ball import ball_of
 from armloop.tasks.task import Task
 from armloop.tasks.throw import Throw
 from armloop.trials.trial import Trial

@@ -14,17 +14,11 @@ from armloop.runtime import clock
 from armloop.runtime.interface import Command, Controller
 from armloop.runtime.loop import Loop
 from armloop.runtime.planning import Planning
-from armloop.sim.ball import BallInPlay
+from armloop.sim.ball import ball_of
 from armloop.sim.physics import Physics
 from armloop.sim.plant import MujocoPlant
 from armloop.sim.spec import WorldSpec
 from armloop.tasks.task import Task
-from armloop.tasks.throw import Throw
-
-
-def ball_of(task: Task | None) -> BallInPlay | None:
-    """Return a new ball if the task is a throw."""
-    return BallInPlay(task) if isinstance(task, Throw) else None
 
 
 def rehearse(

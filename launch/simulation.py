@@ -5,15 +5,14 @@ from pathlib import Path
 
 from armloop.launch.assembly import Assembly, Request, assemble
 from armloop.launch.session import Session
-from armloop.sim.ball import BallInPlay
+from armloop.sim.ball import ball_of
 from armloop.sim.plant import MujocoPlant
-from armloop.tasks.throw import Throw
 from armloop.trials.trial import Trial
 
 
 def mujoco_plant(parts: Assembly) -> MujocoPlant:
     """Return the simulated arm in the launch's `world`, at the task's start."""
-    ball = BallInPlay(parts.task) if isinstance(parts.task, Throw) else None
+    ball = ball_of(parts.task)
     return MujocoPlant(parts.arm.robot, parts.launch.world, parts.dt, parts.task.start, parts.launch.seed, ball)
 
 

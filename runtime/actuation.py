@@ -1,10 +1,15 @@
-"""The one map from a Command to each kind of actuator, shared by every plant."""
+"""The one map from a Command to each kind of actuator, and how stiff the host's own feedback may be."""
 
 import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.dynamics.robot import Actuators
 from armloop.runtime.interface import Command
+
+
+def bandwidth(dt: float) -> float:
+    """Return the bandwidth (rad/s) of feedback from the host that stays stable with two ticks of delay, or 10 ms."""
+    return min(30.0, 0.2 / dt)
 
 
 def drive(actuators: Actuators, command: Command, q: Array, v: Array) -> Command:

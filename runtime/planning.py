@@ -73,7 +73,7 @@ class Planning:
         """Hand over a plan if one has arrived, and ask for the next if it is time. Returns a `plan` event."""
         event, waited = None, state.time - self._asked
         if self._x is not None and self._has_arrived(tick, waited):
-            update, x, self._x = self._receive(self._x), self._x, None
+            update, x, self._x = self._receive(), self._x, None
             if isinstance(update, str):
                 raise Fault(update)
             self._controller.adopt(update)
@@ -100,7 +100,7 @@ class Planning:
     def _has_arrived(self, tick: int, waited: float) -> bool:
         return waited >= self._planner.period - 1e-9
 
-    def _receive(self, x: Array) -> Update | str:
+    def _receive(self) -> Update | str:
         assert self._ready is not None
         return self._ready
 
@@ -162,7 +162,7 @@ class ProcessPlanning(Planning):
             raise Fault(f"The planner has made no plan for {waited:.1f} s. Give it less work, or a free core.")
         return False
 
-    def _receive(self, x: Array) -> Update | str:
+    def _receive(self) -> Update | str:
         try:
             return pickle.loads(self._link.recv_bytes())
         except (EOFError, OSError):

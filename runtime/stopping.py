@@ -3,6 +3,7 @@
 import numpy as np
 
 from armloop.dynamics.arm import Arm
+from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import Command, State
 from armloop.runtime.safety import Safety
 
@@ -16,7 +17,7 @@ class Stop:
     """Brings the arm to rest from `state`. It leans on the safety layer's model, so it compiles nothing."""
 
     def __init__(self, arm: Arm, safety: Safety, dt: float, state: State) -> None:
-        self._actuators, self._safety, self._bandwidth = arm.actuators, safety, min(30.0, 0.2 / dt)
+        self._actuators, self._safety, self._bandwidth = arm.actuators, safety, bandwidth(dt)
         self._began, self._q, self._v = state.time, state.q.copy(), state.v.copy()
         self._duration = safety.stopping_time(state.v)
         self._powered = arm.limits.torque > 0

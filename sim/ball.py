@@ -13,6 +13,7 @@ from armloop.dynamics.robot import FLOOR, PREFIX, TOOL_SITE
 from armloop.runtime.interface import Event
 from armloop.sim.physics import Physics
 from armloop.tasks.ball import BALL
+from armloop.tasks.task import Task
 from armloop.tasks.throw import Throw
 
 _CARRIED = PREFIX + "carried ball"
@@ -107,3 +108,8 @@ class BallInPlay:
     def _land(self, time: float, point: Array, on: str) -> None:
         self._landed = True
         self._physics.events.append(Event(float(time), "landing", {"position": point.tolist(), "on": on}))
+
+
+def ball_of(task: Task | None) -> BallInPlay | None:
+    """Return a new ball if the task is a throw."""
+    return BallInPlay(task) if isinstance(task, Throw) else None

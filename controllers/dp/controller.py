@@ -13,12 +13,13 @@ from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.controllers.dp.arm_table import ArmTable
 from armloop.controllers.dp.interpolation import GridTable
-from armloop.controllers.following import Follower, bandwidth, tracking_weights
+from armloop.controllers.following import Follower, tracking_weights
 from armloop.controllers.kinds import DpOptions
 from armloop.controllers.lqr import solve_lqr
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.derivatives import linearize
 from armloop.dynamics.kernel import Kernel
+from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import Command, State
 from armloop.tasks.guided import GuidedTask
 

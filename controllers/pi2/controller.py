@@ -9,13 +9,14 @@ from armloop.common.errors import InputError
 from armloop.common.progress import log, progress
 from armloop.common.schema import validate
 from armloop.controllers.checking import breach
-from armloop.controllers.following import Follower, bandwidth, feed_forward, first_guess
+from armloop.controllers.following import Follower, feed_forward, first_guess
 from armloop.controllers.kinds import Pi2Options
 from armloop.controllers.pi2.primitives import Dmp, Primitive, rest_to_rest, states_of
 from armloop.controllers.pi2.solver import Judge, improve
 from armloop.controllers.policies.file import Policy
 from armloop.controllers.tracking import host_gains
 from armloop.dynamics.arm import Arm
+from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import Command, State
 from armloop.tasks.reach import Reach
 from armloop.tasks.routes import travel

@@ -13,7 +13,7 @@ from armloop.common.errors import InputError
 from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.controllers.bases import Polynomial
-from armloop.controllers.following import bandwidth, controls_for
+from armloop.controllers.following import controls_for
 from armloop.controllers.ilqr import solve_ilqr
 from armloop.controllers.kinds import IlqrOptions
 from armloop.controllers.plan import Plan
@@ -21,6 +21,7 @@ from armloop.controllers.policies.feedback import Driver, Feedback, context_of, 
 from armloop.controllers.policies.file import Lesson, Policy, identity
 from armloop.controllers.tracking import feedback_design, steadied
 from armloop.dynamics.problem import LeastSquares, Problem
+from armloop.runtime.actuation import bandwidth
 from armloop.tasks.reach import Reach
 from armloop.tasks.swingup import SwingUp
 from armloop.tasks.task import Task

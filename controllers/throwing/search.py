@@ -8,12 +8,13 @@ import casadi as ca
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.controllers.following import Follower, bandwidth
+from armloop.controllers.following import Follower
 from armloop.controllers.kinds import Pi2Options
 from armloop.controllers.pi2.primitives import Primitive, accelerations_of, rest_to_rest
 from armloop.controllers.pi2.solver import Judge, Learned, improve
 from armloop.dynamics.problem import Cost, Problem, System
 from armloop.dynamics.stepping import advance
+from armloop.runtime.actuation import bandwidth
 from armloop.tasks.ball import carrying
 from armloop.tasks.releases import releases
 from armloop.tasks.throw import RELEASE, STEPS, Throw

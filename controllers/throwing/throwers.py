@@ -10,7 +10,7 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.common.progress import log, progress
 from armloop.common.schema import validate
-from armloop.controllers.following import bandwidth, feed_forward
+from armloop.controllers.following import feed_forward
 from armloop.controllers.ilqr import solve_ilqr
 from armloop.controllers.kinds import IlqrOptions
 from armloop.controllers.pi2.controller import learning_options
@@ -20,6 +20,7 @@ from armloop.controllers.throwing.rehearsal import Performer, Rehearsal
 from armloop.controllers.throwing.search import Search, poses_of
 from armloop.controllers.tracking import steadied
 from armloop.dynamics.arm import Arm
+from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import Command, State
 from armloop.tasks.throw import STEPS, Throw
 
