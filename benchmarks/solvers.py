@@ -16,7 +16,7 @@ import numpy as np
 from mujoco import rollout
 
 from armloop.controllers import Mppi, Plan, solve_ilqr
-from armloop.controllers.mppi import sample_weights, smooth_bumps
+from armloop.controllers.solvers.mppi import sample_weights, smooth_bumps
 from armloop.dynamics import Arm, LeastSquares, Problem, load_arm
 from armloop.dynamics.robot import TOOL_SITE
 

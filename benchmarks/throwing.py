@@ -17,16 +17,16 @@ import numpy as np
 from mujoco import rollout
 
 from armloop.controllers.kinds import Pi2Options
-from armloop.controllers.pi2.primitives import accelerations_of
-from armloop.controllers.throwing.rehearsal import Performer
-from armloop.controllers.throwing.search import MASSES, SHAPES, Search
+from armloop.controllers.solvers.pi2.primitives import accelerations_of
+from armloop.controllers.throw.rehearsal import Performer
+from armloop.controllers.throw.search import MASSES, SHAPES, Search
 from armloop.dynamics import load_arm
 from armloop.launch import run, train
 from armloop.launch.assembly import assemble
 from armloop.launch.running import request
 from armloop.sim import WorldSpec
 from armloop.sim.world import true_robot
-from armloop.tasks.throw import RELEASE, Throw
+from armloop.tasks.throw.task import RELEASE, Throw
 
 from .harness import Row, duration, fastest, versus
 

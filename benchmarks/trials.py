@@ -19,7 +19,8 @@ from mcap.reader import make_reader
 from mcap_ros2.decoder import DecoderFactory
 from mcap_ros2.writer import Writer
 
-from armloop.dynamics import bundle, load_arm
+from armloop.dynamics import load_arm
+from armloop.dynamics.loading import bundle
 from armloop.launch import compare
 from armloop.runtime.interface import Event
 from armloop.runtime.tick import Q, V, tick_dtype

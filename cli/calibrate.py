@@ -19,7 +19,7 @@ def calibrate(
     as_json: options.JsonOption = False,
 ) -> None:
     """Find each joint's zero, direction and range, by moving the arm by hand."""
-    from armloop.launch import calibrating
+    from armloop.launch.devices import calibrating
 
     result = calibrating.calibrate(arm, port, out=out, from_lerobot=from_lerobot, emulate=emulate, set=settings or ())
     if as_json:

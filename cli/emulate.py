@@ -9,7 +9,7 @@ def emulate(
     arm: options.ArmOption = None, settings: options.SetOption = None, as_json: options.JsonOption = False
 ) -> None:
     """Emulate an arm's devices on a pseudo-terminal, with MuJoCo behind them, until Ctrl-C or SIGTERM."""
-    from armloop.launch import emulating
+    from armloop.launch.devices import emulating
 
     def announce(port: str, calibration: Path) -> None:
         if as_json:

@@ -17,7 +17,7 @@ def release(
     as_json: options.JsonOption = False,
 ) -> None:
     """Lower the arm to its rest pose, and turn its torque off."""
-    from armloop.launch import releasing
+    from armloop.launch.devices import releasing
 
     result = releasing.release(arm, port, calibration=calibration, now=now, set=settings or ())
     if as_json:

@@ -8,8 +8,8 @@ import typer
 from armloop.cli import options
 
 if TYPE_CHECKING:
-    from armloop.launch.gaps import Difference
-    from armloop.launch.replaying import Replay
+    from armloop.launch.replays.gaps import Difference
+    from armloop.launch.replays.replaying import Replay
 
 _COMPARED = {
     "commands": "Computed the commands again from the logged readings",
@@ -44,7 +44,7 @@ def replay(
     as_json: options.JsonOption = False,
 ) -> None:
     """Compute a trial's commands again and check them bit for bit, or see what another controller would do."""
-    from armloop.launch import replaying
+    from armloop.launch.replays import replaying
 
     result = replaying.replay(
         trial, controller=controller, task=task, arm=arm, policy=policy, set=settings or (), simulate=simulate,

@@ -15,7 +15,7 @@ def scan(
     as_json: options.JsonOption = False,
 ) -> None:
     """Find the family, baud rate, ids and models on a port, changing nothing. Without --port, list the ports."""
-    from armloop.launch import scanning
+    from armloop.launch.devices import scanning
 
     result = scanning.scan(port, arm=arm, out=out)
     if as_json:

@@ -20,7 +20,7 @@ def setup(
     as_json: options.JsonOption = False,
 ) -> None:
     """Give new devices their ids and baud rate, connected one at a time."""
-    from armloop.launch import commissioning
+    from armloop.launch.devices import commissioning
 
     result = commissioning.setup(arm, port, joint=joint, set=settings or ())
     if as_json:

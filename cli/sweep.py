@@ -37,7 +37,7 @@ def sweep(
     as_json: options.JsonOption = False,
 ) -> None:
     """Run every combination of some settings, and compare the trials. The same command again resumes it."""
-    from armloop.launch import sweeping
+    from armloop.launch.sweeps import sweeping
 
     try:
         result = sweeping.sweep(

@@ -3,8 +3,8 @@
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.controllers.following import feed_forward
-from armloop.tasks.routes import Router
+from armloop.controllers.tracking.tracker import feed_forward
+from armloop.planning.rrt import Router
 from armloop.tasks.task import Task
 
 _SLACK = 1.001

@@ -105,9 +105,11 @@ class BasisOptions(Section):
 
 
 CONTROLLERS = {
-    "lqr": Kind("armloop.controllers.tracking:LqrController", "Linear-quadratic tracking and holding", LqrOptions),
+    "lqr": Kind(
+        "armloop.controllers.tracking.gains:LqrController", "Linear-quadratic tracking and holding", LqrOptions
+    ),
     "ilqr": Kind(
-        "armloop.controllers.tracking:IlqrController", "Optimise the whole motion, then track it", IlqrOptions
+        "armloop.controllers.tracking.gains:IlqrController", "Optimise the whole motion, then track it", IlqrOptions
     ),
     "mpc": Kind("armloop.controllers.receding:MpcController", "iLQR, replanned while the arm moves", MpcOptions),
     "mppi": Kind(
@@ -115,18 +117,16 @@ CONTROLLERS = {
         "Replanning by sampling, with no derivatives of the cost",
         MppiOptions,
     ),
-    "dp": Kind(
-        "armloop.controllers.dp.controller:DpController", "A table over all states of one or two joints", DpOptions
-    ),
-    "pi2": Kind("armloop.controllers.pi2.controller:Pi2Controller", "Learn a motion from rollouts, by PI²", Pi2Options),
+    "dp": Kind("armloop.controllers.dp:DpController", "A table over all states of one or two joints", DpOptions),
+    "pi2": Kind("armloop.controllers.pi2:Pi2Controller", "Learn a motion from rollouts, by PI²", Pi2Options),
     "basis": Kind(
         "armloop.controllers.policies.controller:BasisController", "Run a policy from `armloop train`", BasisOptions
     ),
 }
 
 TRAINERS = {
-    "dp": Kind("armloop.controllers.dp.stored:train_table", "A table over all states"),
-    "throw pi2": Kind("armloop.controllers.throwing.table:train_table", "A table from target to motion"),
+    "dp": Kind("armloop.controllers.policies.stored_table:train_table", "A table over all states"),
+    "throw pi2": Kind("armloop.controllers.throw.table:train_table", "A table from target to motion"),
     "reach pi2": Kind("armloop.launch.imitation:imitate", "A movement primitive, from a demonstration"),
     "reach ilqr": Kind("armloop.controllers.policies.distilling:distil", "State feedback, distilled"),
     "swingup ilqr": Kind("armloop.controllers.policies.distilling:distil", "State feedback, distilled"),
@@ -134,9 +134,9 @@ TRAINERS = {
 """By "task controller", or by controller alone: `trainer(task, seed, **controller options)` yields Lessons."""
 
 POLICIES = {
-    "grid": Kind("armloop.controllers.dp.stored:StoredDpController", "A table over all states"),
-    "throws": Kind("armloop.controllers.throwing.table:TableThrower", "A table from target to motion"),
-    "primitive": Kind("armloop.controllers.pi2.controller:Imitator", "A movement primitive"),
+    "grid": Kind("armloop.controllers.policies.stored_table:StoredDpController", "A table over all states"),
+    "throws": Kind("armloop.controllers.throw.table:TableThrower", "A table from target to motion"),
+    "primitive": Kind("armloop.controllers.pi2:Imitator", "A movement primitive"),
     "feedback": Kind("armloop.controllers.policies.feedback:FeedbackController", "State feedback on a basis"),
 }
 """What runs each kind of policy file; see `BasisController`."""

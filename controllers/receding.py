@@ -8,12 +8,12 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault
 from armloop.common.schema import validate
-from armloop.controllers.following import Follower, controls_for, first_guess
-from armloop.controllers.ilqr import solve_ilqr
 from armloop.controllers.kinds import MpcOptions, MppiOptions, RecedingOptions
-from armloop.controllers.mppi import Mppi
-from armloop.controllers.plan import Plan
-from armloop.controllers.tracking import host_gains, steadied, torques_of
+from armloop.controllers.solvers.ilqr import solve_ilqr
+from armloop.controllers.solvers.mppi import Mppi
+from armloop.controllers.solvers.plan import Plan
+from armloop.controllers.tracking.gains import host_gains, steadied, torques_of
+from armloop.controllers.tracking.tracker import Follower, controls_for, first_guess
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.problem import Problem
 from armloop.runtime.actuation import bandwidth

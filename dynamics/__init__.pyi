@@ -1,9 +1,9 @@
 from .arm import Arm as Arm
 from .arm import load_arm as load_arm
-from .derivatives import linearize as linearize
-from .kernel import Kernel as Kernel
+from .compiler.derivatives import linearize as linearize
+from .compiler.kernel import Kernel as Kernel
+from .compiler.rollouts import Rollouts as Rollouts
 from .problem import Cost as Cost
 from .problem import LeastSquares as LeastSquares
 from .problem import Problem as Problem
 from .problem import System as System
-from .rollouts import Rollouts as Rollouts

@@ -15,16 +15,16 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError, unknown
 from armloop.common.progress import log
 from armloop.common.schema import validate
-from armloop.dynamics import equations
-from armloop.dynamics.kernel import Kernel
-from armloop.dynamics.loading import load_robot
+from armloop.dynamics.compiler import equations
+from armloop.dynamics.compiler.kernel import Kernel
+from armloop.dynamics.compiler.rollouts import Rollouts
+from armloop.dynamics.compiler.stepping import CREEP_RATE, advance, servo
+from armloop.dynamics.compiler.tree import Tree, read_tree
+from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.mujoco_system import MujocoSystem, motor_torques
 from armloop.dynamics.problem import Problem, System
 from armloop.dynamics.robot import Robot
-from armloop.dynamics.rollouts import Rollouts
 from armloop.dynamics.spec import ActuatorKind, ArmSpec, SceneSpec, arm_spec
-from armloop.dynamics.stepping import CREEP_RATE, advance, servo
-from armloop.dynamics.tree import Tree, read_tree
 
 
 def _lists_symbols(value: Any) -> bool:

@@ -12,7 +12,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.common.files import read_yaml, write_yaml
 from armloop.common.schema import Point, Section, validate
-from armloop.dynamics.bundle import as_xml, compile_exactly
+from armloop.dynamics.loading.bundle import as_xml, compile_exactly
 from armloop.dynamics.robot import PREFIX, Robot
 from armloop.dynamics.spec import ActuatorKind
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
-from armloop.dynamics.joints import HINGE, ancestors
+from armloop.dynamics.loading.joints import HINGE, ancestors
 from armloop.dynamics.robot import FLOOR, PREFIX, TOOL_SITE, Actuators, Robot
 
 SAMPLES = 64

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array, checked, for_each, whole
 from armloop.common.errors import ArmloopError, InputError, unknown
-from armloop.dynamics.kernel import flatten
+from armloop.dynamics.compiler.kernel import flatten
 
 MAX_STEPS = 1_000_000
 Built = TypeVar("Built")

@@ -118,7 +118,7 @@ class Robot:
     nominal: "Robot | None" = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from armloop.dynamics.bundle import pack, unpack
+        from armloop.dynamics.loading.bundle import pack, unpack
 
         return unpack, (pack(self),), {"spec": self.spec, "notes": self.notes}  # `pack` names no folders
 

@@ -8,6 +8,6 @@ from .emulator.wire import SteppedLink as SteppedLink
 from .joints import Calibration as Calibration
 from .joints import load_calibration as load_calibration
 from .plant import SerialPlant as SerialPlant
-from .port import Port as Port
+from .transport.port import Port as Port
 from .wiring import connect as connect
 from .wiring import load_wired as load_wired

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 
 from armloop.common.errors import Fault, InputError, unknown
 from armloop.dynamics.spec import ActuatorKind
-from armloop.hw.port import Link
+from armloop.hw.transport.port import Link
 
 PATIENCE = 0.1
 """Seconds to wait for a reply outside the loop, on each of `TRIES` tries."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from armloop.common.errors import InputError
 from armloop.hw.bus import Bus, Device, Identity
 from armloop.hw.families import FAMILIES, driver
-from armloop.hw.port import Link
+from armloop.hw.transport.port import Link
 
 USUAL_IDS = 24
 """Every family and rate is tried on this many ids before any is tried on all."""

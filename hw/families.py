@@ -7,9 +7,9 @@ from armloop.common.errors import unknown
 from armloop.hw.bus import Bus
 
 FAMILIES = {
-    "feetech": ("armloop.hw.feetech:Feetech", "armloop.hw.emulator.feetech:EmulatedFeetech"),
-    "dynamixel": ("armloop.hw.dynamixel:Dynamixel", "armloop.hw.emulator.dynamixel:EmulatedDynamixel"),
-    "damiao": ("armloop.hw.damiao:Damiao", "armloop.hw.emulator.damiao:EmulatedDamiao"),
+    "feetech": ("armloop.hw.drivers.feetech:Feetech", "armloop.hw.emulator.feetech:EmulatedFeetech"),
+    "dynamixel": ("armloop.hw.drivers.dynamixel:Dynamixel", "armloop.hw.emulator.dynamixel:EmulatedDynamixel"),
+    "damiao": ("armloop.hw.drivers.damiao:Damiao", "armloop.hw.emulator.damiao:EmulatedDamiao"),
 }
 """Each family's driver and its emulated bus, as `module:Class`."""
 

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 
 from armloop.common.errors import Fault
 from armloop.hw.bus import PATIENCE, TRIES, Bus, Device, Motor, Sample
-from armloop.hw.port import Link
+from armloop.hw.transport.port import Link
 
 PING, READ, WRITE, REG_WRITE, ACTION, SYNC_READ, SYNC_WRITE = 0x01, 0x02, 0x03, 0x04, 0x05, 0x82, 0x83
 BROADCAST = 0xFE

@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from armloop.common.errors import InputError, unknown
-from armloop.dynamics.bundle import as_xml, compile_exactly
 from armloop.dynamics.identified import with_identified
-from armloop.dynamics.loading import load_robot
+from armloop.dynamics.loading.bundle import as_xml, compile_exactly
+from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.poses import Survey
 from armloop.dynamics.robot import Actuators, Robot
 from armloop.dynamics.spec import ArmSpec, BusSpec, SceneSpec
 from armloop.hw.bus import Bus, Device
 from armloop.hw.families import driver
-from armloop.hw.port import Link
+from armloop.hw.transport.port import Link
 
 
 def bus_spec(arm: ArmSpec) -> BusSpec:

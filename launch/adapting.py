@@ -21,7 +21,7 @@ from armloop.launch import running
 from armloop.launch.spec import Launch, Settings
 
 if TYPE_CHECKING:
-    from armloop.tasks.throw import Throw
+    from armloop.tasks.throw.task import Throw
     from armloop.trials.trial import Trial
 
 FORMAT = 1

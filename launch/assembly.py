@@ -14,7 +14,7 @@ from armloop.common.kinds import build, find_class
 from armloop.common.progress import log
 from armloop.controllers.kinds import CONTROLLERS
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.loading import load_robot
+from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.robot import Robot
 from armloop.launch.spec import DEFAULT_RATE, EstimatorSpec, Launch
 from armloop.runtime.estimator import Estimator

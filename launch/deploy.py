@@ -20,23 +20,23 @@ from armloop.hw.emulator.plant import EmulatedPlant, ProcessHost, SteppedHost
 from armloop.hw.emulator.wire import Emulator
 from armloop.hw.joints import Calibration
 from armloop.hw.plant import SerialPlant
-from armloop.hw.port import Link
 from armloop.hw.subset import Subset
+from armloop.hw.transport.port import Link
 from armloop.hw.wiring import connect, load_wired, whole_arm
 from armloop.launch.assembly import Assembly, Request, assemble, estimator_for, make_estimator
-from armloop.launch.connecting import Prompt, calibration_for, opened, press_enter
+from armloop.launch.devices.ports import Prompt, calibration_for, opened, press_enter
 from armloop.launch.judging import Judge
 from armloop.launch.moving import SETTLING, SHORTEST, Move, Mover
-from armloop.launch.rehearsing import rehearse
+from armloop.launch.rehearsal import rehearse
 from armloop.launch.session import Interrupted, Session, reset
 from armloop.launch.spec import Launch
 from armloop.runtime import clock
 from armloop.runtime.interface import State
 from armloop.runtime.loop import Loop, Outcome
-from armloop.runtime.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
+from armloop.runtime.safety.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
 from armloop.sim.ball import ball_of
 from armloop.tasks.task import Task
-from armloop.tasks.throw import Throw
+from armloop.tasks.throw.task import Throw
 from armloop.trials.trial import Trial
 
 MOVED = 0.05

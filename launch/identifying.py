@@ -44,10 +44,10 @@ def identify(
     from armloop.calibration.identification.fitting import fit
     from armloop.calibration.identification.prediction import Model
     from armloop.dynamics.arm import Arm
-    from armloop.dynamics.bundle import MAX_UNPACKED_BYTES
     from armloop.dynamics.identified import exported, load_identified, with_identified
+    from armloop.dynamics.loading.bundle import MAX_UNPACKED_BYTES
+    from armloop.dynamics.parameters import Unknowns
     from armloop.dynamics.robot import TOOL_SITE
-    from armloop.dynamics.unknowns import Unknowns
 
     if out and Path(out).exists():
         try:
@@ -72,8 +72,8 @@ def identify(
 def _read(sources: Sequence[Any], arm: Any = None) -> "tuple[Robot, list[Recording]]":
     """Return the arm that these trials and CSV files are of, and their recordings."""
     from armloop.calibration.identification.recordings import from_csv, from_trial
-    from armloop.dynamics.bundle import unpack
-    from armloop.dynamics.loading import load_robot
+    from armloop.dynamics.loading.bundle import unpack
+    from armloop.dynamics.loading.loader import load_robot
     from armloop.dynamics.spec import arm_spec
     from armloop.trials.trial import Trial
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
-from armloop.controllers.pi2.primitives import Dmp
 from armloop.controllers.policies.file import Lesson, Policy, identity
+from armloop.controllers.solvers.pi2.primitives import Dmp
 from armloop.dynamics.arm import Arm
 from armloop.tasks.task import PLANNING_STEP, Task
 from armloop.tasks.waypoints import Waypoints

@@ -4,11 +4,11 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault
-from armloop.controllers.tracking import LqrController
+from armloop.controllers.tracking.gains import LqrController
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.poses import Survey
+from armloop.planning.rrt import Router, travel
 from armloop.runtime.interface import Command, State
-from armloop.tasks.routes import Router, travel
 from armloop.tasks.task import Task
 
 PEAK_SPEED = 1.2  # rad/s

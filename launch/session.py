@@ -18,8 +18,8 @@ import numpy as np
 
 from armloop.common.errors import ArmloopError, Fault, InputError
 from armloop.common.progress import progress
-from armloop.dynamics.bundle import pack
-from armloop.dynamics.kernel import host_cpu
+from armloop.dynamics.compiler.kernel import host_cpu
+from armloop.dynamics.loading.bundle import pack
 from armloop.launch.assembly import Assembly, estimator_for, make_estimator
 from armloop.launch.storing import code_digests, store
 from armloop.runtime import clock
@@ -27,14 +27,14 @@ from armloop.runtime.history import History
 from armloop.runtime.interface import Event, Plant, State
 from armloop.runtime.loop import Loop, Outcome
 from armloop.runtime.planning import Planning, ProcessPlanning
+from armloop.runtime.safety.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
 from armloop.runtime.tick import tick_dtype
-from armloop.runtime.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
 from armloop.trials.geometry import goal_attachment
 from armloop.trials.recorder import McapRecorder
 from armloop.trials.trial import Trial, load_trial
 
 TRIAL_FOLDER = Path("runs")
-_DECIDING_FOLDERS = ("common", "dynamics", "runtime", "tasks", "controllers", "sim")
+_DECIDING_FOLDERS = ("common", "dynamics", "planning", "runtime", "tasks", "controllers", "sim")
 _MEASURED_BY = {"mujoco": "simulation", "emulator": "emulator", "hardware": "encoders"}
 _PACKAGES = ("casadi", "llvmlite", "mujoco", "numba", "numpy", "scipy")
 

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from armloop.controllers.kinds import CONTROLLERS
-from armloop.dynamics.bundle import without_folders
+from armloop.dynamics.loading.bundle import without_folders
 from armloop.launch.spec import Launch
 from armloop.tasks.kinds import TASKS
 

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from armloop.common.arrays import Array
 from armloop.common.jit import jit
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.kernel import Kernel, call
-from armloop.dynamics.stepping import advance, servo
+from armloop.dynamics.compiler.kernel import Kernel, call
+from armloop.dynamics.compiler.stepping import advance, servo
 from armloop.runtime.interface import Command, State
 
 # Spectral densities of what the model misses: white acceleration (rad²/s³), and drift of a steady one (rad²/s⁵).

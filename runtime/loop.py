@@ -18,10 +18,10 @@ from armloop.runtime.estimator import Estimator
 from armloop.runtime.history import History, Keeper
 from armloop.runtime.interface import Command, Controller, Event, Plant, Recorder, State
 from armloop.runtime.planning import Planning
-from armloop.runtime.safety import Safety
-from armloop.runtime.stopping import AT_REST, Stop
+from armloop.runtime.safety.layer import Safety
+from armloop.runtime.safety.stop import AT_REST, Stop
+from armloop.runtime.safety.watchdog import LOCKSTEP_PATIENCE, Hung, Watchdog
 from armloop.runtime.tick import Intervention, tick_dtype
-from armloop.runtime.watchdog import LOCKSTEP_PATIENCE, Hung, Watchdog
 
 _FAULTS_IN_A_ROW = 3  # after which the plant is past slowing down, and is told to hold
 _STOPPING_SECONDS = 3.0

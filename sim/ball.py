@@ -7,14 +7,14 @@ import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.dynamics.joints import ancestors
+from armloop.dynamics.loading.joints import ancestors
 from armloop.dynamics.poses import part_name
 from armloop.dynamics.robot import FLOOR, PREFIX, TOOL_SITE
 from armloop.runtime.interface import Event
 from armloop.sim.physics import Physics
-from armloop.tasks.ball import BALL
 from armloop.tasks.task import Task
-from armloop.tasks.throw import Throw
+from armloop.tasks.throw.ball import BALL
+from armloop.tasks.throw.task import Throw
 
 _CARRIED = PREFIX + "carried ball"
 _PARKED = 1e9  # damping that keeps the free body still until it is needed

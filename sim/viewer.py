@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
-from armloop.dynamics.meshes import dressed
+from armloop.dynamics.loading.meshes import dressed
 from armloop.dynamics.poses import Survey
 from armloop.dynamics.robot import TOOL_SITE, Robot
 from armloop.sim.plant import MujocoPlant

@@ -9,15 +9,15 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.common.progress import progress
 from armloop.common.schema import validate
-from armloop.dynamics import equations
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.gaps import Gaps
-from armloop.dynamics.kernel import Kernel
-from armloop.dynamics.unknowns import Unknowns
+from armloop.dynamics.compiler import equations
+from armloop.dynamics.compiler.kernel import Kernel
+from armloop.dynamics.parameters import Unknowns
+from armloop.planning.collision import Gaps
+from armloop.planning.rrt import travel
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import ExciteOptions
-from armloop.tasks.routes import travel
 
 _LEG, _SETTLING = 3.0, 0.3  # s
 _CANDIDATES = 24  # for each leg

@@ -8,10 +8,10 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.clearance import intrusion
 from armloop.dynamics.problem import LeastSquares, Problem
-from armloop.tasks.inverse_kinematics import close_loops
-from armloop.tasks.routes import Router
+from armloop.planning.ik import close_loops
+from armloop.planning.penetration import intrusion
+from armloop.planning.rrt import Router
 from armloop.tasks.task import Task
 
 # Weights of residuals that have no unit: lengths count in arm lengths, and torque as the acceleration that it gives.

@@ -197,13 +197,13 @@ TASKS = {
     ),
     "via": Kind("armloop.tasks.via:Via", "Pass the tool through points at given times", ViaOptions, "pi2"),
     "throw": Kind(
-        "armloop.tasks.throw:Throw",
+        "armloop.tasks.throw.task:Throw",
         "Throw a ball to a point on the floor, or into a bin",
         ThrowOptions,
         "pi2",
         {
-            "pi2": "armloop.controllers.throwing.throwers:Pi2Thrower",
-            "ilqr": "armloop.controllers.throwing.throwers:IlqrThrower",
+            "pi2": "armloop.controllers.throw.throwers:Pi2Thrower",
+            "ilqr": "armloop.controllers.throw.throwers:IlqrThrower",
             "basis": "armloop.controllers.policies.controller:BasisController",
         },
     ),

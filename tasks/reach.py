@@ -10,13 +10,13 @@ from armloop.common.errors import InputError
 from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.motors import require_radians
-from armloop.dynamics.urdf import rpy_quat
+from armloop.dynamics.loading.motors import require_radians
+from armloop.dynamics.loading.urdf import rpy_quat
+from armloop.planning.ik import InverseKinematics, close_loops
+from armloop.planning.rrt import Router, travel
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
-from armloop.tasks.inverse_kinematics import InverseKinematics, close_loops
 from armloop.tasks.kinds import ReachOptions
-from armloop.tasks.routes import Router, travel
 
 TURN_TOLERANCE = 0.03  # rad
 HELD_SECONDS = 0.2

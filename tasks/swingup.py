@@ -9,14 +9,14 @@ from armloop.common.arrays import Array
 from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.equations import potential_energy
+from armloop.dynamics.compiler.equations import potential_energy
+from armloop.dynamics.compiler.rollouts import Rollouts
 from armloop.dynamics.problem import LeastSquares, Problem
-from armloop.dynamics.rollouts import Rollouts
+from armloop.planning.ik import InverseKinematics
+from armloop.planning.rrt import travel
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
-from armloop.tasks.inverse_kinematics import InverseKinematics
 from armloop.tasks.kinds import SwingUpOptions
-from armloop.tasks.routes import travel
 
 BALANCED = 0.05  # rad from the goal, throughout the last half second
 

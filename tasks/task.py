@@ -8,8 +8,8 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.envelope import Envelope
-from armloop.dynamics.home import given_pose
+from armloop.dynamics.limits import Envelope
+from armloop.dynamics.loading.home import given_pose
 from armloop.dynamics.poses import Survey
 from armloop.dynamics.problem import Problem, System
 from armloop.runtime.history import History

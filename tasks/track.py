@@ -9,12 +9,12 @@ from armloop.common.errors import InputError
 from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
+from armloop.planning.ik import InverseKinematics
+from armloop.planning.rrt import travel
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
-from armloop.tasks.inverse_kinematics import InverseKinematics
 from armloop.tasks.kinds import TrackOptions
 from armloop.tasks.reach import approach
-from armloop.tasks.routes import travel
 from armloop.tasks.waypoints import Waypoints
 
 _EIGHT_SIZE = 0.15  # of the arm's length

@@ -8,12 +8,12 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
+from armloop.planning.ik import InverseKinematics
+from armloop.planning.rrt import travel
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
-from armloop.tasks.inverse_kinematics import InverseKinematics
 from armloop.tasks.kinds import ViaOptions
 from armloop.tasks.reach import approach, easy_target
-from armloop.tasks.routes import travel
 
 _SETTLING = 0.6  # s
 

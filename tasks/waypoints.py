@@ -6,7 +6,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError, require_at_most
 from armloop.common.tables import Table, read_table
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.motors import require_radians
+from armloop.dynamics.loading.motors import require_radians
 from armloop.tasks.kinds import MAX_DURATION
 
 _UNITS = {

@@ -8,7 +8,7 @@ import numpy as np
 from armloop.calibration.identification.prediction import RUN_IN, Model, Windows
 from armloop.calibration.identification.recordings import from_csv
 from armloop.dynamics import load_arm
-from armloop.dynamics.unknowns import Unknowns
+from armloop.dynamics.parameters import Unknowns
 from armloop.launch import identify
 
 GAINS = 100, 200, 400, 800

@@ -16,7 +16,7 @@ from armloop.trials.trial import Trial
 
 @functools.lru_cache(maxsize=8)
 def _robot(content: bytes) -> Any:
-    from armloop.dynamics.bundle import unpack
+    from armloop.dynamics.loading.bundle import unpack
 
     return unpack(content)
 

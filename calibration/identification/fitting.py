@@ -13,7 +13,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError, require_at_most
 from armloop.common.progress import progress
 from armloop.dynamics.identified import Identified
-from armloop.dynamics.unknowns import Unknowns
+from armloop.dynamics.parameters import Unknowns
 
 HORIZON = 0.5
 """Seconds of open-loop prediction by which a model is judged."""

@@ -9,10 +9,10 @@ import numpy as np
 
 from armloop.calibration.identification.recordings import Recording
 from armloop.common.arrays import Array
+from armloop.dynamics.compiler.rollouts import Rollouts
+from armloop.dynamics.compiler.stepping import advance, servo
+from armloop.dynamics.parameters import Unknowns
 from armloop.dynamics.problem import Problem, System
-from armloop.dynamics.rollouts import Rollouts
-from armloop.dynamics.stepping import advance, servo
-from armloop.dynamics.unknowns import Unknowns
 
 RUN_IN = 0.15
 """Seconds before each window in which the model follows the readings, to find the state that it starts from."""

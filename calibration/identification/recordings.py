@@ -8,7 +8,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.common.tables import Table, read_table
-from armloop.dynamics.motors import require_radians
+from armloop.dynamics.loading.motors import require_radians
 from armloop.dynamics.robot import Robot
 from armloop.runtime.actuation import drive
 from armloop.runtime.interface import Command

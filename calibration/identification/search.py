@@ -8,7 +8,7 @@ import numpy as np
 from armloop.calibration.identification.prediction import Windows
 from armloop.common.arrays import Array
 from armloop.common.boxqp import box_qp
-from armloop.dynamics.unknowns import Unknowns
+from armloop.dynamics.parameters import Unknowns
 
 _NUDGE = 1e-4  # spreads
 _FINEST = 2e-5  # rad: no model is trusted further than this

@@ -11,11 +11,11 @@ from armloop.calibration.identification.prediction import Model, Windows
 from armloop.calibration.identification.recordings import Recording, from_trial
 from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.bundle import unpack
 from armloop.dynamics.identified import Identified
+from armloop.dynamics.loading.bundle import unpack
+from armloop.dynamics.parameters import Unknowns
 from armloop.dynamics.robot import Robot
-from armloop.dynamics.unknowns import Unknowns
-from armloop.tasks.throw import Throw
+from armloop.tasks.throw.task import Throw
 from armloop.trials.trial import Trial
 
 _DELAYS = np.arange(-0.008, 0.3, 0.00025)  # s: the release delays that are tried

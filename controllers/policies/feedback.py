@@ -7,15 +7,15 @@ import numpy as np
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
-from armloop.controllers.bases import Basis, basis_from
 from armloop.controllers.checking import breach
-from armloop.controllers.following import Follower, feed_forward
-from armloop.controllers.plan import feedback_sizes
-from armloop.controllers.plan import follow as feedback_law
 from armloop.controllers.policies.file import Policy
+from armloop.controllers.solvers.bases import Basis, basis_from
+from armloop.controllers.solvers.plan import feedback_sizes
+from armloop.controllers.solvers.plan import follow as feedback_law
+from armloop.controllers.tracking.tracker import Follower, feed_forward
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.compiler.rollouts import Rollouts
 from armloop.dynamics.problem import Problem
-from armloop.dynamics.rollouts import Rollouts
 from armloop.runtime.interface import Command, State
 from armloop.tasks.reach import Reach
 from armloop.tasks.swingup import SwingUp

@@ -6,9 +6,9 @@ import struct
 from collections.abc import Mapping, Sequence
 
 from armloop.common.errors import unknown
-from armloop.hw import damiao
 from armloop.hw.bus import Goal
-from armloop.hw.damiao import DISABLED, ENABLED, FRAME_BITS, REGISTERS, Scale, from_code, to_code
+from armloop.hw.drivers import damiao
+from armloop.hw.drivers.damiao import DISABLED, ENABLED, FRAME_BITS, REGISTERS, Scale, from_code, to_code
 from armloop.hw.emulator.device import Actuator, Chain, Reply
 
 SCALES = {"DM4310": Scale(12.5, 30, 10), "DM4340": Scale(12.5, 10, 28), "DM8009": Scale(12.5, 45, 54)}

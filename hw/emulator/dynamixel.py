@@ -2,8 +2,8 @@
 
 import struct
 
-from armloop.hw import dynamixel
-from armloop.hw.dynamixel import (
+from armloop.hw.drivers import dynamixel
+from armloop.hw.drivers.dynamixel import (
     ALERT,
     CURRENT,
     CURRENT_POSITION,

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 
-from armloop.hw import feetech
-from armloop.hw.emulator.servos import Servo, ServoChain
-from armloop.hw.feetech import (
+from armloop.hw.drivers import feetech
+from armloop.hw.drivers.feetech import (
     FINE_SPEED,
     MULTI_TURN,
     OVERHEATED,
@@ -15,6 +14,7 @@ from armloop.hw.feetech import (
     ZERO_IS_FULL_SPEED,
     FeetechFraming,
 )
+from armloop.hw.emulator.servos import Servo, ServoChain
 from armloop.hw.servos import TICK
 
 MAX_DUTY = 0.97

@@ -23,7 +23,7 @@ from armloop.hw.emulator.terminal import Terminal
 from armloop.hw.emulator.wire import Emulator, SteppedLink
 from armloop.hw.joints import Calibration
 from armloop.hw.plant import SerialPlant
-from armloop.hw.port import Link, Port
+from armloop.hw.transport.port import Link, Port
 from armloop.hw.wiring import connect
 from armloop.runtime.interface import Event, State
 

@@ -9,7 +9,7 @@ from armloop.hw.emulator.bench import Bench
 from armloop.hw.emulator.device import Chain
 from armloop.hw.emulator.spec import EmulatorSpec
 from armloop.hw.families import emulated
-from armloop.hw.port import disconnected
+from armloop.hw.transport.port import disconnected
 from armloop.hw.wiring import bus_spec
 from armloop.sim.spec import WorldSpec
 

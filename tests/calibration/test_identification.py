@@ -16,10 +16,10 @@ from random_arms import random_arm
 from armloop.common.errors import InputError
 from armloop.dynamics import load_arm
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.bundle import pack, unpack
-from armloop.dynamics.equations import inverse_dynamics
+from armloop.dynamics.compiler.equations import inverse_dynamics
 from armloop.dynamics.identified import load_identified, with_identified
-from armloop.dynamics.unknowns import Unknowns
+from armloop.dynamics.loading.bundle import pack, unpack
+from armloop.dynamics.parameters import Unknowns
 from armloop.launch import export, identify, replay, run
 from armloop.launch.assembly import estimator_for
 from armloop.launch.spec import EstimatorSpec

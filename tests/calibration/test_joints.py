@@ -14,7 +14,7 @@ from armloop.common.errors import InputError
 from armloop.hw.joints import load_calibration
 from armloop.hw.servos import TICK
 from armloop.hw.wiring import connect
-from armloop.launch.calibrating import calibrate, stand_in
+from armloop.launch.devices.calibrating import calibrate, stand_in
 
 
 def calibrated(rig, altered=lambda step: step.pose):

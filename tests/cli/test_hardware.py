@@ -14,7 +14,7 @@ from emulated import ARMS, askew, six_joint_arm, wired
 
 from armloop.common.errors import InputError
 from armloop.common.files import write_yaml
-from armloop.hw.port import Port
+from armloop.hw.transport.port import Port
 from armloop.launch import emulate
 from armloop.trials.trial import load_trial
 

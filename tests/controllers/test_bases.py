@@ -17,9 +17,9 @@ from armloop.controllers import (
     fit_basis,
     least_squares,
 )
-from armloop.controllers.quadratic import stage_function
+from armloop.controllers.solvers.quadratic import stage_function
 from armloop.dynamics import Cost, LeastSquares, Problem, System
-from armloop.dynamics.kernel import Kernel
+from armloop.dynamics.compiler.kernel import Kernel
 
 UNIT = np.linspace(0, 1, 101)
 MIDDLES = (np.arange(100) + 0.5) / 100

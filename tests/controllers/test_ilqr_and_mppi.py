@@ -5,7 +5,7 @@ from scipy import optimize
 
 from armloop.common.errors import InputError
 from armloop.controllers import solve_ilqr, solve_mppi
-from armloop.controllers.mppi import sample_weights, temperature_for
+from armloop.controllers.solvers.mppi import sample_weights, temperature_for
 from armloop.dynamics import Cost, LeastSquares, Problem, System, load_arm
 
 

@@ -20,8 +20,8 @@ from armloop.controllers import (
     solve_grid,
     trust_region_step,
 )
-from armloop.controllers.learning.experience import softmin
-from armloop.controllers.learning.trust_region import surrogate
+from armloop.controllers.classic.learning.experience import softmin
+from armloop.controllers.classic.learning.trust_region import surrogate
 
 TRUE_VALUE = 2.8691732
 

@@ -17,7 +17,7 @@ from armloop.controllers import (
     Quadrature,
     Wall,
 )
-from armloop.controllers.stochastic.truncated import truncated_moments
+from armloop.controllers.classic.path_integrals.truncated import truncated_moments
 from armloop.dynamics import Cost, Problem, System
 
 WALLS = {

@@ -8,7 +8,7 @@ import pytest
 
 from armloop.common.errors import InputError
 from armloop.controllers import Dmp, Primitive, double_integrator, solve_pi2
-from armloop.controllers.pi2.updates import path_weights
+from armloop.controllers.solvers.pi2.updates import path_weights
 from armloop.dynamics import Cost, Problem
 
 DT, DMP = 0.01, Dmp(0.5, 0.01)

@@ -9,7 +9,7 @@ from random_arms import random_tree
 
 from armloop.common.errors import InputError
 from armloop.dynamics import Kernel, Problem, Rollouts, linearize, load_arm
-from armloop.dynamics.equations import potential_energy
+from armloop.dynamics.compiler.equations import potential_energy
 
 OFF = mujoco.mjtDisableBit
 

@@ -10,8 +10,8 @@ import pytest
 from random_arms import random_arm, random_tree
 
 from armloop.common.errors import InputError
-from armloop.dynamics.bundle import pack, unpack
-from armloop.dynamics.loading import load_robot
+from armloop.dynamics.loading.bundle import pack, unpack
+from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.poses import Survey
 from armloop.dynamics.robot import TOOL_SITE
 from armloop.dynamics.spec import Obstacle, SceneSpec, arm_spec, bundled_arms

@@ -6,8 +6,8 @@ import pytest
 from random_arms import random_arm
 
 from armloop.common.errors import InputError
-from armloop.dynamics.loading import load_robot
-from armloop.dynamics.meshes import dressed
+from armloop.dynamics.loading.loader import load_robot
+from armloop.dynamics.loading.meshes import dressed
 from armloop.dynamics.poses import Survey
 from armloop.dynamics.robot import TOOL_SITE
 from armloop.dynamics.spec import SceneSpec, arm_spec

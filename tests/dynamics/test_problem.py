@@ -8,7 +8,8 @@ import pytest
 
 from armloop.common.errors import InputError
 from armloop.controllers import solve_ilqr
-from armloop.dynamics import Cost, LeastSquares, Problem, Rollouts, System, kernel
+from armloop.dynamics import Cost, LeastSquares, Problem, Rollouts, System
+from armloop.dynamics.compiler import kernel
 
 
 def integrator():

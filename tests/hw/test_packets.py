@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from armloop.hw import damiao, dynamixel, feetech
 from armloop.hw.bus import Goal
-from armloop.hw.dynamixel import DynamixelFraming
-from armloop.hw.feetech import FeetechFraming
+from armloop.hw.drivers import damiao, dynamixel, feetech
+from armloop.hw.drivers.dynamixel import DynamixelFraming
+from armloop.hw.drivers.feetech import FeetechFraming
 
 # Plain random bytes would almost never hold a header.
 fragments = st.sampled_from(

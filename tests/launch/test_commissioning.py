@@ -10,7 +10,7 @@ from emulated import ARMS, Stepped, askew, six_joint_arm, wired
 from armloop.common.errors import Fault, InputError
 from armloop.dynamics.spec import BUNDLED
 from armloop.launch import calibrate, run, scan, setup
-from armloop.launch.calibrating import stand_in
+from armloop.launch.devices.calibrating import stand_in
 
 
 @pytest.mark.parametrize("arm", ARMS)

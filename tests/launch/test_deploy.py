@@ -13,8 +13,8 @@ from emulated import ARMS, Stepped, served, six_joint_arm, wired
 from armloop.common.errors import Fault, InputError
 from armloop.hw.bus import Goal
 from armloop.launch import release, replay, run
-from armloop.launch.connecting import press_enter
 from armloop.launch.deploy import Deployment
+from armloop.launch.devices.ports import press_enter
 from armloop.launch.running import request
 from armloop.launch.session import Session
 from armloop.runtime import clock

@@ -186,7 +186,7 @@ def test_the_command_resumes_after_an_interruption(own, ending):
 @pytest.mark.slow
 def test_dask_gives_the_same_trials_without_the_users_files(own, monkeypatch):
     pytest.importorskip("distributed")
-    from armloop.launch import sweeping
+    from armloop.launch.sweeps import sweeping
 
     def without_files(*arguments):
         for name in ("way.csv", "swept_own.py", "swept_helper.py"):

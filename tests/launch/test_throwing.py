@@ -11,7 +11,7 @@ from scipy.integrate import solve_ivp
 
 from armloop.common.errors import InputError
 from armloop.controllers import Pi2Thrower
-from armloop.controllers.throwing import throwers
+from armloop.controllers.throw import throwers
 from armloop.dynamics import load_arm
 from armloop.launch import replay, run, train
 from armloop.launch.assembly import assemble

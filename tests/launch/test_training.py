@@ -14,7 +14,7 @@ from armloop.common.errors import InputError
 from armloop.controllers import load_policy
 from armloop.controllers.kinds import POLICIES
 from armloop.controllers.policies.file import Lesson, Policy
-from armloop.controllers.throwing import table as tables
+from armloop.controllers.throw import table as tables
 from armloop.dynamics import load_arm
 from armloop.launch import replay, run, train, training
 

@@ -10,7 +10,7 @@ from random_arms import random_arm
 from scipy.integrate import solve_ivp
 
 from armloop.common.errors import Fault, InputError
-from armloop.dynamics.loading import load_robot
+from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.poses import Survey
 from armloop.dynamics.spec import arm_spec, bundled_arms
 from armloop.runtime.interface import Command
@@ -161,7 +161,7 @@ def test_an_unknown_link_is_refused():
 
 VIEW = """
 import time
-from armloop.dynamics.loading import load_robot
+from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.poses import Survey
 from armloop.dynamics.spec import arm_spec
 from armloop.sim import MujocoPlant, WorldSpec, view

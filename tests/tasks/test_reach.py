@@ -78,7 +78,7 @@ def test_goes_around_what_lies_on_the_direct_way(shape):
 
 
 def test_the_clearance_penalty_peaks_at_the_obstacle():
-    from armloop.dynamics.clearance import intrusion
+    from armloop.planning.penetration import intrusion
 
     tip = load_arm("pendulum").tool_position([1.0])
     arm = load_arm("pendulum", scene={"obstacles": [{"center": tip.tolist(), "radius": 0.05}]})

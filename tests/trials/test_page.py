@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from made_up_trials import made_up, noise_ticks, sine_ticks
 from playwright.sync_api import sync_playwright
 
-from armloop.dynamics import bundle
-from armloop.dynamics.loading import load_robot
+from armloop.dynamics.loading import bundle
+from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.robot import TOOL_SITE
 from armloop.dynamics.spec import arm_spec
 from armloop.launch import compare

@@ -1,0 +1,1 @@
+"""Textbook methods for small problems. No arm controller imports them."""

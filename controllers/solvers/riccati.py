@@ -1,0 +1,137 @@
+"""The Riccati step that LQR, iLQR and DDP share, on the layout of `armloop.dynamics.compiler.derivatives`."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from armloop.common.arrays import Array
+from armloop.common.boxqp import box_qp
+from armloop.common.jit import jit
+from armloop.dynamics.compiler.derivatives import padded_width
+from armloop.dynamics.compiler.kernel import vector_bits
+
+VALUE, DYNAMICS, COST, POLICY, ROOM, _ZERO, _CARRIED, _LOCAL, _INVERSE, _MATRICES = range(10)
+"""The matrices of a `work_space`. The value, the cost-to-go, is laid out as a knot's cost."""
+
+_TILE_ROWS, _TILE_COLUMNS = 8 if vector_bits() == 512 else 4, 8  # eight registers of sums
+
+
+@intrinsic
+def _multiply_add(_: Any, out: Any, base: Any, left: Any, right: Any, rows: Any, depth: Any) -> Any:
+    """`out[:rows] = base[:rows] + left[:depth, :rows].T @ right[:depth]`, for matrices of one padded width.
+
+    At these sizes BLAS spends its time on the call and Numba on loop tails, so tiles are kept in registers here.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        out, base, left, right = (
+            context.make_array(kind)(context, builder, array)
+            for kind, array in zip(signature.args[:4], arguments, strict=False)
+        )
+        whole, vector = ir.IntType(64), ir.VectorType(ir.DoubleType(), _TILE_COLUMNS)
+        width, lane = builder.extract_value(out.shape, 1), ir.IntType(32)(0)
+
+        def at(matrix: Any, row: Any, column: Any, kind: Any = vector) -> Any:
+            index = builder.add(builder.mul(row, width), column)
+            return builder.bitcast(builder.gep(matrix.data, [index]), kind.as_pointer())
+
+        sums = [cgutils.alloca_once(builder, vector) for _ in range(_TILE_ROWS)]
+        with (
+            cgutils.for_range_slice(builder, whole(0), arguments[4], whole(_TILE_ROWS)) as (top, _),
+            cgutils.for_range_slice(builder, whole(0), width, whole(_TILE_COLUMNS)) as (column, _),
+        ):
+            tile = [(builder.add(top, whole(i)), total) for i, total in enumerate(sums)]
+            for row, total in tile:
+                builder.store(builder.load(at(base, row, column), align=8), total)
+            with cgutils.for_range(builder, arguments[5]) as loop:
+                values = builder.load(at(right, loop.index, column), align=8)
+                for row, total in tile:
+                    factor = builder.load(at(left, loop.index, row, ir.DoubleType()))
+                    spread = builder.insert_element(vector(ir.Undefined), factor, lane)
+                    spread = builder.shuffle_vector(spread, spread, ir.VectorType(lane.type, _TILE_COLUMNS)(None))
+                    product = builder.fmul(spread, values, flags=["contract"])
+                    builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+            for row, total in tile:
+                builder.store(builder.load(total), at(out, row, column), align=8)
+
+    return types.void(out, base, left, right, types.int64, types.int64), generate
+
+
+def work_space(nx: int, nu: int) -> Array:
+    """Return the matrices that `riccati_step` works on. Each starts a cache line, or loads would take twice as long."""
+    width = padded_width(nx + nu)
+    memory = np.zeros(_MATRICES * width * width + 8)
+    start = -memory.ctypes.data % 64 // 8
+    return memory[start : start + len(memory) - 8].reshape(-1, width, width)
+
+
+@jit(allocates=False)
+def _eliminate(work: Array, nx: int, nu: int) -> bool:
+    """Set the policy to the unbounded minimiser, by Gauss-Jordan; False if the Hessian is not positive definite."""
+    policy, factors, pivot_row = work[POLICY], work[_INVERSE], work[_CARRIED]
+    for k in range(nu):
+        pivot = policy[k, nx + k]
+        if not pivot > 0:
+            return False
+        scale = -1 / pivot
+        for i in range(nu):
+            factors[0, i] = policy[i, nx + k] * scale
+        for j in range(np.uint64(policy.shape[1])):
+            pivot_row[0, j], policy[k, j] = policy[k, j], 0.0
+        factors[0, k] = scale
+        _multiply_add(policy, policy, factors, pivot_row, nu, 1)
+    return True
+
+
+@jit(allocates=False)
+def riccati_step(work: Array, nx: int, nu: int, damping: float, free: Array) -> float:
+    """Move `work[VALUE]` back over the knot whose model is `work[DYNAMICS]` and `work[COST]`.
+
+    The best control within the bounds `work[ROOM, :2]` is left in `work[POLICY]`, as a matrix on [x, _, 1].
+
+    Args:
+        damping: Added to the control's Hessian, as a share of its diagonal.
+        free: (nu,) booleans, as scratch space.
+
+    Returns:
+        About how much the cost will fall; NaN if the control's Hessian is not positive definite.
+    """
+    x, u = np.uint64(nx), np.uint64(nu)  # unsigned indices spare Numba's test for negative ones
+    z = x + u
+    value, carried, local, policy, room = work[VALUE], work[_CARRIED], work[_LOCAL], work[POLICY], work[ROOM]
+    _multiply_add(carried, work[_ZERO], value, work[DYNAMICS], nx, nx)
+    for i in range(x):
+        carried[i, z] += value[i, z]
+    _multiply_add(local, work[COST], work[DYNAMICS], carried, nx + nu, nx)
+    coupling = local[nx:]
+    for i in range(u):
+        if damping:
+            coupling[i, x + i] += damping * (abs(coupling[i, x + i]) or 1.0)
+        for j in range(np.uint64(policy.shape[1])):
+            policy[i, j] = coupling[i, j]
+    inside = _eliminate(work, nx, nu)
+    for i in range(u):
+        inside &= room[0, i] <= policy[i, z] <= room[1, i]
+    if not inside:
+        hessian, inverse, gradient, step = carried, work[_INVERSE], room[2, :nu], room[3, :nu]
+        for i in range(u):
+            gradient[i] = coupling[i, z]
+            for j in range(u):
+                hessian[i, j] = coupling[i, x + j]
+        if not box_qp(hessian, gradient, room[0], room[1], step, free, inverse, room[4:]):
+            return np.nan
+        _multiply_add(policy, work[_ZERO], inverse, coupling, nu, nu)
+        for i in range(u):
+            policy[i, z] = step[i]
+    _multiply_add(value, local, coupling, policy, nx, nu)
+    for i in range(x):  # rounding error that is not symmetric would grow
+        for j in range(i):
+            value[i, j] = value[j, i]
+    fall = 0.0
+    for i in range(u):
+        fall -= 0.5 * policy[i, z] * coupling[i, z]
+    return fall

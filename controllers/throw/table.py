@@ -1,0 +1,133 @@
+"""A table from target to motion, so that a new target needs no optimisation."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from armloop.common.arrays import Array, checked
+from armloop.common.errors import InputError
+from armloop.common.progress import log
+from armloop.controllers.pi2 import learning_options
+from armloop.controllers.policies.file import Lesson, Policy, identity
+from armloop.controllers.solvers.bases import Polynomial, basis_from
+from armloop.controllers.solvers.fitting import Fit, fit_basis
+from armloop.controllers.throw.rehearsal import Rehearsal
+from armloop.controllers.throw.search import SHAPES, Search, poses_of
+from armloop.controllers.throw.throwers import UPDATES, learn
+from armloop.dynamics.arm import Arm
+from armloop.runtime.interface import Command, State
+from armloop.tasks.throw.task import Throw
+
+_SPREAD = np.array([0.3, 0.4])  # of the distance to the target
+# The table grows outward. For each stage: its share of the spread, the degree that smooths what PI² has learned,
+# the degree of the table, and the share of the training that is over when it ends.
+_STAGES = ((0.1, 0, 3, 0.08), (0.5, 2, 5, 0.35), (0.75, 3, 6, 0.65), (1.0, 4, 7, 1.0))
+_NOISE = 0.004
+_CHECKS = 36
+
+
+def _lattice(count: int) -> Array:
+    """Return points over the square from -1 to 1, closer together near its edges, where polynomials stray."""
+    return np.array(list(itertools.product(np.cos(np.linspace(0, np.pi, count)), repeat=2)))
+
+
+def _conditions(task: Throw) -> dict[str, Any]:
+    """Return what a table's throws depend on, by the option that sets it."""
+    return {
+        "task.ball.mass": task.ball.mass,
+        "task.ball.radius": task.ball.radius,
+        "task.drag": task.ball.drag,
+        "task.drag_scale": task.drag_scale,
+        "task.bin": task.bin and {"height": round(float(task.target[2]), 6), "diameter": 2 * task.bin.radius},
+        "scene.floor": task.floor,
+        "task.start": task.start.round(6).tolist(),
+    }
+
+
+def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Lesson]:
+    """Learn the throws to the targets within `task.options.spread` of the task's.
+
+    Neighbouring throws must resemble each other, or what lies between them is no throw at all. So each starts from
+    its nearest neighbour, a polynomial smooths them, and only then are they aimed.
+    """
+    given = learning_options({"seed": launch_seed} | options)
+    task = task.toward(task.target, aim=(0.0, 0.0))  # a run adds its own aim to what it looks up
+    search, rehearsal, centre = Search(task, given), Rehearsal(task, given.bandwidth), task.target[:2]
+    usual = np.ceil(20 * _SPREAD * max(np.linalg.norm(centre - task.base), task.arm.size)) / 20
+    spread = np.array(task.options.spread or usual)
+    updates = UPDATES if given.updates is None else given.updates
+    places, learned = [centre], [search.weights(learn(search, rehearsal, updates, given.seed))]
+    yield from (Lesson(0.0, cost, "cost of the first throw") for cost in search.curve)
+    random, done = np.random.default_rng(given.seed), 0.0
+    for share, smoothing, degree, ending in _STAGES:
+        reach = share * spread
+        ring = [point for point in _lattice(smoothing + 1) if smoothing and np.abs(point).max() > 0.99]
+        for index, place in enumerate(centre + reach * point for point in ring):
+            nearest = learned[np.linalg.norm(np.array(places) - place, axis=1).argmin()]
+            best = search.toward(place).improve(nearest, updates // 2, _NOISE, given.seed)
+            places, learned = [*places, place], [*learned, best.weights]
+            yield Lesson(done + 0.8 * (ending - done) * (index + 1) / len(ring))
+        smooth = fit_basis(Polynomial(smoothing, centre, reach), places, np.reshape(learned, (len(places), -1)))
+        nodes = centre + reach * _lattice(degree + 2)
+        aimed = [rehearsal.aim(task.toward(place), _motion(task, smooth, place), rounds=30) for place in nodes]
+        table = fit_basis(Polynomial(degree, centre, reach), nodes, [search.weights(poses).ravel() for poses in aimed])
+
+        misses = []
+        for place in centre + reach * np.vstack([_lattice(3), random.uniform(-1, 1, (_CHECKS, 2))]):
+            other, poses = task.toward(place), _motion(task, table, place)
+            if trouble := rehearsal.trouble(other, poses):
+                problem = f"At ({place[0]:.2f}, {place[1]:.2f}), {trouble}."
+                if not done:
+                    raise InputError(f"{problem} Choose another task.target, or a smaller task.spread.")
+                log.warning("%s The table stops short of there.", problem)
+                return
+            misses.append(np.linalg.norm(rehearsal.run(other, poses, whole=False)[0]))
+        low, high, done = centre - reach, centre + reach, ending
+        policy = Policy(
+            "throws", "Throw", identity(task.arm),
+            f"targets with x from {low[0]:.3g} to {high[0]:.3g} m and y from {low[1]:.3g} to {high[1]:.3g} m",
+            {"basis": table.basis.describe(), "step": task.step, "conditions": _conditions(task)},
+            {"weights": table.weights, "low": low, "high": high},
+        )  # fmt: skip
+        yield Lesson(done, 1000 * float(np.max(misses)), "worst miss on the model, mm", policy)
+
+
+def _motion(task: Throw, table: Fit, place: Array) -> Array:
+    return poses_of(task, table.at(place).reshape(task.arm.n, SHAPES.shape[1]))
+
+
+class TableThrower:
+    """Looks a throw up, rehearses it on this arm in this scene, and performs it.
+
+    Attributes:
+        motion: The poses, (STEPS + 1, n).
+    """
+
+    def __init__(self, arm: Arm, task: Throw, dt: float, policy: Policy) -> None:
+        place, arrays, self._step = task.values["goal"][:2], policy.arrays, float(policy.details["step"])
+        if (place < checked("low", arrays["low"], 2) - 1e-9).any() or (place > arrays["high"] + 1e-9).any():
+            raise InputError(
+                f"The target ({place[0]:g}, {place[1]:g}) is outside this policy's range, which is {policy.range}. "
+                "Train with another task.target or task.spread, or leave out --policy."
+            )
+        for key, value in _conditions(task).items():
+            if (trained := policy.details["conditions"][key]) != value:
+                raise InputError(
+                    f"This policy was made with {key} {trained}, and this run has {value}. Set that, or train again."
+                )
+        if not abs(self._step / task.step - 1) < 0.03:
+            raise InputError("This policy was made with another task.wind_up. Set that, or train again.")
+        self._task = task
+        self.motion = _motion(task, Fit(basis_from(policy.details["basis"]), arrays["weights"]), place)
+
+    def reset(self, state: State) -> None:
+        rehearsal = Rehearsal(self._task)
+        if trouble := rehearsal.trouble(self._task, self.motion, self._step):
+            raise InputError(f"With this policy {trouble}. Train it again, for this arm's settings and this scene.")
+        self._performer = rehearsal.performer
+        self._performer.prepare(self.motion, state, self._step)
+
+    def act(self, state: State) -> Command:
+        return self._performer.act(state)

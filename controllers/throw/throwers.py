@@ -1,0 +1,159 @@
+"""The controllers that find a throw before the run: `pi2` and `ilqr`."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from armloop.common.arrays import Array, checked
+from armloop.common.errors import InputError
+from armloop.common.progress import log, progress
+from armloop.common.schema import validate
+from armloop.controllers.kinds import IlqrOptions
+from armloop.controllers.pi2 import learning_options
+from armloop.controllers.solvers.ilqr import solve_ilqr
+from armloop.controllers.solvers.pi2.primitives import states_of
+from armloop.controllers.solvers.plan import Plan
+from armloop.controllers.throw.rehearsal import Performer, Rehearsal
+from armloop.controllers.throw.search import Search, poses_of
+from armloop.controllers.tracking.gains import steadied
+from armloop.controllers.tracking.tracker import feed_forward
+from armloop.dynamics.arm import Arm
+from armloop.runtime.actuation import bandwidth
+from armloop.runtime.interface import Command, State
+from armloop.tasks.throw.task import STEPS, Throw
+
+UPDATES = 300
+
+_STARTS, _TRYOUT = 4, 40  # first guesses, and the updates that each gets before the best goes on
+_ATTEMPTS = 3
+_RETREATS = (0.9, 0.75, 0.5)  # of the distance that a throw beyond the limits went
+_FIRST_NOISE, _LATER_NOISE = 0.03, 0.01
+
+
+def learn(search: Search, rehearsal: Rehearsal, updates: int, seed: int, guess: Array | None = None) -> Array:
+    """Return a motion that has passed its rehearsal, or refuse the throw. Each further attempt is longer."""
+    task, safe_misses = search.task, []
+    for attempt in range(_ATTEMPTS):
+        own, count = seed * _ATTEMPTS + attempt, (updates or UPDATES) * (1 + attempt) if attempt else updates
+        with progress("Learning the throw, again" if attempt else "Learning the throw", count) as show:
+            poses = _first_motion(search, _STARTS * (1 + attempt), own) if guess is None or attempt else guess
+            if count:
+                learned = search.improve(
+                    search.weights(poses), count, _LATER_NOISE, own,
+                    on_update=lambda done, cost: show(done, f"cost {cost:.3g}"),
+                )  # fmt: skip
+                poses = poses_of(task, learned.weights)
+        aimed = rehearsal.aim(task, poses)
+        if not (trouble := rehearsal.trouble(task, aimed)):
+            return aimed
+        miss, acted = rehearsal.run(task, poses)
+        if count and not acted and not task.collision(poses):
+            if np.linalg.norm(miss) <= task.tolerance / 2:
+                return poses
+            safe_misses.append(miss)
+            if np.linalg.norm(miss) > task.arm.size:  # another attempt would not make up so much
+                break
+    goal = task.values["goal"]
+    if safe_misses:
+        raise _out_of_range(task, goal + min(safe_misses, key=lambda miss: float(np.linalg.norm(miss))))
+    if np.linalg.norm(miss) > 0.1 * task.arm.size:
+        for landing in _nearer_landings(search, rehearsal, goal + miss, seed):
+            raise _out_of_range(task, landing)
+    raise InputError(
+        f"No safe throw to ({task.target[0]:g}, {task.target[1]:g}) was found: {trouble}. "
+        "Move the target, or try another --seed or task.start, or a lighter task.ball."
+    )
+
+
+def _first_motion(search: Search, starts: int, seed: int) -> Array:
+    """Return the best of `starts` guesses, after a little learning."""
+    task = search.task
+    tried = [search.improve(weights, _TRYOUT, _FIRST_NOISE, seed) for weights in search.guesses(starts, seed)]
+    best = min(tried, key=lambda each: each.cost + bool(task.collision(poses_of(task, each.weights))))
+    return poses_of(task, best.weights)
+
+
+def _nearer_landings(search: Search, rehearsal: Rehearsal, unsafe: Array, seed: int) -> Iterator[Array]:
+    """Yield where safe throws land. Straining for a distant target passes the limits, and so tells no range."""
+    base = search.task.base
+    for share in _RETREATS:
+        with progress("Finding the arm's range"):
+            nearer = search.toward(base + share * (unsafe[:2] - base))
+            task, first = nearer.task, nearer.weights(_first_motion(nearer, _STARTS, seed))
+            poses = poses_of(task, nearer.improve(first, UPDATES, _LATER_NOISE, seed).weights)
+            miss, acted = rehearsal.run(task, poses)
+        if not acted and not task.collision(poses):
+            yield task.values["goal"] + miss
+
+
+def _out_of_range(task: Throw, landing: Array) -> InputError:
+    asked, reach = (np.linalg.norm(point[:2] - task.base) for point in (task.target, landing))
+    x, y, z = landing.round(2) + 0.0
+    if landing[2] < task.values["goal"][2] - 0.01:
+        why = f"the best throw rises to {z:.2f} m, over ({x:.2f}, {y:.2f}). Choose a lower or nearer one"
+    elif asked - reach > np.linalg.norm(task.target[:2] - landing[:2]) / 2:
+        why = (
+            f"it is {asked:.2f} m from the arm, whose range that way is about {reach:.2f} m. "
+            f"The best throw gets to ({x:.2f}, {y:.2f}). Choose a nearer target"
+        )
+    else:
+        why = f"the best throw gets to ({x:.2f}, {y:.2f}). Choose a target nearer to that"
+    return InputError(f"The target ({task.target[0]:g}, {task.target[1]:g}) is out of range: {why}.")
+
+
+class Pi2Thrower:
+    """Learns a throw by PI², and performs it.
+
+    Args:
+        guess: A motion to start from, such as an earlier throw's. With `updates=0` it is only aimed again.
+
+    Attributes:
+        motion: The poses that `reset` found, (STEPS + 1, n).
+    """
+
+    def __init__(self, arm: Arm, task: Throw, dt: float, guess: Array | None = None, **options: Any) -> None:
+        self._task, self._options = task, learning_options(options)
+        self._guess = None if guess is None else checked("guess", guess, STEPS + 1, arm.n)
+        self._performer: Performer | None = None
+
+    def reset(self, state: State) -> None:
+        if self._performer is None:  # a run on a bus resets twice, and the throw does not depend on the state
+            began, rehearsal = time.monotonic(), Rehearsal(self._task, self._options.bandwidth)
+            self.motion, self._performer = self._find(rehearsal), rehearsal.performer
+            log.info("Found a throw in %.1f s.", time.monotonic() - began)
+        self._performer.prepare(self.motion, state)
+
+    def _find(self, rehearsal: Rehearsal) -> Array:
+        options = self._options
+        updates = UPDATES if options.updates is None else options.updates
+        return learn(Search(self._task, options), rehearsal, updates, options.seed, self._guess)
+
+    def act(self, state: State) -> Command:
+        assert self._performer
+        return self._performer.act(state)
+
+
+class IlqrThrower(Pi2Thrower):
+    """Optimises the task's problem by iLQR from a few first guesses, and performs the first throw that will do."""
+
+    def __init__(self, arm: Arm, task: Throw, dt: float, **options: Any) -> None:
+        self._solving = validate(IlqrOptions, {"iterations": 200} | options, "controller")
+        super().__init__(arm, task, dt, bandwidth=self._solving.bandwidth)
+
+    def _find(self, rehearsal: Rehearsal) -> Array:
+        task, search, n = self._task, Search(self._task, self._options), self._task.arm.n
+        with progress("Planning the throw"):
+            for weights in search.guesses(2 * _STARTS, 0):
+                states = states_of(poses_of(task, weights), task.step)
+                guess = Plan(states, feed_forward(task.arm, states, task.step), np.empty(0))
+                plan = solve_ilqr(
+                    task.problem, states[0], steadied(task.problem, guess, bandwidth(task.step)),
+                    iterations=self._solving.iterations, tolerance=1e-5, ddp=self._solving.ddp,
+                )  # fmt: skip
+                poses = rehearsal.aim(task, plan.states[:, :n])
+                if not (trouble := rehearsal.trouble(task, poses)):
+                    return poses
+        super()._find(rehearsal)  # refuses a target out of range, and knows the range
+        raise InputError(f"iLQR found no throw to this target: {trouble}. PI² finds one: use --controller pi2.")

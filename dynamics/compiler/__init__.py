@@ -1,0 +1,1 @@
+"""The arm's equations on symbols, and their compilation to vector code."""

@@ -1,0 +1,134 @@
+"""Rigid-body kinematics and dynamics on CasADi symbols, each link in its own frame.
+
+Recursive Newton-Euler and the composite-rigid-body method, as in Featherstone, "Rigid Body Dynamics
+Algorithms". CasADi drops products with 0 and 1, so what remains is the work that this one arm needs.
+"""
+
+from typing import Any
+
+import casadi as ca
+
+from armloop.dynamics.compiler.tree import WORLD, Attachment, Tree
+
+Symbols = Any
+_Z = ca.SX([0, 0, 1])
+_ZERO = ca.SX.zeros(3)
+
+
+def _placements(tree: Tree, q: Symbols) -> list[tuple[Symbols, Symbols]]:
+    """Each link's rotation and origin in its parent's frame."""
+    placements = []
+    for link in tree.links:
+        moved = link.multiplier * q[link.joint] + link.offset
+        rotation, origin = ca.SX(link.rotation), ca.SX(link.origin)
+        if link.slides:
+            origin += rotation[:, 2] * moved
+        else:
+            c, s = ca.cos(moved), ca.sin(moved)
+            rotation = rotation @ ca.blockcat([[c, -s, 0], [s, c, 0], [0, 0, 1]])
+        placements.append((rotation, origin))
+    return placements
+
+
+def pose(tree: Tree, q: Symbols, frame: Attachment) -> tuple[Symbols, Symbols]:
+    """Return a frame's position (m) and rotation in the world."""
+    placements = _placements(tree, q)
+    position, rotation, index = ca.SX(frame.origin), ca.SX(frame.rotation), frame.link
+    while index != WORLD:
+        turn, shift = placements[index]
+        position, rotation, index = shift + turn @ position, turn @ rotation, tree.links[index].parent
+    return position, rotation
+
+
+def link_poses(tree: Tree, q: Symbols) -> dict[int, tuple[Symbols, Symbols]]:
+    """Return every link's position (m) and rotation in the world, by index."""
+    poses = {WORLD: (_ZERO, ca.SX.eye(3))}
+    for index, (turn, shift) in enumerate(_placements(tree, q)):
+        position, rotation = poses[tree.links[index].parent]
+        poses[index] = position + rotation @ shift, rotation @ turn
+    return poses
+
+
+def potential_energy(tree: Tree, q: Symbols) -> Symbols:
+    """Return the energy of gravity and springs, J."""
+    poses, energy = link_poses(tree, q), ca.dot(q, tree.stiffness * q / 2 - tree.preload)
+    for index, link in enumerate(tree.links):
+        moment = (link.mass - link.lifted_mass) * poses[index][0] + poses[index][1] @ (link.moment - link.lifted_moment)
+        energy -= ca.dot(moment, ca.SX(tree.gravity))
+    return energy
+
+
+def inverse_dynamics(tree: Tree, q: Symbols, v: Symbols, a: Symbols) -> Symbols:
+    """Return the joint torques (n,) that give accelerations `a`, against gravity, damping and springs."""
+    placements = _placements(tree, q)
+    # Angular speed, angular acceleration, acceleration of the origin, and the part of that which is gravity.
+    motions = {WORLD: (_ZERO, _ZERO, ca.SX(-tree.gravity), ca.SX(-tree.gravity))}
+    forces, torques = {WORLD: _ZERO}, {WORLD: _ZERO}
+    for index, (link, (rotation, origin)) in enumerate(zip(tree.links, placements, strict=True)):
+        spin, spin_rate, acceleration, up = motions[link.parent]
+        acceleration = acceleration + ca.cross(spin_rate, origin) + ca.cross(spin, ca.cross(spin, origin))
+        spin, spin_rate, acceleration, up = (rotation.T @ each for each in (spin, spin_rate, acceleration, up))
+        speed, speed_rate = _Z * link.multiplier * v[link.joint], _Z * link.multiplier * a[link.joint]
+        if link.slides:
+            acceleration = acceleration + 2 * ca.cross(spin, speed) + speed_rate
+        else:
+            spin, spin_rate = spin + speed, spin_rate + ca.cross(spin, speed) + speed_rate
+        motions[index] = spin, spin_rate, acceleration, up
+        moment, inertia = ca.SX(link.moment), ca.SX(link.inertia)
+        force = link.mass * acceleration + ca.cross(spin_rate, moment) + ca.cross(spin, ca.cross(spin, moment))
+        torque = inertia @ spin_rate + ca.cross(spin, inertia @ spin) + ca.cross(moment, acceleration)
+        forces[index] = force - link.lifted_mass * up
+        torques[index] = torque - ca.cross(ca.SX(link.lifted_moment), up)
+    result = ca.SX(tree.armature) * a + ca.SX(tree.damping) * v + ca.SX(tree.stiffness) * q - tree.preload
+    for index, link in reversed(list(enumerate(tree.links))):
+        result[link.joint] += link.multiplier * (forces if link.slides else torques)[index][2]
+        force, torque = _to_parent(placements[index], forces[index], torques[index])
+        forces[link.parent], torques[link.parent] = forces[link.parent] + force, torques[link.parent] + torque
+    return result
+
+
+def _to_parent(placement: tuple[Symbols, Symbols], force: Symbols, torque: Symbols) -> tuple[Symbols, Symbols]:
+    rotation, origin = placement
+    force = rotation @ force
+    return force, rotation @ torque + ca.cross(origin, force)
+
+
+def mass_matrix(tree: Tree, q: Symbols) -> Symbols:
+    """Return the joint-space inertia (n, n), armature included."""
+    placements = _placements(tree, q)
+    composites = [[link.mass, ca.SX(link.moment), ca.SX(link.inertia)] for link in tree.links]
+    matrix = ca.densify(ca.diag(ca.SX(tree.armature)))
+    for index, link in reversed(list(enumerate(tree.links))):
+        mass, moment, inertia = composites[index]
+        force, torque = (mass * _Z, ca.cross(moment, _Z)) if link.slides else (ca.cross(_Z, moment), inertia[:, 2])
+        above = index
+        while above != WORLD:
+            other = tree.links[above]
+            entry = link.multiplier * other.multiplier * (force if other.slides else torque)[2]
+            matrix[link.joint, other.joint] += entry
+            if above != index:
+                matrix[other.joint, link.joint] += entry
+            force, torque = _to_parent(placements[above], force, torque)
+            above = other.parent
+        if link.parent != WORLD:
+            rotation, origin = placements[index]
+            moment = rotation @ moment
+            shift = ca.skew(origin) @ ca.skew(moment + mass / 2 * origin)
+            inertia = ca.triu2symm(ca.triu(rotation @ inertia @ rotation.T - (shift + shift.T)))
+            moved = mass, moment + mass * origin, inertia
+            composites[link.parent] = [a + b for a, b in zip(composites[link.parent], moved, strict=True)]
+    return matrix
+
+
+def solve(matrix: Symbols, right: Symbols) -> Symbols:
+    """Solve a symmetric positive definite system by an unrolled LDL, from the last joint to the first."""
+    rows, sides = ca.vertsplit(matrix), ca.vertsplit(right)
+    for k in reversed(range(len(rows))):
+        pivot = 1 / rows[k][k]
+        for i in range(k):
+            factor = rows[k][i] * pivot
+            rows[i], sides[i] = rows[i] - factor * rows[k], sides[i] - factor * sides[k]
+        rows[k], sides[k] = rows[k] * pivot, sides[k] * pivot
+    for k in range(1, len(rows)):
+        sides[k] -= rows[k][:k] @ ca.vertcat(*sides[:k])
+    return ca.vertcat(*sides)

@@ -1,0 +1,239 @@
+"""Batches of trajectories: policy, dynamics and cost fused into one kernel, one sample a lane."""
+
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import casadi as ca
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+from numpy.typing import ArrayLike, DTypeLike
+
+from armloop.common.arrays import Array
+from armloop.common.errors import InputError, require_at_most
+from armloop.common.jit import jit
+from armloop.dynamics.compiler.kernel import Kernel, call, flatten
+from armloop.dynamics.mujoco_system import raise_failure
+from armloop.dynamics.problem import Problem, symbols, trace
+
+MAX_SAMPLES = 10_000_000
+MAX_BYTES = 16e9
+
+_workers = ThreadPoolExecutor(thread_name_prefix="armloop-rollouts")
+
+
+@intrinsic
+def _count(_: Any, counts: Any, index: Any, amount: Any) -> Any:
+    """Add to `counts[index]` atomically, and return what it was."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = context.make_array(counts)(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", builder.gep(start, [arguments[1]]), arguments[2], "acq_rel")
+
+    return types.int64(counts, types.int64, types.int64), generate
+
+
+@jit
+def _simulate(
+    kernels: tuple[int, int, int],
+    lanes: int,
+    counts: Array,
+    wait: bool,
+    table: Array,
+    starts: Array,
+    given: Array,
+    varied: Array,
+    ends: Array,
+    states: Array,
+    controls: Array,
+    spent: Array,
+) -> None:
+    """Run samples until none is left, and with `wait` until other threads are done too.
+
+    `counts` has the samples taken and those finished, by all threads. An array with no samples is not wanted.
+    """
+    advance, external, finish = kernels
+    nx, nu, steps = starts.shape[1], controls.shape[2], len(table) - 1
+    block = np.zeros((1 + nx + nu + varied.shape[1], lanes), table.dtype)  # cost so far, x, u, varied
+    while True:
+        base = _count(counts, 0, lanes)
+        if base >= len(ends):
+            break
+        used = min(lanes, len(ends) - base)
+        for lane in range(lanes):
+            sample = base + min(lane, used - 1)
+            block[0, lane] = 0
+            for i in range(nx):
+                block[1 + i, lane] = starts[min(sample, len(starts) - 1), i]
+            for i in range(varied.shape[1]):
+                block[1 + nx + nu + i, lane] = varied[sample, i]
+        for k in range(steps + 1):
+            if len(states):
+                _scatter(block, 1, states, base, used, k)
+            if k == steps:
+                break
+            if len(given):
+                for lane in range(used):
+                    for i in range(np.uint64(nu)):
+                        block[np.uint64(1 + nx) + i, lane] = given[base + lane, k, i]
+            call(advance, block, table[k], block)
+            if external:
+                call(external, block, table[k], block)
+            if len(controls):
+                _scatter(block, 1 + nx, controls, base, used, k)
+            if len(spent):
+                _scatter(block, 0, spent, base, used, k)
+        if finish:
+            call(finish, block, table[steps], block)
+        for lane in range(used):
+            for i in range(1 + nx):
+                ends[base + lane, i] = block[i, lane]
+        _count(counts, 1, used)
+    while wait and _count(counts, 1, 0) < len(ends):  # at most one block; sleeping would take longer
+        pass
+
+
+@jit
+def _scatter(block: Array, row: int, out: Array, base: int, used: int, k: int) -> None:
+    for lane in range(used):
+        for i in range(np.uint64(out.shape[2])):  # unsigned, so that Numba does not test for negative indices
+            out[base + lane, k, i] = block[np.uint64(row) + i, lane]
+
+
+@dataclass(frozen=True)
+class Trajectories:
+    """What a batch did. Arrays that were not asked for have no samples.
+
+    Attributes:
+        costs: (samples,), running and final. NaN or infinity where a sample diverged.
+        ends: (samples, nx), the last states.
+        states: (samples, steps + 1, nx).
+        controls: (samples, steps, nu), after the system's limits.
+        spent: (samples, steps), the running cost up to and including each step.
+    """
+
+    costs: Array
+    ends: Array
+    states: Array
+    controls: Array
+    spent: Array
+
+
+class Rollouts:
+    """Runs a problem many times over.
+
+    Args:
+        policy: `policy(x, u)` gives the control from the state and the given control. It may also ask by name
+            for the problem's parameters and for those below. The default applies the given control.
+        shared: Sizes of the policy's own parameters that all samples share; they may change from step to step.
+        varied: Sizes of parameters that differ between samples. One that has the name of a problem's
+            parameter replaces it, so solvers start the names of theirs with an underscore.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        policy: Callable[..., Any] | None = None,
+        *,
+        shared: Mapping[str, int] | None = None,
+        varied: Mapping[str, int] | None = None,
+        dtype: DTypeLike = np.float64,
+        lanes: int | None = None,
+    ) -> None:
+        self.dtype, self._shared, self._varied = np.dtype(dtype), dict(shared or {}), dict(varied or {})
+        system = self._system = problem.system
+        total, x, u = ca.SX.sym("total"), ca.SX.sym("x", system.nx), ca.SX.sym("u", system.nu)
+        own = symbols(problem.parameters)
+        by_step = {name: ca.SX.sym(name, size) for name, size in self._shared.items()}
+        by_sample = {name: ca.SX.sym(name, size) for name, size in self._varied.items()}
+        control = clip(trace(policy, [x, u], own | by_step | by_sample) if policy else u, system.low, system.high)
+        following, running, final = problem.stage(x, control, own | by_sample)
+        inputs = [total, x, u, flatten(list(by_sample.values())), flatten([*own.values(), *by_step.values()])]
+
+        def compiled(*outputs: Any) -> Kernel:
+            function = ca.Function("rollout", inputs, [ca.densify(ca.vertcat(*outputs))])
+            return Kernel(function, shared=1, dtype=dtype, lanes=lanes)
+
+        self._advance = compiled(total + running, following, control)
+        self._finish = None if final.is_zero() else compiled(total + final)
+        self.lanes = self._advance.lanes
+
+    def kernels(self) -> tuple[Any, Any, Any]:
+        """Return what to call on a block ([cost so far, x, u, varied], lane) and a row [table, shared].
+
+        They are the step, MuJoCo's part of it or None, and the final cost or None. Each thread needs its own.
+        """
+        system: Any = self._system
+        return self._advance, None if system.function else system.stepper(self.lanes, self.dtype), self._finish
+
+    def run(
+        self,
+        table: Array,
+        x0: ArrayLike,
+        controls: Array | None = None,
+        *,
+        keep: Collection[str] = (),
+        threads: int = 1,
+        **values: Any,
+    ) -> Trajectories:
+        """Roll out. The result does not depend on the number of threads.
+
+        Args:
+            table: The problem's `table()`, or that of a window of it or a copy with other parameters.
+            x0: (nx,), or (samples, nx).
+            controls: (samples, steps, nu), if the policy uses a given control.
+            keep: Which of "states", "controls" and "spent" to return.
+            values: Each `shared` parameter as (steps, size) or (size,); each `varied` one as (samples, size).
+        """
+        nx, nu, steps, dtype = self._system.nx, self._system.nu, len(table) - 1, self.dtype
+        starts = np.array(x0, dtype, ndmin=2, order="C")
+        given = np.empty((0, steps, nu), dtype) if controls is None else np.ascontiguousarray(controls, dtype)
+        counts = [len(values[name]) for name in self._varied] + ([] if controls is None else [len(given)])
+        samples = counts[0] if counts else len(starts)
+        if starts.shape not in [(1, nx), (samples, nx)]:
+            raise InputError(f"x0 has shape {np.shape(x0)}, and needs ({nx},) or ({samples}, {nx}).")
+        if given.shape[1:] != (steps, nu) or any(count != samples for count in counts):
+            raise InputError(f"controls has shape {given.shape}, and needs ({samples}, {steps}, {nu}).")
+        require_at_most("The number of samples", samples, MAX_SAMPLES)
+        size = samples * steps * (nx + nu) * dtype.itemsize
+        require_at_most("The trajectories' size in bytes", size * bool(keep), MAX_BYTES)
+
+        rows = np.zeros((steps + 1, table.shape[1] + sum(self._shared.values())), dtype)
+        rows[:, : table.shape[1]] = table
+        _fill(rows[:steps, table.shape[1] :], self._shared, values)
+        varied = np.empty((samples, sum(self._varied.values())), dtype)
+        _fill(varied, self._varied, values)
+        shapes = {"states": (steps + 1, nx), "controls": (steps, nu), "spent": (steps, 1)}
+        kept = [np.empty((samples * (name in keep), *shape), dtype) for name, shape in shapes.items()]
+        ends = np.empty((samples, 1 + nx), dtype)
+        arrays = rows, starts, given, varied, ends, *kept
+
+        def simulate(wait: bool) -> None:
+            kernels = self.kernels()
+            _simulate(tuple(each.address if each else 0 for each in kernels), self.lanes, progress, wait, *arrays)
+
+        progress = np.zeros(2, np.int64)
+        for _ in range(min(threads, -(-samples // self.lanes)) - 1):
+            _workers.submit(simulate, False)
+        simulate(True)
+        raise_failure()
+        return Trajectories(ends[:, 0], ends[:, 1:], kept[0], kept[1], kept[2][..., 0])
+
+
+def _fill(columns: Array, sizes: Mapping[str, int], values: Mapping[str, Array]) -> None:
+    start = 0
+    for name, size in sizes.items():
+        columns[:, start : start + size] = values[name]
+        start += size
+
+
+def clip(values: Any, low: Array, high: Array) -> Any:
+    """On symbols: limit each entry, at no cost where its limit is infinite."""
+    entries = ca.vertsplit(values)
+    if len(entries) != len(low):
+        raise InputError(f"The policy returns {len(entries)} values, and the system takes {len(low)}.")
+    entries = [value if np.isinf(bound) else ca.fmax(value, bound) for value, bound in zip(entries, low, strict=True)]
+    entries = [value if np.isinf(bound) else ca.fmin(value, bound) for value, bound in zip(entries, high, strict=True)]
+    return ca.vertcat(*entries)

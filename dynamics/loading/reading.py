@@ -1,0 +1,82 @@
+"""A robot file as an MjSpec, whichever format it has."""
+
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.parsers import expat
+
+import mujoco
+
+from armloop.common.errors import InputError, require_at_most
+from armloop.common.files import read_bytes
+from armloop.dynamics.loading.urdf import Urdf
+
+MAX_FILE_BYTES = 50_000_000
+MAX_BODIES = 500
+
+
+def read_model(path: Path, notes: list[str]) -> tuple[mujoco.MjSpec, dict[str, float], dict[str, str]]:
+    """Return a file's model, its speed limits by joint, and what is missing by mesh."""
+    content = read_bytes(path, MAX_FILE_BYTES).lstrip()
+    if b"<mujoco" in content and not re.search(rb"<robot[\s>]", content):
+        named = path if path.suffix == ".xml" else path.with_name(f"{path.name}.xml")  # MuJoCo goes by the suffix
+        with mujoco.MjVfs() as files:
+            files[str(named)] = content
+            source = mujoco.MjSpec.from_file(str(named), vfs=files)
+        require_at_most("The number of bodies", len(source.bodies), MAX_BODIES)
+        return source, {}, {}
+    builder, parser = ElementTree.TreeBuilder(), expat.ParserCreate()  # takes undeclared prefixes
+    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
+    try:
+        parser.Parse(content, True)
+        root = builder.close()
+    except expat.ExpatError as error:
+        raise InputError(f"{path} is not an MJCF or URDF file: {error}.") from None
+    if root.tag != "robot":
+        raise InputError(f"{path} holds <{root.tag}>. An MJCF file holds <mujoco>, and a URDF file <robot>.")
+    macros = [
+        e.tag
+        for e in root
+        if e.tag.startswith("xacro:") and e.tag not in ("xacro:property", "xacro:arg", "xacro:include")
+    ]
+    includes = any(element.tag == "xacro:include" for element in root)
+    if (macros or includes) and root.find("joint") is None:
+        raise InputError(f"{path} is a xacro template. Expand it first: xacro {path.name} > arm.urdf")
+    if macros or includes:
+        notes.append("Left out the file's xacro elements. If they add links, expand the file with xacro first.")
+    require_at_most("The number of links", len(root.findall("link")), MAX_BODIES)
+    urdf = Urdf(root, path, notes)
+    return urdf.source, urdf.speeds, urdf.missing
+
+
+def tidy(source: mujoco.MjSpec) -> None:
+    """Name every part, drop what armloop never reads, and set the options that it relies on."""
+    if source.flexes or any(field.file for field in source.hfields):
+        raise InputError("armloop cannot take flexible bodies or height fields from files. Remove them.")
+    if any(part.plugin.active for part in (*source.bodies, *source.geoms, *source.meshes)):
+        raise InputError("armloop cannot take bodies or shapes that need a MuJoCo plugin. Remove them.")
+    for element in (*source.sensors, *source.tuples):
+        source.delete(element)
+    for kind, parts in (("body", source.bodies), ("joint", source.joints), ("tendon", source.tendons)):
+        taken = {part.name for part in parts}
+        for index, part in enumerate(parts):
+            name = f"{kind}{index + (kind != 'body')}"
+            while name in taken:
+                name += "_"
+            part.name = part.name or name
+    source.compiler.fusestatic = source.compiler.discardvisual = source.compiler.usethread = False
+    source.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    flags = mujoco.mjtDisableBit
+    needed = ("CONSTRAINT", "EQUALITY", "LIMIT", "CONTACT", "ACTUATION", "REFSAFE", "FILTERPARENT")
+    source.option.disableflags &= ~sum(int(getattr(flags, f"mjDSBL_{name}")) for name in needed)
+    source.option.enableflags = source.option.disableactuator = 0
+
+
+def take_keyframe(source: mujoco.MjSpec, model: mujoco.MjModel) -> dict[str, float]:
+    """Remove the keyframes, and return the joint positions in the one named home, or else the first."""
+    for key in list(source.keys):
+        source.delete(key)
+    if not model.nkey:
+        return {}
+    qpos = model.key_qpos[max(0, mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_KEY, "home"))]
+    return {model.joint(joint).name: float(qpos[model.jnt_qposadr[joint]]) for joint in range(model.njnt)}

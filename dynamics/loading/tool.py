@@ -1,0 +1,79 @@
+"""The tool: the frame that tasks move."""
+
+import re
+
+import mujoco
+import numpy as np
+
+from armloop.common.errors import unknown
+from armloop.dynamics.loading.joints import ancestors
+from armloop.dynamics.robot import TOOL_SITE
+
+# What makers call the end of an arm, best first.
+TOOL_NAMES = (
+    r"tcp|gripper_?frame|grasp|pinch",
+    r"tool_?(0|frame)",
+    r"end_?eff|(^|[\W_])eef?([\W_]|$)|tool",
+    r"attachment|flange|(^|[\W_])tip",
+)
+NOT_THE_END = re.compile(r"finger|jaw|knuckle|claw|thumb|(^|[\W_])pad|cam|optical|imu", re.IGNORECASE)
+
+
+def add_tool(
+    source: mujoco.MjSpec,
+    model: mujoco.MjModel,
+    name: str | None,
+    joints: list[str],
+    coupled: set[str],
+    notes: list[str],
+) -> int:
+    """Add `TOOL_SITE` at the site or body `name`, or at the end of the arm, and return the body that carries it.
+
+    `joints` are those that may move the tool, and `coupled` those that lead or follow a mimic.
+    """
+    frames = {model.body(body).name: (body, np.zeros(3), np.array([1.0, 0, 0, 0])) for body in range(1, model.nbody)}
+    sites = {
+        site.name: (site.bodyid[0], site.pos, site.quat) for site in map(model.site, range(model.nsite)) if site.name
+    }
+    frames |= sites
+    if name is None:
+        name = _natural_end(model, {name: frame[0] for name, frame in frames.items()}, set(sites), joints, coupled)
+        body, pos, quat = frames[name]
+        if len(joints) == 1 and name not in sites and model.body_jntnum[body]:
+            frames[name] = body, model.body_ipos[body], quat  # the link's origin would never move
+            notes.append(f"The tool is the centre of mass of {name!r}; set `tool` to choose another.")
+        else:
+            notes.append(f"The tool is {name!r}; set `tool` to choose another.")
+    if name not in frames:
+        raise unknown("tool (a site or body)", name, frames)
+    body, pos, quat = frames[name]
+    site = source.site(TOOL_SITE)
+    if site is not None:
+        source.delete(site)
+    source.body(model.body(body).name).add_site(name=TOOL_SITE, pos=pos, quat=quat, size=[0.004] * 3, group=4)
+    return int(body)
+
+
+def _natural_end(
+    model: mujoco.MjModel, bodies: dict[str, int], sites: set[str], joints: list[str], coupled: set[str]
+) -> str:
+    """Return the site or body, among `bodies` by name, that ends the longest chain short of its fingers."""
+    moved = [model.joint(name).bodyid[0] for name in joints]
+    carriers = {model.body_weldid[model.body_parentid[body]] for body in moved}
+    tips = [body for body in set(moved) if body not in carriers]
+    palms = [model.body_weldid[model.body_parentid[body]] for body in tips]
+    fingers = {body for body, palm in zip(tips, palms, strict=True) if palm and palms.count(palm) > 1}
+    for name in joints:
+        body = model.joint(name).bodyid[0]
+        named = NOT_THE_END.search(f"{name} {model.body(body).name}") or (body in tips and "grip" in name.lower())
+        if named or (name in coupled and body in tips and model.body_weldid[model.body_parentid[body]] in palms[1:]):
+            fingers.add(body)
+
+    def merit(name: str) -> tuple[float, ...]:
+        chain = ancestors(model, bodies[name])
+        depth = sum(body in chain for body in moved)
+        rank = next((i for i, pattern in enumerate(TOOL_NAMES) if re.search(pattern, name, re.IGNORECASE)), 9)
+        aside = bool(fingers.intersection(chain)) or bool(NOT_THE_END.search(name) and rank == 9)
+        return depth > 0, not aside, depth, -rank, name in sites, len(chain)
+
+    return max(bodies, key=merit)

@@ -1,0 +1,322 @@
+"""Damiao drives in MIT mode, through an SLCAN adapter. Figures are from Damiao's manuals and OpenArm's driver."""
+
+import re
+import struct
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from armloop.common.errors import Fault
+from armloop.hw.bus import LOST_TORQUE, PATIENCE, TRIES, Bus, Device, Goal, Identity, Motor, Sample, wrong_mode
+from armloop.hw.transport.port import Link
+
+ENABLE, DISABLE, SET_ZERO, CLEAR = (b"\xff" * 7 + code.to_bytes() for code in (0xFC, 0xFD, 0xFE, 0xFB))
+SETTINGS_ID, READ, WRITE, SAVE, POLL = 0x7FF, 0x33, 0x55, 0xAA, 0xCC
+DISABLED, ENABLED, COIL_HOT, TIMED_OUT, OVERLOAD = 0x0, 0x1, 0xC, 0xD, 0xE
+FAULTS = {
+    0x8: "over-voltage",
+    0x9: "under-voltage",
+    0xA: "over-current",
+    0xB: "overheating of its driver",
+    COIL_HOT: "overheating of its coil",
+    TIMED_OUT: "a communication timeout",
+    OVERLOAD: "overload",
+}
+MAX_KP, MAX_KD = 500.0, 5.0
+FRAME_BITS = 130  # 111 to 135, with CAN's own stuffing
+SLACK = 0.002  # s by which USB may part the replies to one write
+ADAPTER_RATES = {1_000_000: b"S8", 500_000: b"S6", 250_000: b"S5", 125_000: b"S4"}
+
+REGISTERS = {  # number, and format for `struct`
+    "max_temperature": (2, "<f"),
+    "master_id": (7, "<I"),
+    "id": (8, "<I"),
+    "timeout": (9, "<I"),
+    "mode": (10, "<I"),
+    "firmware": (14, "<I"),
+    "gear": (20, "<f"),
+    "pmax": (21, "<f"),
+    "vmax": (22, "<f"),
+    "tmax": (23, "<f"),
+    "baud": (35, "<I"),
+    "position": (80, "<f"),
+}
+BAUD_CODES = {1_000_000: 4, 500_000: 3, 250_000: 2, 125_000: 0}
+
+MOTORS = [  # no register holds the model, so the gear ratio stands in for its number
+    Motor("DM4310", 10, 7.0, 20.9, 24.0, 0.0018),
+    Motor("DM4340", 40, 27.0, 5.5, 24.0, 0.032),
+    Motor("DM8009", 9, 40.0, 17.6, 24.0, 0.0158),
+]
+
+
+def frame(can_id: int, data: bytes) -> bytes:
+    """Return the SLCAN line for a frame with an 11-bit id."""
+    return b"t%03X%d%s\r" % (can_id, len(data), data.hex().upper().encode())
+
+
+def setting(id: int, operation: int, register: int = 0, value: bytes = bytes(4)) -> bytes:
+    """Return the line for a register operation or a poll."""
+    return frame(SETTINGS_ID, struct.pack("<HBB", id, operation, register) + value)
+
+
+class Lines:
+    """Finds eight-byte frames in SLCAN text, whatever acknowledgements, time stamps or noise surround them."""
+
+    _FRAME = re.compile(rb"t([0-7][0-9A-Fa-f]{2})8([0-9A-Fa-f]{16})(?:[0-9A-Fa-f]{4})?\r")
+
+    def __init__(self) -> None:
+        self._buffer = b""
+
+    def feed(self, data: bytes) -> list[tuple[int, bytes]]:
+        """Return the CAN id and data of each frame that `data` completes."""
+        text = self._buffer + data
+        self._buffer = text[text.rfind(b"\r") + 1 :][-25:]
+        return [(int(can_id, 16), int(body, 16).to_bytes(8)) for can_id, body in self._FRAME.findall(text)]
+
+
+def to_code(value: float, low: float, high: float, top: int) -> int:
+    """Scale a value onto 0..top. Unclamped, it would wrap round to the opposite sign."""
+    return int((min(max(value, low), high) - low) / (high - low) * top)
+
+
+def from_code(code: int, limit: float, top: int) -> float:
+    """Scale 0..top onto -limit..limit."""
+    return (2 * code / top - 1) * limit
+
+
+class Scale(NamedTuple):
+    """The position, speed and torque that a drive's largest codes stand for."""
+
+    pmax: float
+    vmax: float
+    tmax: float
+
+    def command(self, goal: Goal) -> bytes:
+        pmax, vmax, tmax = self
+        return (
+            min(to_code(goal.angle, -pmax, pmax, 65535), 65534) << 48  # all ones could spell a special frame
+            | to_code(goal.speed, -vmax, vmax, 4095) << 36
+            | to_code(goal.kp, 0, MAX_KP, 4095) << 24
+            | to_code(goal.kd, 0, MAX_KD, 4095) << 12
+            | to_code(goal.torque, -tmax, tmax, 4095)
+        ).to_bytes(8)
+
+    def feedback(self, data: bytes) -> tuple[float, float, float]:
+        """Return the angle, speed and torque."""
+        bits = int.from_bytes(data[1:6])
+        return (
+            from_code(bits >> 24, self.pmax, 65535),
+            from_code(bits >> 12 & 0xFFF, self.vmax, 4095),
+            from_code(bits & 0xFFF, self.tmax, 4095),
+        )
+
+
+def _is_echo(data: bytes) -> bool:
+    """Feedback could look like this only from a disabled drive two turns from its zero."""
+    return data[0] < 16 and data[1] == 0 and data[2] in (READ, WRITE, SAVE)
+
+
+class Damiao(Bus):
+    """Each command is answered with feedback, so `read` collects the replies to the last `write`.
+
+    Where one is missing or old, `read` polls. A register read goes ahead of the poll as a marker: feedback
+    that follows its echo cannot be a late reply to anything earlier.
+
+    The drives' own timeout is kept off, because it lets go of the arm. The plant sends only goals that are
+    safe to be left with.
+    """
+
+    family = "damiao"
+    bauds = tuple(ADAPTER_RATES)
+    kinds = ("impedance", "torque", "position")
+    ids = range(1, 16)  # feedback has four bits for it
+    motors = {motor.name: motor for motor in MOTORS}  # noqa: RUF012
+    max_gains = MAX_KP, MAX_KD
+
+    def __init__(self, link: Link, baud: int) -> None:
+        super().__init__(link, 1_000_000)  # USB adapters ignore the serial rate
+        self._lines = Lines()
+        self._scales: dict[int, Scale] = {}
+        self._index: dict[tuple[int, int], int] = {}
+        self._written: float | None = None  # when the commands went out whose replies are still unread
+        self._unsure: set[int] = set()  # devices whose replies may still be under way
+        self._marker = 0
+        self._open(baud)
+
+    def _open(self, baud: int) -> None:
+        self.baud = baud
+        self.link.send(b"\rC\r" + ADAPTER_RATES[baud] + b"\rO\r")
+
+    def _frames(self, seconds: float) -> Iterator[tuple[int, bytes]]:
+        for data in self.arrivals(seconds):
+            yield from self._lines.feed(data)
+
+    def _ask(self, id: int, operation: int, register: int, value: bytes = bytes(4)) -> bytes | None:
+        self._unsure = set(range(len(self.devices)))
+        for _ in range(TRIES):
+            self.link.send(setting(id, operation, register, value))
+            for _, data in self._frames(PATIENCE):
+                if data[:4] == bytes((id, 0, operation, register)):
+                    return data[4:]
+        return None
+
+    def get(self, device: Device, name: str) -> float:
+        """Return a register's value."""
+        register, layout = REGISTERS[name]
+        if (value := self._ask(device.id, READ, register)) is None:
+            raise self.no_answer(device)
+        return struct.unpack(layout, value)[0]
+
+    def store(self, device: Device, name: str, value: int) -> None:
+        """Write a register if it differs, and confirm it. The value lasts until the power goes."""
+        register, layout = REGISTERS[name]
+        if self.get(device, name) != value:
+            self._ask(device.id, WRITE, register, struct.pack(layout, value))
+            if self.get(device, name) != value:
+                raise Fault(f"{device} did not take {name} = {value}. Switch its power off and on.")
+
+    def no_answer(self, who: object) -> Fault:
+        return Fault(f"{super().no_answer(who)} A drive set above 1 Mbit/s answers in CAN FD, which SLCAN misses.")
+
+    def discover(self, ids: Sequence[int]) -> list[int]:
+        self.link.send(b"".join(setting(id, READ, REGISTERS["id"][0]) for id in ids))
+        frames = self._frames(PATIENCE + 2 * FRAME_BITS * len(ids) / self.baud)
+        heard = [data[0] for _, data in frames if _is_echo(data)]
+        return [id for id in ids if heard.count(id) == 1]  # drives that share an id cannot be told apart
+
+    def identify(self, id: int) -> Identity | None:
+        gear, firmware = self._ask(id, READ, REGISTERS["gear"][0]), None
+        if gear is None or (firmware := self._ask(id, READ, REGISTERS["firmware"][0])) is None:
+            return None
+        version = firmware.decode() if firmware.isdigit() else str(int.from_bytes(firmware, "little"))
+        return Identity(id, self.model_name(round(struct.unpack("<f", gear)[0])), version)
+
+    def _status(self, device: Device, before: bytes = b"") -> int:
+        """Send `before`, then bring the device's angle, effort and state up to date, and return the state."""
+        index = self.devices.index(device)
+        for _ in range(TRIES):
+            self.link.send(before)
+            self._unsure.add(index)
+            if data := self._poll([index], PATIENCE).get(index):
+                device.angle, _, device.effort = self._scales[device.id].feedback(data)
+                device.enabled = data[0] >> 4 == ENABLED
+                return data[0] >> 4
+        raise self.no_answer(device)
+
+    def inspect(self, device: Device) -> None:
+        scale = self._scales[device.id] = Scale(*(self.get(device, name) for name in Scale._fields))
+        self._index[int(self.get(device, "master_id")), device.id] = self.devices.index(device)
+        device.resolution, device.travel = 2 * scale.pmax / 65535, (-scale.pmax, scale.pmax)
+        device.max_temperature = self.get(device, "max_temperature")
+        device.gentle = 0.15 * device.motor.torque
+        state = self._status(device)
+        device.problem = None if state in (DISABLED, ENABLED, TIMED_OUT) else self.explain(device, state)
+        if not min(scale) > 0:
+            device.problem = f"has the ranges {scale}, which cannot be right. Set them with Damiao's own tool."
+
+    def prepare(self, device: Device, low: float, high: float) -> None:
+        if device.enabled and (mode := self.get(device, "mode")) != 1:
+            raise wrong_mode(device, f"control mode {mode}", "MIT mode")
+        self.store(device, "mode", 1)
+
+    def enable(self, device: Device, goal: Goal) -> None:
+        self.store(device, "timeout", 0)
+        hold = frame(device.id, self._scales[device.id].command(goal))
+        for _ in range(TRIES):
+            # The goal goes before as well as after, in case the drive resumes its previous one.
+            state = self._status(device, hold * 2)
+            if state == ENABLED:
+                return
+            clear = frame(device.id, CLEAR) if state == TIMED_OUT else b""
+            self.link.send(clear + hold + frame(device.id, ENABLE) + hold)
+        raise Fault(f"{device} will not turn its torque on. Switch its power off and on.")
+
+    def disable(self, device: Device) -> None:
+        if all(self._status(device, frame(device.id, DISABLE)) == ENABLED for _ in range(TRIES)):
+            raise Fault(f"{device} will not turn its torque off. Support the arm and switch its power off.")
+
+    def assign(self, id: int, new_id: int, baud: int) -> None:
+        device = Device("The drive", id, MOTORS[0], "impedance")
+        self.store(device, "master_id", new_id + 0x10)
+        for name, value in ("id", new_id), ("baud", BAUD_CODES[baud]):
+            if self.get(device, name) != value:  # the echo may come under either the old value or the new
+                self.link.send(setting(device.id, WRITE, REGISTERS[name][0], struct.pack("<I", value)) * 2)
+                self.link.wait(self.link.now() + 0.02)
+            device.id = new_id
+        self._open(baud)
+        self.get(device, "id")
+        self.link.send(setting(new_id, SAVE, 1))
+        self.link.wait(self.link.now() + PATIENCE)
+
+    def _collect(self, wanted: set[int], unmarked: set[int], seconds: float) -> dict[int, bytes]:
+        """Return feedback from the `wanted` devices, ignoring each `unmarked` one until it echoes the marker."""
+        found: dict[int, bytes] = {}
+        for can_id, data in self._frames(seconds) if wanted else ():
+            index = self._index.get((can_id, data[0] & 0xF))
+            if index not in wanted:
+                continue
+            if _is_echo(data):
+                if data[3] == self._marker:
+                    unmarked.discard(index)
+            elif index not in unmarked:
+                found[index] = data
+                if len(found) == len(wanted):
+                    break
+        self._unsure = (self._unsure | wanted).difference(found)
+        return found
+
+    def _poll(self, indices: Sequence[int], seconds: float) -> dict[int, bytes]:
+        self._marker = 11 + (self._marker - 10) % 9  # registers 11 to 19 hold motor constants
+        unmarked = self._unsure.intersection(indices)
+        lines: list[bytes] = []
+        for index in indices:
+            id = self.devices[index].id
+            lines += setting(id, READ, self._marker) * (index in unmarked), setting(id, POLL)
+        self.link.send(b"".join(lines))
+        return self._collect(set(indices), unmarked, seconds)
+
+    def read(self) -> list[Sample | None]:
+        everyone, written, self._written = range(len(self.devices)), self._written, None
+        replies: dict[int, bytes] = {}
+        if written is not None:
+            began, wanted = self.link.now(), set(everyone) - self._unsure
+            # If some replies come on time, the rest are lost, and waiting would only delay the next command.
+            for patience in self.cycle_time() + self.latency + SLACK, self.reply_time():
+                replies = replies or self._collect(wanted, set(), written + patience - self.link.now())
+            if began - written > 1.5 * self.period:  # the host was held up, and these are old news
+                replies = {}
+        polled: dict[int, bytes] = {}
+        if missing := [index for index in everyone if index not in replies]:
+            polled = self._poll(missing, self.reply_time() + self.cycle_time())
+        self.note_reply(bool(replies or polled))
+        samples: list[Sample | None] = [None] * len(everyone)
+        for index, data in (replies | polled).items():
+            device = self.devices[index]
+            angle, speed, torque = self._scales[device.id].feedback(data)
+            if index in polled and written is not None:  # dated like the others, as `delay` promises
+                angle -= speed * self.period
+            state = data[0] >> 4
+            error = state if state > ENABLED else -1 if state == DISABLED and device.enabled else 0
+            samples[index] = angle, speed, torque, data[7], 0.0, error
+        return samples
+
+    def write(self, goals: Sequence[Goal]) -> None:
+        if self._written is not None:
+            self._unsure = set(range(len(self.devices)))
+        pairs = zip(self.devices, goals, strict=True)
+        self.link.send(b"".join([frame(each.id, self._scales[each.id].command(goal)) for each, goal in pairs]))
+        self._written = self.link.now()
+
+    def explain(self, device: Device, code: int) -> str:
+        if code < 0:
+            return LOST_TORQUE
+        return (
+            f"reports {FAULTS.get(code, f'fault {code:X}')}, and has turned its torque off. "
+            "Support the arm, remove the cause, and switch its power off and on."
+        )
+
+    def cycle_time(self) -> float:
+        return 2 * FRAME_BITS * len(self.devices) / self.baud
+
+    def delay(self) -> float:
+        return self.period

@@ -1,0 +1,329 @@
+"""Dynamixel X series, Protocol 2.0. Figures are from the ROBOTIS e-Manual and Rhoban's BAM fits."""
+
+import math
+import struct
+from collections.abc import Sequence
+from typing import cast
+
+from armloop.common.errors import Fault, InputError
+from armloop.hw.bus import LOST_TORQUE, Device, Goal, Identity, Sample, wrong_mode
+from armloop.hw.servos import BROADCAST, SYNC_READ, TICK, Framing, Packet, Register, ServoBus, ServoMotor
+from armloop.hw.transport.port import Link
+
+STATUS, FAST_SYNC_READ = 0x55, 0x8A
+CURRENT, VELOCITY, POSITION, MULTI_TURN, CURRENT_POSITION, PWM = 0, 1, 3, 4, 5, 16
+ALERT, RESTARTED = 0x80, 0x100
+FULL_PWM = 885
+WATCHDOG = 25  # × 20 ms
+SPEED_UNIT = 0.229 * math.tau / 60
+HARDWARE_ERRORS = {1: "supply voltage", 4: "overheating", 8: "encoder", 16: "electrical fault", 32: "overload"}
+
+REGISTERS = {
+    "model": Register(0, 2, writable=False),
+    "firmware": Register(6, 1, writable=False),
+    "id": Register(7, 1),
+    "baud": Register(8, 1),
+    "return_delay": Register(9, 1),
+    "drive_mode": Register(10, 1),
+    "mode": Register(11, 1),
+    "secondary_id": Register(12, 1),
+    "protocol": Register(13, 1),
+    "homing_offset": Register(20, 4, signed=True),
+    "moving_threshold": Register(24, 4),
+    "max_temperature": Register(31, 1),
+    "max_voltage": Register(32, 2),
+    "min_voltage": Register(34, 2),
+    "pwm_limit": Register(36, 2),
+    "current_limit": Register(38, 2),
+    "velocity_limit": Register(44, 4),
+    "max_position": Register(48, 4),
+    "min_position": Register(52, 4),
+    "startup": Register(60, 1),
+    "shutdown": Register(63, 1),
+    "torque_enable": Register(64, 1),
+    "led": Register(65, 1),
+    "status_level": Register(68, 1),
+    "registered": Register(69, 1, writable=False),
+    "hardware_error": Register(70, 1, writable=False),
+    "velocity_i": Register(76, 2),
+    "velocity_p": Register(78, 2),
+    "d": Register(80, 2),
+    "i": Register(82, 2),
+    "p": Register(84, 2),
+    "feedforward_acceleration": Register(88, 2),
+    "feedforward_velocity": Register(90, 2),
+    "watchdog": Register(98, 1, signed=True),
+    "goal_pwm": Register(100, 2, signed=True),
+    "goal_current": Register(102, 2, signed=True),
+    "goal_velocity": Register(104, 4, signed=True),
+    "profile_acceleration": Register(108, 4),
+    "profile_velocity": Register(112, 4),
+    "goal_position": Register(116, 4, signed=True),
+    "tick": Register(120, 2, writable=False),
+    "moving": Register(122, 1, writable=False),
+    "moving_status": Register(123, 1, writable=False),
+    "pwm": Register(124, 2, signed=True, writable=False),
+    "current": Register(126, 2, signed=True, writable=False),
+    "velocity": Register(128, 4, signed=True, writable=False),
+    "position": Register(132, 4, signed=True, writable=False),
+    "velocity_trajectory": Register(136, 4, signed=True, writable=False),
+    "position_trajectory": Register(140, 4, signed=True, writable=False),
+    "voltage": Register(144, 2, writable=False),
+    "temperature": Register(146, 1, writable=False),
+}
+_WINDOW = struct.Struct("<H4xhii8xHB")  # tick, current, velocity, position, voltage, temperature
+
+
+def _motor(name: str, number: int, stall: float, amps: float, rpm: float, *rotor: float) -> ServoMotor:
+    """Derive the motor constants from the stall and no-load figures."""
+    small = name.startswith("XL330")
+    volts, speed = 5.0 if small else 12.0, rpm * math.tau / 60
+    return ServoMotor(
+        name, number, stall, speed, volts, rotor[0], rotor[1], rotor[2],
+        backlash=math.radians(0.25),
+        kt=stall / amps,
+        ke=volts / speed,
+        resistance=volts / amps,
+        duty_gain=1 / (TICK * FULL_PWM * (256 if small else 128)),  # as measured; the manual has 128 for all
+        amps=0.001 if small else 0.0 if name.startswith("XL430") else 0.00269,
+    )  # fmt: skip
+
+
+# Rotor inertia and friction were fitted for the XL330-M288 only; the rest are scaled from it, the MX-64 and MX-106.
+MOTORS = [
+    _motor("XL330-M288", 1200, 0.52, 1.47, 103, 0.0018, 0.013, 0.0037),
+    _motor("XL330-M077", 1190, 0.215, 1.47, 383, 0.00013, 0.004, 0.0003),
+    _motor("XL430-W250", 1060, 1.5, 1.4, 61, 0.006, 0.04, 0.006),
+    _motor("XM430-W350", 1020, 4.1, 2.3, 46, 0.012, 0.09, 0.012),
+    _motor("XM430-W210", 1030, 3.0, 2.3, 77, 0.0043, 0.055, 0.004),
+    _motor("XM540-W270", 1120, 10.6, 4.4, 30, 0.027, 0.10, 0.035),
+    _motor("XM540-W150", 1130, 7.3, 4.4, 53, 0.0083, 0.06, 0.011),
+]
+
+
+_FOLDS = [(step, 15 * step, (1 << 15 * step) - 1) for step in (64, 32, 16, 8, 4, 2, 1)]
+
+
+def crc(data: bytes) -> bytes:
+    """Return the check as it is sent, without a loop over the bytes.
+
+    The polynomial is (x + 1)(x¹⁵ + x + 1). Modulo the second factor, x^(15 k) = x^k + 1 for k a power of two, so
+    the message, as one integer, folds onto itself. The first factor only asks that the parity be kept.
+    """
+    message = rest = int.from_bytes(data) << 16
+    for step, width, mask in _FOLDS:
+        while high := rest >> width:
+            rest = rest & mask ^ high ^ high << step
+    return (rest ^ 0x8003 * ((message ^ rest).bit_count() & 1)).to_bytes(2, "little")
+
+
+def has_fast_read(motor: str, firmware: int) -> bool:
+    """Return whether this firmware knows Fast Sync Read."""
+    return firmware >= (46 if motor.startswith("XL330") else 45)
+
+
+def torque_unit(motor: ServoMotor) -> float:
+    """Return the N m in one count of Present Current, which without a current sensor is a share of the stall torque."""
+    return motor.amps * motor.kt or motor.torque / 1000
+
+
+def _crosses_wrap(low: float, high: float) -> bool:
+    return (low / TICK + 12) // 4096 != (high / TICK - 12) // 4096
+
+
+class DynamixelFraming(Framing):
+    """`FF FF FD 00`, id, length, instruction, parameters, CRC."""
+
+    header, preamble, overhead, span = b"\xff\xff\xfd\x00", 7, 11, struct.Struct("<HH")
+
+    @staticmethod
+    def pack(id: int, instruction: int, parameters: bytes = b"") -> bytes:
+        body = (instruction.to_bytes() + parameters).replace(b"\xff\xff\xfd", b"\xff\xff\xfd\xfd")
+        raw = DynamixelFraming.header + struct.pack("<BH", id, len(body) + 2) + body
+        return raw + crc(raw)
+
+    @staticmethod
+    def size(stream: bytes, start: int) -> int:
+        length = stream[start + 5] | stream[start + 6] << 8
+        return length + 7 if 3 <= length <= 2048 else 0
+
+    @staticmethod
+    def unpack(raw: bytes) -> Packet | None:
+        if crc(raw[:-2]) != raw[-2:]:
+            return None
+        if raw[4] == BROADCAST and raw[7] == STATUS:  # the reply to a fast read is never stuffed
+            return BROADCAST, STATUS, raw[8:-2]
+        return raw[4], raw[7], raw[7:-2].replace(b"\xff\xff\xfd\xfd", b"\xff\xff\xfd")[1:]
+
+
+class Dynamixel(ServoBus):
+    """Position mode, or for torque the current-limited position mode.
+
+    In that mode the servo is a spring of known stiffness, and the plant asks for a torque by stretching it.
+    The current limit stays at its maximum, so the servo can hold the arm whenever the host falls silent.
+    """
+
+    family = "dynamixel"
+    baud_codes = {1_000_000: 3, 57_600: 1, 4_000_000: 6, 3_000_000: 5, 2_000_000: 4, 115_200: 2, 9_600: 0}  # noqa: RUF012
+    bauds = tuple(baud_codes)
+    kinds = ("position", "torque")
+    ids = range(253)
+    motors = {motor.name: motor for motor in MOTORS}  # noqa: RUF012
+    framing, registers, window = DynamixelFraming, REGISTERS, (120, _WINDOW.size)
+
+    def __init__(self, link: Link, baud: int) -> None:
+        super().__init__(link, baud)
+        self._fast = False
+        self._tables: dict[int, dict[str, int]] = {}
+        self._clocks: dict[int, tuple[int, float]] = {}  # each servo's last tick, and our time then
+        self._torque_units: dict[int, float] = {}
+        self._return_delays = 0.0
+
+    def connect(self, devices: Sequence[Device]) -> None:
+        super().connect(devices)
+        self._fast = all(has_fast_read(device.motor.name, int(device.firmware)) for device in devices)
+
+    def identify(self, id: int) -> Identity | None:
+        table = self.table(id)
+        return Identity(id, self.model_name(table["model"]), str(table["firmware"])) if table else None
+
+    def inspect(self, device: Device) -> None:
+        table = self._tables[device.id] = self.fetch(device)
+        self._clocks.pop(device.id, None)
+        self._return_delays = 2e-6 * sum(each["return_delay"] for each in self._tables.values())
+        motor, mode = cast(ServoMotor, device.motor), table["mode"]
+        self._torque_units[device.id] = torque_unit(motor)
+        device.enabled = bool(table["torque_enable"])
+        device.voltage, device.max_voltage = table["voltage"] / 10, table["max_voltage"] / 10
+        device.max_temperature = table["max_temperature"]
+        device.settings = {"homing_offset": table["homing_offset"], "reversed": table["drive_mode"] & 1}
+        device.wraps = mode == POSITION
+        device.angle = self._angle(device, table["position"])
+        low, high = (table["min_position"], table["max_position"]) if device.wraps else (-1048575, 1048575)
+        device.travel = low * TICK, high * TICK
+        device.strength = motor.output(table["pwm_limit"] / FULL_PWM, device.voltage, 0)
+        if mode == CURRENT_POSITION:
+            device.strength = min(device.strength, table["current_limit"] * torque_unit(motor))
+            device.kp = table["p"] * motor.duty_gain * FULL_PWM * motor.amps * motor.kt
+        else:
+            device.kp = motor.output(table["p"] * motor.duty_gain, device.voltage, 0)
+        target = table["position_trajectory" if table["watchdog"] < 0 else "goal_position"]
+        device.effort = device.kp * (target - table["position"]) * TICK
+        device.gentle = 0.2 * motor.torque
+        device.problem = self._problem(table)
+
+    def _problem(self, table: dict[str, int]) -> str | None:
+        if not table["min_voltage"] <= table["voltage"] <= table["max_voltage"]:
+            volts = (table[name] / 10 for name in ("voltage", "min_voltage", "max_voltage"))
+            return "has a supply of {} V, and needs {} to {} V. Use the right power supply.".format(*volts)
+        if causes := [cause for bit, cause in HARDWARE_ERRORS.items() if table["hardware_error"] & bit]:
+            return (
+                f"reports {' and '.join(causes)} at {table['temperature']} °C"
+                f"{'' if table['torque_enable'] else ', and has turned its torque off'}. "
+                "Support the arm, remove the cause, and switch its power off and on."
+            )
+        return None
+
+    def _angle(self, device: Device, ticks: int) -> float:
+        """In position mode the count folds into one turn when torque comes on, so it is folded throughout."""
+        if device.wraps:
+            offset = device.settings["homing_offset"]
+            offset = offset if abs(offset) <= 1024 else 0
+            ticks = (ticks - offset) % 4096 + offset
+        return ticks * TICK
+
+    def prepare(self, device: Device, low: float, high: float) -> None:
+        table = self._tables[device.id]
+        offset = table["homing_offset"]
+        if device.kind == "torque":
+            if not cast(ServoMotor, device.motor).amps:
+                raise InputError(f"{device} is an XL430, which has no current sensor. Use `actuators: position`.")
+            mode = CURRENT_POSITION
+        elif table["mode"] == MULTI_TURN:
+            mode = MULTI_TURN
+        else:
+            mode = MULTI_TURN if _crosses_wrap(low, high) and not offset else POSITION
+        if mode != POSITION and offset:
+            raise Fault(
+                f"{device} has a homing offset of {offset} in a multi-turn mode, where a watchdog trip can set "
+                "it turning. Run `armloop calibrate`, which clears the offset and keeps the zero in software."
+            )
+        needed = {"mode": mode}
+        if mode != POSITION:  # a restart loses the turns, so the next goal must not find torque on or turn it on
+            needed |= {"drive_mode": table["drive_mode"] & ~8, "startup": table["startup"] & ~1}
+        if not device.enabled:
+            self.store(device, **needed, return_delay=0)
+        elif wrong := next((name for name, value in needed.items() if table[name] != value), None):
+            raise wrong_mode(device, f"{wrong} {table[wrong]}", f"{wrong} {needed[wrong]}")
+        self.inspect(device)
+        if not device.kp:
+            raise Fault(f"{device} has a position gain of 0 and cannot hold. Switch its power off and on.")
+
+    def centre(self, device: Device, low: float, high: float) -> float:
+        before = self.fetch(device)
+        if before["mode"] == POSITION and device.kind == "position" and not _crosses_wrap(low, high):
+            return 0.0
+        self.store(device, homing_offset=0)
+        self.inspect(device)
+        applied = before["mode"] != POSITION or abs(before["homing_offset"]) <= 1024
+        return -before["homing_offset"] * TICK * applied
+
+    def enable(self, device: Device, goal: Goal) -> None:
+        table, ticks = self._tables[device.id], round(goal.angle / TICK)
+        # The goal goes first, because drive mode bit 3 makes any goal register turn torque on.
+        settings = {"watchdog": 0, "goal_position": ticks, "goal_pwm": table["pwm_limit"], "i": 0}
+        if table["mode"] == CURRENT_POSITION:  # D is kept to 4 ms of P, so that the spring stays a spring
+            settings |= {"goal_current": table["current_limit"], "d": table["p"] // 2}
+        self.store(device, **settings, profile_acceleration=0, profile_velocity=0, torque_enable=1)
+        self.store(device, goal_position=ticks)
+        device.enabled = True
+
+    def watch(self, on: bool) -> None:
+        for _ in range(2):  # nothing acknowledges it
+            self.write_all("watchdog", [WATCHDOG * on] * len(self.devices))
+
+    def read_instruction(self, recovering: bool) -> int:
+        # One silent servo spoils the whole of a fast reply.
+        return FAST_SYNC_READ if self._fast and not recovering else SYNC_READ
+
+    def replies(self, packets: list[Packet]) -> list[Packet]:
+        replies, stride = [], _WINDOW.size + 4
+        for id, instruction, body in packets:
+            if instruction != STATUS or not body:
+                continue
+            if id != BROADCAST:
+                replies.append((id, body[0], body[1:]))
+            elif (len(body) + 2) % stride == 0:
+                starts = range(0, len(body), stride)
+                replies += [(body[at + 1], body[at], body[at + 2 : at + stride - 2]) for at in starts]
+        return replies
+
+    def sample(self, index: int, error: int, data: bytes, start: int) -> Sample | None:
+        if error & ~ALERT:
+            return None
+        tick, current, velocity, position, voltage, temperature = _WINDOW.unpack_from(data, start)
+        device, now = self.devices[index], self.link.now()
+        last_tick, then = self._clocks.get(device.id, (tick, now))
+        if (tick - last_tick) % 32768 > 1100 * (now - then) + 500:  # its clock has started again
+            error |= RESTARTED
+        else:
+            self._clocks[device.id] = tick, now
+        torque = current * self._torque_units[device.id]
+        return self._angle(device, position), velocity * SPEED_UNIT, torque, temperature, voltage / 10, error
+
+    def write(self, goals: Sequence[Goal]) -> None:
+        self.write_all("goal_position", [round(goal[0] / TICK) for goal in goals])
+
+    def explain(self, device: Device, code: int) -> str:
+        if code & RESTARTED:
+            return LOST_TORQUE
+        return self._problem(self.fetch(device)) or "raised its alert flag. Switch its power off and on."
+
+    def refusal(self, error: int) -> str:
+        causes = {4: "out of range", 6: "beyond a limit", 7: "access denied"}
+        return f" (error {error & 0x7F}: {causes.get(error & 0x7F, 'refused')})" if error & 0x7F else ""
+
+    def cycle_time(self) -> float:
+        count = len(self.devices)
+        replies = 8 + count * (_WINDOW.size + 4) if self._fast else count * (_WINDOW.size + 11)
+        return 10 * (28 + 6 * count + replies) / self.baud + self._return_delays / (count if self._fast else 1)

@@ -1,0 +1,111 @@
+"""`calibrate`: measure or import an arm's joint calibration, and save it."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from threading import Event
+from typing import TYPE_CHECKING, Any
+
+from armloop.common.errors import InputError
+from armloop.common.files import written_whole
+from armloop.common.progress import log
+from armloop.hw.joints import default_path
+from armloop.hw.transport.port import Link
+from armloop.launch.devices.ports import opened, press_enter, wired_launch
+from armloop.launch.spec import Settings
+
+if TYPE_CHECKING:
+    from armloop.calibration.guidance import Guide, Step
+
+
+def calibrate(
+    arm: Any,
+    port: str | Path | Link | None = None,
+    *,
+    out: str | Path | None = None,
+    from_lerobot: str | Path | None = None,
+    emulate: bool = False,
+    set: Settings = (),
+    guide: "Guide | None" = None,
+) -> dict[str, Any]:
+    """Measure each joint's zero, direction and range, or import them, and save the calibration.
+
+    Args:
+        out: Default: the place where `run` looks for this arm's. A file that is there is kept as `.old`.
+        from_lerobot: A LeRobot calibration to import instead. With a `port`, it is checked against the servos.
+        emulate: Try the procedure on the emulator, where a stand-in moves the arm. Saves only with `out`.
+        guide: Has each step carried out; by default, a person at the terminal does.
+    """
+    from armloop.calibration import joints, lerobot
+    from armloop.hw import joints as mapping
+    from armloop.hw.wiring import connect
+
+    if emulate and (port or from_lerobot):
+        raise InputError("--emulate has an arm of its own. Leave out --port and --from-lerobot.")
+    if not (port or emulate or from_lerobot):
+        raise InputError("Name the arm's serial port with --port, or a file with --from-lerobot.")
+    launch, robot = wired_launch(arm, set)
+    path = Path(out) if out else None if emulate else default_path(robot.name)
+    if path:
+        _require_writable(path)
+    if emulate:
+        from armloop.hw.emulator.wire import Emulator, SteppedLink
+
+        port = SteppedLink(Emulator(robot, launch.world, launch.emulator))
+        guide = guide or stand_in(port)
+    calibration = lerobot.from_lerobot(from_lerobot, robot) if from_lerobot else None
+    with ExitStack() as stack:
+        bus = connect(robot, stack.enter_context(opened(port))) if port else None
+        if calibration is None:
+            assert bus
+            calibration = joints.calibrate_joints(robot, bus, guide or _person)
+        elif bus:
+            mapping.check(calibration, bus.family, bus.devices)
+    if path:
+        if path.is_file():
+            with written_whole(path.with_name(f"{path.name}.old")) as scratch:
+                scratch.write_bytes(path.read_bytes())
+        calibration.save(path)
+    return {"calibration": path and str(path), **calibration.as_json()}
+
+
+def _require_writable(path: Path) -> None:
+    """Find out first: by the end, a person has done the work, and the servos may no longer match the old file."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give --out the name of a file.")
+    with written_whole(probe := path.with_name(f".{os.urandom(4).hex()}")) as scratch:
+        scratch.touch()
+    probe.unlink()
+
+
+def _person(step: "Step", sample: Callable[[], object]) -> None:
+    done = Event()
+
+    def follow() -> None:
+        while not done.wait(0.01):
+            sample()
+
+    with ThreadPoolExecutor(1) as pool:
+        following = pool.submit(follow)
+        try:
+            press_enter(step.text)
+        finally:
+            done.set()
+    following.result()
+
+
+def stand_in(link: Any) -> "Guide":
+    """Return a guide that moves the arm behind a SteppedLink just as each step says."""
+
+    def guide(step: "Step", sample: Callable[[], object]) -> None:
+        log.info("%s", step.text)
+        bench, before = link.emulator.bench, None
+        bench.move_by_hand(bench.positions | step.pose)
+        while bench.positions != before:
+            before = bench.positions
+            link.wait(link.now() + 0.05)
+            sample()
+
+    return guide

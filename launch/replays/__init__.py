@@ -1,0 +1,1 @@
+"""`replay`: a trial computed again, simulated again, or shown."""

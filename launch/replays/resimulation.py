@@ -1,0 +1,79 @@
+"""A trial's commands, played through MuJoCo."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from armloop.common.arrays import Array
+from armloop.common.errors import Fault
+from armloop.common.schema import validate
+from armloop.dynamics.arm import Arm
+from armloop.launch.assembly import Assembly
+from armloop.launch.replays import restoring
+from armloop.launch.simulation import mujoco_plant
+from armloop.runtime.interface import Command
+from armloop.runtime.tick import KP
+from armloop.sim.spec import WorldSpec
+from armloop.tasks.task import Task
+from armloop.trials.measures import number
+
+
+class Resimulation:
+    """A simulated trial gets its own world and seed again. One from a bus gets the model, with its delay.
+
+    So does any trial for which the user gives an identified arm.
+
+    Attributes:
+        own_world: Whether it is the trial's own world, in which the readings must come out the same.
+        signals: The names of the trial's signals that the simulation has too.
+        failure: Why the simulation ended early, if it did.
+    """
+
+    def __init__(self, restored: restoring.Restored, task: Task) -> None:
+        self._trial, launch, arm = restored.trial, restored.request.launch, task.arm
+        changed = [key.removeprefix("world.") for key in restored.settings if key.startswith("world.")]
+        fit, simulated = arm.robot.identified, self._trial.header.get("plant") == "mujoco"
+        new_fit = fit if "arm" in restored.settings else None
+        self.own_world = simulated and not changed and not new_fit
+        if new_fit or not simulated:  # an emulator's world is as unknown to the model as a real arm's
+            bus_delay = None if simulated else number(self._trial.header.get("bus_delay"))
+            world = {
+                "delay": new_fit.delay_on(bus_delay) if new_fit else launch.estimator.delay or 0.0,
+                "release_delay": max(arm.robot.release_delay, 0.0),
+                **{key: getattr(launch.world, key) for key in changed},
+            }
+            launch = launch.model_copy(update={"world": validate(WorldSpec, world, str(self._trial.path))})
+            arm = Arm(replace(arm.robot, nominal=None))  # so that an identified model is the one simulated
+            task.start = restoring.first_state(self._trial).q
+        self._ratio = restoring.gain_ratio(arm.robot, restored.stored)
+        no_controller: Any = None
+        self._plant = mujoco_plant(Assembly(launch, arm, task, no_controller, restored.dt))
+        self._plant.start()
+        logged = self._trial.header["signals"]
+        self.signals = [name for name, values in self._plant.signals.items() if logged.get(name) == len(values)]
+        self.failure: str | None = None
+
+    def blocks(self) -> Iterator[tuple[Array, Array]]:
+        """Yield blocks of logged ticks, each with a copy that holds the simulation's readings."""
+        plant = self._plant
+        for block in restoring.blocks(self._trial):
+            simulated, done = block.copy(), 0
+            q, v, torque = simulated["q"], simulated["v"], simulated["torque"]
+            simulated["age"] = 0.0
+            applied_commands = block["applied"].copy()
+            applied_commands[:, KP:] *= self._ratio  # so that the devices get what they got in the trial
+            commands = zip(block["time"].tolist(), applied_commands, block["applied_grip"].tolist(), strict=True)
+            try:
+                for time, applied, grip in commands:
+                    state = plant.read(time)
+                    q[done], v[done], torque[done] = state.q, state.v, state.torque
+                    for name in self.signals:
+                        simulated[name][done] = plant.signals[name]
+                    done += 1
+                    plant.write(Command(applied[0], applied[1], applied[2], applied[3], applied[4], grip))
+            except Fault as fault:
+                self.failure = str(fault)
+            plant.events.clear()
+            yield block[:done], simulated[:done]
+            if self.failure:
+                return

@@ -1,0 +1,82 @@
+"""A trial's motion in a window or a video."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.common.progress import progress
+from armloop.dynamics.robot import Robot
+from armloop.launch.replays import restoring
+from armloop.launch.replays.resimulation import Resimulation
+from armloop.sim import video as filming
+from armloop.sim import viewer
+from armloop.tasks.task import Task
+from armloop.tasks.throw.ball import BALL
+from armloop.tasks.throw.task import Throw
+
+_LINGER = 1.0  # s that the window shows the last pose
+
+
+def show(restored: restoring.Restored, simulate: bool, view: bool, video: str | Path | None, speed: float) -> None:
+    """Show the logged motion, or with `simulate` the simulated one, `speed` times as fast as it was."""
+    trial, task, robot = restored.trial, restored.task(), restored.robot
+    has_ball = trial.header["signals"].get("ball", 0) >= 3
+    robot = _furnished(robot, task, has_ball)
+
+    def poses(period: float) -> Array:
+        if not simulate:
+            return _poses(robot, restoring.blocks(trial), period * speed, has_ball)
+        blocks = (simulated for _, simulated in Resimulation(restored, task).blocks())
+        return _poses(robot, blocks, period * speed, has_ball)
+
+    if video is not None:
+        filming.check_video(video, trial.most_ticks * restored.dt * filming.RATE / speed)
+        frames = poses(1 / filming.RATE)
+        ball = frames[:, robot.model.joint(BALL).qposadr + np.arange(3)] if has_ball else None
+        with progress("Drawing", len(frames)) as update:
+            filming.write_video(video, robot, frames, task.markers, ball, update)
+    if view:
+        with viewer.window(robot, [task.markers]) as draw:
+            frames, began = poses(viewer.FRAME_PERIOD), time.monotonic()
+            while (index := (time.monotonic() - began) / viewer.FRAME_PERIOD) < len(frames):
+                draw(frames[int(index)])
+                time.sleep(viewer.FRAME_PERIOD / 2)
+            draw(frames[-1])
+            time.sleep(_LINGER)
+
+
+def _furnished(robot: Robot, task: Task, has_ball: bool) -> Robot:
+    """Return the arm with a throw's bin, and with a free ball if the trial says where that went."""
+    source = robot.source.copy()
+    if isinstance(task, Throw):
+        task.furnish(source)
+        if not has_ball:
+            source.delete(source.body(BALL))
+    elif has_ball:
+        body = source.worldbody.add_body()
+        body.add_freejoint(name=BALL)
+        body.add_geom(size=(0.025, 0, 0), rgba=filming.TRAIL_COLOR, group=0)
+    return replace(robot, source=source, model=source.compile())
+
+
+def _poses(robot: Robot, blocks: Iterable[Array], period: float, has_ball: bool) -> Array:
+    """Return MuJoCo's `qpos` at the first tick of every `period` seconds, and at the last tick."""
+    data, chunks, count, last = mujoco.MjData(robot.model), [], 0, np.empty(0)
+
+    def pose(tick: Array) -> Array:
+        robot.place(data, np.nan_to_num(tick["q"]))
+        if has_ball:
+            data.joint(BALL).qpos[:3] = np.nan_to_num(tick["ball"][:3])
+        return data.qpos.copy()
+
+    for block in blocks:
+        if len(block):
+            due = period * np.arange(count, int(block["time"][-1] / period) + 1)
+            chunks += [pose(tick) for tick in block[np.searchsorted(block["time"], due - 1e-9)]]
+            count, last = count + len(due), pose(block[-1])
+    return np.array([*chunks, last])

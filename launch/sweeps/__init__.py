@@ -1,0 +1,1 @@
+"""`sweep`: many runs, on this machine, a cluster or a bus."""

@@ -1,0 +1,101 @@
+"""Joint positions that put the tool where it is wanted: damped least squares on many guesses at once."""
+
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.dynamics.arm import Arm
+from armloop.dynamics.compiler.kernel import Kernel
+from armloop.dynamics.limits import Envelope
+
+_TURN_WEIGHT = 0.3  # of the arm's length, for each radian
+_LONGEST_STRIDE = 0.4  # rad
+_CLOSING_WEIGHT = 10.0  # a loop that comes apart is worse than a miss
+
+
+def _moving(slopes: Any) -> Array:
+    return np.isin(range(slopes.size2()), slopes.sparsity().get_col())
+
+
+def close_loops(arm: Arm, poses: Array) -> Array:
+    """Return `poses` (samples, n), with the joints that have no motor moved so that the arm's loops are closed."""
+    if arm.loop_gaps is None:
+        return poses
+    q, passive = ca.SX.sym("q", arm.n), arm.limits.torque == 0
+    kernel = Kernel(ca.Function("gaps", [q], [arm.loop_gaps(q), ca.jacobian(arm.loop_gaps(q), q)]))
+    for _ in range(12):  # Newton's method
+        gaps, slopes = kernel(poses)
+        poses = poses - np.matvec(np.linalg.pinv(slopes * passive, rtol=1e-6), gaps).clip(-0.5, 0.5)
+    return poses
+
+
+class InverseKinematics:
+    """Solves for the tool's position, and for its rotation too if `oriented`.
+
+    Attributes:
+        movable: For each joint, whether it has a motor and moves the tool, or is part of a closed loop.
+    """
+
+    def __init__(self, arm: Arm, envelope: Envelope, oriented: bool = False) -> None:
+        self._arm, self._envelope = arm, envelope
+        q = ca.SX.sym("q", arm.n)
+        pose = arm.tool_position(q)
+        if oriented:
+            pose = ca.vertcat(pose, _TURN_WEIGHT * arm.size * ca.vec(arm.tool_rotation(q)))
+        gaps = arm.loop_gaps(q) if arm.loop_gaps else ca.SX(0, 1)
+        self._size, pose = pose.numel(), ca.vertcat(pose, _CLOSING_WEIGHT * gaps)
+        slopes = ca.jacobian(pose, q)
+        self.movable = ((arm.limits.torque > 0) & _moving(slopes)) | _moving(ca.jacobian(gaps, q))
+        self._kernel = Kernel(ca.Function("pose", [q], [pose, slopes]))
+
+    def goal(self, position: Array, rotation: Array | None = None) -> Array:
+        """Return a position (3,), and a rotation (3, 3) if this solver is oriented, as one vector for `solve`."""
+        return position if rotation is None else np.r_[position, _TURN_WEIGHT * self._arm.size * rotation.T.ravel()]
+
+    def jacobian(self, q: Array) -> Array:
+        """Return how each movable joint moves the goal vector at `q` (n,), with loops kept closed; (size, n)."""
+        _, slopes = self._kernel(q)
+        slopes = slopes.reshape(-1, self._arm.n) * self.movable
+        moves, opens = slopes[: self._size], slopes[self._size :]
+        return moves - moves @ np.linalg.pinv(opens, rtol=1e-6) @ opens
+
+    def climb(self, guesses: Array) -> Array:
+        """Return the poses (samples, n) near `guesses` that put the tool highest."""
+        poses = guesses
+        for _ in range(8):  # aim straight above wherever the tool has got to
+            poses = self.solve(self._kernel(poses)[0][:, :3] + [0, 0, self._arm.size], poses, 0.1, 15)[0]
+        return poses
+
+    def solve(self, goals: Array, guesses: Array, margin: float, iterations: int = 60) -> tuple[Array, Array]:
+        """Return the poses (samples, n) that `guesses` lead to, and how far each leaves the tool from its goal (m).
+
+        Poses stay `margin` (rad) inside the range that the safety layer allows.
+        """
+        envelope, size, n = self._envelope, self._arm.size, self._arm.n
+        inset = np.minimum(margin * envelope.unit, (envelope.high - envelope.low) / 10)
+        low, high = envelope.low + inset, envelope.high - inset
+        q = np.where(self.movable, np.clip(guesses, low, high), guesses)
+        damping = np.full(len(q), 1e-2)
+        pose, slopes = self._kernel(q)
+        goals = np.pad(np.atleast_2d(goals), ((0, 0), (0, pose.shape[1] - self._size)))
+        errors = np.linalg.norm(goals - pose, axis=1)
+        for _ in range(iterations):
+            if ((errors < 1e-7 * size) | (damping > 1e3)).all():
+                break
+            scaled = slopes.reshape(len(q), -1, n) * (envelope.unit / size)
+            pull = np.vecmat((goals - pose) / size, scaled)
+            free = self.movable & ~(((q <= low) & (pull < 0)) | ((q >= high) & (pull > 0)))
+            scaled = scaled * free[:, None]
+            normal = scaled.mT @ scaled + damping[:, None, None] * np.eye(n)
+            stride = np.linalg.solve(normal, (pull * free)[..., None])[..., 0]
+            stride /= np.maximum(1, np.abs(stride).max(axis=1, keepdims=True) / _LONGEST_STRIDE)
+            tried = np.where(free, np.clip(q + stride * envelope.unit, low, high), q)
+            tried_pose, tried_slopes = self._kernel(tried)
+            tried_errors = np.linalg.norm(goals - tried_pose, axis=1)
+            better = tried_errors < errors
+            for kept, new in ((q, tried), (pose, tried_pose), (slopes, tried_slopes), (errors, tried_errors)):
+                kept[better] = new[better]
+            damping = np.clip(damping * np.where(better, 0.3, 8.0), 1e-9, 1e4)
+        return q, errors

@@ -1,0 +1,1 @@
+"""The throw: its task, its ball and bin, and the releases that could reach a target."""

@@ -1,0 +1,295 @@
+"""Throw a ball to a point on the floor, or into a bin."""
+
+import copy
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import casadi as ca
+import mujoco
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armloop.common.arrays import Array
+from armloop.common.errors import InputError
+from armloop.common.schema import validate
+from armloop.dynamics.arm import Arm, Formula
+from armloop.dynamics.compiler.equations import inverse_dynamics, link_poses
+from armloop.dynamics.compiler.kernel import Kernel
+from armloop.dynamics.compiler.stepping import advance
+from armloop.dynamics.poses import part_name
+from armloop.dynamics.problem import LeastSquares, Problem, System
+from armloop.planning.penetration import intrusion
+from armloop.planning.rrt import Router
+from armloop.runtime.history import History
+from armloop.tasks.kinds import ThrowOptions
+from armloop.tasks.task import Task
+from armloop.tasks.throw.ball import BALL, WALL, Ball, Bin, carrying, fly, hand_links, usual_mass
+from armloop.tasks.throw.releases import releases
+
+STEPS, RELEASE = 160, 100
+"""A throw has this many steps. The ball leaves halfway through the step that ends at knot `RELEASE`."""
+
+_USUAL_DISTANCES = (1.65, 1.4, 1.2, 1.0, 0.8, 0.6)  # arm lengths
+_SHARE = 0.92  # of each limit; the rest is for feedback
+_LANDING = 3000.0  # the weight of a miss, in arm lengths
+_SETTLING = 0.5  # s after the latest landing
+
+
+class Throw(Task):
+    """See `ThrowOptions`. A motion is the arm's poses at the knots, (STEPS + 1, n).
+
+    Attributes:
+        target: On the floor, or the centre of the bin's rim; m, (3,).
+        opens_at: The tick at which the gripper is to be told to open, s.
+        values: The parameters of the throw's costs. Changing them compiles nothing.
+    """
+
+    def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
+        given = self.options = validate(ThrowOptions, options, "task")
+        super().__init__(arm, dt)
+        self.gravity, floor = float(-arm.tree.gravity[2]), arm.robot.scene.floor
+        if floor is None or self.gravity <= 0 or arm.tree.gravity[:2].any():
+            raise InputError("A throw needs a floor, and gravity that points straight down. Set scene.floor.")
+        if not arm.limits.torque.all():
+            idle = arm.joints[arm.limits.torque.argmin()]
+            raise InputError(
+                f"A throw needs a motor on every joint, and {idle!r} has none. Leave it out of arm.joints."
+            )
+        self.start, self.floor, self.tolerance = self.pose("start", given.start), floor, given.tolerance
+        self.base = np.array(ca.evalf(link_poses(arm.tree, ca.SX(self.start))[0][0])).ravel()[:2]
+        fit = arm.robot.identified
+        drawn = Arm(arm.robot.nominal) if arm.robot.nominal else arm  # a fit must not change the ball
+        radius = given.ball.radius or min(0.03, round(0.04 * arm.size, 3))
+        self.ball = Ball(given.ball.mass or usual_mass(drawn), radius, given.drag)
+        links, model = hand_links(drawn.tree, 0.2 * arm.size + radius), drawn.robot.model
+        self._hand = [model.body(body).name for body, at in drawn.tree.bodies.items() if at.link in links]
+
+        self.release_delay = arm.robot.release_delay if given.release_delay is None else given.release_delay
+        stated = "drag_scale" in given.model_fields_set
+        self.drag_scale = fit.drag_scale if fit and not stated else given.drag_scale
+        slowness = 2.5 / np.median(self.envelope.speed / self.envelope.unit)
+        wind_up = given.wind_up or float(np.clip(slowness, 1, 3))
+        self.opens_at = dt * round((wind_up - self.release_delay) / dt)
+        if self.opens_at < 0.1:
+            raise InputError("task.release_delay leaves no time to grip the ball. Make task.wind_up longer.")
+        self.step = (self.opens_at + self.release_delay) / (RELEASE - 0.5)
+        self._place(given.place)
+
+    def _place(self, place: tuple[float, float] | None) -> None:
+        """Set all that depends on where the target is."""
+        given, radius = self.options, self.ball.radius
+        height = self.floor
+        if given.bin:
+            height = self.floor + 0.4 * self.arm.size if given.bin.height is None else given.bin.height
+            if given.bin.diameter <= 2.2 * radius or height <= self.floor + radius:
+                raise InputError(
+                    f"A ball {2 * radius:g} m across does not fit a bin {given.bin.diameter:g} m across and "
+                    f"{height - self.floor:g} m high. Change task.bin, or task.ball.radius."
+                )
+        self.target = np.r_[self._usual_target(height) if place is None else place, height]
+        self.bin = Bin(self.target, given.bin.diameter / 2, self.floor) if given.bin else None
+        self.markers = np.empty((0, 3)) if self.bin else self.target[None]
+        distance = min(float(np.linalg.norm(self.target[:2] - self.base)), 100.0)
+        span = distance + self.arm.size + height - self.floor
+        longest = 1.3 * np.sqrt(2 * span / self.gravity)
+        needed = round(max(STEPS * self.step, RELEASE * self.step + longest + _SETTLING), 1) + 0.1
+        if given.duration and given.duration < needed - _SETTLING:
+            raise InputError(f"task.duration must be at least {needed - _SETTLING:.1f} s for this throw. Leave it out.")
+        self.duration = given.duration or round(needed, 1)
+        # The ball clears the near rim if it comes down more steeply than this.
+        steepness = min(0.9, (radius + 0.35 * (self.bin.radius - radius)) / self.bin.radius + 0.1) if self.bin else 0.0
+        self.values = {
+            "goal": self.target + np.r_[given.aim, 0.0 if self.bin else radius],
+            "ball": np.array([radius, self.ball.resistance * self.drag_scale, longest, steepness]),
+            "load": self.ball.mass * (np.arange(STEPS + 1) < RELEASE)[:, None],
+        }
+
+    def _usual_target(self, height: float) -> Array:
+        """Return a point ahead that the arm can throw to with speed to spare, or the nearest that it can."""
+        arm, random = self.arm, np.random.default_rng(0)
+        side = round((self.base[1] + arm.tool_position(self.start)[1]) / 2, 1) + 0.0
+        for distance in _USUAL_DISTANCES:
+            wish = np.array([round(20 * (self.base[0] + distance * arm.size)) / 20, side])
+            landings = releases(arm, self.envelope, self.start, np.r_[wish, height], 0.6, random, 256)[2]
+            nearest = landings[np.argsort(np.linalg.norm(landings - wish, axis=1))[8]]
+            if np.linalg.norm(nearest - wish) < 0.02 * arm.size:
+                return wish
+        return nearest.round(2) + 0.0
+
+    def toward(self, place: Array, aim: tuple[float, float] | None = None) -> "Throw":
+        """Return this throw with another target (x, y), and perhaps another aim."""
+        other = copy.copy(self)
+        other.options = self.options.model_copy(update={"aim": aim or self.options.aim})
+        for name in ("problem", *(("surroundings", "router") if self.bin else ())):
+            vars(other).pop(name, None)
+        other._place((place[0], place[1]))
+        return other
+
+    def furnish(self, source: mujoco.MjSpec) -> None:
+        """Append the ball, and any bin, to a model of the arm."""
+        self.ball.add_to(source, self._hand)
+        if self.bin:
+            self.bin.add_to(source)
+
+    @cached_property
+    def surroundings(self) -> Arm:
+        """The arm, with the ball and the bin in its model."""
+        source, arm = self.arm.robot.source.copy(), copy.copy(self.arm)
+        self.furnish(source)
+        arm.robot = replace(arm.robot, source=source, model=source.compile())
+        return arm
+
+    @cached_property
+    def router(self) -> Router:
+        return Router(self.surroundings, self.envelope)
+
+    @cached_property
+    def depth(self) -> Formula:
+        """See `intrusion`."""
+        return intrusion(self.arm, self.envelope.sample(np.random.default_rng(0), 128), 2.5 * self.router.margin)
+
+    def outward(self, q: Any) -> Any:
+        """On symbols: the direction from the hand's last joint to the tool, or zero if they coincide."""
+        tool = self.arm.tree.tool
+        return self.arm.tool_rotation(q) @ (tool.rotation.T @ tool.origin / (np.linalg.norm(tool.origin) + 1e-9))
+
+    def torque(self, q: Any, v: Any, a: Any, dt: Any, load: Any) -> Any:
+        """On symbols: the torque of a planning step, with `load` kg in the hand."""
+        tree = self.arm.tree
+        return inverse_dynamics(carrying(tree, load), q, v, a) + tree.damping * a * dt
+
+    def excess(self, q: Any, v: Any, torque: Any, goal: Any, ball: Any) -> Any:
+        """On symbols: how far a state is beyond what a throw may use, without units; 0 inside."""
+        arm, envelope, limits, radius = self.arm, self.envelope, self.arm.limits, ball[0]
+        strongest = np.minimum(limits.torque, envelope.wild)
+        strain = (ca.fabs(torque) + arm.tree.friction) / strongest
+        # A servo makes torque by aiming past its position, and that goal must be within its range too.
+        aim = q + ((torque + arm.actuators.kd * v) / arm.actuators.kp if arm.actuators.kind == "position" else 0)
+        inset = 0.03 * envelope.unit
+        low, high = np.minimum(envelope.low + inset, self.start), np.maximum(envelope.high - inset, self.start)
+        tool = arm.tool_position(q)
+        lowest = min(self.floor + self.ball.radius + 2 * self.router.margin, float(arm.tool_position(self.start)[2]))
+        depths = [self.depth(q) - self.depth.function(self.start), lowest - tool[2]]
+        if self.bin:
+            beside = self.bin.radius + WALL - ca.sqrt(ca.sumsqr(tool[:2] - goal[:2]) + 1e-9)
+            depths.append(ca.fmin(beside, goal[2] - tool[2]) + radius + 0.1 * arm.size)
+        return ca.vertcat(
+            ca.fmax(strain - _SHARE, 0),
+            0.3 * ca.fabs(envelope.excess(q, v, _SHARE)) / envelope.unit,
+            (aim - ca.fmin(ca.fmax(aim, np.maximum(low, -1e9)), np.minimum(high, 1e9))) ** 2 * 30 / envelope.unit**2,
+            10 / arm.size * ca.fmax(ca.vertcat(*depths), 0),
+        )
+
+    def flight(self, q: Any, v: Any, goal: Any, ball: Any) -> tuple[Any, Any]:
+        """On symbols: for a release in this state, the landing less the goal (3,), and what is amiss with the flight.
+
+        Both count in arm lengths. A flight must end in time, clear the obstacles and come down steeply into a bin.
+        """
+        radius, resistance, longest, steepness = ca.vertsplit(ball)
+        position, velocity = self.arm.tool_position(q), self.arm.tool_velocity(q, v)
+        landing, arrival, time = fly(position, velocity, goal[2], resistance, self.gravity)
+        amiss = [time - longest, steepness + arrival[2] / ca.sqrt(ca.sumsqr(arrival) + 1e-6)]
+        way = landing - position
+        for obstacle in self.arm.robot.scene.obstacles:
+            half, centre = np.divide(obstacle.size or (0, 0, 0), 2), np.array(obstacle.center)
+            for edge in (-1, 0, 1):
+                beside = centre[:2] + edge * ca.sign(way[:2]) * (half[:2] * (half[:2] < self.arm.size / 2) + radius)
+                share = ca.fmin(ca.fmax(ca.dot(beside - position[:2], way[:2]) / (ca.sumsqr(way[:2]) + 1e-9), 0), 0.95)
+                point = position + share * way + ca.vertcat(0, 0, self.gravity / 2 * time**2 * share * (1 - share))
+                beyond = ca.fabs(point - centre) - half
+                # Inside a box, the way out is up.
+                gap = ca.sqrt(ca.sumsqr(ca.fmax(beyond, 0)) + 1e-12) - (obstacle.radius or 0)
+                over = centre[2] + half[2] + (obstacle.radius or 0) + 2.5 * radius - point[2]
+                amiss.append(ca.fmin(10 * (2.5 * radius - gap), over) / self.arm.size)
+        return (landing - goal) / self.arm.size, ca.fmax(ca.vertcat(*amiss), 0)
+
+    @cached_property
+    def _missing(self) -> Kernel:
+        q, v, goal, ball = (ca.SX.sym("x", size) for size in (self.arm.n, self.arm.n, 3, 4))
+        return Kernel(ca.Function("miss", [q, v, goal, ball], [self.arm.size * self.flight(q, v, goal, ball)[0]]))
+
+    def landing(self, q: ArrayLike, v: ArrayLike) -> Array:
+        """Return where the model has a ball come down that is let go at `q`, `v` (..., n); its centre, m, (..., 3)."""
+        return self.values["goal"] + self._missing(q, v, self.values["goal"], self.values["ball"])
+
+    def make_problem(self) -> Problem:
+        arm, n, unit = self.arm, self.arm.n, self.envelope.unit
+
+        def step(x: Any, u: Any, dt: Any, load: Any) -> Any:
+            return advance(replace(carrying(arm.tree, load), friction=np.zeros(n)), x, u, dt)
+
+        def running(x: Any, u: Any, dt: Any, goal: Any, ball: Any, load: Any, leaving: Any) -> dict[str, Any]:
+            q, v = ca.vertsplit(x, n)
+            miss, amiss = self.flight(q - v * dt / 2, v, goal, ball)
+            return {
+                "landing": leaving * ca.vertcat(miss, amiss),
+                "limits": 100 * self.excess(q, v, u, goal, ball),
+                "effort": ca.vertcat(0.05 * (step(x, u, dt, load)[n:] - v) / dt / unit, 0.5 * (q - self.start) / unit),
+            }
+
+        limit, values = arm.limits.torque, dict(self.values)
+        system = System(step, 2 * n, n, self.step, low=-limit, high=limit, parameters={"load": values.pop("load")})
+        values["leaving"] = np.zeros((STEPS + 1, 1))
+        values["leaving"][RELEASE - 1 : RELEASE + 2, 0] = _LANDING / 3, _LANDING, _LANDING / 3
+        return Problem(system, STEPS, LeastSquares(running), LeastSquares(lambda x: 100 * x[n:] / unit), values)
+
+    def collision(self, poses: Array) -> str | None:
+        """Return what the arm or the ball would run into in this motion, by MuJoCo's exact shapes."""
+        robot, least = self.surroundings.robot, 0.3 * self.router.clearance(self.start)
+        if any(self.router.clearance(q) <= least for q in poses):
+            return "the arm would run into the scene, the bin or itself"
+        model, data, q = robot.model, mujoco.MjData(robot.model), (poses[RELEASE - 1] + poses[RELEASE]) / 2
+        ball, own = data.joint(BALL).qpos[:3], model.geom(BALL).id
+        ball[:], speeds = self.arm.tool_position(q), (poses[RELEASE] - poses[RELEASE - 1]) / self.step
+        velocity, h = self.arm.tool_velocity(q, speeds), self.step / 2
+        # An aim makes up for an error of the model, so the real ball is expected that much aside.
+        falling = max(velocity[2] ** 2 + 2 * self.gravity * (ball[2] - self.values["goal"][2]), 0.0)
+        velocity[:2] -= np.multiply(self.options.aim, self.gravity / max(velocity[2] + falling**0.5, 1.0))
+        for half in range(2 * RELEASE, 2 * RELEASE + int(self.values["ball"][2] / h)):
+            change = h * (self.arm.tree.gravity - self.values["ball"][1] * np.linalg.norm(velocity) * velocity)
+            ball += h * (velocity + change / 2)
+            velocity += change
+            if velocity[2] < 0 and ball[2] < self.values["goal"][2] + 0.01:
+                break
+            robot.place(data, poses[min(half // 2, STEPS)])
+            mujoco.mj_kinematics(model, data)
+            mujoco.mj_collision(model, data)
+            for pair in data.contact.geom[data.contact.dist < 0].tolist() if data.ncon else ():
+                if own in pair:
+                    return f"the ball would hit {part_name(model, sum(pair) - own)!r} on its way"
+        return None
+
+    def landing_zone(self) -> str:
+        """Return a sentence for whoever stands near a real arm."""
+        x, y, _ = self.target
+        return (
+            f"The ball should land at ({x:.2f}, {y:.2f}) m, {np.linalg.norm(self.target[:2] - self.base):.2f} m from "
+            "the arm. A gripper that opens early or late sends it anywhere along the swing: keep all of that clear."
+        )
+
+    def metrics(self, history: History) -> dict[str, Any]:
+        """`landing` (x, y) is where the plant saw the ball come down; None, like `miss_m`, if it did not.
+
+        `cost` is the problem's, with that miss in place of a predicted one. Without a landing it is None too.
+        """
+        last, metrics = {event.kind: event for event in history.events}, super().metrics(history)
+        landing, miss = None, None
+        if "landing" in last:
+            landing = last["landing"].details["position"][:2]
+            miss = float(np.linalg.norm(landing - self.target[:2]))
+            metrics["cost_terms"]["landing"] = self.step / 2 * (_LANDING * miss / self.arm.size) ** 2
+        else:
+            del metrics["cost_terms"]["landing"]
+        metrics["cost"] = None if miss is None else sum(metrics["cost_terms"].values())
+
+        watched = bool(last.keys() & {"ball", "release", "landing"})  # on a real arm, nothing watches the ball
+        released = round(last["release"].time, 9) if "release" in last else None
+        if not watched and history.time[-1] >= self.opens_at:
+            released = self.opens_at + self.release_delay
+        hit = not watched or (miss is not None and miss <= self.tolerance)
+        if self.bin and "release" in last:
+            hit = metrics["in_bin"] = "bin" in last and last["bin"].details["inside"]
+        metrics["reached"] &= hit
+        where = {"miss_m": miss, "landing": landing, "target": self.target[:2].tolist()}
+        return where | {"release_time": released} | metrics
