@@ -18,8 +18,8 @@ from mujoco import rollout
 
 from armloop.controllers.kinds import Pi2Options
 from armloop.controllers.solvers.pi2.primitives import accelerations_of
-from armloop.controllers.throw.rehearsal import Performer
-from armloop.controllers.throw.search import MASSES, SHAPES, Search
+from armloop.controllers.throw.rehearsal import ThrowTracker
+from armloop.controllers.throw.search import MASSES, SHAPES, ThrowSearch
 from armloop.dynamics import load_arm
 from armloop.launch import run, train
 from armloop.launch.assembly import assemble
@@ -34,11 +34,11 @@ UPDATES = 200
 
 
 class OnMujoco:
-    """Stands in for the search's Judge."""
+    """Stands in for the search's PrimitiveCost."""
 
     def __init__(self, task, masses):
-        self.task, self.rest = task, Search(task, Pi2Options(masses=0)).judge
-        self.primitive, self.torque = self.rest.primitive, Performer(task).torque
+        self.task, self.rest = task, ThrowSearch(task, Pi2Options(masses=0)).judge
+        self.primitive, self.torque = self.rest.primitive, ThrowTracker(task).torque
         self.model = true_robot(task.arm.robot, WorldSpec(mass_scale=1 + masses, payload=task.ball.mass)).model
         self.model.opt.timestep = task.step
         self.model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONSTRAINT)
@@ -59,7 +59,7 @@ class OnMujoco:
 
 def _against_mujoco():
     task, options = Throw(load_arm(), 0.004), Pi2Options()
-    ours, theirs = Search(task, options), Search(task, options)
+    ours, theirs = ThrowSearch(task, options), ThrowSearch(task, options)
     theirs.judge, guess = OnMujoco(task, options.masses), ours.guesses(1, 0)[0]
     found = {}
 

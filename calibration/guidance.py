@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.dynamics.poses import Survey
+from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import Robot
 
 FRAME = "Forward, left and up are the robot file's +x, +y and +z."
@@ -38,7 +38,7 @@ class Wording:
     """Describes an arm at its reference pose: every joint at 0, or as near as its range allows."""
 
     def __init__(self, robot: Robot) -> None:
-        survey = Survey(robot)
+        survey = PoseSampler(robot)
         self.pose = np.clip(0.0, robot.limits.low, robot.limits.high)
         survey.place(self.pose)
         ids = robot.model.dof_jntid[robot.dofs]

@@ -15,7 +15,7 @@ from armloop.hw.servos import TICK
 from armloop.hw.wiring import bus_spec, devices_of, ratios_of
 
 
-class Entry(Section):
+class LerobotJoint(Section):
     """One motor in LeRobot's file. The range is in ticks, after the offset that the servo applies itself."""
 
     model_config = ConfigDict(extra="ignore")
@@ -44,7 +44,9 @@ def from_lerobot(path: str | Path, robot: Robot) -> Calibration:
             f"Only SO-100 and SO-101 files can be imported, and this arm's bus is {family}. "
             "Run `armloop calibrate` without --from-lerobot."
         )
-    entries = {str(name).lower(): validate(Entry, entry, f"{path}: {name}") for name, entry in _read(path).items()}
+    entries = {
+        str(name).lower(): validate(LerobotJoint, entry, f"{path}: {name}") for name, entry in _read(path).items()
+    }
     by_id, joints = {entry.id: entry for entry in entries.values()}, {}
     for index, (device, ratio) in enumerate(zip(devices_of(robot), ratios_of(robot), strict=True)):
         entry = entries.get(device.name.lower()) or by_id.get(device.id)

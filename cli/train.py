@@ -24,7 +24,7 @@ def train(
 
     try:
         result = training.train(launch, out=out, arm=arm, controller=controller, set=settings or (), seed=seed)
-    except training.Interrupted as interrupt:
+    except training.TrainingInterrupted as interrupt:
         result = interrupt.training
     except KeyboardInterrupt:
         print("Interrupted before there was a policy. Nothing was written.", file=sys.stderr)

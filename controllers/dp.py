@@ -15,7 +15,7 @@ from armloop.controllers.kinds import DpOptions
 from armloop.controllers.policies.value_table import ArmTable
 from armloop.controllers.solvers.dp.interpolation import GridTable
 from armloop.controllers.solvers.lqr import solve_lqr
-from armloop.controllers.tracking.tracker import Follower, tracking_weights
+from armloop.controllers.tracking.tracker import TrajectoryTracker, tracking_weights
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.derivatives import linearize
 from armloop.dynamics.compiler.kernel import Kernel
@@ -41,7 +41,7 @@ class DpController:
     def __init__(self, arm: Arm, task: GuidedTask, dt: float, **options: Any) -> None:
         self._arm, self._task, self._dt = arm, task, dt
         self._options, self.design = validate(DpOptions, options, "controller"), ArmTable(task)
-        self._follower, n = Follower(arm, dt), arm.n
+        self._follower, n = TrajectoryTracker(arm, dt), arm.n
         self._leash = self.design.lifts * np.outer(_LEASH, task.envelope.unit).ravel()
         self._inputs, self._outputs = np.empty((1, 3 * n)), np.zeros((1, 5 * n + 2 * n * n))
         states, self._torques, gains = np.hsplit(self._outputs, [4 * n, 5 * n])
@@ -95,7 +95,7 @@ class DpController:
         for _ in range(math.ceil(min(task.duration, 20) / self._dt)):
             self._advance(x)
             x = self._states[1].copy()
-            if np.abs(x[:n] - checked).max() > 0.01 and task.router.clearance(checked := x[:n]) <= 0:
+            if np.abs(x[:n] - checked).max() > 0.01 and task.checker.clearance(checked := x[:n]) <= 0:
                 raise InputError(
                     "The table's path touches something. Solve it here with more controller.positions, or use ilqr."
                 )

@@ -8,15 +8,16 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.common.progress import log, progress
 from armloop.common.schema import validate
-from armloop.controllers.checking import breach
 from armloop.controllers.kinds import Pi2Options
 from armloop.controllers.policies.file import Policy
 from armloop.controllers.solvers.pi2.primitives import Dmp, Primitive, rest_to_rest, states_of
-from armloop.controllers.solvers.pi2.solver import Judge, improve
+from armloop.controllers.solvers.pi2.solver import PrimitiveCost, improve
 from armloop.controllers.tracking.gains import host_gains
-from armloop.controllers.tracking.tracker import Follower, feed_forward, first_guess
+from armloop.controllers.tracking.tracker import TrajectoryTracker, first_guess
 from armloop.dynamics.arm import Arm
-from armloop.planning.rrt import travel
+from armloop.planning.rrt import minimum_jerk
+from armloop.planning.trajectory import Trajectory, feed_forward
+from armloop.planning.validation import limit_violation
 from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import Command, State
 from armloop.tasks.reach import Reach
@@ -39,7 +40,7 @@ class Following:
 
     def __init__(self, task: Task, bandwidth: float | None = None) -> None:
         self._arm, self._dt, self._bandwidth = task.arm, task.dt, bandwidth
-        self._follower = Follower(task.arm, task.dt)
+        self._follower = TrajectoryTracker(task.arm, task.dt)
 
     def follow(
         self, states: Array, step: float, state: State, torques: Array | None = None, start: float = 0.0
@@ -75,7 +76,9 @@ class Pi2Controller(Following):
     def _learn(self, state: State) -> Array:
         task, options, problem = self._task, self._options, self._task.problem
         guide, steps = first_guess(task, state).states, problem.horizon
-        judge = Judge(problem, np.r_[state.q, state.v], self._around(guide), threads=options.threads, dtype=np.float32)
+        judge = PrimitiveCost(
+            problem, np.r_[state.q, state.v], self._around(guide), threads=options.threads, dtype=np.float32
+        )
         affordable = _MOST_STEPS / (options.samples * steps) / (1 if problem.system.function else 100)
         updates = int(min(_UPDATES, affordable)) if options.updates is None else options.updates
         with progress("Learning", updates) as show:
@@ -86,7 +89,7 @@ class Pi2Controller(Following):
                 on_update=lambda count, cost: show(count, f"cost {cost:.4g}"),
             )  # fmt: skip
         states = judge.states(self.learned.weights)
-        if trouble := breach(task, states, task.step):
+        if trouble := limit_violation(task.arm, task.envelope, Trajectory(states, task.step), task.checker):
             log.warning("In the learned motion %s. The arm follows the task's own instead.", trouble)
         return guide if trouble else states
 
@@ -125,9 +128,9 @@ class Imitator(Following):
         primitive = Dmp(duration, task.step, weights.shape[1], task.steps * task.step / duration)
         # Moving the primitive's own goal would jerk the arm toward it at once, so the change of ends is blended in.
         changes = np.array([task.start, task.pose_near(shown[1])]) - shown
-        blend = travel(list(changes), np.array([duration]), np.arange(primitive.steps + 1) * task.step)
+        blend = minimum_jerk(list(changes), np.array([duration]), np.arange(primitive.steps + 1) * task.step)
         self._states = states_of(primitive.poses(weights, *shown) + blend, task.step)
-        if trouble := breach(task, self._states, task.step):
+        if trouble := limit_violation(task.arm, task.envelope, Trajectory(self._states, task.step), task.checker):
             raise InputError(
                 f"With this policy {trouble}. Choose a task.start and a task.target nearer to the demonstration's: "
                 f"it covers {policy.range}."

@@ -12,8 +12,8 @@ from armloop.controllers.kinds import MpcOptions, MppiOptions, RecedingOptions
 from armloop.controllers.solvers.ilqr import solve_ilqr
 from armloop.controllers.solvers.mppi import Mppi
 from armloop.controllers.solvers.plan import Plan
-from armloop.controllers.tracking.gains import host_gains, steadied, torques_of
-from armloop.controllers.tracking.tracker import Follower, controls_for, first_guess
+from armloop.controllers.tracking.gains import host_gains, torques_of, with_lqr_gains
+from armloop.controllers.tracking.tracker import TrajectoryTracker, controls_for, first_guess
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.problem import Problem
 from armloop.runtime.actuation import bandwidth
@@ -70,7 +70,9 @@ class Horizon:
 
     def _improved(self, first: int, x0: Array) -> Plan:
         window = self._problem.window(first, self._steps)
-        warm = steadied(window, Plan(*self._stretch(first, self._steps), self._guess.gains), bandwidth(self._step))
+        warm = with_lqr_gains(
+            window, Plan(*self._stretch(first, self._steps), self._guess.gains), bandwidth(self._step)
+        )
         return self._improve(window, x0, warm)
 
     def _publish(self, plan: Plan) -> Update:
@@ -99,7 +101,7 @@ class RecedingController:
     """Follows the newest plan of a `Horizon`. Subclasses say how a plan is improved."""
 
     def __init__(self, task: Task, dt: float, options: RecedingOptions) -> None:
-        self._task, self._options, self._follower = task, options, Follower(task.arm, dt)
+        self._task, self._options, self._follower = task, options, TrajectoryTracker(task.arm, dt)
 
     def improver(self) -> Improve:
         """Return `improve(window, x0, warm start)`. It is copied to the planner's process."""

@@ -11,8 +11,8 @@ from armloop.common.errors import InputError, unknown
 from armloop.dynamics import identified
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.kernel import flatten
-from armloop.dynamics.compiler.tree import Link, Tree
-from armloop.dynamics.poses import Survey
+from armloop.dynamics.compiler.tree import RigidBody, Tree
+from armloop.dynamics.poses import PoseSampler
 
 _UPPER = [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]
 _SYMMETRIC = [0, 3, 4, 3, 1, 5, 4, 5, 2]
@@ -33,7 +33,7 @@ AT_JOINTS = (
 _BY_GAIN = "armature", "damping", "friction", "limp_damping"
 
 
-class Unknown(NamedTuple):
+class Parameter(NamedTuple):
     """One entry: the file's `value`, how far from it the truth may well be, and where it cannot be."""
 
     quantity: str
@@ -44,7 +44,7 @@ class Unknown(NamedTuple):
     high: float = np.inf
 
 
-class Unknowns:
+class ModelParameters:
     """The vector `z` counts spreads from the robot file's values, so that `|z|² / 2` holds a fit near the file.
 
     A link's entries are the logarithm of its change in mass, the shift of its centre, and a symmetric matrix
@@ -66,8 +66,8 @@ class Unknowns:
         self.entries = [
             *(entry for index in self._links for entry in self._of_link(index)),
             *self._of_joints(),
-            Unknown("payload", "", 0.0, 0.2 * sum(link.mass for link in arm.tree.links), 0.0),
-            Unknown("delay", "", 0.0, 0.02, 0.0, 0.5),
+            Parameter("payload", "", 0.0, 0.2 * sum(link.mass for link in arm.tree.links), 0.0),
+            Parameter("delay", "", 0.0, 0.02, 0.0, 0.5),
         ]
         quantities, _, *columns = zip(*self.entries, strict=True)
         self._quantities, (self._values, self.spreads, low, high) = np.array(quantities), np.array(columns)
@@ -94,18 +94,18 @@ class Unknowns:
         slopes = self._natural.jacobian()(z, 0).full()
         return np.sqrt(np.diag(slopes @ covariance @ slopes.T))
 
-    def _of_link(self, index: int) -> list[Unknown]:
+    def _of_link(self, index: int) -> list[Parameter]:
         name, root = self._bodies[index].name, _shape(self.arm.tree.links[index])[1]
         size = max(float(np.linalg.norm(root)), 0.03 * self.arm.size)
         return [
-            Unknown("mass", name, 0.0, 0.2),
-            *[Unknown("center", name, 0.0, 0.15 * size)] * 3,
-            *[Unknown("inertia", name, 0.0, 0.1 * size)] * 6,
+            Parameter("mass", name, 0.0, 0.2),
+            *[Parameter("center", name, 0.0, 0.15 * size)] * 3,
+            *[Parameter("inertia", name, 0.0, 0.1 * size)] * 6,
         ]
 
-    def _of_joints(self) -> list[Unknown]:
+    def _of_joints(self) -> list[Parameter]:
         arm, tree, names = self.arm, self.arm.tree, self.arm.joints
-        load, inertia, _ = Survey(arm.robot).burdens()
+        load, inertia, _ = PoseSampler(arm.robot).burdens()
         unit = np.where(arm.slides, 0.1, 1.0)
         needed = load + 10 * unit * inertia
         torque = np.where((arm.limits.torque > 0) & np.isfinite(arm.limits.torque), arm.limits.torque, 3 * needed)
@@ -124,7 +124,7 @@ class Unknowns:
             "limp_damping": (tree.damping * (0.2 if servo else 1.0), damping / 2, 0.0, np.inf),
         }
         return [
-            Unknown(quantity, name, *(float(np.broadcast_to(part, arm.n)[j]) for part in columns[quantity]))
+            Parameter(quantity, name, *(float(np.broadcast_to(part, arm.n)[j]) for part in columns[quantity]))
             for quantity in AT_JOINTS
             for j, name in enumerate(names)
         ]
@@ -224,7 +224,7 @@ class Unknowns:
         )
 
 
-def _shape(link: Link) -> tuple[Array, Array]:
+def _shape(link: RigidBody) -> tuple[Array, Array]:
     """Return a link's centre of mass, and the square root of its second moments about that for each kg; m."""
     center = link.moment / link.mass
     return center, _root(link.inertia / link.mass - center @ center * np.eye(3) + np.outer(center, center))

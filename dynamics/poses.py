@@ -32,7 +32,7 @@ def part_name(model: mujoco.MjModel, geom: int) -> str:
     return (model.body(body).name if body else model.geom(geom).name or "world").removeprefix(PREFIX)
 
 
-class Survey:
+class PoseSampler:
     """Tries poses, each (n,), on one robot. Every answer is the same from run to run."""
 
     def __init__(self, robot: Robot) -> None:

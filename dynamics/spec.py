@@ -46,7 +46,7 @@ class Gripper(Section):
     closed: float
 
 
-class Device(Section):
+class DeviceSpec(Section):
     """One actuator on the bus; `ratio` is motor turns for one turn of the joint."""
 
     id: int = Field(ge=0, le=253)
@@ -59,7 +59,7 @@ class BusSpec(Section):
 
     family: str
     baud: int = Field(default=1_000_000, gt=0)
-    joints: dict[str, Device]
+    joints: dict[str, DeviceSpec]
 
 
 class ArmSpec(Section):

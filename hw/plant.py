@@ -10,7 +10,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault
 from armloop.common.progress import log
-from armloop.dynamics.poses import Survey
+from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import Robot
 from armloop.hw import joints, preflight
 from armloop.hw.bus import Bus, Goal, describe
@@ -80,7 +80,7 @@ class SerialPlant:
         self.delay = bus.delay()
         self.resolution = np.array([device.resolution for device in devices[: self._n]]) / self._ratios[: self._n]
         self.robot = preflight.fitted(robot, bus, self._zero, self._gear, self._ranges)
-        self._survey = Survey(self.robot)
+        self._survey = PoseSampler(self.robot)
         self.command = Command()
         self._sent: list[Goal] = []
         self._eager_until = self._origin = self._asked = 0.0

@@ -7,7 +7,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
-from armloop.dynamics.poses import Survey
+from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import Actuators, Robot
 from armloop.hw.plant import SerialPlant
 from armloop.runtime.interface import Command, State
@@ -40,7 +40,7 @@ class Subset:
                 "Drives that take only torques cannot hold the joints that `joints` leaves out. "
                 "Set `actuators: impedance`, which takes torques too."
             )
-        self._whole, self._survey = whole, Survey(robot)
+        self._whole, self._survey = whole, PoseSampler(robot)
         driven = self._driven = [robot.joints.index(name) for name in part.joints]
         low, high = robot.limits.low[driven], robot.limits.high[driven]
         self.robot = replace(

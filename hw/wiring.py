@@ -8,7 +8,7 @@ from armloop.common.errors import InputError, unknown
 from armloop.dynamics.identified import with_identified
 from armloop.dynamics.loading.bundle import as_xml, compile_exactly
 from armloop.dynamics.loading.loader import load_robot
-from armloop.dynamics.poses import Survey
+from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import Actuators, Robot
 from armloop.dynamics.spec import ArmSpec, BusSpec, SceneSpec
 from armloop.hw.bus import Bus, Device
@@ -109,7 +109,7 @@ def load_wired(arm: ArmSpec, scene: SceneSpec | None = None) -> Robot:
     if bare.any():  # gains that were derived from the inertia must be derived again
         derived = np.where(bare & [name not in arm.gains for name in robot.joints], np.nan, 1.0)
         unset = replace(robot.actuators, kp=robot.actuators.kp * derived, kd=robot.actuators.kd * derived)
-        robot = replace(robot, actuators=Survey(replace(robot, actuators=unset)).holding_gains())
+        robot = replace(robot, actuators=PoseSampler(replace(robot, actuators=unset)).holding_gains())
     kind, kp, kd = robot.actuators.kind, robot.actuators.kp, robot.actuators.kd
     if kind == "position" and not family.max_gains:
         kd = np.zeros(n)  # it is in the joints' damping now

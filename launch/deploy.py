@@ -16,7 +16,8 @@ from armloop.common.progress import log, progress
 from armloop.controllers.kinds import CONTROLLERS
 from armloop.dynamics.arm import Arm
 from armloop.hw.bus import LOST_TORQUE
-from armloop.hw.emulator.plant import EmulatedPlant, ProcessHost, SteppedHost
+from armloop.hw.emulator.host import ProcessHost, SteppedHost
+from armloop.hw.emulator.plant import EmulatedPlant
 from armloop.hw.emulator.wire import Emulator
 from armloop.hw.joints import Calibration
 from armloop.hw.plant import SerialPlant
@@ -34,9 +35,8 @@ from armloop.runtime import clock
 from armloop.runtime.interface import State
 from armloop.runtime.loop import Loop, Outcome
 from armloop.runtime.safety.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
-from armloop.sim.ball import ball_of
+from armloop.sim.ball import BallInPlay
 from armloop.tasks.task import Task
-from armloop.tasks.throw.task import Throw
 from armloop.trials.trial import Trial
 
 MOVED = 0.05
@@ -137,7 +137,7 @@ class Deployment:
         plant, arm, dt = self.plant, self._whole, self.plant.dt
         plant.refresh()
         start, zero = plant.pose, np.zeros(arm.n)
-        route = Move(arm, dt, start, end, self._task.surroundings if isinstance(self._task, Throw) else None)
+        route = Move(arm, dt, start, end, self._task.surroundings if self._task and self._task.held_object else None)
         mover, state = Mover(route, grip), State(0.0, start, zero, zero, zero, plant.holding_command())
         mover.reset(state)
         resting = SETTLING + 0.2 * (route.duration - SHORTEST)
@@ -175,23 +175,13 @@ class Deployment:
         assert self._task
         self.prepare_move("the grip", self._start(self._task), closure)()
 
-    def _make_ready(self, task: Task) -> None:
-        if isinstance(task, Throw):
-            if not self.emulated:  # where the ball is in the hand already
-                self.grip(0.0)
-            self.ask("Hold the ball between the open jaws. They close next.")
-            self.grip(1.0)
-            self.ask(f"{task.landing_zone()} Stand clear: the arm throws next.")
-        if make_ready := getattr(task, "make_ready", None):
-            make_ready(self)
-
     def run(self, request: Request | Assembly, out: str | Path | None = None) -> Trial:
         """Rehearse a launch and then run it. A stop on the way to the task's start leaves a trial too."""
         parts = request if isinstance(request, Assembly) else self.assemble(request)
         task, plant, self._task = parts.task, self.plant, parts.task
-        if isinstance(task, Throw) and "gripper" not in plant.signals:
+        if task.held_object and "gripper" not in plant.signals:
             raise InputError("A throw needs a gripper. Give the arm a `gripper`, and its joint a device under `bus`.")
-        if isinstance(task, Throw) and self._subset:
+        if task.held_object and self._subset:
             raise InputError("A throw on a bus needs every joint that has a device. Leave out `arm.joints`.")
         _require_strength(self._whole, self._start(task))
         reset(parts, parts.resting_state())
@@ -202,7 +192,7 @@ class Deployment:
             parts = self.assemble(request)  # a user's class may remember the rehearsal
             self._task = parts.task
         if isinstance(plant, EmulatedPlant):
-            plant.furnish(ball_of(parts.task))
+            plant.add_objects(BallInPlay(task.held_object) if task.held_object else None)
         return self._perform(parts, out)
 
     def _perform(self, parts: Assembly, out: str | Path | None) -> Trial:
@@ -221,7 +211,7 @@ class Deployment:
             interrupted = False
             try:
                 ramp()
-                self._make_ready(task)
+                task.make_ready(self)
             except Stopped as stopped:
                 session.request_stop(f"On the way to the task's start: {stopped}")
                 first = replace(stopped.outcome.state, time=0.0, command=self.plant.command)

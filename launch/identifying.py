@@ -9,7 +9,7 @@ from armloop.common.errors import InputError
 from armloop.common.files import read_bytes, written_whole
 
 if TYPE_CHECKING:
-    from armloop.calibration.identification.fitting import Fit
+    from armloop.calibration.identification.fitting import Identification
     from armloop.calibration.identification.recordings import Recording
     from armloop.dynamics.robot import Robot
     from armloop.trials.trial import Trial
@@ -25,7 +25,7 @@ def identify(
     mjcf: str | Path | None = None,
     window: float | None = None,
     only: Sequence[str] = (),
-) -> "Fit":
+) -> "Identification":
     """Fit an arm's dynamics and delay. Nothing is written if the result has a `refusal`.
 
     Args:
@@ -46,7 +46,7 @@ def identify(
     from armloop.dynamics.arm import Arm
     from armloop.dynamics.identified import exported, load_identified, with_identified
     from armloop.dynamics.loading.bundle import MAX_UNPACKED_BYTES
-    from armloop.dynamics.parameters import Unknowns
+    from armloop.dynamics.parameters import ModelParameters
     from armloop.dynamics.robot import TOOL_SITE
 
     if out and Path(out).exists():
@@ -57,7 +57,7 @@ def identify(
     if mjcf and Path(mjcf).exists() and TOOL_SITE.encode() not in read_bytes(mjcf, MAX_UNPACKED_BYTES):
         raise InputError(f"{mjcf} exists, and is no earlier export. Give --mjcf a new name.")
     robot, recordings = _read(sources if isinstance(sources, list | tuple) else [sources], arm)
-    found = fit(Model(Unknowns(Arm(robot.nominal or robot))), recordings, window, only)
+    found = fit(Model(ModelParameters(Arm(robot.nominal or robot))), recordings, window, only)
     if robot.identified:  # only `adapt` can measure these, so what the trials knew of them stands
         kept = robot.identified.model_dump(include={"release_delay", "drag_scale"})
         found = replace(found, identified=found.identified.model_copy(update=kept))

@@ -8,7 +8,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
-from armloop.controllers.policies.file import Lesson, Policy, identity
+from armloop.controllers.policies.file import Policy, TrainingProgress, identity
 from armloop.controllers.solvers.pi2.primitives import Dmp
 from armloop.dynamics.arm import Arm
 from armloop.tasks.task import PLANNING_STEP, Task
@@ -45,7 +45,7 @@ def read_demonstration(path: str | Path, arm: Arm) -> tuple[Array, Array]:
     return times[moving] - times[moving[0]], poses[moving]
 
 
-def imitate(task: Task, seed: int, /, demonstration: str | None = None, **_: Any) -> Iterator[Lesson]:
+def imitate(task: Task, seed: int, /, demonstration: str | None = None, **_: Any) -> Iterator[TrainingProgress]:
     """Fit a primitive that `reach` can take to any target."""
     if demonstration is None:
         raise InputError("pi2 trains reach from a demonstration. Add --set controller.demonstration=FILE, or use ilqr.")
@@ -59,4 +59,4 @@ def imitate(task: Task, seed: int, /, demonstration: str | None = None, **_: Any
         "primitive", "Reach", identity(task.arm), f"motions like the one from {start} to the target {target}",
         {"duration": float(times[-1])}, {"weights": weights, "ends": poses[[0, -1]]},
     )  # fmt: skip
-    yield Lesson(1.0, float(np.abs(repeated - shown).max()), "largest error of the fit, rad", policy)
+    yield TrainingProgress(1.0, float(np.abs(repeated - shown).max()), "largest error of the fit, rad", policy)

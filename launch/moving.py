@@ -6,8 +6,8 @@ from armloop.common.arrays import Array
 from armloop.common.errors import Fault
 from armloop.controllers.tracking.gains import LqrController
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.poses import Survey
-from armloop.planning.rrt import Router, travel
+from armloop.dynamics.poses import PoseSampler
+from armloop.planning.rrt import RrtConnect, minimum_jerk
 from armloop.runtime.interface import Command, State
 from armloop.tasks.task import Task
 
@@ -26,12 +26,12 @@ class Move(Task):
 
     def __init__(self, arm: Arm, dt: float, start: Array, end: Array, among: Arm | None = None) -> None:
         super().__init__(arm, dt)
-        router = Router(among or arm, self.envelope)
+        router = RrtConnect(among or arm, self.envelope)
         gap, pose = min(((router.clearance(q), q) for q in (start, end)), key=lambda each: each[0])
         if gap < -SUNK * arm.size:
             where = "where the arm is now" if pose is start else "where the arm is to go"
             raise Fault(
-                f"In the model, {Survey((among or arm).robot).collision(pose)} {where}, {-1000 * gap:.0f} mm deep. "
+                f"In the model, {PoseSampler((among or arm).robot).collision(pose)} {where}, {-1000 * gap:.0f} mm deep. "
                 "Nothing has moved. Check `scene`, `base` and the calibration, or move the arm clear."
             )
         corners = [start, end] if gap <= 0 and router.is_open(start, end, gap - 1e-3) else router.route(start, [end])
@@ -39,7 +39,7 @@ class Move(Task):
         spans = np.abs(np.diff(corners, axis=0) / self.envelope.unit).max(axis=1)
         legs = np.maximum(router.least_times(corners), np.maximum(1.875 * spans / PEAK_SPEED, SHORTEST))
         self.start, self.duration = start, float(legs.sum()) + SETTLING
-        q = travel(corners, legs, self.step * np.arange(self.steps + 1))
+        q = minimum_jerk(corners, legs, self.step * np.arange(self.steps + 1))
         self.reference = np.hstack([q, np.diff(q, axis=0, prepend=q[:1]) / self.step])
 
 

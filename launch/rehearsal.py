@@ -13,8 +13,7 @@ from armloop.launch.spec import EstimatorSpec
 from armloop.runtime import clock
 from armloop.runtime.interface import Command, Controller
 from armloop.runtime.loop import Loop
-from armloop.runtime.planning import Planning
-from armloop.sim.ball import ball_of
+from armloop.runtime.planning import Replanning
 from armloop.sim.physics import Physics
 from armloop.sim.plant import MujocoPlant
 from armloop.sim.spec import WorldSpec
@@ -39,9 +38,11 @@ def rehearse(
     """
     arm, dt, duration = task.arm, task.dt, task.duration
     believed = replace(arm.robot, nominal=None)  # with whatever was identified, which a `world` would set aside
-    plant = MujocoPlant(believed, WorldSpec(delay=sensing.delay or 0.0), dt, task.start, ball=ball_of(throw))
+    plant = MujocoPlant(
+        believed, WorldSpec(delay=sensing.delay or 0.0), dt, task.start, held=throw.held_object if throw else None
+    )
     first = plant.start()
-    planning = Planning(controller) if hasattr(controller, "adopt") else None
+    planning = Replanning(controller) if hasattr(controller, "adopt") else None
     loop = Loop(arm, plant, controller, dt, first, make_estimator(sensing, arm, dt), planning)
     with closing(plant):
         outcome = loop.run(clock.lockstep(), first, duration, brake=True)

@@ -26,7 +26,7 @@ from armloop.runtime import clock
 from armloop.runtime.history import History
 from armloop.runtime.interface import Event, Plant, State
 from armloop.runtime.loop import Loop, Outcome
-from armloop.runtime.planning import Planning, ProcessPlanning
+from armloop.runtime.planning import ProcessReplanning, Replanning
 from armloop.runtime.safety.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
 from armloop.runtime.tick import tick_dtype
 from armloop.trials.geometry import goal_attachment
@@ -113,7 +113,7 @@ class Session:
         dtype = tick_dtype(parts.arm.n, {name: len(values) for name, values in self._plant.signals.items()})
         files = {
             "robot": robot,
-            **goal_attachment(parts.task),
+            **goal_attachment(parts.task.tool_goal()),
             **named_files,
             **code_digests(parts.task, parts.controller),
             **self._attachments,
@@ -122,10 +122,10 @@ class Session:
             self._recorder = McapRecorder(self._out, header, dtype, files, wait=not self._realtime)
             undo.callback(self._recorder.abandon)
             reset(parts, state)
-            self._planning: Planning | None = None
+            self._planning: Replanning | None = None
             if hasattr(parts.controller, "adopt"):
                 self._planning = (
-                    ProcessPlanning(parts.controller, state) if self._realtime else Planning(parts.controller)
+                    ProcessReplanning(parts.controller, state) if self._realtime else Replanning(parts.controller)
                 )
                 undo.callback(self._planning.close)
             estimator = make_estimator(self._estimator, parts.arm, parts.dt)

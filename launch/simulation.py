@@ -5,14 +5,13 @@ from pathlib import Path
 
 from armloop.launch.assembly import Assembly, Request, assemble
 from armloop.launch.session import Session
-from armloop.sim.ball import ball_of
 from armloop.sim.plant import MujocoPlant
 from armloop.trials.trial import Trial
 
 
 def mujoco_plant(parts: Assembly) -> MujocoPlant:
     """Return the simulated arm in the launch's `world`, at the task's start."""
-    ball = ball_of(parts.task)
+    ball = parts.task.held_object
     return MujocoPlant(parts.arm.robot, parts.launch.world, parts.dt, parts.task.start, parts.launch.seed, ball)
 
 

@@ -35,7 +35,7 @@ class Training:
     interrupted: bool
 
 
-class Interrupted(KeyboardInterrupt):
+class TrainingInterrupted(KeyboardInterrupt):
     """Ctrl-C ended a training, whose best policy so far is saved."""
 
     def __init__(self, training: Training) -> None:
@@ -85,7 +85,7 @@ def train(
     best.save(out)
     training = Training(out, best.kind, best.range, curve, time.monotonic() - began, interrupted)
     if interrupted:
-        raise Interrupted(training)
+        raise TrainingInterrupted(training)
     return training
 
 

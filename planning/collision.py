@@ -12,7 +12,7 @@ MARGIN = 0.02
 """The clearance that counts as enough, as a share of the arm's length."""
 
 
-class Gaps:
+class CollisionChecker:
     """Measures the gaps between the arm and the scene, and between its own links.
 
     Attributes:

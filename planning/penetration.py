@@ -18,8 +18,8 @@ _MOST_SELF_PAIRS = 40
 _OUTLINE = np.vstack([np.eye(3), -np.eye(3), 0.65 * np.array(list(itertools.product([-1, 1], repeat=3)))])
 
 
-def intrusion(arm: Arm, poses: Array, margin: float) -> Formula:
-    """Return `intrusion(q)`: how deep the arm is within `margin` of the scene, and within itself; m, (2,).
+def penetration(arm: Arm, poses: Array, margin: float) -> Formula:
+    """Return `penetration(q)`: how deep the arm is within `margin` of the scene, and within itself; m, (2,).
 
     The spheres are only a rough fit, so use this to steer a plan, and MuJoCo's shapes to check it. Pairs that
     never come near each other in any of `poses` (samples, n) are left out.

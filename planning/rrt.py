@@ -8,14 +8,14 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.limits import Envelope
-from armloop.planning.collision import Gaps
+from armloop.planning.collision import CollisionChecker
 
 _CHECK_EVERY = 0.025  # rad
 _BRANCH = 0.4  # rad
 _HOLDING_SHARE = 0.95
 
 
-class Router(Gaps):
+class RrtConnect(CollisionChecker):
     """Checks poses and finds routes on MuJoCo's own collision shapes. Its answers are the same every time."""
 
     def __init__(self, arm: Arm, envelope: Envelope) -> None:
@@ -92,7 +92,7 @@ class Router(Gaps):
     def least_times(self, corners: Sequence[Array]) -> Array:
         """Return how long each leg needs (s), from rest to rest, to stay well within speed, braking and torque."""
         arm, envelope, times = self._arm, self._envelope, []
-        share, rate, acceleration = _minimum_jerk(np.linspace(0, 1, 21)[:, None])
+        share, rate, acceleration = _quintic(np.linspace(0, 1, 21)[:, None])
         for start, end in itertools.pairwise(corners):
             q, span = start + share * (end - start), end - start
             time = max(
@@ -111,13 +111,13 @@ class Router(Gaps):
         return np.array(times)
 
 
-def _minimum_jerk(phase: Array) -> tuple[Array, Array, Array]:
+def _quintic(phase: Array) -> tuple[Array, Array, Array]:
     """Return the share of a move that is done at `phase` (0 to 1), and its first two derivatives."""
     rest = 1 - phase
     return phase**3 * (10 - 15 * phase + 6 * phase**2), 30 * (phase * rest) ** 2, 60 * phase * rest * (rest - phase)
 
 
-def travel(corners: Sequence[Array], legs: Array, times: Array) -> Array:
+def minimum_jerk(corners: Sequence[Array], legs: Array, times: Array) -> Array:
     """Return the poses at `times` (s) of a motion that stops at each corner and takes `legs` seconds between them."""
     phases = np.clip((times[:, None] - (np.cumsum(legs) - legs)) / legs, 0, 1)
-    return corners[0] + _minimum_jerk(phases)[0] @ np.diff(corners, axis=0)
+    return corners[0] + _quintic(phases)[0] @ np.diff(corners, axis=0)

@@ -7,5 +7,5 @@ from .interface import Plant as Plant
 from .interface import Recorder as Recorder
 from .interface import State as State
 from .loop import Loop as Loop
-from .planning import Planner as Planner
+from .planning import Replanner as Replanner
 from .planning import Update as Update

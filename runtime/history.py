@@ -34,7 +34,7 @@ class History:
         return np.column_stack([np.interp(times, self.time, column) for column in values.T])
 
 
-class Keeper:
+class HistoryBuffer:
     """Keeps every `stride`th tick of a run that has at most `ticks` of them."""
 
     def __init__(self, dtype: np.dtype, ticks: int) -> None:

@@ -15,9 +15,9 @@ from armloop.common.errors import ArmloopError, Fault
 from armloop.dynamics.arm import Arm
 from armloop.runtime.clock import Ticks
 from armloop.runtime.estimator import Estimator
-from armloop.runtime.history import History, Keeper
+from armloop.runtime.history import History, HistoryBuffer
 from armloop.runtime.interface import Command, Controller, Event, Plant, Recorder, State
-from armloop.runtime.planning import Planning
+from armloop.runtime.planning import Replanning
 from armloop.runtime.safety.layer import Safety
 from armloop.runtime.safety.stop import AT_REST, Stop
 from armloop.runtime.safety.watchdog import LOCKSTEP_PATIENCE, Hung, Watchdog
@@ -65,7 +65,7 @@ class Loop:
         dt: float,
         state: State,
         estimator: Estimator | None = None,
-        planning: Planning | None = None,
+        planning: Replanning | None = None,
     ) -> None:
         self._arm, self._plant, self._controller, self._dt = arm, plant, controller, dt
         self._estimator, self._planning, self._safety = estimator, planning, Safety(arm, dt, state)
@@ -112,7 +112,7 @@ class Loop:
         if self._estimator:
             self._estimator.reset(first)
         dt, end, last, commanded, faults = self._dt, round(duration / self._dt), -1, -1, 0
-        keeper, self._recorder = Keeper(self.dtype, end + round(_STOPPING_SECONDS / dt)), recorder
+        keeper, self._recorder = HistoryBuffer(self.dtype, end + round(_STOPPING_SECONDS / dt)), recorder
         slowest, self._watchdog = 0.0, Watchdog(patience, self.request_stop)
         with self._watchdog, contextlib.closing(clock):
             try:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import cloudpickle
 import numpy as np
@@ -32,7 +32,7 @@ class Update:
     report: dict[str, Any] = field(default_factory=dict)
 
 
-class Planner(Protocol):
+class Replanner(Protocol):
     """Makes plans. It is copied to a process of its own, and must give the same plans for the same calls.
 
     Attributes:
@@ -45,7 +45,17 @@ class Planner(Protocol):
         """Return a plan for the state `x = [q, v]` at `time`. Raise `Fault` if there is none."""
 
 
-def _attempt(planner: Planner, time: float, x: Array) -> Update | str:
+@runtime_checkable
+class ReplanningController(Protocol):
+    """A controller that plans beside the loop. Its `reset` sets `planner`."""
+
+    planner: Replanner
+
+    def adopt(self, update: Update) -> None:
+        """Follow this plan from the present tick on. Never blocks."""
+
+
+def _attempt(planner: Replanner, time: float, x: Array) -> Update | str:
     """Return the plan with its hash, or why there is none."""
     try:
         update = planner.replan(time, x)
@@ -55,7 +65,7 @@ def _attempt(planner: Planner, time: float, x: Array) -> Update | str:
     return update
 
 
-class Planning:
+class Replanning:
     """Asks for plans and hands them over, in this process: the lockstep way.
 
     Attributes:
@@ -105,7 +115,7 @@ class Planning:
         return self._ready
 
 
-class ScriptedPlanning(Planning):
+class RecordedReplanning(Replanning):
     """Makes every plan again, and hands each over at a tick for which `arrived(tick)` is true, as in a trial."""
 
     def __init__(self, controller: Any, arrived: Callable[[int], bool]) -> None:
@@ -116,7 +126,7 @@ class ScriptedPlanning(Planning):
         return self._arrived(tick)
 
 
-class ProcessPlanning(Planning):
+class ProcessReplanning(Replanning):
     """Plans in another process, so that no tick waits: the real-time way."""
 
     def __init__(self, controller: Any, state: State) -> None:

@@ -12,9 +12,7 @@ from armloop.dynamics.poses import part_name
 from armloop.dynamics.robot import FLOOR, PREFIX, TOOL_SITE
 from armloop.runtime.interface import Event
 from armloop.sim.physics import Physics
-from armloop.tasks.task import Task
-from armloop.tasks.throw.ball import BALL
-from armloop.tasks.throw.task import Throw
+from armloop.tasks.throw.ball import BALL, HeldBall
 
 _CARRIED = PREFIX + "carried ball"
 _PARKED = 1e9  # damping that keeps the free body still until it is needed
@@ -27,8 +25,8 @@ class BallInPlay:
     `landing` (position, on) where it first comes down or hits something, and `bin` (inside) whenever that changes.
     """
 
-    def __init__(self, task: Throw) -> None:
-        self._task = task
+    def __init__(self, held: HeldBall) -> None:
+        self._held = held
         self._gripped = self._free = self._landed = self._inside = False
         self._before: tuple[float, Array] | None = None
 
@@ -36,10 +34,10 @@ class BallInPlay:
         """Append the ball and any bin."""
         tool = source.site(TOOL_SITE)
         tool.parent.add_body(
-            name=_CARRIED, pos=tool.pos, mass=self._task.ball.mass, ipos=(0, 0, 0), inertia=[1e-12] * 3,
+            name=_CARRIED, pos=tool.pos, mass=self._held.ball.mass, ipos=(0, 0, 0), inertia=[1e-12] * 3,
             explicitinertial=True,
         )  # fmt: skip
-        self._task.furnish(source)
+        self._held.add_to(source)
 
     def attach(self, physics: Physics) -> None:
         """Put the ball in the hand."""
@@ -50,7 +48,7 @@ class BallInPlay:
         self._force, self._damping = data.qfrc_applied[first : first + 3], model.dof_damping[first : first + 6]
         self._geom.contype[0], self._geom.conaffinity[0], self._damping[:] = 0, 0, _PARKED
         physics.harmless[model.body(BALL).id], physics.on_grip = True, self._follow_grip
-        physics.events.append(Event(0.0, "ball", asdict(self._task.ball)))
+        physics.events.append(Event(0.0, "ball", asdict(self._held.ball)))
 
     def position(self) -> Array:
         """Return where the ball's centre is, m, (3,)."""
@@ -79,27 +77,28 @@ class BallInPlay:
         physics.events.append(Event(physics.time, "release", {name: x.tolist() for name, x in state.items()}))
 
     def _fly(self, time: float, step: float) -> None:
-        task, physics, velocity = self._task, self._physics, self._velocity
-        drag = -task.ball.resistance * physics.world.drag_scale * math.hypot(*velocity) * velocity
-        self._force[:] = task.ball.mass * drag
+        held, physics, velocity = self._held, self._physics, self._velocity
+        drag = -held.ball.resistance * physics.world.drag_scale * math.hypot(*velocity) * velocity
+        self._force[:] = held.ball.mass * drag
         if self._before is None:  # MuJoCo's speeds are half a step older than its positions
             velocity -= step / 2 * (physics.model.opt.gravity + drag)
         elif not self._landed:
             self._watch(time, *self._before)
         self._before = time, self._position.copy()
-        if task.bin and self._inside != task.bin.holds(self._position):
+        if held.bin and self._inside != held.bin.holds(self._position):
             self._inside = not self._inside
             physics.events.append(Event(time, "bin", {"inside": self._inside}))
 
     def _watch(self, time: float, earlier: float, before: Array) -> None:
         """Report the landing if it lies between the last two steps."""
-        task, data, now = self._task, self._physics.data, self._position
-        levels = [(task.floor + task.ball.radius, FLOOR)] + [(task.target[2], "bin")] * bool(task.bin)
+        held, data, now = self._held, self._physics.data, self._position
+        levels = [(held.floor + held.ball.radius, FLOOR)]
+        levels += [(held.bin.mouth[2], "bin")] if held.bin else []
         for height, name in levels:
             if before[2] >= height > now[2]:
                 share = (before[2] - height) / (before[2] - now[2])
                 point = before + share * (now - before)
-                if name == FLOOR or (task.bin and task.bin.holds(point - [0, 0, 1e-6])):
+                if name == FLOOR or (held.bin and held.bin.holds(point - [0, 0, 1e-6])):
                     return self._land(earlier + share * (time - earlier), point, name)
         for pair in data.contact.geom[data.contact.dist < 0].tolist() if data.ncon else ():
             if self._geom.id in pair:
@@ -108,8 +107,3 @@ class BallInPlay:
     def _land(self, time: float, point: Array, on: str) -> None:
         self._landed = True
         self._physics.events.append(Event(float(time), "landing", {"position": point.tolist(), "on": on}))
-
-
-def ball_of(task: Task | None) -> BallInPlay | None:
-    """Return a new ball if the task is a throw."""
-    return BallInPlay(task) if isinstance(task, Throw) else None

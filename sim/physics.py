@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import Fault
-from armloop.dynamics.poses import Survey, arm_bodies, part_name
+from armloop.dynamics.poses import PoseSampler, arm_bodies, part_name
 from armloop.dynamics.robot import Robot
 from armloop.runtime.actuation import scaled
 from armloop.runtime.interface import Command, Event
@@ -52,7 +52,7 @@ class Physics:
         self.on_step: Callable[[float, float], None] | None = None
         self.harmless = np.zeros(self.model.nbody, dtype=bool)
         self.events: list[Event] = []
-        self._survey = Survey(self.robot)
+        self._survey = PoseSampler(self.robot)
         self._inertia = self._survey.burdens()[2]
         self._moving = arm_bodies(self.robot)
         self._touched: dict[tuple[str, str], float] = {}

@@ -10,6 +10,7 @@ from armloop.runtime.interface import Command, State
 from armloop.sim.ball import BallInPlay
 from armloop.sim.physics import Physics
 from armloop.sim.spec import WorldSpec
+from armloop.tasks.throw.ball import HeldBall
 
 
 class MujocoPlant:
@@ -25,9 +26,10 @@ class MujocoPlant:
         dt: float,
         start: ArrayLike | None = None,
         seed: int = 0,
-        ball: BallInPlay | None = None,
+        held: HeldBall | None = None,
     ) -> None:
         self.robot, self.world, self.dt = robot, world, dt
+        ball = BallInPlay(held) if held else None
         self.physics = Physics(robot, world, robot.home if start is None else start, ball.edit if ball else None)
         self.signals: dict[str, Array] = {}
         self._ball = ball

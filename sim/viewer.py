@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.dynamics.loading.meshes import dressed
-from armloop.dynamics.poses import Survey
+from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import TOOL_SITE, Robot
 from armloop.sim.plant import MujocoPlant
 
@@ -24,7 +24,7 @@ MARKER_COLOR = np.array([0.1, 0.75, 0.3, 0.7], dtype=np.float32)
 
 def stage(robot: Robot, camera: mujoco.MjvCamera) -> mujoco.MjModel:
     """Return a lit model of `robot` with its looks, and aim `camera` at the arm."""
-    survey, source = Survey(robot), robot.source.copy()
+    survey, source = PoseSampler(robot), robot.source.copy()
     reach = survey.extent()[0]
     survey.place(robot.home)
     first = survey.data.xanchor[robot.model.dof_jntid[robot.dofs[0]]]

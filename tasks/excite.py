@@ -12,9 +12,9 @@ from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler import equations
 from armloop.dynamics.compiler.kernel import Kernel
-from armloop.dynamics.parameters import Unknowns
-from armloop.planning.collision import Gaps
-from armloop.planning.rrt import travel
+from armloop.dynamics.parameters import ModelParameters
+from armloop.planning.collision import CollisionChecker
+from armloop.planning.rrt import minimum_jerk
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import ExciteOptions
@@ -52,7 +52,7 @@ class Excite(GuidedTask):
         reach = unit * np.where(_is_soft(arm), min(given.range, _SOFT_RANGE), given.range)
         self._low = np.clip(arm.limits.low + room, self.start - reach, self.start)
         self._high = np.clip(arm.limits.high - room, self.start, self.start + reach)
-        routers = self.router, Gaps(arm, _CLEARANCE)
+        routers = self.router, CollisionChecker(arm, _CLEARANCE)
         self._gaps = [(router, min(router.margin / 2, 0.9 * router.clearance(self.start))) for router in routers]
         self._sensitivity, size = _sensitivity(arm)
         self._known, self._random = np.eye(size), np.random.default_rng(given.seed)
@@ -81,13 +81,13 @@ class Excite(GuidedTask):
                 if self._is_clear(poses[::2]) and (last or self._can_return(poses[-1], times)):
                     self._known += gains[index]
                     return poses
-        return travel([here, self.start if last else here], times[-1:], times)
+        return minimum_jerk([here, self.start if last else here], times[-1:], times)
 
     def _candidate(self, here: Array, times: Array, boldness: float, last: bool) -> Array | None:
         """Return a random leg, with its sines as large as the limits allow, or None if they allow none."""
         random, n = self._random, self.arm.n
         end = self.start if last else here + boldness * (random.uniform(self._low, self._high) - here)
-        move = travel([here, end], times[-1:], times)
+        move = minimum_jerk([here, end], times[-1:], times)
         rates = 2 * np.pi * random.uniform(_WAVES[:, 0], _WAVES[:, 1], (n, len(_WAVES))).clip(max=0.08 / self.step)
         sines = np.sin(times[:, None, None] * rates + random.uniform(0, 2 * np.pi, rates.shape))
         ramp = np.clip(np.minimum(times, times[-1] - times) / 0.6, 0, 1)[:, None]
@@ -125,7 +125,7 @@ class Excite(GuidedTask):
         return all(router.clearance(q) > gap for q in coarse_first for router, gap in self._gaps)
 
     def _can_return(self, pose: Array, times: Array) -> bool:
-        poses = travel([pose, self.start], times[-1:], times)
+        poses = minimum_jerk([pose, self.start], times[-1:], times)
         return not np.any(self._excess(poses)) and self._is_clear(poses[::5])
 
     def _information(self, poses: Array) -> Array:
@@ -149,7 +149,7 @@ def _is_soft(arm: Arm) -> Array:
 
 def _sensitivity(arm: Arm) -> tuple[Kernel, int]:
     """Return a kernel for how the torques, in units of their noise, change with each unknown; and their count."""
-    unknowns = Unknowns(arm)
+    unknowns = ModelParameters(arm)
     q, v, a, z = (ca.SX.sym("input", size) for size in (arm.n, arm.n, arm.n, len(unknowns.entries)))
     tree = unknowns.tree(unknowns.physical(z))
     torque = equations.inverse_dynamics(tree, q, v, a) + tree.friction * ca.sign(v)

@@ -10,8 +10,8 @@ from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.problem import LeastSquares, Problem
 from armloop.planning.ik import close_loops
-from armloop.planning.penetration import intrusion
-from armloop.planning.rrt import Router
+from armloop.planning.penetration import penetration
+from armloop.planning.rrt import RrtConnect
 from armloop.tasks.task import Task
 
 # Weights of residuals that have no unit: lengths count in arm lengths, and torque as the acceleration that it gives.
@@ -30,8 +30,8 @@ class GuidedTask(Task):
         self.oriented = False
 
     @cached_property
-    def router(self) -> Router:
-        return Router(self.arm, self.envelope)
+    def router(self) -> RrtConnect:
+        return RrtConnect(self.arm, self.envelope)
 
     @property
     def times(self) -> Array:
@@ -48,7 +48,7 @@ class GuidedTask(Task):
         arm, envelope, n = self.arm, self.envelope, self.arm.n
         assert self.reference is not None
         poses, speeds = self.reference[:, :n], self.reference[:, n:]
-        depth = intrusion(arm, envelope.sample(np.random.default_rng(0), 128), self.router.margin / 2)
+        depth = penetration(arm, envelope.sample(np.random.default_rng(0), 128), self.router.margin / 2)
         # Dividing by each joint's own inertia would overcharge a wrist for riding along with the shoulder.
         inertias = np.diag(arm.mass_matrix(arm.home).reshape(n, n))
         per_torque = _EFFORT / np.sqrt(inertias * (inertias * envelope.unit**2).max())

@@ -13,7 +13,7 @@ from armloop.dynamics.arm import Arm
 from armloop.dynamics.loading.motors import require_radians
 from armloop.dynamics.loading.urdf import rpy_quat
 from armloop.planning.ik import InverseKinematics, close_loops
-from armloop.planning.rrt import Router, travel
+from armloop.planning.rrt import RrtConnect, minimum_jerk
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import ReachOptions
@@ -47,7 +47,7 @@ class Reach(GuidedTask):
         self.duration = given.duration or max(3.0, float(np.ceil(10 * legs.sum()) / 10 + 1.2))
         legs *= max(1.0, min(_MOVING_SHARE * self.duration, 3.0) / legs.sum())
         self.goal, self.markers = corners[-1], self.target[None]
-        self.guide(travel(corners, legs, self.times), np.clip(4 * self.times / legs.sum() - 3, 0, 1))
+        self.guide(minimum_jerk(corners, legs, self.times), np.clip(4 * self.times / legs.sum() - 3, 0, 1))
 
     def pose_near(self, pose: Array) -> Array:
         """Return the pose for this target that is nearest to `pose`; or `goal`, if that one will not do."""
@@ -130,7 +130,7 @@ def _as_near_as_possible(task: GuidedTask, target: Array, poses: Array, errors: 
     return router.route(start, _usable(router, poses[nearer]), attempts=400) or straight
 
 
-def _usable(router: Router, poses: Array) -> list[Array]:
+def _usable(router: RrtConnect, poses: Array) -> list[Array]:
     """Return the first few poses that can be held and touch nothing, those with room to spare first."""
     found: list[tuple[bool, Array]] = []
     for pose in poses[(router.shortfall(poses) <= 0).all(axis=1)]:

@@ -13,7 +13,7 @@ from armloop.dynamics.compiler.equations import potential_energy
 from armloop.dynamics.compiler.rollouts import Rollouts
 from armloop.dynamics.problem import LeastSquares, Problem
 from armloop.planning.ik import InverseKinematics
-from armloop.planning.rrt import travel
+from armloop.planning.rrt import minimum_jerk
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import SwingUpOptions
@@ -41,7 +41,7 @@ class SwingUp(GuidedTask):
         self.swings = corners is None
         if corners:
             legs = 1.5 * self.router.least_times(corners)
-            motion = travel(corners, legs, np.arange(0, legs.sum() + self.step, self.step))
+            motion = minimum_jerk(corners, legs, np.arange(0, legs.sum() + self.step, self.step))
         else:
             motion = self._pumped()
             self.horizon = len(motion) * self.step + 0.5

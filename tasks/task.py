@@ -1,7 +1,9 @@
 """The base of every task."""
 
+import copy
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,11 +12,29 @@ from armloop.common.errors import InputError
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.limits import Envelope
 from armloop.dynamics.loading.home import given_pose
-from armloop.dynamics.poses import Survey
+from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.problem import Problem, System
+from armloop.planning.collision import CollisionChecker
 from armloop.runtime.history import History
+from armloop.tasks.throw.ball import HeldBall
 
 PLANNING_STEP = 0.01
+
+
+class Stage(Protocol):
+    """What a task's `make_ready` may do, while the arm holds at the task's start.
+
+    Attributes:
+        emulated: No person is there: `ask` returns at once, and a task's objects are in place already.
+    """
+
+    emulated: bool
+
+    def ask(self, text: str) -> None:
+        """Show `text` to the person beside the arm, and wait for their go-ahead."""
+
+    def grip(self, closure: float) -> object:
+        """Open (0) or close (1) the gripper, and wait for it."""
 
 
 class Task:
@@ -31,9 +51,11 @@ class Task:
             `lqr` follows it. Without one, planners start from holding still.
         markers: Points (count, 3) for the viewer to show, m.
         uncertain: The model may be far off. The estimator then runs by default, to learn the load that it misses.
+        held_object: What is in the hand at the start. Simulations add it to their world.
     """
 
     uncertain = False
+    held_object: HeldBall | None = None
 
     def __init__(self, arm: Arm, dt: float) -> None:
         self.arm, self.dt, self.step = arm, dt, max(dt, PLANNING_STEP)
@@ -61,6 +83,28 @@ class Task:
         """What `make_problem` returns, made once."""
         return self.make_problem()
 
+    @cached_property
+    def surroundings(self) -> Arm:
+        """The arm, with the task's objects in its model: what a motion to the start must keep clear of."""
+        if self.held_object is None:
+            return self.arm
+        source, arm = self.arm.robot.source.copy(), copy.copy(self.arm)
+        self.held_object.add_to(source)
+        arm.robot = replace(arm.robot, source=source, model=source.compile())
+        return arm
+
+    @cached_property
+    def checker(self) -> CollisionChecker:
+        """Tells how near a pose comes to a collision, in the task's `surroundings`."""
+        return CollisionChecker(self.surroundings)
+
+    def make_ready(self, stage: Stage) -> None:
+        """On a bus: do what needs a person, such as loading the hand. The arm holds at `start` meanwhile."""
+
+    def tool_goal(self) -> Array:
+        """Return where the tool should be, for the report: rows of time (s), x, y and z (m); none if unknown."""
+        return np.column_stack([[0.0], self.markers]) if len(self.markers) == 1 else np.empty((0, 4))
+
     def make_problem(self) -> Problem:
         """Return the problem over the whole duration, with the arm's state `x = [q, v]`."""
         raise InputError(f"{type(self).__name__} has no make_problem(), which this controller needs.")
@@ -69,7 +113,7 @@ class Task:
         """Return the joint positions that the option `key` gives, or home. Refuses a pose in collision."""
         if given is None:
             return self.arm.home.copy()
-        survey = Survey(self.arm.robot)
+        survey = PoseSampler(self.arm.robot)
         pose = given_pose(survey, f"task.{key}", given, self.arm.home, [])
         for joint in np.flatnonzero((pose < self.arm.limits.low) | (pose > self.arm.limits.high)):
             raise InputError(f"`task.{key}` puts {self.arm.joints[joint]!r} outside its limits. Move it inside them.")

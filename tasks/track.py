@@ -10,7 +10,7 @@ from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
 from armloop.planning.ik import InverseKinematics
-from armloop.planning.rrt import travel
+from armloop.planning.rrt import minimum_jerk
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import TrackOptions
@@ -105,7 +105,7 @@ class Track(GuidedTask):
         if there:
             return poses
         log.info("The arm moves to the first waypoint, and the path begins at %.2f s.", self.begins)
-        return poses + travel(corners, legs, self.times) - corners[-1]
+        return poses + minimum_jerk(corners, legs, self.times) - corners[-1]
 
     def _follow(self, path: Array, pose: Array) -> Array:
         """Return poses along `path` that vary smoothly from `pose`."""
@@ -131,6 +131,9 @@ class Track(GuidedTask):
             if self.router.clearance(poses[knot]) <= 0:
                 return f"runs the arm into the scene or itself {when}"
         return None
+
+    def tool_goal(self) -> Array:
+        return np.column_stack([self.times, self.path])
 
     def metrics(self, history: History) -> dict[str, Any]:
         """`error_m` is the root-mean-square distance from the path, once that has begun."""

@@ -9,7 +9,7 @@ from armloop.common.errors import InputError
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
 from armloop.planning.ik import InverseKinematics
-from armloop.planning.rrt import travel
+from armloop.planning.rrt import minimum_jerk
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import ViaOptions
@@ -63,7 +63,7 @@ class Via(GuidedTask):
         gap = 0.5 * min(map(self.router.clearance, corners))
         if inside and (self.router.shortfall(poses) <= 0).all() and all(self.router.clearance(q) > gap for q in poses):
             return poses
-        return travel(corners, legs, self.times)
+        return minimum_jerk(corners, legs, self.times)
 
     def metrics(self, history: History) -> dict[str, Any]:
         """`errors_m` holds the distance from each point when it is due, and `error_m` the largest."""

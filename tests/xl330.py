@@ -8,7 +8,7 @@ import numpy as np
 from armloop.calibration.identification.prediction import RUN_IN, Model, Windows
 from armloop.calibration.identification.recordings import from_csv
 from armloop.dynamics import load_arm
-from armloop.dynamics.parameters import Unknowns
+from armloop.dynamics.parameters import ModelParameters
 from armloop.launch import identify
 
 GAINS = 100, 200, 400, 800
@@ -45,7 +45,7 @@ def write_logs(folder):
 def folds(folder):
     """Yield each gain's mean error (rad) over whole recordings: by the data sheet, and fitted on the others."""
     logs, arm = write_logs(folder), load_arm("xl330.xml")
-    model = Model(Unknowns(arm))
+    model = Model(ModelParameters(arm))
     for gain in GAINS:
         fit = identify([log for other in GAINS if other != gain for log in logs[other]], arm=arm)
         assert not fit.refusal

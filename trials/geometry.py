@@ -28,11 +28,9 @@ def _tool_position(content: bytes) -> Callable[[Array], Array]:
     return Arm(_robot(content)).tool_position
 
 
-def goal_attachment(task: Any) -> dict[str, bytes]:
-    """Return the attachment that the page plots the error from: a task's `path` at its `times`, or its one marker."""
-    if isinstance(getattr(task, "path", None), np.ndarray) and task.path.shape == (len(getattr(task, "times", ())), 3):
-        return {GOAL: np.column_stack([task.times, task.path]).astype("<f8").tobytes()}
-    return {GOAL: np.r_[0.0, task.markers[0]].astype("<f8").tobytes()} if len(task.markers) == 1 else {}
+def goal_attachment(rows: Array) -> dict[str, bytes]:
+    """Return the attachment that the page plots the error from, given a task's `tool_goal`."""
+    return {GOAL: rows.astype("<f8").tobytes()} if len(rows) else {}
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ class McapRecorder:
                 self._events.touch()
             source = files.enter_context(scratch_file(marshal.dumps(setup | {"rings": rings}))).fileno()
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "armloop.trials.scribe", str(source)],
+                [sys.executable, "-P", "-m", "armloop.trials.writer_process", str(source)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 pass_fds=[source, setup["file"], *rings],

@@ -13,7 +13,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError, require_at_most
 from armloop.common.progress import progress
 from armloop.dynamics.identified import Identified
-from armloop.dynamics.parameters import Unknowns
+from armloop.dynamics.parameters import ModelParameters
 
 HORIZON = 0.5
 """Seconds of open-loop prediction by which a model is judged."""
@@ -29,13 +29,13 @@ _UNDETERMINED = 0.6  # of the spread that an unknown had before the data
 
 
 @dataclass(frozen=True)
-class Fit:
+class Identification:
     """What identification found.
 
     Attributes:
         identified: The parameters, with the report.
         before, after: The joints' root-mean-square error in held-out predictions, of the file's model and of the fit.
-        z: The parameters as `Unknowns` has them.
+        z: The parameters as `ModelParameters` has them.
         refusal: Why the fit must not be used, or None.
     """
 
@@ -46,7 +46,9 @@ class Fit:
     refusal: str | None
 
 
-def fit(model: Model, recordings: Sequence[Recording], window: float | None = None, only: Sequence[str] = ()) -> Fit:
+def fit(
+    model: Model, recordings: Sequence[Recording], window: float | None = None, only: Sequence[str] = ()
+) -> Identification:
     """Fit the unknowns on windows of so many seconds, and judge the result on those that were held out.
 
     `only` names the quantities to fit; the default is all.
@@ -79,7 +81,7 @@ def fit(model: Model, recordings: Sequence[Recording], window: float | None = No
     }
     errors = _overall(before), _overall(after)
     moved = _overall(_size(unseen, unseen.readings - starts[:, None, : arm.n]))
-    return Fit(_identified(model, recordings, z, report), *errors, z, _refusal(*errors, moved))
+    return Identification(_identified(model, recordings, z, report), *errors, z, _refusal(*errors, moved))
 
 
 def refine(model: Model, recordings: Sequence[Recording], known: Identified | None) -> tuple[Identified, Array]:
@@ -172,7 +174,7 @@ def _short(value: float) -> float:
     return float(f"{value:.3g}")
 
 
-def _uncertainty(unknowns: Unknowns, search: Search) -> dict[str, Any]:
+def _uncertainty(unknowns: ModelParameters, search: Search) -> dict[str, Any]:
     """Return standard deviations, and the quantities that the data leave about as uncertain as they were."""
     deviations: dict[str, dict[str, float]] = {}
     vague: dict[str, dict[str, None]] = {}

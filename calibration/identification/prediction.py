@@ -11,7 +11,7 @@ from armloop.calibration.identification.recordings import Recording
 from armloop.common.arrays import Array
 from armloop.dynamics.compiler.rollouts import Rollouts
 from armloop.dynamics.compiler.stepping import advance, servo
-from armloop.dynamics.parameters import Unknowns
+from armloop.dynamics.parameters import ModelParameters
 from armloop.dynamics.problem import Problem, System
 
 RUN_IN = 0.15
@@ -27,7 +27,7 @@ class Model:
     The state is the encoders' positions, the joints' speeds and, on servos, how far each has crossed its play.
     """
 
-    def __init__(self, unknowns: Unknowns) -> None:
+    def __init__(self, unknowns: ModelParameters) -> None:
         self.unknowns, arm = unknowns, unknowns.arm
         n, geared = arm.n, arm.actuators.kind == "position"
         self.nx = (2 + geared) * n

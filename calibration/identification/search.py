@@ -8,7 +8,7 @@ import numpy as np
 from armloop.calibration.identification.prediction import Windows
 from armloop.common.arrays import Array
 from armloop.common.boxqp import box_qp
-from armloop.dynamics.parameters import Unknowns
+from armloop.dynamics.parameters import ModelParameters
 
 _NUDGE = 1e-4  # spreads
 _FINEST = 2e-5  # rad: no model is trusted further than this
@@ -21,13 +21,13 @@ class Search:
     """Holds the estimate, and improves it.
 
     Attributes:
-        z, prior: The estimate, and where it stays if the data say nothing; see `Unknowns`.
+        z, prior: The estimate, and where it stays if the data say nothing; see `ModelParameters`.
         windows: The data. Others of the same recordings may take their place.
         free: Which entries may change.
         information: The inverse of the covariance of `z`, after `descend`.
     """
 
-    def __init__(self, unknowns: Unknowns, windows: Windows, prior: Array, on_step: Callable[[], None]) -> None:
+    def __init__(self, unknowns: ModelParameters, windows: Windows, prior: Array, on_step: Callable[[], None]) -> None:
         self._unknowns, self.windows, self._on_step = unknowns, windows, on_step
         self.z, self.prior = prior.copy(), prior
         self.free, self.information = np.ones(len(prior), bool), np.eye(len(prior))

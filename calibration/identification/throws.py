@@ -13,7 +13,7 @@ from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.identified import Identified
 from armloop.dynamics.loading.bundle import unpack
-from armloop.dynamics.parameters import Unknowns
+from armloop.dynamics.parameters import ModelParameters
 from armloop.dynamics.robot import Robot
 from armloop.tasks.throw.task import Throw
 from armloop.trials.trial import Trial
@@ -26,7 +26,7 @@ _FOLLOWING = 40.0  # rad/s at which the model is drawn to the encoders, to tell 
 
 
 @dataclass(frozen=True)
-class Lesson:
+class ThrowFit:
     """What the next throw should go by: the arm's parameters, and `task.aim` (m, (2,)) for the miss that is left."""
 
     identified: Identified
@@ -60,12 +60,12 @@ class ThrowLearner:
     def __init__(self, first: Trial) -> None:
         robot = unpack(first.attachments["robot"])
         self.task, self._known = task_of(first, robot), robot.identified
-        self._model = Model(Unknowns(self.task.arm))
+        self._model = Model(ModelParameters(self.task.arm))
         given, known = self.task.options, self._known
         self._delay = robot.release_delay if given.release_delay is None else given.release_delay
         self._drag = known.drag_scale if known and "drag_scale" not in given.model_fields_set else given.drag_scale
 
-    def learn(self, trials: Sequence[Trial], landings: Sequence[Array | None]) -> Lesson:
+    def learn(self, trials: Sequence[Trial], landings: Sequence[Array | None]) -> ThrowFit:
         """Learn from all the throws so far. A landing is the ball's centre, m, (3,); None if nobody saw it."""
         bare = [from_trial(trial, unpack(trial.attachments["robot"])) for trial in trials]
         delay, drag, bias = self._delay, self._drag, -np.array(self.task.options.aim)
@@ -83,7 +83,7 @@ class ThrowLearner:
             if abs(delay - earlier) < 0.002:
                 break
         update = {"release_delay": round(delay, 5), "drag_scale": round(drag, 4)}
-        return Lesson(found.model_copy(update=update), -bias)
+        return ThrowFit(found.model_copy(update=update), -bias)
 
     def _around_release(self, recording: Recording, opened: float, found: Identified, z: Array) -> list[Array]:
         """Return the joints' positions and speeds at each release delay that is tried, (delays, n) each."""

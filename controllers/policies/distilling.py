@@ -14,11 +14,11 @@ from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.controllers.kinds import IlqrOptions
 from armloop.controllers.policies.feedback import Driver, Feedback, context_of, guide_of
-from armloop.controllers.policies.file import Lesson, Policy, identity
+from armloop.controllers.policies.file import Policy, TrainingProgress, identity
 from armloop.controllers.solvers.bases import Polynomial
 from armloop.controllers.solvers.ilqr import solve_ilqr
 from armloop.controllers.solvers.plan import Plan
-from armloop.controllers.tracking.gains import feedback_design, steadied
+from armloop.controllers.tracking.gains import feedback_design, with_lqr_gains
 from armloop.controllers.tracking.tracker import controls_for
 from armloop.dynamics.problem import LeastSquares, Problem
 from armloop.runtime.actuation import bandwidth
@@ -43,7 +43,7 @@ class _Example:
     plan: Plan
 
 
-def distil(task: Reach | SwingUp, seed: int, /, **options: Any) -> Iterator[Lesson]:
+def distil(task: Reach | SwingUp, seed: int, /, **options: Any) -> Iterator[TrainingProgress]:
     """Learn one policy for the starts within `task.options.spread` of the task's, and for `reach` nearby targets."""
     given, random = validate(IlqrOptions, options, "controller"), np.random.default_rng(seed)
     arm, n, steps, spread = task.arm, task.arm.n, task.steps, task.options.spread
@@ -52,7 +52,9 @@ def distil(task: Reach | SwingUp, seed: int, /, **options: Any) -> Iterator[Less
 
     def solve(problem: Problem, other: Reach | SwingUp, states: Array | None) -> Plan:
         assert states is not None
-        guess = steadied(problem, Plan(states, controls_for(arm, problem.system, states), states), bandwidth(task.step))
+        guess = with_lqr_gains(
+            problem, Plan(states, controls_for(arm, problem.system, states), states), bandwidth(task.step)
+        )
         x0 = np.r_[other.start, np.zeros(n)]
         return solve_ilqr(problem, x0, guess, iterations=given.iterations, tolerance=1e-5, ddp=given.ddp)
 
@@ -64,7 +66,7 @@ def distil(task: Reach | SwingUp, seed: int, /, **options: Any) -> Iterator[Less
         problem = task.problem if swings else task.problem.with_parameters(**other.problem.parameters)
         plan = solve(joining, other, swing.states) if swings else solve(problem, other, other.reference)
         cost = sum(problem.cost_terms(plan.states, plan.controls).values())
-        return _Example(other, problem, replace(steadied(problem, plan, omega), cost=cost))
+        return _Example(other, problem, replace(with_lqr_gains(problem, plan, omega), cost=cost))
 
     fresh = map(example_of, _family(task, radius, random))
     basis = Polynomial(1 + (n < 4), context_of(task), spread * np.tile(task.envelope.unit, 2))
@@ -93,13 +95,13 @@ def distil(task: Reach | SwingUp, seed: int, /, **options: Any) -> Iterator[Less
             # Far from the plan, the teacher's linear law means nothing.
             strayed = ~(np.abs(visited - example.plan.states)[:, :n].max(axis=1, keepdims=True) < 0.3)
             teach(example, np.where(strayed, example.plan.states, visited))
-            yield Lesson((turn + index / batch) / _ROUNDS)
+            yield TrainingProgress((turn + index / batch) / _ROUNDS)
         law = Feedback(basis, np.linalg.solve(curvature, pull) / scale[:, None])
         costs = [sum(each.problem.cost_terms(*drive(law, each.task)).values()) / each.plan.cost for each in judges]
         score, policy = float(np.nan_to_num(np.mean(costs), nan=np.inf)), None
         if score < least or not turn:
             least, policy = score, _policy(task, law, radius)
-        yield Lesson((turn + 1) / _ROUNDS, score, "cost over the teacher's", policy)
+        yield TrainingProgress((turn + 1) / _ROUNDS, score, "cost over the teacher's", policy)
 
 
 def _weakened(problem: Problem, share: float) -> Problem:

@@ -7,15 +7,16 @@ import numpy as np
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
-from armloop.controllers.checking import breach
 from armloop.controllers.policies.file import Policy
 from armloop.controllers.solvers.bases import Basis, basis_from
 from armloop.controllers.solvers.plan import feedback_sizes
 from armloop.controllers.solvers.plan import follow as feedback_law
-from armloop.controllers.tracking.tracker import Follower, feed_forward
+from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.rollouts import Rollouts
 from armloop.dynamics.problem import Problem
+from armloop.planning.trajectory import Trajectory, feed_forward
+from armloop.planning.validation import limit_violation
 from armloop.runtime.interface import Command, State
 from armloop.tasks.reach import Reach
 from armloop.tasks.swingup import SwingUp
@@ -100,10 +101,10 @@ class FeedbackController:
         ending = states[min(task.steps, len(states) - 1), : arm.n]
         short = np.linalg.norm(arm.tool_position(ending) - arm.tool_position(task.goal))
         astray = f"the tool would end {short:.2f} m from its goal" if short > _ASTRAY * arm.size else None
-        if trouble := breach(task, states, task.step) or astray:
+        if trouble := limit_violation(task.arm, task.envelope, Trajectory(states, task.step), task.checker) or astray:
             raise InputError(f"With this policy {trouble}. Train it again, for this arm's settings and this scene.")
         mass = arm.mass_matrix(states[:-1, : arm.n]).reshape(-1, arm.n, arm.n)
-        self._follower = Follower(arm, dt)
+        self._follower = TrajectoryTracker(arm, dt)
         self._follower.follow(0.0, task.step, states, feed_forward(arm, states, task.step), mass @ law.gains)
 
     def reset(self, state: State) -> None:

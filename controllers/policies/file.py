@@ -52,7 +52,7 @@ class Policy:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingProgress:
     """What a trainer yields as it goes.
 
     Attributes:

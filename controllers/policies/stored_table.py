@@ -9,7 +9,7 @@ import numpy as np
 from armloop.common.arrays import checked
 from armloop.common.errors import InputError
 from armloop.controllers.dp import DpController
-from armloop.controllers.policies.file import Lesson, Policy, identity
+from armloop.controllers.policies.file import Policy, TrainingProgress, identity
 from armloop.controllers.solvers.dp.axis import Axis
 from armloop.controllers.solvers.dp.interpolation import GridTable
 from armloop.dynamics.arm import Arm
@@ -17,7 +17,7 @@ from armloop.tasks.guided import GuidedTask
 from armloop.tasks.reach import Reach
 
 
-def train_table(task: GuidedTask, seed: int, /, **options: Any) -> Iterator[Lesson]:
+def train_table(task: GuidedTask, seed: int, /, **options: Any) -> Iterator[TrainingProgress]:
     """Solve the table. Nothing in that is random, and half a table is of no use, so there is one lesson."""
     controller = DpController(task.arm, task, task.dt, **options)
     table, design = controller.table, controller.design
@@ -25,7 +25,7 @@ def train_table(task: GuidedTask, seed: int, /, **options: Any) -> Iterator[Less
     arrays = {"values": table.values.astype(np.float32), "controls": table.controls}
     point = task.arm.tool_position(design.goal).round(3) + 0.0
     covers = f"any start, to the pose {(design.goal.round(3) + 0.0).tolist()} with the tool at {point.tolist()}"
-    yield Lesson(1.0, policy=Policy("grid", type(task).__name__, identity(task.arm), covers, details, arrays))
+    yield TrainingProgress(1.0, policy=Policy("grid", type(task).__name__, identity(task.arm), covers, details, arrays))
 
 
 class StoredDpController(DpController):

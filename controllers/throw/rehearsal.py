@@ -24,7 +24,7 @@ _LONGEST_STRIDE = 0.02  # of the weights
 _NUDGE = 1e-6
 
 
-class Performer(Following):
+class ThrowTracker(Following):
     """Follows a throw's motion and works the gripper."""
 
     def __init__(self, task: Throw, bandwidth: float | None = None) -> None:
@@ -61,7 +61,7 @@ class Rehearsal:
     def __init__(self, task: Throw, bandwidth: float | None = None) -> None:
         arm, n = task.arm, task.arm.n
         self._state = State(0.0, task.start, np.zeros(n), np.zeros(n), np.zeros(n), Command())
-        self.performer, self._safety = Performer(task, bandwidth), Safety(arm, task.dt, self._state)
+        self.performer, self._safety = ThrowTracker(task, bandwidth), Safety(arm, task.dt, self._state)
         self._substeps = max(math.ceil(task.dt / _LONGEST_STEP - 1e-6), arm.substeps(task.dt, arm.actuators.kind))
         x, fields = ca.SX.sym("x", 2 * n), ca.SX.sym("fields", 5 * n)
         load, dt = ca.SX.sym("load"), ca.SX.sym("dt")
@@ -73,7 +73,7 @@ class Rehearsal:
     def run(self, task: Throw, poses: Array, whole: bool = True, step: float | None = None) -> tuple[Array, bool]:
         """Return the landing less the goal (m, (3,)), and whether the safety layer acted.
 
-        Without `whole` it stops at the release. For `step`, see `Performer.prepare`.
+        Without `whole` it stops at the release. For `step`, see `ThrowTracker.prepare`.
         """
         n, dt, safety, h = task.arm.n, task.dt, self._safety, task.dt / self._substeps
         self.performer.prepare(poses, self._state, step)

@@ -10,8 +10,8 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.controllers.kinds import Pi2Options
 from armloop.controllers.solvers.pi2.primitives import Primitive, accelerations_of, rest_to_rest
-from armloop.controllers.solvers.pi2.solver import Judge, Learned, improve
-from armloop.controllers.tracking.tracker import Follower
+from armloop.controllers.solvers.pi2.solver import Learned, PrimitiveCost, improve
+from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.compiler.stepping import advance
 from armloop.dynamics.problem import Cost, Problem, System
 from armloop.runtime.actuation import bandwidth
@@ -39,7 +39,7 @@ def robust_problem(task: Throw, timing: float, masses: float) -> Problem:
     on time and late; and one that is heavier by the share `masses`, which follows as well as its feedback can.
     The state holds the plan (q, v), the heavy arm (q, v, integral term), and what both were doing at the release.
     """
-    arm, n, unit, rate = task.arm, task.arm.n, task.envelope.unit, Follower(task.arm, task.dt).integral_rate
+    arm, n, unit, rate = task.arm, task.arm.n, task.envelope.unit, TrajectoryTracker(task.arm, task.dt).integral_rate
     kp, kd, omega = arm.actuators.kp, arm.actuators.kd, min(bandwidth(task.dt), 0.3 / task.step)
 
     def step(x: Any, u: Any, dt: Any, load: Any, leaving: Any) -> Any:
@@ -103,7 +103,7 @@ def _swing(width: int, step: float) -> Array:
     return weights + np.linalg.pinv(leaving) @ (np.eye(2) - leaving @ weights)
 
 
-class Search:
+class ThrowSearch:
     """PI² on one arm's throws. Weights are (n, size), and `curve` is the last learning curve."""
 
     def __init__(self, task: Throw, options: Pi2Options) -> None:
@@ -122,9 +122,11 @@ class Search:
             self.problem.with_parameters(**task.values),
             np.r_[rest, rest, np.zeros(7 * task.arm.n)],
         )
-        self.judge = Judge(self.problem, self.x0, self.primitive, threads=self._options.threads, dtype=np.float32)
+        self.judge = PrimitiveCost(
+            self.problem, self.x0, self.primitive, threads=self._options.threads, dtype=np.float32
+        )
 
-    def toward(self, place: Array) -> "Search":
+    def toward(self, place: Array) -> "ThrowSearch":
         """Return the search for another target (x, y), which compiles nothing."""
         other = copy.copy(self)
         other._aim(self.task.toward(place))

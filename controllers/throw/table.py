@@ -10,11 +10,11 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.common.progress import log
 from armloop.controllers.pi2 import learning_options
-from armloop.controllers.policies.file import Lesson, Policy, identity
+from armloop.controllers.policies.file import Policy, TrainingProgress, identity
 from armloop.controllers.solvers.bases import Polynomial, basis_from
 from armloop.controllers.solvers.fitting import Fit, fit_basis
 from armloop.controllers.throw.rehearsal import Rehearsal
-from armloop.controllers.throw.search import SHAPES, Search, poses_of
+from armloop.controllers.throw.search import SHAPES, ThrowSearch, poses_of
 from armloop.controllers.throw.throwers import UPDATES, learn
 from armloop.dynamics.arm import Arm
 from armloop.runtime.interface import Command, State
@@ -46,7 +46,7 @@ def _conditions(task: Throw) -> dict[str, Any]:
     }
 
 
-def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Lesson]:
+def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[TrainingProgress]:
     """Learn the throws to the targets within `task.options.spread` of the task's.
 
     Neighbouring throws must resemble each other, or what lies between them is no throw at all. So each starts from
@@ -54,12 +54,12 @@ def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Le
     """
     given = learning_options({"seed": launch_seed} | options)
     task = task.toward(task.target, aim=(0.0, 0.0))  # a run adds its own aim to what it looks up
-    search, rehearsal, centre = Search(task, given), Rehearsal(task, given.bandwidth), task.target[:2]
+    search, rehearsal, centre = ThrowSearch(task, given), Rehearsal(task, given.bandwidth), task.target[:2]
     usual = np.ceil(20 * _SPREAD * max(np.linalg.norm(centre - task.base), task.arm.size)) / 20
     spread = np.array(task.options.spread or usual)
     updates = UPDATES if given.updates is None else given.updates
     places, learned = [centre], [search.weights(learn(search, rehearsal, updates, given.seed))]
-    yield from (Lesson(0.0, cost, "cost of the first throw") for cost in search.curve)
+    yield from (TrainingProgress(0.0, cost, "cost of the first throw") for cost in search.curve)
     random, done = np.random.default_rng(given.seed), 0.0
     for share, smoothing, degree, ending in _STAGES:
         reach = share * spread
@@ -68,7 +68,7 @@ def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Le
             nearest = learned[np.linalg.norm(np.array(places) - place, axis=1).argmin()]
             best = search.toward(place).improve(nearest, updates // 2, _NOISE, given.seed)
             places, learned = [*places, place], [*learned, best.weights]
-            yield Lesson(done + 0.8 * (ending - done) * (index + 1) / len(ring))
+            yield TrainingProgress(done + 0.8 * (ending - done) * (index + 1) / len(ring))
         smooth = fit_basis(Polynomial(smoothing, centre, reach), places, np.reshape(learned, (len(places), -1)))
         nodes = centre + reach * _lattice(degree + 2)
         aimed = [rehearsal.aim(task.toward(place), _motion(task, smooth, place), rounds=30) for place in nodes]
@@ -91,7 +91,7 @@ def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Le
             {"basis": table.basis.describe(), "step": task.step, "conditions": _conditions(task)},
             {"weights": table.weights, "low": low, "high": high},
         )  # fmt: skip
-        yield Lesson(done, 1000 * float(np.max(misses)), "worst miss on the model, mm", policy)
+        yield TrainingProgress(done, 1000 * float(np.max(misses)), "worst miss on the model, mm", policy)
 
 
 def _motion(task: Throw, table: Fit, place: Array) -> Array:

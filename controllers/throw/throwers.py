@@ -15,11 +15,11 @@ from armloop.controllers.pi2 import learning_options
 from armloop.controllers.solvers.ilqr import solve_ilqr
 from armloop.controllers.solvers.pi2.primitives import states_of
 from armloop.controllers.solvers.plan import Plan
-from armloop.controllers.throw.rehearsal import Performer, Rehearsal
-from armloop.controllers.throw.search import Search, poses_of
-from armloop.controllers.tracking.gains import steadied
-from armloop.controllers.tracking.tracker import feed_forward
+from armloop.controllers.throw.rehearsal import Rehearsal, ThrowTracker
+from armloop.controllers.throw.search import ThrowSearch, poses_of
+from armloop.controllers.tracking.gains import with_lqr_gains
 from armloop.dynamics.arm import Arm
+from armloop.planning.trajectory import feed_forward
 from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import Command, State
 from armloop.tasks.throw.task import STEPS, Throw
@@ -32,7 +32,7 @@ _RETREATS = (0.9, 0.75, 0.5)  # of the distance that a throw beyond the limits w
 _FIRST_NOISE, _LATER_NOISE = 0.03, 0.01
 
 
-def learn(search: Search, rehearsal: Rehearsal, updates: int, seed: int, guess: Array | None = None) -> Array:
+def learn(search: ThrowSearch, rehearsal: Rehearsal, updates: int, seed: int, guess: Array | None = None) -> Array:
     """Return a motion that has passed its rehearsal, or refuse the throw. Each further attempt is longer."""
     task, safe_misses = search.task, []
     for attempt in range(_ATTEMPTS):
@@ -67,7 +67,7 @@ def learn(search: Search, rehearsal: Rehearsal, updates: int, seed: int, guess: 
     )
 
 
-def _first_motion(search: Search, starts: int, seed: int) -> Array:
+def _first_motion(search: ThrowSearch, starts: int, seed: int) -> Array:
     """Return the best of `starts` guesses, after a little learning."""
     task = search.task
     tried = [search.improve(weights, _TRYOUT, _FIRST_NOISE, seed) for weights in search.guesses(starts, seed)]
@@ -75,7 +75,7 @@ def _first_motion(search: Search, starts: int, seed: int) -> Array:
     return poses_of(task, best.weights)
 
 
-def _nearer_landings(search: Search, rehearsal: Rehearsal, unsafe: Array, seed: int) -> Iterator[Array]:
+def _nearer_landings(search: ThrowSearch, rehearsal: Rehearsal, unsafe: Array, seed: int) -> Iterator[Array]:
     """Yield where safe throws land. Straining for a distant target passes the limits, and so tells no range."""
     base = search.task.base
     for share in _RETREATS:
@@ -116,7 +116,7 @@ class Pi2Thrower:
     def __init__(self, arm: Arm, task: Throw, dt: float, guess: Array | None = None, **options: Any) -> None:
         self._task, self._options = task, learning_options(options)
         self._guess = None if guess is None else checked("guess", guess, STEPS + 1, arm.n)
-        self._performer: Performer | None = None
+        self._performer: ThrowTracker | None = None
 
     def reset(self, state: State) -> None:
         if self._performer is None:  # a run on a bus resets twice, and the throw does not depend on the state
@@ -128,7 +128,7 @@ class Pi2Thrower:
     def _find(self, rehearsal: Rehearsal) -> Array:
         options = self._options
         updates = UPDATES if options.updates is None else options.updates
-        return learn(Search(self._task, options), rehearsal, updates, options.seed, self._guess)
+        return learn(ThrowSearch(self._task, options), rehearsal, updates, options.seed, self._guess)
 
     def act(self, state: State) -> Command:
         assert self._performer
@@ -143,13 +143,13 @@ class IlqrThrower(Pi2Thrower):
         super().__init__(arm, task, dt, bandwidth=self._solving.bandwidth)
 
     def _find(self, rehearsal: Rehearsal) -> Array:
-        task, search, n = self._task, Search(self._task, self._options), self._task.arm.n
+        task, search, n = self._task, ThrowSearch(self._task, self._options), self._task.arm.n
         with progress("Planning the throw"):
             for weights in search.guesses(2 * _STARTS, 0):
                 states = states_of(poses_of(task, weights), task.step)
                 guess = Plan(states, feed_forward(task.arm, states, task.step), np.empty(0))
                 plan = solve_ilqr(
-                    task.problem, states[0], steadied(task.problem, guess, bandwidth(task.step)),
+                    task.problem, states[0], with_lqr_gains(task.problem, guess, bandwidth(task.step)),
                     iterations=self._solving.iterations, tolerance=1e-5, ddp=self._solving.ddp,
                 )  # fmt: skip
                 poses = rehearsal.aim(task, plan.states[:, :n])

@@ -13,7 +13,13 @@ from armloop.controllers.kinds import IlqrOptions, LqrOptions
 from armloop.controllers.solvers.ilqr import solve_ilqr
 from armloop.controllers.solvers.lqr import solve_lqr
 from armloop.controllers.solvers.plan import Plan
-from armloop.controllers.tracking.tracker import Follower, feed_forward, first_guess, tracking_gains, tracking_weights
+from armloop.controllers.tracking.tracker import (
+    TrajectoryTracker,
+    feed_forward,
+    first_guess,
+    tracking_gains,
+    tracking_weights,
+)
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.derivatives import linearize
 from armloop.dynamics.problem import Problem, System
@@ -31,7 +37,7 @@ def feedback_design(arm: Arm, step: float, dt: float, omega: float | None) -> tu
     return arm.system(step, inputs="impedance", friction=False), omega or bandwidth(dt) / 2
 
 
-def steadied(problem: Problem, plan: Plan, omega: float) -> Plan:
+def with_lqr_gains(problem: Problem, plan: Plan, omega: float) -> Plan:
     """Return `plan` with gains that keep a rollout near it."""
     system = problem.system
     if system.inputs != "torque":  # servos do that by themselves
@@ -57,7 +63,7 @@ class LqrController:
     def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
         self._arm, self._task, self._dt = arm, task, dt
         self._options = validate(LqrOptions, options, "controller")
-        self._follower = Follower(arm, dt, task.uncertain)
+        self._follower = TrajectoryTracker(arm, dt, task.uncertain)
 
     def reset(self, state: State) -> None:
         arm, task, n = self._arm, self._task, self._arm.n
@@ -95,11 +101,11 @@ class IlqrController:
     def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
         self._arm, self._task, self._dt = arm, task, dt
         self._options = validate(IlqrOptions, options, "controller")
-        self._follower = Follower(arm, dt, task.uncertain)
+        self._follower = TrajectoryTracker(arm, dt, task.uncertain)
 
     def reset(self, state: State) -> None:
         arm, problem, options, step = self._arm, self._task.problem, self._options, self._task.problem.system.dt
-        guess = steadied(problem, first_guess(self._task, state), bandwidth(step))
+        guess = with_lqr_gains(problem, first_guess(self._task, state), bandwidth(step))
         with progress("Planning", options.iterations) as show:
             self.plan = solve_ilqr(
                 problem, np.r_[state.q, state.v], guess, iterations=options.iterations, tolerance=1e-5, ddp=options.ddp,

@@ -13,6 +13,7 @@ from armloop.controllers.solvers.plan import Plan
 from armloop.dynamics.arm import Arm, Formula
 from armloop.dynamics.compiler.derivatives import linearize
 from armloop.dynamics.problem import System
+from armloop.planning.trajectory import feed_forward
 from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import Command, State
 from armloop.tasks.task import Task
@@ -70,13 +71,6 @@ def controls_for(arm: Arm, system: System, states: Array) -> Array:
     """Return the system's controls, within their limits, that take the arm through `states` (steps + 1, 2n)."""
     q, v, torques = states[:-1, : arm.n], states[:-1, arm.n :], feed_forward(arm, states, system.dt)
     return np.clip(arm.controls(system.inputs, q, v, torques), system.low, system.high)
-
-
-def feed_forward(arm: Arm, states: Array, step: float) -> Array:
-    """Return the torques (steps, n) that take the arm through `states` (steps + 1, 2n), `step` seconds apart."""
-    q, v = states[:-1, : arm.n], states[:-1, arm.n :]
-    accelerations = (states[1:, arm.n :] - v) / step
-    return arm.torques(q, v, accelerations) + arm.tree.damping * accelerations * step
 
 
 def _payload_table(arm: Arm, states: Array, step: float) -> Array:
@@ -157,7 +151,7 @@ def _follow(
     payload[0] = min(max(payload[0], 0.0), payload[1])
 
 
-class Follower:
+class TrajectoryTracker:
     """Turns a planned motion into commands: feed-forward, dry friction, feedback and a slow integral term.
 
     Drives and servos close the stiff loop themselves, so they need no `gains`. Torque actuators do. Those gains

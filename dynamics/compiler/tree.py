@@ -13,7 +13,7 @@ WORLD = -1
 
 
 @dataclass(frozen=True)
-class Link:
+class RigidBody:
     """All that one joint moves rigidly. Its frame is on the joint, with z along the axis.
 
     Fields typed `Any` may be replaced by CasADi symbols, which makes them inputs of a kernel.
@@ -66,7 +66,7 @@ class Tree:
         bodies: Where each of MuJoCo's bodies is fixed, by its id; loose objects have no entry.
     """
 
-    links: tuple[Link, ...]
+    links: tuple[RigidBody, ...]
     tool: Attachment
     bodies: dict[int, Attachment]
     gravity: Array
@@ -132,7 +132,7 @@ def read_tree(robot: Robot) -> Tree:
         slides = model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_SLIDE
         moved = offset - model.qpos0[address]
         matter = mass, moment, _snapped(inertia, np.trace(inertia) or 1.0), lifted_mass, lifted_moment
-        links.append(Link(parent, place.rotation, place.origin, bool(slides), leader, multiplier, moved, *matter))
+        links.append(RigidBody(parent, place.rotation, place.origin, bool(slides), leader, multiplier, moved, *matter))
         armature[leader] += multiplier**2 * model.dof_armature[dof]
         damping[leader] += multiplier**2 * model.dof_damping[dof]
         friction[leader] += abs(multiplier) * model.dof_frictionloss[dof]

@@ -6,7 +6,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, unknown
 from armloop.dynamics.loading.motors import require_radians
-from armloop.dynamics.poses import Survey
+from armloop.dynamics.poses import PoseSampler
 
 CANDIDATES = 256
 HOME_MARGIN = 0.15  # of each range
@@ -15,7 +15,7 @@ UNHOLDABLE = 100.0  # the cost of a pose that takes nearly all of a motor's torq
 
 
 def home_and_rest(
-    survey: Survey, keyframe: dict[str, float], locked: list[str], notes: list[str]
+    survey: PoseSampler, keyframe: dict[str, float], locked: list[str], notes: list[str]
 ) -> tuple[Array, Array]:
     """Return the poses in the settings, which may also name `locked` joints, filling in what they leave out."""
     robot, home = survey.robot, survey.zero
@@ -35,7 +35,7 @@ def home_and_rest(
     return home, _within_limits(survey, "rest", rest, 0.0, notes)
 
 
-def _within_limits(survey: Survey, key: str, q: Array, margin: float, notes: list[str]) -> Array:
+def _within_limits(survey: PoseSampler, key: str, q: Array, margin: float, notes: list[str]) -> Array:
     """Return `q`, with the joints that narrowed `limits` shut out moved a share of their range inside."""
     limits = survey.robot.limits
     outside, room = np.abs(q - np.clip(q, limits.low, limits.high)) > ROUNDING, margin * (survey.high - survey.low)
@@ -45,7 +45,7 @@ def _within_limits(survey: Survey, key: str, q: Array, margin: float, notes: lis
 
 
 def given_pose(
-    survey: Survey, key: str, pose: list[float] | dict[str, float], default: Array, locked: list[str]
+    survey: PoseSampler, key: str, pose: list[float] | dict[str, float], default: Array, locked: list[str]
 ) -> Array:
     """Return a pose from the settings as an array. It must lie within the joints' own travel."""
     joints = survey.robot.joints
@@ -71,7 +71,7 @@ def given_pose(
 class _Search:
     """Looks for a pose near the middle of the ranges in which the tool moves freely and the motors have an easy job."""
 
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: PoseSampler) -> None:
         self.survey, self.reach, self.span = survey, survey.extent()[0], survey.high - survey.low
         self.driven = survey.robot.limits.torque > 0
         self.directions = min(3, len(self.span))

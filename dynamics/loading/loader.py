@@ -19,7 +19,7 @@ from armloop.dynamics.loading.home import home_and_rest
 from armloop.dynamics.loading.meshes import reduce_meshes
 from armloop.dynamics.loading.motors import add_motors, require_radians, take_motors
 from armloop.dynamics.loading.tool import add_tool
-from armloop.dynamics.poses import Survey, arm_bodies
+from armloop.dynamics.poses import PoseSampler, arm_bodies
 from armloop.dynamics.robot import FLOOR, PREFIX, TOOL_SITE, Mimic, Robot
 from armloop.dynamics.spec import ArmSpec, SceneSpec
 
@@ -159,7 +159,7 @@ def _drop_idle_constraints(source: mujoco.MjSpec, model: mujoco.MjModel) -> None
 
 def _clear_of_floor(robot: Robot, notes: list[str]) -> Robot:
     """Lower the default floor out of the reach of an arm that does not stand on it."""
-    survey = Survey(robot)
+    survey = PoseSampler(robot)
     if not survey.sunk():
         return robot
     reach, lowest = survey.extent()
@@ -174,12 +174,12 @@ def _settled(robot: Robot, keyframe: dict[str, float], locked: list[str], notes:
     """Return the robot with its final model, gains and poses."""
     source = robot.source
     excluded = {frozenset((pair.bodyname1, pair.bodyname2)) for pair in source.excludes}
-    for pair in Survey(robot).overlaps():
+    for pair in PoseSampler(robot).overlaps():
         if frozenset(pair) not in excluded:
             source.add_exclude(bodyname1=pair[0], bodyname2=pair[1])
     source, model = compile_exactly(as_xml(source))
     robot = replace(robot, source=source, model=model)
-    survey = Survey(robot)
+    survey = PoseSampler(robot)
     if np.isnan(robot.actuators.kp).any() and robot.actuators.kind != "torque":
         notes.append("The actuators' gains are derived from inertia and load; set `gains` to state the real ones.")
     actuators = survey.holding_gains()

@@ -18,7 +18,7 @@ MAX_ANGLE = 4 * math.pi + 0.01  # beyond two turns, a typed angle is taken for d
 
 
 @dataclass
-class Motor:
+class FileActuator:
     """What a file's actuators add up to at one joint; `low` and `high` bound a servo's goal."""
 
     torque: float = 0.0
@@ -41,16 +41,16 @@ def _bound(limited: bool, span: np.ndarray) -> float:
     return float(np.abs(span).min() or np.abs(span).max()) if limited else math.inf
 
 
-def take_motors(source: mujoco.MjSpec, model: mujoco.MjModel, notes: list[str]) -> dict[str, Motor]:
+def take_motors(source: mujoco.MjSpec, model: mujoco.MjModel, notes: list[str]) -> dict[str, FileActuator]:
     """Remove the file's actuators and return them by joint. The armature and damping they add stay."""
-    motors: dict[str, Motor] = {}
+    motors: dict[str, FileActuator] = {}
     for index, actuator in enumerate(list(source.actuators)):
         target, label = driven_joint(model, index), repr(actuator.name or index + 1)
         if target is None:
             notes.append(f"Left out actuator {label}, which drives no joint directly.")
         else:
             joint, gear = source.joint(model.joint(target).name), model.actuator_gear[model.actuator_outadr[index], 0]
-            motor = motors.setdefault(joint.name, Motor())
+            motor = motors.setdefault(joint.name, FileActuator())
             joint.armature += actuator.armature * gear**2
             joint.damping += actuator.damping * gear**2
             gain, bias, control = (
@@ -83,13 +83,13 @@ def add_motors(
     model: mujoco.MjModel,
     spec: ArmSpec,
     joints: list[str],
-    motors: dict[str, Motor],
+    motors: dict[str, FileActuator],
     speeds: dict[str, float],
     notes: list[str],
 ) -> tuple[Limits, Actuators]:
     """Give each joint one torque actuator and stiff stops. Gains that nothing states are NaN."""
     if not model.nactuator:
-        motors = {name: Motor(math.inf) for name in joints}
+        motors = {name: FileActuator(math.inf) for name in joints}
         notes.append(f"The file has no actuators: added {len(joints)}, one a joint, bounded by its effort limit.")
     kinds: Counter[ActuatorKind] = Counter(
         "position" if motors[name].kp else "torque" for name in joints if name in motors
@@ -99,7 +99,7 @@ def add_motors(
         notes.append(f"The file mixes torque and position actuators; all are {kind} actuators here.")
     rows, unstated = [], []
     for name in joints:
-        compiled, joint, motor = model.joint(name), source.joint(name), motors.get(name, Motor())
+        compiled, joint, motor = model.joint(name), source.joint(name), motors.get(name, FileActuator())
         given, turns = spec.limits.get(name, JointLimits()), compiled.type[0] == HINGE
         low, high = compiled.range if compiled.limited[0] else (-math.inf, math.inf)
         if max(low, motor.low) < min(high, motor.high):

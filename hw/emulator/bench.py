@@ -105,12 +105,12 @@ class Bench:
         self._law.grip = 0.0
         self._tightest, self._armed_at = 0.0, math.inf
         self._waiting = sorted((each for each in spec.faults if each.at is not None), key=lambda each: each.at or 0)
-        self.furnish(None)
+        self.add_objects(None)
         for fault in spec.faults:
             if fault.at is None:
                 self.befall(fault)
 
-    def furnish(self, prop: Prop | None) -> None:
+    def add_objects(self, prop: Prop | None) -> None:
         """Build the simulation anew, with the arm where it is and this in its hand."""
         robot = self._robot
         self.physics, self._prop = Physics(robot, self._world, self._q[: self._n], prop.edit if prop else None), prop

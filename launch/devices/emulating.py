@@ -46,7 +46,7 @@ def _prepared(arm: Any, set: Settings) -> Iterator[tuple[Emulator, Path]]:
 @contextmanager
 def emulate(arm: Any = None, *, set: Settings = ()) -> Iterator[Emulation]:
     """Run an emulator in another process for the length of a `with` block."""
-    from armloop.hw.emulator.plant import ProcessHost
+    from armloop.hw.emulator.host import ProcessHost
 
     with _prepared(arm, set) as (emulator, calibration), closing(ProcessHost(emulator)) as host:
         host.link.close()

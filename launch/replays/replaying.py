@@ -20,7 +20,7 @@ from armloop.launch.session import environment, reset
 from armloop.launch.spec import Settings
 from armloop.launch.storing import code_digests, store
 from armloop.runtime.loop import Loop
-from armloop.runtime.planning import Planning, ScriptedPlanning
+from armloop.runtime.planning import RecordedReplanning, Replanning
 from armloop.trials.layout import refuse_existing
 from armloop.trials.trial import Trial
 from armloop.trials.writer import TrialWriter
@@ -162,7 +162,7 @@ def _recompute(restored: restoring.Restored, result: Replay, keep: Keep) -> Gaps
     planning = None
     if hasattr(parts.controller, "adopt"):
         planning = (
-            ScriptedPlanning(parts.controller, playback.plan_arrived) if same_plans else Planning(parts.controller)
+            RecordedReplanning(parts.controller, playback.plan_arrived) if same_plans else Replanning(parts.controller)
         )
     settings = estimator_for(parts.launch.estimator, playback, restored.robot)
     estimator = make_estimator(settings, parts.arm, parts.dt)

@@ -17,7 +17,6 @@ from armloop.sim import video as filming
 from armloop.sim import viewer
 from armloop.tasks.task import Task
 from armloop.tasks.throw.ball import BALL
-from armloop.tasks.throw.task import Throw
 
 _LINGER = 1.0  # s that the window shows the last pose
 
@@ -26,7 +25,7 @@ def show(restored: restoring.Restored, simulate: bool, view: bool, video: str | 
     """Show the logged motion, or with `simulate` the simulated one, `speed` times as fast as it was."""
     trial, task, robot = restored.trial, restored.task(), restored.robot
     has_ball = trial.header["signals"].get("ball", 0) >= 3
-    robot = _furnished(robot, task, has_ball)
+    robot = _with_objects(robot, task, has_ball)
 
     def poses(period: float) -> Array:
         if not simulate:
@@ -50,11 +49,11 @@ def show(restored: restoring.Restored, simulate: bool, view: bool, video: str | 
             time.sleep(_LINGER)
 
 
-def _furnished(robot: Robot, task: Task, has_ball: bool) -> Robot:
+def _with_objects(robot: Robot, task: Task, has_ball: bool) -> Robot:
     """Return the arm with a throw's bin, and with a free ball if the trial says where that went."""
     source = robot.source.copy()
-    if isinstance(task, Throw):
-        task.furnish(source)
+    if task.held_object:
+        task.held_object.add_to(source)
         if not has_ball:
             source.delete(source.body(BALL))
     elif has_ball:

@@ -62,7 +62,7 @@ class _Process:
             self.child.wait()
 
 
-class Crew:
+class WorkerPool:
     """As many processes as there are threads calling `call`. Each is kept for the next call."""
 
     def __init__(self) -> None:
@@ -113,7 +113,7 @@ class Crew:
             process.end()
 
 
-_CLUSTER_CREW = Crew()
+_CLUSTER_CREW = WorkerPool()
 
 
 def _call_on_cluster(function: bytes) -> bytes:
@@ -123,7 +123,7 @@ def _call_on_cluster(function: bytes) -> bytes:
 @contextlib.contextmanager
 def local(count: int) -> Iterator[tuple[Submit, int]]:
     """Yield a way to start calls on this machine, and how many run at once."""
-    with ThreadPoolExecutor(count) as threads, contextlib.closing(Crew()) as crew:
+    with ThreadPoolExecutor(count) as threads, contextlib.closing(WorkerPool()) as crew:
         yield lambda function: threads.submit(crew.call, function), count
 
 

@@ -7,7 +7,7 @@ from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.kernel import Kernel
 from armloop.dynamics.limits import Envelope
-from armloop.planning.collision import Gaps
+from armloop.planning.collision import CollisionChecker
 from armloop.runtime.interface import State
 from armloop.runtime.safety import limits as limiter
 from armloop.runtime.tick import Q
@@ -44,7 +44,7 @@ class Safety:
     def __init__(self, arm: Arm, dt: float, state: State) -> None:
         n, limits, actuators = arm.n, arm.limits, arm.actuators
         self.envelope, self._joints, self._dt = Envelope(arm, dt), arm.joints, dt
-        self._gaps = Gaps(arm)
+        self._gaps = CollisionChecker(arm)
         self._kind = limiter.KINDS.index(actuators.kind)
         stiffest = np.maximum(actuators.kp, arm.inertias * 5e5)  # stable in a device that runs at 1 kHz
         # A bus states its delay, and its servos may be stronger than their limits, so those get no lead.
@@ -52,7 +52,7 @@ class Safety:
         lead = _UNTOLD_DELAY * actuators.kp * stiff * (actuators.kind == "position" and not arm.robot.spec.bus)
         self._table = np.array(
             [limits.low, limits.high, limits.speed, limits.torque, actuators.kp, actuators.kd, stiffest,
-             self.envelope.braking, self.envelope.unit, self.envelope.wild, arm.tree.friction, arm.creep,
+             self.envelope.braking, self.envelope.unit, self.envelope.overdrive, arm.tree.friction, arm.creep,
              np.full(n, self.envelope.reaction), lead]
         )  # fmt: skip
         q, v = ca.SX.sym("q", n), ca.SX.sym("v", n)

@@ -85,11 +85,27 @@ class Bin:
             body.add_geom(type=kinds.mjGEOM_CYLINDER, size=(outer, stand, 0), pos=(0, 0, -self.depth - stand), **look)
 
 
+@dataclass(frozen=True)
+class HeldBall:
+    """A ball in the hand, whose bodies `hand` names, and what it may land on: the `floor` (a height, m) or a bin."""
+
+    ball: Ball
+    hand: list[str]
+    floor: float
+    bin: Bin | None
+
+    def add_to(self, source: mujoco.MjSpec) -> None:
+        """Append the ball, and any bin, to a model of the arm."""
+        self.ball.add_to(source, self.hand)
+        if self.bin:
+            self.bin.add_to(source)
+
+
 def usual_mass(arm: Arm) -> float:
     """Return a round mass for a ball that suits this arm and its hand, kg.
 
     The safety layer's model has no ball, so it expects the torque that bears one to speed the joints up.
-    On a light wrist that must stay well short of a breach.
+    On a light wrist that must stay well short of what it takes for a limit violation.
     """
     tree, n = arm.tree, arm.n
     by_arm = 0.016 * sum(link.mass for link in tree.links) ** (2 / 3)

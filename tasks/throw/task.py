@@ -19,12 +19,12 @@ from armloop.dynamics.compiler.kernel import Kernel
 from armloop.dynamics.compiler.stepping import advance
 from armloop.dynamics.poses import part_name
 from armloop.dynamics.problem import LeastSquares, Problem, System
-from armloop.planning.penetration import intrusion
-from armloop.planning.rrt import Router
+from armloop.planning.penetration import penetration
+from armloop.planning.rrt import RrtConnect
 from armloop.runtime.history import History
 from armloop.tasks.kinds import ThrowOptions
-from armloop.tasks.task import Task
-from armloop.tasks.throw.ball import BALL, WALL, Ball, Bin, carrying, fly, hand_links, usual_mass
+from armloop.tasks.task import Stage, Task
+from armloop.tasks.throw.ball import BALL, WALL, Ball, Bin, HeldBall, carrying, fly, hand_links, usual_mass
 from armloop.tasks.throw.releases import releases
 
 STEPS, RELEASE = 160, 100
@@ -89,6 +89,7 @@ class Throw(Task):
                 )
         self.target = np.r_[self._usual_target(height) if place is None else place, height]
         self.bin = Bin(self.target, given.bin.diameter / 2, self.floor) if given.bin else None
+        self.held_object = HeldBall(self.ball, self._hand, self.floor, self.bin)
         self.markers = np.empty((0, 3)) if self.bin else self.target[None]
         distance = min(float(np.linalg.norm(self.target[:2] - self.base)), 100.0)
         span = distance + self.arm.size + height - self.floor
@@ -121,33 +122,19 @@ class Throw(Task):
         """Return this throw with another target (x, y), and perhaps another aim."""
         other = copy.copy(self)
         other.options = self.options.model_copy(update={"aim": aim or self.options.aim})
-        for name in ("problem", *(("surroundings", "router") if self.bin else ())):
+        for name in ("problem", *(("surroundings", "checker", "router") if self.bin else ())):
             vars(other).pop(name, None)
         other._place((place[0], place[1]))
         return other
 
-    def furnish(self, source: mujoco.MjSpec) -> None:
-        """Append the ball, and any bin, to a model of the arm."""
-        self.ball.add_to(source, self._hand)
-        if self.bin:
-            self.bin.add_to(source)
-
     @cached_property
-    def surroundings(self) -> Arm:
-        """The arm, with the ball and the bin in its model."""
-        source, arm = self.arm.robot.source.copy(), copy.copy(self.arm)
-        self.furnish(source)
-        arm.robot = replace(arm.robot, source=source, model=source.compile())
-        return arm
-
-    @cached_property
-    def router(self) -> Router:
-        return Router(self.surroundings, self.envelope)
+    def router(self) -> RrtConnect:
+        return RrtConnect(self.surroundings, self.envelope)
 
     @cached_property
     def depth(self) -> Formula:
-        """See `intrusion`."""
-        return intrusion(self.arm, self.envelope.sample(np.random.default_rng(0), 128), 2.5 * self.router.margin)
+        """See `penetration`."""
+        return penetration(self.arm, self.envelope.sample(np.random.default_rng(0), 128), 2.5 * self.router.margin)
 
     def outward(self, q: Any) -> Any:
         """On symbols: the direction from the hand's last joint to the tool, or zero if they coincide."""
@@ -162,7 +149,7 @@ class Throw(Task):
     def excess(self, q: Any, v: Any, torque: Any, goal: Any, ball: Any) -> Any:
         """On symbols: how far a state is beyond what a throw may use, without units; 0 inside."""
         arm, envelope, limits, radius = self.arm, self.envelope, self.arm.limits, ball[0]
-        strongest = np.minimum(limits.torque, envelope.wild)
+        strongest = np.minimum(limits.torque, envelope.overdrive)
         strain = (ca.fabs(torque) + arm.tree.friction) / strongest
         # A servo makes torque by aiming past its position, and that goal must be within its range too.
         aim = q + ((torque + arm.actuators.kd * v) / arm.actuators.kp if arm.actuators.kind == "position" else 0)
@@ -260,12 +247,17 @@ class Throw(Task):
                     return f"the ball would hit {part_name(model, sum(pair) - own)!r} on its way"
         return None
 
-    def landing_zone(self) -> str:
-        """Return a sentence for whoever stands near a real arm."""
+    def make_ready(self, stage: Stage) -> None:
+        """Have the ball put in the hand, and warn whoever stands near."""
+        if not stage.emulated:  # where opening would drop the ball
+            stage.grip(0.0)
+        stage.ask("Hold the ball between the open jaws. They close next.")
+        stage.grip(1.0)
         x, y, _ = self.target
-        return (
+        stage.ask(
             f"The ball should land at ({x:.2f}, {y:.2f}) m, {np.linalg.norm(self.target[:2] - self.base):.2f} m from "
-            "the arm. A gripper that opens early or late sends it anywhere along the swing: keep all of that clear."
+            "the arm. A gripper that opens early or late sends it anywhere along the swing: keep all of that clear. "
+            "Stand clear: the arm throws next."
         )
 
     def metrics(self, history: History) -> dict[str, Any]:

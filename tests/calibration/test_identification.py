@@ -19,7 +19,7 @@ from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.equations import inverse_dynamics
 from armloop.dynamics.identified import load_identified, with_identified
 from armloop.dynamics.loading.bundle import pack, unpack
-from armloop.dynamics.parameters import Unknowns
+from armloop.dynamics.parameters import ModelParameters
 from armloop.launch import export, identify, replay, run
 from armloop.launch.assembly import estimator_for
 from armloop.launch.spec import EstimatorSpec
@@ -179,7 +179,7 @@ def test_other_files_are_never_overwritten(case):
 
 
 def test_offsets_gains_and_load_friction_are_found(arm):
-    unknowns = Unknowns(arm)
+    unknowns = ModelParameters(arm)
     z = np.zeros(len(unknowns.entries))
     for quantity, joint, change in (("offset", 2, 0.08), ("gain", 1, -0.3), ("load_friction", 1, 0.2)):
         place = unknowns.places(quantity)[joint]
@@ -195,7 +195,7 @@ def test_offsets_gains_and_load_friction_are_found(arm):
 
 @pytest.mark.parametrize("name", ["openarm", "so101", "pendulum"])
 def test_any_parameters_give_a_robot_with_the_fitted_dynamics(name):
-    unknowns, random = Unknowns(load_arm(name)), np.random.default_rng(0)
+    unknowns, random = ModelParameters(load_arm(name)), np.random.default_rng(0)
     z = random.normal(0, 1, len(unknowns.entries)).clip(unknowns.low, unknowns.high)
     fit = unknowns.identified(z)
     arm = Arm(unpack(pack(with_identified(unknowns.arm.robot, fit))))

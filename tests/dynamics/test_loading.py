@@ -12,7 +12,7 @@ from random_arms import random_arm, random_tree
 from armloop.common.errors import InputError
 from armloop.dynamics.loading.bundle import pack, unpack
 from armloop.dynamics.loading.loader import load_robot
-from armloop.dynamics.poses import Survey
+from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import TOOL_SITE
 from armloop.dynamics.spec import Obstacle, SceneSpec, arm_spec, bundled_arms
 
@@ -64,7 +64,7 @@ def assert_survives_packing(robot):
 
 
 def assert_good_home(robot):
-    survey = Survey(robot)
+    survey = PoseSampler(robot)
     assert survey.collision(robot.home) is None
     assert np.all((robot.limits.low < robot.home) & (robot.home < robot.limits.high))
     assert np.all(np.abs(survey.load(robot.home)) < robot.limits.torque)
@@ -95,7 +95,7 @@ def test_settings_build_on_a_bundled_arm_or_a_file(tmp_path):
 def test_bundled_arms_are_complete(name):
     robot = load(name)
     assert (robot.name, robot.notes, robot.limits.unstated, robot.beyond_equations) == (name, (), (), None)
-    assert Survey(robot).collision(robot.rest) is None
+    assert PoseSampler(robot).collision(robot.rest) is None
     if robot.spec.bus:
         assert list(robot.spec.bus.joints) == [*robot.joints, robot.spec.gripper.joint]
     assert_good_home(robot)
@@ -252,7 +252,7 @@ def test_parts_beyond_the_equations_are_named(write, tail, part):
 
 def test_only_links_that_always_overlap_are_excused(write):
     world = '<geom name="housing" pos="0 0 0.6" size="0.05"/><geom name="table" type="box" size="1 1 0.3"/>'
-    survey = Survey(load(write(world=world)))
+    survey = PoseSampler(load(write(world=world)))
     assert survey.collision(np.zeros(2)) is None
     assert survey.collision(np.array([1.5, 0])) in ("'fore' touches 'table'", "'table' touches 'fore'")
 

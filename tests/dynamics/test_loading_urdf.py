@@ -8,7 +8,7 @@ from random_arms import random_arm
 from armloop.common.errors import InputError
 from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.loading.meshes import dressed
-from armloop.dynamics.poses import Survey
+from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import TOOL_SITE
 from armloop.dynamics.spec import SceneSpec, arm_spec
 from armloop.runtime.interface import Command
@@ -231,7 +231,7 @@ def test_what_cannot_work_is_refused_by_name(load, old, new, message):
 def test_the_default_floor_makes_way_but_a_stated_one_does_not(load):
     hanging = two_links(height=-0.1)
     robot = load(hanging)
-    survey = Survey(robot)
+    survey = PoseSampler(robot)
     assert robot.scene.floor < -0.4
     assert not any("floor" in (survey.collision(q) or "") for q in survey.samples())
     assert load(two_links()).scene.floor == 0

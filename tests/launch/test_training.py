@@ -13,7 +13,7 @@ from armloop.cli.main import app
 from armloop.common.errors import InputError
 from armloop.controllers import load_policy
 from armloop.controllers.kinds import POLICIES
-from armloop.controllers.policies.file import Lesson, Policy
+from armloop.controllers.policies.file import Policy, TrainingProgress
 from armloop.controllers.throw import table as tables
 from armloop.dynamics import load_arm
 from armloop.launch import replay, run, train, training
@@ -30,7 +30,7 @@ def small_table(tmp_path_factory):
             if lesson.policy:
                 raise KeyboardInterrupt
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(training.Interrupted) as stop:
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(training.TrainingInterrupted) as stop:
         patch.setattr(tables, "train_table", interrupted)
         train("throw", out=path, set={"task.aim": [0.01, 0]})
     assert stop.value.training.interrupted
@@ -47,7 +47,12 @@ def test_files_of_format_1_still_run(kind):
 
 def test_the_learning_curve_stays_in_view_while_training_goes_on(monkeypatch):
     shown, policy = [], Policy("throws", "Throw", {}, "nothing")
-    lessons = [Lesson(0.1, 100.0), Lesson(0.2, 10.0), Lesson(0.5), Lesson(1.0, 0.1, policy=policy)]
+    lessons = [
+        TrainingProgress(0.1, 100.0),
+        TrainingProgress(0.2, 10.0),
+        TrainingProgress(0.5),
+        TrainingProgress(1.0, 0.1, policy=policy),
+    ]
     monkeypatch.setattr(tables, "train_table", lambda *_: lessons)
     monkeypatch.setattr(training, "progress", lambda *_: nullcontext(lambda done, note: shown.append(note)))
     train("throw", out="table.npz")

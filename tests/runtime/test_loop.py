@@ -34,7 +34,7 @@ def test_real_time_leaves_out_missed_ticks_and_never_bursts(monkeypatch):
 def test_a_long_run_keeps_an_even_share_with_its_last_tick(monkeypatch):
     monkeypatch.setattr(history, "MAX_KEPT", 10)
     dtype = tick_dtype(1, {})
-    keeper = history.Keeper(dtype, 40)
+    keeper = history.HistoryBuffer(dtype, 40)
     for index in range(23):
         keeper.add(np.full(dtype.itemsize // 8, float(index)))
     assert keeper.history([]).time.tolist() == [0, 4, 8, 12, 16, 20, 22]

@@ -11,7 +11,7 @@ from scipy.integrate import solve_ivp
 
 from armloop.common.errors import Fault, InputError
 from armloop.dynamics.loading.loader import load_robot
-from armloop.dynamics.poses import Survey
+from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.spec import arm_spec, bundled_arms
 from armloop.runtime.interface import Command
 from armloop.sim import MujocoPlant, Physics, WorldSpec
@@ -95,7 +95,7 @@ def test_holding_drops_commands_that_are_still_on_their_way():
 def test_a_soft_servo_sags_and_reports_the_torque_of_this_instant():
     robot = bundled("so101")
     states = run(MujocoPlant(robot, WorldSpec(), 0.01, np.zeros(5)), command(5), 1.0)
-    load = Survey(robot).load(states[-1].q)[1]
+    load = PoseSampler(robot).load(states[-1].q)[1]
     assert load < -0.54
     assert -8.9 * states[-1].q[1] == pytest.approx(load, abs=0.0524)  # within dry friction
     assert states[3].torque == pytest.approx(-8.9 * states[3].q - 0.549 * states[3].v)
@@ -162,7 +162,7 @@ def test_an_unknown_link_is_refused():
 VIEW = """
 import time
 from armloop.dynamics.loading.loader import load_robot
-from armloop.dynamics.poses import Survey
+from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.spec import arm_spec
 from armloop.sim import MujocoPlant, WorldSpec, view
 plant = MujocoPlant(load_robot(arm_spec("pendulum")), WorldSpec(), 0.01, [1.0])

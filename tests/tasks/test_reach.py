@@ -5,7 +5,7 @@ from random_arms import random_arm
 
 from armloop.common.errors import InputError
 from armloop.dynamics import Cost, LeastSquares, Problem, load_arm
-from armloop.dynamics.poses import Survey
+from armloop.dynamics.poses import PoseSampler
 from armloop.launch import run
 from armloop.runtime.tick import TORQUE
 from armloop.tasks import Task
@@ -14,7 +14,7 @@ CONTROLLERS = ["lqr", "ilqr", "mpc", "mppi"]
 
 
 def free_pose(arm, seed):
-    random, survey = np.random.default_rng(seed), Survey(arm.robot)
+    random, survey = np.random.default_rng(seed), PoseSampler(arm.robot)
     while True:
         q = random.uniform(np.maximum(arm.limits.low, -3), np.minimum(arm.limits.high, 3))
         if not survey.collision(q) and (np.abs(arm.holding_torque(q)) < 0.9 * arm.limits.torque).all():
@@ -68,7 +68,7 @@ def test_goes_around_what_lies_on_the_direct_way(shape):
     settings = {"arm.home": arm.home - turn, "task.target": arm.tool_position(arm.home + turn)}
     direct = run("reach", arm="so101", set=settings)
     settings["scene.obstacles"] = [{"center": arm.tool_position(arm.home).tolist(), **shape}]
-    survey = Survey(
+    survey = PoseSampler(
         load_arm("so101", home=list(arm.home - turn), scene={"obstacles": settings["scene.obstacles"]}).robot
     )
     assert any(survey.collision(q) for q in direct.q)
@@ -78,12 +78,12 @@ def test_goes_around_what_lies_on_the_direct_way(shape):
 
 
 def test_the_clearance_penalty_peaks_at_the_obstacle():
-    from armloop.planning.penetration import intrusion
+    from armloop.planning.penetration import penetration
 
     tip = load_arm("pendulum").tool_position([1.0])
     arm = load_arm("pendulum", scene={"obstacles": [{"center": tip.tolist(), "radius": 0.05}]})
     poses = np.linspace(-3, 3, 61)[:, None]
-    depths = intrusion(arm, poses, 0.01)(poses)[:, 0]
+    depths = penetration(arm, poses, 0.01)(poses)[:, 0]
     assert poses[depths.argmax(), 0] == pytest.approx(1.0) and not depths[np.abs(poses[:, 0] - 1) > 0.5].any()
 
 

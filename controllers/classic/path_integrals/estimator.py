@@ -57,7 +57,7 @@ class Episodes:
         return float((self.running_cost + self.final_cost)[self.success].mean()) if self.success.any() else math.nan
 
 
-class Estimator(ABC):
+class PathIntegral(ABC):
     """A way to evaluate the path integral, and so a closed-loop policy."""
 
     def __init__(self, paths: PathProblem) -> None:

@@ -11,14 +11,14 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.jit import jit
-from armloop.controllers.classic.path_integrals.estimator import NEGLIGIBLE, Estimate, Estimator
+from armloop.controllers.classic.path_integrals.estimator import NEGLIGIBLE, Estimate, PathIntegral
 from armloop.controllers.classic.path_integrals.paths import PathProblem
 from armloop.controllers.classic.path_integrals.truncated import truncated_moments
 
 MAX_SWEEPS = 200
 
 
-class ExpectationPropagation(Estimator):
+class ExpectationPropagation(PathIntegral):
     """Needs no samples, and is exact for one wall at one step. Walls with several openings are summed route by route.
 
     Args:

@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.common.jit import jit
-from armloop.controllers.classic.path_integrals.estimator import Estimate, Estimator
+from armloop.controllers.classic.path_integrals.estimator import Estimate, PathIntegral
 from armloop.controllers.classic.path_integrals.paths import PathProblem
 
 BLOCK = 512  # paths advanced together: enough to fill vectors, few enough to stay in the first cache
 
 
-class MonteCarlo(Estimator):
+class MonteCarlo(PathIntegral):
     """Weighs `samples` fresh paths for each estimate. A path is dropped at the first wall it touches.
 
     The control's standard error is about `sqrt(noise / (dt * effective_samples))`.

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, require_at_most
-from armloop.controllers.classic.path_integrals.estimator import Estimate, Estimator
+from armloop.controllers.classic.path_integrals.estimator import Estimate, PathIntegral
 from armloop.controllers.classic.path_integrals.paths import PathProblem
 from armloop.controllers.solvers.dp.axis import Axis, grid_points
 
@@ -18,7 +18,7 @@ MARGIN = 6  # further nodes at each end, which keep the splines' edge effects ou
 REACH = 7.0  # deviations of noise that count
 
 
-class Quadrature(Estimator):
+class Quadrature(PathIntegral):
     """The yardstick for the other estimators, on problems with one control and one to three states.
 
     Args:

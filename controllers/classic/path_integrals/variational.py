@@ -16,7 +16,7 @@ from scipy.optimize import nnls
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, require_at_most
-from armloop.controllers.classic.path_integrals.estimator import Estimate, Estimator
+from armloop.controllers.classic.path_integrals.estimator import Estimate, PathIntegral
 from armloop.controllers.classic.path_integrals.paths import PathProblem
 from armloop.controllers.classic.path_integrals.truncated import truncate_each
 
@@ -81,7 +81,7 @@ def _future(paths: PathProblem, start: int) -> _Future:
     )
 
 
-class _Variational(Estimator):
+class _Variational(PathIntegral):
     def __init__(self, paths: PathProblem) -> None:
         super().__init__(paths)
         require_at_most("The number of steps times controls", paths.steps * paths.nu, MAX_NOISES)

@@ -28,7 +28,7 @@ class Learned:
     curve: Array
 
 
-class Judge:
+class PrimitiveCost:
     """Tells what a primitive's weights cost on a problem.
 
     Args:
@@ -112,12 +112,12 @@ def solve_pi2(
     dtype: DTypeLike = np.float64,
     **options: Any,
 ) -> Learned:
-    """Learn a primitive's weights (n, size), from `weights` or zero. See `Judge`, and `improve` for the options."""
-    return improve(Judge(problem, x0, primitive, spread, threads, dtype), weights, **options)
+    """Learn a primitive's weights (n, size), from `weights` or zero. See `PrimitiveCost`, and `improve` for the options."""
+    return improve(PrimitiveCost(problem, x0, primitive, spread, threads, dtype), weights, **options)
 
 
 def improve(
-    judge: Judge,
+    judge: PrimitiveCost,
     weights: ArrayLike | None = None,
     *,
     form: str = "pi2",

@@ -2,19 +2,18 @@
 
 import numpy as np
 
-from armloop.common.arrays import Array
-from armloop.controllers.tracking.tracker import feed_forward
-from armloop.planning.rrt import Router
-from armloop.tasks.task import Task
+from armloop.dynamics.arm import Arm
+from armloop.dynamics.limits import Envelope
+from armloop.planning.collision import CollisionChecker
+from armloop.planning.trajectory import Trajectory, feed_forward
 
 _SLACK = 1.001
 
 
-def breach(task: Task, states: Array, step: float) -> str | None:
-    """Return the first kind of limit that `states` (steps + 1, 2n), `step` seconds apart, would pass, in words."""
-    arm, limits = task.arm, task.arm.limits
-    q, v = states[:, : arm.n], states[:, arm.n :]
-    torque = feed_forward(arm, states, step) * (limits.torque > 0)
+def limit_violation(arm: Arm, envelope: Envelope, trajectory: Trajectory, checker: CollisionChecker) -> str | None:
+    """Return the first kind of limit that `trajectory` would pass, or its first collision, in words."""
+    limits, q, v, step = arm.limits, trajectory.q, trajectory.v, trajectory.step
+    torque = feed_forward(arm, trajectory.states, step) * (limits.torque > 0)
     for what, values, low, high in (
         ("position", q, limits.low, limits.high),
         ("speed", v, -limits.speed, limits.speed),
@@ -28,7 +27,6 @@ def breach(task: Task, states: Array, step: float) -> str | None:
                 f"joint {arm.joints[joint]!r} would reach a {what} of {values[knot, joint]:.3g} "
                 f"at {knot * step:.2f} s, past its limit of {limit:.3g}"
             )
-    router = getattr(task, "router", None) or Router(arm, task.envelope)
-    distinct = np.unique(np.round(q / task.envelope.unit / 0.01), axis=0, return_index=True)[1]
-    touching = next((knot for knot in np.sort(distinct) if router.clearance(q[knot]) <= 0), None)
+    distinct = np.unique(np.round(q / envelope.unit / 0.01), axis=0, return_index=True)[1]
+    touching = next((knot for knot in np.sort(distinct) if checker.clearance(q[knot]) <= 0), None)
     return None if touching is None else f"the arm would run into the scene or itself at {touching * step:.2f} s"
