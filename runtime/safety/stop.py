@@ -31,7 +31,7 @@ class Stop:
         kind, kp, kd = self._actuators.kind, self._actuators.kp, self._actuators.kd
         if kind == "torque":
             a += self._bandwidth * (self._bandwidth * (q - state.q) + 2 * (v - state.v)) * self._powered
-            return Command(q, v, torque=self._safety.mass @ a + self._safety.bias)
+            return Command(q, v, kp=0.0, kd=0.0, torque=self._safety.mass @ a + self._safety.bias)
         return Command(q, v, kp, kd, self._safety.mass @ a + self._safety.bias + (kind == "position") * kd * v)
 
     def is_over(self, state: State) -> bool:
