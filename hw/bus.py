@@ -109,6 +109,9 @@ Sample = tuple[float, float, float, float, float, int]
 class Bus(ABC):
     """A family's driver. `read` and `write` serve the loop; the other methods may wait and retry.
 
+    `connect`, `inspect`, `round_trip` and `read` change nothing in the devices and need no other call first, so
+    an arm can be watched whether it is limp or holding.
+
     Attributes:
         bauds: The rates that the devices can be set to, likeliest first.
         kinds: The ways in which they can be driven; the first is the default.

@@ -13,7 +13,8 @@ from armloop.hw.transport.port import Link
 
 PING, READ, WRITE, REG_WRITE, ACTION, SYNC_READ, SYNC_WRITE = 0x01, 0x02, 0x03, 0x04, 0x05, 0x82, 0x83
 BROADCAST = 0xFE
-TICK = math.tau / 4096
+TICK = math.tau / 4096  # rad in one encoder count
+RETURN_DELAY_UNIT = 2e-6  # s
 
 Packet = tuple[int, int, bytes]
 """Id, instruction (or, in a Feetech reply, the error byte), parameters."""
@@ -138,6 +139,7 @@ class ServoBus(Bus):
         super().__init__(link, baud)
         self._stream = self.framing()
         self._table_size = max(r.address + r.size for r in self.registers.values())
+        self._tables: dict[int, dict[str, int]] = {}  # each device's registers, as last inspected
         self._extra = 0
         self._order = b""
         self._layouts: dict[str, tuple[bytes, struct.Struct, list[int]]] = {}
@@ -257,6 +259,10 @@ class ServoBus(Bus):
     def _move_last(self, id: int) -> None:
         """Each servo waits for the one before it, so one that may have fallen silent goes to the end."""
         self._order = self._order.replace(id.to_bytes(), b"") + id.to_bytes()
+
+    def return_delays(self) -> float:
+        """Return the seconds for which the servos, all together, wait before they answer."""
+        return RETURN_DELAY_UNIT * sum(table["return_delay"] for table in self._tables.values())
 
     def disable(self, device: Device) -> None:
         self.store(device, torque_enable=0)

@@ -151,8 +151,12 @@ class Damiao(Bus):
         for data in self.arrivals(seconds):
             yield from self._lines.feed(data)
 
+    def _distrust_replies(self) -> None:
+        """Give up on the replies to the last `write`, and take none as fresh until a marker has come back."""
+        self._written, self._unsure = None, set(range(len(self.devices)))
+
     def _ask(self, id: int, operation: int, register: int, value: bytes = bytes(4)) -> bytes | None:
-        self._unsure = set(range(len(self.devices)))
+        self._distrust_replies()
         for _ in range(TRIES):
             self.link.send(setting(id, operation, register, value))
             for _, data in self._frames(PATIENCE):
@@ -196,7 +200,7 @@ class Damiao(Bus):
         index = self.devices.index(device)
         for _ in range(TRIES):
             self.link.send(before)
-            self._unsure.add(index)
+            self._distrust_replies()
             if data := self._poll([index], PATIENCE).get(index):
                 device.angle, _, device.effort = self._scales[device.id].feedback(data)
                 device.enabled = data[0] >> 4 == ENABLED
@@ -296,13 +300,14 @@ class Damiao(Bus):
             if index in polled and written is not None:  # dated like the others, as `delay` promises
                 angle -= speed * self.period
             state = data[0] >> 4
-            error = state if state > ENABLED else -1 if state == DISABLED and device.enabled else 0
+            limp = state in (DISABLED, TIMED_OUT)  # which is an error only in a drive that should be holding
+            error = 0 if state == ENABLED or (limp and not device.enabled) else state or -1
             samples[index] = angle, speed, torque, data[7], 0.0, error
         return samples
 
     def write(self, goals: Sequence[Goal]) -> None:
         if self._written is not None:
-            self._unsure = set(range(len(self.devices)))
+            self._distrust_replies()
         pairs = zip(self.devices, goals, strict=True)
         self.link.send(b"".join([frame(each.id, self._scales[each.id].command(goal)) for each, goal in pairs]))
         self._written = self.link.now()

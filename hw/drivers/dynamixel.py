@@ -174,10 +174,8 @@ class Dynamixel(ServoBus):
     def __init__(self, link: Link, baud: int) -> None:
         super().__init__(link, baud)
         self._fast = False
-        self._tables: dict[int, dict[str, int]] = {}
         self._clocks: dict[int, tuple[int, float]] = {}  # each servo's last tick, and our time then
         self._torque_units: dict[int, float] = {}
-        self._return_delays = 0.0
 
     def connect(self, devices: Sequence[Device]) -> None:
         super().connect(devices)
@@ -190,7 +188,6 @@ class Dynamixel(ServoBus):
     def inspect(self, device: Device) -> None:
         table = self._tables[device.id] = self.fetch(device)
         self._clocks.pop(device.id, None)
-        self._return_delays = 2e-6 * sum(each["return_delay"] for each in self._tables.values())
         motor, mode = cast(ServoMotor, device.motor), table["mode"]
         self._torque_units[device.id] = torque_unit(motor)
         device.enabled = bool(table["torque_enable"])
@@ -326,4 +323,4 @@ class Dynamixel(ServoBus):
     def cycle_time(self) -> float:
         count = len(self.devices)
         replies = 8 + count * (_WINDOW.size + 4) if self._fast else count * (_WINDOW.size + 11)
-        return 10 * (28 + 6 * count + replies) / self.baud + self._return_delays / (count if self._fast else 1)
+        return 10 * (28 + 6 * count + replies) / self.baud + self.return_delays() / (count if self._fast else 1)

@@ -117,7 +117,6 @@ class Feetech(ServoBus):
 
     def __init__(self, link: Link, baud: int) -> None:
         super().__init__(link, baud)
-        self._tables: dict[int, dict[str, int]] = {}
         self._driven: set[int] = set()
 
     def identify(self, id: int) -> Identity | None:
@@ -220,4 +219,4 @@ class Feetech(ServoBus):
         return f"reports {causes}. Support the arm, remove the cause, and switch its power off and on."
 
     def cycle_time(self) -> float:
-        return 10 * (16 + len(self.devices) * (_WINDOW.size + 10)) / self.baud
+        return 10 * (16 + len(self.devices) * (_WINDOW.size + 10)) / self.baud + self.return_delays()
