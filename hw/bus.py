@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 
 from armloop.common.errors import Fault, InputError, unknown
 from armloop.dynamics.spec import ActuatorKind
-from armloop.hw.transport.port import Link
+from armloop.hw.transport.port import Link, arrivals
 
 PATIENCE = 0.1
 """Seconds to wait for a reply outside the loop, on each of `TRIES` tries."""
@@ -174,12 +174,7 @@ class Bus(ABC):
 
     def arrivals(self, seconds: float) -> Iterator[bytes]:
         """Yield bytes as they arrive, for this long."""
-        link = self.link
-        deadline = link.now() + seconds
-        while data := link.receive(deadline):
-            yield data
-            if link.now() > deadline + PATIENCE:  # something is babbling
-                return
+        return arrivals(self.link, seconds)
 
     def round_trip(self, good_enough: float = 0.0) -> float:
         """Return the seconds that `read` takes: the quickest of several, however busy the host is."""

@@ -1,13 +1,12 @@
-"""Damiao drives in MIT mode, through an SLCAN adapter. Figures are from Damiao's manuals and OpenArm's driver."""
+"""Damiao drives in MIT mode, on a CAN bus. Figures are from Damiao's manuals and OpenArm's driver."""
 
-import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from armloop.common.errors import Fault
 from armloop.hw.bus import LOST_TORQUE, PATIENCE, TRIES, Bus, Device, Goal, Identity, Motor, Sample, wrong_mode
-from armloop.hw.transport.port import Link
+from armloop.hw.transport.port import Frame, Link
 
 ENABLE, DISABLE, SET_ZERO, CLEAR = (b"\xff" * 7 + code.to_bytes() for code in (0xFC, 0xFD, 0xFE, 0xFB))
 SETTINGS_ID, READ, WRITE, SAVE, POLL = 0x7FF, 0x33, 0x55, 0xAA, 0xCC
@@ -24,7 +23,6 @@ FAULTS = {
 MAX_KP, MAX_KD = 500.0, 5.0
 FRAME_BITS = 130  # 111 to 135, with CAN's own stuffing
 SLACK = 0.002  # s by which USB may part the replies to one write
-ADAPTER_RATES = {1_000_000: b"S8", 500_000: b"S6", 250_000: b"S5", 125_000: b"S4"}
 
 REGISTERS = {  # number, and format for `struct`
     "max_temperature": (2, "<f"),
@@ -49,29 +47,9 @@ MOTORS = [  # no register holds the model, so the gear ratio stands in for its n
 ]
 
 
-def frame(can_id: int, data: bytes) -> bytes:
-    """Return the SLCAN line for a frame with an 11-bit id."""
-    return b"t%03X%d%s\r" % (can_id, len(data), data.hex().upper().encode())
-
-
-def setting(id: int, operation: int, register: int = 0, value: bytes = bytes(4)) -> bytes:
-    """Return the line for a register operation or a poll."""
-    return frame(SETTINGS_ID, struct.pack("<HBB", id, operation, register) + value)
-
-
-class Lines:
-    """Finds eight-byte frames in SLCAN text, whatever acknowledgements, time stamps or noise surround them."""
-
-    _FRAME = re.compile(rb"t([0-7][0-9A-Fa-f]{2})8([0-9A-Fa-f]{16})(?:[0-9A-Fa-f]{4})?\r")
-
-    def __init__(self) -> None:
-        self._buffer = b""
-
-    def feed(self, data: bytes) -> list[tuple[int, bytes]]:
-        """Return the CAN id and data of each frame that `data` completes."""
-        text = self._buffer + data
-        self._buffer = text[text.rfind(b"\r") + 1 :][-25:]
-        return [(int(can_id, 16), int(body, 16).to_bytes(8)) for can_id, body in self._FRAME.findall(text)]
+def setting(id: int, operation: int, register: int = 0, value: bytes = bytes(4)) -> Frame:
+    """Return the frame for a register operation or a poll."""
+    return SETTINGS_ID, struct.pack("<HBB", id, operation, register) + value
 
 
 def to_code(value: float, low: float, high: float, top: int) -> int:
@@ -127,7 +105,7 @@ class Damiao(Bus):
     """
 
     family = "damiao"
-    bauds = tuple(ADAPTER_RATES)
+    bauds = tuple(BAUD_CODES)
     kinds = ("impedance", "torque", "position")
     ids = range(1, 16)  # feedback has four bits for it
     motors = {motor.name: motor for motor in MOTORS}  # noqa: RUF012
@@ -135,7 +113,6 @@ class Damiao(Bus):
 
     def __init__(self, link: Link, baud: int) -> None:
         super().__init__(link, 1_000_000)  # USB adapters ignore the serial rate
-        self._lines = Lines()
         self._scales: dict[int, Scale] = {}
         self._index: dict[tuple[int, int], int] = {}
         self._written: float | None = None  # when the commands went out whose replies are still unread
@@ -144,12 +121,9 @@ class Damiao(Bus):
         self._open(baud)
 
     def _open(self, baud: int) -> None:
-        self.baud = baud
-        self.link.send(b"\rC\r" + ADAPTER_RATES[baud] + b"\rO\r")
+        from armloop.hw.transport.can import Slcan  # a simulation of this arm needs only its motors
 
-    def _frames(self, seconds: float) -> Iterator[tuple[int, bytes]]:
-        for data in self.arrivals(seconds):
-            yield from self._lines.feed(data)
+        self.baud, self._can = baud, Slcan(self.link, baud)
 
     def _distrust_replies(self) -> None:
         """Give up on the replies to the last `write`, and take none as fresh until a marker has come back."""
@@ -158,8 +132,8 @@ class Damiao(Bus):
     def _ask(self, id: int, operation: int, register: int, value: bytes = bytes(4)) -> bytes | None:
         self._distrust_replies()
         for _ in range(TRIES):
-            self.link.send(setting(id, operation, register, value))
-            for _, data in self._frames(PATIENCE):
+            self._can.send([setting(id, operation, register, value)])
+            for _, data in self._can.receive(PATIENCE):
                 if data[:4] == bytes((id, 0, operation, register)):
                     return data[4:]
         return None
@@ -183,8 +157,8 @@ class Damiao(Bus):
         return Fault(f"{super().no_answer(who)} A drive set above 1 Mbit/s answers in CAN FD, which SLCAN misses.")
 
     def discover(self, ids: Sequence[int]) -> list[int]:
-        self.link.send(b"".join(setting(id, READ, REGISTERS["id"][0]) for id in ids))
-        frames = self._frames(PATIENCE + 2 * FRAME_BITS * len(ids) / self.baud)
+        self._can.send(setting(id, READ, REGISTERS["id"][0]) for id in ids)
+        frames = self._can.receive(PATIENCE + 2 * FRAME_BITS * len(ids) / self.baud)
         heard = [data[0] for _, data in frames if _is_echo(data)]
         return [id for id in ids if heard.count(id) == 1]  # drives that share an id cannot be told apart
 
@@ -195,11 +169,11 @@ class Damiao(Bus):
         version = firmware.decode() if firmware.isdigit() else str(int.from_bytes(firmware, "little"))
         return Identity(id, self.model_name(round(struct.unpack("<f", gear)[0])), version)
 
-    def _status(self, device: Device, before: bytes = b"") -> int:
-        """Send `before`, then bring the device's angle, effort and state up to date, and return the state."""
+    def _status(self, device: Device, *commands: bytes) -> int:
+        """Send `commands`, then bring the device's angle, effort and state up to date, and return the state."""
         index = self.devices.index(device)
         for _ in range(TRIES):
-            self.link.send(before)
+            self._can.send((device.id, data) for data in commands)
             self._distrust_replies()
             if data := self._poll([index], PATIENCE).get(index):
                 device.angle, _, device.effort = self._scales[device.id].feedback(data)
@@ -225,18 +199,18 @@ class Damiao(Bus):
 
     def enable(self, device: Device, goal: Goal) -> None:
         self.store(device, "timeout", 0)
-        hold = frame(device.id, self._scales[device.id].command(goal))
+        hold = self._scales[device.id].command(goal)
         for _ in range(TRIES):
             # The goal goes before as well as after, in case the drive resumes its previous one.
-            state = self._status(device, hold * 2)
+            state = self._status(device, hold, hold)
             if state == ENABLED:
                 return
-            clear = frame(device.id, CLEAR) if state == TIMED_OUT else b""
-            self.link.send(clear + hold + frame(device.id, ENABLE) + hold)
+            clear = [CLEAR] if state == TIMED_OUT else []
+            self._can.send((device.id, data) for data in (*clear, hold, ENABLE, hold))
         raise Fault(f"{device} will not turn its torque on. Switch its power off and on.")
 
     def disable(self, device: Device) -> None:
-        if all(self._status(device, frame(device.id, DISABLE)) == ENABLED for _ in range(TRIES)):
+        if all(self._status(device, DISABLE) == ENABLED for _ in range(TRIES)):
             raise Fault(f"{device} will not turn its torque off. Support the arm and switch its power off.")
 
     def assign(self, id: int, new_id: int, baud: int) -> None:
@@ -244,18 +218,18 @@ class Damiao(Bus):
         self.store(device, "master_id", new_id + 0x10)
         for name, value in ("id", new_id), ("baud", BAUD_CODES[baud]):
             if self.get(device, name) != value:  # the echo may come under either the old value or the new
-                self.link.send(setting(device.id, WRITE, REGISTERS[name][0], struct.pack("<I", value)) * 2)
+                self._can.send([setting(device.id, WRITE, REGISTERS[name][0], struct.pack("<I", value))] * 2)
                 self.link.wait(self.link.now() + 0.02)
             device.id = new_id
         self._open(baud)
         self.get(device, "id")
-        self.link.send(setting(new_id, SAVE, 1))
+        self._can.send([setting(new_id, SAVE, 1)])
         self.link.wait(self.link.now() + PATIENCE)
 
     def _collect(self, wanted: set[int], unmarked: set[int], seconds: float) -> dict[int, bytes]:
         """Return feedback from the `wanted` devices, ignoring each `unmarked` one until it echoes the marker."""
         found: dict[int, bytes] = {}
-        for can_id, data in self._frames(seconds) if wanted else ():
+        for can_id, data in self._can.receive(seconds) if wanted else ():
             index = self._index.get((can_id, data[0] & 0xF))
             if index not in wanted:
                 continue
@@ -272,11 +246,11 @@ class Damiao(Bus):
     def _poll(self, indices: Sequence[int], seconds: float) -> dict[int, bytes]:
         self._marker = 11 + (self._marker - 10) % 9  # registers 11 to 19 hold motor constants
         unmarked = self._unsure.intersection(indices)
-        lines: list[bytes] = []
+        frames: list[Frame] = []
         for index in indices:
             id = self.devices[index].id
-            lines += setting(id, READ, self._marker) * (index in unmarked), setting(id, POLL)
-        self.link.send(b"".join(lines))
+            frames += [setting(id, READ, self._marker)] * (index in unmarked) + [setting(id, POLL)]
+        self._can.send(frames)
         return self._collect(set(indices), unmarked, seconds)
 
     def read(self) -> list[Sample | None]:
@@ -309,7 +283,7 @@ class Damiao(Bus):
         if self._written is not None:
             self._distrust_replies()
         pairs = zip(self.devices, goals, strict=True)
-        self.link.send(b"".join([frame(each.id, self._scales[each.id].command(goal)) for each, goal in pairs]))
+        self._can.send([(each.id, self._scales[each.id].command(goal)) for each, goal in pairs])
         self._written = self.link.now()
 
     def explain(self, device: Device, code: int) -> str:

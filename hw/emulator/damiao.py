@@ -14,6 +14,7 @@ from armloop.hw.emulator.device import Actuator, Chain, Reply
 SCALES = {"DM4310": Scale(12.5, 30, 10), "DM4340": Scale(12.5, 10, 28), "DM8009": Scale(12.5, 45, 54)}
 NAMES = {number: name for name, (number, _) in REGISTERS.items()}
 WRITABLE = {"max_temperature", "master_id", "id", "timeout", "mode", "pmax", "vmax", "tmax", "baud"}
+BITRATES = {b"S8": 1_000_000, b"S6": 500_000, b"S5": 250_000, b"S4": 125_000}  # by SLCAN command
 SUPPLY = 15.0, 32.0  # V
 
 
@@ -139,14 +140,13 @@ class EmulatedDamiao(Chain):
         return FRAME_BITS / (self._rate or self.usual_baud) if request.startswith(b"t") else 0.0
 
     def answer(self, request: bytes) -> list[Reply]:
-        rates = {command: rate for rate, command in damiao.ADAPTER_RATES.items()}
         if match := re.fullmatch(rb"t([0-7][0-9A-Fa-f]{2})8([0-9A-Fa-f]{16})", request):
             return self._transmit(int(match[1], 16), bytes.fromhex(match[2].decode())) if self._open else []
         if request == b"V":
             return [(0.0, b"V1013\r")]
         understood = request in (b"O", b"C") or (request[:1] == b"S" and not self._open)
         if understood and request[:1] == b"S":
-            self._rate = rates.get(request, 0)
+            self._rate = BITRATES.get(request, 0)
         elif understood:
             self._open = request == b"O"
         return [] if self.actuators[0].lenient else [(0.0, b"\r" if understood else b"\a")]
@@ -164,7 +164,8 @@ class EmulatedDamiao(Chain):
             elif can_id == damiao.SETTINGS_ID and int.from_bytes(data[:2], "little") == r["id"]:
                 reply = drive.setting(data)
             if reply and not in_fd:
-                replies.append(((len(replies) + 1) * FRAME_BITS / self._rate, damiao.frame(master, reply)))
+                line = f"t{master:03X}8{reply.hex().upper()}\r".encode()
+                replies.append(((len(replies) + 1) * FRAME_BITS / self._rate, line))
         return replies
 
     def damage(self, reply: bytes, index: int, bit: int) -> bytes:

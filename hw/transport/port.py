@@ -7,11 +7,15 @@ import select
 import sys
 import termios
 import time
+from collections.abc import Iterator
 from typing import Protocol
 
 import serial
 
 from armloop.common.errors import Fault, InputError
+
+Frame = tuple[int, bytes]
+"""A CAN frame: its 11-bit id and its data."""
 
 
 class Link(Protocol):
@@ -36,6 +40,15 @@ class Link(Protocol):
         """Return what has arrived, waiting for the first byte until `deadline`; empty if none came."""
 
     def close(self) -> None: ...
+
+
+def arrivals(link: Link, seconds: float) -> Iterator[bytes]:
+    """Yield bytes as they arrive, for this long."""
+    deadline = link.now() + seconds
+    while data := link.receive(deadline):
+        yield data
+        if link.now() > deadline + 0.1:  # long enough to drain any backlog: something is babbling
+            return
 
 
 def disconnected(name: str) -> Fault:

@@ -1,6 +1,9 @@
 """Packets against the makers' worked examples, and the parsers against arbitrary bytes."""
 
 import itertools
+import subprocess
+import sys
+from types import SimpleNamespace
 
 import dynamixel_sdk
 import pytest
@@ -11,6 +14,7 @@ from armloop.hw.bus import Goal
 from armloop.hw.drivers import damiao, dynamixel, feetech
 from armloop.hw.drivers.dynamixel import DynamixelFraming
 from armloop.hw.drivers.feetech import FeetechFraming
+from armloop.hw.transport.can import Slcan
 
 # Plain random bytes would almost never hold a header.
 fragments = st.sampled_from(
@@ -18,6 +22,21 @@ fragments = st.sampled_from(
 )
 noise = st.lists(fragments | st.binary(max_size=12), max_size=30).map(b"".join)
 piece_sizes = st.lists(st.integers(1, 40), min_size=1, max_size=8)
+
+
+class Adapter(Slcan):
+    """The CAN transport on a link that is a pair of lists."""
+
+    def __init__(self, bitrate=1_000_000):
+        self.sent, self.waiting = [], []
+        link = SimpleNamespace(
+            now=float, send=self.sent.append, receive=lambda _: self.waiting.pop() if self.waiting else b""
+        )
+        super().__init__(link, bitrate)
+
+    def feed(self, data):
+        self.waiting.append(data)
+        return list(self.receive(1.0))
 
 
 def fed(parser, stream, sizes):
@@ -61,9 +80,12 @@ def test_feetech_numbers_are_sign_and_magnitude():
 
 def test_damiao_frames_equal_the_vendors():
     scale = damiao.Scale(12.5, 30, 10)
-    assert damiao.frame(1, scale.command(Goal(0))) == b"t00187FFF7FF0000007FF\r"
-    assert damiao.frame(1, scale.command(Goal(1, 0, 20, 1, 0.5))) == b"t00188A3C7FF0A3333865\r"
-    assert damiao.setting(1, damiao.WRITE, 9, (2000).to_bytes(4, "little")) == b"t7FF801005509D0070000\r"
+    assert scale.command(Goal(0)) == bytes.fromhex("7FFF7FF0000007FF")
+    assert scale.command(Goal(1, 0, 20, 1, 0.5)) == bytes.fromhex("8A3C7FF0A3333865")
+    assert damiao.setting(1, damiao.WRITE, 9, (2000).to_bytes(4, "little")) == (
+        0x7FF,
+        bytes.fromhex("01005509D0070000"),
+    )
     assert scale.feedback(bytes.fromhex("118A3C7FF8651E1C")) == pytest.approx((0.9997, -0.007, 0.496), abs=1e-3)
 
 
@@ -83,8 +105,29 @@ def test_servo_parsers_find_the_next_good_packet(framing, before, body, sizes):
 
 @given(before=noise, body=st.binary(min_size=8, max_size=8), stamp=st.sampled_from([b"", b"12AB"]), sizes=piece_sizes)
 def test_the_slcan_parser_finds_the_next_good_frame(before, body, stamp, sizes):
-    line = damiao.frame(0x11, body)[:-1] + stamp + b"\r"
-    assert fed(damiao.Lines(), before + line, sizes)[-1] == (0x11, body)
+    line = b"t0118" + body.hex().encode() + stamp + b"\r"
+    assert fed(Adapter(), before + line, sizes)[-1] == (0x11, body)
+
+
+@pytest.mark.parametrize("stamp", [b"", b"12AB"])
+def test_an_slcan_line_with_a_character_lost_or_garbled_gives_no_frame_and_spoils_no_other(stamp):
+    line, following = b"t0118118A3C7FF8651E1C" + stamp + b"\r", b"t01280102030405060708\r"
+    for index, put in itertools.product(range(len(line)), [b"", b"\xb1", b" "]):
+        assert Adapter().feed(line[:index] + put + line[index + 1 :] + following) == [(0x12, bytes(range(1, 9)))]
+
+
+def test_the_adapter_is_closed_set_and_opened_and_frames_go_out_in_one_write():
+    adapter = Adapter(500_000)
+    adapter.send([(1, bytes.fromhex("8A3C7FF0A3333865")), damiao.setting(1, damiao.POLL)])
+    opening, frames = adapter.sent
+    assert opening.split()[:3] == [b"C", b"S6", b"O"]
+    assert frames == b"t00188A3C7FF0A3333865\rt7FF80100CC0000000000\r"
+
+
+@pytest.mark.slow
+def test_python_can_is_not_imported_to_load_an_arm_that_has_a_can_bus():
+    script = "import sys, armloop.hw as hw, armloop.dynamics.spec as spec; hw.load_wired(spec.arm_spec('openarm'))"
+    subprocess.run([sys.executable, "-c", f"{script}; assert 'can' not in sys.modules"], check=True)
 
 
 @pytest.mark.parametrize("framing", [DynamixelFraming, FeetechFraming])
@@ -94,7 +137,7 @@ def test_no_single_flipped_bit_passes(framing):
         assert not framing().feed(packet[:index] + bytes([packet[index] ^ 1 << bit]) + packet[index + 1 :])
 
 
-@pytest.mark.parametrize("parser", [DynamixelFraming, FeetechFraming, damiao.Lines])
+@pytest.mark.parametrize("parser", [DynamixelFraming, FeetechFraming, Adapter])
 def test_endless_noise_does_not_pile_up(parser):
     stream = parser()
     for _ in range(300):
