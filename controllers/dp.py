@@ -15,10 +15,12 @@ from armloop.controllers.kinds import DpOptions
 from armloop.controllers.policies.value_table import ArmTable
 from armloop.controllers.solvers.dp.interpolation import GridTable
 from armloop.controllers.solvers.lqr import solve_lqr
-from armloop.controllers.tracking.tracker import TrajectoryTracker, tracking_weights
+from armloop.controllers.tracking.gains import tracking_weights
+from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.derivatives import linearize
 from armloop.dynamics.compiler.kernel import Kernel
+from armloop.planning.trajectory import Trajectory
 from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import Command, State
 from armloop.tasks.guided import GuidedTask
@@ -55,14 +57,14 @@ class DpController:
     def reset(self, state: State) -> None:
         x = np.r_[state.q, state.v]
         self._rehearse(x)
-        self._follower.follow(state.time, self._dt, self._states, self._torques, self._gains)
+        self._follower.follow(Trajectory(self._states, self._dt, self._torques, self._gains, state.time))
         self._follower.reset(state)
         self._states[1] = x
 
     def act(self, state: State) -> Command:
         x = np.concatenate([state.q, state.v])
         self._advance(np.minimum(np.maximum(self._states[1], x - self._leash), x + self._leash))
-        self._follower.follow(state.time, self._dt, self._states, self._torques, self._gains)
+        self._follower.follow(Trajectory(self._states, self._dt, self._torques, self._gains, state.time))
         return self._follower.act(state)
 
     def _advance(self, x: Array) -> None:

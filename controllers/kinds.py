@@ -105,12 +105,8 @@ class BasisOptions(Section):
 
 
 CONTROLLERS = {
-    "lqr": Kind(
-        "armloop.controllers.tracking.gains:LqrController", "Linear-quadratic tracking and holding", LqrOptions
-    ),
-    "ilqr": Kind(
-        "armloop.controllers.tracking.gains:IlqrController", "Optimise the whole motion, then track it", IlqrOptions
-    ),
+    "lqr": Kind("armloop.controllers.lqr:LqrController", "Linear-quadratic tracking and holding", LqrOptions),
+    "ilqr": Kind("armloop.controllers.ilqr:IlqrController", "Optimise the whole motion, then track it", IlqrOptions),
     "mpc": Kind("armloop.controllers.receding:MpcController", "iLQR, replanned while the arm moves", MpcOptions),
     "mppi": Kind(
         "armloop.controllers.receding:MppiController",

@@ -8,15 +8,15 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.common.progress import log, progress
 from armloop.common.schema import validate
+from armloop.controllers.guess import first_guess
 from armloop.controllers.kinds import Pi2Options
 from armloop.controllers.policies.file import Policy
 from armloop.controllers.solvers.pi2.primitives import Dmp, Primitive, rest_to_rest, states_of
 from armloop.controllers.solvers.pi2.solver import PrimitiveCost, improve
-from armloop.controllers.tracking.gains import host_gains
-from armloop.controllers.tracking.tracker import TrajectoryTracker, first_guess
+from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
 from armloop.planning.rrt import minimum_jerk
-from armloop.planning.trajectory import Trajectory, feed_forward
+from armloop.planning.trajectory import Trajectory
 from armloop.planning.validation import limit_violation
 from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import Command, State
@@ -39,17 +39,13 @@ class Following:
     """Follows the motion that a subclass gives to `follow`."""
 
     def __init__(self, task: Task, bandwidth: float | None = None) -> None:
-        self._arm, self._dt, self._bandwidth = task.arm, task.dt, bandwidth
-        self._follower = TrajectoryTracker(task.arm, task.dt)
+        self._follower = TrajectoryTracker(task.arm, task.dt, bandwidth)
 
     def follow(
         self, states: Array, step: float, state: State, torques: Array | None = None, start: float = 0.0
     ) -> None:
         """Get ready for `states` (steps + 1, 2n), `step` seconds apart. `torques` (steps, n) default to the model's."""
-        motion = states, feed_forward(self._arm, states, step) if torques is None else torques
-        needed = self._follower.needs_gains
-        gains = host_gains(self._arm, *motion, step, self._dt, self._bandwidth) if needed else None
-        self._follower.follow(start, step, *motion, gains)
+        self._follower.follow(Trajectory(states, step, torques, start=start), hold=False)
         self._follower.reset(state)
 
     def act(self, state: State) -> Command:

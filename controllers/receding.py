@@ -8,14 +8,15 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault
 from armloop.common.schema import validate
+from armloop.controllers.guess import controls_for, first_guess, trajectory_of, with_lqr_gains
 from armloop.controllers.kinds import MpcOptions, MppiOptions, RecedingOptions
 from armloop.controllers.solvers.ilqr import solve_ilqr
 from armloop.controllers.solvers.mppi import Mppi
 from armloop.controllers.solvers.plan import Plan
-from armloop.controllers.tracking.gains import host_gains, torques_of, with_lqr_gains
-from armloop.controllers.tracking.tracker import TrajectoryTracker, controls_for, first_guess
+from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.problem import Problem
+from armloop.planning.trajectory import Trajectory
 from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import Command, State
 from armloop.runtime.planning import Update
@@ -36,9 +37,11 @@ class Horizon:
     tube round the plan, moves that start. So plans join smoothly, and feedback keeps its grip on steady errors.
     """
 
-    def __init__(self, task: Task, state: State, options: RecedingOptions, improve: Improve, needs_gains: bool) -> None:
+    def __init__(
+        self, task: Task, state: State, options: RecedingOptions, improve: Improve, tracker: TrajectoryTracker
+    ) -> None:
         self._arm, self._problem, self._dt, self._improve = task.arm, task.problem, task.dt, improve
-        self._omega, self._needs_gains = options.bandwidth, needs_gains
+        self._tracker = tracker
         self._step = self._problem.system.dt
         self.period = max(task.dt, options.period or (_PERIOD if self._problem.system.function else _PERIOD_ON_MUJOCO))
         self._lead = int(np.ceil(self.period / self._step - 1e-9)) + 1
@@ -76,11 +79,10 @@ class Horizon:
         return self._improve(window, x0, warm)
 
     def _publish(self, plan: Plan) -> Update:
-        arm, system = self._arm, self._problem.system
-        motion = self._states, torques_of(arm, system, Plan(self._states, self._controls, plan.gains))
-        gains = [host_gains(arm, *motion, self._step, self._dt, self._omega)] if self._needs_gains else []
+        motion = self._tracker.prepare(trajectory_of(self._problem.system, self._states, self._controls))
+        arrays = [part for part in (motion.states, motion.torques, motion.gains) if part is not None]
         report = {"cost": plan.cost if np.isfinite(plan.cost) else None, "iterations": plan.iterations, **plan.report}
-        return Update((np.array([self._first * self._step, self._step]), *motion, *gains), report)
+        return Update((np.array([self._first * self._step, self._step]), *arrays), report)
 
     def replan(self, time: float, x: Array) -> Update:
         knot = int(time / self._step + 1e-9)
@@ -101,20 +103,20 @@ class RecedingController:
     """Follows the newest plan of a `Horizon`. Subclasses say how a plan is improved."""
 
     def __init__(self, task: Task, dt: float, options: RecedingOptions) -> None:
-        self._task, self._options, self._follower = task, options, TrajectoryTracker(task.arm, dt)
+        self._task, self._options, self._follower = task, options, TrajectoryTracker(task.arm, dt, options.bandwidth)
 
     def improver(self) -> Improve:
         """Return `improve(window, x0, warm start)`. It is copied to the planner's process."""
         raise NotImplementedError
 
     def reset(self, state: State) -> None:
-        self.planner = Horizon(self._task, state, self._options, self.improver(), self._follower.needs_gains)
+        self.planner = Horizon(self._task, state, self._options, self.improver(), self._follower)
         self.adopt(self.planner.update)
         self._follower.reset(state)
 
     def adopt(self, update: Update) -> None:
-        (start, step), *motion = update.arrays
-        self._follower.follow(float(start), float(step), *motion)
+        (start, step), states, torques, *gains = update.arrays
+        self._follower.follow(Trajectory(states, step, torques, gains[0] if gains else None, start), hold=False)
 
     def act(self, state: State) -> Command:
         return self._follower.act(state)

@@ -4,7 +4,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault
-from armloop.controllers.tracking.gains import LqrController
+from armloop.controllers.lqr import LqrController
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.poses import PoseSampler
 from armloop.planning.rrt import RrtConnect, minimum_jerk

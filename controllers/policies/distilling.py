@@ -12,14 +12,14 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.common.progress import log
 from armloop.common.schema import validate
+from armloop.controllers.guess import controls_for, with_lqr_gains
 from armloop.controllers.kinds import IlqrOptions
 from armloop.controllers.policies.feedback import Driver, Feedback, context_of, guide_of
 from armloop.controllers.policies.file import Policy, TrainingProgress, identity
 from armloop.controllers.solvers.bases import Polynomial
 from armloop.controllers.solvers.ilqr import solve_ilqr
 from armloop.controllers.solvers.plan import Plan
-from armloop.controllers.tracking.gains import feedback_design, with_lqr_gains
-from armloop.controllers.tracking.tracker import controls_for
+from armloop.controllers.tracking.gains import feedback_design
 from armloop.dynamics.problem import LeastSquares, Problem
 from armloop.runtime.actuation import bandwidth
 from armloop.tasks.reach import Reach

@@ -15,7 +15,7 @@ from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.rollouts import Rollouts
 from armloop.dynamics.problem import Problem
-from armloop.planning.trajectory import Trajectory, feed_forward
+from armloop.planning.trajectory import Trajectory
 from armloop.planning.validation import limit_violation
 from armloop.runtime.interface import Command, State
 from armloop.tasks.reach import Reach
@@ -105,7 +105,7 @@ class FeedbackController:
             raise InputError(f"With this policy {trouble}. Train it again, for this arm's settings and this scene.")
         mass = arm.mass_matrix(states[:-1, : arm.n]).reshape(-1, arm.n, arm.n)
         self._follower = TrajectoryTracker(arm, dt)
-        self._follower.follow(0.0, task.step, states, feed_forward(arm, states, task.step), mass @ law.gains)
+        self._follower.follow(Trajectory(states, task.step, gains=mass @ law.gains), hold=False)
 
     def reset(self, state: State) -> None:
         self._follower.reset(state)

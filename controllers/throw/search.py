@@ -11,7 +11,7 @@ from armloop.common.arrays import Array
 from armloop.controllers.kinds import Pi2Options
 from armloop.controllers.solvers.pi2.primitives import Primitive, accelerations_of, rest_to_rest
 from armloop.controllers.solvers.pi2.solver import Learned, PrimitiveCost, improve
-from armloop.controllers.tracking.tracker import TrajectoryTracker
+from armloop.controllers.tracking.tracker import integral_rates
 from armloop.dynamics.compiler.stepping import advance
 from armloop.dynamics.problem import Cost, Problem, System
 from armloop.runtime.actuation import bandwidth
@@ -39,7 +39,7 @@ def robust_problem(task: Throw, timing: float, masses: float) -> Problem:
     on time and late; and one that is heavier by the share `masses`, which follows as well as its feedback can.
     The state holds the plan (q, v), the heavy arm (q, v, integral term), and what both were doing at the release.
     """
-    arm, n, unit, rate = task.arm, task.arm.n, task.envelope.unit, TrajectoryTracker(task.arm, task.dt).integral_rate
+    arm, n, unit, rate = task.arm, task.arm.n, task.envelope.unit, integral_rates(task.arm, task.dt)
     kp, kd, omega = arm.actuators.kp, arm.actuators.kd, min(bandwidth(task.dt), 0.3 / task.step)
 
     def step(x: Any, u: Any, dt: Any, load: Any, leaving: Any) -> Any:

@@ -10,6 +10,7 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.common.progress import log, progress
 from armloop.common.schema import validate
+from armloop.controllers.guess import with_lqr_gains
 from armloop.controllers.kinds import IlqrOptions
 from armloop.controllers.pi2 import learning_options
 from armloop.controllers.solvers.ilqr import solve_ilqr
@@ -17,7 +18,6 @@ from armloop.controllers.solvers.pi2.primitives import states_of
 from armloop.controllers.solvers.plan import Plan
 from armloop.controllers.throw.rehearsal import Rehearsal, ThrowTracker
 from armloop.controllers.throw.search import ThrowSearch, poses_of
-from armloop.controllers.tracking.gains import with_lqr_gains
 from armloop.dynamics.arm import Arm
 from armloop.planning.trajectory import feed_forward
 from armloop.runtime.actuation import bandwidth

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from random_arms import random_arm
 
-from armloop.controllers.tracking.gains import IlqrController
+from armloop.controllers.ilqr import IlqrController
 from armloop.dynamics import load_arm
 from armloop.launch import run
 from armloop.runtime import Command

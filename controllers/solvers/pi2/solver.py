@@ -112,7 +112,7 @@ def solve_pi2(
     dtype: DTypeLike = np.float64,
     **options: Any,
 ) -> Learned:
-    """Learn a primitive's weights (n, size), from `weights` or zero. See `PrimitiveCost`, and `improve` for the options."""
+    """Learn a primitive's weights (n, size), from `weights` or zero. See `PrimitiveCost` and `improve`."""
     return improve(PrimitiveCost(problem, x0, primitive, spread, threads, dtype), weights, **options)
 
 

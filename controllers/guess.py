@@ -1,0 +1,48 @@
+"""Between a task's `Problem` and the arm's motion: first guesses for the optimisers, and the torques of their plans."""
+
+import dataclasses
+
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.common.errors import InputError
+from armloop.controllers.solvers.plan import Plan
+from armloop.controllers.tracking.gains import tracking_gains
+from armloop.dynamics.arm import Arm
+from armloop.dynamics.problem import Problem, System
+from armloop.planning.trajectory import Trajectory, feed_forward
+from armloop.runtime.interface import State
+from armloop.tasks.task import Task
+
+
+def first_guess(task: Task, state: State) -> Plan:
+    """Return the task's reference, or else holding still, with the controls that it takes and no gains."""
+    problem, arm, n = task.problem, task.arm, task.arm.n
+    system, steps = problem.system, problem.horizon
+    if system.nx != 2 * n:
+        raise InputError(f"The task's problem has {system.nx} states, and the arm's state [q, v] has {2 * n}.")
+    still = np.r_[state.q, np.zeros(n)][None]
+    states = (still if task.reference is None else task.reference).take(range(steps + 1), axis=0, mode="clip")
+    return Plan(states, controls_for(arm, system, states), np.zeros((1, system.nu, 2 * n)))
+
+
+def controls_for(arm: Arm, system: System, states: Array) -> Array:
+    """Return the system's controls, within their limits, that take the arm through `states` (steps + 1, 2n)."""
+    q, v, torques = states[:-1, : arm.n], states[:-1, arm.n :], feed_forward(arm, states, system.dt)
+    return np.clip(arm.controls(system.inputs, q, v, torques), system.low, system.high)
+
+
+def with_lqr_gains(problem: Problem, plan: Plan, omega: float) -> Plan:
+    """Return `plan` with gains that keep a rollout near it."""
+    system = problem.system
+    if system.inputs != "torque":  # servos do that by themselves
+        return dataclasses.replace(plan, gains=np.zeros((len(plan.controls), system.nu, system.nx)))
+    return dataclasses.replace(plan, gains=tracking_gains(system, plan.states, plan.controls, omega))
+
+
+def trajectory_of(system: System, states: Array, controls: Array, start: float = 0.0) -> Trajectory:
+    """Return a plan's motion, with its controls as the feed-forward if they are torques.
+
+    The plan's own gains are left behind: they vanish at the torque limit, and know nothing of delay.
+    """
+    return Trajectory(states, system.dt, controls if system.inputs == "torque" else None, start=start)
