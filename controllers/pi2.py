@@ -15,7 +15,7 @@ from armloop.controllers.solvers.pi2.primitives import Dmp, Primitive, rest_to_r
 from armloop.controllers.solvers.pi2.solver import PrimitiveCost, improve
 from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
-from armloop.planning.rrt import minimum_jerk
+from armloop.planning.timing import minimum_jerk
 from armloop.planning.trajectory import Trajectory
 from armloop.planning.validation import limit_violation
 from armloop.runtime.actuation import bandwidth

@@ -25,7 +25,7 @@ class Envelope:
         low, high, speed: The limits less their margins, (n,).
         braking: The deceleration that each joint can count on in any pose, rad/s² or m/s², (n,).
         reaction: The time in which a speed is brought back to what is allowed, s.
-        overdrive: A torque that no sane command asks for: twice the limit, or without one, twice what brisk motion takes.
+        overdrive: A torque that no sane command asks for: twice the limit, or else twice what brisk motion takes.
         unit: 1 for a joint that turns, and 0.1 for one that slides: the metres that count as a radian.
     """
 

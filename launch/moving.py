@@ -7,7 +7,9 @@ from armloop.common.errors import Fault
 from armloop.controllers.lqr import LqrController
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.poses import PoseSampler
-from armloop.planning.rrt import RrtConnect, minimum_jerk
+from armloop.planning.collision import CollisionChecker
+from armloop.planning.rrt import RrtConnect
+from armloop.planning.timing import least_times, minimum_jerk
 from armloop.runtime.interface import Command, State
 from armloop.tasks.task import Task
 
@@ -26,18 +28,18 @@ class Move(Task):
 
     def __init__(self, arm: Arm, dt: float, start: Array, end: Array, among: Arm | None = None) -> None:
         super().__init__(arm, dt)
-        router = RrtConnect(among or arm, self.envelope)
-        gap, pose = min(((router.clearance(q), q) for q in (start, end)), key=lambda each: each[0])
+        router = RrtConnect(arm, self.envelope, CollisionChecker(among or arm))
+        gap, pose = min(((router.checker.clearance(q), q) for q in (start, end)), key=lambda each: each[0])
         if gap < -SUNK * arm.size:
             where = "where the arm is now" if pose is start else "where the arm is to go"
             raise Fault(
-                f"In the model, {PoseSampler((among or arm).robot).collision(pose)} {where}, {-1000 * gap:.0f} mm deep. "
+                f"In the model, {PoseSampler((among or arm).robot).collision(pose)} {where}, {-1e3 * gap:.0f} mm deep. "
                 "Nothing has moved. Check `scene`, `base` and the calibration, or move the arm clear."
             )
-        corners = [start, end] if gap <= 0 and router.is_open(start, end, gap - 1e-3) else router.route(start, [end])
+        corners = [start, end] if gap <= 0 and router.is_free(start, end, gap - 1e-3) else router.path(start, [end])
         corners = corners or [start, end]  # the rehearsal will say what is in the way
         spans = np.abs(np.diff(corners, axis=0) / self.envelope.unit).max(axis=1)
-        legs = np.maximum(router.least_times(corners), np.maximum(1.875 * spans / PEAK_SPEED, SHORTEST))
+        legs = np.maximum(least_times(arm, self.envelope, corners), np.maximum(1.875 * spans / PEAK_SPEED, SHORTEST))
         self.start, self.duration = start, float(legs.sum()) + SETTLING
         q = minimum_jerk(corners, legs, self.step * np.arange(self.steps + 1))
         self.reference = np.hstack([q, np.diff(q, axis=0, prepend=q[:1]) / self.step])

@@ -1,1 +1,5 @@
 """From a goal to a `Trajectory`: inverse kinematics, collision checks, paths and their timing."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

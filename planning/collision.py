@@ -1,6 +1,7 @@
 """How near a pose comes to a collision, by MuJoCo's own shapes."""
 
 import copy
+import itertools
 
 import mujoco
 
@@ -20,7 +21,7 @@ class CollisionChecker:
     """
 
     def __init__(self, arm: Arm, margin: float = MARGIN) -> None:
-        self._arm, self.margin = arm, margin * arm.size
+        self.arm, self.margin = arm, margin * arm.size
         self._model, self._moving = copy.copy(arm.robot.model), arm_bodies(arm.robot)
         self._model.opt.enableflags |= int(mujoco.mjtEnableBit.mjENBL_OVERRIDE)
         self._model.opt.o_margin = self.margin
@@ -28,7 +29,7 @@ class CollisionChecker:
         self._touching = {pair for pair, gap in self._gaps(arm.home).items() if gap < self.margin / 2}
 
     def _gaps(self, q: Array) -> dict[tuple[int, int], float]:
-        self._arm.robot.place(self._data, q)
+        self.arm.robot.place(self._data, q)
         mujoco.mj_kinematics(self._model, self._data)
         mujoco.mj_collision(self._model, self._data)
         gaps: dict[tuple[int, int], float] = {}
@@ -45,3 +46,8 @@ class CollisionChecker:
         """Return the smallest gap at `q`, up to `margin`; m. Parts that are close at home count only if they touch."""
         gaps = [gap for pair, gap in self._gaps(q).items() if gap <= 0 or pair not in self._touching]
         return min([self.margin, *gaps])
+
+    def all_clear(self, poses: Array, clearance: float = 0.0) -> bool:
+        """Return whether all `poses` (count, n) along a path keep more than `clearance` (m)."""
+        coarse_first = itertools.chain(poses[::-8], poses)  # a collision usually spans many poses
+        return all(self.clearance(q) > clearance for q in coarse_first)

@@ -39,7 +39,7 @@ class InverseKinematics:
     """
 
     def __init__(self, arm: Arm, envelope: Envelope, oriented: bool = False) -> None:
-        self._arm, self._envelope = arm, envelope
+        self._arm, self.envelope = arm, envelope
         q = ca.SX.sym("q", arm.n)
         pose = arm.tool_position(q)
         if oriented:
@@ -73,7 +73,7 @@ class InverseKinematics:
 
         Poses stay `margin` (rad) inside the range that the safety layer allows.
         """
-        envelope, size, n = self._envelope, self._arm.size, self._arm.n
+        envelope, size, n = self.envelope, self._arm.size, self._arm.n
         inset = np.minimum(margin * envelope.unit, (envelope.high - envelope.low) / 10)
         low, high = envelope.low + inset, envelope.high - inset
         q = np.where(self.movable, np.clip(guesses, low, high), guesses)

@@ -2,12 +2,20 @@
 
 import numpy as np
 
+from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.limits import Envelope
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.trajectory import Trajectory, feed_forward
 
-_SLACK = 1.001
+_SLACK = 1.001  # an optimised plan rides on the torque limit, and may pass it by rounding
+_HOLDING_SHARE = 0.95  # of a motor's torque that gravity may take, so that some is left to move with
+
+
+def torque_shortfall(arm: Arm, q: Array) -> Array:
+    """Return the torque that each motor lacks to hold `q` (..., n), with a little to spare; 0 or less if none."""
+    limit = arm.limits.torque
+    return np.where(limit > 0, np.abs(arm.holding_torque(q)) - _HOLDING_SHARE * limit, 0.0)
 
 
 def limit_violation(arm: Arm, envelope: Envelope, trajectory: Trajectory, checker: CollisionChecker) -> str | None:

@@ -14,7 +14,7 @@ from armloop.dynamics.compiler import equations
 from armloop.dynamics.compiler.kernel import Kernel
 from armloop.dynamics.parameters import ModelParameters
 from armloop.planning.collision import CollisionChecker
-from armloop.planning.rrt import minimum_jerk
+from armloop.planning.timing import minimum_jerk
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import ExciteOptions
@@ -52,8 +52,8 @@ class Excite(GuidedTask):
         reach = unit * np.where(_is_soft(arm), min(given.range, _SOFT_RANGE), given.range)
         self._low = np.clip(arm.limits.low + room, self.start - reach, self.start)
         self._high = np.clip(arm.limits.high - room, self.start, self.start + reach)
-        routers = self.router, CollisionChecker(arm, _CLEARANCE)
-        self._gaps = [(router, min(router.margin / 2, 0.9 * router.clearance(self.start))) for router in routers]
+        checkers = self.checker, CollisionChecker(arm, _CLEARANCE)
+        self._clearances = {each: min(each.margin / 2, 0.9 * each.clearance(self.start)) for each in checkers}
         self._sensitivity, size = _sensitivity(arm)
         self._known, self._random = np.eye(size), np.random.default_rng(given.seed)
         moving = self.steps - round(_SETTLING / self.step)
@@ -121,8 +121,7 @@ class Excite(GuidedTask):
         return beyond.any(axis=0), overloaded.any(axis=0)
 
     def _is_clear(self, poses: Array) -> bool:
-        coarse_first = [*poses[::-12], *poses]
-        return all(router.clearance(q) > gap for q in coarse_first for router, gap in self._gaps)
+        return all(checker.all_clear(poses, clearance) for checker, clearance in self._clearances.items())
 
     def _can_return(self, pose: Array, times: Array) -> bool:
         poses = minimum_jerk([pose, self.start], times[-1:], times)

@@ -12,6 +12,7 @@ from armloop.dynamics.problem import LeastSquares, Problem
 from armloop.planning.ik import close_loops
 from armloop.planning.penetration import penetration
 from armloop.planning.rrt import RrtConnect
+from armloop.planning.trajectory import Trajectory
 from armloop.tasks.task import Task
 
 # Weights of residuals that have no unit: lengths count in arm lengths, and torque as the acceleration that it gives.
@@ -30,8 +31,9 @@ class GuidedTask(Task):
         self.oriented = False
 
     @cached_property
-    def router(self) -> RrtConnect:
-        return RrtConnect(self.arm, self.envelope)
+    def rrt(self) -> RrtConnect:
+        """Finds paths that `checker` passes."""
+        return RrtConnect(self.arm, self.envelope, self.checker)
 
     @property
     def times(self) -> Array:
@@ -40,15 +42,14 @@ class GuidedTask(Task):
 
     def guide(self, poses: Array, urgency: Array) -> None:
         """Set the motion: `poses` (steps + 1, n), and at each knot how much the tool matters, from 0 to 1."""
-        poses = close_loops(self.arm, poses)
-        self.reference = np.hstack([poses, np.diff(poses, axis=0, prepend=poses[:1]) / self.step])
+        self.reference = Trajectory.through(close_loops(self.arm, poses), self.step).states
         self._weight = TOOL_ON_THE_WAY * (TOOL / TOOL_ON_THE_WAY) ** urgency
 
     def make_problem(self) -> Problem:
         arm, envelope, n = self.arm, self.envelope, self.arm.n
         assert self.reference is not None
         poses, speeds = self.reference[:, :n], self.reference[:, n:]
-        depth = penetration(arm, envelope.sample(np.random.default_rng(0), 128), self.router.margin / 2)
+        depth = penetration(arm, envelope.sample(np.random.default_rng(0), 128), self.checker.margin / 2)
         # Dividing by each joint's own inertia would overcharge a wrist for riding along with the shoulder.
         inertias = np.diag(arm.mass_matrix(arm.home).reshape(n, n))
         per_torque = _EFFORT / np.sqrt(inertias * (inertias * envelope.unit**2).max())

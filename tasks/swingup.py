@@ -13,7 +13,7 @@ from armloop.dynamics.compiler.equations import potential_energy
 from armloop.dynamics.compiler.rollouts import Rollouts
 from armloop.dynamics.problem import LeastSquares, Problem
 from armloop.planning.ik import InverseKinematics
-from armloop.planning.rrt import minimum_jerk
+from armloop.planning.timing import least_times, minimum_jerk
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import SwingUpOptions
@@ -37,11 +37,11 @@ class SwingUp(GuidedTask):
         super().__init__(arm, dt, None)
         self.start, self._endless = self.pose("start", given.start), np.isinf(arm.limits.low) & ~arm.slides
         self.goal = self._upright() if given.goal is None else self.pose("goal", given.goal)
-        corners = self.router.route(self.start, [self.goal], attempts=200) if arm.limits.torque.all() else None
-        self.swings = corners is None
-        if corners:
-            legs = 1.5 * self.router.least_times(corners)
-            motion = minimum_jerk(corners, legs, np.arange(0, legs.sum() + self.step, self.step))
+        waypoints = self.rrt.path(self.start, [self.goal], attempts=200) if arm.limits.torque.all() else None
+        self.swings = waypoints is None
+        if waypoints:
+            legs = 1.5 * least_times(self.arm, self.envelope, waypoints)
+            motion = minimum_jerk(waypoints, legs, np.arange(0, legs.sum() + self.step, self.step))
         else:
             motion = self._pumped()
             self.horizon = len(motion) * self.step + 0.5
@@ -57,7 +57,7 @@ class SwingUp(GuidedTask):
         poses = solver.climb(np.vstack([self.start, guesses]))
         heights = np.round(self.arm.tool_position(poses)[:, 2] / self.arm.size, 5)
         ranked = poses[np.lexsort((np.linalg.norm(poses - self.start, axis=1), -heights))]
-        goal = next((pose for pose in ranked if self.router.clearance(pose) > 0), self.start)
+        goal = next((pose for pose in ranked if self.checker.clearance(pose) > 0), self.start)
         return np.where(self._endless, np.round(goal, 6) % (2 * np.pi), goal)
 
     def _offset(self, q: Array) -> Array:

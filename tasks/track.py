@@ -10,7 +10,7 @@ from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
 from armloop.planning.ik import InverseKinematics
-from armloop.planning.rrt import minimum_jerk
+from armloop.planning.timing import least_times, minimum_jerk
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import TrackOptions
@@ -77,20 +77,20 @@ class Track(GuidedTask):
     def _through(self, waypoints: Waypoints, duration: float | None) -> Array:
         first = waypoints.values[0]
         if waypoints.in_joints:
-            corners = self.router.route(self.start, [first]) if self.router.clearance(first) > 0 else None
-            if corners is None:
+            lead_in = self.rrt.path(self.start, [first]) if self.checker.clearance(first) > 0 else None
+            if lead_in is None:
                 raise InputError(
                     f"{waypoints.source}: the arm cannot get to the first waypoint. Move it, or task.start."
                 )
         else:
-            corners = approach(self, self._solver, first)
-        there = np.abs(corners[-1] - self.start).max() < 1e-3
-        legs = np.zeros(1) if there else 1.5 * self.router.least_times(corners) + 0.3
+            lead_in = approach(self, self._solver, self.start, first)
+        there = np.abs(lead_in[-1] - self.start).max() < 1e-3
+        legs = np.zeros(1) if there else 1.5 * least_times(self.arm, self.envelope, lead_in) + 0.3
         self.begins = float(np.ceil(legs.sum() / self.step) * self.step)
         span = waypoints.span(duration and duration - self.begins - _SETTLING * (not waypoints.timed))
         self.duration = duration or round(self.begins + span + _SETTLING, 6)
         wanted = waypoints.at(self.times - self.begins, span)
-        poses = wanted if waypoints.in_joints else self._follow(wanted, corners[-1])
+        poses = wanted if waypoints.in_joints else self._follow(wanted, lead_in[-1])
         self.path = self.arm.tool_position(poses) if waypoints.in_joints else wanted
         if trouble := self._trouble(poses):
             raise InputError(f"{waypoints.source}: the path {trouble}. Move the waypoints.")
@@ -105,7 +105,7 @@ class Track(GuidedTask):
         if there:
             return poses
         log.info("The arm moves to the first waypoint, and the path begins at %.2f s.", self.begins)
-        return poses + minimum_jerk(corners, legs, self.times) - corners[-1]
+        return poses + minimum_jerk(lead_in, legs, self.times) - lead_in[-1]
 
     def _follow(self, path: Array, pose: Array) -> Array:
         """Return poses along `path` that vary smoothly from `pose`."""
@@ -128,7 +128,7 @@ class Track(GuidedTask):
             when = f"at {max(0.0, self.times[knot] - self.begins):.2f} s"
             if outside[knot].any():
                 return f"takes joint {self.arm.joints[outside[knot].argmax()]!r} out of its range {when}"
-            if self.router.clearance(poses[knot]) <= 0:
+            if self.checker.clearance(poses[knot]) <= 0:
                 return f"runs the arm into the scene or itself {when}"
         return None
 

@@ -9,7 +9,8 @@ from armloop.common.errors import InputError
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
 from armloop.planning.ik import InverseKinematics
-from armloop.planning.rrt import minimum_jerk
+from armloop.planning.timing import least_times, minimum_jerk
+from armloop.planning.validation import torque_shortfall
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import ViaOptions
@@ -31,11 +32,10 @@ class Via(GuidedTask):
         start, solver = self.pose("start", given.start), InverseKinematics(arm, self.envelope)
         usual = [] if given.points else [easy_target(self, start, seed) for seed in (2, 1)]
         self.points = self.markers = np.array(given.points if given.points else usual)
-        routes, self.start = [], start
+        self.start, paths = start, list[list[Array]]()
         for point in self.points:
-            routes.append(approach(self, solver, point))
-            self.start = routes[-1][-1]
-        self.start, legs = start, [self.router.least_times(route) for route in routes]
+            paths.append(approach(self, solver, paths[-1][-1] if paths else start, point))
+        legs = [least_times(arm, self.envelope, path) for path in paths]
         least = np.array([leg.sum() for leg in legs])
         self.due = np.array(given.times) if given.times else np.cumsum(np.ceil(10 * least + 4) / 10)
         spans = np.diff(self.due, prepend=0.0)
@@ -48,22 +48,22 @@ class Via(GuidedTask):
         self.duration = given.duration or round(self.due[-1] + _SETTLING, 6)
         if self.duration < self.due[-1]:
             raise InputError(f"task.duration ends before the last point, which is due at {self.due[-1]:g} s.")
-        corners = [start, *(corner for route in routes for corner in route[1:])]
+        waypoints = [start, *(waypoint for path in paths for waypoint in path[1:])]
         times = np.concatenate([leg * span / leg.sum() for leg, span in zip(legs, spans, strict=True)])
         near = np.abs(self.times[:, None] - self.due).min(axis=1) < self.step
-        self.guide(self._through(corners, times), (near | (self.times > self.due[-1])).astype(float))
+        self.guide(self._through(waypoints, times), (near | (self.times > self.due[-1])).astype(float))
 
-    def _through(self, corners: list[Array], legs: Array) -> Array:
-        """Return poses that sweep through the corners if that is clear, or else stop at each."""
+    def _through(self, waypoints: list[Array], legs: Array) -> Array:
+        """Return poses that sweep through the waypoints if that is clear, or else stop at each."""
         from scipy.interpolate import make_interp_spline
 
         rest, knots = [(1, np.zeros(self.arm.n)), (2, np.zeros(self.arm.n))], np.r_[0, np.cumsum(legs)]
-        poses = make_interp_spline(knots, corners, k=5, bc_type=(rest, rest))(np.minimum(self.times, knots[-1]))
+        poses = make_interp_spline(knots, waypoints, k=5, bc_type=(rest, rest))(np.minimum(self.times, knots[-1]))
         inside = ((poses >= self.envelope.low) & (poses <= self.envelope.high)).all()
-        gap = 0.5 * min(map(self.router.clearance, corners))
-        if inside and (self.router.shortfall(poses) <= 0).all() and all(self.router.clearance(q) > gap for q in poses):
+        clearance = 0.5 * min(map(self.checker.clearance, waypoints))
+        if inside and (torque_shortfall(self.arm, poses) <= 0).all() and self.checker.all_clear(poses, clearance):
             return poses
-        return minimum_jerk(corners, legs, self.times)
+        return minimum_jerk(waypoints, legs, self.times)
 
     def metrics(self, history: History) -> dict[str, Any]:
         """`errors_m` holds the distance from each point when it is due, and `error_m` the largest."""

@@ -121,7 +121,7 @@ class ArmTable:
         """The share of the poses around each node in which the arm touches something, by MuJoCo's shapes."""
         margins = [axis.spacing * (_CHECKS // 2) / _CHECKS for axis in axes]
         fine = [Axis(a.low - m, a.high + m, a.count * _CHECKS) for a, m in zip(axes, margins, strict=True)]
-        touching = np.array([self._task.router.clearance(q) <= 0 for q in grid_points(fine)])
+        touching = np.array([self._task.checker.clearance(q) <= 0 for q in grid_points(fine)])
         blocks = touching.reshape([size for axis in axes for size in (axis.count, _CHECKS)])
         shares = blocks.mean(axis=tuple(range(1, 2 * len(axes), 2)))
         shares[tuple(round((goal - a.low) / a.spacing) for goal, a in zip(self.goal, axes, strict=True))] = 0

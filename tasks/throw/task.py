@@ -20,7 +20,6 @@ from armloop.dynamics.compiler.stepping import advance
 from armloop.dynamics.poses import part_name
 from armloop.dynamics.problem import LeastSquares, Problem, System
 from armloop.planning.penetration import penetration
-from armloop.planning.rrt import RrtConnect
 from armloop.runtime.history import History
 from armloop.tasks.kinds import ThrowOptions
 from armloop.tasks.task import Stage, Task
@@ -122,19 +121,15 @@ class Throw(Task):
         """Return this throw with another target (x, y), and perhaps another aim."""
         other = copy.copy(self)
         other.options = self.options.model_copy(update={"aim": aim or self.options.aim})
-        for name in ("problem", *(("surroundings", "checker", "router") if self.bin else ())):
+        for name in ("problem", *(("surroundings", "checker") if self.bin else ())):
             vars(other).pop(name, None)
         other._place((place[0], place[1]))
         return other
 
     @cached_property
-    def router(self) -> RrtConnect:
-        return RrtConnect(self.surroundings, self.envelope)
-
-    @cached_property
     def depth(self) -> Formula:
         """See `penetration`."""
-        return penetration(self.arm, self.envelope.sample(np.random.default_rng(0), 128), 2.5 * self.router.margin)
+        return penetration(self.arm, self.envelope.sample(np.random.default_rng(0), 128), 2.5 * self.checker.margin)
 
     def outward(self, q: Any) -> Any:
         """On symbols: the direction from the hand's last joint to the tool, or zero if they coincide."""
@@ -156,7 +151,7 @@ class Throw(Task):
         inset = 0.03 * envelope.unit
         low, high = np.minimum(envelope.low + inset, self.start), np.maximum(envelope.high - inset, self.start)
         tool = arm.tool_position(q)
-        lowest = min(self.floor + self.ball.radius + 2 * self.router.margin, float(arm.tool_position(self.start)[2]))
+        lowest = min(self.floor + self.ball.radius + 2 * self.checker.margin, float(arm.tool_position(self.start)[2]))
         depths = [self.depth(q) - self.depth.function(self.start), lowest - tool[2]]
         if self.bin:
             beside = self.bin.radius + WALL - ca.sqrt(ca.sumsqr(tool[:2] - goal[:2]) + 1e-9)
@@ -223,8 +218,8 @@ class Throw(Task):
 
     def collision(self, poses: Array) -> str | None:
         """Return what the arm or the ball would run into in this motion, by MuJoCo's exact shapes."""
-        robot, least = self.surroundings.robot, 0.3 * self.router.clearance(self.start)
-        if any(self.router.clearance(q) <= least for q in poses):
+        robot, least = self.surroundings.robot, 0.3 * self.checker.clearance(self.start)
+        if not self.checker.all_clear(poses, least):
             return "the arm would run into the scene, the bin or itself"
         model, data, q = robot.model, mujoco.MjData(robot.model), (poses[RELEASE - 1] + poses[RELEASE]) / 2
         ball, own = data.joint(BALL).qpos[:3], model.geom(BALL).id

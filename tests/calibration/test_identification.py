@@ -69,7 +69,7 @@ def test_choosing_among_legs_reveals_more_than_taking_the_first(arm, monkeypatch
 def test_excite_goes_round_an_obstacle():
     scene = {"obstacles": [{"center": [0.25, 0.13, 0.15], "radius": 0.05}]}
     task = Excite(load_arm("so101", scene), 0.01, duration=9)
-    assert min(task.router.clearance(q) for q in task.reference[:, :5]) > 0.003
+    assert min(task.checker.clearance(q) for q in task.reference[:, :5]) > 0.003
 
 
 def test_the_fit_predicts_other_motion_in_mujoco(arm, case):
