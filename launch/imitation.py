@@ -11,7 +11,8 @@ from armloop.common.errors import InputError
 from armloop.controllers.policies.file import Policy, TrainingProgress, identity
 from armloop.controllers.solvers.pi2.primitives import Dmp
 from armloop.dynamics.arm import Arm
-from armloop.tasks.task import PLANNING_STEP, Task
+from armloop.planning.trajectory import PLANNING_STEP
+from armloop.tasks.task import Task
 from armloop.tasks.waypoints import Waypoints
 from armloop.trials.trial import load_trial
 

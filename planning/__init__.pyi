@@ -1,4 +1,5 @@
 from .collision import CollisionChecker as CollisionChecker
 from .ik import InverseKinematics as InverseKinematics
+from .moves import MovePlanner as MovePlanner
 from .rrt import RrtConnect as RrtConnect
 from .trajectory import Trajectory as Trajectory

@@ -2,19 +2,25 @@
 
 import copy
 import itertools
+from collections.abc import Iterable
+from typing import Self
 
 import mujoco
+import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.poses import arm_bodies
+from armloop.dynamics.contacts import BodyPair, Contact, ContactQuery
 
 MARGIN = 0.02
-"""The clearance that counts as enough, as a share of the arm's length."""
+"""The clearance that counts as enough, as a share of the arm's length: a few times the usual error in tracking."""
+
+_ROUGHNESS = 1e-3  # m by which parts that lie on each other may sink further as they part
+_LIFT_OFF = 0.5  # rad of a joint within which they must have parted, so that the arm is not dragged; chosen by trial
 
 
 class CollisionChecker:
-    """Measures the gaps between the arm and the scene, and between its own links.
+    """Measures the clearance between the arm and the scene, and between its own links.
 
     Attributes:
         margin: The clearance that counts as enough, m.
@@ -22,32 +28,54 @@ class CollisionChecker:
 
     def __init__(self, arm: Arm, margin: float = MARGIN) -> None:
         self.arm, self.margin = arm, margin * arm.size
-        self._model, self._moving = copy.copy(arm.robot.model), arm_bodies(arm.robot)
-        self._model.opt.enableflags |= int(mujoco.mjtEnableBit.mjENBL_OVERRIDE)
-        self._model.opt.o_margin = self.margin
-        self._data = mujoco.MjData(self._model)
-        self._touching = {pair for pair, gap in self._gaps(arm.home).items() if gap < self.margin / 2}
-
-    def _gaps(self, q: Array) -> dict[tuple[int, int], float]:
-        self.arm.robot.place(self._data, q)
-        mujoco.mj_kinematics(self._model, self._data)
-        mujoco.mj_collision(self._model, self._data)
-        gaps: dict[tuple[int, int], float] = {}
-        if self._data.ncon:
-            contacts = self._data.contact
-            for (a, b), gap in zip(
-                self._model.geom_bodyid[contacts.geom].tolist(), contacts.dist.tolist(), strict=True
-            ):
-                if self._moving[a] or self._moving[b]:
-                    gaps[a, b] = min(gap, gaps.get((a, b), gap))
-        return gaps
+        model = copy.copy(arm.robot.model)
+        model.opt.enableflags |= int(mujoco.mjtEnableBit.mjENBL_OVERRIDE)
+        model.opt.o_margin = self.margin
+        self._query = ContactQuery(arm.robot, model)
+        # Pairs that are allowed to be close count only from a distance of their own down.
+        self._close: dict[BodyPair, float] = dict.fromkeys(self._close_at(arm.home), 0.0)
+        self._resting: dict[BodyPair, list[tuple[Array, float]]] = {}
+        self._unit = np.ones(arm.n)
 
     def clearance(self, q: Array) -> float:
-        """Return the smallest gap at `q`, up to `margin`; m. Parts that are close at home count only if they touch."""
-        gaps = [gap for pair, gap in self._gaps(q).items() if gap <= 0 or pair not in self._touching]
-        return min([self.margin, *gaps])
+        """Return the least distance at `q`, up to `margin`; m. Parts close at home count only if they touch."""
+        return min([self.margin, *(self._counted(contact, q) for contact in self._query.at(q))])
 
     def all_clear(self, poses: Array, clearance: float = 0.0) -> bool:
         """Return whether all `poses` (count, n) along a path keep more than `clearance` (m)."""
         coarse_first = itertools.chain(poses[::-8], poses)  # a collision usually spans many poses
         return all(self.clearance(q) > clearance for q in coarse_first)
+
+    def collision(self, q: Array) -> str | None:
+        """Return the worst collision at `q` in words, or None if there is none."""
+        worst = min(self._query.at(q), key=lambda contact: self._counted(contact, q), default=None)
+        return self._query.describe(worst) if worst and self._counted(worst, q) <= 0 else None
+
+    def tolerating(self, ends: Iterable[Array], unit: Array, share: float = 0.5) -> Self:
+        """Return a checker for paths between `ends`, at which the arm may be near something, or lie on it.
+
+        Parts that are close at an end need keep only `share` of their distance there. Those that overlap must part as
+        the arm leaves that end, by joint distances in `unit` (n,). All other parts count as before.
+        """
+        other = copy.copy(self)
+        other._close, other._resting, other._unit = dict(self._close), {}, unit
+        for end in ends:
+            for pair, distance in self._close_at(end).items():
+                other._close[pair] = min(share * max(distance, 0.0), other._close.get(pair, np.inf))
+                if distance <= 0:
+                    other._resting.setdefault(pair, []).append((end, distance - _ROUGHNESS))
+        return other
+
+    def _close_at(self, q: Array) -> dict[BodyPair, float]:
+        """Return the pairs within half of the margin at `q`, and their distances."""
+        nearest_last = sorted(self._query.at(q), key=lambda contact: -contact.distance)
+        return {contact.bodies: contact.distance for contact in nearest_last if contact.distance < self.margin / 2}
+
+    def _counted(self, contact: Contact, q: Array) -> float:
+        """Return the clearance that a contact leaves."""
+        least = self._close.get(contact.bodies)
+        if least is None:
+            return contact.distance
+        for end, depth in self._resting.get(contact.bodies, ()):
+            least = min(least, depth * (1 - np.abs((q - end) / self._unit).max() / _LIFT_OFF))
+        return self.margin if contact.distance > least else contact.distance - least

@@ -34,16 +34,19 @@ def close_loops(arm: Arm, poses: Array) -> Array:
 class InverseKinematics:
     """Solves for the tool's position, and for its rotation too if `oriented`.
 
+    With a `free_axis` (3,), a unit vector in the world, the tool may turn about that: only its tilt counts.
+
     Attributes:
         movable: For each joint, whether it has a motor and moves the tool, or is part of a closed loop.
     """
 
-    def __init__(self, arm: Arm, envelope: Envelope, oriented: bool = False) -> None:
-        self._arm, self.envelope = arm, envelope
+    def __init__(self, arm: Arm, envelope: Envelope, oriented: bool = False, free_axis: Array | None = None) -> None:
+        self._arm, self.envelope, self.oriented, self.free_axis = arm, envelope, oriented, free_axis
         q = ca.SX.sym("q", arm.n)
         pose = arm.tool_position(q)
         if oriented:
-            pose = ca.vertcat(pose, _TURN_WEIGHT * arm.size * ca.vec(arm.tool_rotation(q)))
+            axes = arm.tool_rotation(q) if free_axis is None else arm.tool_rotation(q).T @ free_axis
+            pose = ca.vertcat(pose, _TURN_WEIGHT * arm.size * ca.vec(axes))
         gaps = arm.loop_gaps(q) if arm.loop_gaps else ca.SX(0, 1)
         self._size, pose = pose.numel(), ca.vertcat(pose, _CLOSING_WEIGHT * gaps)
         slopes = ca.jacobian(pose, q)
@@ -51,8 +54,15 @@ class InverseKinematics:
         self._kernel = Kernel(ca.Function("pose", [q], [pose, slopes]))
 
     def goal(self, position: Array, rotation: Array | None = None) -> Array:
-        """Return a position (3,), and a rotation (3, 3) if this solver is oriented, as one vector for `solve`."""
-        return position if rotation is None else np.r_[position, _TURN_WEIGHT * self._arm.size * rotation.T.ravel()]
+        """Return positions (..., 3), and rotations (..., 3, 3) if this solver is oriented, as goals for `solve`."""
+        if rotation is None or not self.oriented:
+            return position
+        axes = rotation.mT.reshape(*position.shape[:-1], 9) if self.free_axis is None else rotation.mT @ self.free_axis
+        return np.concatenate([position, _TURN_WEIGHT * self._arm.size * axes], axis=-1)
+
+    def errors(self, goals: Array, poses: Array) -> Array:
+        """Return how far each of `poses` (samples, n) leaves the tool from its goal, with turns counted in m too."""
+        return np.linalg.norm(goals - self._kernel(poses)[0][:, : self._size], axis=1)
 
     def jacobian(self, q: Array) -> Array:
         """Return how each movable joint moves the goal vector at `q` (n,), with loops kept closed; (size, n)."""
@@ -68,14 +78,18 @@ class InverseKinematics:
             poses = self.solve(self._kernel(poses)[0][:, :3] + [0, 0, self._arm.size], poses, 0.1, 15)[0]
         return poses
 
-    def solve(self, goals: Array, guesses: Array, margin: float, iterations: int = 60) -> tuple[Array, Array]:
+    def solve(
+        self, goals: Array, guesses: Array, margin: float, iterations: int = 60, including: Array | None = None
+    ) -> tuple[Array, Array]:
         """Return the poses (samples, n) that `guesses` lead to, and how far each leaves the tool from its goal (m).
 
-        Poses stay `margin` (rad) inside the range that the safety layer allows.
+        Poses stay `margin` (rad) inside the range that the safety layer allows, widened to take in `including`.
         """
         envelope, size, n = self.envelope, self._arm.size, self._arm.n
         inset = np.minimum(margin * envelope.unit, (envelope.high - envelope.low) / 10)
         low, high = envelope.low + inset, envelope.high - inset
+        if including is not None:
+            low, high = np.minimum(low, including), np.maximum(high, including)
         q = np.where(self.movable, np.clip(guesses, low, high), guesses)
         damping = np.full(len(q), 1e-2)
         pose, slopes = self._kernel(q)

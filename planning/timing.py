@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,9 @@ PEAK_RATE, _PEAK_ACCELERATION = 1.875, 10 / 3**0.5
 SPEED_SHARE, _BRAKING_SHARE = 0.75, _PEAK_ACCELERATION / 8
 """How much of the envelope's speed and braking (72%) a motion uses. The rest is for feedback; chosen by trial."""
 
-_SHORTEST = 0.2  # s, so that even a tiny move spans many planning steps
+SHORTEST = 0.2
+"""No motion takes less (s), so that even a tiny one spans many planning steps."""
+
 _SLOWDOWN, _MOST_SLOWDOWNS = 1.15, 15  # at 8 times the duration, inertia takes under 2% of what it did
 
 
@@ -39,9 +42,32 @@ def least_times(arm: Arm, envelope: Envelope, waypoints: Sequence[Array]) -> Arr
         span = end - start
         for_speed = PEAK_RATE / SPEED_SHARE * np.abs(span) / envelope.speed
         for_braking = np.sqrt(_PEAK_ACCELERATION / _BRAKING_SHARE * np.abs(span) / envelope.braking)
-        time = max(_SHORTEST, for_speed.max(), for_braking.max())
+        time = max(SHORTEST, for_speed.max(), for_braking.max())
         times.append(_slowed_for_torque(arm, start + share * span, rate * span, acceleration * span, time))
     return np.array(times)
+
+
+def least_time_along(arm: Arm, envelope: Envelope, spline: Any) -> tuple[float, Array]:
+    """Return the same for a SciPy `spline` of poses over 0 to 1; and each joint's top speed if it took 1 s, (n,)."""
+    share, rate, acceleration = profile(np.linspace(0, 1, 4 * len(spline.x))[:, None])  # fine enough to see each knot
+    q, tangent, curvature = (spline(share[:, 0], order) for order in range(3))
+    v, a = tangent * rate, tangent * acceleration + curvature * rate**2
+    fastest = np.abs(v).max(axis=0)
+    for_speed = fastest / envelope.speed / SPEED_SHARE
+    for_braking = np.sqrt(np.abs(a) / envelope.braking / _BRAKING_SHARE)
+    return _slowed_for_torque(arm, q, v, a, max(SHORTEST, for_speed.max(), for_braking.max())), fastest
+
+
+def braking(envelope: Envelope, q: Array, v: Array, duration: float, step: float) -> Array:
+    """Return the poses (knots, n), `step` apart, that slow down evenly from `q`, `v` to rest in `duration` (s).
+
+    A joint that would pass the end of its range stops sooner, as far as it can brake.
+    """
+    room = np.where(v > 0, envelope.high - q, q - envelope.low)
+    speed = np.maximum(np.abs(v), 1e-12)
+    durations = np.minimum(duration, np.maximum(2 * room / speed, speed / envelope.braking))
+    spent = np.minimum(step * np.arange(int(np.ceil(duration / step)) + 1)[:, None], durations)
+    return q + v * spent * (1 - spent / (2 * np.maximum(durations, 1e-12)))
 
 
 def usable_torque(arm: Arm, q: Array) -> Array:

@@ -8,6 +8,9 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
 
+PLANNING_STEP = 0.01
+"""The usual step between knots, s: several times shorter than anything that an arm's feedback can follow."""
+
 
 @dataclass(frozen=True)
 class Trajectory:

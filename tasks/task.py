@@ -15,10 +15,9 @@ from armloop.dynamics.loading.home import given_pose
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.problem import Problem, System
 from armloop.planning.collision import CollisionChecker
+from armloop.planning.trajectory import PLANNING_STEP
 from armloop.runtime.history import History
 from armloop.tasks.throw.ball import HeldBall
-
-PLANNING_STEP = 0.01
 
 
 class Stage(Protocol):

@@ -1,0 +1,70 @@
+"""What touches an arm, by MuJoCo's exact shapes. Planners, the safety layer and the simulation all ask here."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.dynamics.robot import PREFIX, Robot
+
+BodyPair = tuple[int, int]
+
+
+class Contact(NamedTuple):
+    """Two parts that are `distance` apart (m); negative if they overlap. `bodies` are in rising order."""
+
+    bodies: BodyPair
+    geoms: tuple[int, int]
+    distance: float
+
+
+def arm_bodies(robot: Robot) -> Array:
+    """Return, for each body of the model, whether the arm's joints move it."""
+    model = robot.model
+    return np.isin(model.body_treeid, model.dof_treeid[robot.dofs])
+
+
+def part_name(model: mujoco.MjModel, geom: int) -> str:
+    """Return what users call the owner of a geom: a link, "floor", "obstacle 1", or a fixture's own name."""
+    body = model.geom_bodyid[geom]
+    return (model.body(body).name if body else model.geom(geom).name or "world").removeprefix(PREFIX)
+
+
+class ContactQuery:
+    """Picks the contacts that count: those of a `watched` body, unless either body is `allowed` to be touched.
+
+    Pairs that were made to overlap are excluded in the model itself, when it is loaded.
+
+    Attributes:
+        model, data: MuJoCo's. The default is the robot's model, with data of its own.
+        watched, allowed: For each body. At first the arm's moving links are watched, and nothing is allowed.
+    """
+
+    def __init__(self, robot: Robot, model: mujoco.MjModel | None = None, data: mujoco.MjData | None = None) -> None:
+        self.robot, self.model = robot, model or robot.model
+        self.data = data or mujoco.MjData(self.model)
+        self.watched, self.allowed = arm_bodies(robot), np.zeros(self.model.nbody, dtype=bool)
+        self._owners: list[int] = self.model.geom_bodyid.tolist()
+
+    def at(self, q: Array) -> Iterator[Contact]:
+        """Put the arm at `q` (n,), and return the contacts there."""
+        self.robot.place(self.data, q)
+        mujoco.mj_kinematics(self.model, self.data)
+        mujoco.mj_collision(self.model, self.data)
+        return self.present()
+
+    def present(self) -> Iterator[Contact]:
+        """Yield the contacts that MuJoCo last found in `data`. Within the model's margin they need not overlap."""
+        if not self.data.ncon:
+            return
+        contacts, watched, allowed = self.data.contact, self.watched, self.allowed
+        for (first, second), distance in zip(contacts.geom.tolist(), contacts.dist.tolist(), strict=True):
+            a, b = self._owners[first], self._owners[second]
+            if (watched[a] or watched[b]) and not (allowed[a] or allowed[b]):
+                yield Contact((a, b) if a < b else (b, a), (first, second), distance)
+
+    def describe(self, contact: Contact) -> str:
+        """Return a contact in words."""
+        return " touches ".join(repr(part_name(self.model, geom)) for geom in contact.geoms)

@@ -1,0 +1,312 @@
+"""The motions behind a script's `move_joints`, `move_to` and `move_line`."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armloop.common.arrays import Array, checked
+from armloop.common.errors import Fault, InputError, require_at_most, unknown
+from armloop.dynamics.arm import Arm
+from armloop.dynamics.limits import Envelope
+from armloop.dynamics.loading.motors import require_radians
+from armloop.planning import timing
+from armloop.planning.collision import CollisionChecker
+from armloop.planning.goals import EXACT, ROUNDS, candidates, rotation_matrix
+from armloop.planning.ik import InverseKinematics, close_loops
+from armloop.planning.lines import StraightLines
+from armloop.planning.rrt import RrtConnect
+from armloop.planning.trajectory import PLANNING_STEP, Trajectory
+from armloop.planning.validation import torque_shortfall
+
+GENTLE_SPEED, _GENTLE_TIME = 1.2, 0.4
+"""By default no joint passes this speed (rad/s), and no segment is shorter (s): a person can follow it by eye."""
+
+SUNK = 0.03
+"""By this share of its length, a resting arm may overlap what it lies on, since its shapes are rough."""
+
+_RESOLUTION = 0.01  # rad between poses checked for collisions: the tool moves by half of the checker's margin
+_LONGEST = 3600.0  # s; bounds the memory that a tiny `speed` takes
+_LONGEST_OVERLAP = 1.0  # s; longer braking would carry the arm far along a motion that is no longer wanted
+_SAME = 0.01  # rad within which a joint without a motor counts as being where it is asked to be
+# A script's moves are often small, and a wide margin from the limits would send them to a distant configuration.
+_ROUNDS = ((ROUNDS[0][0], *ROUNDS[1][1:]), *ROUNDS[1:])
+
+Path = list[Array]
+
+
+class MovePlanner:
+    """Plans moves of one arm, for the control period `dt` (s). The same arguments give the same bits.
+
+    Each move begins in the state `x = [q, v]` (2n,), takes over smoothly from any motion in it, and ends at rest.
+    The start may lie on something, or slightly outside the limits. `speed` is a share of the limits, in (0, 1]; the
+    default is gentle. An `orientation` is roll, pitch and yaw, or a quaternion (w, x, y, z), in the world frame.
+
+    Raises:
+        InputError: The move cannot be done. None is planned that would end elsewhere.
+        Fault: The model has the arm deep inside something, so the model or the calibration is wrong.
+    """
+
+    def __init__(self, arm: Arm, dt: float) -> None:
+        self.arm, self.step, self.envelope = arm, max(dt, PLANNING_STEP), Envelope(arm, dt)
+        self.checker = CollisionChecker(arm)
+        self._powered = arm.limits.torque > 0
+        self._solvers: dict[bool, InverseKinematics] = {}
+
+    @cached_property
+    def _lines(self) -> StraightLines:
+        return StraightLines(self.arm, self.envelope)
+
+    def hold(self, q: ArrayLike) -> Trajectory:
+        """Stand still at `q` (n,), or as near it as the safety layer allows."""
+        pose = np.clip(_numbers("q", q, self.arm.n), self.envelope.low, self.envelope.high)
+        return Trajectory.through(np.tile(pose, (3, 1)), self.step)
+
+    def to_joints(self, x: ArrayLike, q: ArrayLike | Mapping[str, float], speed: float | None = None) -> Trajectory:
+        """Go round the scene to `q`: positions in joint order, or by name, in which case the others stay.
+
+        Only `robot.rest` may lie on something. A joint sent to the very end of its range stops `STOP_MARGIN` short.
+        """
+        x, speed = self._start(x), _share(speed)
+        goal = self._joint_goal(x[: self.arm.n], q)
+
+        def search(start: Array) -> Path:
+            if path := self._rrt(start, goal).path(start, [goal]):
+                return path
+            raise self._no_path(start, goal)
+
+        return self._move(x, search, speed)
+
+    def to_pose(
+        self, x: ArrayLike, position: ArrayLike, orientation: ArrayLike | None = None, speed: float | None = None
+    ) -> Trajectory:
+        """Take the tool round the scene to `position` (m), in the nearest configuration that a path is found to."""
+        x, speed, oriented = self._start(x), _share(speed), orientation is not None
+        if oriented not in self._solvers:
+            self._solvers[oriented] = InverseKinematics(self.arm, self.envelope, oriented)
+        solver = self._solvers[oriented]
+        goal = solver.goal(_numbers("position", position, 3), None if orientation is None else _rotation(orientation))
+
+        def search(start: Array) -> Path:
+            for found in candidates(solver, self.checker, start, goal, _ROUNDS):
+                goals = [pose for pose in found.goals if not self._unbalanced(pose).any()]
+                if path := self._rrt(start, *goals).path(start, goals, found.attempts):
+                    return path
+            if found.errors[0] >= EXACT:
+                raise self._out_of_reach(goal[:3], found.poses[0], oriented)
+            nearest = (goals or found.poses)[0]
+            self._require_tenable(nearest, "With the tool there")
+            raise self._no_path(start, nearest)
+
+        return self._move(x, search, speed)
+
+    def line(
+        self, x: ArrayLike, position: ArrayLike, orientation: ArrayLike | None = None, speed: float | None = None
+    ) -> Trajectory:
+        """Take the tool straight to `position` (m), turning it evenly. A moving arm first brakes, and goes from there.
+
+        Without an `orientation` the tool keeps its own, as far as the arm's kinematics can. An arm with too few joints
+        to keep all of it keeps the tilt, and lets the tool swing round with the base; one with fewer still keeps none.
+        """
+        x, speed, position = self._start(x), _share(speed), _numbers("position", position, 3)
+        rotation = self.arm.tool_rotation(x[: self.arm.n]) if orientation is None else _rotation(orientation)
+        braking = self._stop(x)
+        spline = self._lines.path(braking[-1], position, rotation, required=orientation is not None)
+        # The ends may be near something that the line runs along, so only touching counts.
+        checker = self.checker.tolerating([braking[-1]], self.envelope.unit, share=0.0)
+        poses = self._resampled(spline(spline.x))
+        for index, pose in enumerate(poses[1:], 1):
+            if checker.clearance(pose) <= 0:
+                raise InputError(
+                    f"{index / (len(poses) - 1):.0%} of the way along the line, {self.checker.collision(pose)}. "
+                    "Choose another end, or use move_to, which goes round things."
+                )
+        self._require_holdable(poses[1:], "On the line")
+
+        duration, fastest = timing.least_time_along(self.arm, self.envelope, spline)
+        (duration,) = self._paced(np.array([duration]), fastest[None], speed)
+        shares = timing.profile(np.minimum(self._times(duration) / duration, 1))[0]
+        return self._trajectory(x, np.vstack([braking[:-1], spline(shares)]))
+
+    def _move(self, x: Array, search: Callable[[Array], Path], speed: float | None) -> Trajectory:
+        """Return the motion along the path that `search` finds from where the arm can stop."""
+        braking = self._stop(x)
+        path = search(braking[-1])
+        poses, durations = self._timed(path, speed)
+        if len(braking) > 1:  # braking that lasts half of the first segment fades about as fast as that gathers speed
+            least = (len(braking) - 1) * self.step
+            for overlap in sorted({max(least, min(durations[0] / 2, _LONGEST_OVERLAP)), least}, reverse=True):
+                if (blended := self._overlapped(x, overlap, path, speed)) is not None:
+                    return blended
+        return self._trajectory(x, np.vstack([braking[:-1], poses]))
+
+    def _overlapped(self, x: Array, overlap: float, path: Path, speed: float | None) -> Trajectory | None:
+        """Return the sum of braking for `overlap` (s) and the motion along `path`, if that is clear and in limits."""
+        arm, envelope, (q, v) = self.arm, self.envelope, x.reshape(2, -1)
+        braking = timing.braking(envelope, q, v, overlap, self.step)
+        poses, durations = self._timed([braking[-1], *path[1:]], speed)
+        knots = np.arange(max(len(poses), len(braking) + 2))
+        poses = poses.take(knots, axis=0, mode="clip") + (braking - braking[-1]).take(knots, axis=0, mode="clip")
+        motion = self._trajectory(x, poses)
+        fastest = np.minimum(timing.SPEED_SHARE * (speed or 1) * envelope.speed, np.inf if speed else self._gentle)
+        within = (
+            (motion.q >= np.minimum(envelope.low, q) - 1e-9)
+            & (motion.q <= np.maximum(envelope.high, q) + 1e-9)
+            & (np.abs(motion.v) <= np.maximum(fastest, np.abs(v)) + 1e-9)
+            & (np.abs(motion.a) <= envelope.braking)
+            & (np.abs(arm.inverse_dynamics(motion.q, motion.v, motion.a)) <= timing.usable_torque(arm, motion.q))
+        )
+        changed = self._resampled(motion.q[: max(len(braking), int(durations[0] / self.step) + 2)])
+        checker = self.checker.tolerating([q, path[1], path[-1]], envelope.unit)
+        return motion if within[:, self._powered].all() and checker.all_clear(changed, checker.margin / 10) else None
+
+    def _stop(self, x: Array) -> Array:
+        """Return the poses (knots, n) that bring the arm to rest: at half of its braking, or else at all of it."""
+        q, v = x.reshape(2, -1)
+        if not v.any():
+            return q[None]
+        least = float((np.abs(v) / self.envelope.braking)[self._powered].max())
+        checker = self.checker.tolerating([q], self.envelope.unit, share=0.0)
+        for duration in (max(2 * least, timing.SHORTEST), least):
+            poses = timing.braking(self.envelope, q, v, duration, self.step)
+            if checker.all_clear(self._resampled(poses)):
+                return poses
+        raise InputError("The arm is too fast to stop clear of the scene from here. Let its present move end first.")
+
+    def _timed(self, path: Path, speed: float | None) -> tuple[Array, Array]:
+        """Return the poses (knots, n) of a motion along `path`, and how long each segment takes (s)."""
+        least = timing.least_times(self.arm, self.envelope, path)
+        durations = self._paced(least, timing.PEAK_RATE * np.abs(np.diff(path, axis=0)), speed)
+        return timing.minimum_jerk(path, durations, self._times(durations.sum())), durations
+
+    @property
+    def _gentle(self) -> Array:
+        return GENTLE_SPEED * self.envelope.unit
+
+    def _paced(self, least: Array, fastest: Array, speed: float | None) -> Array:
+        """Return each segment's duration, from its `least` and the joints' `fastest` speeds if it took 1 s."""
+        if speed is None:
+            return np.maximum(least, np.maximum((fastest / self._gentle).max(axis=1), _GENTLE_TIME))
+        require_at_most(f"At speed {speed:g}, the move's duration in s", float(least.sum()) / speed, _LONGEST)
+        return least / speed
+
+    def _times(self, duration: float) -> Array:
+        """Return the knots of a motion, and two more for standing still."""
+        return self.step * np.arange(int(np.ceil(duration / self.step)) + 3)
+
+    def _trajectory(self, x: Array, poses: Array) -> Trajectory:
+        motion = Trajectory.through(close_loops(self.arm, poses), self.step)
+        motion.states[0] = x
+        return motion
+
+    def _resampled(self, poses: Array) -> Array:
+        """Return evenly spaced poses along `poses` (count, n), to check for collisions."""
+        strides = np.abs(np.diff(poses, axis=0, prepend=poses[:1]) / self.envelope.unit).max(axis=1)
+        way = np.cumsum(strides)
+        places = np.linspace(0, way[-1], 2 + int(way[-1] / _RESOLUTION))
+        return np.column_stack([np.interp(places, way, joint) for joint in poses.T])
+
+    def _rrt(self, *ends: Array) -> RrtConnect:
+        return RrtConnect(self.arm, self.envelope, self.checker.tolerating(ends, self.envelope.unit), _RESOLUTION)
+
+    def _start(self, x: ArrayLike) -> Array:
+        state = _numbers("The arm's state", x, 2 * self.arm.n)
+        self._require_not_sunk(state[: self.arm.n], "where the arm is now")
+        return state
+
+    def _require_not_sunk(self, q: Array, where: str) -> None:
+        if (depth := -self.checker.clearance(q)) > SUNK * self.arm.size:
+            raise Fault(
+                f"In the model, {self.checker.collision(q)} {where}, {1000 * depth:.0f} mm deep. "
+                "Nothing has moved. Check `scene`, `base` and the calibration, or move the arm clear."
+            )
+
+    def _joint_goal(self, start: Array, q: Any) -> Array:
+        """Return the pose that `q` asks for, inside the envelope. Refuses one in which the arm cannot stay."""
+        arm, envelope, limits = self.arm, self.envelope, self.arm.limits
+        if isinstance(q, Mapping):
+            for name in (name for name in q if name not in arm.joints):
+                raise unknown("joint", name, arm.joints)
+            given = np.array([name in q for name in arm.joints])
+            q = [q.get(name, here) for name, here in zip(arm.joints, start, strict=True)]
+        else:
+            given = np.ones(arm.n, dtype=bool)
+        asked = _numbers(f"q, for {', '.join(arm.joints)},", q, arm.n)
+        slack = _SAME * envelope.unit * np.isclose(asked, start) + 1e-4  # a reading may lie outside, as may rounding
+        for j in np.flatnonzero(given & ((asked < limits.low - slack) | (asked > limits.high + slack))):
+            unit = "m" if arm.slides[j] else "rad. Give radians, not degrees" if abs(asked[j]) > np.pi else "rad"
+            raise InputError(
+                f"q puts {arm.joints[j]!r} at {asked[j]:g}, outside its range of "
+                f"{limits.low[j]:.4g} to {limits.high[j]:.4g} {unit}."
+            )
+        require_radians("The way to q", *(asked - start)[~arm.slides])
+
+        goal = np.where(self._powered, np.clip(asked, envelope.low, envelope.high), start)
+        (goal,) = close_loops(arm, goal[None])
+        for j in np.flatnonzero(given & ~self._powered & (np.abs(goal - asked) > _SAME * envelope.unit)):
+            raise InputError(f"Joint {arm.joints[j]!r} has no motor to take it to {asked[j]:g}. Name only the others.")
+        if np.allclose(asked, arm.robot.rest, atol=1e-4):
+            self._require_not_sunk(goal, "where the arm is to go")
+        else:
+            self._require_tenable(goal, "At q")
+        return goal
+
+    def _require_tenable(self, q: Array, where: str) -> None:
+        if self.checker.clearance(q) <= 0:
+            raise InputError(f"{where}, {self.checker.collision(q)}. Choose a goal that is clear.")
+        self._require_holdable(q[None], where)
+
+    def _require_holdable(self, poses: Array, where: str) -> None:
+        arm = self.arm
+        for j in np.flatnonzero(self._unbalanced(poses).any(axis=0)):
+            raise InputError(f"{where}, joint {arm.joints[j]!r} would swing away, as it has no motor. Use a task.")
+        if (lacking := torque_shortfall(arm, poses).max(axis=0)).max() > 0:
+            j = lacking.argmax()
+            raise InputError(
+                f"{where}, the arm is too heavy to hold: joint {arm.joints[j]!r} needs "
+                f"{np.abs(arm.holding_torque(poses)[:, j]).max():.3g} N m and some to spare, and has "
+                f"{arm.limits.torque[j]:.3g}. Choose a goal that loads it less, or swing through with a task."
+            )
+
+    def _unbalanced(self, q: Array) -> Array:
+        """Return which joints, with neither a motor nor a closed loop to hold them, would leave `q` (..., n)."""
+        arm = self.arm
+        loose = ~self._powered & (arm.loop_gaps is None)
+        restoring = np.abs(arm.holding_torque(q + _SAME * self.envelope.unit * loose) - arm.holding_torque(q))
+        return loose & (np.abs(arm.holding_torque(q)) > restoring + arm.tree.friction + 1e-9)
+
+    def _no_path(self, start: Array, goal: Array) -> InputError:
+        heavy = (torque_shortfall(self.arm, self._resampled(np.array([start, goal]))) > 0).any()
+        cause = "takes more torque than the motors have" if heavy else "is blocked"
+        return InputError(
+            f"No path was found, although the goal itself is fine: the straight way {cause}, and the search found "
+            "no way round. Move to a pose in between first."
+        )
+
+    def _out_of_reach(self, position: Array, nearest: Array, oriented: bool) -> InputError:
+        place = f"({', '.join(f'{value:.4g}' for value in position)}) m cannot be reached"
+        if oriented:
+            return InputError(f"{place} with this orientation. Choose another, or leave it out to try any.")
+        distance = np.linalg.norm(self.arm.tool_position(nearest) - position)
+        return InputError(f"{place}: the tool gets no nearer than {1000 * distance:.1f} mm. Choose a point in reach.")
+
+
+def _numbers(name: str, value: Any, size: int | None) -> Array:
+    """Return `value` as a finite array (size,). NumPy alone would take "1" and True for numbers."""
+    array = checked(name, value, size)
+    if any(isinstance(entry, str | bytes | bool) for entry in np.array(value, dtype=object).flat):
+        raise InputError(f"{name} must hold numbers, not {value!r:.80}.")
+    return array
+
+
+def _rotation(orientation: ArrayLike) -> Array:
+    return rotation_matrix("orientation", _numbers("orientation", orientation, None))
+
+
+def _share(speed: Any) -> float | None:
+    if speed is not None and (isinstance(speed, bool) or not isinstance(speed, Real) or not 0 < float(speed) <= 1):
+        raise InputError(f"speed is {speed!r:.80}, and must be a share of the limits: above 0, and at most 1.")
+    return None if speed is None else float(speed)
