@@ -8,36 +8,27 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
+from armloop.dynamics.contacts import BodyPair, Contact, ContactQuery, arm_bodies
 from armloop.dynamics.loading.joints import HINGE, ancestors
 from armloop.dynamics.robot import FLOOR, PREFIX, TOOL_SITE, Actuators, Robot
 
-SAMPLES = 64
-HOLDING_SAG, MAX_SAG = 0.01, 0.03  # rad or m under the largest load
-HOLDING_FREQUENCY = 30.0  # rad/s, the least wanted
-MAX_FREQUENCY = 200.0  # rad/s; this and the next suit a 1 ms step
+SAMPLES = 64  # poses: enough to tell "mostly" from "always", and few enough for a quick load
+# Default holding gains are the stiffer of two wishes, a small sag and a quick response, capped for stability.
+HOLDING_SAG, MAX_SAG = 0.01, 0.03  # rad or m under the largest load: wished for, and accepted at worst
+HOLDING_FREQUENCY = 30.0  # rad/s, the least wanted; chosen by trial
+MAX_FREQUENCY = 200.0  # rad/s; this and the next keep a device that steps at 1 ms stable
 MAX_DAMPING_RATE = 700.0  # 1/s
-ALWAYS, MOSTLY = 0.95, 0.6  # shares of the poses
-ON_FLOOR = 0.002  # m
-
-
-def arm_bodies(robot: Robot) -> Array:
-    """Return, for each body of the model, whether the arm's joints move it."""
-    model = robot.model
-    return np.isin(model.body_treeid, model.dof_treeid[robot.dofs])
-
-
-def part_name(model: mujoco.MjModel, geom: int) -> str:
-    """Return what users call the owner of a geom: a link, "floor", "obstacle 1", or a fixture's own name."""
-    body = model.geom_bodyid[geom]
-    return (model.body(body).name if body else model.geom(geom).name or "world").removeprefix(PREFIX)
+ALWAYS, MOSTLY = 0.95, 0.6  # shares of the poses in which any two bodies, or neighbours, overlap if made to; by trial
+ON_FLOOR = 0.002  # m of rounding in a file that still count as standing on the floor
 
 
 class PoseSampler:
     """Tries poses, each (n,), on one robot. Every answer is the same from run to run."""
 
     def __init__(self, robot: Robot) -> None:
-        self.robot, self.model, self.data = robot, robot.model, mujoco.MjData(robot.model)
-        self.moving = arm_bodies(robot)
+        self._contacts = ContactQuery(robot)
+        self.robot, self.model, self.data, self.moving = robot, robot.model, self._contacts.data, arm_bodies(robot)
+        self._contacts.allowed = (self.model.body_treeid >= 0) & ~self.moving  # loose objects may be anywhere by now
         self.tool = self.model.site(TOOL_SITE).id
         self.turns = self.model.jnt_type[self.model.dof_jntid[robot.dofs]] == HINGE
         limits, zero = robot.limits, self.model.qpos0[robot.qpos]
@@ -62,22 +53,13 @@ class PoseSampler:
         self.robot.place(self.data, q)
         mujoco.mj_kinematics(self.model, self.data)
 
-    def touching(self, q: Array) -> dict[tuple[int, int], tuple[int, int]]:
-        """Return the pairs of bodies that overlap at `q`, with a pair of geoms for each. Loose objects aside."""
-        self.place(q)
-        mujoco.mj_collision(self.model, self.data)
-        if not self.data.ncon:
-            return {}
-        geoms = self.data.contact.geom[self.data.contact.dist < 0]
-        bodies = np.sort(self.model.geom_bodyid[geoms])
-        moving = self.moving[bodies]
-        counts = moving.any(axis=1) & (moving | (self.model.body_treeid[bodies] < 0)).all(axis=1)
-        return dict(zip(map(tuple, bodies[counts].tolist()), map(tuple, geoms[counts].tolist()), strict=True))
+    def touching(self, q: Array) -> dict[BodyPair, Contact]:
+        """Return the pairs of bodies that overlap at `q`, with a contact for each. Loose objects aside."""
+        return {contact.bodies: contact for contact in self._contacts.at(q) if contact.distance < 0}
 
     def collision(self, q: Array) -> str | None:
         """Return what collides at `q`, in words."""
-        geoms = next(iter(self.touching(q).values()), None)
-        return geoms and " touches ".join(repr(part_name(self.model, geom)) for geom in geoms)
+        return next(map(self._contacts.describe, self.touching(q).values()), None)
 
     def load(self, q: Array) -> Array:
         """Return the torque that holds `q`."""
@@ -115,12 +97,12 @@ class PoseSampler:
             return True
         return any(share > ALWAYS and self._dips(pair) for pair, share in self._shares().items())
 
-    def _shares(self) -> dict[tuple[int, int], float]:
+    def _shares(self) -> dict[BodyPair, float]:
         """Return the share of poses in which each pair of bodies overlaps."""
         counts = Counter(pair for q in self.samples() for pair in self.touching(q))
         return {pair: count / SAMPLES for pair, count in counts.items()}
 
-    def _dips(self, pair: tuple[int, int]) -> bool:
+    def _dips(self, pair: BodyPair) -> bool:
         """Return whether `pair` is the floor and a link whose centre can go beneath it."""
         link, floor = pair  # the floor is added after every link
         if self.model.body(floor).name != PREFIX + FLOOR:

@@ -7,8 +7,8 @@ import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array
+from armloop.dynamics.contacts import part_name
 from armloop.dynamics.loading.joints import ancestors
-from armloop.dynamics.poses import part_name
 from armloop.dynamics.robot import FLOOR, PREFIX, TOOL_SITE
 from armloop.runtime.interface import Event
 from armloop.sim.physics import Physics

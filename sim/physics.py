@@ -12,17 +12,18 @@ from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import Fault
-from armloop.dynamics.poses import PoseSampler, arm_bodies, part_name
+from armloop.dynamics.contacts import ContactQuery, part_name
+from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import Robot
 from armloop.runtime.actuation import scaled
 from armloop.runtime.interface import Command, Event
 from armloop.sim.spec import WorldSpec
 from armloop.sim.world import Edit, true_robot, truth
 
-MAX_STEP = 1e-3  # s
-MIN_STEP = 2e-5
-INSTANT = 1e-9  # times closer than this are the same
-CONTACT_GAP = 0.1  # s apart before touching again counts as a new collision
+MAX_STEP = 1e-3  # s: the period of the devices' own loops. Stiff gains shorten it
+MIN_STEP = 2e-5  # s, so that absurd gains cost at most 50 times the usual work
+INSTANT = 1e-9  # s; times closer than this differ only by rounding
+CONTACT_GAP = 0.1  # s apart before touching again counts as a new collision, so that a bounce counts once
 MAX_SPEED = 1e4  # rad/s or m/s; beyond it the simulation has diverged
 
 
@@ -50,13 +51,13 @@ class Physics:
         self.time, self.grip = 0.0, 0.0
         self.on_grip: Callable[[], None] = lambda: None
         self.on_step: Callable[[float, float], None] | None = None
-        self.harmless = np.zeros(self.model.nbody, dtype=bool)
+        self._contacts = ContactQuery(self.robot, data=self.data)
+        self.harmless = self._contacts.allowed
         self.events: list[Event] = []
-        self._survey = PoseSampler(self.robot)
-        self._inertia = self._survey.burdens()[2]
-        self._moving = arm_bodies(self.robot)
+        self._sampler = PoseSampler(self.robot)
+        self._inertia = self._sampler.burdens()[2]
         self._touched: dict[tuple[str, str], float] = {}
-        self._agenda: list[tuple[float, int, Callable[[], None]]] = []
+        self._pending: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
         self._asked_grip = self.grip
         self._gains, self._step, self._splits = b"", MAX_STEP, 1
@@ -64,9 +65,9 @@ class Physics:
         self._qpos, self._qvel, self._ctrl = self.data.qpos, self.data.qvel, self.data.ctrl[: len(start)]
         self._warnings, self._option = self.data.warning.number, self.model.opt
         self._no_warnings = bytes(self._warnings.nbytes)
-        self._floor, self._ceiling = -robot.limits.torque, robot.limits.torque
+        self._least_torque, self._most_torque = -robot.limits.torque, robot.limits.torque
         self._gain, self._friction = robot.actuators.gain, self.model.dof_frictionloss[robot.dofs]
-        self._loss = robot.load_friction if robot.load_friction.any() else None
+        self._load_friction = robot.load_friction if robot.load_friction.any() else None
         self.robot.place(self.data, start)
         self.hold()
 
@@ -84,7 +85,7 @@ class Physics:
     def torque(self) -> Array:
         """The devices' torques at this instant, (n,). MuJoCo's own figure is one step old."""
         torque = self._ctrl - self._kp * self.q - self._kd * self.v if self._servoing else self._ctrl
-        return np.minimum(np.maximum(torque, self._floor), self._ceiling)
+        return np.minimum(np.maximum(torque, self._least_torque), self._most_torque)
 
     def command(self, command: Command) -> None:
         """Have the devices run `command`, whose fields are arrays, from `world.delay` on. All zeros is limp."""
@@ -101,20 +102,20 @@ class Physics:
     def hold(self) -> Command:
         """Have the devices hold the present pose, at once and without sagging. Return that command."""
         q, gains = self.q, self.robot.actuators
-        load = np.clip(self._survey.load(q), self._floor, self._ceiling)
-        self._agenda[:] = sorted(entry for entry in self._agenda if getattr(entry[2], "func", None) != self._apply)
+        load = np.clip(self._sampler.load(q), self._least_torque, self._most_torque)
+        self._pending[:] = sorted(entry for entry in self._pending if getattr(entry[2], "func", None) != self._apply)
         self._apply(load + gains.kp * q, gains.kp, gains.kd)
         return Command(q, np.zeros_like(q), gains.kp.copy(), gains.kd.copy(), load, self._asked_grip)
 
     def after(self, delay: float, action: Callable[[], None]) -> None:
         """Call `action` exactly `delay` seconds from now, between two physics steps."""
-        heapq.heappush(self._agenda, (self.time + delay, next(self._order), action))
+        heapq.heappush(self._pending, (self.time + delay, next(self._order), action))
 
     def advance(self, duration: float) -> None:
         """Simulate `duration` seconds. Raises Fault if the simulation diverges."""
-        end, agenda = self.time + duration, self._agenda
-        while agenda and agenda[0][0] <= end + INSTANT:
-            when, _, action = heapq.heappop(agenda)
+        end, pending = self.time + duration, self._pending
+        while pending and pending[0][0] <= end + INSTANT:
+            when, _, action = heapq.heappop(pending)
             duration = end - max(when, self.time)
             self._run(when - self.time)
             action()
@@ -140,11 +141,11 @@ class Physics:
         # MuJoCo integrates stiffness explicitly, and damping too while a device is at its torque limit.
         ringing = np.sqrt(np.abs(kp) / (self._inertia + MAX_STEP * np.abs(kd))).max()
         self._step = max(MIN_STEP, 1 / max(1 / MAX_STEP, 2 * ringing))
-        chatter = np.where(np.isfinite(self._ceiling), kd / self._inertia, 0.0).max()
+        chatter = np.where(np.isfinite(self._most_torque), kd / self._inertia, 0.0).max()
         self._splits = min(math.ceil(chatter * self._step), round(self._step / MIN_STEP))
 
     def _saturated(self) -> bool:
-        return bool(((np.abs(self.torque) >= self._ceiling) & (self._kd > 0)).any())
+        return bool(((np.abs(self.torque) >= self._most_torque) & (self._kd > 0)).any())
 
     def _run(self, duration: float) -> None:
         if duration < INSTANT:
@@ -155,8 +156,8 @@ class Physics:
             for index in range(count):
                 splits = self._splits if self._splits > 1 and self._saturated() else 1
                 self._option.timestep = step / splits
-                if self._loss is not None:
-                    model.dof_frictionloss[self.robot.dofs] = self._friction + self._loss * np.abs(self.torque)
+                if self._load_friction is not None:
+                    model.dof_frictionloss[self.robot.dofs] = self._friction + self._load_friction * np.abs(self.torque)
                 if self.on_step:
                     self.on_step(self.time + index * step, step)
                 mujoco.mj_step(model, data, splits)
@@ -182,15 +183,12 @@ class Physics:
             )
 
     def _note_contacts(self, time: float) -> None:
-        contacts = self.data.contact
-        geoms = contacts.geom
-        bodies = self.model.geom_bodyid[geoms]
-        hits = self._moving[bodies].any(axis=1) & ~self.harmless[bodies].any(axis=1) & (contacts.dist < 0)
-        for first, second in geoms[hits].tolist():
-            if not self._moving[self.model.geom_bodyid[first]]:
-                first, second = second, first
-            names = part_name(self.model, first), part_name(self.model, second)
+        for contact in self._contacts.present():
+            if contact.distance >= 0:
+                continue
+            arm_first = sorted(contact.geoms, key=lambda geom: not self._contacts.watched[self.model.geom_bodyid[geom]])
+            names = [part_name(self.model, geom) for geom in arm_first]
             pair = min(names), max(names)
             if time - self._touched.get(pair, -math.inf) > CONTACT_GAP:
-                self.events.append(Event(time, "collision", {"between": list(names)}))
+                self.events.append(Event(time, "collision", {"between": names}))
             self._touched[pair] = time

@@ -8,7 +8,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import unknown
-from armloop.dynamics.poses import arm_bodies
+from armloop.dynamics.contacts import arm_bodies
 from armloop.dynamics.robot import PREFIX, TOOL_SITE, Robot
 from armloop.sim.spec import WorldSpec
 

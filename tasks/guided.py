@@ -28,7 +28,6 @@ class GuidedTask(Task):
     def __init__(self, arm: Arm, dt: float, tolerance: float | None) -> None:
         super().__init__(arm, dt)
         self.tolerance = tolerance or (0.01 if arm.actuators.kind == "position" else 0.005)
-        self.oriented = False
 
     @cached_property
     def rrt(self) -> RrtConnect:

@@ -36,8 +36,9 @@ class Reach(GuidedTask):
 
     Attributes:
         target: m, (3,).
-        goal: The pose that the arm ends in, (n,).
     """
+
+    goal: Array
 
     def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
         given = self.options = validate(ReachOptions, options, "task")

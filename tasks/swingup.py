@@ -27,10 +27,10 @@ _LONGEST_SWING, _BALANCING = 20.0, 2.0  # s
 class SwingUp(GuidedTask):
     """See `SwingUpOptions`. An arm that is strong enough simply lifts itself.
 
-    Attributes:
-        goal: The pose to balance in, (n,). A joint without limits may be there after any number of turns.
-        swings: The arm cannot simply lift itself.
+    A joint without limits may be at the `goal` after any number of turns.
     """
+
+    goal: Array
 
     def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
         given = self.options = validate(SwingUpOptions, options, "task")

@@ -49,11 +49,15 @@ class Task:
         reference: A motion that roughly does the task, as states (steps + 1, 2n). Planners start from it, and
             `lqr` follows it. Without one, planners start from holding still.
         markers: Points (count, 3) for the viewer to show, m.
+        goal: The pose in which the task ends at rest, (n,); None if there is none. `dp` needs one.
+        oriented: The tool's orientation matters, and not only its position.
+        swings: The motors cannot lift the arm straight to the goal, so the cost does not follow `reference`.
         uncertain: The model may be far off. The estimator then runs by default, to learn the load that it misses.
         held_object: What is in the hand at the start. Simulations add it to their world.
     """
 
-    uncertain = False
+    goal: Array | None = None
+    oriented = swings = uncertain = False
     held_object: HeldBall | None = None
 
     def __init__(self, arm: Arm, dt: float) -> None:
@@ -112,11 +116,11 @@ class Task:
         """Return the joint positions that the option `key` gives, or home. Refuses a pose in collision."""
         if given is None:
             return self.arm.home.copy()
-        survey = PoseSampler(self.arm.robot)
-        pose = given_pose(survey, f"task.{key}", given, self.arm.home, [])
+        sampler = PoseSampler(self.arm.robot)
+        pose = given_pose(sampler, f"task.{key}", given, self.arm.home, [])
         for joint in np.flatnonzero((pose < self.arm.limits.low) | (pose > self.arm.limits.high)):
             raise InputError(f"`task.{key}` puts {self.arm.joints[joint]!r} outside its limits. Move it inside them.")
-        if collision := survey.collision(pose):
+        if collision := sampler.collision(pose):
             raise InputError(f"At `task.{key}`, {collision}. Choose another pose.")
         return pose
 

@@ -40,7 +40,7 @@ class ArmTable:
                 f"dp keeps a table over every state, so it suits one or two joints, and {arm.name} has {arm.n}. "
                 f"Use ilqr, or move only two: --set arm.joints=[{arm.joints[0]},{arm.joints[1]}]."
             )
-        if not isinstance(task, GuidedTask) or not hasattr(task, "goal"):
+        if not isinstance(task, GuidedTask) or task.goal is None:
             raise InputError("dp needs a task that ends at rest in a `goal` pose, such as reach or swingup.")
         self._task, self._arm, self.goal = task, arm, np.array(task.goal, dtype=float)
         self.dynamics = task.system.function

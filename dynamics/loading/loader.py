@@ -10,6 +10,7 @@ import mujoco
 import numpy as np
 
 from armloop.common.errors import InputError
+from armloop.dynamics.contacts import arm_bodies
 from armloop.dynamics.identified import load_identified, with_identified
 from armloop.dynamics.loading import joints as jointing
 from armloop.dynamics.loading import reading
@@ -19,7 +20,7 @@ from armloop.dynamics.loading.home import home_and_rest
 from armloop.dynamics.loading.meshes import reduce_meshes
 from armloop.dynamics.loading.motors import add_motors, require_radians, take_motors
 from armloop.dynamics.loading.tool import add_tool
-from armloop.dynamics.poses import PoseSampler, arm_bodies
+from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import FLOOR, PREFIX, TOOL_SITE, Mimic, Robot
 from armloop.dynamics.spec import ArmSpec, SceneSpec
 

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import casadi as ca
-import mujoco
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -17,7 +16,7 @@ from armloop.dynamics.arm import Arm, Formula
 from armloop.dynamics.compiler.equations import inverse_dynamics, link_poses
 from armloop.dynamics.compiler.kernel import Kernel
 from armloop.dynamics.compiler.stepping import advance
-from armloop.dynamics.poses import part_name
+from armloop.dynamics.contacts import ContactQuery, part_name
 from armloop.dynamics.problem import LeastSquares, Problem, System
 from armloop.planning.penetration import penetration
 from armloop.runtime.history import History
@@ -218,11 +217,11 @@ class Throw(Task):
 
     def collision(self, poses: Array) -> str | None:
         """Return what the arm or the ball would run into in this motion, by MuJoCo's exact shapes."""
-        robot, least = self.surroundings.robot, 0.3 * self.checker.clearance(self.start)
-        if not self.checker.all_clear(poses, least):
+        if not self.checker.all_clear(poses, 0.3 * self.checker.clearance(self.start)):
             return "the arm would run into the scene, the bin or itself"
-        model, data, q = robot.model, mujoco.MjData(robot.model), (poses[RELEASE - 1] + poses[RELEASE]) / 2
-        ball, own = data.joint(BALL).qpos[:3], model.geom(BALL).id
+        contacts, q = ContactQuery(self.surroundings.robot), (poses[RELEASE - 1] + poses[RELEASE]) / 2
+        model, ball = contacts.model, contacts.data.joint(BALL).qpos[:3]
+        contacts.watched = np.arange(model.nbody) == model.body(BALL).id
         ball[:], speeds = self.arm.tool_position(q), (poses[RELEASE] - poses[RELEASE - 1]) / self.step
         velocity, h = self.arm.tool_velocity(q, speeds), self.step / 2
         # An aim makes up for an error of the model, so the real ball is expected that much aside.
@@ -234,12 +233,10 @@ class Throw(Task):
             velocity += change
             if velocity[2] < 0 and ball[2] < self.values["goal"][2] + 0.01:
                 break
-            robot.place(data, poses[min(half // 2, STEPS)])
-            mujoco.mj_kinematics(model, data)
-            mujoco.mj_collision(model, data)
-            for pair in data.contact.geom[data.contact.dist < 0].tolist() if data.ncon else ():
-                if own in pair:
-                    return f"the ball would hit {part_name(model, sum(pair) - own)!r} on its way"
+            for contact in contacts.at(poses[min(half // 2, STEPS)]):
+                if contact.distance < 0:
+                    (other,) = set(contact.geoms) - {model.geom(BALL).id}
+                    return f"the ball would hit {part_name(model, other)!r} on its way"
         return None
 
     def make_ready(self, stage: Stage) -> None:
