@@ -1,32 +1,78 @@
-"""The safety layer. Every command passes it, on every plant."""
+"""The safety layer. Every command passes it, on every plant: first the monitors, then the limits."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
 
 from armloop.common.arrays import Array
+from armloop.common.jit import jit
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.compiler.kernel import Kernel
+from armloop.dynamics.compiler.kernel import Kernel, call
 from armloop.dynamics.limits import Envelope
 from armloop.planning.collision import CollisionChecker
 from armloop.runtime.interface import State
-from armloop.runtime.safety import limits as limiter
-from armloop.runtime.tick import Q
+from armloop.runtime.safety.joint import Joint, JointMemory, joint_records
+from armloop.runtime.safety.limits import apply_limits
+from armloop.runtime.safety.monitors import ALARMS, OVERDRIVEN, first_alarm, heads_for_collision
+from armloop.runtime.safety.settings import LOOK_AHEAD_BRAKING, LOOK_AHEAD_TICKS, SHORTEST_STOP
+from armloop.runtime.tick import KD, KP, TORQUE, Q, V
 
-_SHORTEST_STOP = 0.05  # s
-_LOOK_EVERY = 0.1  # rad along the way to a standstill
-_UNTOLD_DELAY = 0.015  # s
-_STIFF = 0.01  # rad within which a stiff servo reaches its torque limit
-_OVERDRIVEN = (
-    "The controller asks joint {!r} for far more torque than it has, and is driving the arm into a collision. "
-    "The joint may be blocked."
-)
-_ALARMS = {
-    limiter.NOT_FINITE: "The command for joint {!r} is not a finite number.",
-    limiter.STALE: f"Joint {{!r}} has given no reading for {limiter.STALE_SECONDS} s. Check its cable and power.",
-    limiter.BAD_READING: "The reading of joint {!r} is not a finite number.",
-    limiter.NOT_TRACKING: "Joint {!r} is far from its goal and is not getting closer. It may be blocked, or too weak.",
-    limiter.BEYOND: "Joint {!r} has passed its range or its speed limit. Something pushes it, or the model is wrong.",
-}
+
+class ModelTerms(NamedTuple):
+    """The model at one state, as symbols or as numbers: (n,) each, and `mass` (n, n)."""
+
+    bias: Any
+    holding: Any  # the bias without centrifugal and Coriolis torque
+    min_acceleration: Any
+    max_acceleration: Any
+    mass: Any
+
+
+def _compile_model(arm: Arm, envelope: Envelope) -> int:
+    """Return the address of a kernel that takes the state, and stacks the `ModelTerms` as rows, (4 + n, n)."""
+    n = arm.n
+    q, v = ca.SX.sym("q", n), ca.SX.sym("v", n)
+    least, most = envelope.accelerations(q, v)
+    terms = ModelTerms(
+        bias=arm.inverse_dynamics(q, v, np.zeros(n)),
+        holding=arm.holding_torque(q) + arm.tree.damping * v,
+        min_acceleration=least,
+        max_acceleration=most,
+        mass=arm.mass_matrix(q),
+    )
+    return Kernel(ca.Function("terms", [q, v], [ca.densify(ca.horzcat(*terms).T)]), lanes=1).address
+
+
+@jit(allocates=False)
+def _guard(
+    joints: Sequence[Joint], model: int, rows: Array, x: Array,
+    requested: Array, age: Array, elapsed: float, stopping: bool, applied: Array, effort: Array,
+) -> tuple[int, int, int]:  # fmt: skip
+    """Do the work of `Safety.filter`. Return the Intervention flags, an alarm or 0, and the alarm's joint."""
+    n = len(joints)
+    for j in range(n):
+        joint = joints[j]
+        joint.q, joint.v, joint.age = x[j], x[n + j], age[j]
+        joint.goal, joint.goal_speed, joint.feedforward = requested[Q, j], requested[V, j], requested[TORQUE, j]
+        joint.kp, joint.kd = requested[KP, j], requested[KD, j]
+        alarm = 0 if stopping else first_alarm(joint, elapsed)
+        if alarm:
+            return 0, alarm, j
+    call(model, x, x, rows)
+    terms = ModelTerms(rows[0], rows[1], rows[2], rows[3], rows[4:])
+    for j in range(n):
+        joint = joints[j]
+        joint.bias = terms.bias[j]
+        joint.min_acceleration, joint.max_acceleration = terms.min_acceleration[j], terms.max_acceleration[j]
+    flags, worst = apply_limits(joints, terms.mass, terms.holding, elapsed), 0
+    for j in range(n):
+        joint = joints[j]
+        applied[Q, j], applied[V, j], applied[TORQUE, j] = joint.goal, joint.goal_speed, joint.feedforward
+        applied[KP, j], applied[KD, j], effort[j] = joint.kp, joint.kd, joint.effort
+        worst = j if joint.demand > joints[worst].demand else worst
+    return flags, OVERDRIVEN * (joints[worst].demand > 1 and not stopping), worst
 
 
 class Safety:
@@ -37,45 +83,24 @@ class Safety:
 
     Attributes:
         x: The state `[q, v]` that the next command is judged in. The loop sets it.
-        load: The estimated torque from outside the model, (n,).
-        bias, mass: The model's terms at the last state: `torque = mass @ a + bias`.
+        load: The estimated torque from outside the model, (n,). The loop sets it too.
+        bias, mass: The model at the last state, that load included: `torque = mass @ a + bias`.
     """
 
     def __init__(self, arm: Arm, dt: float, state: State) -> None:
-        n, limits, actuators = arm.n, arm.limits, arm.actuators
-        self.envelope, self._joints, self._dt = Envelope(arm, dt), arm.joints, dt
-        self._gaps = CollisionChecker(arm)
-        self._kind = limiter.KINDS.index(actuators.kind)
-        stiffest = np.maximum(actuators.kp, arm.inertias * 5e5)  # stable in a device that runs at 1 kHz
-        # A bus states its delay, and its servos may be stronger than their limits, so those get no lead.
-        stiff = actuators.kp * _STIFF * self.envelope.unit > limits.torque
-        lead = _UNTOLD_DELAY * actuators.kp * stiff * (actuators.kind == "position" and not arm.robot.spec.bus)
-        self._table = np.array(
-            [limits.low, limits.high, limits.speed, limits.torque, actuators.kp, actuators.kd, stiffest,
-             self.envelope.braking, self.envelope.unit, self.envelope.overdrive, arm.tree.friction, arm.creep,
-             np.full(n, self.envelope.reaction), lead]
-        )  # fmt: skip
-        q, v = ca.SX.sym("q", n), ca.SX.sym("v", n)
-        rows = (
-            arm.inverse_dynamics(q, v, np.zeros(n)),
-            arm.holding_torque(q) + arm.tree.damping * v,  # damping slows a joint, and swings no other
-            *self.envelope.accelerations(q, v),
-        )
-        terms = ca.densify(ca.horzcat(*rows, arm.mass_matrix(q)).T)
-        self._model = Kernel(ca.Function("terms", [q, v], [terms]), lanes=1).address
-        self._terms, self._memory, self.x = (
-            np.zeros((4 + n, n)),
-            np.zeros((limiter.ACCELERATION + 1, n)),
-            np.r_[state.q, state.v],
-        )
-        self.bias, self.mass, self.load = self._terms[0], self._terms[4:], self._memory[limiter.LOAD]
-        resting = np.zeros((5, n))
+        self.envelope, self.x = Envelope(arm, dt), np.r_[state.q, state.v]
+        self._names, self._dt, self._checker = arm.joints, dt, CollisionChecker(arm)
+        self._joints, self._model = joint_records(arm, self.envelope, dt), _compile_model(arm, self.envelope)
+        self._rows = np.zeros((4 + arm.n, arm.n))
+        self.bias, self.mass, self.load = self._joints["bias"], self._rows[4:], self._joints["load"]
+        resting = np.zeros((5, arm.n))
         resting[Q] = state.q
-        self.filter(resting, state.age, dt, True, resting.copy(), np.empty(n))  # compiles
+        self.filter(resting, state.age, dt, True, resting.copy(), np.empty(arm.n))  # compiles
 
     def forget(self) -> None:
         """Start afresh, as if no command had passed."""
-        self._memory[:] = 0.0
+        for name in JointMemory.__annotations__:
+            self._joints[name] = 0.0
 
     def filter(
         self, requested: Array, age: Array, elapsed: float, stopping: bool, applied: Array, effort: Array
@@ -86,26 +111,21 @@ class Safety:
             elapsed: Seconds since the last tick.
             stopping: The arm is already stopping, so limit the command whatever else is wrong.
         """
-        flags, joint = limiter.guard(
-            self._model, self._kind, self._dt, elapsed, stopping, self._table, self._memory, self._terms,
-            self.x, age, requested, applied, effort,
-        )  # fmt: skip
-        if flags < 0:
-            return _ALARMS[flags].format(self._joints[joint])
-        # An impact would knock joints past their limits, whatever torque they were given.
-        if flags & limiter.OVERDRIVEN and not stopping and self._would_collide():
-            return _OVERDRIVEN.format(self._joints[joint])
-        return int(flags & ~limiter.OVERDRIVEN)
+        flags, alarm, joint = _guard(
+            self._joints, self._model, self._rows, self.x, requested, age, elapsed, stopping, applied, effort
+        )
+        # Overdrive alone is only limited. But an impact would knock joints past their limits, whatever their torque.
+        if alarm and (alarm != OVERDRIVEN or self._stop_would_collide()):
+            return ALARMS[alarm].format(self._names[joint])
+        return int(flags)
 
     def stopping_time(self, v: Array) -> float:
         """Return how long a stop from the speeds `v` takes, s."""
-        return max(_SHORTEST_STOP, float((np.abs(v) / self.envelope.braking).max()))
+        return max(SHORTEST_STOP, float((np.abs(v) / self.envelope.braking).max()))
 
-    def _would_collide(self) -> bool:
-        """Return whether a stop would come too late after two more ticks like this one."""
-        (q, v), envelope, gaps = self.x.reshape(2, -1), self.envelope, self._gaps
-        v = v + 2 * self._dt * self._memory[limiter.ACCELERATION]
-        stride = v * (3 * self._dt + 0.6 * self.stopping_time(v))
-        count = min(8, 1 + int(np.abs(stride / envelope.unit).max() / _LOOK_EVERY))
-        ahead = np.clip(q + np.arange(1, count + 1)[:, None] / count * stride, envelope.low, envelope.high)
-        return min(map(gaps.clearance, ahead)) < min(gaps.margin, gaps.clearance(q)) / 2
+    def _stop_would_collide(self) -> bool:
+        """Return whether a stop would come too late after a few more ticks like this one."""
+        q, v = self.x.reshape(2, -1)
+        v = v + LOOK_AHEAD_TICKS * self._dt * self._joints["acceleration"]
+        travel = v * ((LOOK_AHEAD_TICKS + 1) * self._dt + LOOK_AHEAD_BRAKING * self.stopping_time(v))
+        return heads_for_collision(self._checker, self.envelope, q, travel)

@@ -1,261 +1,205 @@
-"""The safety layer's work in one tick, compiled. `armloop.runtime.safety.layer` sets up its tables."""
+"""Limits: the rules that filter a command. Each changes `Joint` records in place, as little as it must.
+
+They predict the tick with the model `effort = mass @ acceleration + bias`, and return `Intervention` flags.
+"""
+
+from collections.abc import Sequence
+from math import copysign, inf, isfinite
 
 import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.boxqp import box_qp
 from armloop.common.jit import jit
-from armloop.dynamics.compiler.kernel import call
-from armloop.runtime.tick import KD, KP, TORQUE, Intervention, Q, V
+from armloop.runtime.safety.joint import Joint
+from armloop.runtime.safety.settings import (
+    CENTRIFUGAL_SHARE,
+    LOADED_SHARE,
+    MAX_MAGNITUDE,
+    OVERDRIVE_ACCELERATION,
+    OVERDRIVE_INSET,
+    OVERDRIVE_SPEED,
+    OVERDRIVE_SPEED_SHARE,
+    SETTLING_TICKS,
+)
+from armloop.runtime.tick import Intervention
 
-STALE_SECONDS = 0.4
-TRACKING_ERROR = 0.35
-"""A joint this far from its goal (rad) that gets no closer for `TRACKING_SECONDS` stops the arm."""
-TRACKING_SECONDS = 0.5
-
-OVERDRIVEN = 1 << 8
-"""A flag beside the interventions: the command asks a motor for more than twice its torque."""
-
-KINDS = ("torque", "impedance", "position")
-NOT_FINITE, STALE, BAD_READING, NOT_TRACKING, BEYOND = range(-1, -6, -1)
-"""Reasons to stop."""
-
-_HUGE = 1e9
-_SWING_SHARE = 0.6  # of a motor's spare torque that centrifugal load may take before the arm is slowed
 _POSITION, _SPEED, _TORQUE, _STEP = (int(Intervention[name]) for name in ("POSITION", "SPEED", "TORQUE", "STEP"))
-
-# Rows of the table of constants, and of what the layer remembers between ticks.
-(
-    _LOW,
-    _HIGH,
-    _FASTEST,
-    _STRONGEST,
-    _OWN_KP,
-    _OWN_KD,
-    _MOST_KP,
-    _BRAKING,
-    _UNIT,
-    _WILD,
-    _FRICTION,
-    _CREEP,
-    _REACTION,
-    _LEAD,
-) = range(14)
-_GOAL, _STIFF, _CLOSEST, _SINCE, _ERROR, _DEMAND, LOAD, ACCELERATION = range(8)
-_TORQUE_KIND, _IMPEDANCE, _SERVO = range(3)
+_ROUNDING = 1e-6  # a command this near its torque limit, as a share, is at it
 
 
-@jit
+@jit(allocates=False)
+def apply_limits(joints: Sequence[Joint], mass: Array, holding: Array, elapsed: float) -> int:
+    """Filter the command. `holding` (n,) is the bias without centrifugal and Coriolis torque."""
+    flags, overloaded, overdriven = 0, False, False
+    for j in range(len(joints)):
+        joint = joints[j]
+        flags |= _limit_gains(joint)
+        flags |= _limit_goal(joint, elapsed)
+        overloaded |= _has_centrifugal_overload(joint, holding[j])
+        _predict_torque(joint)
+        mass[j, j] += joint.added_inertia
+    _accelerate(joints, mass, np.bool_(False))
+
+    passes = not overloaded
+    for j in range(len(joints)):
+        joint = joints[j]
+        mass[j, j] -= joint.added_inertia
+        asked = joint.effort - joint.added_inertia * joint.acceleration
+        flags |= _limit_torque(joint, asked)
+        passes &= joint.effort == asked
+        overdriven |= joint.demand > 1
+    for joint in joints:
+        if not joint.max_torque:  # nothing can be asked of a joint without a motor
+            joint.min_acceleration, joint.max_acceleration = -inf, inf
+        elif overdriven:
+            _limit_overdrive(joint)
+        passes &= joint.min_acceleration <= joint.acceleration <= joint.max_acceleration
+    if not passes:
+        flags |= _keep_envelope(joints, mass, overloaded)
+
+    for joint in joints:
+        joint.bias -= joint.friction_torque
+        if not (joint.has_loop and joint.max_torque):  # the plant must not redo this sum with its raw readings
+            joint.kp, joint.kd, joint.feedforward = 0.0, 0.0, joint.effort
+        elif not passes:
+            saturated = joint.effort * np.sign(joint.lead) > (1 - 1e-6) * joint.max_torque
+            joint.feedforward = (
+                joint.effort + joint.added_inertia * joint.acceleration - joint.feedback + saturated * joint.lead
+            )
+    return flags
+
+
+@jit(allocates=False)
 def _clip(value: float, low: float, high: float) -> float:
     return min(max(value, low), high)
 
 
-@jit
-def _alarm(table: Array, memory: Array, x: Array, age: Array, command: Array, elapsed: float) -> tuple[int, int]:
-    """Return the reason to stop and its joint, or (0, 0)."""
-    n = len(age)
-    for j in range(n):
-        q, v, unit = x[j], x[n + j], table[_UNIT, j]
-        if not np.isfinite(q + v):
-            return BAD_READING, j
-        if not age[j] <= STALE_SECONDS:
-            return STALE, j
-        for row in range(5):
-            if not np.isfinite(command[row, j]):
-                return NOT_FINITE, j
-        beyond = (q - table[_HIGH, j] if v > 0 else table[_LOW, j] - q) > 0.1 * unit and abs(v) > 0.5 * unit
-        if table[_STRONGEST, j] and (beyond or abs(v) > 1.5 * table[_FASTEST, j] + unit):
-            return BEYOND, j
-        error = abs(_clip(command[Q, j], table[_LOW, j], table[_HIGH, j]) - q)
-        fresh = min(error, memory[_ERROR, j]) < TRACKING_ERROR * unit or error > memory[_ERROR, j] + 0.2 * unit
-        memory[_ERROR, j] = error
-        memory[_SINCE, j] += elapsed
-        if (
-            fresh or error < 0.95 * memory[_CLOSEST, j]
-        ):  # the goal is near, or has just jumped, or the joint gains on it
-            memory[_CLOSEST, j], memory[_SINCE, j] = error, 0.0
-        elif memory[_SINCE, j] > TRACKING_SECONDS and table[_STRONGEST, j]:
-            return NOT_TRACKING, j
-    return 0, 0
+@jit(allocates=False)
+def _limit_gains(joint: Joint) -> int:
+    """Keep the gains positive and stable. A position servo runs its own, toward a goal at rest."""
+    if joint.is_servo:
+        joint.goal_speed, joint.kp, joint.kd = 0.0, joint.own_kp, joint.own_kd
+    asked_kp, asked_kd = joint.kp, joint.kd
+    joint.kp, joint.kd = _clip(asked_kp, 0.0, joint.max_kp), _clip(asked_kd, 0.0, MAX_MAGNITUDE)
+    joint.feedforward = _clip(joint.feedforward, -MAX_MAGNITUDE, MAX_MAGNITUDE)
+    return _TORQUE * (joint.kp != asked_kp or joint.kd != asked_kd)
 
 
-@jit
-def _limit_fields(kind: int, table: Array, memory: Array, x: Array, elapsed: float, command: Array) -> int:
-    """Bring the goal, speed and gains within their limits, in place."""
-    flags = 0
-    for j in range(command.shape[1]):
-        if kind == _SERVO:
-            command[V, j], command[KP, j], command[KD, j] = 0.0, table[_OWN_KP, j], table[_OWN_KD, j]
-        kp, kd = _clip(command[KP, j], 0.0, table[_MOST_KP, j]), _clip(command[KD, j], 0.0, _HUGE)
-        last, stride = memory[_GOAL, j] if memory[_STIFF, j] else x[j], table[_FASTEST, j] * elapsed
-        inside = _clip(command[Q, j], table[_LOW, j], table[_HIGH, j])
-        goal = _clip(inside, last - stride, last + stride) if kp else inside
-        speed = _clip(command[V, j], -table[_FASTEST, j], table[_FASTEST, j])
-        flags |= _POSITION * (kp > 0 and inside != command[Q, j]) | _STEP * (goal != inside)
-        flags |= _SPEED * (kd > 0 and speed != command[V, j]) | _TORQUE * (kp != command[KP, j] or kd != command[KD, j])
-        command[Q, j], command[V, j], command[KP, j], command[KD, j] = goal, speed, kp, kd
-        command[TORQUE, j] = _clip(command[TORQUE, j], -_HUGE, _HUGE)
-        memory[_GOAL, j], memory[_STIFF, j] = goal, kp
+@jit(allocates=False)
+def _limit_goal(joint: Joint, elapsed: float) -> int:
+    """Keep the goal in range, and both its motion and the goal speed under the speed limit."""
+    last, step = joint.last_goal if joint.last_kp else joint.q, joint.max_speed * elapsed
+    in_range = _clip(joint.goal, joint.low, joint.high)
+    goal = _clip(in_range, last - step, last + step) if joint.kp else in_range
+    speed = _clip(joint.goal_speed, -joint.max_speed, joint.max_speed)
+    flags = _POSITION * (joint.kp > 0 and in_range != joint.goal) | _STEP * (goal != in_range)
+    flags |= _SPEED * (joint.kd > 0 and speed != joint.goal_speed)
+    joint.goal, joint.goal_speed, joint.last_goal, joint.last_kp = goal, speed, goal, joint.kp
     return flags
 
 
-@jit
-def _respond(mass: Array, bias: Array, torque: Array, low: Array, high: Array, a: Array, out: Array) -> None:
-    """Find the accelerations within bounds that are nearest to those of `torque`, and the torque that gives them.
+@jit(allocates=False)
+def _has_centrifugal_overload(joint: Joint, holding: float) -> bool:
+    """The motion of the other joints is about to overpower this one's motor."""
+    limit = joint.max_torque
+    return (
+        limit > 0 and abs(joint.bias - holding) > CENTRIFUGAL_SHARE * limit and abs(joint.bias) > LOADED_SHARE * limit
+    )
+
+
+@jit(allocates=False)
+def _predict_torque(joint: Joint) -> None:
+    """Set `effort` to the command's torque at constant speed, and add load and Coulomb friction to `bias`."""
+    kp, kd, v, dt = joint.kp, joint.kd, joint.v, joint.dt
+    # A loop in the device gives way as the joint speeds up, which acts like added inertia.
+    joint.feedback = kp * (joint.goal - joint.q - joint.has_loop * v * dt / 2) + kd * (joint.goal_speed - v)
+    joint.added_inertia = joint.has_loop * (kd * dt + kp * dt * dt / 2)
+    joint.effort = joint.feedforward + joint.feedback
+    joint.bias -= joint.load
+    # Friction takes up the first part of a push, which on a light wrist would be a large acceleration.
+    # A joint may creep against it, so it counts only as far as that creeping keeps to the allowed speeds.
+    least = _clip(joint.creep * (v + joint.reaction * joint.min_acceleration), -joint.friction, 0.0)
+    most = _clip(joint.creep * (v + joint.reaction * joint.max_acceleration), 0.0, joint.friction)
+    joint.friction_torque = _clip(joint.effort - joint.bias, least, most)
+    joint.bias += joint.friction_torque
+
+
+@jit(allocates=False)
+def _limit_torque(joint: Joint, asked: float) -> int:
+    """Clip the mean torque over the tick."""
+    joint.effort = _clip(asked, -joint.max_torque, joint.max_torque)
+    sign = copysign(1.0, joint.v)
+    joint.lead = sign * _clip(sign * asked - joint.max_torque, 0.0, joint.max_delay * joint.own_kp * abs(joint.v))
+    asked -= joint.lead
+    joint.demand = abs(asked) / joint.overdrive
+    return _TORQUE * (abs(asked) > joint.max_torque * (1 + _ROUNDING))
+
+
+@jit(allocates=False)
+def _limit_overdrive(joint: Joint) -> None:
+    """Narrow the bounds on the acceleration: violent motion changes too much within a tick to predict."""
+    speed, most = OVERDRIVE_SPEED_SHARE * joint.max_speed, OVERDRIVE_ACCELERATION * joint.unit
+    if isfinite(joint.low):
+        speed = min(speed, OVERDRIVE_SPEED * joint.unit)
+    inset = min(OVERDRIVE_INSET * joint.unit, (joint.max_acceleration - joint.min_acceleration) / 4)
+    low, high, settling = joint.min_acceleration + inset, joint.max_acceleration - inset, SETTLING_TICKS * joint.dt
+    joint.min_acceleration = _clip(_clip((-speed - joint.v) / settling, -most, most), low, high)
+    joint.max_acceleration = _clip(_clip((speed - joint.v) / settling, -most, most), low, high)
+
+
+@jit(allocates=False)
+def _keep_envelope(joints: Sequence[Joint], mass: Array, slow_down: bool) -> int:
+    """Change the torques as little as keeps all accelerations in bounds, and so all speeds and positions.
 
     By Gauss's principle this is what a mechanical stop would do: only joints at a bound get another torque.
     """
-    n = len(a)
-    free, inverse, work = np.empty(n, np.bool_), np.empty((n, n)), np.empty((3, n))
-    for j in range(n):
-        work[2, j] = bias[j] - torque[j]
-    box_qp(mass, work[2], low, high, a, free, inverse, work)
-    for j in range(n):
-        out[j] = torque[j] if free[j] else _needed(mass, bias, a, j)
-
-
-@jit
-def _needed(mass: Array, bias: Array, a: Array, j: int) -> float:
-    torque = bias[j]
-    for i in range(len(a)):
-        torque += mass[j, i] * a[i]
-    return torque
-
-
-@jit
-def _keep_envelope(table: Array, terms: Array, v: Array, dt: float, swinging: bool, a: Array, effort: Array) -> int:
-    """Change the torques `effort` as little as keeps the accelerations in bounds, and set `a` to those."""
-    n, flags = len(v), 0
-    bias, low, high, mass = terms[0], terms[2], terms[3], terms[4:]
-    wanted, gentle, gentle_effort = effort.copy(), np.empty(n), np.empty(n)
-    for j in range(n):
-        slowing = _clip(v[j] / (4 * dt), -table[_BRAKING, j], table[_BRAKING, j])
-        gentle[j] = _clip(-slowing * swinging, low[j], high[j])
-        if swinging and table[_STRONGEST, j]:  # a motor is about to be overpowered, so all must slow down
-            low[j], high[j] = (low[j], gentle[j]) if v[j] > 0 else (gentle[j], high[j])
-    _respond(mass, bias, wanted, low, high, a, effort)
-    share = 1.0  # if that takes more torque than there is, fall back toward the gentlest safe motion
-    for j in range(n):
-        if effort[j] != wanted[j]:
-            flags |= _SPEED if swinging or abs(v[j]) > 0.5 * table[_FASTEST, j] else _POSITION
-        gentle_effort[j], limit = _needed(mass, bias, gentle, j), table[_STRONGEST, j]
-        if abs(effort[j]) > limit:
-            room = limit - np.sign(effort[j]) * gentle_effort[j]
-            share = min(share, room / abs(effort[j] - gentle_effort[j]) if room > 0 else 0.0)
-    for j in range(n if share < 1 else 0):
-        limit = table[_STRONGEST, j]
-        effort[j] = _clip(gentle_effort[j] + share * (effort[j] - gentle_effort[j]), -limit, limit)
-        a[j] = gentle[j] + share * (a[j] - gentle[j])
+    for joint in joints:
+        braking = _clip(joint.v / (SETTLING_TICKS * joint.dt), -joint.braking, joint.braking) * slow_down
+        joint.fallback_acceleration = _clip(-braking, joint.min_acceleration, joint.max_acceleration)
+        if slow_down and joint.max_torque and joint.v > 0:
+            joint.max_acceleration = joint.fallback_acceleration
+        elif slow_down and joint.max_torque:
+            joint.min_acceleration = joint.fallback_acceleration
+    _accelerate(joints, mass, np.bool_(True))
+    flags = 0
+    for j in range(len(joints)):
+        joint = joints[j]
+        needed = joint.fallback_effort = joint.bias
+        for i in range(len(joints)):
+            needed += mass[j, i] * joints[i].acceleration
+            joint.fallback_effort += mass[j, i] * joints[i].fallback_acceleration
+        if joint.at_bound and needed != joint.effort:
+            joint.effort = needed
+            flags |= _SPEED if slow_down or abs(joint.v) > joint.max_speed / 2 else _POSITION
+    _fall_back(joints)
     return flags
 
 
-@jit
-def _calmed(table: Array, j: int, v: float, dt: float, low: float, high: float) -> tuple[float, float]:
-    """Narrow the bounds on a joint's acceleration: violent motion changes too much within a tick to predict."""
-    unit, speed = table[_UNIT, j], 0.6 * table[_FASTEST, j]
-    if np.isfinite(table[_LOW, j]):
-        speed = min(speed, 4 * unit)
-    most, inset = 100 * unit, min(30 * unit, (high - low) / 4)  # rad/s²; the inset keeps it off its stops
-    low, high = low + inset, high - inset
-    least, greatest = _clip((-speed - v) / (4 * dt), -most, most), _clip((speed - v) / (4 * dt), -most, most)
-    return _clip(least, low, high), _clip(greatest, low, high)
+@jit(allocates=False)
+def _fall_back(joints: Sequence[Joint]) -> None:
+    """If that takes more torque than a motor has, blend all joints toward the gentlest motion within the bounds."""
+    share = 1.0
+    for joint in joints:
+        if abs(joint.effort) > joint.max_torque:
+            room = joint.max_torque - copysign(1.0, joint.effort) * joint.fallback_effort
+            share = min(share, room / abs(joint.effort - joint.fallback_effort) if room > 0 else 0.0)
+    if share < 1:
+        for joint in joints:
+            effort, acceleration = joint.fallback_effort, joint.fallback_acceleration
+            joint.effort = _clip(effort + share * (joint.effort - effort), -joint.max_torque, joint.max_torque)
+            joint.acceleration = acceleration + share * (joint.acceleration - acceleration)
 
 
 @jit
-def _lead(table: Array, j: int, v: float, mean: float) -> float:
-    """Return the part of a stiff servo's torque `mean`, beyond its limit, that a delay may account for.
-
-    A goal that arrives late must be ahead of the reading by the way covered meanwhile. Taking that for torque would
-    throttle the joint. If there is no such delay the servo only saturates, and a blocked joint gets no lead.
-    """
-    return np.sign(v) * _clip(np.sign(v) * mean - table[_STRONGEST, j], 0.0, table[_LEAD, j] * abs(v))
-
-
-@jit
-def _limit_torque(
-    inside: bool, dt: float, table: Array, memory: Array, terms: Array, x: Array, command: Array, effort: Array
-) -> int:
-    """Bring the mean torque over the tick, `effort`, within its limits and the envelope, by the feed-forward."""
-    n, flags, swinging = len(effort), 0, False
-    bias, holding, low, high, mass, a = terms[0], terms[1], terms[2], terms[3], terms[4:], memory[ACCELERATION]
-    feedback, yielding, wanted, below, above = np.empty(n), np.empty(n), np.empty(n), np.empty(n), np.empty(n)
-    rubbing, lead = np.empty(n), np.empty(n)
+def _accelerate(joints: Sequence[Joint], mass: Array, bounded: bool) -> None:
+    """Forward dynamics: set the accelerations that the efforts give, or if `bounded`, the nearest within bounds."""
+    n = len(joints)
+    gradient, low, high, solution, free = np.empty(n), np.empty(n), np.empty(n), np.empty(n), np.empty(n, np.bool_)
     for j in range(n):
-        kp, kd, v, limit = command[KP, j], command[KD, j], x[n + j], table[_STRONGEST, j]
-        swinging |= limit > 0 and abs(bias[j] - holding[j]) > _SWING_SHARE * limit and abs(bias[j]) > 0.8 * limit
-        bias[j] -= memory[LOAD, j]
-        # A loop `inside` the device gives way as the joint moves, which acts like added inertia.
-        feedback[j] = kp * (command[Q, j] - x[j] - inside * v * dt / 2) + kd * (command[V, j] - v)
-        yielding[j] = inside * (kd * dt + kp * dt * dt / 2)
-        wanted[j], below[j], above[j] = command[TORQUE, j] + feedback[j], -np.inf, np.inf
-        mass[j, j] += yielding[j]
-        # Dry friction takes up the first part of a push, which on a light wrist would be a large acceleration.
-        # A joint may creep against it, so it counts only as far as that creeping keeps to the allowed speeds.
-        slowest, fastest = v + table[_REACTION, j] * low[j], v + table[_REACTION, j] * high[j]
-        least, most = (
-            max(-table[_FRICTION, j], min(0.0, table[_CREEP, j] * slowest)),
-            min(table[_FRICTION, j], max(0.0, table[_CREEP, j] * fastest)),
-        )
-        rubbing[j] = _clip(wanted[j] - bias[j], least, most)
-        bias[j] += rubbing[j]
-    _respond(mass, bias, wanted, below, above, a, effort)
-    fine = not swinging
+        joint = joints[j]
+        gradient[j] = joint.bias - joint.effort
+        low[j], high[j] = (joint.min_acceleration, joint.max_acceleration) if bounded else (-inf, inf)
+    box_qp(mass, gradient, low, high, solution, free, np.empty((n, n)), np.empty((2, n)))
     for j in range(n):
-        mass[j, j] -= yielding[j]
-        mean, limit = wanted[j] - yielding[j] * a[j], table[_STRONGEST, j]
-        effort[j] = _clip(mean, -limit, limit)
-        fine &= effort[j] == mean
-        lead[j] = _lead(table, j, x[n + j], mean)
-        mean -= lead[j]
-        memory[_DEMAND, j] = abs(mean) / table[_WILD, j]
-        flags |= _TORQUE * (abs(mean) > limit * (1 + 1e-6)) | OVERDRIVEN * (abs(mean) > table[_WILD, j])
-    for j in range(n):
-        if flags & OVERDRIVEN:
-            low[j], high[j] = _calmed(table, j, x[n + j], dt, low[j], high[j])
-        if not table[_STRONGEST, j]:  # nothing can be asked of a joint without a motor
-            low[j], high[j] = -np.inf, np.inf
-        fine &= low[j] <= a[j] <= high[j]
-    if not fine:
-        flags |= _keep_envelope(table, terms, x[n:], dt, swinging, a, effort)
-    for j in range(n):
-        bias[j] -= rubbing[j]
-        if not inside or not table[_STRONGEST, j]:  # the plant must not redo this sum with its raw readings
-            command[KP, j], command[KD, j], command[TORQUE, j] = 0.0, 0.0, effort[j]
-        elif not fine:
-            saturated = effort[j] * np.sign(lead[j]) > (1 - 1e-6) * table[_STRONGEST, j]
-            command[TORQUE, j] = effort[j] + yielding[j] * a[j] - feedback[j] + saturated * lead[j]
-    return flags
-
-
-@jit
-def guard(
-    model: int,
-    kind: int,
-    dt: float,
-    elapsed: float,
-    stopping: bool,
-    table: Array,
-    memory: Array,
-    terms: Array,
-    x: Array,
-    age: Array,
-    requested: Array,
-    command: Array,
-    effort: Array,
-) -> tuple[int, int]:
-    """Fill `command` and `effort`. Return the flags and the most strained joint; or a reason to stop and its joint.
-
-    The kernel `model` gives `terms`: bias, holding torque, least and greatest acceleration, and the mass matrix.
-    """
-    n = len(age)
-    if not stopping:
-        alarm, joint = _alarm(table, memory, x, age, requested, elapsed)
-        if alarm:
-            return alarm, joint
-    for row in range(5):
-        for j in range(n):
-            command[row, j] = requested[row, j]
-    flags = _limit_fields(kind, table, memory, x, elapsed, command)
-    call(model, x, x, terms)
-    flags |= _limit_torque(kind != _TORQUE_KIND, dt, table, memory, terms, x, command, effort)
-    return flags, int(np.argmax(memory[_DEMAND]))
+        joints[j].acceleration, joints[j].at_bound = solution[j], not free[j]

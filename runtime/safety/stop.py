@@ -6,11 +6,7 @@ from armloop.dynamics.arm import Arm
 from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import Command, State
 from armloop.runtime.safety.layer import Safety
-
-AT_REST = 0.1
-"""rad/s below which the devices' own position loops can take over."""
-
-_SETTLING, _PATIENCE = 0.1, 1.0  # s
+from armloop.runtime.safety.settings import AT_REST, STOP_PATIENCE, STOP_SETTLING
 
 
 class Stop:
@@ -37,6 +33,6 @@ class Stop:
     def is_over(self, state: State) -> bool:
         """Return whether the arm is at rest, or has had all the time that it gets."""
         overtime = state.time - self._began - self._duration
-        return overtime > _PATIENCE or (
-            overtime > _SETTLING and bool((np.abs(state.v) * self._powered < AT_REST).all())
+        return overtime > STOP_PATIENCE or (
+            overtime > STOP_SETTLING and bool((np.abs(state.v) * self._powered < AT_REST).all())
         )

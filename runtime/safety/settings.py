@@ -1,0 +1,62 @@
+"""The safety layer's thresholds. Angles are in rad; at a sliding joint, `Envelope.unit` metres count as one.
+
+The margins to the limits, which planners share, are in `armloop.dynamics.limits`.
+"""
+
+# Monitors
+
+STALE_SECONDS = 0.4
+"""The oldest reading to act on. The estimator bridges less; a Dynamixel's own watchdog trips at 0.5 s."""
+
+TRACKING_ERROR, TRACKING_SECONDS, TRACKING_PROGRESS = 0.35, 0.5, 0.95
+"""A joint this far from its goal has so long to bring the error down to this share, or it counts as blocked.
+Chosen by trial, to leave room for the lag and sag of soft servos."""
+
+GOAL_JUMP = 0.2
+"""An error that grows by this much in one tick is a new goal, and the time to approach it starts again."""
+
+OVERTRAVEL, OVERTRAVEL_SPEED = 0.1, 0.5
+"""A joint this far out of range and leaving at this speed (rad/s) is out of control. One at rest there is led in."""
+
+OVERSPEED_FACTOR, OVERSPEED_MARGIN = 1.5, 1.0
+"""So is one above this multiple of its speed limit plus this margin (rad/s), which covers noisy speed readings."""
+
+LOOK_AHEAD_TICKS, LOOK_AHEAD_BRAKING = 2, 0.6
+"""An overdriven arm is stopped if it could not do so in time after this many more ticks. It then covers its speed
+times this share of the stopping time: a half at constant deceleration, and a margin."""
+
+LOOK_AHEAD_SPACING, LOOK_AHEAD_POSES = 0.1, 8
+"""Poses on that way are checked for collision this far apart, and at most this many, to bound a tick's work."""
+
+# Limits
+
+MAX_STIFFNESS = 5e5
+"""The greatest `kp` over inertia, 1/s². This is 700 rad/s, which a device's loop at 1 kHz still keeps stable."""
+
+MAX_MAGNITUDE = 1e9
+"""Damping and feed-forward torque are clipped to this, far beyond any motor, so that their sums cannot overflow."""
+
+CENTRIFUGAL_SHARE, LOADED_SHARE = 0.6, 0.8
+"""All joints slow down when centrifugal and Coriolis torque takes the first share of a motor's limit, and with
+gravity the second. Chosen by trial: later, the motor has too little left to brake with."""
+
+SETTLING_TICKS = 4
+"""The time constant with which the layer takes a speed down: slow enough not to ring with a tick or two of delay."""
+
+OVERDRIVE_SPEED_SHARE, OVERDRIVE_SPEED, OVERDRIVE_ACCELERATION, OVERDRIVE_INSET = 0.6, 4.0, 100.0, 30.0
+"""An overdriven arm keeps to this share of its speed limits, to this speed (rad/s) in joints that have stops, to this
+acceleration, and this far inside the envelope's accelerations (rad/s²). Chosen by trial at ten times the torque."""
+
+UNTOLD_DELAY, STIFF_ERROR = 0.015, 0.01
+"""The longest unstated delay (s) allowed for, in a servo that reaches its torque limit within this error."""
+
+# The stop
+
+SHORTEST_STOP = 0.05
+"""Seconds over which even a slow arm is braked, so that the deceleration is spread over several ticks."""
+
+AT_REST = 0.1
+"""rad/s below which the devices' own position loops can take over."""
+
+STOP_SETTLING, STOP_PATIENCE = 0.1, 1.0
+"""Seconds after braking that a stop lasts at least, for a lagging arm to catch up, and at most, if it never rests."""
