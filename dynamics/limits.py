@@ -11,11 +11,11 @@ from armloop.dynamics.arm import Arm
 STOP_MARGIN = 0.003
 """The safety layer keeps joints this far (rad, or a tenth of it in m) inside their range."""
 
-_SPEED_SHARE = 0.98
-_LEAD_IN = 0.2  # rad/s at which a joint that starts outside its range is led back
-_MOST_BRAKING = 300.0  # rad/s²
-_COUPLING = 3.0  # how many joints may be braking against one motor at once
-_RESERVE = 1.25  # times the torque that all joints need to brake at once
+_SPEED_SHARE = 0.98  # of the speed limit, so that a tick's error in prediction does not pass the limit itself
+_LEAD_IN = 0.2  # rad/s at which a joint that starts outside its range is led back: slow enough to be harmless
+_MOST_BRAKING = 300.0  # rad/s²; a light wrist has the torque for more, but this stops 1 rad/s in a tick already
+_COUPLING = 3.0  # how many joints may be braking against one motor at once; chosen by trial
+_RESERVE = 1.25  # times the torque that all joints need to brake at once, for the poses that were not sampled
 
 
 class Envelope:

@@ -3,13 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.common.errors import InputError
-from armloop.dynamics.loading.motors import require_radians
-from armloop.dynamics.loading.urdf import rpy_quat
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.ik import InverseKinematics
 from armloop.planning.validation import torque_shortfall
@@ -72,18 +68,6 @@ def usable(checker: CollisionChecker, poses: Array) -> list[Array]:
         if len(roomy) == GOALS_TRIED:
             break
     return (roomy + tight)[:GOALS_TRIED]
-
-
-def rotation_matrix(name: str, orientation: Sequence[float] | Array) -> Array:
-    """Return the rotation (3, 3) of a roll, pitch and yaw, or of a quaternion (w, x, y, z). `name` is for errors."""
-    if len(orientation) == 3:
-        require_radians(name, *orientation)
-        orientation = rpy_quat(tuple(orientation))
-    if len(orientation) != 4 or abs(np.linalg.norm(orientation) - 1) > 0.5:
-        raise InputError(f"{name} must be a roll, pitch and yaw, or a unit quaternion (w, x, y, z).")
-    rotation = np.empty(9)
-    mujoco.mju_quat2Mat(rotation, np.array(orientation) / np.linalg.norm(orientation))
-    return rotation.reshape(3, 3)
 
 
 def angle_between(first: Array, second: Array) -> Array:

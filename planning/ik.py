@@ -10,13 +10,14 @@ from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.kernel import Kernel
 from armloop.dynamics.limits import Envelope
 
-_TURN_WEIGHT = 0.3  # of the arm's length, for each radian
-_LONGEST_STRIDE = 0.4  # rad
+_TURN_WEIGHT = 0.3  # of the arm's length, for each radian: about what the forearm moves the tool by
+_LONGEST_STEP = 0.4  # rad in one iteration, within which the linearisation still points the right way
 _CLOSING_WEIGHT = 10.0  # a loop that comes apart is worse than a miss
 
 
-def _moving(slopes: Any) -> Array:
-    return np.isin(range(slopes.size2()), slopes.sparsity().get_col())
+def _in_use(jacobian: Any) -> Array:
+    """Return which columns of a symbolic Jacobian are not structurally zero."""
+    return np.isin(range(jacobian.size2()), jacobian.sparsity().get_col())
 
 
 def close_loops(arm: Arm, poses: Array) -> Array:
@@ -26,8 +27,8 @@ def close_loops(arm: Arm, poses: Array) -> Array:
     q, passive = ca.SX.sym("q", arm.n), arm.limits.torque == 0
     kernel = Kernel(ca.Function("gaps", [q], [arm.loop_gaps(q), ca.jacobian(arm.loop_gaps(q), q)]))
     for _ in range(12):  # Newton's method
-        gaps, slopes = kernel(poses)
-        poses = poses - np.matvec(np.linalg.pinv(slopes * passive, rtol=1e-6), gaps).clip(-0.5, 0.5)
+        openings, jacobian = kernel(poses)
+        poses = poses - np.matvec(np.linalg.pinv(jacobian * passive, rtol=1e-6), openings).clip(-0.5, 0.5)
     return poses
 
 
@@ -47,11 +48,11 @@ class InverseKinematics:
         if oriented:
             axes = arm.tool_rotation(q) if free_axis is None else arm.tool_rotation(q).T @ free_axis
             pose = ca.vertcat(pose, _TURN_WEIGHT * arm.size * ca.vec(axes))
-        gaps = arm.loop_gaps(q) if arm.loop_gaps else ca.SX(0, 1)
-        self._size, pose = pose.numel(), ca.vertcat(pose, _CLOSING_WEIGHT * gaps)
-        slopes = ca.jacobian(pose, q)
-        self.movable = ((arm.limits.torque > 0) & _moving(slopes)) | _moving(ca.jacobian(gaps, q))
-        self._kernel = Kernel(ca.Function("pose", [q], [pose, slopes]))
+        openings = arm.loop_gaps(q) if arm.loop_gaps else ca.SX(0, 1)
+        self._size, pose = pose.numel(), ca.vertcat(pose, _CLOSING_WEIGHT * openings)
+        jacobian = ca.jacobian(pose, q)
+        self.movable = ((arm.limits.torque > 0) & _in_use(jacobian)) | _in_use(ca.jacobian(openings, q))
+        self._kernel = Kernel(ca.Function("pose", [q], [pose, jacobian]))
 
     def goal(self, position: Array, rotation: Array | None = None) -> Array:
         """Return positions (..., 3), and rotations (..., 3, 3) if this solver is oriented, as goals for `solve`."""
@@ -66,9 +67,9 @@ class InverseKinematics:
 
     def jacobian(self, q: Array) -> Array:
         """Return how each movable joint moves the goal vector at `q` (n,), with loops kept closed; (size, n)."""
-        _, slopes = self._kernel(q)
-        slopes = slopes.reshape(-1, self._arm.n) * self.movable
-        moves, opens = slopes[: self._size], slopes[self._size :]
+        _, jacobian = self._kernel(q)
+        jacobian = jacobian.reshape(-1, self._arm.n) * self.movable
+        moves, opens = jacobian[: self._size], jacobian[self._size :]
         return moves - moves @ np.linalg.pinv(opens, rtol=1e-6) @ opens
 
     def climb(self, guesses: Array) -> Array:
@@ -92,24 +93,24 @@ class InverseKinematics:
             low, high = np.minimum(low, including), np.maximum(high, including)
         q = np.where(self.movable, np.clip(guesses, low, high), guesses)
         damping = np.full(len(q), 1e-2)
-        pose, slopes = self._kernel(q)
+        pose, jacobian = self._kernel(q)
         goals = np.pad(np.atleast_2d(goals), ((0, 0), (0, pose.shape[1] - self._size)))
         errors = np.linalg.norm(goals - pose, axis=1)
-        for _ in range(iterations):
+        for _ in range(iterations):  # Levenberg-Marquardt; a joint that pushes against its limit is left out
             if ((errors < 1e-7 * size) | (damping > 1e3)).all():
                 break
-            scaled = slopes.reshape(len(q), -1, n) * (envelope.unit / size)
-            pull = np.vecmat((goals - pose) / size, scaled)
-            free = self.movable & ~(((q <= low) & (pull < 0)) | ((q >= high) & (pull > 0)))
+            scaled = jacobian.reshape(len(q), -1, n) * (envelope.unit / size)
+            gradient = np.vecmat((goals - pose) / size, scaled)
+            free = self.movable & ~(((q <= low) & (gradient < 0)) | ((q >= high) & (gradient > 0)))
             scaled = scaled * free[:, None]
             normal = scaled.mT @ scaled + damping[:, None, None] * np.eye(n)
-            stride = np.linalg.solve(normal, (pull * free)[..., None])[..., 0]
-            stride /= np.maximum(1, np.abs(stride).max(axis=1, keepdims=True) / _LONGEST_STRIDE)
-            tried = np.where(free, np.clip(q + stride * envelope.unit, low, high), q)
-            tried_pose, tried_slopes = self._kernel(tried)
+            step = np.linalg.solve(normal, (gradient * free)[..., None])[..., 0]
+            step /= np.maximum(1, np.abs(step).max(axis=1, keepdims=True) / _LONGEST_STEP)
+            tried = np.where(free, np.clip(q + step * envelope.unit, low, high), q)
+            tried_pose, tried_jacobian = self._kernel(tried)
             tried_errors = np.linalg.norm(goals - tried_pose, axis=1)
             better = tried_errors < errors
-            for kept, new in ((q, tried), (pose, tried_pose), (slopes, tried_slopes), (errors, tried_errors)):
+            for kept, new in ((q, tried), (pose, tried_pose), (jacobian, tried_jacobian), (errors, tried_errors)):
                 kept[better] = new[better]
             damping = np.clip(damping * np.where(better, 0.3, 8.0), 1e-9, 1e4)
         return q, errors

@@ -68,11 +68,11 @@ class StraightLines:
     def _solve(
         self, solver: InverseKinematics, start: Array, position: Array, rotation: Array
     ) -> tuple[Any, str | None]:
-        """Return the spline that comes nearest to the line, and what is wrong with it."""
+        """Return the spline along the line, or else what stands in its way."""
         from scipy.interpolate import CubicSpline
         from scipy.spatial.transform import Rotation
 
-        arm, envelope = self._arm, self._envelope
+        arm = self._arm
         origin, facing = arm.tool_position(start), arm.tool_rotation(start)
         change = Rotation.from_matrix(rotation @ facing.T)
         if solver.free_axis is not None and solver.free_axis.any():  # the least turn that gives the same tilt
@@ -83,25 +83,27 @@ class StraightLines:
         shares = np.linspace(0, 1, 2 * _REFINEMENT * strides + 1)  # knots, and between them points that are checked
         rotations = Rotation.from_rotvec(np.outer(shares, turn)).as_matrix() @ facing
         goals = solver.goal(origin + np.outer(shares, position - origin), rotations)
+        tolerances = np.where(shares < 1, STRAIGHT, EXACT)
 
-        coarse, knots = slice(None, None, 2 * _REFINEMENT), slice(None, None, 2)
-        poses = [start]
-        for goal in goals[coarse][1:]:
-            poses.append(solver.solve(goal, poses[-1][None], _MARGIN, including=start)[0][0])
+        coarse, knots, poses = slice(None, None, 2 * _REFINEMENT), slice(None, None, 2), [start]
+        for index in range(len(shares))[coarse][1:]:
+            (pose,), (error,) = solver.solve(goals[index], poses[-1][None], _MARGIN, including=start)
+            if error > tolerances[index]:
+                cause = "the line cannot be reached" + " in the orientation wanted" * solver.oriented
+                return None, self._trouble(pose, shares[index], cause)
+            poses.append(pose)
         guesses = CubicSpline(shares[coarse], poses)(shares[knots])
         spline = CubicSpline(shares[knots], solver.solve(goals[knots], guesses, _MARGIN, including=start)[0])
 
-        q = spline(shares)
-        astray = solver.errors(goals, q) > np.where(shares < 1, STRAIGHT, EXACT)
-        rates = np.abs(spline(shares, 1)) / envelope.unit * (arm.limits.torque > 0)
+        rates = np.abs(spline(shares, 1)) / self._envelope.unit * (arm.limits.torque > 0)
         singular = rates.max(axis=1) > _SINGULAR * max(length, EXACT / arm.size)
-        if not (astray | singular).any():
-            return spline, None
-        first = int((astray | singular).argmax())
-        where = f"{shares[first]:.0%} of the way along"
-        room = (np.minimum(q - envelope.low, envelope.high - q) / envelope.unit)[first]
+        for index in np.flatnonzero(singular | (solver.errors(goals, spline(shares)) > tolerances)):
+            return None, self._trouble(spline(shares[index]), shares[index], "the arm passes a singularity")
+        return spline, None
+
+    def _trouble(self, q: Array, share: float, cause: str) -> str:
+        """Return where the line fails and why: for `cause`, unless a joint is at the end of its range at `q`."""
+        room = np.minimum(q - self._envelope.low, self._envelope.high - q) / self._envelope.unit
         if room.min() < 1.1 * _MARGIN:
-            return spline, f"{where}, joint {arm.joints[room.argmin()]!r} comes to the end of its range"
-        if astray[-1]:
-            return spline, f"from {where}, the line cannot be reached{' with the tool turned so' * solver.oriented}"
-        return spline, f"{where}, the arm passes a singularity, or the line leaves its reach"
+            cause = f"joint {self._arm.joints[room.argmin()]!r} comes to the end of its range"
+        return f"about {share:.0%} of the way along, {cause}"

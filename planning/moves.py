@@ -1,37 +1,41 @@
 """The motions behind a script's `move_joints`, `move_to` and `move_line`."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from numbers import Real
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from armloop.common.arrays import Array, checked
-from armloop.common.errors import Fault, InputError, require_at_most, unknown
+from armloop.common.arrays import Array
+from armloop.common.errors import InputError, require_at_most
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.limits import Envelope
-from armloop.dynamics.loading.motors import require_radians
+from armloop.dynamics.loading.home import ROUNDING
 from armloop.planning import timing
+from armloop.planning.arguments import joint_positions, numbers, rotation_matrix, speed_share
 from armloop.planning.collision import CollisionChecker
-from armloop.planning.goals import EXACT, ROUNDS, candidates, rotation_matrix
+from armloop.planning.goals import EXACT, ROUNDS, candidates
 from armloop.planning.ik import InverseKinematics, close_loops
 from armloop.planning.lines import StraightLines
 from armloop.planning.rrt import RrtConnect
 from armloop.planning.trajectory import PLANNING_STEP, Trajectory
-from armloop.planning.validation import torque_shortfall
+from armloop.planning.validation import (
+    PASSIVE_TOLERANCE,
+    require_feasible,
+    require_not_sunk,
+    require_passive_joints_still,
+    torque_shortfall,
+)
 
 GENTLE_SPEED, _GENTLE_TIME = 1.2, 0.4
 """By default no joint passes this speed (rad/s), and no segment is shorter (s): a person can follow it by eye."""
 
-SUNK = 0.03
-"""By this share of its length, a resting arm may overlap what it lies on, since its shapes are rough."""
-
 _RESOLUTION = 0.01  # rad between poses checked for collisions: the tool moves by half of the checker's margin
+_SHORTEST_LINE = 0.4  # s; on a quicker one, a light arm at full speed strays by over 2 mm
 _LONGEST = 3600.0  # s; bounds the memory that a tiny `speed` takes
 _LONGEST_OVERLAP = 1.0  # s; longer braking would carry the arm far along a motion that is no longer wanted
-_SAME = 0.01  # rad within which a joint without a motor counts as being where it is asked to be
+_SAME_CONFIGURATION = 1.0  # rad; flipping a shoulder, elbow or wrist usually takes more
 # A script's moves are often small, and a wide margin from the limits would send them to a distant configuration.
 _ROUNDS = ((ROUNDS[0][0], *ROUNDS[1][1:]), *ROUNDS[1:])
 
@@ -62,7 +66,7 @@ class MovePlanner:
 
     def hold(self, q: ArrayLike) -> Trajectory:
         """Stand still at `q` (n,), or as near it as the safety layer allows."""
-        pose = np.clip(_numbers("q", q, self.arm.n), self.envelope.low, self.envelope.high)
+        pose = np.clip(numbers("q", q, self.arm.n), self.envelope.low, self.envelope.high)
         return Trajectory.through(np.tile(pose, (3, 1)), self.step)
 
     def to_joints(self, x: ArrayLike, q: ArrayLike | Mapping[str, float], speed: float | None = None) -> Trajectory:
@@ -70,8 +74,8 @@ class MovePlanner:
 
         Only `robot.rest` may lie on something. A joint sent to the very end of its range stops `STOP_MARGIN` short.
         """
-        x, speed = self._start(x), _share(speed)
-        goal = self._joint_goal(x[: self.arm.n], q)
+        x, speed = self._start(x), speed_share(speed)
+        goal = self._joint_goal(x[: self.arm.n], joint_positions(self.arm, q, x[: self.arm.n]))
 
         def search(start: Array) -> Path:
             if path := self._rrt(start, goal).path(start, [goal]):
@@ -84,21 +88,25 @@ class MovePlanner:
         self, x: ArrayLike, position: ArrayLike, orientation: ArrayLike | None = None, speed: float | None = None
     ) -> Trajectory:
         """Take the tool round the scene to `position` (m), in the nearest configuration that a path is found to."""
-        x, speed, oriented = self._start(x), _share(speed), orientation is not None
+        x, speed, oriented = self._start(x), speed_share(speed), orientation is not None
         if oriented not in self._solvers:
             self._solvers[oriented] = InverseKinematics(self.arm, self.envelope, oriented)
         solver = self._solvers[oriented]
-        goal = solver.goal(_numbers("position", position, 3), None if orientation is None else _rotation(orientation))
+        rotation = rotation_matrix("orientation", orientation) if oriented else None
+        goal = solver.goal(numbers("position", position, 3), rotation)
 
         def search(start: Array) -> Path:
             for found in candidates(solver, self.checker, start, goal, _ROUNDS):
-                goals = [pose for pose in found.goals if not self._unbalanced(pose).any()]
-                if path := self._rrt(start, *goals).path(start, goals, found.attempts):
-                    return path
+                distances = np.array([np.linalg.norm((pose - start) / self.envelope.unit) for pose in found.goals])
+                near = distances <= distances.min(initial=np.inf) + _SAME_CONFIGURATION
+                for chosen in (near, ~near):  # a detour is better than a change of configuration
+                    goals = list(itertools.compress(found.goals, chosen))
+                    if path := self._rrt(start, *goals).path(start, goals, found.attempts):
+                        return path
             if found.errors[0] >= EXACT:
                 raise self._out_of_reach(goal[:3], found.poses[0], oriented)
-            nearest = (goals or found.poses)[0]
-            self._require_tenable(nearest, "With the tool there")
+            nearest = (found.goals or found.poses)[0]
+            require_feasible(self.checker, nearest[None], "With the tool there")
             raise self._no_path(start, nearest)
 
         return self._move(x, search, speed)
@@ -111,23 +119,17 @@ class MovePlanner:
         Without an `orientation` the tool keeps its own, as far as the arm's kinematics can. An arm with too few joints
         to keep all of it keeps the tilt, and lets the tool swing round with the base; one with fewer still keeps none.
         """
-        x, speed, position = self._start(x), _share(speed), _numbers("position", position, 3)
-        rotation = self.arm.tool_rotation(x[: self.arm.n]) if orientation is None else _rotation(orientation)
+        x, speed, position = self._start(x), speed_share(speed), numbers("position", position, 3)
+        required = orientation is not None
+        rotation = rotation_matrix("orientation", orientation) if required else self.arm.tool_rotation(x[: self.arm.n])
         braking = self._stop(x)
-        spline = self._lines.path(braking[-1], position, rotation, required=orientation is not None)
+        spline = self._lines.path(braking[-1], position, rotation, required)
         # The ends may be near something that the line runs along, so only touching counts.
         checker = self.checker.tolerating([braking[-1]], self.envelope.unit, share=0.0)
-        poses = self._resampled(spline(spline.x))
-        for index, pose in enumerate(poses[1:], 1):
-            if checker.clearance(pose) <= 0:
-                raise InputError(
-                    f"{index / (len(poses) - 1):.0%} of the way along the line, {self.checker.collision(pose)}. "
-                    "Choose another end, or use move_to, which goes round things."
-                )
-        self._require_holdable(poses[1:], "On the line")
+        require_feasible(checker, self._resampled(spline(spline.x))[1:], "On the line")
 
         duration, fastest = timing.least_time_along(self.arm, self.envelope, spline)
-        (duration,) = self._paced(np.array([duration]), fastest[None], speed)
+        (duration,) = self._paced(np.array([max(duration, _SHORTEST_LINE)]), fastest[None], speed)
         shares = timing.profile(np.minimum(self._times(duration) / duration, 1))[0]
         return self._trajectory(x, np.vstack([braking[:-1], spline(shares)]))
 
@@ -136,9 +138,11 @@ class MovePlanner:
         braking = self._stop(x)
         path = search(braking[-1])
         poses, durations = self._timed(path, speed)
-        if len(braking) > 1:  # braking that lasts half of the first segment fades about as fast as that gathers speed
+        if (
+            len(braking) > 1
+        ):  # braking that lasts a quarter of the first segment fades about as fast as that gathers speed
             least = (len(braking) - 1) * self.step
-            for overlap in sorted({max(least, min(durations[0] / 2, _LONGEST_OVERLAP)), least}, reverse=True):
+            for overlap in sorted({max(least, min(durations[0] / 4, _LONGEST_OVERLAP)), least}, reverse=True):
                 if (blended := self._overlapped(x, overlap, path, speed)) is not None:
                     return blended
         return self._trajectory(x, np.vstack([braking[:-1], poses]))
@@ -200,6 +204,7 @@ class MovePlanner:
     def _trajectory(self, x: Array, poses: Array) -> Trajectory:
         motion = Trajectory.through(close_loops(self.arm, poses), self.step)
         motion.states[0] = x
+        require_passive_joints_still(self.arm, self.envelope, motion)
         return motion
 
     def _resampled(self, poses: Array) -> Array:
@@ -213,70 +218,23 @@ class MovePlanner:
         return RrtConnect(self.arm, self.envelope, self.checker.tolerating(ends, self.envelope.unit), _RESOLUTION)
 
     def _start(self, x: ArrayLike) -> Array:
-        state = _numbers("The arm's state", x, 2 * self.arm.n)
-        self._require_not_sunk(state[: self.arm.n], "where the arm is now")
+        state = numbers("The arm's state", x, 2 * self.arm.n)
+        require_not_sunk(self.checker, state[: self.arm.n], "where the arm is now")
         return state
 
-    def _require_not_sunk(self, q: Array, where: str) -> None:
-        if (depth := -self.checker.clearance(q)) > SUNK * self.arm.size:
-            raise Fault(
-                f"In the model, {self.checker.collision(q)} {where}, {1000 * depth:.0f} mm deep. "
-                "Nothing has moved. Check `scene`, `base` and the calibration, or move the arm clear."
-            )
-
-    def _joint_goal(self, start: Array, q: Any) -> Array:
-        """Return the pose that `q` asks for, inside the envelope. Refuses one in which the arm cannot stay."""
-        arm, envelope, limits = self.arm, self.envelope, self.arm.limits
-        if isinstance(q, Mapping):
-            for name in (name for name in q if name not in arm.joints):
-                raise unknown("joint", name, arm.joints)
-            given = np.array([name in q for name in arm.joints])
-            q = [q.get(name, here) for name, here in zip(arm.joints, start, strict=True)]
-        else:
-            given = np.ones(arm.n, dtype=bool)
-        asked = _numbers(f"q, for {', '.join(arm.joints)},", q, arm.n)
-        slack = _SAME * envelope.unit * np.isclose(asked, start) + 1e-4  # a reading may lie outside, as may rounding
-        for j in np.flatnonzero(given & ((asked < limits.low - slack) | (asked > limits.high + slack))):
-            unit = "m" if arm.slides[j] else "rad. Give radians, not degrees" if abs(asked[j]) > np.pi else "rad"
-            raise InputError(
-                f"q puts {arm.joints[j]!r} at {asked[j]:g}, outside its range of "
-                f"{limits.low[j]:.4g} to {limits.high[j]:.4g} {unit}."
-            )
-        require_radians("The way to q", *(asked - start)[~arm.slides])
-
+    def _joint_goal(self, start: Array, asked: Array) -> Array:
+        """Return the pose `asked` for, inside the envelope. Refuses one in which the arm cannot stay."""
+        arm, envelope = self.arm, self.envelope
         goal = np.where(self._powered, np.clip(asked, envelope.low, envelope.high), start)
         (goal,) = close_loops(arm, goal[None])
-        for j in np.flatnonzero(given & ~self._powered & (np.abs(goal - asked) > _SAME * envelope.unit)):
+        away = np.minimum(np.abs(asked - goal), np.abs(asked - start)) > PASSIVE_TOLERANCE * envelope.unit
+        for j in np.flatnonzero(away & ~self._powered):
             raise InputError(f"Joint {arm.joints[j]!r} has no motor to take it to {asked[j]:g}. Name only the others.")
-        if np.allclose(asked, arm.robot.rest, atol=1e-4):
-            self._require_not_sunk(goal, "where the arm is to go")
+        if np.allclose(asked, arm.robot.rest, atol=ROUNDING):
+            require_not_sunk(self.checker, goal, "where the arm is to go")
         else:
-            self._require_tenable(goal, "At q")
+            require_feasible(self.checker, goal[None], "At q")
         return goal
-
-    def _require_tenable(self, q: Array, where: str) -> None:
-        if self.checker.clearance(q) <= 0:
-            raise InputError(f"{where}, {self.checker.collision(q)}. Choose a goal that is clear.")
-        self._require_holdable(q[None], where)
-
-    def _require_holdable(self, poses: Array, where: str) -> None:
-        arm = self.arm
-        for j in np.flatnonzero(self._unbalanced(poses).any(axis=0)):
-            raise InputError(f"{where}, joint {arm.joints[j]!r} would swing away, as it has no motor. Use a task.")
-        if (lacking := torque_shortfall(arm, poses).max(axis=0)).max() > 0:
-            j = lacking.argmax()
-            raise InputError(
-                f"{where}, the arm is too heavy to hold: joint {arm.joints[j]!r} needs "
-                f"{np.abs(arm.holding_torque(poses)[:, j]).max():.3g} N m and some to spare, and has "
-                f"{arm.limits.torque[j]:.3g}. Choose a goal that loads it less, or swing through with a task."
-            )
-
-    def _unbalanced(self, q: Array) -> Array:
-        """Return which joints, with neither a motor nor a closed loop to hold them, would leave `q` (..., n)."""
-        arm = self.arm
-        loose = ~self._powered & (arm.loop_gaps is None)
-        restoring = np.abs(arm.holding_torque(q + _SAME * self.envelope.unit * loose) - arm.holding_torque(q))
-        return loose & (np.abs(arm.holding_torque(q)) > restoring + arm.tree.friction + 1e-9)
 
     def _no_path(self, start: Array, goal: Array) -> InputError:
         heavy = (torque_shortfall(self.arm, self._resampled(np.array([start, goal]))) > 0).any()
@@ -292,21 +250,3 @@ class MovePlanner:
             return InputError(f"{place} with this orientation. Choose another, or leave it out to try any.")
         distance = np.linalg.norm(self.arm.tool_position(nearest) - position)
         return InputError(f"{place}: the tool gets no nearer than {1000 * distance:.1f} mm. Choose a point in reach.")
-
-
-def _numbers(name: str, value: Any, size: int | None) -> Array:
-    """Return `value` as a finite array (size,). NumPy alone would take "1" and True for numbers."""
-    array = checked(name, value, size)
-    if any(isinstance(entry, str | bytes | bool) for entry in np.array(value, dtype=object).flat):
-        raise InputError(f"{name} must hold numbers, not {value!r:.80}.")
-    return array
-
-
-def _rotation(orientation: ArrayLike) -> Array:
-    return rotation_matrix("orientation", _numbers("orientation", orientation, None))
-
-
-def _share(speed: Any) -> float | None:
-    if speed is not None and (isinstance(speed, bool) or not isinstance(speed, Real) or not 0 < float(speed) <= 1):
-        raise InputError(f"speed is {speed!r:.80}, and must be a share of the limits: above 0, and at most 1.")
-    return None if speed is None else float(speed)

@@ -12,6 +12,7 @@ from armloop.dynamics.arm import Arm, Formula
 from armloop.dynamics.compiler.equations import link_poses
 from armloop.dynamics.compiler.tree import WORLD
 
+# The cost is evaluated at every step of every rollout, so its size is capped. Both caps were chosen by trial.
 _SPHERES_A_LINK = 3
 _MOST_SELF_PAIRS = 40
 # Points on a shape, as shares of its bounding box: between those of a box and of an ellipsoid.
@@ -49,6 +50,7 @@ def penetration(arm: Arm, poses: Array, margin: float) -> Formula:
     touches = np.linalg.norm(seen[:, :, None] - seen[:, None], axis=3) < radii[:, None] + radii
     parents = np.array([WORLD - 1 if link == WORLD else arm.tree.links[link].parent for link in links])
     apart = (links[:, None] < links) & (links[:, None] != parents)
+    # Spheres that overlap at home, or in much of the workspace, do so only because they fit badly.
     often = touches.mean(axis=0) * (apart & ~touches[0] & (touches.mean(axis=0) < 0.4))
     likeliest = np.argsort(-often, axis=None, kind="stable")[: min(_MOST_SELF_PAIRS, np.count_nonzero(often))]
     first, second = (each.tolist() for each in np.unravel_index(likeliest, often.shape))
@@ -57,8 +59,12 @@ def penetration(arm: Arm, poses: Array, margin: float) -> Formula:
         points, scene = located(q), ca.SX(0)
         for geom in sorted(set(solid) - set(own)):
             distance = _distance_to(model, data, geom)
-            gaps = distance(seen.reshape(-1, 3).T).full().reshape(len(seen), -1) - radii
-            near = (gaps.min(axis=0) < margin + 0.2 * arm.size) & (gaps.max(axis=0) > margin) & (links != WORLD)
+            clearances = distance(seen.reshape(-1, 3).T).full().reshape(len(seen), -1) - radii
+            near = (
+                (clearances.min(axis=0) < margin + 0.2 * arm.size)
+                & (clearances.max(axis=0) > margin)
+                & (links != WORLD)
+            )
             if near.any():
                 scene += ca.sum2(ca.fmax(ca.DM(radii[near] + margin).T - distance(points[:, np.flatnonzero(near)]), 0))
         reach = ca.DM(radii[first] + radii[second]).T

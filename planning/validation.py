@@ -3,10 +3,17 @@
 import numpy as np
 
 from armloop.common.arrays import Array
+from armloop.common.errors import Fault, InputError
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.limits import Envelope
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.trajectory import Trajectory, feed_forward
+
+SUNK = 0.03
+"""By this share of its length, a resting arm may overlap what it lies on, since its shapes are rough."""
+
+PASSIVE_TOLERANCE = 0.01
+"""A joint without a motor that stays this near a position (rad) counts as being there."""
 
 _SLACK = 1.001  # an optimised plan rides on the torque limit, and may pass it by rounding
 _HOLDING_SHARE = 0.95  # of a motor's torque that gravity may take, so that some is left to move with
@@ -35,6 +42,43 @@ def limit_violation(arm: Arm, envelope: Envelope, trajectory: Trajectory, checke
                 f"joint {arm.joints[joint]!r} would reach a {what} of {values[knot, joint]:.3g} "
                 f"at {knot * step:.2f} s, past its limit of {limit:.3g}"
             )
+    # A slow motion has many knots in one place: check one for each 0.01 rad.
     distinct = np.unique(np.round(q / envelope.unit / 0.01), axis=0, return_index=True)[1]
     touching = next((knot for knot in np.sort(distinct) if checker.clearance(q[knot]) <= 0), None)
     return None if touching is None else f"the arm would run into the scene or itself at {touching * step:.2f} s"
+
+
+def require_not_sunk(checker: CollisionChecker, q: Array, where: str) -> None:
+    """Raise Fault if the model has the arm deeper in something at `q` than lying on it explains."""
+    if (depth := -checker.clearance(q)) > SUNK * checker.arm.size:
+        raise Fault(
+            f"In the model, {checker.collision(q)} {where}, {1000 * depth:.0f} mm deep. "
+            "Nothing has moved. Check `scene`, `base` and the calibration, or move the arm clear."
+        )
+
+
+def require_feasible(checker: CollisionChecker, poses: Array, where: str) -> None:
+    """Refuse `poses` (count, n) if one is in collision, or too heavy to hold."""
+    arm = checker.arm
+    for collision in filter(None, map(checker.collision, poses)):
+        raise InputError(f"{where}, {collision}. Choose another goal.")
+    if (lacking := torque_shortfall(arm, poses).max(axis=0)).max() > 0:
+        j = lacking.argmax()
+        raise InputError(
+            f"{where}, the arm is too heavy to hold: joint {arm.joints[j]!r} needs "
+            f"{np.abs(arm.holding_torque(poses)[:, j]).max():.3g} N m and some to spare, and has "
+            f"{arm.limits.torque[j]:.3g}. Choose a goal that loads it less, or swing through with a task."
+        )
+
+
+def require_passive_joints_still(arm: Arm, envelope: Envelope, motion: Trajectory) -> None:
+    """Refuse a motion that would swing a joint which neither a motor nor a closed loop holds."""
+    for j in np.flatnonzero(arm.limits.torque == 0) if arm.loop_gaps is None else ():
+        deflected = motion.q + PASSIVE_TOLERANCE * envelope.unit * (np.arange(arm.n) == j)
+        restoring = np.abs(arm.holding_torque(deflected) - arm.holding_torque(motion.q))[:, j]
+        needed = np.abs(arm.inverse_dynamics(motion.q, motion.v, motion.a))[:, j]
+        if (needed > restoring + arm.tree.friction[j] + 1e-9).any():
+            raise InputError(
+                f"Joint {arm.joints[j]!r} has no motor, and this move would swing it. "
+                "Choose a lower speed and a goal in which it balances, or run a task such as reach."
+            )

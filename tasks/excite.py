@@ -14,20 +14,22 @@ from armloop.dynamics.compiler import equations
 from armloop.dynamics.compiler.kernel import Kernel
 from armloop.dynamics.parameters import ModelParameters
 from armloop.planning.collision import CollisionChecker
-from armloop.planning.timing import minimum_jerk
+from armloop.planning.timing import minimum_jerk, profile
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import ExciteOptions
 
-_LEG, _SETTLING = 3.0, 0.3  # s
-_CANDIDATES = 24  # for each leg
+_LEG = 3.0  # s: most of a period of the slowest sines
+_SETTLING = 0.3  # s of standing still at the end
+_CANDIDATES = 24  # for each leg; more reveal a little more, and take as much longer to draw
+# Slow, wide sines reveal gravity and friction; quick, small ones reveal inertia and delay.
 _WAVES = np.array([[0.25, 0.6], [0.6, 1.5], [1.5, 3.0], [3.0, 6.0]])  # Hz: a sine from each band, for each joint
-_AMPLITUDES = np.array([0.5, 0.15, 0.03, 0.008])  # rad
-# The model is not yet to be trusted, so the motion leaves room: in rad, and as shares of each limit.
+_AMPLITUDES = np.array([0.5, 0.15, 0.03, 0.008])  # rad, so that each band gives a similar acceleration
+# The model is not yet to be trusted, so the motion leaves room: in rad, in arm lengths, and as shares of each limit.
 _END_ROOM, _CLEARANCE, _SPEED_SHARE, _TORQUE_SHARE = 0.15, 0.1, 0.5, 0.45
 _SOFT_RANGE = 0.3  # rad: less than the tracking error that stops a run
-_UNKNOWN_DELAY = 0.015  # s
-_SAMPLED = 5  # every so many knots count toward a candidate's information
+_UNKNOWN_DELAY = 0.015  # s allowed for a bus that has not been identified yet: one or two of its ticks
+_SAMPLED = 5  # every so many knots count toward a candidate's information; neighbours tell much the same
 
 
 class Excite(GuidedTask):
@@ -55,7 +57,7 @@ class Excite(GuidedTask):
         checkers = self.checker, CollisionChecker(arm, _CLEARANCE)
         self._clearances = {each: min(each.margin / 2, 0.9 * each.clearance(self.start)) for each in checkers}
         self._sensitivity, size = _sensitivity(arm)
-        self._known, self._random = np.eye(size), np.random.default_rng(given.seed)
+        self._fisher, self._random = np.eye(size), np.random.default_rng(given.seed)
         moving = self.steps - round(_SETTLING / self.step)
         count = max(1, round(moving * self.step / _LEG))
         legs = [self.start[None]]
@@ -66,33 +68,33 @@ class Excite(GuidedTask):
         poses = np.vstack(legs).take(range(self.steps + 1), axis=0, mode="clip")
         if (np.ptp(poses, axis=0) < 1e-3 * unit).all():
             raise InputError("The arm has no room or no torque to spare at task.start. Start from another pose.")
-        self.information = float(np.linalg.slogdet(self._known)[1])
+        self.information = float(np.linalg.slogdet(self._fisher)[1])
         self.guide(poses, np.zeros(len(poses)))
 
     def _leg(self, here: Array, knots: int, last: bool) -> Array:
-        """Return the best poses (knots + 1, n) from `here`. Every leg ends in plain sight of the start."""
+        """Return the best poses (knots + 1, n) from `here`. From its end, the way to the start is clear."""
         times = np.arange(knots + 1) * self.step
-        for boldness in 0.6 ** np.arange(8):
-            drawn = [self._candidate(here, times, boldness, last) for _ in range(_CANDIDATES)]
+        for amplitude in 0.6 ** np.arange(8):
+            drawn = [self._candidate(here, times, amplitude, last) for _ in range(_CANDIDATES)]
             candidates = [poses for poses in drawn if poses is not None]
             gains = [self._information(poses) for poses in candidates]
-            for index in np.argsort([-np.linalg.slogdet(self._known + gain)[1] for gain in gains]):
+            for index in np.argsort([-np.linalg.slogdet(self._fisher + gain)[1] for gain in gains]):
                 poses = candidates[index]
                 if self._is_clear(poses[::2]) and (last or self._can_return(poses[-1], times)):
-                    self._known += gains[index]
+                    self._fisher += gains[index]
                     return poses
         return minimum_jerk([here, self.start if last else here], times[-1:], times)
 
-    def _candidate(self, here: Array, times: Array, boldness: float, last: bool) -> Array | None:
+    def _candidate(self, here: Array, times: Array, amplitude: float, last: bool) -> Array | None:
         """Return a random leg, with its sines as large as the limits allow, or None if they allow none."""
         random, n = self._random, self.arm.n
-        end = self.start if last else here + boldness * (random.uniform(self._low, self._high) - here)
+        end = self.start if last else here + amplitude * (random.uniform(self._low, self._high) - here)
         move = minimum_jerk([here, end], times[-1:], times)
         rates = 2 * np.pi * random.uniform(_WAVES[:, 0], _WAVES[:, 1], (n, len(_WAVES))).clip(max=0.08 / self.step)
         sines = np.sin(times[:, None, None] * rates + random.uniform(0, 2 * np.pi, rates.shape))
         ramp = np.clip(np.minimum(times, times[-1] - times) / 0.6, 0, 1)[:, None]
-        waves = ramp**3 * (10 - 15 * ramp + 6 * ramp**2) * (sines @ _AMPLITUDES) * self.envelope.unit
-        scale = np.full(n, boldness)
+        waves = profile(ramp)[0] * (sines @ _AMPLITUDES) * self.envelope.unit
+        scale = np.full(n, amplitude)
         for attempt in range(12):
             poses = move + scale * waves
             beyond, overloaded = self._excess(poses)
@@ -128,8 +130,8 @@ class Excite(GuidedTask):
         return not np.any(self._excess(poses)) and self._is_clear(poses[::5])
 
     def _information(self, poses: Array) -> Array:
-        rows = self._sensitivity(*(part[::_SAMPLED] for part in self._motion(poses)), np.zeros(len(self._known)))
-        rows = rows.reshape(-1, len(self._known))
+        rows = self._sensitivity(*(part[::_SAMPLED] for part in self._motion(poses)), np.zeros(len(self._fisher)))
+        rows = rows.reshape(-1, len(self._fisher))
         return rows.T @ rows
 
     def metrics(self, history: History) -> dict[str, Any]:
@@ -147,16 +149,16 @@ def _is_soft(arm: Arm) -> Array:
 
 
 def _sensitivity(arm: Arm) -> tuple[Kernel, int]:
-    """Return a kernel for how the torques, in units of their noise, change with each unknown; and their count."""
-    unknowns = ModelParameters(arm)
-    q, v, a, z = (ca.SX.sym("input", size) for size in (arm.n, arm.n, arm.n, len(unknowns.entries)))
-    tree = unknowns.tree(unknowns.physical(z))
+    """Return a kernel for how the torques, in units of their noise, change with each parameter; and their count."""
+    parameters = ModelParameters(arm)
+    q, v, a, z = (ca.SX.sym("input", size) for size in (arm.n, arm.n, arm.n, len(parameters.entries)))
+    tree = parameters.tree(parameters.physical(z))
     torque = equations.inverse_dynamics(tree, q, v, a) + tree.friction * ca.sign(v)
-    noise = 0.1 * unknowns.spreads[unknowns.places("friction")]
-    return Kernel(ca.Function("torque", [q, v, a, z], [torque / noise]), _slopes_at_zero), z.numel()
+    noise = 0.1 * parameters.spreads[parameters.places("friction")]
+    return Kernel(ca.Function("torque", [q, v, a, z], [torque / noise]), _jacobian_at_zero), z.numel()
 
 
-def _slopes_at_zero(function: Any) -> Any:
+def _jacobian_at_zero(function: Any) -> Any:
     *_, z = inputs = function.sx_in()
-    slopes = ca.substitute(ca.jacobian(function(*inputs), z), z, ca.SX.zeros(z.numel()))
-    return ca.Function("slopes", inputs, [slopes])
+    jacobian = ca.substitute(ca.jacobian(function(*inputs), z), z, ca.SX.zeros(z.numel()))
+    return ca.Function("jacobian", inputs, [jacobian])

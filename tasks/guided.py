@@ -16,8 +16,12 @@ from armloop.planning.trajectory import Trajectory
 from armloop.tasks.task import Task
 
 # Weights of residuals that have no unit: lengths count in arm lengths, and torque as the acceleration that it gives.
-TOOL_ON_THE_WAY, TOOL = 3.0, 300.0
-_TURN, _POSTURE, _SPEED, _EFFORT, _LIMITS, _CLEARANCE = 0.2, 10.0, 1.0, 0.1, 30.0, 300.0
+# Their sizes were chosen by trial; what matters is their order.
+TOOL_ON_THE_WAY, TOOL = 3.0, 300.0  # the tool may leave the guide on the way, and not where it is due
+_TURN = 0.2  # arm lengths that an error of the tool's axes counts as
+_POSTURE, _SPEED = 10.0, 1.0  # draw the joints along the guide, far more weakly than the tool to its goal
+_EFFORT = 0.1  # only smooths the torques
+_LIMITS, _CLEARANCE = 30.0, 300.0  # zero while all is well, and steep beyond
 _FINAL = 0.3  # the final cost is worth about 0.1 s of the running cost
 
 

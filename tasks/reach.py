@@ -8,16 +8,8 @@ from armloop.common.arrays import Array
 from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
-from armloop.planning.goals import (
-    EXACT,
-    GOALS_TRIED,
-    ROUNDS,
-    Candidates,
-    angle_between,
-    candidates,
-    rotation_matrix,
-    usable,
-)
+from armloop.planning.arguments import rotation_matrix
+from armloop.planning.goals import EXACT, GOALS_TRIED, ROUNDS, Candidates, angle_between, candidates, usable
 from armloop.planning.ik import InverseKinematics, close_loops
 from armloop.planning.timing import least_times, minimum_jerk
 from armloop.planning.validation import torque_shortfall
@@ -25,10 +17,10 @@ from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import ReachOptions
 
-TURN_TOLERANCE = 0.03  # rad
-HELD_SECONDS = 0.2
+TURN_TOLERANCE = 0.03  # rad that count as reached: 5 mm at the end of a 0.17 m hand
+HELD_SECONDS = 0.2  # the tool must stay this long at the end, so that swinging through does not count
 
-_MOVING_SHARE = 0.55  # of the duration; the rest is for settling
+_MOVING_SHARE = 0.55  # of the duration; the rest is for settling. Chosen by trial
 
 
 class Reach(GuidedTask):
@@ -48,11 +40,11 @@ class Reach(GuidedTask):
         self.target = easy_target(self, arm.home) if given.target is None else np.array(given.target)
         solver = InverseKinematics(arm, self.envelope, self.oriented)
         waypoints = approach(self, solver, self.start, solver.goal(self.target, self.rotation))
-        legs = least_times(self.arm, self.envelope, waypoints)
-        self.duration = given.duration or max(3.0, float(np.ceil(10 * legs.sum()) / 10 + 1.2))
-        legs *= max(1.0, min(_MOVING_SHARE * self.duration, 3.0) / legs.sum())
+        durations = least_times(self.arm, self.envelope, waypoints)
+        self.duration = given.duration or max(3.0, float(np.ceil(10 * durations.sum()) / 10 + 1.2))
+        durations *= max(1.0, min(_MOVING_SHARE * self.duration, 3.0) / durations.sum())
         self.goal, self.markers = waypoints[-1], self.target[None]
-        self.guide(minimum_jerk(waypoints, legs, self.times), np.clip(4 * self.times / legs.sum() - 3, 0, 1))
+        self.guide(minimum_jerk(waypoints, durations, self.times), np.clip(4 * self.times / durations.sum() - 3, 0, 1))
 
     def pose_near(self, pose: Array) -> Array:
         """Return the pose for this target that is nearest to `pose`; or `goal`, if that one will not do."""

@@ -21,7 +21,8 @@ from armloop.tasks.kinds import SwingUpOptions
 BALANCED = 0.05  # rad from the goal, throughout the last half second
 
 _PUMPING_SHARE = 0.8  # of the torque limit; the rest is for feedback
-_LONGEST_SWING, _BALANCING = 20.0, 2.0  # s
+_LONGEST_SWING = 20.0  # s of pumping that are simulated; bounds the time that the search takes
+_BALANCING = 2.0  # s at the top: enough to settle before the half second that is judged
 
 
 class SwingUp(GuidedTask):
@@ -40,8 +41,8 @@ class SwingUp(GuidedTask):
         waypoints = self.rrt.path(self.start, [self.goal], attempts=200) if arm.limits.torque.all() else None
         self.swings = waypoints is None
         if waypoints:
-            legs = 1.5 * least_times(self.arm, self.envelope, waypoints)
-            motion = minimum_jerk(waypoints, legs, np.arange(0, legs.sum() + self.step, self.step))
+            durations = 1.5 * least_times(self.arm, self.envelope, waypoints)
+            motion = minimum_jerk(waypoints, durations, np.arange(0, durations.sum() + self.step, self.step))
         else:
             motion = self._pumped()
             self.horizon = len(motion) * self.step + 0.5
@@ -72,20 +73,21 @@ class SwingUp(GuidedTask):
         top = potential_energy(arm.tree, ca.SX(self.goal))
         climb = abs(float(top - potential_energy(arm.tree, ca.SX(self.start)))) or 1.0
 
-        def pump(x: Any, u: Any, t: Any, style: Any) -> Any:
+        def pump(x: Any, u: Any, t: Any, law: Any) -> Any:
             q, v = ca.vertsplit(x, n)
             middle = q - v * self.step / 2  # the speed belongs halfway through the step that has just been taken
-            lacking = top - potential_energy(arm.tree, middle) - ca.bilin(arm.mass_matrix(middle), v, v) / 2
+            energy_deficit = top - potential_energy(arm.tree, middle) - ca.bilin(arm.mass_matrix(middle), v, v) / 2
             push = (
-                style[0] * (lacking / climb + style[1]) * (v + style[2] * (t < 0.2))
-                - style[3] * (q - self.goal) * ~self._endless
+                law[0] * (energy_deficit / climb + law[1]) * (v + law[2] * (t < 0.2))
+                - law[3] * (q - self.goal) * ~self._endless
             )
             return strength * ca.fmin(ca.fmax(push, -1), 1)
 
-        styles = random.uniform([5, -0.01, -1, 0], [100, 0.03, 1, 1], (256, 4))
+        # Each law has a gain, a surplus of energy, a first kick and a stiffness for the joints that have limits.
+        laws = random.uniform([5, -0.01, -1, 0], [100, 0.03, 1, 1], (256, 4))
         problem = Problem(self.system, round(_LONGEST_SWING / self.step))
-        rollouts = Rollouts(problem, pump, varied={"style": 4})
-        states = rollouts.run(problem.table(), np.r_[self.start, np.zeros(n)], keep=["states"], style=styles).states
+        rollouts = Rollouts(problem, pump, varied={"law": 4})
+        states = rollouts.run(problem.table(), np.r_[self.start, np.zeros(n)], keep=["states"], law=laws).states
         q, v = states[..., :n], states[..., n:]
         inside = np.logical_and.accumulate(((q >= arm.limits.low) & (q <= arm.limits.high)).all(axis=2), axis=1)
         away = np.where(inside, np.abs(self._offset(q)).max(axis=2) + 0.2 * np.abs(v).max(axis=2), np.inf)

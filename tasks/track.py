@@ -17,9 +17,9 @@ from armloop.tasks.kinds import TrackOptions
 from armloop.tasks.reach import approach
 from armloop.tasks.waypoints import Waypoints
 
-_EIGHT_SIZE = 0.15  # of the arm's length
-_EASING, _SETTLING = 1.0, 0.5  # s
-_MARGIN = 0.02  # rad
+_EIGHT_SIZE = 0.15  # of the arm's length: the first size tried, which then shrinks until it fits
+_EASING, _SETTLING = 1.0, 0.5  # s to gather and lose speed without a jolt, and for the error to die away at the end
+_MARGIN = 0.02  # rad kept from the joints' limits, so that an error in tracking does not set off the safety layer
 
 
 class Track(GuidedTask):
@@ -47,8 +47,8 @@ class Track(GuidedTask):
         easing, settling = min(_EASING, self.duration / 3), min(_SETTLING, self.duration / 6)
         ramp = np.clip(np.minimum(self.times, self.duration - settling - self.times) / easing, 0, 1)
         phase = np.cumsum(ramp**2 * (3 - 2 * ramp)) * self.step * 2 * np.pi / given.period
-        directions, ease, _ = np.linalg.svd(self._solver.jacobian(self.start))
-        spanned = directions[:, np.flatnonzero(ease > 1e-6 * ease[0])]
+        directions, singular_values, _ = np.linalg.svd(self._solver.jacobian(self.start))
+        spanned = directions[:, np.flatnonzero(singular_values > 1e-6 * singular_values[0])]
         plane = np.eye(3)[1:] if spanned.shape[1] == 3 else directions.T[:2]
         shape = np.column_stack([np.sin(phase), np.sin(2 * phase) / 2]) @ plane
         for size in [given.size] if given.size else _EIGHT_SIZE * self.arm.size * 0.7 ** np.arange(12):
@@ -85,8 +85,8 @@ class Track(GuidedTask):
         else:
             lead_in = approach(self, self._solver, self.start, first)
         there = np.abs(lead_in[-1] - self.start).max() < 1e-3
-        legs = np.zeros(1) if there else 1.5 * least_times(self.arm, self.envelope, lead_in) + 0.3
-        self.begins = float(np.ceil(legs.sum() / self.step) * self.step)
+        durations = np.zeros(1) if there else 1.5 * least_times(self.arm, self.envelope, lead_in) + 0.3
+        self.begins = float(np.ceil(durations.sum() / self.step) * self.step)
         span = waypoints.span(duration and duration - self.begins - _SETTLING * (not waypoints.timed))
         self.duration = duration or round(self.begins + span + _SETTLING, 6)
         wanted = waypoints.at(self.times - self.begins, span)
@@ -96,16 +96,16 @@ class Track(GuidedTask):
             raise InputError(f"{waypoints.source}: the path {trouble}. Move the waypoints.")
         if (worst := np.linalg.norm(self.arm.tool_position(poses) - self.path, axis=1).max()) > self.tolerance:
             log.warning("Part of the path is out of reach, by %.1f mm. The arm goes as near as it can.", 1000 * worst)
-        haste = np.abs(np.diff(poses, axis=0)).max(axis=0) / self.step / self.envelope.speed
-        if haste.max() > 1:
-            joint = self.arm.joints[haste.argmax()]
+        usage = np.abs(np.diff(poses, axis=0)).max(axis=0) / self.step / self.envelope.speed
+        if usage.max() > 1:
+            joint = self.arm.joints[usage.argmax()]
             raise InputError(
-                f"{waypoints.source}: the path takes {joint!r} to {haste.max():.2g} times its speed limit. Slow it."
+                f"{waypoints.source}: the path takes {joint!r} to {usage.max():.2g} times its speed limit. Slow it."
             )
         if there:
             return poses
         log.info("The arm moves to the first waypoint, and the path begins at %.2f s.", self.begins)
-        return poses + minimum_jerk(lead_in, legs, self.times) - lead_in[-1]
+        return poses + minimum_jerk(lead_in, durations, self.times) - lead_in[-1]
 
     def _follow(self, path: Array, pose: Array) -> Array:
         """Return poses along `path` that vary smoothly from `pose`."""

@@ -16,7 +16,7 @@ from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import ViaOptions
 from armloop.tasks.reach import approach, easy_target
 
-_SETTLING = 0.6  # s
+_SETTLING = 0.6  # s after the last point, for the tracking error to die away
 
 
 class Via(GuidedTask):

@@ -15,7 +15,7 @@ _UNITS = {
     "angle": {"": 1.0, "rad": 1.0, "deg": np.pi / 180, "degrees": np.pi / 180, "°": np.pi / 180},
 }
 _CLOCKS = ("time", "t", "time_s", "t_s", "seconds", "sec", "timestamp", "stamp")
-_PACE = 0.2  # arm lengths a second, where the file gives no times
+_PACE = 0.2  # arm lengths a second, where the file gives no times: a pace that is easy to watch
 
 
 def in_si(table: Table, index: int, quantity: str) -> Array:
@@ -97,8 +97,8 @@ class Waypoints:
         """Return the path at `times` (s), when all of it takes `span`. No coordinate overshoots its waypoints."""
         from scipy.interpolate import CubicHermiteSpline, PchipInterpolator
 
-        slopes = PchipInterpolator(self._times, self.values)(self._times, 1)
-        slopes[[0, -1]] = 0
+        tangents = PchipInterpolator(self._times, self.values)(self._times, 1)
+        tangents[[0, -1]] = 0
         phase = np.clip(times / span, 0, 1)
         phase = phase if self.timed else phase**2 * (3 - 2 * phase)
-        return CubicHermiteSpline(self._times, self.values, slopes)(phase * self._times[-1])
+        return CubicHermiteSpline(self._times, self.values, tangents)(phase * self._times[-1])

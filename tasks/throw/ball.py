@@ -18,8 +18,8 @@ BALL, BIN = PREFIX + "ball", PREFIX + "bin"
 WALL = 0.006
 """The thickness of the bin's wall, m."""
 
-_STAVES = 24
-_FLIGHT_STEPS = 4
+_STAVES = 24  # boxes that make the bin's wall, which is then round to within 1% of its radius
+_FLIGHT_STEPS = 4  # of Runge-Kutta; drag bends a flight so little that few are enough
 _MOST_SPEEDING = 30.0  # speed limits a second; the safety layer acts at up to 100
 
 
@@ -156,17 +156,17 @@ def fly(position: Any, velocity: Any, height: Any, resistance: Any, gravity: flo
         squared = velocity[2] ** 2 + 2 * gravity * (position[2] - height)
         return (velocity[2] + ca.sqrt(ca.fmax(squared, 1e-6))) / gravity
 
-    def slope(velocity: Any) -> Any:
+    def acceleration(velocity: Any) -> Any:
         return down - resistance * ca.sqrt(ca.sumsqr(velocity) + 1e-6) * velocity
 
     elapsed = 0
     # Runge-Kutta steps, each a share of the time that is left without air. The last two only mop up.
     for parts in [*range(_FLIGHT_STEPS, 0, -1), 1, 1]:
         h = fall(position, velocity) / parts
-        k1 = slope(velocity)
-        k2 = slope(velocity + h / 2 * k1)
-        k3 = slope(velocity + h / 2 * k2)
-        k4 = slope(velocity + h * k3)
+        k1 = acceleration(velocity)
+        k2 = acceleration(velocity + h / 2 * k1)
+        k3 = acceleration(velocity + h / 2 * k2)
+        k4 = acceleration(velocity + h * k3)
         position = position + h * velocity + h**2 / 6 * (k1 + k2 + k3)
         velocity, elapsed = velocity + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4), elapsed + h
     return position, velocity, elapsed

@@ -6,9 +6,9 @@ from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.limits import Envelope
 
-_ELEVATIONS = 0.0, 1.2  # rad
-_STOPPING = 0.7  # s
-_NUDGES = np.geomspace(0.5, 0.1, 16)  # rad
+_ELEVATIONS = 0.0, 1.2  # rad above level; a steeper throw gains height and hardly any distance
+_STOPPING = 0.7  # s in which a joint must be able to brake from its speed: about what a throw has after the release
+_NUDGES = np.geomspace(0.5, 0.1, 16)  # rad: the shrinking steps of a random search; chosen by trial
 
 
 def releases(
@@ -30,9 +30,9 @@ def releases(
         wanted = way / time[:, None] + np.outer(time, [0, 0, gravity / 2])
         room = np.maximum(np.minimum(q - envelope.low, envelope.high - q), 0)
         usable = np.minimum(top, np.sqrt(2 * envelope.braking * room))
-        slopes = arm.tool_velocity(q[:, None], usable[:, None] * np.eye(arm.n))  # (count, n, 3)
-        pull = np.linalg.solve(slopes.mT @ slopes + 1e-6 * np.eye(3), wanted[..., None])[..., 0]
-        shares = np.matvec(slopes, pull)
+        jacobians = arm.tool_velocity(q[:, None], usable[:, None] * np.eye(arm.n))  # (count, n, 3)
+        pull = np.linalg.solve(jacobians.mT @ jacobians + 1e-6 * np.eye(3), wanted[..., None])[..., 0]
+        shares = np.matvec(jacobians, pull)
         taken = np.abs(shares).max(axis=1)
         # What no joint can supply is 1e-6 of `pull`, and counts against the pose.
         return shares * usable / np.maximum(1, taken / share)[:, None], taken + 1e-5 * np.linalg.norm(pull, axis=1)

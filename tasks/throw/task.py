@@ -28,10 +28,10 @@ from armloop.tasks.throw.releases import releases
 STEPS, RELEASE = 160, 100
 """A throw has this many steps. The ball leaves halfway through the step that ends at knot `RELEASE`."""
 
-_USUAL_DISTANCES = (1.65, 1.4, 1.2, 1.0, 0.8, 0.6)  # arm lengths
-_SHARE = 0.92  # of each limit; the rest is for feedback
-_LANDING = 3000.0  # the weight of a miss, in arm lengths
-_SETTLING = 0.5  # s after the latest landing
+_USUAL_DISTANCES = (1.65, 1.4, 1.2, 1.0, 0.8, 0.6)  # arm lengths to the default target: the first that works
+_SHARE = 0.92  # of each limit; the rest is for feedback. Chosen by trial
+_LANDING = 3000.0  # the weight of a miss, in arm lengths: it outweighs all effort. Chosen by trial
+_SETTLING = 0.5  # s after the latest landing, to see whether the ball stays in a bin
 
 
 class Throw(Task):
