@@ -97,7 +97,7 @@ class StraightLines:
 
         rates = np.abs(spline(shares, 1)) / self._envelope.unit * (arm.limits.torque > 0)
         singular = rates.max(axis=1) > _SINGULAR * max(length, EXACT / arm.size)
-        for index in np.flatnonzero(singular | (solver.errors(goals, spline(shares)) > tolerances)):
+        for index in np.flatnonzero(singular | (solver.errors(goals, spline(shares)) > tolerances)).tolist():
             return None, self._trouble(spline(shares[index]), shares[index], "the arm passes a singularity")
         return spline, None
 
