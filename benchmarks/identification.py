@@ -22,7 +22,7 @@ import mujoco
 import numpy as np
 
 from armloop.dynamics import load_arm
-from armloop.dynamics.identified import with_identified
+from armloop.dynamics.loading.fits import with_identified
 from armloop.dynamics.robot import TOOL_SITE, Robot
 from armloop.launch import identify, run
 from armloop.runtime import Command

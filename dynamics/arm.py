@@ -21,15 +21,14 @@ from armloop.dynamics.compiler.rollouts import Rollouts
 from armloop.dynamics.compiler.stepping import CREEP_RATE, advance, servo
 from armloop.dynamics.compiler.tree import Tree, read_tree
 from armloop.dynamics.loading.loader import load_robot
-from armloop.dynamics.mujoco_system import MujocoSystem, motor_torques
-from armloop.dynamics.problem import Problem, System
+from armloop.dynamics.mujoco_system import MujocoSystem, generalized_force, motor_torques
+from armloop.dynamics.problem import Problem, System, is_list
 from armloop.dynamics.robot import Robot
 from armloop.dynamics.spec import ActuatorKind, ArmSpec, SceneSpec, arm_spec
 
 
-def _lists_symbols(value: Any) -> bool:
-    is_list = isinstance(value, list | tuple) or getattr(value, "dtype", None) == "O"
-    return is_list and any(isinstance(entry, ca.SX | ca.MX) for entry in value)
+def _has_symbols(values: Any) -> bool:
+    return any(isinstance(value, ca.SX | ca.MX) for value in values)
 
 
 class Formula:
@@ -44,8 +43,8 @@ class Formula:
         return Kernel(self.function)
 
     def __call__(self, *values: Any) -> Any:
-        values = tuple(ca.vertcat(*value) if _lists_symbols(value) else value for value in values)
-        if any(isinstance(value, ca.SX | ca.MX) for value in values):
+        values = tuple(ca.vertcat(*value) if is_list(value) and _has_symbols(value) else value for value in values)
+        if _has_symbols(values):
             return self.function(*values)
         return self.kernel(*(value.full().ravel() if isinstance(value, ca.DM) else value for value in values))
 
@@ -93,7 +92,7 @@ class Arm:
 
     @cached_property
     def inverse_dynamics(self) -> Formula:
-        """`inverse_dynamics(q, v, a)`: the torques that give accelerations `a`, dry friction aside; N m, (n,)."""
+        """`inverse_dynamics(q, v, a)`: the torques that give accelerations `a`, Coulomb friction aside; N m, (n,)."""
         return Formula(self.n, 3, lambda q, v, a: equations.inverse_dynamics(self.tree, q, v, a))
 
     @cached_property
@@ -129,7 +128,7 @@ class Arm:
 
     @cached_property
     def creep(self) -> Array:
-        """Short of its full size, MuJoCo's dry friction is this damping, so a light joint creeps; N m s/rad, (n,)."""
+        """The damping that MuJoCo's Coulomb friction acts as until it saturates, N m s/rad, (n,)."""
         return CREEP_RATE / self.robot.model.dof_invweight0[self.robot.dofs]
 
     @cached_property
@@ -163,7 +162,7 @@ class Arm:
             inputs: What the control is: "torque" (n,), "position" (the servos' goals, (n,)) or "impedance"
                 (goal, speed and torque for the drives' own gains, (3n,)). Position servos default to
                 "position" and all others to "torque".
-            friction: Model dry friction.
+            friction: Model Coulomb friction.
             stops: Model the joints' mechanical stops. Planners keep away from them instead.
             contacts: Model contact, which takes MuJoCo.
         """
@@ -236,15 +235,9 @@ class Arm:
 
     def _disagreement(self) -> str | None:
         """Compare the equations with MuJoCo's at one state, to catch any force that they do not know."""
-        robot, model, data = self.robot, self.robot.model, mujoco.MjData(self.robot.model)
+        robot, model = self.robot, self.robot.model
         q, v, a = np.random.default_rng(0).uniform(-0.5, 0.5, (3, self.n))
-        robot.place(data, self.home + q, a)
-        accelerations = data.qvel.copy()
-        robot.place(data, self.home + q, v)
-        mujoco.mj_forward(model, data)
-        theirs = np.empty(model.nv)
-        mujoco.mj_mulM(model, data, theirs, accelerations)
-        theirs += data.qfrc_bias - data.qfrc_passive
+        theirs = generalized_force(robot, model, mujoco.MjData(model), self.home + q, v, a)
         folded = theirs[robot.dofs]
         for mimic in robot.mimics:
             folded[mimic.leader] += mimic.multiplier * theirs[model.jnt_dofadr[mimic.follower]]
@@ -260,5 +253,4 @@ def load_arm(arm: str | Path | dict[str, Any] | ArmSpec = "openarm", scene: Any 
         scene: The `scene` mapping of a launch file; the default is a floor.
         settings: Keys of the `arm` mapping, such as `tool`, `joints` and `actuators`.
     """
-    robot = load_robot(arm_spec(arm, **settings), None if scene is None else validate(SceneSpec, scene, "scene"))
-    return Arm(robot)
+    return Arm(load_robot(arm_spec(arm, **settings), None if scene is None else validate(SceneSpec, scene, "scene")))

@@ -8,7 +8,8 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, unknown
-from armloop.dynamics import identified
+from armloop.dynamics.identified import FORMAT, Identified
+from armloop.dynamics.loading.fits import spans_of
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.kernel import flatten
 from armloop.dynamics.compiler.tree import RigidBody, Tree
@@ -166,7 +167,7 @@ class ModelParameters:
         at_joints = {name: self.part(physical, name) for name in AT_JOINTS[:4]}
         return dataclasses.replace(tree, links=tuple(links), **at_joints)
 
-    def vector(self, fit: identified.Identified) -> Array:
+    def vector(self, fit: Identified) -> Array:
         """Return the `z` that `identified` turns into `fit`."""
         values = self._values.copy()
         for at, index in enumerate(self._links):
@@ -184,7 +185,7 @@ class ModelParameters:
             values[self.places(name)] /= fit.of_joints("gain")
         return ((values - self._values) / self.spreads).clip(self.low, self.high)
 
-    def identified(self, z: Array) -> identified.Identified:
+    def identified(self, z: Array) -> Identified:
         """Return `z` in the robot file's terms."""
         arm, values, links = self.arm, self.values(z), {}
         for index in self._links:
@@ -204,11 +205,11 @@ class ModelParameters:
             for name in AT_JOINTS[:-1]
         }
         payload, delay = _rounded(values[self.places("payload", "delay")].clip(0))
-        return identified.Identified.model_validate(
+        return Identified.model_validate(
             {
-                "format": identified.FORMAT,
+                "format": FORMAT,
                 "arm": arm.name,
-                "spans": identified.spans_of(arm.robot),
+                "spans": spans_of(arm.robot),
                 "actuators": arm.actuators.kind,
                 "delay": delay,
                 "payload": {

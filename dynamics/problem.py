@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array, checked, for_each, whole
 from armloop.common.errors import ArmloopError, InputError, unknown
+from armloop.dynamics.compiler.callbacks import Callback
 from armloop.dynamics.compiler.kernel import flatten
 
-MAX_STEPS = 1_000_000
+MAX_STEPS = 1_000_000  # a longer horizon is taken for a mistake, before it fills the memory
 Built = TypeVar("Built")
 
 
@@ -37,7 +38,7 @@ def trace_terms(function: Callable[..., Any], leading: list[Any], named: Mapping
     try:
         result = function(*leading, **{name: named[name] for name in wanted})
         terms = result if isinstance(result, dict) else {"": result}
-        return {name: _column(term) for name, term in terms.items()}
+        return {name: ca.densify(flatten(list(term) if is_list(term) else [term])) for name, term in terms.items()}
     except ArmloopError:
         raise
     except (RuntimeError, TypeError, NotImplementedError) as error:
@@ -47,9 +48,9 @@ def trace_terms(function: Callable[..., Any], leading: list[Any], named: Mapping
         ) from error
 
 
-def _column(value: Any) -> Any:
-    several = isinstance(value, list | tuple) or getattr(value, "dtype", None) == "O"
-    return ca.densify(flatten(list(value) if several else [value]))
+def is_list(value: Any) -> bool:
+    """Return whether `value` holds separate entries, which may be symbols, rather than being one matrix."""
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object)
 
 
 def _parameters(given: Mapping[str, ArrayLike] | None) -> dict[str, Array]:
@@ -107,6 +108,14 @@ class System:
         other.dt, other.parameters = dt, self.parameters | _parameters({"dt": dt})
         return other
 
+    def stepper(self, lanes: int, dtype: np.dtype) -> Callback:
+        """Without a `function`: return what takes the step in a block of rollouts, ([cost, x, u], lane)."""
+        raise NotImplementedError
+
+    def differences(self, lanes: int, width: int) -> Callback:
+        """Without a `function`: return what gives a knot's `[A, B]`, in rows of `width`, by finite differences."""
+        raise NotImplementedError
+
 
 def symbols(parameters: Mapping[str, Array]) -> dict[str, Any]:
     """Return a CasADi vector for each parameter."""
@@ -158,17 +167,14 @@ class Problem:
             if steps and 1 < len(value) < steps:
                 raise InputError(f"Parameter {name!r} has {len(value)} rows, and needs one a step. Flatten a matrix.")
         x, u, named = ca.SX.sym("x", system.nx), ca.SX.sym("u", system.nu), symbols(self.parameters)
-
         inputs = [x, u, flatten(list(named.values()))]
         self._terms: dict[str, tuple[list[str], Any]] = {}
 
         def traced(label: str, cost: Cost | LeastSquares | None, leading: list[Any], weight: Any) -> Any:
             if not isinstance(cost, Cost | LeastSquares | None):
                 raise InputError(f"The {label} cost must be a Cost or a LeastSquares, not {cost!r}.")
-            terms, squared = (
-                trace_terms(cost.function, leading, named) if cost else {},
-                isinstance(cost, LeastSquares),
-            )
+            terms = trace_terms(cost.function, leading, named) if cost else {}
+            squared = isinstance(cost, LeastSquares)
             totals = weight * flatten([ca.sumsqr(term) / 2 if squared else ca.sum1(term) for term in terms.values()])
             self._terms[label] = [name or label for name in terms], ca.Function("terms", inputs, [totals])
             residuals = ca.sqrt(weight) * flatten(list(terms.values()) if squared else [])

@@ -2,16 +2,13 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
 
 import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array
+from armloop.dynamics.identified import Identified
 from armloop.dynamics.spec import ActuatorKind, ArmSpec, SceneSpec
-
-if TYPE_CHECKING:
-    from armloop.dynamics.identified import Identified
 
 TOOL_SITE = "armloop_tool"
 FLOOR = "floor"
@@ -85,7 +82,7 @@ class Robot:
     `model` holds the arm on its base, the floor, the obstacles and any loose objects. Locked joints and the
     gripper are welded. The tool is the site `TOOL_SITE`. Actuator i drives joint i with gear 1, gain 1, an
     affine bias of zero and the torque limit as its force range, so that `ctrl` is the torque. Mimic joints
-    are equality constraints. The integrator is `implicitfast`.
+    are equality constraints. The integrator is `implicitfast`. It pickles through `loading.bundle`.
 
     Attributes:
         source: What `model` was compiled from. It refers to no file. Edit only a `copy()`.
@@ -111,16 +108,11 @@ class Robot:
     actuators: Actuators
     home: Array
     rest: Array
-    notes: tuple[str, ...]
-    beyond_equations: str | None
+    notes: tuple[str, ...] = ()
+    beyond_equations: str | None = None
     looks: dict[str, Look] = field(default_factory=dict)
-    identified: "Identified | None" = None
+    identified: Identified | None = None
     nominal: "Robot | None" = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from armloop.dynamics.loading.bundle import pack, unpack
-
-        return unpack, (pack(self),), {"spec": self.spec, "notes": self.notes}  # `pack` names no folders
 
     @property
     def load_friction(self) -> Array:

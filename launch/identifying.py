@@ -44,7 +44,8 @@ def identify(
     from armloop.calibration.identification.fitting import fit
     from armloop.calibration.identification.prediction import Model
     from armloop.dynamics.arm import Arm
-    from armloop.dynamics.identified import exported, load_identified, with_identified
+    from armloop.dynamics.identified import load_identified
+    from armloop.dynamics.loading.fits import exported, with_identified
     from armloop.dynamics.loading.bundle import MAX_UNPACKED_BYTES
     from armloop.dynamics.parameters import ModelParameters
     from armloop.dynamics.robot import TOOL_SITE

@@ -11,10 +11,10 @@ from armloop.common.errors import InputError
 from armloop.common.jit import jit
 from armloop.controllers.solvers.plan import Plan, as_plan, feedback_sizes, follow
 from armloop.controllers.solvers.riccati import COST, DYNAMICS, POLICY, ROOM, VALUE, riccati_step, work_space
+from armloop.dynamics.compiler.callbacks import raise_failure
 from armloop.dynamics.compiler.derivatives import cost_kernels, curvature_kernel, jacobian_kernel
 from armloop.dynamics.compiler.kernel import call
 from armloop.dynamics.compiler.rollouts import Rollouts
-from armloop.dynamics.mujoco_system import raise_failure
 from armloop.dynamics.problem import Problem, once
 
 _STEP_LENGTHS = np.array([1.0, 0.7, 0.5, 0.3, 0.15, 0.06, 0.02, 0.004])

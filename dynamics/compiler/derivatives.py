@@ -11,7 +11,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.dynamics.compiler.kernel import Kernel, evaluate, flatten, vector_bits
-from armloop.dynamics.mujoco_system import raise_failure
+from armloop.dynamics.compiler.callbacks import raise_failure
 from armloop.dynamics.problem import Problem, System, once
 
 
@@ -34,9 +34,9 @@ def _expansion(cost: Any) -> Any:
     """Gauss-Newton for the residuals, and the exact Hessian for the rest."""
     inputs = cost.sx_in()
     z, (residuals, scalar) = ca.vertcat(*inputs[:2]), ca.cse(cost.call(inputs))
-    slopes, (hessian, gradient) = ca.jacobian(residuals, z), ca.hessian(scalar, z)
-    hessian = ca.triu2symm(ca.triu(hessian + slopes.T @ slopes))
-    return ca.Function("expansion", inputs, [_padded(ca.horzcat(hessian, gradient + slopes.T @ residuals), z.numel())])
+    J, (hessian, gradient) = ca.jacobian(residuals, z), ca.hessian(scalar, z)
+    hessian = ca.triu2symm(ca.triu(hessian + J.T @ J))
+    return ca.Function("expansion", inputs, [_padded(ca.horzcat(hessian, gradient + J.T @ residuals), z.numel())])
 
 
 def _curvature(weighted: Any) -> Any:
@@ -45,7 +45,7 @@ def _curvature(weighted: Any) -> Any:
     return ca.Function("curvature", inputs, [_padded(ca.hessian(ca.cse(weighted(*inputs)), z)[0], z.numel())])
 
 
-def jacobian_kernel(system: Any) -> Any:
+def jacobian_kernel(system: System) -> Any:
     """Return the kernel from [x, u, time, the system's parameters] to a knot's dynamics.
 
     A problem's table starts that way, so all kernels here can read the same memory.

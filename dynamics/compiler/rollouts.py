@@ -15,7 +15,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError, require_at_most
 from armloop.common.jit import jit
 from armloop.dynamics.compiler.kernel import Kernel, call, flatten
-from armloop.dynamics.mujoco_system import raise_failure
+from armloop.dynamics.compiler.callbacks import raise_failure
 from armloop.dynamics.problem import Problem, symbols, trace
 
 MAX_SAMPLES = 10_000_000
@@ -165,7 +165,7 @@ class Rollouts:
 
         They are the step, MuJoCo's part of it or None, and the final cost or None. Each thread needs its own.
         """
-        system: Any = self._system
+        system = self._system
         return self._advance, None if system.function else system.stepper(self.lanes, self.dtype), self._finish
 
     def run(

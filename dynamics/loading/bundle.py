@@ -4,6 +4,7 @@ The bytes are zlib-compressed JSON: a format version, the model as MJCF with eve
 `Robot`. Meshes are their collision hulls. No folder is named, since trials get shared.
 """
 
+import copyreg
 import json
 import zlib
 from dataclasses import asdict
@@ -14,13 +15,15 @@ import mujoco
 import numpy as np
 
 from armloop.common.errors import InputError
+from armloop.dynamics.identified import Identified
 from armloop.dynamics.robot import Actuators, Limits, Mimic, Robot
 from armloop.dynamics.spec import ArmSpec, SceneSpec
 
 FORMAT = 1
-MAX_UNPACKED_BYTES = 50_000_000
+MAX_UNPACKED_BYTES = 50_000_000  # as for a robot file; a few compressed bytes must not fill the memory
 # These read files, load plugins, or make a large model from a few bytes.
 FOREIGN_TAGS = ("include", "extension", "plugin", "model", "attach", "replicate", "composite", "flexcomp", "texture")
+_DAMAGE = zlib.error, ValueError, KeyError, TypeError, AttributeError, RecursionError, ElementTree.ParseError
 
 
 def as_xml(source: mujoco.MjSpec) -> str:
@@ -85,21 +88,11 @@ def unpack(content: bytes) -> Robot:
         return _robot(stored)
     except InputError:
         raise
-    except (
-        zlib.error,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-        ElementTree.ParseError,
-    ) as error:
+    except _DAMAGE as error:
         raise InputError(f"The stored arm is damaged: {str(error).splitlines()[0]}.") from None
 
 
 def _robot(stored: dict) -> Robot:
-    from armloop.dynamics.identified import Identified
-
     models = {key: Path(value).absolute() for key, value in stored["spec"].items() if key.lower() == "model"}
     if any(model.suffix.lower() in (".yaml", ".yml") for model in models.values()):  # those would be read
         raise ValueError("its settings name another file")
@@ -128,8 +121,11 @@ def _robot(stored: dict) -> Robot:
         actuators=Actuators(actuators["kind"], kp, kd, gain),
         home=home,
         rest=rest,
-        notes=(),
         beyond_equations=stored["beyond_equations"],
         identified=Identified.model_validate(stored["identified"]) if "identified" in stored else None,
         nominal=_robot(stored["nominal"]) if "identified" in stored else None,
     )
+
+
+# Every Robot is made by way of this module. `pack` leaves out the folders and the notes, so they go beside it.
+copyreg.pickle(Robot, lambda robot: (unpack, (pack(robot),), {"spec": robot.spec, "notes": robot.notes}))

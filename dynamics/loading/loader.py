@@ -11,11 +11,12 @@ import numpy as np
 
 from armloop.common.errors import InputError
 from armloop.dynamics.contacts import arm_bodies
-from armloop.dynamics.identified import load_identified, with_identified
+from armloop.dynamics.identified import load_identified
 from armloop.dynamics.loading import joints as jointing
 from armloop.dynamics.loading import reading
 from armloop.dynamics.loading import scene as scenery
 from armloop.dynamics.loading.bundle import as_xml, compile_exactly
+from armloop.dynamics.loading.fits import with_identified
 from armloop.dynamics.loading.home import home_and_rest
 from armloop.dynamics.loading.meshes import reduce_meshes
 from armloop.dynamics.loading.motors import add_motors, require_radians, take_motors
@@ -96,8 +97,6 @@ def _load(spec: ArmSpec, scene: SceneSpec) -> Robot:
         actuators=actuators,
         home=unset,
         rest=unset,
-        notes=(),
-        beyond_equations=None,
         looks=looks,
     )
     if not arm_bodies(robot)[model.site(TOOL_SITE).bodyid[0]]:

@@ -17,7 +17,8 @@ from armloop.common.errors import InputError
 from armloop.dynamics import load_arm
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.equations import inverse_dynamics
-from armloop.dynamics.identified import load_identified, with_identified
+from armloop.dynamics.identified import load_identified
+from armloop.dynamics.loading.fits import with_identified
 from armloop.dynamics.loading.bundle import pack, unpack
 from armloop.dynamics.parameters import ModelParameters
 from armloop.launch import export, identify, replay, run

@@ -312,3 +312,12 @@ def test_unpacking_refuses_what_reaches_outside_or_is_damaged():
             unpack(zlib.compress(json.dumps(stored | change).encode()))
     with pytest.raises(InputError, match="damaged"):
         unpack(content[:-40])
+
+
+@pytest.mark.slow
+def test_a_pickled_robot_opens_in_a_fresh_process_and_can_be_pickled_again():
+    robot = load_robot(arm_spec("so101"))
+    script = "import pickle, sys; pickle.dump(pickle.load(sys.stdin.buffer), sys.stdout.buffer)"
+    child = subprocess.run([sys.executable, "-c", script], input=pickle.dumps(robot), capture_output=True, check=True)
+    again = pickle.loads(child.stdout)
+    assert (again.spec, again.notes, again.fingerprint) == (robot.spec, robot.notes, robot.fingerprint)
