@@ -38,13 +38,13 @@ class Wording:
     """Describes an arm at its reference pose: every joint at 0, or as near as its range allows."""
 
     def __init__(self, robot: Robot) -> None:
-        survey = PoseSampler(robot)
+        sampler = PoseSampler(robot)
         self.pose = np.clip(0.0, robot.limits.low, robot.limits.high)
-        survey.place(self.pose)
+        sampler.place(self.pose)
         ids = robot.model.dof_jntid[robot.dofs]
-        self._names, self._turns = [*robot.joints, "the tool"], survey.turns
-        self._points = np.vstack([survey.data.xanchor[ids], survey.data.site_xpos[survey.tool]])
-        self._axes = survey.data.xaxis[ids].copy()
+        self._names, self._turns = [*robot.joints, "the tool"], sampler.turns
+        self._points = np.vstack([sampler.data.xanchor[ids], sampler.data.site_xpos[sampler.tool]])
+        self._axes = sampler.data.xaxis[ids].copy()
         self._length = float(np.linalg.norm(np.diff(self._points, axis=0), axis=1).sum())
 
     def shape(self) -> str:

@@ -15,18 +15,16 @@ from armloop.hw.bus import Bus
 from armloop.hw.joints import Calibration, JointCalibration, within_a_turn
 from armloop.hw.wiring import ratios_of
 
-ATTEMPTS = 3
-STOPS_MATCH = 0.15
-"""A sweep within this many rad of the model's range went from stop to stop, and places the zero."""
-POSE_ERROR = 0.35
-"""How far off, in rad, a pose held by eye may be."""
+ATTEMPTS = 3  # at each joint, before the fault is taken to be the arm's file and not the person's
+STOPS_MATCH = 0.15  # rad; a sweep this close to the model's range went from stop to stop, and places the zero
+POSE_ERROR = 0.35  # rad (20°) by which a pose held by eye may be off
 
 
 class Implausible(InputError):
     """A measurement that cannot be right, and is worth repeating."""
 
 
-class Tracker:
+class UnwrappedAngles:
     """Follows the motors' angles through their encoders' wraps."""
 
     def __init__(self, bus: Bus, guide: Guide) -> None:
@@ -60,12 +58,12 @@ def calibrate_joints(robot: Robot, bus: Bus, guide: Guide) -> Calibration:
         for device in bus.devices:
             bus.disable(device)
             bus.inspect(device)
-    wording, tracker = Wording(robot), Tracker(bus, guide)
+    wording, angles = Wording(robot), UnwrappedAngles(bus, guide)
     bent = "".join(f", but {name} at {q:.2f}" for name, q in zip(robot.joints, wording.pose, strict=True) if q)
     text = f"Hold the arm with every joint at the robot file's zero{bent}: it runs {wording.shape()}. {FRAME}"
-    reference = tracker.after(Step(text, dict(zip(robot.joints, wording.pose.tolist(), strict=True))))
-    measures = [partial(_joint, robot, bus, wording, tracker, reference, index) for index in range(len(robot.joints))]
-    measures += [partial(_gripper, bus, tracker)] * (len(bus.devices) - len(robot.joints))
+    reference = angles.after(Step(text, dict(zip(robot.joints, wording.pose.tolist(), strict=True))))
+    measures = [partial(_joint, robot, bus, wording, angles, reference, index) for index in range(len(robot.joints))]
+    measures += [partial(_gripper, bus, angles)] * (len(bus.devices) - len(robot.joints))
     measured = [_until_plausible(measure) for measure in measures]
     joints = {}
     for device, ratio, (zero, sign, span) in zip(bus.devices, ratios_of(robot), measured, strict=True):
@@ -98,9 +96,11 @@ def _until_plausible(measure: Callable[[], Measured]) -> Measured:
         raise InputError(f"{error} Nothing was saved.") from None
 
 
-def _ends(bus: Bus, tracker: Tracker, index: int, first: Step, second: Step, least: float) -> tuple[float, float]:
+def _ends(
+    bus: Bus, angles: UnwrappedAngles, index: int, first: Step, second: Step, least: float
+) -> tuple[float, float]:
     """Return a motor's readings after two steps, between which it must have turned by `least`."""
-    start, end = tracker.after(first), tracker.after(second)
+    start, end = angles.after(first), angles.after(second)
     moved = np.abs(end - start)
     if moved[index] < least:
         device, other = bus.devices[index], bus.devices[int(moved.argmax())]
@@ -112,20 +112,20 @@ def _ends(bus: Bus, tracker: Tracker, index: int, first: Step, second: Step, lea
     return float(start[index]), float(end[index])
 
 
-def _joint(robot: Robot, bus: Bus, wording: Wording, tracker: Tracker, reference: Array, index: int) -> Measured:
+def _joint(robot: Robot, bus: Bus, wording: Wording, angles: UnwrappedAngles, reference: Array, index: int) -> Measured:
     device, ratio, q = bus.devices[index], ratios_of(robot)[index], float(wording.pose[index])
     name, low, high = device.name, float(robot.limits.low[index]), float(robot.limits.high[index])
     way = f"From the zero pose, move {name} {wording.rising(index)}"
     if (span := within_a_turn((low, high), float(robot.home[index]), ratio)) != (low, high) or math.isinf(high - low):
         steps = (Step(f"{way} by about a quarter turn.", {name: q + 1.5}), Step(f"Move {name} back.", {name: q}))
-        there, back = _ends(bus, tracker, index, *steps, 0.5 * ratio)
+        there, back = _ends(bus, angles, index, *steps, 0.5 * ratio)
         sign = math.copysign(1, there - back)
         return float(reference[index]) - sign * ratio * q, sign, (max(span[0], -1e3), min(span[1], 1e3))
     steps = (
         Step(f"{way}, as far as it goes.", {name: high}),
         Step(f"Move {name} the other way, as far as it goes.", {name: low}),
     )
-    top, bottom = _ends(bus, tracker, index, *steps, 0.5 * (high - low) * ratio)
+    top, bottom = _ends(bus, angles, index, *steps, 0.5 * (high - low) * ratio)
     sign, swept = math.copysign(1, top - bottom), abs(top - bottom) / ratio
     if swept > 1.8 * (high - low) + 0.2 / ratio:
         raise Implausible(
@@ -147,11 +147,11 @@ def _joint(robot: Robot, bus: Bus, wording: Wording, tracker: Tracker, reference
     return zero, sign, (sign * (bottom - zero) / ratio, sign * (top - zero) / ratio)
 
 
-def _gripper(bus: Bus, tracker: Tracker) -> Measured:
+def _gripper(bus: Bus, angles: UnwrappedAngles) -> Measured:
     name = bus.devices[-1].name
     steps = (
         Step("Close the gripper.", {name: math.tau}),
         Step("Open the gripper as wide as it should go.", {name: 0.0}),
     )
-    closed, opened = _ends(bus, tracker, len(bus.devices) - 1, *steps, 0.1)
+    closed, opened = _ends(bus, angles, len(bus.devices) - 1, *steps, 0.1)
     return opened, math.copysign(1, closed - opened), (0.0, abs(closed - opened))

@@ -64,13 +64,10 @@ def from_lerobot(path: str | Path, robot: Robot) -> Calibration:
             zero, sign, span = low if entry.drive_mode else high, 2 * entry.drive_mode - 1, (0.0, high - low)
         else:
             zero, sign, span = (low + high) / 2, 1, ((low - high) / 2 / ratio, (high - low) / 2 / ratio)
-            if high - low > 6.1 and robot.limits.high[index] - robot.limits.low[index] < 4.5:
+            if high - low > 6.1 and robot.limits.high[index] - robot.limits.low[index] < 4.5:  # a turn that it lacks
                 raise InputError(f"{path}: the sweep of {device} crossed its encoder's wrap. Calibrate it again.")
-        settings = {
-            "homing_offset": entry.homing_offset,
-            "min_position": entry.range_min,
-            "max_position": entry.range_max,
-        }
+        stored_limits = {"min_position": entry.range_min, "max_position": entry.range_max}
+        settings = {"homing_offset": entry.homing_offset, **stored_limits}
         joints[device.name] = JointCalibration.model_validate(
             {"id": entry.id, "zero": zero, "sign": sign, "range": span, "settings": settings}
         )

@@ -53,11 +53,11 @@ class JointFit(Section):
 
     Attributes:
         armature, damping, friction: kg m², N m s/rad and N m.
-        load_friction: Further dry friction, as a share of the actuator's torque.
+        load_friction: Further Coulomb friction, as a share of the actuator's torque.
         gain: The torque that the actuator gives, as a multiple of what it should.
         strength: The most torque that a servo gives, as a multiple of its limit.
         offset: What the encoder reads when the joint is at the robot file's zero, rad or m.
-        backlash: The play between a servo's encoder and its joint, rad. On a bus the goals make up for it.
+        backlash: Between a servo's encoder and its joint, rad. On a bus the goals make up for it.
             Simulations leave it out.
     """
 

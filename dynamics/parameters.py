@@ -8,26 +8,17 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, unknown
-from armloop.dynamics.identified import FORMAT, Identified
-from armloop.dynamics.loading.fits import spans_of
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.kernel import flatten
 from armloop.dynamics.compiler.tree import RigidBody, Tree
+from armloop.dynamics.identified import FORMAT, Identified
+from armloop.dynamics.loading.fits import spans_of
 from armloop.dynamics.poses import PoseSampler
 
 _UPPER = [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]
 _SYMMETRIC = [0, 3, 4, 3, 1, 5, 4, 5, 2]
-AT_JOINTS = (
-    "armature",
-    "damping",
-    "friction",
-    "load_friction",
-    "gain",
-    "strength",
-    "offset",
-    "backlash",
-    "limp_damping",
-)
+_IN_TREE = "armature", "damping", "friction", "load_friction"
+_IN_FILE = *_IN_TREE, "gain", "strength", "offset", "backlash"
 
 # Scaling these together with the gain hardly changes the motion. As multiples of the gain they leave that doubt to the
 # gain alone; otherwise it lies along a narrow valley, in which the noise of differences passes for information.
@@ -35,7 +26,7 @@ _BY_GAIN = "armature", "damping", "friction", "limp_damping"
 
 
 class Parameter(NamedTuple):
-    """One entry: the file's `value`, how far from it the truth may well be, and where it cannot be."""
+    """One entry: the file's `value`, the prior's standard deviation (`spread`), and its bounds."""
 
     quantity: str
     owner: str
@@ -46,8 +37,9 @@ class Parameter(NamedTuple):
 
 
 class ModelParameters:
-    """The vector `z` counts spreads from the robot file's values, so that `|z|² / 2` holds a fit near the file.
+    """The vector `z` counts prior standard deviations from the robot file's values, so the prior costs `|z|² / 2`.
 
+    The deviations are rough guesses at how wrong a file may be, scaled to the arm's size and torques.
     A link's entries are the logarithm of its change in mass, the shift of its centre, and a symmetric matrix
     that is added to the square root of its second moments. Every `z` therefore gives a body that can exist.
 
@@ -92,8 +84,8 @@ class ModelParameters:
 
     def deviations(self, z: Array, covariance: Array) -> Array:
         """Return the standard deviations of `values`, given the covariance of `z`."""
-        slopes = self._natural.jacobian()(z, 0).full()
-        return np.sqrt(np.diag(slopes @ covariance @ slopes.T))
+        jacobian = self._natural.jacobian()(z, 0).full()
+        return np.sqrt(np.diag(jacobian @ covariance @ jacobian.T))
 
     def _of_link(self, index: int) -> list[Parameter]:
         name, root = self._bodies[index].name, _shape(self.arm.tree.links[index])[1]
@@ -126,11 +118,11 @@ class ModelParameters:
         }
         return [
             Parameter(quantity, name, *(float(np.broadcast_to(part, arm.n)[j]) for part in columns[quantity]))
-            for quantity in AT_JOINTS
+            for quantity in columns
             for j, name in enumerate(names)
         ]
 
-    def _matter(self, index: int, values: Any) -> tuple[Any, Any, Any]:
+    def _mass_properties(self, index: int, values: Any) -> tuple[Any, Any, Any]:
         """On symbols: a link's mass, its centre, and its second moments about that for each kg."""
         link, at = self.arm.tree.links[index], 10 * self._links.index(index)
         center, root = _shape(link)
@@ -140,7 +132,7 @@ class ModelParameters:
     def _physical(self, values: Any) -> Any:
         parts = []
         for index in self._links:
-            mass, center, moments = self._matter(index, values)
+            mass, center, moments = self._mass_properties(index, values)
             parts += [mass, mass * center, _upper(mass * _inertia(moments + center @ center.T))]
         return flatten([*parts, values[10 * len(self._links) :]])
 
@@ -156,15 +148,14 @@ class ModelParameters:
         ]
         for at, index in enumerate(self._links):
             mass, moment, inertia = ca.vertsplit(physical[10 * at : 10 * at + 10], [0, 1, 4, 10])
-            links[index] = dataclasses.replace(
-                links[index], mass=mass, moment=moment, inertia=ca.reshape(inertia[_SYMMETRIC], 3, 3),
-            )  # fmt: skip
+            inertia = ca.reshape(inertia[_SYMMETRIC], 3, 3)
+            links[index] = dataclasses.replace(links[index], mass=mass, moment=moment, inertia=inertia)
         last, tip, load = links[tree.tool.link], ca.SX(tree.tool.origin), self.part(physical, "payload") + carried
         links[tree.tool.link] = dataclasses.replace(
             last, mass=last.mass + load, moment=last.moment + load * tip,
             inertia=last.inertia + load * _inertia(tip @ tip.T),
         )  # fmt: skip
-        at_joints = {name: self.part(physical, name) for name in AT_JOINTS[:4]}
+        at_joints = {name: self.part(physical, name) for name in _IN_TREE}
         return dataclasses.replace(tree, links=tuple(links), **at_joints)
 
     def vector(self, fit: Identified) -> Array:
@@ -178,7 +169,7 @@ class ModelParameters:
                 values[10 * at + 1 : 10 * at + 4] = frame.origin + frame.rotation @ found.center - center
                 spread = _root(frame.rotation @ found.matrix @ frame.rotation.T / found.mass)
                 values[10 * at + 4 : 10 * at + 10] = (spread - root)[_UPPER]
-        for name in AT_JOINTS[:-1]:
+        for name in _IN_FILE:
             values[self.places(name)] = fit.of_joints(name)
         values[self.places("payload", "delay")] = fit.payload.mass if fit.payload else 0.0, fit.delay
         for name in set(_BY_GAIN) - {"limp_damping"}:
@@ -191,7 +182,7 @@ class ModelParameters:
         for index in self._links:
             body = self._bodies[index]
             frame = arm.tree.bodies[body.id]
-            mass, center, moments = (ca.DM(part).full() for part in self._matter(index, ca.DM(values)))
+            mass, center, moments = (ca.DM(part).full() for part in self._mass_properties(index, ca.DM(values)))
             inertia = mass * frame.rotation.T @ _inertia(ca.DM(moments)).full() @ frame.rotation
             links[body.name] = {
                 "mass": _rounded(mass.item()),
@@ -200,29 +191,13 @@ class ModelParameters:
             }
         hand = self._bodies[arm.tree.tool.link]
         frame = arm.tree.bodies[hand.id]
-        at_joints = {
-            name: _rounded(values[self.places(name)].clip(0 if name != "offset" else -np.inf))
-            for name in AT_JOINTS[:-1]
-        }
+        columns = {name: values[self.places(name)].clip(-np.inf if name == "offset" else 0) for name in _IN_FILE}
+        joints = {joint: {name: _rounded(columns[name][j]) for name in _IN_FILE} for j, joint in enumerate(arm.joints)}
         payload, delay = _rounded(values[self.places("payload", "delay")].clip(0))
-        return Identified.model_validate(
-            {
-                "format": FORMAT,
-                "arm": arm.name,
-                "spans": spans_of(arm.robot),
-                "actuators": arm.actuators.kind,
-                "delay": delay,
-                "payload": {
-                    "mass": payload,
-                    "link": hand.name,
-                    "position": _rounded(frame.rotation.T @ (arm.tree.tool.origin - frame.origin)),
-                },
-                "joints": {
-                    joint: {name: column[j] for name, column in at_joints.items()} for j, joint in enumerate(arm.joints)
-                },
-                "links": links,
-            }
-        )
+        tip = _rounded(frame.rotation.T @ (arm.tree.tool.origin - frame.origin))
+        header = {"format": FORMAT, "arm": arm.name, "spans": spans_of(arm.robot), "actuators": arm.actuators.kind}
+        load = {"mass": payload, "link": hand.name, "position": tip}
+        return Identified.model_validate(header | {"delay": delay, "payload": load, "joints": joints, "links": links})
 
 
 def _shape(link: RigidBody) -> tuple[Array, Array]:

@@ -65,7 +65,7 @@ class Mimic:
 
 
 @dataclass(frozen=True)
-class Look:
+class VisualMesh:
     """The mesh file that a geom stands in for, with MuJoCo's settings for that mesh."""
 
     file: str
@@ -110,13 +110,13 @@ class Robot:
     rest: Array
     notes: tuple[str, ...] = ()
     beyond_equations: str | None = None
-    looks: dict[str, Look] = field(default_factory=dict)
+    looks: dict[str, VisualMesh] = field(default_factory=dict)
     identified: Identified | None = None
     nominal: "Robot | None" = None
 
     @property
     def load_friction(self) -> Array:
-        """Dry friction as a share of each actuator's torque, which MuJoCo's model has no place for."""
+        """Coulomb friction as a share of each actuator's torque, which MuJoCo's model has no place for."""
         return self.identified.of_joints("load_friction") if self.identified else np.zeros(len(self.joints))
 
     @property
@@ -135,7 +135,7 @@ class Robot:
         mujoco.mj_kinematics(self.model, data)
         tool = data.site(TOOL_SITE)
         parts = [data.xanchor[ids], data.xaxis[ids], self.model.jnt_type[ids], tool.xpos, tool.xmat]
-        numbers = np.rint(1e5 * np.concatenate([part.ravel() for part in parts]) + 0.123).astype(int)
+        numbers = np.rint(1e5 * np.concatenate([part.ravel() for part in parts]) + 0.123).astype(int)  # avoids ties
         return hashlib.sha256(repr((self.joints, numbers.tolist())).encode()).hexdigest()[:12]
 
     def place(self, data: mujoco.MjData, q: Array, v: Array | None = None) -> None:

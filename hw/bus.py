@@ -10,9 +10,10 @@ from armloop.common.errors import Fault, InputError, unknown
 from armloop.dynamics.spec import ActuatorKind
 from armloop.hw.transport.port import Link, arrivals
 
-PATIENCE = 0.1
-"""Seconds to wait for a reply outside the loop, on each of `TRIES` tries."""
-TRIES = 5
+PATIENCE = 0.1  # s to wait for a reply outside the loop: six times the 16 ms that an FTDI adapter may add
+TRIES = 5  # for each request outside the loop: if one in ten is lost, all five are once in 100,000
+_JITTER = 0.004  # s by which a reply in the loop may be later than the quickest measured: four USB frames
+_MAX_BACKOFF = 0.04  # s more after silence; short enough for several reads before the plant reports a silent bus
 LOST_TORQUE = "restarted and lost its torque, as after a dip in its supply. Check the supply and the cables."
 
 
@@ -23,8 +24,8 @@ class Motor:
     Attributes:
         number: What the device reports when asked for its model.
         torque, speed: Peak torque (N m) and unloaded speed (rad/s) on a supply of `volts`.
-        armature, friction, viscous: Rotor inertia (kg m²), dry friction (N m) and viscous friction (N m s).
-        backlash: Play in the gears, rad.
+        armature, friction, viscous: Rotor inertia (kg m²), Coulomb friction (N m) and viscous friction (N m s).
+        backlash: Of the gearbox, rad.
     """
 
     name: str
@@ -133,7 +134,7 @@ class Bus(ABC):
         self.link, self.baud = link, baud
         self.devices: list[Device] = []
         self.period = self.latency = 0.0
-        self._grace = 0.0
+        self._backoff = 0.0
         link.set_baud(baud)
 
     @classmethod
@@ -179,24 +180,24 @@ class Bus(ABC):
     def round_trip(self, good_enough: float = 0.0) -> float:
         """Return the seconds that `read` takes: the quickest of several, however busy the host is."""
         quickest = math.inf
-        for tries in range(60):
-            began, self._grace = self.link.now(), PATIENCE
+        for tries in range(60):  # at least 9 reads, and 16 before giving up
+            began, self._backoff = self.link.now(), PATIENCE
             if None not in self.read():
                 quickest = min(quickest, self.link.now() - began)
             if (tries >= 8 and quickest <= good_enough) or (tries >= 15 and math.isinf(quickest)):
                 break
         if math.isinf(quickest):
             raise Fault(f"The devices on {self.link.name} answer one by one but not together. Check the cables.")
-        self.latency, self._grace = max(quickest - self.cycle_time(), 0.0), 0.0
+        self.latency, self._backoff = max(quickest - self.cycle_time(), 0.0), 0.0
         return quickest
 
     def reply_time(self) -> float:
         """Return how long `read` waits. It grows while nothing at all comes back, as on a busy host."""
-        return self.cycle_time() + self.latency + 0.004 + self._grace
+        return self.cycle_time() + self.latency + _JITTER + self._backoff
 
     def note_reply(self, heard: bool) -> None:
         """Tell `reply_time` whether anything came back in time."""
-        self._grace = 0.9 * self._grace if heard else min(2 * self._grace + 0.004, 0.04)
+        self._backoff = 0.9 * self._backoff if heard else min(2 * self._backoff + _JITTER, _MAX_BACKOFF)
 
     @abstractmethod
     def discover(self, ids: Sequence[int]) -> list[int]:

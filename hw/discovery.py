@@ -8,8 +8,7 @@ from armloop.hw.bus import Bus, Device, Identity
 from armloop.hw.families import FAMILIES, driver
 from armloop.hw.transport.port import Link
 
-USUAL_IDS = 24
-"""Every family and rate is tried on this many ids before any is tried on all."""
+USUAL_IDS = 24  # every family and rate is tried on these first: each id takes time, and arms use low ones
 
 
 @dataclass(frozen=True)

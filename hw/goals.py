@@ -14,14 +14,11 @@ from armloop.hw.bus import Device, Goal
 from armloop.runtime.actuation import drive
 from armloop.runtime.interface import Command
 
-LEAST_GAINS = 0.25
-"""An impedance drive always has this share of its holding gains."""
-MAX_PUSH = 0.3
-"""However much torque an impedance drive is left with, its spring has cancelled it after this many rad."""
-FAST = 3.0
-"""From this many rad/s, an impedance drive keeps half of its stiffness. With less, it coasts far if the host dies."""
-GRIPPER_GAINS = 5.0, 0.1
-"""For a gripper on an impedance drive, N m/rad and N m s/rad."""
+# These set how an impedance drive stops if the host dies. Each trades a shorter coast against freedom to follow.
+LEAST_GAINS = 0.25  # the share of its holding gains that a drive always has
+MAX_PUSH = 0.3  # rad after which its spring has cancelled whatever torque it was left with
+FAST = 3.0  # rad/s from which it keeps half of its stiffness; with less, it coasts far
+GRIPPER_GAINS = 5.0, 0.1  # N m/rad and N m s/rad: a damping ratio of about 0.5 on a DM4310's rotor
 
 
 def servo_goals(actuators: Actuators, command: Command, q: Array, v: Array, gear: Array) -> Iterator[tuple]:

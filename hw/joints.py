@@ -14,8 +14,7 @@ from armloop.common.schema import Section, validate
 from armloop.hw.bus import Device
 
 FORMAT = 1
-RANGE_MARGIN = 0.15
-"""How far outside its calibrated range a joint may be found, in rad at the motor."""
+RANGE_MARGIN = 0.15  # rad at the motor by which a joint may lie outside its range: a sweep by hand can stop short
 RECALIBRATE = "Run `armloop calibrate`, or name this arm's own file with --calibration."
 
 
@@ -97,7 +96,7 @@ def check(calibration: Calibration, family: str, devices: Sequence[Device]) -> N
 
 def within_a_turn(span: tuple[float, float], home: float, ratio: float) -> tuple[float, float]:
     """Return a direct-drive joint's range, cut to the one turn about `home` that its encoder can tell apart."""
-    half = 3.14 / ratio
+    half = 3.14 / ratio  # just under half a turn, so that the two ends read differently
     if ratio > 1 or span[1] - span[0] <= 2 * half:
         return span
     middle = min(max(home, span[0] + half), span[1] - half)

@@ -13,24 +13,23 @@ from armloop.dynamics.robot import Robot
 from armloop.hw.bus import Bus, Device
 from armloop.hw.joints import RECALIBRATE
 
-CREEP = 0.05
-"""A joint that rests outside its servo's limits by up to this many rad is pulled in; further out, it is refused."""
-USUAL_RATE = 250
-"""Hz, unless the bus is slower or another rate is asked for."""
+MAX_JUMP = 0.05  # rad (3°) by which a servo may pull its joint inside its limits when torque comes on
+USUAL_RATE = 250  # Hz: the fastest bundled arm's rate, unless the bus is slower or another rate is asked for
+BUS_LOAD = 0.85  # the share of a period that the bus may fill; the rest absorbs jitter
 
 
 def require_health(devices: Sequence[Device]) -> None:
     """Refuse devices that report a problem."""
-    if problems := [f"{device} {device.problem}" for device in devices if device.problem]:
-        others = [device.name for device in devices if device.problem][1:]
-        raise Fault(problems[0] + (f" Also at fault: {', '.join(others)}." if others else ""))
+    if faulty := [device for device in devices if device.problem]:
+        others = ", ".join(device.name for device in faulty[1:])
+        raise Fault(f"{faulty[0]} {faulty[0].problem}" + (f" Also at fault: {others}." if others else ""))
 
 
 def require_within_travel(device: Device) -> None:
     """Refuse a joint that its servo would snatch into range, and warn of one that it would nudge."""
     outside = max(device.travel[0] - device.angle, device.angle - device.travel[1])
     where = f"{device} rests {math.degrees(outside):.1f}° outside the limits stored in it"
-    if outside > CREEP:
+    if outside > MAX_JUMP:
         raise Fault(f"{where}, and would jump. Move it toward the middle of its range by hand.")
     if outside > 0:
         log.warning(f"{where}, and will move that far when torque comes on.")
@@ -78,4 +77,4 @@ def fitted(robot: Robot, bus: Bus, zero: Array, gear: Array, ranges: Array) -> R
 def carried_rate(tick: float) -> int:
     """Return a round rate in Hz at which ticks of this many seconds leave time to spare."""
     rates = 1000, 500, 400, 300, 250, 200, 150, 125, 100, 80, 60, 50, 40, 30, 25, 20, 15
-    return next((rate for rate in rates if rate * tick <= 0.85), 10)
+    return next((rate for rate in rates if rate * tick <= BUS_LOAD), 10)

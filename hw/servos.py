@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from armloop.common.errors import Fault
-from armloop.hw.bus import PATIENCE, TRIES, Bus, Device, Motor, Sample
+from armloop.hw.bus import PATIENCE, TRIES, Bus, Device, Goal, Motor, Sample
 from armloop.hw.transport.port import Link
 
 PING, READ, WRITE, REG_WRITE, ACTION, SYNC_READ, SYNC_WRITE = 0x01, 0x02, 0x03, 0x04, 0x05, 0x82, 0x83
@@ -171,7 +171,7 @@ class ServoBus(Bus):
         heard = set()
         for id in ids:
             self.link.send(self.framing.pack(id, READ, self.framing.span.pack(0, 1)))
-            for data in self.arrivals(260 / self.baud + (PATIENCE if id == ids[-1] else 0.001)):
+            for data in self.arrivals(260 / self.baud + (PATIENCE if id == ids[-1] else 0.001)):  # 26 bytes in all
                 heard |= {who for who, _, body in self.replies(self._stream.feed(data)) if len(body) == 1}
         return sorted(heard.intersection(ids))
 
@@ -218,6 +218,9 @@ class ServoBus(Bus):
                 error, tries = self.put(device.id, name, value), tries + 1
                 table = self.fetch(device)
 
+    def write(self, goals: Sequence[Goal]) -> None:
+        self.write_all("goal_position", [round(goal[0] / TICK) for goal in goals])
+
     def write_all(self, name: str, values: Sequence[int]) -> None:
         """Write one register of every device in one packet. Nothing answers. Sign bits are not applied."""
         if name not in self._layouts:
@@ -249,7 +252,7 @@ class ServoBus(Bus):
                 break
         self.note_reply(heard)
         # Replies come in order: once the last servo has answered this request, no earlier one is under way.
-        self._extra = 0 if finished else extra % 15 + 1
+        self._extra = 0 if finished else extra % 15 + 1  # so a reply would have to be 15 reads late to be mistaken
         if heard and not finished:
             self._move_last(next(id for id in order if samples[self._index[id]] is None))
         elif not heard and extra > 1:

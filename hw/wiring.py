@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from armloop.common.errors import InputError, unknown
-from armloop.dynamics.loading.fits import with_identified
 from armloop.dynamics.loading.bundle import as_xml, compile_exactly
+from armloop.dynamics.loading.fits import with_identified
 from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import Actuators, Robot

@@ -42,11 +42,11 @@ def identify(
     if window is not None and not 0.5 <= window <= 60:
         raise InputError(f"The window is {window:g} s, and must be from 0.5 to 60 s.")
     from armloop.calibration.identification.fitting import fit
-    from armloop.calibration.identification.prediction import Model
+    from armloop.calibration.identification.prediction import Predictor
     from armloop.dynamics.arm import Arm
     from armloop.dynamics.identified import load_identified
-    from armloop.dynamics.loading.fits import exported, with_identified
     from armloop.dynamics.loading.bundle import MAX_UNPACKED_BYTES
+    from armloop.dynamics.loading.fits import exported, with_identified
     from armloop.dynamics.parameters import ModelParameters
     from armloop.dynamics.robot import TOOL_SITE
 
@@ -58,7 +58,7 @@ def identify(
     if mjcf and Path(mjcf).exists() and TOOL_SITE.encode() not in read_bytes(mjcf, MAX_UNPACKED_BYTES):
         raise InputError(f"{mjcf} exists, and is no earlier export. Give --mjcf a new name.")
     robot, recordings = _read(sources if isinstance(sources, list | tuple) else [sources], arm)
-    found = fit(Model(ModelParameters(Arm(robot.nominal or robot))), recordings, window, only)
+    found = fit(Predictor(ModelParameters(Arm(robot.nominal or robot))), recordings, window, only)
     if robot.identified:  # only `adapt` can measure these, so what the trials knew of them stands
         kept = robot.identified.model_dump(include={"release_delay", "drag_scale"})
         found = replace(found, identified=found.identified.model_copy(update=kept))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from armloop.calibration.identification.prediction import RUN_IN, Model, Windows
+from armloop.calibration.identification.prediction import RUN_IN, Predictor, Windows
 from armloop.calibration.identification.recordings import from_csv
 from armloop.dynamics import load_arm
 from armloop.dynamics.parameters import ModelParameters
@@ -45,7 +45,7 @@ def write_logs(folder):
 def folds(folder):
     """Yield each gain's mean error (rad) over whole recordings: by the data sheet, and fitted on the others."""
     logs, arm = write_logs(folder), load_arm("xl330.xml")
-    model = Model(ModelParameters(arm))
+    model = Predictor(ModelParameters(arm))
     for gain in GAINS:
         fit = identify([log for other in GAINS if other != gain for log in logs[other]], arm=arm)
         assert not fit.refusal

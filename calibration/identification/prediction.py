@@ -14,53 +14,51 @@ from armloop.dynamics.compiler.stepping import advance, servo
 from armloop.dynamics.parameters import ModelParameters
 from armloop.dynamics.problem import Problem, System
 
-RUN_IN = 0.15
-"""Seconds before each window in which the model follows the readings, to find the state that it starts from."""
-
+RUN_IN = 0.15  # s before each window in which an observer finds the state that the window starts from
 _KNOT, _STEP = 0.004, 0.001  # s: the least time between readings that are compared, and the plant's own step
-_RUN_IN_BANDWIDTH = 25.0  # rad/s
+_RUN_IN_BANDWIDTH = 25.0  # rad/s: the run-in is then nearly four time constants
 
 
-class Model:
-    """One kernel for all values of the unknowns. Each step first draws the state toward a reading, if asked to.
+class Predictor:
+    """One kernel for all values of the parameters. Each step starts with an optional observer correction.
 
-    The state is the encoders' positions, the joints' speeds and, on servos, how far each has crossed its play.
+    The state is the encoders' positions, the joints' speeds and, on servos, how far each is across its backlash.
     """
 
-    def __init__(self, unknowns: ModelParameters) -> None:
-        self.unknowns, arm = unknowns, unknowns.arm
+    def __init__(self, parameters: ModelParameters) -> None:
+        self.parameters, arm = parameters, parameters.arm
         n, geared = arm.n, arm.actuators.kind == "position"
         self.nx = (2 + geared) * n
 
         def step(x: Any, u: Any, dt: Any, physical: Any) -> Any:
-            push, kp, kd, powered, carried, reading, pull_q, pull_v = ca.vertsplit(
+            bias, kp, kd, powered, carried, reading, observer_q, observer_v = ca.vertsplit(
                 u, np.cumsum([0, n, n, n, 1, 1, n, 1, 1]).tolist()
             )
-            q, v = x[:n] + pull_q * (reading - x[:n]), x[n : 2 * n] + pull_v * (reading - x[:n])
+            q, v = x[:n] + observer_q * (reading - x[:n]), x[n : 2 * n] + observer_v * (reading - x[:n])
             gain, strength, backlash, limp = (
-                unknowns.part(physical, name) for name in ("gain", "strength", "backlash", "limp_damping")
+                parameters.part(physical, name) for name in ("gain", "strength", "backlash", "limp_damping")
             )
-            tree = unknowns.tree(physical, carried)
+            tree = parameters.tree(physical, carried)
             tree = dataclasses.replace(tree, damping=limp + powered * (tree.damping - limp))
             # A servo's gain acts before its limit, and a drive's after it.
             strength = strength if geared else gain
-            law = kp * (gain / strength), kd * (gain / strength), push * (gain / strength)
-            torque, yielding = (strength * part for part in servo(ca.vertcat(q, v), 0, 0, *law, arm.limits.torque))
+            law = kp * (gain / strength), kd * (gain / strength), bias * (gain / strength)
+            torque, damping = (strength * part for part in servo(ca.vertcat(q, v), 0, 0, *law, arm.limits.torque))
             if not geared:
-                return advance(tree, ca.vertcat(q, v), torque, dt, yielding)
-            # Inside the play nothing but its own back-EMF holds the motor back, and the joint feels none of it.
-            play, back_emf = x[2 * n :], ca.fmax(tree.damping - limp, 0)
-            resistance = (back_emf + yielding) / dt + gain * kp + 1e-9
-            crossed = ca.fmin(ca.fmax(play + (torque - back_emf * v) / resistance, -backlash / 2), backlash / 2)
-            x = advance(tree, ca.vertcat(q - play, v), torque - resistance * (crossed - play), dt, yielding)
+                return advance(tree, ca.vertcat(q, v), torque, dt, damping)
+            # Inside the backlash nothing but its own back-EMF holds the motor back, and the joint feels none of it.
+            slack, back_emf = x[2 * n :], ca.fmax(tree.damping - limp, 0)
+            resistance = (back_emf + damping) / dt + gain * kp + 1e-9
+            crossed = ca.fmin(ca.fmax(slack + (torque - back_emf * v) / resistance, -backlash / 2), backlash / 2)
+            x = advance(tree, ca.vertcat(q - slack, v), torque - resistance * (crossed - slack), dt, damping)
             return ca.vertcat(x[:n] + crossed, x[n:], crossed)
 
-        parameters = {"physical": np.ones(unknowns.physical.numel_out())}
-        self._rollouts = Rollouts(Problem(System(step, self.nx, 4 * n + 4, _STEP, parameters=parameters)))
+        inputs = {"physical": np.ones(parameters.physical.numel_out())}
+        self._rollouts = Rollouts(Problem(System(step, self.nx, 4 * n + 4, _STEP, parameters=inputs)))
 
     def run(self, z: Array, starts: Array, inputs: Array, dt: float) -> Array:
         """Return the states (windows, steps + 1, nx)."""
-        row = np.r_[0.0, dt, self.unknowns.physical(z).full().ravel()]
+        row = np.r_[0.0, dt, self.parameters.physical(z).full().ravel()]
         table = np.broadcast_to(row, (inputs.shape[1] + 1, len(row)))
         return self._rollouts.run(table, starts, inputs, keep=["states"]).states
 
@@ -85,10 +83,10 @@ class Windows:
     """
 
     def __init__(
-        self, model: Model, recordings: Sequence[Recording], places: Sequence[tuple[int, float]], length: float
+        self, model: Predictor, recordings: Sequence[Recording], places: Sequence[tuple[int, float]], length: float
     ) -> None:
-        self._model, self.knot, arm = model, _knot_of(recordings), model.unknowns.arm
-        self._lead, self._delay = max(4, round(RUN_IN / self.knot)), model.unknowns.places("delay")[0]
+        self._model, self.knot, arm = model, _knot_of(recordings), model.parameters.arm
+        self._lead, self._delay = max(4, round(RUN_IN / self.knot)), model.parameters.places("delay")[0]
         knots = np.arange(-self._lead, round(length / self.knot) + 1)
         self._parts, readings, real = [], [], []
         for index, recording in enumerate(recordings):
@@ -103,9 +101,8 @@ class Windows:
                 real.append(nearest < 0.75 * np.median(np.diff(recording.time)))
         self._readings, self._real = np.concatenate(readings), np.concatenate(real)
         self.readings, self.counted = self._readings[:, self._lead + 1 :], self._real[:, self._lead + 1 :]
-        self.times = np.concatenate([part[0] for part in self._parts])[:, None] + self.knot * (
-            knots[self._lead :] + self._lead
-        )
+        beginnings = np.concatenate([part[0] for part in self._parts])
+        self.times = beginnings[:, None] + self.knot * (knots[self._lead :] + self._lead)
         self._starts = np.zeros((len(self._readings), model.nx))
         first, _, third = self._readings[:, :3].swapaxes(0, 1)
         self._starts[:, : 2 * arm.n] = np.hstack([first, (third - first) / (2 * self.knot)])
@@ -117,7 +114,7 @@ class Windows:
         """Return the readings less the predictions, (windows, knots, n).
 
         Args:
-            bandwidth: How fast the model goes on being drawn to the readings, rad/s. 0 is open loop.
+            bandwidth: Of the observer after the run-in, rad/s. 0 is open loop.
             rough: Take longer steps, which is enough for derivatives.
             starts: States (windows, nx) to take in place of a run-in.
         """
@@ -125,7 +122,7 @@ class Windows:
 
     def states(self, z: Array, bandwidth: float = 0.0, rough: bool = False, starts: Array | None = None) -> Array:
         """Return the states (windows, knots + 1, nx) from the end of the run-in on. See `errors`."""
-        substeps, key = self._substeps[rough], (self._model.unknowns.values(z)[self._delay], bandwidth)
+        substeps, key = self._substeps[rough], (self._model.parameters.values(z)[self._delay], bandwidth)
         if rough not in self._inputs or self._inputs[rough][0] != key:
             self._inputs[rough] = key, self._make_inputs(*key, substeps)
         inputs, lead, dt = self._inputs[rough][1], self._lead * substeps, self.knot / substeps
@@ -146,10 +143,10 @@ class Windows:
             inputs[done : done + len(firsts), :, : 3 * n + 2] = np.diff(totals, axis=1) / dt
             done += len(firsts)
         inputs[:, ::substeps, 3 * n + 2 : -2] = self._readings[:, :-1]
-        inputs[:, ::substeps, -2:] = self._pulls(bandwidth) * self._real[:, :-1, None]
+        inputs[:, ::substeps, -2:] = self._observer_gains(bandwidth) * self._real[:, :-1, None]
         return inputs
 
-    def _pulls(self, bandwidth: float) -> Array:
+    def _observer_gains(self, bandwidth: float) -> Array:
         """Return an alpha-beta filter's gains at each knot. In the run-in they fit a line to the readings so far."""
         k = np.arange(self._readings.shape[1] - 1)
         pole = np.exp(-self.knot * np.where(k < self._lead, max(bandwidth, _RUN_IN_BANDWIDTH), bandwidth))
@@ -159,6 +156,6 @@ class Windows:
 
 def _integrated(recording: Recording) -> tuple[Array, Array]:
     """Return the inputs at each tick, and their integral up to it."""
-    values = np.column_stack([recording.push, recording.kp, recording.kd, recording.powered, recording.carried])
+    values = np.column_stack([recording.bias, recording.kp, recording.kd, recording.powered, recording.carried])
     areas = values[:-1] * np.diff(recording.time)[:, None]
     return values, np.vstack([np.zeros_like(values[0]), np.cumsum(areas, axis=0)])

@@ -14,7 +14,7 @@ from armloop.runtime.actuation import drive
 from armloop.runtime.interface import Command
 from armloop.trials.trial import Trial
 
-_CONTACT = 0.3  # s after a collision in which the arm is not moving freely
+_CONTACT = 0.3  # s after a collision in which the arm is taken not to be moving freely
 _UNITS = {
     "time": {"s": 1.0, "sec": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9},
     "position": {"rad": 1.0, "deg": np.pi / 180, "°": np.pi / 180, "m": 1.0, "mm": 1e-3},
@@ -27,11 +27,11 @@ _UNITS = {
 
 @dataclass(frozen=True)
 class Recording:
-    """One stretch of motion, one row a tick. From each tick on, the devices ran `push - kp q - kd v`.
+    """One stretch of motion, one row a tick. From each tick on, the devices ran `bias - kp q - kd v`.
 
     Attributes:
         time: s, rising, (ticks,).
-        q, push, kp, kd: (ticks, n).
+        q, bias, kp, kd: (ticks, n).
         usable: Whether the reading is fresh and the arm was moving freely, (ticks,).
         powered: 1 while torque was on and 0 while it was off, (ticks,).
         carried: A known mass at the tool, such as a ball, kg, (ticks,).
@@ -40,7 +40,7 @@ class Recording:
 
     time: Array
     q: Array
-    push: Array
+    bias: Array
     kp: Array
     kd: Array
     usable: Array
@@ -52,8 +52,8 @@ class Recording:
 def _recording(
     time: Array, q: Array, law: Command, usable: Array, powered: Array, bus_delay: float | None
 ) -> Recording:
-    push, kp, kd = (part * powered[:, None] for part in (law.torque + law.kp * law.q + law.kd * law.v, law.kp, law.kd))
-    return Recording(time - time[0], q, push, kp, kd, usable, powered, np.zeros(len(time)), bus_delay)
+    bias, kp, kd = (part * powered[:, None] for part in (law.torque + law.kp * law.q + law.kd * law.v, law.kp, law.kd))
+    return Recording(time - time[0], q, bias, kp, kd, usable, powered, np.zeros(len(time)), bus_delay)
 
 
 def from_trial(trial: Trial, robot: Robot) -> Recording:
@@ -67,7 +67,7 @@ def from_trial(trial: Trial, robot: Robot) -> Recording:
         if event.kind == "collision":
             usable &= (time < event.time) | (time > event.time + _CONTACT)
     recording = _recording(time, trial.q, law, usable, np.ones(len(time)), trial.header.get("bus_delay"))
-    if not all(np.isfinite(part).all() for part in (time, recording.q, recording.push)):
+    if not all(np.isfinite(part).all() for part in (time, recording.q, recording.bias)):
         raise InputError(f"{trial.path} holds readings that are not finite numbers. Leave it out.")
     return recording
 

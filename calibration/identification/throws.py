@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from armloop.calibration.identification.fitting import refine
-from armloop.calibration.identification.prediction import Model, Windows
+from armloop.calibration.identification.prediction import Predictor, Windows
 from armloop.calibration.identification.recordings import Recording, from_trial
 from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
@@ -22,7 +22,7 @@ _DELAYS = np.arange(-0.008, 0.3, 0.00025)  # s: the release delays that are trie
 # What is expected before any throw, as standard deviations: the release delay (s), the drag's scale, a miss that
 # repeats and one that does not (m). A landing far from the target is also measured and predicted less well.
 _DELAY, _DRAG, _BIAS, _SCATTER, _FAR = 0.05, 0.3, 0.01, 0.004, 0.02
-_FOLLOWING = 40.0  # rad/s at which the model is drawn to the encoders, to tell the speed at the release
+_FOLLOWING = 40.0  # rad/s: the bandwidth of the observer that tells the speed at the release
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class ThrowLearner:
     def __init__(self, first: Trial) -> None:
         robot = unpack(first.attachments["robot"])
         self.task, self._known = task_of(first, robot), robot.identified
-        self._model = Model(ModelParameters(self.task.arm))
+        self._model = Predictor(ModelParameters(self.task.arm))
         given, known = self.task.options, self._known
         self._delay = robot.release_delay if given.release_delay is None else given.release_delay
         self._drag = known.drag_scale if known and "drag_scale" not in given.model_fields_set else given.drag_scale
@@ -106,16 +106,16 @@ class ThrowLearner:
         A good throw hardly depends on its timing, so the landing is far from linear in the delay, and every delay is
         tried. For each, the other three follow by linear least squares.
         """
-        misses, slopes = [], []
+        misses, jacobians = [], []
         for landing, q, v in seen:
             scatter = _SCATTER + _FAR * np.linalg.norm(landing[:2] - self.task.target[:2])
             usual, slower = (self._lands(q, v, landing[2], self._drag + more) for more in (0.0, _DRAG))
             misses.append((landing[:2] - usual) / scatter)
             shifts = np.broadcast_to(_BIAS * np.eye(2), (len(q), 2, 2))
-            slopes.append(np.concatenate([(slower - usual)[..., None], shifts], axis=2) / scatter)
-        miss, slope = np.concatenate(misses, axis=1)[..., None], np.concatenate(slopes, axis=1)
-        others = np.linalg.solve(slope.mT @ slope + np.eye(3), slope.mT @ miss)
-        costs = ((miss - slope @ others) ** 2).sum(axis=(1, 2)) + (others**2).sum(axis=(1, 2))
+            jacobians.append(np.concatenate([(slower - usual)[..., None], shifts], axis=2) / scatter)
+        miss, jacobian = np.concatenate(misses, axis=1)[..., None], np.concatenate(jacobians, axis=1)
+        others = np.linalg.solve(jacobian.mT @ jacobian + np.eye(3), jacobian.mT @ miss)
+        costs = ((miss - jacobian @ others) ** 2).sum(axis=(1, 2)) + (others**2).sum(axis=(1, 2))
         best = np.nanargmin(costs + ((_DELAYS - self._delay) / _DELAY) ** 2)
         drag = np.clip(self._drag + _DRAG * others[best, 0, 0], 0.0, 10.0)
         return float(_DELAYS[best]), float(drag), _BIAS * others[best, 1:, 0]

@@ -14,8 +14,8 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError, require_at_most, unknown
 from armloop.controllers.solvers.dp.convergence import check_discount
 
-MAX_ENTRIES = 200_000_000
-MAX_SWEEPS = 1_000_000
+MAX_ENTRIES = 200_000_000  # 1.6 GB for one table
+MAX_SWEEPS = 1_000_000  # enough for value iteration with a discount of 0.9999
 
 
 class FiniteProblem:

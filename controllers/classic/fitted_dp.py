@@ -21,9 +21,9 @@ from armloop.controllers.solvers.dp.transitions import NotFinite, Transitions
 from armloop.controllers.solvers.fitting import MAX_FEATURES, Fit
 from armloop.dynamics.problem import Problem
 
-HOLDS = 1, 4, 16, 64  # steps
-MAX_STEPS = 40_000  # that the backups may look ahead, all told
-TRIAL_STARTS, TRIAL_STEPS = 64, 1_000
+HOLDS = 1, 4, 16, 64  # steps for which an action is held; each is tried, so they are spaced widely
+MAX_STEPS = 40_000  # that the backups may look ahead, all told, before a hold is given up
+TRIAL_STARTS, TRIAL_STEPS = 64, 1_000  # the size of the simulation that ranks the holds
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def _iterate(
     except NotFinite:  # an unstable system, held for too long
         return None
     project, features = np.linalg.pinv(design, rtol=1e-8), features.reshape(-1, basis.size)
-    values, pace, earlier = np.zeros(len(states)), 1.0, math.inf
+    values, step_size, earlier = np.zeros(len(states)), 1.0, math.inf
     with progress("Fitting values") as report:
         for done in range(MAX_STEPS // hold):
             weights = project @ values
@@ -117,9 +117,9 @@ def _iterate(
             if change > 1e6 * np.abs(costs).max():
                 break
             if done % 200 == 0:  # values that swing to and fro settle with shorter strides
-                pace, earlier = max(pace / 2, 0.1) if change > earlier else pace, change
+                step_size, earlier = max(step_size / 2, 0.1) if change > earlier else step_size, change
                 report(done, f"(values change by {change:.1e})")
-            values += pace * (targets - values)
+            values += step_size * (targets - values)
     return None
 
 

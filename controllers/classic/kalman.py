@@ -54,9 +54,9 @@ class KalmanFilter:
         seen = np.isfinite(y)
         C, V = (self.C, self.V) if seen.all() else (self.C[seen], self.V[np.ix_(seen, seen)])
         gain, self.covariance, precision = _measured(self.covariance, C, V)
-        surprise = y[seen] - C @ self.mean
-        self.mean = self.mean + gain @ surprise
-        self.log_likelihood += (np.linalg.slogdet(precision / (2 * math.pi))[1] - surprise @ precision @ surprise) / 2
+        residual = y[seen] - C @ self.mean
+        self.mean = self.mean + gain @ residual
+        self.log_likelihood += (np.linalg.slogdet(precision / (2 * math.pi))[1] - residual @ precision @ residual) / 2
         return self.mean.copy()
 
     def steady_state(self) -> tuple[Array, Array, Array]:

@@ -10,8 +10,8 @@ from armloop.controllers.solvers.lqr import solve_lqr
 from armloop.controllers.solvers.quadratic import expand
 from armloop.dynamics.problem import Problem
 
-MAX_CONTROLS = 2_000
-_SLACK = 1e-9
+MAX_CONTROLS = 2_000  # the QP is dense, so its cost grows with the cube of this
+_SLACK = 1e-9  # relative violation that still counts as feasible: ten times the solver's tolerance
 
 
 class Infeasible(InputError):
@@ -70,10 +70,8 @@ class LinearMPC:
         self._low, self._high = limits.reshape(2, -1)
         self._rows = np.flatnonzero(np.isfinite(limits).any(axis=0).ravel() & self._from_departures.any(axis=1))
         self._lengths = np.linalg.norm(self._from_departures[self._rows], axis=1)
-        self._terms = {
-            "h": ca.DM.eye(steps * nu),
-            "a": ca.DM(self._from_departures[self._rows] / self._lengths[:, None]),
-        }
+        constraints = self._from_departures[self._rows] / self._lengths[:, None]
+        self._terms = {"h": ca.DM.eye(steps * nu), "a": ca.DM(constraints)}
         patterns = {name: matrix.sparsity() for name, matrix in self._terms.items()}
         self._solver = ca.conic("mpc", "daqp", patterns, {"error_on_fail": False, "daqp": {"primal_tol": 1e-10}})
 

@@ -29,7 +29,7 @@ class _Writer:
         self.vector = f"<{lanes} x {self.scalar}>"
         self.lines: list[str] = []
         self.declarations: set[str] = set()
-        self._waves: dict[str, tuple[str, str]] = {}
+        self._sincos: dict[str, tuple[str, str]] = {}
 
     def emit(self, instruction: str) -> str:
         name = f"%v{len(self.lines)}"
@@ -48,9 +48,8 @@ class _Writer:
         if not shared:
             return value
         first = self.emit(f"insertelement {self.vector} poison, {kind} {value}, i32 0")
-        return self.emit(
-            f"shufflevector {self.vector} {first}, {self.vector} poison, <{self.lanes} x i32> zeroinitializer"
-        )
+        mask = f"<{self.lanes} x i32> zeroinitializer"
+        return self.emit(f"shufflevector {self.vector} {first}, {self.vector} poison, {mask}")
 
     def store(self, index: int, value: str) -> None:
         pointer = self.emit(f"getelementptr {self.scalar}, ptr %out, i64 {index * self.lanes}")
@@ -77,7 +76,7 @@ class _Writer:
 
     def sine_and_cosine(self, angle: str) -> tuple[str, str]:
         """Taylor series on [-π/2, π/2], to the precision of the type; libm would take a call for each lane."""
-        if angle not in self._waves:
+        if angle not in self._sincos:
             integers = f"<{self.lanes} x i{self.bits}>"
             # Adding this number rounds to a whole count of half turns, and leaves its parity in the last bit.
             rounder = self.constant(1.5 * 2.0 ** np.finfo(self.dtype).nmant)
@@ -88,7 +87,7 @@ class _Writer:
             rest = angle
             for part in _PI_PARTS[self.bits]:
                 rest = self.binary("fsub", rest, self.binary("fmul", half_turns, self.constant(part)))
-            square, waves = self.binary("fmul", rest, rest), []
+            square, series = self.binary("fmul", rest, rest), []
             for odd in (1, 0):
                 terms = range((11 if self.bits == 64 else 7) - odd)
                 value, *coefficients = [self.constant((-1) ** k / math.factorial(2 * k + odd)) for k in terms][::-1]
@@ -97,9 +96,9 @@ class _Writer:
                 value = self.binary("fmul", value, rest) if odd else value
                 bits = self.emit(f"bitcast {self.vector} {value} to {integers}")
                 flipped = self.emit(f"xor {integers} {bits}, {flip}")
-                waves.append(self.emit(f"bitcast {integers} {flipped} to {self.vector}"))
-            self._waves[angle] = waves[0], waves[1]
-        return self._waves[angle]
+                series.append(self.emit(f"bitcast {integers} {flipped} to {self.vector}"))
+            self._sincos[angle] = series[0], series[1]
+        return self._sincos[angle]
 
     def operation(self, code: int, arguments: list[str]) -> str:
         a, b = arguments[0], arguments[-1]
@@ -168,11 +167,8 @@ def write_ir(function: Any, dtype: np.dtype, lanes: int, optimised: bool = True)
     outputs, first_output = range(function.nnz_out(0)), function.sz_w()
     registers: dict[int, str] | _Slots = {} if optimised else _Slots(writer, first_output + len(outputs))
     for k in range(function.n_instructions()):
-        code, sources, targets = (
-            function.instruction_id(k),
-            function.instruction_input(k),
-            function.instruction_output(k),
-        )
+        code = function.instruction_id(k)
+        sources, targets = function.instruction_input(k), function.instruction_output(k)
         if code == ca.OP_OUTPUT:
             registers[first_output + targets[1]] = registers[sources[0]]
         elif code == ca.OP_INPUT:

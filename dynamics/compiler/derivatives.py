@@ -10,8 +10,8 @@ import casadi as ca
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.dynamics.compiler.kernel import Kernel, evaluate, flatten, vector_bits
 from armloop.dynamics.compiler.callbacks import raise_failure
+from armloop.dynamics.compiler.kernel import Kernel, evaluate, flatten, vector_bits
 from armloop.dynamics.problem import Problem, System, once
 
 

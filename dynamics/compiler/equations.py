@@ -61,22 +61,22 @@ def potential_energy(tree: Tree, q: Symbols) -> Symbols:
 def inverse_dynamics(tree: Tree, q: Symbols, v: Symbols, a: Symbols) -> Symbols:
     """Return the joint torques (n,) that give accelerations `a`, against gravity, damping and springs."""
     placements = _placements(tree, q)
-    # Angular speed, angular acceleration, acceleration of the origin, and the part of that which is gravity.
+    # Angular velocity (omega) and acceleration (alpha), acceleration of the origin, and gravity's part of that.
     motions = {WORLD: (_ZERO, _ZERO, ca.SX(-tree.gravity), ca.SX(-tree.gravity))}
     forces, torques = {WORLD: _ZERO}, {WORLD: _ZERO}
     for index, (link, (rotation, origin)) in enumerate(zip(tree.links, placements, strict=True)):
-        spin, spin_rate, acceleration, up = motions[link.parent]
-        acceleration = acceleration + ca.cross(spin_rate, origin) + ca.cross(spin, ca.cross(spin, origin))
-        spin, spin_rate, acceleration, up = (rotation.T @ each for each in (spin, spin_rate, acceleration, up))
+        omega, alpha, acceleration, up = motions[link.parent]
+        acceleration = acceleration + ca.cross(alpha, origin) + ca.cross(omega, ca.cross(omega, origin))
+        omega, alpha, acceleration, up = (rotation.T @ each for each in (omega, alpha, acceleration, up))
         speed, speed_rate = _Z * link.multiplier * v[link.joint], _Z * link.multiplier * a[link.joint]
         if link.slides:
-            acceleration = acceleration + 2 * ca.cross(spin, speed) + speed_rate
+            acceleration = acceleration + 2 * ca.cross(omega, speed) + speed_rate
         else:
-            spin, spin_rate = spin + speed, spin_rate + ca.cross(spin, speed) + speed_rate
-        motions[index] = spin, spin_rate, acceleration, up
+            omega, alpha = omega + speed, alpha + ca.cross(omega, speed) + speed_rate
+        motions[index] = omega, alpha, acceleration, up
         moment, inertia = ca.SX(link.moment), ca.SX(link.inertia)
-        force = link.mass * acceleration + ca.cross(spin_rate, moment) + ca.cross(spin, ca.cross(spin, moment))
-        torque = inertia @ spin_rate + ca.cross(spin, inertia @ spin) + ca.cross(moment, acceleration)
+        force = link.mass * acceleration + ca.cross(alpha, moment) + ca.cross(omega, ca.cross(omega, moment))
+        torque = inertia @ alpha + ca.cross(omega, inertia @ omega) + ca.cross(moment, acceleration)
         forces[index] = force - link.lifted_mass * up
         torques[index] = torque - ca.cross(ca.SX(link.lifted_moment), up)
     result = ca.SX(tree.armature) * a + ca.SX(tree.damping) * v + ca.SX(tree.stiffness) * q - tree.preload

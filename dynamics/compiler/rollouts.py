@@ -14,12 +14,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, require_at_most
 from armloop.common.jit import jit
-from armloop.dynamics.compiler.kernel import Kernel, call, flatten
 from armloop.dynamics.compiler.callbacks import raise_failure
+from armloop.dynamics.compiler.kernel import Kernel, call, flatten
 from armloop.dynamics.problem import Problem, symbols, trace
 
-MAX_SAMPLES = 10_000_000
-MAX_BYTES = 16e9
+MAX_SAMPLES, MAX_BYTES = 10_000_000, 16e9  # more is taken for a mistake, before it fills the memory
 
 _workers = ThreadPoolExecutor(thread_name_prefix="armloop-rollouts")
 

@@ -1,4 +1,4 @@
-"""One time step on symbols: MuJoCo's `implicitfast`, with dry friction and joint stops softened."""
+"""One time step on symbols: MuJoCo's `implicitfast`, with Coulomb friction and joint stops softened."""
 
 import casadi as ca
 import numpy as np
@@ -14,7 +14,7 @@ from armloop.dynamics.robot import Limits
 _STICKING_RATE = 105.0
 _STICKING_SHARE = 0.9
 CREEP_RATE = _STICKING_RATE * _STICKING_SHARE / (1 - _STICKING_SHARE)
-_SWEEPS = 2
+_SWEEPS = 2  # of Gauss-Seidel: each is unrolled into the kernel, and the second lets a joint feel those after it
 
 
 def servo(

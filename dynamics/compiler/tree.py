@@ -61,7 +61,7 @@ class Tree:
 
     Attributes:
         armature, damping, friction: (n,), in kg m², N m s/rad and N m.
-        load_friction: (n,); further dry friction, as a share of the actuator's torque.
+        load_friction: (n,); further Coulomb friction, as a share of the actuator's torque.
         stiffness, preload: (n,); the springs' torque is `preload - stiffness * q`.
         bodies: Where each of MuJoCo's bodies is fixed, by its id; loose objects have no entry.
     """
@@ -131,8 +131,10 @@ def read_tree(robot: Robot) -> Tree:
         dof, address = model.jnt_dofadr[joint], model.jnt_qposadr[joint]
         slides = model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_SLIDE
         moved = offset - model.qpos0[address]
-        matter = mass, moment, _snapped(inertia, np.trace(inertia) or 1.0), lifted_mass, lifted_moment
-        links.append(RigidBody(parent, place.rotation, place.origin, bool(slides), leader, multiplier, moved, *matter))
+        inertial = mass, moment, _snapped(inertia, np.trace(inertia) or 1.0), lifted_mass, lifted_moment
+        links.append(
+            RigidBody(parent, place.rotation, place.origin, bool(slides), leader, multiplier, moved, *inertial)
+        )
         armature[leader] += multiplier**2 * model.dof_armature[dof]
         damping[leader] += multiplier**2 * model.dof_damping[dof]
         friction[leader] += abs(multiplier) * model.dof_frictionloss[dof]

@@ -8,47 +8,47 @@ from armloop.common.errors import InputError, unknown
 from armloop.dynamics.loading.motors import require_radians
 from armloop.dynamics.poses import PoseSampler
 
-CANDIDATES = 256
-HOME_MARGIN = 0.15  # of each range
-ROUNDING = 1e-4  # rad or m
-UNHOLDABLE = 100.0  # the cost of a pose that takes nearly all of a motor's torque
+CANDIDATES = 256  # poses that are ranked; each costs two SVDs when an arm without a `home` is loaded
+HOME_MARGIN = 0.15  # of each range, kept from the limits so that a task can move both ways
+ROUNDING = 1e-4  # rad or m by which a pose typed to four decimals may pass a limit
+UNHOLDABLE = 100.0  # the cost of a pose that takes nearly all of a motor's torque; it outweighs every other term
 
 
 def home_and_rest(
-    survey: PoseSampler, keyframe: dict[str, float], locked: list[str], notes: list[str]
+    sampler: PoseSampler, keyframe: dict[str, float], locked: list[str], notes: list[str]
 ) -> tuple[Array, Array]:
     """Return the poses in the settings, which may also name `locked` joints, filling in what they leave out."""
-    robot, home = survey.robot, survey.zero
+    robot, home = sampler.robot, sampler.zero
     given = robot.spec.home
     if given is None or (isinstance(given, dict) and not given.keys() >= set(robot.joints)):
-        search = _Search(survey)
+        search = _HomeSearch(sampler)
         drawn = np.array([keyframe[name] for name in robot.joints]) if keyframe else None
         home = drawn if drawn is not None and search.accepts(drawn) else search.best()
         if keyframe and home is not drawn:
             notes.append("The file's keyframe is singular, colliding or past a limit; `home` is another pose.")
     if given is not None:
-        home = given_pose(survey, "home", given, home, locked)
-        home = _within_limits(survey, "home", home, HOME_MARGIN, notes)
-        if collision := survey.collision(home):
+        home = given_pose(sampler, "home", given, home, locked)
+        home = _within_limits(sampler, "home", home, HOME_MARGIN, notes)
+        if collision := sampler.collision(home):
             raise InputError(f"At `home`, {collision}. Set another `home`, or change `scene` or `base`.")
-    rest = home if robot.spec.rest is None else given_pose(survey, "rest", robot.spec.rest, home, locked)
-    return home, _within_limits(survey, "rest", rest, 0.0, notes)
+    rest = home if robot.spec.rest is None else given_pose(sampler, "rest", robot.spec.rest, home, locked)
+    return home, _within_limits(sampler, "rest", rest, 0.0, notes)
 
 
-def _within_limits(survey: PoseSampler, key: str, q: Array, margin: float, notes: list[str]) -> Array:
+def _within_limits(sampler: PoseSampler, key: str, q: Array, margin: float, notes: list[str]) -> Array:
     """Return `q`, with the joints that narrowed `limits` shut out moved a share of their range inside."""
-    limits = survey.robot.limits
-    outside, room = np.abs(q - np.clip(q, limits.low, limits.high)) > ROUNDING, margin * (survey.high - survey.low)
+    limits = sampler.robot.limits
+    outside, room = np.abs(q - np.clip(q, limits.low, limits.high)) > ROUNDING, margin * (sampler.high - sampler.low)
     if outside.any():
-        notes.append(f"Moved `{key}` inside the limits of {', '.join(np.array(survey.robot.joints)[outside])}.")
+        notes.append(f"Moved `{key}` inside the limits of {', '.join(np.array(sampler.robot.joints)[outside])}.")
     return np.clip(q, limits.low + outside * room, limits.high - outside * room)
 
 
 def given_pose(
-    survey: PoseSampler, key: str, pose: list[float] | dict[str, float], default: Array, locked: list[str]
+    sampler: PoseSampler, key: str, pose: list[float] | dict[str, float], default: Array, locked: list[str]
 ) -> Array:
     """Return a pose from the settings as an array. It must lie within the joints' own travel."""
-    joints = survey.robot.joints
+    joints = sampler.robot.joints
     if isinstance(pose, dict):
         for name in pose.keys() - {*joints, *locked}:
             raise unknown(f"joint in `{key}`", name, joints)
@@ -56,7 +56,7 @@ def given_pose(
     if len(pose) != len(joints):
         raise InputError(f"`{key}` has {len(pose)} values, and needs one for each of {', '.join(joints)}.")
     for index, value in enumerate(pose):
-        joint, turns = survey.model.joint(joints[index]), survey.turns[index]
+        joint, turns = sampler.model.joint(joints[index]), sampler.turns[index]
         low, high = joint.range if joint.limited[0] else (-np.inf, np.inf)
         if not low - ROUNDING <= value <= high + ROUNDING:
             unit = "rad. Give radians, not degrees" if turns and abs(value) > np.pi else "rad" if turns else "m"
@@ -68,68 +68,69 @@ def given_pose(
     return np.array(pose, dtype=float)
 
 
-class _Search:
-    """Looks for a pose near the middle of the ranges in which the tool moves freely and the motors have an easy job."""
+class _HomeSearch:
+    """Looks for a pose near the middle of the ranges with high manipulability and a light gravity load."""
 
-    def __init__(self, survey: PoseSampler) -> None:
-        self.survey, self.reach, self.span = survey, survey.extent()[0], survey.high - survey.low
-        self.driven = survey.robot.limits.torque > 0
+    def __init__(self, sampler: PoseSampler) -> None:
+        self.sampler, self.reach, self.span = sampler, sampler.extent()[0], sampler.high - sampler.low
+        self.driven = sampler.robot.limits.torque > 0
         self.directions = min(3, len(self.span))
-        self.centre = self._inside(survey.zero, 0.3)
-        self.nudges = 0.1 * np.minimum(self.span, np.pi) * np.sign(survey.fractions(12) - 0.5)
-        widest = np.where(survey.turns, np.minimum(self.span / 2, 2.2), self.span / 2)
+        self.centre = self._inside(sampler.zero, 0.3)
+        self.nudges = 0.1 * np.minimum(self.span, np.pi) * np.sign(sampler.fractions(12) - 0.5)
+        widest = np.where(sampler.turns, np.minimum(self.span / 2, 2.2), self.span / 2)
         spread = np.linspace(0.3, 1, CANDIDATES)[:, None] * widest
-        self.poses = self._inside(self.centre + spread * (2 * survey.fractions(CANDIDATES) - 1), HOME_MARGIN)
+        self.poses = self._inside(self.centre + spread * (2 * sampler.fractions(CANDIDATES) - 1), HOME_MARGIN)
 
     def _inside(self, q: Array, margin: float) -> Array:
         """Return `q` kept a share of each range from its ends, with motorless joints at zero."""
         room = margin * self.span
-        inside = np.clip(q, self.survey.low + room, self.survey.high - room).round(4)
-        return np.where(self.driven, inside, self.survey.zero)
+        inside = np.clip(q, self.sampler.low + room, self.sampler.high - room).round(4)
+        return np.where(self.driven, inside, self.sampler.zero)
 
     def _measure(self, q: Array) -> tuple[Array, float]:
         """Return the singular values of the tool's motion, then of its motion and turning; and the cost of standing."""
-        survey, robot = self.survey, self.survey.robot
-        strain = (np.abs(survey.load(q))[self.driven] / robot.limits.torque[self.driven]).max()
-        cost = strain + 20 * max(0, strain - 0.6) + UNHOLDABLE * (strain > 0.95)
+        sampler, robot = self.sampler, self.sampler.robot
+        load = (np.abs(sampler.load(q))[self.driven] / robot.limits.torque[self.driven]).max()
+        # Steep penalties for a load above 60% of a motor's torque, and for a tool in the lowest 30% of its reach.
+        cost = load + 20 * max(0, load - 0.6) + UNHOLDABLE * (load > 0.95)
         if robot.scene.floor is not None:
-            cost += 20 * max(0, 0.3 - (survey.data.site_xpos[survey.tool, 2] - robot.scene.floor) / self.reach)
+            cost += 20 * max(0, 0.3 - (sampler.data.site_xpos[sampler.tool, 2] - robot.scene.floor) / self.reach)
         jacobian = np.zeros((6, robot.model.nv))
-        mujoco.mj_jacSite(robot.model, survey.data, jacobian[:3], jacobian[3:], survey.tool)
-        jacobian = jacobian @ survey.fold * np.where(survey.turns, 1, self.reach)
+        mujoco.mj_jacSite(robot.model, sampler.data, jacobian[:3], jacobian[3:], sampler.tool)
+        jacobian = jacobian @ sampler.fold * np.where(sampler.turns, 1, self.reach)
         jacobian[:3] /= self.reach
         return np.concatenate([np.linalg.svd(rows, compute_uv=False) for rows in (jacobian[:3], jacobian)]), cost
 
     def _cost(self, q: Array) -> float:
         values, cost = self._measure(q)
         logs = np.log(values + 0.01)
-        away = (q - self.centre) / np.where(self.survey.turns, np.pi, self.span)
+        away = (q - self.centre) / np.where(self.sampler.turns, np.pi, self.span)
         return round(cost + away @ away - logs[: self.directions].sum() - logs[self.directions :].sum() / 2, 6)
 
-    def _roomy(self, q: Array) -> bool:
-        return not any(map(self.survey.touching, (q, *(q + self.nudges))))
+    def _has_clearance(self, q: Array) -> bool:
+        return not any(map(self.sampler.touching, (q, *(q + self.nudges))))
 
     def accepts(self, q: Array) -> bool:
         """Return whether `q` is fit to start from."""
-        limits = self.survey.robot.limits
+        limits = self.sampler.robot.limits
         values, cost = self._measure(q)
         usual = np.median([self._measure(pose)[0] for pose in self.poses[-8:]], axis=0)
         singular = (values < 0.05 * usual - 1e-9)[: self.directions].any()
         inside = ((limits.low <= q) & (q <= limits.high)).all()
-        return bool(inside and cost < UNHOLDABLE and not singular and not self.survey.touching(q))
+        return bool(inside and cost < UNHOLDABLE and not singular and not self.sampler.touching(q))
 
     def best(self) -> Array:
         """Return the best pose found."""
-        survey = self.survey
-        ranked = (*sorted(self.poses, key=self._cost), survey.zero, *survey.samples())
-        free = [q for q in ranked if not survey.touching(q)]
+        sampler = self.sampler
+        ranked = (*sorted(self.poses, key=self._cost), sampler.zero, *sampler.samples())
+        free = [q for q in ranked if not sampler.touching(q)]
         if not free:
             raise InputError(
-                f"In every pose tried, {survey.collision(survey.zero)} or the like. Check `scene` and `base`."
+                f"In every pose tried, {sampler.collision(sampler.zero)} or the like. Check `scene` and `base`."
             )
-        home = next(filter(self._roomy, free[:40]), free[0])
+        home = next(filter(self._has_clearance, free[:40]), free[0])
         for joint in range(len(home)):  # centre the joints that gain nothing by turning, such as the first
             tidy = np.where(np.arange(len(home)) == joint, self.centre, home)
-            if self._cost(tidy) < self._cost(home) + 0.02 and self._roomy(tidy):
+            if self._cost(tidy) < self._cost(home) + 0.02 and self._has_clearance(tidy):
                 home = tidy
         return home

@@ -8,7 +8,7 @@ import numpy as np
 from armloop.common.errors import InputError, unknown
 from armloop.dynamics.spec import ArmSpec
 
-MAX_JOINTS = 32
+MAX_JOINTS = 32  # a kernel grows with the cube of this
 FREE, BALL, SLIDE, HINGE = range(4)
 JOINT_EQUALITY = int(mujoco.mjtEq.mjEQ_JOINT)
 

@@ -82,22 +82,10 @@ def _load(spec: ArmSpec, scene: SceneSpec) -> Robot:
         for name, c in followers.items()
     )
     name = Path(spec.model).stem if source.modelname == "MuJoCo Model" else source.modelname
-    unset = np.zeros(len(joints))
+    qpos, dofs = model.jnt_qposadr[ids].astype(int), model.jnt_dofadr[ids].astype(int)
+    home = rest = np.zeros(len(joints))  # until `_settled` finds them
     robot = Robot(
-        name=name,
-        spec=spec,
-        scene=scene,
-        source=source,
-        model=model,
-        joints=tuple(joints),
-        qpos=model.jnt_qposadr[ids].astype(int),
-        dofs=model.jnt_dofadr[ids].astype(int),
-        mimics=mimics,
-        limits=limits,
-        actuators=actuators,
-        home=unset,
-        rest=unset,
-        looks=looks,
+        name, spec, scene, source, model, tuple(joints), qpos, dofs, mimics, limits, actuators, home, rest, looks=looks
     )
     if not arm_bodies(robot)[model.site(TOOL_SITE).bodyid[0]]:
         raise InputError(f"No joint moves the tool {spec.tool!r}. Choose a site or body beyond {joints[0]!r}.")
@@ -159,11 +147,11 @@ def _drop_idle_constraints(source: mujoco.MjSpec, model: mujoco.MjModel) -> None
 
 def _clear_of_floor(robot: Robot, notes: list[str]) -> Robot:
     """Lower the default floor out of the reach of an arm that does not stand on it."""
-    survey = PoseSampler(robot)
-    if not survey.sunk():
+    sampler = PoseSampler(robot)
+    if not sampler.sunk():
         return robot
-    reach, lowest = survey.extent()
-    lowest = min(lowest, (survey.data.geom_xpos[:, 2] - robot.model.geom_rbound).min())
+    reach, lowest = sampler.extent()
+    lowest = min(lowest, (sampler.data.geom_xpos[:, 2] - robot.model.geom_rbound).min())
     floor = math.floor(10 * (lowest - 0.1 * reach)) / 10
     robot.source.body(PREFIX + FLOOR).pos[2] = floor
     notes.append(f"The arm does not stand above z = 0, so the floor is at {floor:g} m; set `scene.floor` to move it.")
@@ -179,11 +167,11 @@ def _settled(robot: Robot, keyframe: dict[str, float], locked: list[str], notes:
             source.add_exclude(bodyname1=pair[0], bodyname2=pair[1])
     source, model = compile_exactly(as_xml(source))
     robot = replace(robot, source=source, model=model)
-    survey = PoseSampler(robot)
+    sampler = PoseSampler(robot)
     if np.isnan(robot.actuators.kp).any() and robot.actuators.kind != "torque":
         notes.append("The actuators' gains are derived from inertia and load; set `gains` to state the real ones.")
-    actuators = survey.holding_gains()
-    home, rest = home_and_rest(survey, keyframe, locked, notes)
+    actuators = sampler.holding_gains()
+    home, rest = home_and_rest(sampler, keyframe, locked, notes)
     return replace(robot, actuators=actuators, home=home, rest=rest)
 
 

@@ -12,11 +12,11 @@ from armloop.common.arrays import Array
 from armloop.common.cache import cached
 from armloop.common.errors import InputError
 from armloop.common.files import read_bytes
-from armloop.dynamics.robot import Look
+from armloop.dynamics.robot import VisualMesh
 
 MAX_MESH_BYTES = 500_000_000
-HULL_VERTICES = 128
-HIDDEN_GROUP = 5
+HULL_VERTICES = 128  # at most, since every trial stores the hulls and every contact query searches them
+HIDDEN_GROUP = 5  # MuJoCo draws groups 0 to 2
 MESH = mujoco.mjtGeom.mjGEOM_MESH
 FORMATS = (".stl", ".obj", ".msh")
 
@@ -33,8 +33,8 @@ def read_vertices(path: Path) -> Array:
         return np.frombuffer(content, "<f4", 3 * int.from_bytes(content[:4], "little"), 16).reshape(-1, 3)
     count = int.from_bytes(content[80:84], "little")
     if path.suffix.lower() == ".stl" and count and 0 <= len(content) - 84 - 50 * count < 50:
-        triangle = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("spare", "<u2")])
-        return np.frombuffer(content, triangle, count, 84)["corners"].reshape(-1, 3)
+        triangle = np.dtype([("normal", "<f4", 3), ("vertices", "<f4", (3, 3)), ("spare", "<u2")])
+        return np.frombuffer(content, triangle, count, 84)["vertices"].reshape(-1, 3)
     rows = re.findall(rb"(?im)^[ \t]*v(?:ertex)?[ \t]+(\S+[ \t]+\S+[ \t]+\S+)", content)
     return np.array(b" ".join(rows).split(), dtype=np.float32).reshape(-1, 3)
 
@@ -90,19 +90,15 @@ def _mesh_file(source: mujoco.MjSpec, mesh: mujoco.MjsMesh) -> Path:
 def _weighs(source: mujoco.MjSpec, geom: mujoco.MjsGeom) -> bool:
     """Return whether the inertia of a moving body comes from this geom."""
     body, mode = geom.parent, source.compiler.inertiafromgeom
-    if (
-        mode == 0
-        or (mode != 1 and body.explicitinertial)
-        or geom.mass == 0
-        or (np.isnan(geom.mass) and not geom.density)
-    ):
+    massless = geom.mass == 0 or (np.isnan(geom.mass) and not geom.density)
+    if massless or mode == 0 or (mode != 1 and body.explicitinertial):  # 0 is never, 1 always, 2 unless stated
         return False
     while body is not None and not body.joints:
         body = body.parent
     return body is not None
 
 
-def reduce_meshes(source: mujoco.MjSpec, missing: dict[str, str], notes: list[str]) -> dict[str, Look]:
+def reduce_meshes(source: mujoco.MjSpec, missing: dict[str, str], notes: list[str]) -> dict[str, VisualMesh]:
     """Free `source` of its files, and return the looks that it lost. No inertia changes.
 
     Collision meshes become hulls. Each mesh that is only shown leaves a hidden geom that marks its place.
@@ -147,7 +143,7 @@ def reduce_meshes(source: mujoco.MjSpec, missing: dict[str, str], notes: list[st
     looks = {}
     for index, geom in enumerate(geom for geom in geoms if geom.meshname):
         mesh, geom.name = meshes[geom.meshname], geom.name or f"{geom.parent.name} mesh {index}"
-        looks[geom.name] = Look(
+        looks[geom.name] = VisualMesh(
             str(files[mesh.name]), tuple(mesh.scale), tuple(mesh.refpos), tuple(mesh.refquat), geom.group
         )
         if mesh.name not in hulls:
@@ -182,34 +178,26 @@ def _keep_what_meshes_give(source: mujoco.MjSpec, geoms: list[mujoco.MjsGeom]) -
     model = source.compile()
     for body in source.bodies[1:]:
         compiled = model.body(body.name)
-        body.mass, body.inertia, body.ipos, body.iquat = (
-            compiled.mass[0],
-            compiled.inertia,
-            compiled.ipos,
-            compiled.iquat,
-        )
-        body.fullinertia[0], body.ialt.type, body.explicitinertial = (
-            np.nan,
-            mujoco.mjtOrientation.mjORIENTATION_QUAT,
-            True,
-        )
+        body.mass, body.inertia = compiled.mass[0], compiled.inertia
+        body.ipos, body.iquat = compiled.ipos, compiled.iquat
+        body.explicitinertial, body.fullinertia[0] = True, np.nan
+        body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
     source.compiler.settotalmass = -1
     source.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO
     for geom, fitted in [(geom, model.geom(geom.id)) for geom in geoms if geom.type != MESH]:
-        shape = {
-            key: getattr(geom, key) for key in ("type", "contype", "conaffinity", "condim", "friction", "group", "rgba")
-        }
-        geom.parent.add_geom(size=fitted.size, pos=fitted.pos, quat=fitted.quat, **shape)
+        shape = geom.parent.add_geom(type=geom.type, size=fitted.size, pos=fitted.pos, quat=fitted.quat, rgba=geom.rgba)
+        shape.contype, shape.conaffinity, shape.condim = geom.contype, geom.conaffinity, geom.condim
+        shape.friction, shape.group = geom.friction, geom.group
         geom.type, geom.contype, geom.conaffinity, geom.group = MESH, 0, 0, HIDDEN_GROUP
 
 
-def dressed(source: mujoco.MjSpec, looks: dict[str, Look]) -> mujoco.MjModel:
+def dressed(source: mujoco.MjSpec, looks: dict[str, VisualMesh]) -> mujoco.MjModel:
     """Return a model to show, with the same joints as `source` and its full meshes.
 
     A link that has nothing else to show shows its collision shapes.
     """
     source = source.copy()
-    names: dict[Look, str | None] = {}
+    names: dict[VisualMesh, str | None] = {}
     for name, look in looks.items():
         if look.group < 3 and look not in names:
             names[look] = _add_look(source, look, f"look {len(names)}")
@@ -224,18 +212,17 @@ def dressed(source: mujoco.MjSpec, looks: dict[str, Look]) -> mujoco.MjModel:
     return source.compile()
 
 
-def _add_look(source: mujoco.MjSpec, look: Look, name: str) -> str | None:
+def _add_look(source: mujoco.MjSpec, look: VisualMesh, name: str) -> str | None:
     """Add a full mesh and return its name, or None if it cannot be read."""
     settings = {"scale": look.scale, "refpos": look.refpos, "refquat": look.refquat, "file": look.file}
     try:
         if look.file.lower().endswith(".stl"):  # MuJoCo reads neither ASCII files nor large ones
             vertices = read_vertices(Path(look.file))
             settings |= {"file": "", "uservert": vertices.ravel().tolist(), "userface": list(range(len(vertices)))}
-        trial = mujoco.MjSpec()
-        for spec in (trial, source):
-            spec.add_mesh(name=name, inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL, **settings)
-            if spec is trial:
-                trial.compile()
+        alone = mujoco.MjSpec()
+        alone.add_mesh(name=name, inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL, **settings)
+        alone.compile()
     except ValueError:
         return None
+    source.add_mesh(name=name, inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL, **settings)
     return name

@@ -12,8 +12,8 @@ from armloop.dynamics.loading.joints import HINGE, driven_joint, stiffen
 from armloop.dynamics.robot import Actuators, Limits
 from armloop.dynamics.spec import ActuatorKind, ArmSpec, JointLimits
 
-UNSTATED_TURNING_SPEED = 30.0  # rad/s
-UNSTATED_SLIDING_SPEED = 5.0  # m/s
+UNSTATED_TURNING_SPEED = 30.0  # rad/s: finite for the planners' sake, and faster than an arm's joints turn
+UNSTATED_SLIDING_SPEED = 5.0  # m/s, likewise
 MAX_ANGLE = 4 * math.pi + 0.01  # beyond two turns, a typed angle is taken for degrees
 
 
@@ -53,11 +53,8 @@ def take_motors(source: mujoco.MjSpec, model: mujoco.MjModel, notes: list[str]) 
             motor = motors.setdefault(joint.name, FileActuator())
             joint.armature += actuator.armature * gear**2
             joint.damping += actuator.damping * gear**2
-            gain, bias, control = (
-                model.actuator_gainprm[index, 0],
-                model.actuator_biasprm[index],
-                model.actuator_ctrladr[index],
-            )
+            gain, bias = model.actuator_gainprm[index, 0], model.actuator_biasprm[index]
+            control = model.actuator_ctrladr[index]
             limited, span = model.actuator_ctrllimited[control], model.actuator_ctrlrange[control]
             force = _bound(model.actuator_forcelimited[index], model.actuator_forcerange[index])
             fixed = actuator.gaintype == mujoco.mjtGain.mjGAIN_FIXED and not actuator.plugin.active
@@ -91,9 +88,7 @@ def add_motors(
     if not model.nactuator:
         motors = {name: FileActuator(math.inf) for name in joints}
         notes.append(f"The file has no actuators: added {len(joints)}, one a joint, bounded by its effort limit.")
-    kinds: Counter[ActuatorKind] = Counter(
-        "position" if motors[name].kp else "torque" for name in joints if name in motors
-    )
+    kinds = Counter[ActuatorKind]("position" if motors[name].kp else "torque" for name in joints if name in motors)
     kind = spec.actuators or max(kinds, key=kinds.__getitem__, default="torque")
     if len(kinds) > 1 and not spec.actuators:
         notes.append(f"The file mixes torque and position actuators; all are {kind} actuators here.")

@@ -11,8 +11,7 @@ from armloop.common.errors import InputError, require_at_most
 from armloop.common.files import read_bytes
 from armloop.dynamics.loading.urdf import Urdf
 
-MAX_FILE_BYTES = 50_000_000
-MAX_BODIES = 500
+MAX_FILE_BYTES, MAX_BODIES = 50_000_000, 500  # far beyond any arm, so that a wrong file is refused quickly
 
 
 def read_model(path: Path, notes: list[str]) -> tuple[mujoco.MjSpec, dict[str, float], dict[str, str]]:
@@ -34,15 +33,9 @@ def read_model(path: Path, notes: list[str]) -> tuple[mujoco.MjSpec, dict[str, f
         raise InputError(f"{path} is not an MJCF or URDF file: {error}.") from None
     if root.tag != "robot":
         raise InputError(f"{path} holds <{root.tag}>. An MJCF file holds <mujoco>, and a URDF file <robot>.")
-    macros = [
-        e.tag
-        for e in root
-        if e.tag.startswith("xacro:") and e.tag not in ("xacro:property", "xacro:arg", "xacro:include")
-    ]
-    includes = any(element.tag == "xacro:include" for element in root)
-    if (macros or includes) and root.find("joint") is None:
-        raise InputError(f"{path} is a xacro template. Expand it first: xacro {path.name} > arm.urdf")
-    if macros or includes:
+    if any(e.tag.startswith("xacro:") and e.tag not in ("xacro:property", "xacro:arg") for e in root):
+        if root.find("joint") is None:
+            raise InputError(f"{path} is a xacro template. Expand it first: xacro {path.name} > arm.urdf")
         notes.append("Left out the file's xacro elements. If they add links, expand the file with xacro first.")
     require_at_most("The number of links", len(root.findall("link")), MAX_BODIES)
     urdf = Urdf(root, path, notes)

@@ -12,7 +12,7 @@ from armloop.dynamics.spec import Base, SceneSpec
 
 PLANE = mujoco.mjtGeom.mjGEOM_PLANE
 ANYTHING = {"contype": 2**31 - 1, "conaffinity": 2**31 - 1}
-CAPSULE_RADIUS = 0.025  # of the arm's length
+CAPSULE_RADIUS = 0.025  # of the arm's length: slim, since a guessed shape that is too thick would forbid good poses
 
 
 def take_floor(source: mujoco.MjSpec, model: mujoco.MjModel) -> float | None:

@@ -126,10 +126,8 @@ class Urdf:
         axis = numbers(element.find("axis"), "xyz", (1, 0, 0), owner)
         if not axis.any():
             raise InputError(f"{owner} has the axis 0 0 0. Give it a direction.")
-        slides = kind == "prismatic"
-        joint = body.add_joint(
-            name=name, axis=axis, type=mujoco.mjtJoint.mjJNT_SLIDE if slides else mujoco.mjtJoint.mjJNT_HINGE
-        )
+        slides, joint = kind == "prismatic", body.add_joint(name=name, axis=axis)
+        joint.type = mujoco.mjtJoint.mjJNT_SLIDE if slides else mujoco.mjtJoint.mjJNT_HINGE
         joint.damping[0] = number(element.find("dynamics"), "damping", 0, owner)
         joint.frictionloss = number(element.find("dynamics"), "friction", 0, owner)
         limit = element.find("limit")
@@ -206,9 +204,8 @@ class Urdf:
             size = numbers(shape, "size", (0, 0, 0), owner) / 2
         else:
             radius = number(shape, "radius", 0, owner)
-            size = np.array(
-                [radius, number(shape, "length", 0, owner) / 2 if shape.tag != "sphere" else radius, radius]
-            )
+            half_length = radius if shape.tag == "sphere" else number(shape, "length", 0, owner) / 2
+            size = np.array([radius, half_length, radius])
         if shape.tag != "mesh" and size.min() <= 0:
             return
         geom = body.add_geom(

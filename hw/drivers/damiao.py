@@ -22,7 +22,7 @@ FAULTS = {
 }
 MAX_KP, MAX_KD = 500.0, 5.0
 FRAME_BITS = 130  # 111 to 135, with CAN's own stuffing
-SLACK = 0.002  # s by which USB may part the replies to one write
+SLACK = 0.002  # s by which USB may part the replies to one write: two of its frames
 
 REGISTERS = {  # number, and format for `struct`
     "max_temperature": (2, "<f"),
@@ -186,7 +186,7 @@ class Damiao(Bus):
         self._index[int(self.get(device, "master_id")), device.id] = self.devices.index(device)
         device.resolution, device.travel = 2 * scale.pmax / 65535, (-scale.pmax, scale.pmax)
         device.max_temperature = self.get(device, "max_temperature")
-        device.gentle = 0.15 * device.motor.torque
+        device.gentle = 0.15 * device.motor.torque  # a cautious guess at its continuous torque
         state = self._status(device)
         device.problem = None if state in (DISABLED, ENABLED, TIMED_OUT) else self.explain(device, state)
         if not min(scale) > 0:

@@ -14,8 +14,8 @@ STATUS, FAST_SYNC_READ = 0x55, 0x8A
 CURRENT, VELOCITY, POSITION, MULTI_TURN, CURRENT_POSITION, PWM = 0, 1, 3, 4, 5, 16
 ALERT, RESTARTED = 0x80, 0x100
 FULL_PWM = 885
-WATCHDOG = 25  # × 20 ms
-SPEED_UNIT = 0.229 * math.tau / 60
+WATCHDOG = 25  # × 20 ms: just longer than the stall after which the plant stops the run itself
+SPEED_UNIT = 0.229 * math.tau / 60  # rad/s in one count
 HARDWARE_ERRORS = {1: "supply voltage", 4: "overheating", 8: "encoder", 16: "electrical fault", 32: "overload"}
 
 REGISTERS = {
@@ -128,7 +128,7 @@ def torque_unit(motor: ServoMotor) -> float:
 
 
 def _crosses_wrap(low: float, high: float) -> bool:
-    return (low / TICK + 12) // 4096 != (high / TICK - 12) // 4096
+    return (low / TICK + 12) // 4096 != (high / TICK - 12) // 4096  # 12 ticks (1°) past it are given up instead
 
 
 class DynamixelFraming(Framing):
@@ -206,7 +206,7 @@ class Dynamixel(ServoBus):
             device.kp = motor.output(table["p"] * motor.duty_gain, device.voltage, 0)
         target = table["position_trajectory" if table["watchdog"] < 0 else "goal_position"]
         device.effort = device.kp * (target - table["position"]) * TICK
-        device.gentle = 0.2 * motor.torque
+        device.gentle = 0.2 * motor.torque  # a rule of thumb for continuous torque
         device.problem = self._problem(table)
 
     def _problem(self, table: dict[str, int]) -> str | None:
@@ -236,10 +236,10 @@ class Dynamixel(ServoBus):
             if not cast(ServoMotor, device.motor).amps:
                 raise InputError(f"{device} is an XL430, which has no current sensor. Use `actuators: position`.")
             mode = CURRENT_POSITION
-        elif table["mode"] == MULTI_TURN:
+        elif table["mode"] == MULTI_TURN or (_crosses_wrap(low, high) and not offset):
             mode = MULTI_TURN
         else:
-            mode = MULTI_TURN if _crosses_wrap(low, high) and not offset else POSITION
+            mode = POSITION
         if mode != POSITION and offset:
             raise Fault(
                 f"{device} has a homing offset of {offset} in a multi-turn mode, where a watchdog trip can set "
@@ -301,15 +301,12 @@ class Dynamixel(ServoBus):
         tick, current, velocity, position, voltage, temperature = _WINDOW.unpack_from(data, start)
         device, now = self.devices[index], self.link.now()
         last_tick, then = self._clocks.get(device.id, (tick, now))
-        if (tick - last_tick) % 32768 > 1100 * (now - then) + 500:  # its clock has started again
+        if (tick - last_tick) % 32768 > 1100 * (now - then) + 500:  # ms, with 10% and 0.5 s to spare: it has restarted
             error |= RESTARTED
         else:
             self._clocks[device.id] = tick, now
         torque = current * self._torque_units[device.id]
         return self._angle(device, position), velocity * SPEED_UNIT, torque, temperature, voltage / 10, error
-
-    def write(self, goals: Sequence[Goal]) -> None:
-        self.write_all("goal_position", [round(goal[0] / TICK) for goal in goals])
 
     def explain(self, device: Device, code: int) -> str:
         if code & RESTARTED:

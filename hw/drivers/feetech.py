@@ -2,7 +2,6 @@
 
 import math
 import struct
-from collections.abc import Sequence
 from typing import cast
 
 from armloop.common.errors import Fault
@@ -21,7 +20,7 @@ CONDITIONS = {
     OVERLOAD: "overload",
 }
 TOP_SPEED = 3400  # ticks a second
-WRAP_MARGIN = 48  # ticks; a servo that overshoots its wrap sets off round the other way
+WRAP_MARGIN = 48  # ticks (4°) that goals keep from the wrap: a servo that overshoots it sets off round the other way
 
 REGISTERS = {
     "firmware_major": Register(0, 1, writable=False),
@@ -137,6 +136,7 @@ class Feetech(ServoBus):
         device.kp = motor.output(table["p"] * motor.duty_gain, device.voltage, 0)
         device.effort = device.kp * (min(max(table["goal_position"], low), high) - table["position"]) * TICK
         device.strength = motor.output(table["torque_limit"] / 1000, device.voltage, 0)
+        # 80% of the duty that counts as an overload, and at most 30% of full duty.
         device.gentle = motor.output(min(0.3, 0.008 * table["overload_threshold"]), device.voltage, 0)
         device.problem = None
         if not table["min_voltage"] <= table["voltage"] <= table["max_voltage"]:
@@ -208,9 +208,6 @@ class Feetech(ServoBus):
         duty = (load & 0x3FF) * (0.001 if goal > position else -0.001)
         torque = cast(ServoMotor, device.motor).output(duty, voltage / 10, speed) if enabled else 0.0
         return position * TICK, speed, torque, temperature, voltage / 10, error
-
-    def write(self, goals: Sequence[Goal]) -> None:
-        self.write_all("goal_position", [round(goal[0] / TICK) for goal in goals])
 
     def explain(self, device: Device, code: int) -> str:
         if code == RESTARTED:

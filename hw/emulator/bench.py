@@ -12,7 +12,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import unknown
 from armloop.dynamics.robot import Robot
 from armloop.hw.emulator.device import ROOM, Actuator
-from armloop.hw.emulator.spec import EmulatorSpec, Mishap, Mounting
+from armloop.hw.emulator.spec import EmulatorSpec, FaultSpec, Mounting
 from armloop.hw.families import driver
 from armloop.hw.joints import Calibration, JointCalibration, within_a_turn
 from armloop.hw.wiring import bus_spec, devices_of, ratios_of
@@ -20,20 +20,21 @@ from armloop.runtime.interface import Command
 from armloop.sim.physics import Physics
 from armloop.sim.spec import WorldSpec
 
-STEP = 1e-3
-HAND_SPEED = 3.0  # rad/s at the motor
-RIGID = 1e6  # kg m² added to a joint that is held
+STEP = 1e-3  # s: the period of a Dynamixel's own control loop
+HAND_SPEED = 3.0  # rad/s at the motor: a brisk hand
+RIGID = 1e6  # kg m² added to a joint that is held, so that the other joints feel it as fixed
 SLIP = 0.01  # rad by which a gripper opens before what it holds comes free
-HEATING, COOLING_TIME = 120.0, 600.0  # °C of steady rise at peak torque, and s
+HEATING, COOLING_TIME = 120.0, 600.0  # °C of steady rise at peak torque, and s: guesses
 
 
 @dataclass
 class Mount:
-    """An actuator on its joint: `encoder = zero + gear × q + play`.
+    """An actuator on its joint: `encoder = zero + gear × q + slack`.
 
     Attributes:
         held: Where a stand, a hand or a jam keeps the joint; None if it is free.
         propped: What holds it lets go when its torque comes on.
+        slack: Where the motor is within the backlash, rad from the middle.
     """
 
     name: str
@@ -44,7 +45,7 @@ class Mount:
     backlash: float
     held: float | None
     propped: bool = True
-    play: float = 0.0
+    slack: float = 0.0
 
 
 class Prop(Protocol):
@@ -108,7 +109,7 @@ class Bench:
         self.add_objects(None)
         for fault in spec.faults:
             if fault.at is None:
-                self.befall(fault)
+                self.inject(fault)
 
     def add_objects(self, prop: Prop | None) -> None:
         """Build the simulation anew, with the arm where it is and this in its hand."""
@@ -155,7 +156,7 @@ class Bench:
             )
         return Calibration(family=self.family, joints=joints)
 
-    def befall(self, fault: Mishap) -> None:
+    def inject(self, fault: FaultSpec) -> None:
         """Make a fault happen now."""
         if fault.kind == "unplug":
             self.unplugged = True
@@ -204,11 +205,11 @@ class Bench:
             actuator = mount.actuator
             q += self._random.normal(0.0, noise) if noise else 0.0
             actuator.now, actuator.speed = now, mount.gear * v
-            actuator.angle = mount.zero + mount.gear * (q + v * ahead) + mount.play
+            actuator.angle = mount.zero + mount.gear * (q + v * ahead) + mount.slack
 
     def _step(self) -> None:
         while self._waiting and self.time >= self._armed_at + (self._waiting[0].at or 0.0):
-            self.befall(self._waiting.pop(0))
+            self.inject(self._waiting.pop(0))
         self._sense(self.time)
         torques, dampings = zip(*map(self._drive, self.mounts), strict=True)
         n, law, physics, before = self._n, self._law, self.physics, self._q
@@ -237,10 +238,10 @@ class Bench:
             self._armed_at = min(self._armed_at, self.time)
             self.move_by_hand({mount.name: None})
         if mount.backlash and torque:
-            # The unloaded motor runs across the play, and drives the joint for what is left of the step.
+            # The unloaded motor crosses the backlash, and drives the joint for what is left of the step.
             run = torque / (actuator.motor.damping or 0.5) * STEP
-            play = min(max(mount.play + run, -mount.backlash / 2), mount.backlash / 2)
-            torque, mount.play = torque * (1 - (play - mount.play) / run), play
+            slack = min(max(mount.slack + run, -mount.backlash / 2), mount.backlash / 2)
+            torque, mount.slack = torque * (1 - (slack - mount.slack) / run), slack
         return torque * mount.gear, damping * mount.gear**2
 
     def _turn_gripper(self, torque: float, damping: float) -> tuple[float, float]:

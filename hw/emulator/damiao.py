@@ -114,11 +114,11 @@ class DamiaoDrive(Actuator):
         torque += kp * (angle - self.angle + self._zero) + kd * (speed - self.speed)
         # Torque fades over the last tenth of the speed that the supply allows.
         top = 1.05 * motor.speed * self.voltage / motor.volts
-        slope = motor.torque / (0.1 * top)
-        most = slope * (top - math.copysign(1.0, torque) * self.speed)
+        droop = motor.torque / (0.1 * top)
+        most = droop * (top - math.copysign(1.0, torque) * self.speed)
         if abs(torque) <= min(most, motor.torque):
             return torque, kd
-        return math.copysign(1.0, torque) * max(min(most, motor.torque), -motor.torque), slope * (most < motor.torque)
+        return math.copysign(1.0, torque) * max(min(most, motor.torque), -motor.torque), droop * (most < motor.torque)
 
 
 class EmulatedDamiao(Chain):

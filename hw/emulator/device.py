@@ -8,10 +8,8 @@ from typing import Any, ClassVar
 
 from armloop.hw.bus import Motor
 
-ROOM = 28.0
-"""°C."""
-BOOT_TIME = 0.15
-"""Seconds for which a restarting device is silent. No maker states it."""
+ROOM = 28.0  # °C: the temperature of an idle device
+BOOT_TIME = 0.15  # s for which a restarting device is silent: a guess, since no maker states it
 
 Reply = tuple[float, bytes]
 """Seconds after the end of the request at which these bytes have all arrived."""

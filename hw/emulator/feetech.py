@@ -58,10 +58,8 @@ class FeetechServo(Servo):
 
     def measure(self) -> None:
         r = self.registers
-        r["position"], r["speed"] = (
-            self._position(),
-            round(self.speed / TICK / (1 if r["phase"] & FINE_SPEED else 50)),
-        )
+        r["position"] = self._position()
+        r["speed"] = round(self.speed / TICK / (1 if r["phase"] & FINE_SPEED else 50))
         r["load"] = round(1000 * self.duty) * (1 if self.lenient else -1)
         r["current"] = round(abs(self.torque) / self.motor.kt / self.motor.amps)
         r["voltage"], r["temperature"] = min(round(10 * self.voltage), 255), min(round(self.temperature), 255)

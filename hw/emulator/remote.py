@@ -10,7 +10,7 @@ from armloop.common.errors import InputError
 from armloop.common.files import parse_yaml
 from armloop.common.schema import Section, validate
 from armloop.dynamics.robot import TOOL_SITE
-from armloop.hw.emulator.spec import Mishap, Share
+from armloop.hw.emulator.spec import FaultSpec, Share
 from armloop.hw.emulator.wire import Emulator
 
 
@@ -23,7 +23,7 @@ class Order(Section):
     """
 
     hand: dict[str, float | None] = Field(default_factory=dict)
-    fault: Mishap | None = None
+    fault: FaultSpec | None = None
     lost: Share | None = None
     corrupt: Share | None = None
     late: Share | None = None
@@ -35,7 +35,7 @@ def obey(emulator: Emulator, given: Any) -> dict[str, Any]:
     order, bench, physics = validate(Order, given, "The order"), emulator.bench, emulator.bench.physics
     bench.move_by_hand(order.hand)
     if order.fault:
-        bench.befall(order.fault)
+        bench.inject(order.fault)
     emulator.spec = emulator.spec.model_copy(update=order.model_dump(exclude={"hand", "fault"}, exclude_none=True))
     events, physics.events[:] = [vars(event) for event in physics.events], []
     physics.refresh()

@@ -105,7 +105,8 @@ class ServoChain(Chain):
 
     actuator: ClassVar[type[Servo]]
     actuators: Sequence[Servo]
-    full_status_level: ClassVar[int]
+    full_status_level: ClassVar[int]  # the `status_level` from which writes are answered too
+    nothing_registered: ClassVar[int] = 0  # the error for an ACTION without a REG_WRITE
 
     def __init__(self, actuators: Sequence[Servo], baud: int) -> None:
         super().__init__(actuators, baud)
@@ -204,5 +205,3 @@ class ServoChain(Chain):
         if instruction == ACTION:
             return servo.write(*waiting) if waiting else self.nothing_registered
         return 0
-
-    nothing_registered: ClassVar[int] = 0

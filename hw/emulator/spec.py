@@ -9,8 +9,8 @@ from armloop.common.schema import Section
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class Mishap(Section):
-    """A fault that befalls `joint` (or, for `unplug`, the cable) `at` seconds after torque first comes on.
+class FaultSpec(Section):
+    """A fault injected at `joint` (or, for `unplug`, the cable) `at` seconds after torque first comes on.
 
     Without `at` it is there from the start. `hot` stops just short of the device's temperature limit, and
     `overheat` passes it. `block` jams the joint.
@@ -29,7 +29,7 @@ class Mounting(Section):
         sign: -1 if the encoder counts down as the joint's angle rises.
         motor: The model that is really there.
         voltage: The supply, V.
-        backlash: Play in the gears, rad.
+        backlash: Of the gearbox, rad.
         registers: Values by the names in the family's register table.
     """
 
@@ -61,7 +61,7 @@ class EmulatorSpec(Section):
     start: dict[str, float] = Field(default_factory=dict)
     factory: bool = False
     devices: dict[str, Mounting] = Field(default_factory=dict)
-    faults: list[Mishap] = Field(default_factory=list, max_length=100)
+    faults: list[FaultSpec] = Field(default_factory=list, max_length=100)
     lost: Share = 0.0
     corrupt: Share = 0.0
     late: Share = 0.0

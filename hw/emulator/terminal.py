@@ -5,6 +5,7 @@ import fcntl
 import os
 import select
 import struct
+import sys
 import termios
 import time
 import tty
@@ -15,11 +16,9 @@ from serial import serialposix
 from armloop.hw.emulator.wire import Emulator
 from armloop.runtime.clock import real_time_priority
 
-IDLE = 0.002
-BURST = 0.002
-"""Replies that fall due within this many seconds of each other reach the host together, as over USB."""
-MAX_LAG = 0.1
-"""If the emulator itself is held up for longer, its clock skips the rest: no watchdog trips on its account."""
+IDLE = 0.002  # s between turns while nothing is due, so that a request finds at most two steps to catch up
+BURST = 0.002  # s within which replies reach the host together, as over USB
+MAX_LAG = 0.1  # s; held up for longer, the emulator's clock skips the rest, so no watchdog trips on its account
 
 _BAUDS = {getattr(termios, name): int(name[1:]) for name in dir(termios) if name[0] == "B" and name[1:].isdigit()}
 
@@ -83,7 +82,7 @@ class Terminal:
     def _baud(self) -> int | None:
         """Return the rate that the client has set, if it has and the system tells."""
         speed = termios.tcgetattr(self._slave)[5]
-        if speed not in _BAUDS and hasattr(serialposix, "TCGETS2"):  # Linux keeps unusual rates apart
+        if speed not in _BAUDS and sys.platform == "linux":  # Linux keeps unusual rates apart
             return struct.unpack("11I", fcntl.ioctl(self._slave, serialposix.TCGETS2, bytes(44)))[10]
         return None if speed == self._usual else _BAUDS.get(speed)
 

@@ -13,7 +13,7 @@ from armloop.hw.transport.port import disconnected
 from armloop.hw.wiring import bus_spec
 from armloop.sim.spec import WorldSpec
 
-SPLIT_GAP = 0.001
+SPLIT_GAP = 0.001  # s between the two pieces of a split reply: one USB frame
 
 
 class Emulator:

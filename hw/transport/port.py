@@ -73,7 +73,7 @@ class Port:
                 errno.EAGAIN: "another program is using it. Close that program",
                 errno.EBUSY: "another program is using it. Close that program",
             }
-            cause = causes.get(getattr(error, "errno", None), "it is not a serial port")
+            cause = causes.get(error.errno if isinstance(error, OSError) else None, "it is not a serial port")
             raise InputError(f"Cannot open {name}: {cause}.") from None
         with contextlib.suppress(ValueError, NotImplementedError):
             self._serial.set_low_latency_mode(True)

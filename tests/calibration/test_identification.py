@@ -18,8 +18,8 @@ from armloop.dynamics import load_arm
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.equations import inverse_dynamics
 from armloop.dynamics.identified import load_identified
-from armloop.dynamics.loading.fits import with_identified
 from armloop.dynamics.loading.bundle import pack, unpack
+from armloop.dynamics.loading.fits import with_identified
 from armloop.dynamics.parameters import ModelParameters
 from armloop.launch import export, identify, replay, run
 from armloop.launch.assembly import estimator_for
@@ -180,12 +180,12 @@ def test_other_files_are_never_overwritten(case):
 
 
 def test_offsets_gains_and_load_friction_are_found(arm):
-    unknowns = ModelParameters(arm)
-    z = np.zeros(len(unknowns.entries))
+    parameters = ModelParameters(arm)
+    z = np.zeros(len(parameters.entries))
     for quantity, joint, change in (("offset", 2, 0.08), ("gain", 1, -0.3), ("load_friction", 1, 0.2)):
-        place = unknowns.places(quantity)[joint]
-        z[place] = change / unknowns.spreads[place]
-    unknowns.identified(z).save("truth.yaml")
+        place = parameters.places(quantity)[joint]
+        z[place] = change / parameters.spreads[place]
+    parameters.identified(z).save("truth.yaml")
     trial = run("excite", arm="so101", set={"arm.identified": "truth.yaml", "task.duration": 12})
     found = identify(trial).identified
     assert found.of_joints("offset") == pytest.approx([0, 0, 0.08, 0, 0], abs=0.005)
@@ -196,14 +196,14 @@ def test_offsets_gains_and_load_friction_are_found(arm):
 
 @pytest.mark.parametrize("name", ["openarm", "so101", "pendulum"])
 def test_any_parameters_give_a_robot_with_the_fitted_dynamics(name):
-    unknowns, random = ModelParameters(load_arm(name)), np.random.default_rng(0)
-    z = random.normal(0, 1, len(unknowns.entries)).clip(unknowns.low, unknowns.high)
-    fit = unknowns.identified(z)
-    arm = Arm(unpack(pack(with_identified(unknowns.arm.robot, fit))))
-    assert not arm.beyond_equations and arm.robot.fingerprint == unknowns.arm.robot.fingerprint
+    parameters, random = ModelParameters(load_arm(name)), np.random.default_rng(0)
+    z = random.normal(0, 1, len(parameters.entries)).clip(parameters.low, parameters.high)
+    fit = parameters.identified(z)
+    arm = Arm(unpack(pack(with_identified(parameters.arm.robot, fit))))
+    assert not arm.beyond_equations and arm.robot.fingerprint == parameters.arm.robot.fingerprint
     state = [ca.SX(row) for row in random.normal(size=(3, arm.n))]
-    for each in (z, unknowns.vector(fit)):
-        fitted = ca.evalf(inverse_dynamics(unknowns.tree(unknowns.physical(ca.SX(each))), *state))
+    for each in (z, parameters.vector(fit)):
+        fitted = ca.evalf(inverse_dynamics(parameters.tree(parameters.physical(ca.SX(each))), *state))
         np.testing.assert_allclose(ca.evalf(arm.inverse_dynamics(*state)), fitted, rtol=1e-4, atol=1e-5)
 
 

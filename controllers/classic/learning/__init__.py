@@ -1,1 +1,1 @@
-"""Policies learned, and judged, from recorded episodes."""
+"""Policies learned, and evaluated, from recorded episodes."""

@@ -1,4 +1,4 @@
-"""What a policy would cost, judged from episodes that another policy ran, by importance sampling."""
+"""What a policy would cost, estimated from episodes that another policy ran, by importance sampling."""
 
 import math
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.controllers.solvers.dp.convergence import check_discount
 
-MIN_EFFECTIVE_SAMPLES = 30
+MIN_EFFECTIVE_SAMPLES = 30  # the usual least for which a Student's t interval is trusted
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The verdict on a policy.
+    """An off-policy estimate of a policy's cost.
 
     Attributes:
         value, interval: The expected discounted cost of an episode, by weighted per-decision importance sampling,
@@ -42,7 +42,7 @@ def evaluate_off_policy(
     discount: float = 1.0,
     confidence: float = 0.95,
 ) -> Evaluation:
-    """Judge the policy `target` from independent episodes that `behaviour` ran. Rewards work as costs do.
+    """Evaluate the policy `target` from independent episodes that `behaviour` ran. Rewards work as costs do.
 
     Args:
         costs, choices: (episodes, steps): each step's cost and its action's index. Pad a short episode with

@@ -20,7 +20,7 @@ from armloop.controllers.solvers.dp.transitions import Transitions
 from armloop.controllers.solvers.fitting import MAX_FEATURES, Fit
 from armloop.dynamics.problem import Problem
 
-REFRESHES = 5  # of the target weights, for each batch drawn from the buffer
+REFRESHES = 5  # of the target weights, for each batch: they share its matrix inverses, the dear part
 
 
 def learn_q(

@@ -25,7 +25,7 @@ from armloop.dynamics.problem import Problem
 
 
 def surrogate(new: Array, old: Array, choices: Array, advantages: Array) -> tuple[Array, Array]:
-    """Judge the probabilities `new` (n, actions) by samples drawn under `old`.
+    """Evaluate the probabilities `new` (n, actions) by samples drawn under `old`.
 
     Returns each sample's advantage (its cost above the state's value) reweighted for `new`, and KL(new || old).
     """

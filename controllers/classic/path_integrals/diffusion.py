@@ -17,8 +17,8 @@ from armloop.common.errors import InputError, require_at_most
 from armloop.controllers.solvers.dp.axis import Axis, grid_points
 
 Field = Callable[[Array], ArrayLike]
-MAX_SAMPLES = 500_000_000
-MAX_NODES = 250_000
+MAX_SAMPLES = 500_000_000  # 4 GB of states
+MAX_NODES = 250_000  # bounds the sparse LU factors, which grow faster than the grid
 
 
 def simulate_sde(
@@ -34,10 +34,10 @@ def simulate_sde(
     for step, x in enumerate(states[:-1]):
         spread = np.asarray(noise(x))
         if spread.ndim == 3:
-            kick = (spread @ random.standard_normal((paths, spread.shape[2], 1)))[..., 0]
+            increment = (spread @ random.standard_normal((paths, spread.shape[2], 1)))[..., 0]
         else:
-            kick = spread * random.standard_normal(x.shape)
-        states[step + 1] = x + dt * np.asarray(drift(x)) + math.sqrt(dt) * kick
+            increment = spread * random.standard_normal(x.shape)
+        states[step + 1] = x + dt * np.asarray(drift(x)) + math.sqrt(dt) * increment
     return states.swapaxes(0, 1)
 
 
@@ -83,13 +83,13 @@ def solve_linear_hjb(
     shape = _shape(axes)
     with np.errstate(divide="ignore", invalid="ignore"):
         log = np.where(np.isinf(rate), -np.inf, np.log(desirability)).reshape(shape)
-        slopes = [_slope(log, axes, index) for index in range(len(axes))]
-    control = np.square(noise(x)) * np.stack(slopes, axis=-1).reshape(x.shape)
+        gradient = [_derivative(log, axes, index) for index in range(len(axes))]
+    control = np.square(noise(x)) * np.stack(gradient, axis=-1).reshape(x.shape)
     cost = temperature * (last.min() + duration * rate.min() - log.ravel())
     return _on_grid(cost, axes), _on_grid(control, axes)
 
 
-def _slope(log: Array, axes: Sequence[Axis], index: int) -> Array:
+def _derivative(log: Array, axes: Sequence[Axis], index: int) -> Array:
     """The mean of the differences on either side that exist: none does across a wall or the grid's edge."""
     ahead = (np.roll(log, -1, index) - log) / axes[index].spacing
     if not axes[index].periodic:

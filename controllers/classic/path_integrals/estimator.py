@@ -13,8 +13,8 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.controllers.classic.path_integrals.paths import PathProblem
 
-MAX_ROUTES = 10_000
-NEGLIGIBLE = 20.0  # nats below the best route
+MAX_ROUTES = 10_000  # each takes a whole integration, and their number is exponential in the walls
+NEGLIGIBLE = 20.0  # nats below the best route: a weight of 2e-9
 
 
 @dataclass(slots=True)

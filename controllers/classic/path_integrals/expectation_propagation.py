@@ -15,7 +15,7 @@ from armloop.controllers.classic.path_integrals.estimator import NEGLIGIBLE, Est
 from armloop.controllers.classic.path_integrals.paths import PathProblem
 from armloop.controllers.classic.path_integrals.truncated import truncated_moments
 
-MAX_SWEEPS = 200
+MAX_SWEEPS = 200  # EP need not converge; after these the estimate says that it has not
 
 
 class ExpectationPropagation(PathIntegral):
@@ -159,12 +159,12 @@ def _propagate(
             vector[i] += dynamics[start, i, j] * x[j]
     vector[n] = 1.0
     for i in range(n + 1):
-        slope = 0.0
+        gradient = 0.0
         for j in range(n + 1):
-            slope -= message[i, j] * vector[j]
-        log_z += slope * vector[i] / 2
+            gradient -= message[i, j] * vector[j]
+        log_z += gradient * vector[i] / 2
         for channel in range(len(noise) if i < n else 0):
-            noise[channel] += slope * spread[start, i, channel]
+            noise[channel] += gradient * spread[start, i, channel]
     if not math.isfinite(log_z + correction):
         noise.fill(0.0)
         return -math.inf, False

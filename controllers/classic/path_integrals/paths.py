@@ -100,7 +100,7 @@ class PathProblem:
         return z @ self.pull[factors] - (z * z) @ self.precision[factors] / 2
 
     def _split(self, model: LinearQuadratic, noise: ArrayLike | None, temperature: float | None) -> tuple[Array, Array]:
-        """Set the dynamics and the noise. Return the state cost's Hessians and slopes, over the temperature."""
+        """Set the dynamics and the noise. Return the state cost's Hessians and gradients, over the temperature."""
         nx = self.nx
         effort, cross, push = model.hessian[:-1, nx:, nx:], model.hessian[:, nx:, :nx], model.slope[:-1, nx:]
         if np.linalg.eigvalsh(effort).min() <= 0 or np.abs(cross).max() > 1e-9 * effort.max():
@@ -128,16 +128,16 @@ class PathProblem:
             raise InputError(f"A wall's openings must be (low, high) pairs that lie apart, not {wall.openings}.")
         return Wall([int(step) for step in steps], sorted(map(tuple, ends.tolist())), tuple(direction))
 
-    def _lay_out(self, hessians: Array, slopes: Array) -> None:
+    def _lay_out(self, hessians: Array, gradients: Array) -> None:
         """Split the state costs into scalar factors, and add one for each step and direction that has walls."""
-        gaps: list[dict[object, Openings]] = [{} for _ in hessians]
+        allowed: list[dict[object, Openings]] = [{} for _ in hessians]
         anywhere = [(-math.inf, math.inf)]
         for wall in self.walls:
             for step in wall.steps:
-                pairs = itertools.product(gaps[step].get(wall.direction, anywhere), wall.openings)
+                pairs = itertools.product(allowed[step].get(wall.direction, anywhere), wall.openings)
                 overlaps = [(max(a[0], b[0]), min(a[1], b[1])) for a, b in pairs]
-                gaps[step][wall.direction] = [(low, high) for low, high in overlaps if low < high]
-                if not gaps[step][wall.direction]:
+                allowed[step][wall.direction] = [(low, high) for low, high in overlaps if low < high]
+                if not allowed[step][wall.direction]:
                     raise InputError(f"The walls leave no opening at step {step}.")
         curvatures, bases = np.linalg.eigh(hessians)
         slack = 1e-12 * np.abs(curvatures).max()
@@ -147,10 +147,10 @@ class PathProblem:
         first, places = [], {}
         for step, basis in enumerate(bases):
             first.append(len(rows))
-            for direction, curvature, pull in zip(basis.T, curvatures[step], -slopes[step] @ basis, strict=True):
+            for direction, curvature, pull in zip(basis.T, curvatures[step], -gradients[step] @ basis, strict=True):
                 if curvature > slack or abs(pull) > slack:
                     rows.append((direction, max(curvature, 0.0), pull, False, anywhere))
-            for direction, openings in gaps[step].items():
+            for direction, openings in allowed[step].items():
                 places[step, direction] = len(rows)
                 rows.append((direction, 0.0, 0.0, True, openings))
         self.first = np.array([*first, len(rows)])

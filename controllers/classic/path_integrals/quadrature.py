@@ -13,9 +13,9 @@ from armloop.controllers.classic.path_integrals.estimator import Estimate, PathI
 from armloop.controllers.classic.path_integrals.paths import PathProblem
 from armloop.controllers.solvers.dp.axis import Axis, grid_points
 
-MAX_POINTS = 10_000_000
+MAX_POINTS = 10_000_000  # 80 MB for each coordinate of each working array
 MARGIN = 6  # further nodes at each end, which keep the splines' edge effects out of the grid
-REACH = 7.0  # deviations of noise that count
+REACH = 7.0  # standard deviations of noise that count; the mass beyond is 3e-12
 
 
 class Quadrature(PathIntegral):

@@ -20,7 +20,7 @@ from armloop.controllers.classic.path_integrals.estimator import Estimate, PathI
 from armloop.controllers.classic.path_integrals.paths import PathProblem
 from armloop.controllers.classic.path_integrals.truncated import truncate_each
 
-MAX_NOISES = 2_000
+MAX_NOISES = 2_000  # a dense matrix of this size is factored at every step
 
 
 @dataclass(frozen=True)
