@@ -54,6 +54,11 @@ class Envelope:
         low, high = np.where(np.isinf(self.low), -np.pi, self.low), np.where(np.isinf(self.high), np.pi, self.high)
         return random.uniform(low, high, (count, len(low)))
 
+    def inset(self, margin: float) -> tuple[Array, Array]:
+        """Return `low` and `high`, each moved inward by `margin` (rad), or by a tenth of a range that is short."""
+        inset = np.minimum(margin * self.unit, (self.high - self.low) / 10)
+        return self.low + inset, self.high - inset
+
     def speeds(self, q: Any) -> tuple[Any, Any]:
         """On symbols: the least and the greatest speed allowed at `q`."""
 

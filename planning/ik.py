@@ -87,8 +87,7 @@ class InverseKinematics:
         Poses stay `margin` (rad) inside the range that the safety layer allows, widened to take in `including`.
         """
         envelope, size, n = self.envelope, self._arm.size, self._arm.n
-        inset = np.minimum(margin * envelope.unit, (envelope.high - envelope.low) / 10)
-        low, high = envelope.low + inset, envelope.high - inset
+        low, high = envelope.inset(margin)
         if including is not None:
             low, high = np.minimum(low, including), np.maximum(high, including)
         q = np.where(self.movable, np.clip(guesses, low, high), guesses)

@@ -2,14 +2,14 @@
 
 import itertools
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, require_at_most
-from armloop.dynamics.arm import Arm
+from armloop.dynamics.arm import Arm, Formula
 from armloop.dynamics.limits import Envelope
 from armloop.dynamics.loading.home import ROUNDING
 from armloop.planning import timing
@@ -31,6 +31,8 @@ from armloop.planning.validation import (
 GENTLE_SPEED, _GENTLE_TIME = 1.2, 0.4
 """By default no joint passes this speed (rad/s), and no segment is shorter (s): a person can follow it by eye."""
 
+_MARGIN = 0.001  # rad kept inside the envelope, at whose very edge the safety layer allows no speed at all
+_CREEPING = 1e-3  # rad/s; slower than this, a joint that starts at that edge counts as standing still
 _RESOLUTION = 0.01  # rad between poses checked for collisions: the tool moves by half of the checker's margin
 _SHORTEST_LINE = 0.4  # s; on a quicker one, a light arm at full speed strays by over 2 mm
 _LONGEST = 3600.0  # s; bounds the memory that a tiny `speed` takes
@@ -57,7 +59,8 @@ class MovePlanner:
     def __init__(self, arm: Arm, dt: float) -> None:
         self.arm, self.step, self.envelope = arm, max(dt, PLANNING_STEP), Envelope(arm, dt)
         self.checker = CollisionChecker(arm)
-        self._powered = arm.limits.torque > 0
+        self._powered, self._gentle = arm.limits.torque > 0, GENTLE_SPEED * self.envelope.unit
+        self._range, self._excess = self.envelope.inset(_MARGIN), Formula(arm.n, 2, self.envelope.excess)
         self._solvers: dict[bool, InverseKinematics] = {}
 
     @cached_property
@@ -66,13 +69,13 @@ class MovePlanner:
 
     def hold(self, q: ArrayLike) -> Trajectory:
         """Stand still at `q` (n,), or as near it as the safety layer allows."""
-        pose = np.clip(numbers("q", q, self.arm.n), self.envelope.low, self.envelope.high)
+        pose = np.clip(numbers("q", q, self.arm.n), *self._range)
         return Trajectory.through(np.tile(pose, (3, 1)), self.step)
 
     def to_joints(self, x: ArrayLike, q: ArrayLike | Mapping[str, float], speed: float | None = None) -> Trajectory:
         """Go round the scene to `q`: positions in joint order, or by name, in which case the others stay.
 
-        Only `robot.rest` may lie on something. A joint sent to the very end of its range stops `STOP_MARGIN` short.
+        Only `robot.rest` may lie on something. A joint sent to the very end of its range stops 4 mrad short.
         """
         x, speed = self._start(x), speed_share(speed)
         goal = self._joint_goal(x[: self.arm.n], joint_positions(self.arm, q, x[: self.arm.n]))
@@ -128,16 +131,18 @@ class MovePlanner:
         checker = self.checker.tolerating([braking[-1]], self.envelope.unit, share=0.0)
         require_feasible(checker, self._resampled(spline(spline.x))[1:], "On the line")
 
-        duration, fastest = timing.least_time_along(self.arm, self.envelope, spline)
-        (duration,) = self._paced(np.array([max(duration, _SHORTEST_LINE)]), fastest[None], speed)
-        shares = timing.profile(np.minimum(self._times(duration) / duration, 1))[0]
-        return self._trajectory(x, np.vstack([braking[:-1], spline(shares)]))
+        def poses_at(durations: Array, times: Array) -> Array:
+            return spline(timing.profile(np.minimum(times / durations[0], 1))[0])
+
+        least, fastest = timing.least_time_along(self.arm, self.envelope, spline)
+        poses, _ = self._timed(poses_at, np.array([max(least, _SHORTEST_LINE)]), fastest[None], speed)
+        return self._trajectory(x, np.vstack([braking[:-1], poses]))
 
     def _move(self, x: Array, search: Callable[[Array], Path], speed: float | None) -> Trajectory:
         """Return the motion along the path that `search` finds from where the arm can stop."""
         braking = self._stop(x)
         path = search(braking[-1])
-        poses, durations = self._timed(path, speed)
+        poses, durations = self._along(path, speed)
         if (
             len(braking) > 1
         ):  # braking that lasts a quarter of the first segment fades about as fast as that gathers speed
@@ -151,7 +156,7 @@ class MovePlanner:
         """Return the sum of braking for `overlap` (s) and the motion along `path`, if that is clear and in limits."""
         arm, envelope, (q, v) = self.arm, self.envelope, x.reshape(2, -1)
         braking = timing.braking(envelope, q, v, overlap, self.step)
-        poses, durations = self._timed([braking[-1], *path[1:]], speed)
+        poses, durations = self._along([braking[-1], *path[1:]], speed)
         knots = np.arange(max(len(poses), len(braking) + 2))
         poses = poses.take(knots, axis=0, mode="clip") + (braking - braking[-1]).take(knots, axis=0, mode="clip")
         motion = self._trajectory(x, poses)
@@ -160,6 +165,7 @@ class MovePlanner:
             (motion.q >= np.minimum(envelope.low, q) - 1e-9)
             & (motion.q <= np.maximum(envelope.high, q) + 1e-9)
             & (np.abs(motion.v) <= np.maximum(fastest, np.abs(v)) + 1e-9)
+            & self._approaches_gently(motion)
             & (np.abs(motion.a) <= envelope.braking)
             & (np.abs(arm.inverse_dynamics(motion.q, motion.v, motion.a)) <= timing.usable_torque(arm, motion.q))
         )
@@ -180,26 +186,36 @@ class MovePlanner:
                 return poses
         raise InputError("The arm is too fast to stop clear of the scene from here. Let its present move end first.")
 
-    def _timed(self, path: Path, speed: float | None) -> tuple[Array, Array]:
-        """Return the poses (knots, n) of a motion along `path`, and how long each segment takes (s)."""
-        least = timing.least_times(self.arm, self.envelope, path)
-        durations = self._paced(least, timing.PEAK_RATE * np.abs(np.diff(path, axis=0)), speed)
-        return timing.minimum_jerk(path, durations, self._times(durations.sum())), durations
+    def _along(self, path: Path, speed: float | None) -> tuple[Array, Array]:
+        """Return `_timed` for a motion that stops at each waypoint of `path`."""
+        least, spans = timing.least_times(self.arm, self.envelope, path), np.abs(np.diff(path, axis=0))
+        return self._timed(partial(timing.minimum_jerk, path), least, timing.PEAK_RATE * spans, speed)
 
-    @property
-    def _gentle(self) -> Array:
-        return GENTLE_SPEED * self.envelope.unit
+    def _timed(
+        self, poses_at: Callable[[Array, Array], Array], least: Array, fastest: Array, speed: float | None
+    ) -> tuple[Array, Array]:
+        """Return the poses (knots, n) of a motion at `speed`, and how long each of its segments takes (s).
 
-    def _paced(self, least: Array, fastest: Array, speed: float | None) -> Array:
-        """Return each segment's duration, from its `least` and the joints' `fastest` speeds if it took 1 s."""
+        Args:
+            poses_at: Gives the poses for the segments' durations and the knots' times.
+            least: The duration of each segment at full speed, s.
+            fastest: Each joint's top speed in each segment if that took 1 s, (segments, n).
+        """
         if speed is None:
-            return np.maximum(least, np.maximum((fastest / self._gentle).max(axis=1), _GENTLE_TIME))
-        require_at_most(f"At speed {speed:g}, the move's duration in s", float(least.sum()) / speed, _LONGEST)
-        return least / speed
+            durations = np.maximum(least, np.maximum((fastest / self._gentle).max(axis=1), _GENTLE_TIME))
+        else:
+            require_at_most(f"At speed {speed:g}, the move's duration in s", float(least.sum()) / speed, _LONGEST)
+            durations = least / speed
+        for slowdown in timing.SLOWDOWN ** np.arange(timing.MOST_SLOWDOWNS):
+            knots = int(np.ceil(slowdown * durations.sum() / self.step)) + 3  # the last two stand still
+            poses = poses_at(slowdown * durations, self.step * np.arange(knots))
+            if self._approaches_gently(Trajectory.through(poses, self.step)).all():
+                break
+        return poses, slowdown * durations
 
-    def _times(self, duration: float) -> Array:
-        """Return the knots of a motion, and two more for standing still."""
-        return self.step * np.arange(int(np.ceil(duration / self.step)) + 3)
+    def _approaches_gently(self, motion: Trajectory) -> Array:
+        """Return for each knot and joint whether it nears the end of its range as slowly as the safety layer asks."""
+        return (self._excess(motion.q, motion.v) * np.sign(motion.v) < _CREEPING) | ~self._powered
 
     def _trajectory(self, x: Array, poses: Array) -> Trajectory:
         motion = Trajectory.through(close_loops(self.arm, poses), self.step)
@@ -225,7 +241,7 @@ class MovePlanner:
     def _joint_goal(self, start: Array, asked: Array) -> Array:
         """Return the pose `asked` for, inside the envelope. Refuses one in which the arm cannot stay."""
         arm, envelope = self.arm, self.envelope
-        goal = np.where(self._powered, np.clip(asked, envelope.low, envelope.high), start)
+        goal = np.where(self._powered, np.clip(asked, *self._range), start)
         (goal,) = close_loops(arm, goal[None])
         away = np.minimum(np.abs(asked - goal), np.abs(asked - start)) > PASSIVE_TOLERANCE * envelope.unit
         for j in np.flatnonzero(away & ~self._powered):

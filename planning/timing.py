@@ -19,7 +19,8 @@ SPEED_SHARE, _BRAKING_SHARE = 0.75, _PEAK_ACCELERATION / 8
 SHORTEST = 0.2
 """No motion takes less (s), so that even a tiny one spans many planning steps."""
 
-_SLOWDOWN, _MOST_SLOWDOWNS = 1.15, 15  # at 8 times the duration, inertia takes under 2% of what it did
+SLOWDOWN, MOST_SLOWDOWNS = 1.15, 15
+"""A motion that is too quick is lengthened in such steps. After the last, inertia takes under 2% of what it did."""
 
 
 def profile(phase: Array) -> tuple[Array, Array, Array]:
@@ -78,8 +79,8 @@ def usable_torque(arm: Arm, q: Array) -> Array:
 def _slowed_for_torque(arm: Arm, q: Array, v: Array, a: Array, time: float) -> float:
     """Return `time`, lengthened until the motors suffice. `v` and `a` are those of the motion done in 1 s."""
     usable = usable_torque(arm, q)
-    for _ in range(_MOST_SLOWDOWNS):
+    for _ in range(MOST_SLOWDOWNS):
         if (np.abs(arm.inverse_dynamics(q, v / time, a / time**2)) <= usable).all():
             break
-        time *= _SLOWDOWN
+        time *= SLOWDOWN
     return time

@@ -127,6 +127,15 @@ def test_random_arms_follow_their_moves(seed, tmp_path):
     assert_a_script_runs(MovePlanner(load_arm(random_arm(seed, tmp_path)), DT), None)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["so101", "openarm", "iiwa14"])
+def test_the_safety_layer_leaves_a_dash_to_the_end_of_a_range_alone(name):
+    planner = planner_for(name)
+    arm = planner.arm
+    motion = planner.to_joints(at_rest(arm.home), {arm.joints[0]: arm.limits.high[0]}, speed=1)
+    assert execute(arm, motion.states, motion.step).q[-1, 0] == pytest.approx(arm.limits.high[0], abs=0.005)
+
+
 def test_speed_is_a_share_of_the_limits_and_the_default_is_gentle():
     planner = planner_for("so101")
     x, goal = at_rest(planner.arm.home), {"shoulder_pan": 1.8}
@@ -270,7 +279,7 @@ def test_an_arm_slightly_outside_its_range_is_led_back():
     planner = planner_for("so101")
     arm = planner.arm
     q = np.r_[arm.limits.high[0] + 0.02, arm.home[1:]]
-    assert planner.hold(q).q[:, 0] == pytest.approx(arm.limits.high[0] - 0.003) and not planner.hold(q).v.any()
+    assert planner.hold(q).q[:, 0] == pytest.approx(arm.limits.high[0] - 0.004) and not planner.hold(q).v.any()
     down = seen(arm, q)[0][0] - [0, 0, 0.05]
     for motion in (planner.to_joints(at_rest(q), arm.home), planner.line(at_rest(q), down)):
         assert_sound(planner, motion, at_rest(q))
