@@ -18,7 +18,7 @@ from mujoco import rollout
 
 from armloop.controllers.kinds import Pi2Options
 from armloop.controllers.solvers.pi2.primitives import accelerations_of
-from armloop.controllers.throw.rehearsal import ThrowTracker
+from armloop.controllers.throw.rehearsal import ThrowController
 from armloop.controllers.throw.search import MASSES, SHAPES, ThrowSearch
 from armloop.dynamics import load_arm
 from armloop.launch import run, train
@@ -37,8 +37,8 @@ class OnMujoco:
     """Stands in for the search's PrimitiveCost."""
 
     def __init__(self, task, masses):
-        self.task, self.rest = task, ThrowSearch(task, Pi2Options(masses=0)).judge
-        self.primitive, self.torque = self.rest.primitive, ThrowTracker(task).torque
+        self.task, self.rest = task, ThrowSearch(task, Pi2Options(masses=0)).cost_of
+        self.primitive, self.torque = self.rest.primitive, ThrowController(task.arm, task, task.dt).torque
         self.model = true_robot(task.arm.robot, WorldSpec(mass_scale=1 + masses, payload=task.ball.mass)).model
         self.model.opt.timestep = task.step
         self.model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONSTRAINT)
@@ -60,13 +60,13 @@ class OnMujoco:
 def _against_mujoco():
     task, options = Throw(load_arm(), 0.004), Pi2Options()
     ours, theirs = ThrowSearch(task, options), ThrowSearch(task, options)
-    theirs.judge, guess = OnMujoco(task, options.masses), ours.guesses(1, 0)[0]
+    theirs.cost_of, guess = OnMujoco(task, options.masses), ours.guesses(1, 0)[0]
     found = {}
 
     def learn(search):
         began = time.process_time()
         weights = search.improve(guess, UPDATES, 0.03, 0).weights
-        found[search] = ours.judge(weights[None]).item()
+        found[search] = ours.cost_of(weights[None]).item()
         return time.process_time() - began
 
     theirs.improve(guess, 1, 0.03, 0)

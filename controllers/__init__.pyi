@@ -1,3 +1,4 @@
+from .base import PlanningController as PlanningController
 from .classic.finite_dp import FiniteProblem as FiniteProblem
 from .classic.finite_dp import FiniteSolution as FiniteSolution
 from .classic.finite_dp import evaluate_policy as evaluate_policy
@@ -59,3 +60,4 @@ from .solvers.pi2.primitives import double_integrator as double_integrator
 from .solvers.pi2.solver import solve_pi2 as solve_pi2
 from .solvers.plan import Plan as Plan
 from .throw.throwers import Pi2Thrower as Pi2Thrower
+from .tracking.tracker import TrajectoryTracker as TrajectoryTracker

@@ -1,21 +1,31 @@
 """The base of every controller that plans a motion and then follows it."""
 
+from dataclasses import replace
+
+from armloop.common.arrays import checked
+from armloop.common.errors import InputError
 from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
 from armloop.planning.trajectory import Trajectory
+from armloop.planning.validation import limit_violation
 from armloop.runtime.interface import Command, State
 from armloop.tasks.task import Task
 
 
 class PlanningController:
-    """Plans before the run, and tracks the plan. A subclass overrides `plan`.
+    """Plans before the run, checks the plan, and tracks it. A subclass overrides `plan`.
 
     Args:
         bandwidth: Of the host's feedback, rad/s; see `TrajectoryTracker`.
 
     Attributes:
+        strict: Refuse a plan that passes a limit or touches something. Otherwise the safety layer deals with it.
+        advice: What the user can do about such a plan.
         trajectory: What `reset` planned, with its feed-forward and gains.
     """
+
+    strict = True
+    advice = "Change the plan, or set the controller's `strict` to False."
 
     def __init__(self, arm: Arm, task: Task, dt: float, bandwidth: float | None = None) -> None:
         self.arm, self.task, self.dt = arm, task, dt
@@ -23,12 +33,36 @@ class PlanningController:
 
     def plan(self, state: State) -> Trajectory:
         """Return the motion from `state`. May be slow. Torques and gains that it leaves out come from the model."""
-        raise NotImplementedError
+        raise InputError(f"{type(self).__name__} needs a method plan(state) that returns a Trajectory.")
+
+    def violation(self, trajectory: Trajectory) -> str | None:
+        """Return why `trajectory` should not be run, in words, if there is a reason."""
+        return limit_violation(self.arm, self.task.envelope, trajectory, self.task.checker)
 
     def reset(self, state: State) -> None:
-        self.trajectory = self.tracker.prepare(self.plan(state))
+        trajectory = _well_formed(self.plan(state), self.arm.n)
+        if self.strict and (violation := self.violation(trajectory)):
+            raise InputError(f"In the planned motion {violation}. {self.advice}")
+        self.follow(trajectory, state)
+
+    def follow(self, trajectory: Trajectory, state: State) -> None:
+        """Get ready to track `trajectory` from `state`, unchecked."""
+        self.trajectory = self.tracker.prepare(trajectory)
         self.tracker.follow(self.trajectory, hold=False)
         self.tracker.reset(state)
 
     def act(self, state: State) -> Command:
         return self.tracker.act(state)
+
+
+def _well_formed(trajectory: Trajectory, n: int) -> Trajectory:
+    """Return a plan with arrays of the right shapes, which compiled code takes on trust."""
+    if not isinstance(trajectory, Trajectory):
+        raise InputError(f"plan() returned a {type(trajectory).__name__}. Return Trajectory.through(poses, step).")
+    states = checked("The plan's states", trajectory.states, None, 2 * n)
+    if len(states) < 2 or not trajectory.step > 0:
+        raise InputError("A plan needs at least two knots, and a step above 0 s.")
+    steps, torques, gains = len(states) - 1, trajectory.torques, trajectory.gains
+    torques = None if torques is None else checked("The plan's torques", torques, steps, n)
+    gains = None if gains is None else checked("The plan's gains", gains, steps, n, 2 * n)
+    return replace(trajectory, states=states, torques=torques, gains=gains)

@@ -8,15 +8,14 @@ import casadi as ca
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.common.errors import InputError
 from armloop.common.progress import log
 from armloop.common.schema import validate
+from armloop.controllers.base import PlanningController
 from armloop.controllers.kinds import DpOptions
 from armloop.controllers.policies.value_table import ArmTable
 from armloop.controllers.solvers.dp.interpolation import GridTable
 from armloop.controllers.solvers.lqr import solve_lqr
 from armloop.controllers.tracking.gains import tracking_weights
-from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.derivatives import linearize
 from armloop.dynamics.compiler.kernel import Kernel
@@ -25,12 +24,17 @@ from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import Command, State
 from armloop.tasks.guided import GuidedTask
 
-_LEASH = 0.15, 1.5  # rad and rad/s
-_CATCH = 1.5  # cells
-_CATCH_BANDWIDTH = 7.0  # rad/s
+# All chosen by trial.
+_LEASH = 0.15, 1.5  # rad and rad/s by which the reference may lead the arm: more than feedback lags, less than a push
+_CATCH = 1.5  # cells from the goal within which the table is too coarse to settle, and the LQR takes over
+_CATCH_BANDWIDTH = 7.0  # rad/s: gentle, so that the LQR does not saturate a cell and a half away
+_SERVO_SHARE = 0.7  # of the host's usual bandwidth, for following the reference
+_LONGEST_ROLLOUT = 20.0  # s: a table that has not arrived by then will not
+_ARRIVED = 0.02  # m
+_CHECK_SPACING = 0.01  # rad between collision checks
 
 
-class DpController:
+class DpController(PlanningController):
     """Leads an arm of one or two joints to the task's goal from wherever it is.
 
     An arm that swings gets the table's torque for its measured state. An arm that lifts itself is servoed to a
@@ -40,32 +44,52 @@ class DpController:
     A grid in four dimensions is coarse, so with two joints an LQR finishes the last cell and a half.
     """
 
+    advice = "Solve the table here with more controller.positions, or use ilqr."
+
     def __init__(self, arm: Arm, task: GuidedTask, dt: float, **options: Any) -> None:
-        self._arm, self._task, self._dt = arm, task, dt
-        self._options, self.design = validate(DpOptions, options, "controller"), ArmTable(task)
-        self._follower, n = TrajectoryTracker(arm, dt), arm.n
+        self._options, self.design, n = validate(DpOptions, options, "controller"), ArmTable(task), arm.n
+        super().__init__(arm, task, dt)
         self._leash = self.design.lifts * np.outer(_LEASH, task.envelope.unit).ravel()
         self._inputs, self._outputs = np.empty((1, 3 * n)), np.zeros((1, 5 * n + 2 * n * n))
-        states, self._torques, gains = np.hsplit(self._outputs, [4 * n, 5 * n])
-        self._states, self._gains = states.reshape(2, 2 * n), gains.reshape(1, n, 2 * n)
 
     @cached_property
     def table(self) -> GridTable:
         """The table, which is solved when it is first needed."""
         return self.design.solve(self._options)
 
-    def reset(self, state: State) -> None:
-        x = np.r_[state.q, state.v]
-        self._rehearse(x)
-        self._follower.follow(Trajectory(self._states, self._dt, self._torques, self._gains, state.time))
-        self._follower.reset(state)
-        self._states[1] = x
+    def plan(self, state: State) -> Trajectory:
+        """Run the table on the model: between its nodes it knows nothing of thin obstacles."""
+        states, tick = [np.r_[state.q, state.v]], self._tick()
+        for _ in range(math.ceil(min(self.task.duration, _LONGEST_ROLLOUT) / self.dt)):
+            self._advance(states[-1])
+            states.append(tick.states[1].copy())
+        ending, goal = self.arm.tool_position(np.array([states[-1][: self.arm.n], self.design.goal]))
+        if np.linalg.norm(ending - goal) > _ARRIVED:
+            log.warning(
+                "On the model, the table does not reach the goal in time. Raise task.duration or controller.positions."
+            )
+        return Trajectory(np.array(states), self.dt)
+
+    def violation(self, trajectory: Trajectory) -> str | None:
+        """Only a collision counts: a table rides on the limits."""
+        distinct = np.unique(np.round(trajectory.q / _CHECK_SPACING), axis=0, return_index=True)[1]
+        return None if self.task.checker.all_clear(trajectory.q[distinct]) else "the arm touches something"
+
+    def follow(self, trajectory: Trajectory, state: State) -> None:
+        """Follow the table and not its rollout. The tracker reads in place the one step that each tick writes."""
+        super().follow(self._tick(), state)
+        self.trajectory.states[1] = trajectory.states[0]
 
     def act(self, state: State) -> Command:
         x = np.concatenate([state.q, state.v])
-        self._advance(np.minimum(np.maximum(self._states[1], x - self._leash), x + self._leash))
-        self._follower.follow(Trajectory(self._states, self._dt, self._torques, self._gains, state.time))
-        return self._follower.act(state)
+        self._advance(np.minimum(np.maximum(self.trajectory.states[1], x - self._leash), x + self._leash))
+        return self.tracker.act(State(0.0, state.q, state.v, state.torque, state.age, state.command))
+
+    def _tick(self) -> Trajectory:
+        """Return the step from this tick to the next, as views of what `_advance` writes."""
+        n = self.arm.n
+        states, torques, gains = np.hsplit(self._outputs, [4 * n, 5 * n])
+        return Trajectory(states.reshape(2, 2 * n), self.dt, torques, gains.reshape(1, n, 2 * n))
 
     def _advance(self, x: Array) -> None:
         """Set the states at this tick and the next, the torque between them, and the host's gains."""
@@ -74,8 +98,8 @@ class DpController:
 
     @cached_property
     def _kernel(self) -> Kernel:
-        arm, design, n, dt = self._arm, self.design, self._arm.n, self._dt
-        x, u, system = ca.SX.sym("x", 2 * n), ca.SX.sym("u", n), self._task.system.with_dt(self._dt)
+        arm, design, n, dt = self.arm, self.design, self.arm.n, self.dt
+        x, u, system = ca.SX.sym("x", 2 * n), ca.SX.sym("u", n), self.task.system.with_dt(self.dt)
         torque = design.torque(x, u, dt)
         if n > 1:
             rest, holding = np.r_[design.goal, np.zeros(n)], arm.holding_torque(design.goal)
@@ -87,21 +111,6 @@ class DpController:
             catching = ca.fmin(ca.fmax(holding - gain @ error, -arm.limits.torque), arm.limits.torque)
             torque = ca.if_else(ca.mmax(ca.fabs(error) / cells) < _CATCH, catching, torque)
         following = design.dynamics(x, torque, *system.parameters.values())
-        omega = bandwidth(dt) * 0.7 * (design.lifts and self._follower.needs_gains)
+        omega = bandwidth(dt) * _SERVO_SHARE * (design.lifts and self.tracker.needs_gains)
         gains = ca.kron(ca.DM([[omega**2, 2 * omega]]), arm.mass_matrix(x[:n]))
         return Kernel(ca.Function("tick", [x, u], [x, following, torque, gains]), lanes=1)
-
-    def _rehearse(self, x: Array) -> None:
-        """Run the table on the model: between its nodes it knows nothing of thin obstacles."""
-        task, n, checked = self._task, self._arm.n, x[: self._arm.n].copy()
-        for _ in range(math.ceil(min(task.duration, 20) / self._dt)):
-            self._advance(x)
-            x = self._states[1].copy()
-            if np.abs(x[:n] - checked).max() > 0.01 and task.checker.clearance(checked := x[:n]) <= 0:
-                raise InputError(
-                    "The table's path touches something. Solve it here with more controller.positions, or use ilqr."
-                )
-        if np.linalg.norm(self._arm.tool_position(x[:n]) - self._arm.tool_position(self.design.goal)) > 0.02:
-            log.warning(
-                "On the model, the table does not reach the goal in time. Raise task.duration or controller.positions."
-            )

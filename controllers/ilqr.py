@@ -24,6 +24,8 @@ class IlqrController(PlanningController):
         solution: The solver's Plan, with its cost and its report.
     """
 
+    strict = False  # limits are costs, so an optimum may graze them
+
     def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
         self._options = validate(IlqrOptions, options, "controller")
         super().__init__(arm, task, dt, self._options.bandwidth)

@@ -107,9 +107,9 @@ class BasisOptions(Section):
 CONTROLLERS = {
     "lqr": Kind("armloop.controllers.lqr:LqrController", "Linear-quadratic tracking and holding", LqrOptions),
     "ilqr": Kind("armloop.controllers.ilqr:IlqrController", "Optimise the whole motion, then track it", IlqrOptions),
-    "mpc": Kind("armloop.controllers.receding:MpcController", "iLQR, replanned while the arm moves", MpcOptions),
+    "mpc": Kind("armloop.controllers.mpc:MpcController", "iLQR, replanned while the arm moves", MpcOptions),
     "mppi": Kind(
-        "armloop.controllers.receding:MppiController",
+        "armloop.controllers.mppi:MppiController",
         "Replanning by sampling, with no derivatives of the cost",
         MppiOptions,
     ),
@@ -127,7 +127,7 @@ TRAINERS = {
     "reach ilqr": Kind("armloop.controllers.policies.distilling:distil", "State feedback, distilled"),
     "swingup ilqr": Kind("armloop.controllers.policies.distilling:distil", "State feedback, distilled"),
 }
-"""By "task controller", or by controller alone: `trainer(task, seed, **controller options)` yields Lessons."""
+"""By "task controller", or by controller alone: `trainer(task, seed, **controller options)` yields TrainingProgress."""
 
 POLICIES = {
     "grid": Kind("armloop.controllers.policies.stored_table:StoredDpController", "A table over all states"),

@@ -22,6 +22,8 @@ _MOST_TICKS = 20_000  # beyond this, gains are designed for each planning step a
 class LqrController(PlanningController):
     """Tracks the task's reference by finite-horizon LQR, which ends in the infinite-horizon regulator at the goal."""
 
+    strict = False  # the task answers for its reference
+
     def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
         self._options = validate(LqrOptions, options, "controller")
         super().__init__(arm, task, dt, self._options.bandwidth)

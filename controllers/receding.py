@@ -1,36 +1,42 @@
-"""The controllers that plan again and again, beside the loop: `mpc` and `mppi`."""
+"""What the controllers that replan beside the loop share: `mpc` and `mppi`."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault
-from armloop.common.schema import validate
+from armloop.controllers.base import PlanningController
 from armloop.controllers.guess import controls_for, first_guess, trajectory_of, with_lqr_gains
-from armloop.controllers.kinds import MpcOptions, MppiOptions, RecedingOptions
-from armloop.controllers.solvers.ilqr import solve_ilqr
-from armloop.controllers.solvers.mppi import Mppi
+from armloop.controllers.kinds import RecedingOptions
 from armloop.controllers.solvers.plan import Plan
 from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.problem import Problem
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.actuation import bandwidth
-from armloop.runtime.interface import Command, State
+from armloop.runtime.interface import State
 from armloop.runtime.planning import Update
 from armloop.tasks.task import Task
 
 Improve = Callable[[Problem, Array, Plan], Plan]
 
-_TUBE, _TUBE_RATE = 0.05, 10.0  # rad, and 1/s to make it a speed
-_FIRST_ROUNDS = 10
-_FADING = 0.8  # of the difference in speed from the guess, at each knot past the end of a plan
-_PERIOD, _PERIOD_ON_MUJOCO = 0.02, 0.1  # s
+# All chosen by trial.
+_TUBE, _TUBE_RATE = 0.05, 10.0  # rad of error that is left to feedback, and 1/s to make that a speed
+_FIRST_ROUNDS = 10  # improvements of the first plan, which has no warm start
+_FADING = 0.8  # the share of its difference in speed from the guess that a plan keeps at each knot past its end
+_PERIOD, _PERIOD_ON_MUJOCO = 0.02, 0.1  # s between plans: time enough for one core to make one
 
 
-class Horizon:
+@dataclass
+class TrajectoryUpdate(Update):
+    """A new plan, ready for the tracker."""
+
+    trajectory: Trajectory = field(kw_only=True)
+
+
+class RecedingHorizon:
     """A planner that improves the next stretch of its plan each time.
 
     Each plan starts where the last one will have got to. Only an error that is too large for feedback, outside a
@@ -40,23 +46,20 @@ class Horizon:
     def __init__(
         self, task: Task, state: State, options: RecedingOptions, improve: Improve, tracker: TrajectoryTracker
     ) -> None:
-        self._arm, self._problem, self._dt, self._improve = task.arm, task.problem, task.dt, improve
-        self._tracker = tracker
+        self._arm, self._problem, self._improve, self._tracker = task.arm, task.problem, improve, tracker
         self._step = self._problem.system.dt
         self.period = max(task.dt, options.period or (_PERIOD if self._problem.system.function else _PERIOD_ON_MUJOCO))
+        # Knots from a state to the start of its plan, which must not begin before it arrives.
         self._lead = int(np.ceil(self.period / self._step - 1e-9)) + 1
         self._steps = max(3 * self._lead, round((options.horizon or task.horizon) / self._step))
         self._tube = _TUBE * np.r_[task.envelope.unit, _TUBE_RATE * task.envelope.unit]
         self._guess = first_guess(task, state)
-        self._first, self._states, self._controls = (
-            0,
-            self._guess.states[: self._steps + 1],
-            self._guess.controls[: self._steps],
-        )
+        self._first = 0  # the knot at which `_states` and `_controls` begin
+        self._states, self._controls = self._guess.states[: self._steps + 1], self._guess.controls[: self._steps]
         for _ in range(_FIRST_ROUNDS):
             plan = self._improved(0, np.r_[state.q, state.v])
             self._states, self._controls = plan.states, plan.controls
-        self.update = self._publish(plan)
+        self._publish(plan)
 
     def _stretch(self, first: int, steps: int) -> tuple[Array, Array]:
         """Return states and controls from knot `first` on: the plan, and past its end a motion beside the guess."""
@@ -78,11 +81,12 @@ class Horizon:
         )
         return self._improve(window, x0, warm)
 
-    def _publish(self, plan: Plan) -> Update:
-        motion = self._tracker.prepare(trajectory_of(self._problem.system, self._states, self._controls))
-        arrays = [part for part in (motion.states, motion.torques, motion.gains) if part is not None]
+    def _publish(self, plan: Plan) -> None:
+        motion = trajectory_of(self._problem.system, self._states, self._controls, self._first * self._step)
+        motion = self._tracker.prepare(motion)
+        arrays = np.array([motion.start, motion.step]), motion.states, motion.torques, motion.gains
         report = {"cost": plan.cost if np.isfinite(plan.cost) else None, "iterations": plan.iterations, **plan.report}
-        return Update((np.array([self._first * self._step, self._step]), *arrays), report)
+        self.update = TrajectoryUpdate(tuple(part for part in arrays if part is not None), report, trajectory=motion)
 
     def replan(self, time: float, x: Array) -> Update:
         knot = int(time / self._step + 1e-9)
@@ -96,62 +100,26 @@ class Horizon:
             )
         self._first = knot
         self._states, self._controls = np.vstack([states[:-1], plan.states]), np.vstack([controls, plan.controls])
-        return self._publish(plan)
+        self._publish(plan)
+        return self.update
 
 
-class RecedingController:
-    """Follows the newest plan of a `Horizon`. Subclasses say how a plan is improved."""
+class RecedingController(PlanningController):
+    """Follows the newest plan of a `RecedingHorizon`. Subclasses say how a plan is improved."""
 
-    def __init__(self, task: Task, dt: float, options: RecedingOptions) -> None:
-        self._task, self._options, self._follower = task, options, TrajectoryTracker(task.arm, dt, options.bandwidth)
+    strict = False  # limits are costs, so an optimum may graze them
+
+    def __init__(self, arm: Arm, task: Task, dt: float, options: RecedingOptions) -> None:
+        super().__init__(arm, task, dt, options.bandwidth)
+        self._receding = options
 
     def improver(self) -> Improve:
         """Return `improve(window, x0, warm start)`. It is copied to the planner's process."""
         raise NotImplementedError
 
-    def reset(self, state: State) -> None:
-        self.planner = Horizon(self._task, state, self._options, self.improver(), self._follower)
-        self.adopt(self.planner.update)
-        self._follower.reset(state)
+    def plan(self, state: State) -> Trajectory:
+        self.planner = RecedingHorizon(self.task, state, self._receding, self.improver(), self.tracker)
+        return self.planner.update.trajectory
 
-    def adopt(self, update: Update) -> None:
-        (start, step), states, torques, *gains = update.arrays
-        self._follower.follow(Trajectory(states, step, torques, gains[0] if gains else None, start), hold=False)
-
-    def act(self, state: State) -> Command:
-        return self._follower.act(state)
-
-
-class MpcController(RecedingController):
-    """iLQR, replanned with a warm start."""
-
-    def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
-        self._own = validate(MpcOptions, options, "controller")
-        super().__init__(task, dt, self._own)
-
-    def improver(self) -> Improve:
-        own = self._own
-        return lambda window, x0, warm: solve_ilqr(
-            window, x0, warm, iterations=own.iterations, tolerance=1e-4, ddp=own.ddp
-        )
-
-
-class MppiController(RecedingController):
-    """MPPI, whose noise is smooth offsets of the joints' positions, which feedback turns into torque."""
-
-    def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
-        self._own = validate(MppiOptions, options, "controller")
-        super().__init__(task, dt, self._own)
-
-    def improver(self) -> Improve:
-        own, task, system, n = self._own, self._task, self._task.problem.system, self._task.arm.n
-        bumps = int(np.clip(round((own.horizon or task.horizon) / 0.15), 5, 30))
-        samples = own.samples or (256 if system.function else 32)
-        sampler = Mppi(task.problem, samples, bumps, own.effective, own.seed, own.threads)
-        noise = own.noise * task.envelope.unit
-
-        def improve(window: Problem, x0: Array, warm: Plan) -> Plan:
-            spread = warm.gains[:, :, :n] if system.inputs == "torque" else np.eye(system.nu, n) @ np.eye(n, system.nu)
-            return sampler.update(window, x0, warm, spread * np.resize(noise, system.nu))
-
-        return improve
+    def adopt(self, update: TrajectoryUpdate) -> None:
+        self.tracker.follow(update.trajectory, hold=False)

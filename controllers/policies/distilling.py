@@ -14,7 +14,7 @@ from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.controllers.guess import controls_for, with_lqr_gains
 from armloop.controllers.kinds import IlqrOptions
-from armloop.controllers.policies.feedback import Driver, Feedback, context_of, guide_of
+from armloop.controllers.policies.feedback import Feedback, PolicyRollout, context_of, guide_of
 from armloop.controllers.policies.file import Policy, TrainingProgress, identity
 from armloop.controllers.solvers.bases import Polynomial
 from armloop.controllers.solvers.ilqr import solve_ilqr
@@ -27,7 +27,7 @@ from armloop.tasks.swingup import SwingUp
 from armloop.tasks.task import Task
 
 _ROUNDS = 6
-_JUDGES = 12  # tasks that only score the policy
+_HELD_OUT = 12  # tasks that only score the policy
 _RADIUS = 0.3  # of the targets: arm lengths for each radian of spread
 _SCATTER = 0.01  # rad by which the states that the teacher is asked about are shaken
 _RIDGE = 1e-3
@@ -70,7 +70,7 @@ def distil(task: Reach | SwingUp, seed: int, /, **options: Any) -> Iterator[Trai
 
     fresh = map(example_of, _family(task, radius, random))
     basis = Polynomial(1 + (n < 4), context_of(task), spread * np.tile(task.envelope.unit, 2))
-    judges, drive, size = [next(fresh) for _ in range(_JUDGES)], Driver(task, steps), 2 * n + basis.size
+    held_out, roll_out, size = [next(fresh) for _ in range(_HELD_OUT)], PolicyRollout(task, steps), 2 * n + basis.size
     curvature, pull = np.tile(_RIDGE * np.eye(size), (steps, 1, 1)), np.zeros((steps, size, n))
     scale = np.r_[_SCATTER * np.r_[task.envelope.unit, omega * task.envelope.unit], np.ones(basis.size)]
 
@@ -91,13 +91,13 @@ def distil(task: Reach | SwingUp, seed: int, /, **options: Any) -> Iterator[Trai
     for turn in range(_ROUNDS):
         for index in range(batch):
             example = next(fresh)
-            visited = drive(law, example.task)[0] if law else example.plan.states
+            visited = roll_out(law, example.task)[0] if law else example.plan.states
             # Far from the plan, the teacher's linear law means nothing.
             strayed = ~(np.abs(visited - example.plan.states)[:, :n].max(axis=1, keepdims=True) < 0.3)
             teach(example, np.where(strayed, example.plan.states, visited))
             yield TrainingProgress((turn + index / batch) / _ROUNDS)
         law = Feedback(basis, np.linalg.solve(curvature, pull) / scale[:, None])
-        costs = [sum(each.problem.cost_terms(*drive(law, each.task)).values()) / each.plan.cost for each in judges]
+        costs = [sum(each.problem.cost_terms(*roll_out(law, each.task)).values()) / each.plan.cost for each in held_out]
         score, policy = float(np.nan_to_num(np.mean(costs), nan=np.inf)), None
         if score < least or not turn:
             least, policy = score, _policy(task, law, radius)

@@ -7,21 +7,20 @@ import numpy as np
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
-from armloop.controllers.policies.file import Policy
+from armloop.controllers.base import PlanningController
+from armloop.controllers.policies.file import RETRAIN, Policy
 from armloop.controllers.solvers.bases import Basis, basis_from
 from armloop.controllers.solvers.plan import feedback_sizes
 from armloop.controllers.solvers.plan import follow as feedback_law
-from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.rollouts import Rollouts
 from armloop.dynamics.problem import Problem
 from armloop.planning.trajectory import Trajectory
-from armloop.planning.validation import limit_violation
-from armloop.runtime.interface import Command, State
+from armloop.runtime.interface import State
 from armloop.tasks.reach import Reach
 from armloop.tasks.swingup import SwingUp
 
-_ASTRAY = 0.05  # arm lengths
+_WORST_MISS = 0.05  # arm lengths: several times a trained policy's error, so only one that has failed is refused
 
 
 def guide_of(task: Reach | SwingUp, steps: int) -> Array:
@@ -53,7 +52,7 @@ class Feedback:
         return -self.weights[:, : 2 * self.weights.shape[2]].mT
 
 
-class Driver:
+class PolicyRollout:
     """Runs feedback policies on an arm's model."""
 
     def __init__(self, task: Reach | SwingUp, steps: int) -> None:
@@ -77,13 +76,16 @@ class Driver:
         return result.states[0], result.controls[0]
 
 
-class FeedbackController:
+class FeedbackController(PlanningController):
     """Runs the policy on the model first, and refuses what would pass a limit.
 
     The law is linear in the state, so a tick needs only that rehearsal's torque and the gain on the error from it.
     """
 
+    advice = RETRAIN
+
     def __init__(self, arm: Arm, task: Reach | SwingUp, dt: float, policy: Policy) -> None:
+        super().__init__(arm, task, dt)
         details, basis = policy.details, basis_from(policy.details["basis"])
         law = Feedback(basis, checked("weights", policy.arrays["weights"], None, 2 * arm.n + basis.size, arm.n))
         offsets = np.abs(task.start - policy.arrays["start"]) / task.envelope.unit
@@ -97,18 +99,15 @@ class FeedbackController:
             )
         if abs(task.step - details["step"]) > 1e-9:
             raise InputError(f"This policy was made for a rate of {1 / details['step']:g} Hz. Train it for this rate.")
-        states, _ = Driver(task, len(law.weights))(law, task)
-        ending = states[min(task.steps, len(states) - 1), : arm.n]
-        short = np.linalg.norm(arm.tool_position(ending) - arm.tool_position(task.goal))
-        astray = f"the tool would end {short:.2f} m from its goal" if short > _ASTRAY * arm.size else None
-        if trouble := limit_violation(task.arm, task.envelope, Trajectory(states, task.step), task.checker) or astray:
-            raise InputError(f"With this policy {trouble}. Train it again, for this arm's settings and this scene.")
+        states, _ = PolicyRollout(task, len(law.weights))(law, task)
         mass = arm.mass_matrix(states[:-1, : arm.n]).reshape(-1, arm.n, arm.n)
-        self._follower = TrajectoryTracker(arm, dt)
-        self._follower.follow(Trajectory(states, task.step, gains=mass @ law.gains), hold=False)
+        self._rollout, self._goal = Trajectory(states, task.step, gains=mass @ law.gains), arm.tool_position(task.goal)
 
-    def reset(self, state: State) -> None:
-        self._follower.reset(state)
+    def plan(self, state: State) -> Trajectory:
+        return self._rollout
 
-    def act(self, state: State) -> Command:
-        return self._follower.act(state)
+    def violation(self, trajectory: Trajectory) -> str | None:
+        ending = trajectory.q[: self.task.steps + 1][-1]
+        miss = np.linalg.norm(self.arm.tool_position(ending) - self._goal)
+        astray = f"the tool would end {miss:.2f} m from its goal" if miss > _WORST_MISS * self.arm.size else None
+        return super().violation(trajectory) or astray

@@ -16,7 +16,8 @@ from armloop.common.files import written_whole
 from armloop.dynamics.arm import Arm
 
 FORMAT = 1
-MAX_BYTES = 2e9
+MAX_BYTES = 2e9  # unpacked, so that a stranger's small file cannot fill the memory
+RETRAIN = "Train the policy again, for this arm's settings and this scene."
 
 
 def identity(arm: Arm) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from armloop.tasks.reach import Reach
 
 
 def train_table(task: GuidedTask, seed: int, /, **options: Any) -> Iterator[TrainingProgress]:
-    """Solve the table. Nothing in that is random, and half a table is of no use, so there is one lesson."""
+    """Solve the table. Nothing in that is random, and half a table is of no use, so it yields once."""
     controller = DpController(task.arm, task, task.dt, **options)
     table, design = controller.table, controller.design
     details = {"axes": [asdict(axis) for axis in table.axes], "goal": design.goal.tolist(), "lifts": design.lifts}

@@ -7,61 +7,61 @@ import casadi as ca
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.controllers.pi2 import Following
-from armloop.controllers.solvers.pi2.primitives import states_of
+from armloop.controllers.base import PlanningController
 from armloop.controllers.throw.search import SHAPES
+from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.kernel import Kernel
 from armloop.dynamics.compiler.stepping import advance, servo
+from armloop.planning.trajectory import Trajectory
 from armloop.runtime.actuation import drive
 from armloop.runtime.interface import Command, State
 from armloop.runtime.safety.layer import Safety
 from armloop.tasks.throw.ball import carrying
 from armloop.tasks.throw.task import RELEASE, STEPS, Throw
 
-_LONGEST_STEP = 1e-3
-_NEAR_ENOUGH = 2e-4  # m
-_LONGEST_STRIDE = 0.02  # of the weights
-_NUDGE = 1e-6
+_LONGEST_STEP = 1e-3  # s of integration: well within a tick, since the devices' own loops act between ticks
+_NEAR_ENOUGH = 2e-4  # m of miss at which aiming stops: a hundredth of the default tolerance
+_LONGEST_STRIDE = 0.02  # the largest change of the weights in a round of aiming, which is linearised; chosen by trial
+_NUDGE = 1e-6  # of a weight, for finite differences
 
 
-class ThrowTracker(Following):
-    """Follows a throw's motion and works the gripper."""
+class ThrowController(PlanningController):
+    """The base of the throwers. It tracks a motion with the ball in its feed-forward, and works the gripper."""
 
-    def __init__(self, task: Throw, bandwidth: float | None = None) -> None:
-        super().__init__(task, bandwidth)
-        self._task = task
-        q, v, a = (ca.SX.sym(name, task.arm.n) for name in "qva")
-        dt, load = ca.SX.sym("dt"), ca.SX.sym("load")
-        self.torque = Kernel(ca.Function("torque", [q, v, a, dt, load], [task.torque(q, v, a, dt, load)]))
+    task: Throw
 
-    def prepare(self, poses: Array, state: State, step: float | None = None) -> None:
-        """Get ready for a motion. If its `step` is not the task's, it is shifted so that its release is on time."""
-        task, n = self._task, self._task.arm.n
-        step = step or task.step
-        states = states_of(np.vstack([poses, poses[-1]]), step)
-        accelerations = np.diff(states[:, n:], axis=0) / step
-        torques = self.torque(states[:-1, :n], states[:-1, n:], accelerations, step, task.values["load"])
-        self.follow(states, step, state, torques, start=(RELEASE - 0.5) * (task.step - step))
+    def __init__(self, arm: Arm, task: Throw, dt: float, bandwidth: float | None = None) -> None:
+        super().__init__(arm, task, dt, bandwidth)
+        q, v, a = (ca.SX.sym(name, arm.n) for name in "qva")
+        step, load = ca.SX.sym("dt"), ca.SX.sym("load")
+        self.torque = Kernel(ca.Function("torque", [q, v, a, step, load], [task.torque(q, v, a, step, load)]))
+
+    def timed(self, poses: Array, step: float | None = None) -> Trajectory:
+        """Return the motion through `poses`. If `step` is not the task's, it is shifted to release on time."""
+        step = step or self.task.step
+        motion = Trajectory.through(np.vstack([poses, poses[-1]]), step)
+        torques = self.torque(motion.q[:-1], motion.v[:-1], motion.a[:-1], step, self.task.values["load"])
+        return replace(motion, torques=torques, start=(RELEASE - 0.5) * (self.task.step - step))
 
     def act(self, state: State) -> Command:
         # An estimator may stamp states between ticks. The motion keeps to the ticks, as the gripper must.
-        dt = self._task.dt
+        dt = self.dt
         time = dt * math.floor(state.time / dt + 0.499)
         command = super().act(State(time, state.q, state.v, state.torque, state.age, state.command))
-        command.grip = float(time < self._task.opens_at - dt / 2)
+        command.grip = float(time < self.task.opens_at - dt / 2)
         return command
 
 
 class Rehearsal:
     """Finds where a motion really sends the ball, which is not quite where it would if the arm followed exactly.
 
-    Its methods take the task, which may be this one's with another target.
+    Its methods take the task, which may be the controller's with another target.
     """
 
-    def __init__(self, task: Throw, bandwidth: float | None = None) -> None:
-        arm, n = task.arm, task.arm.n
+    def __init__(self, controller: ThrowController) -> None:
+        task, arm, n = controller.task, controller.arm, controller.arm.n
         self._state = State(0.0, task.start, np.zeros(n), np.zeros(n), np.zeros(n), Command())
-        self.performer, self._safety = ThrowTracker(task, bandwidth), Safety(arm, task.dt, self._state)
+        self._controller, self._safety = controller, Safety(arm, task.dt, self._state)
         self._substeps = max(math.ceil(task.dt / _LONGEST_STEP - 1e-6), arm.substeps(task.dt, arm.actuators.kind))
         x, fields = ca.SX.sym("x", 2 * n), ca.SX.sym("fields", 5 * n)
         load, dt = ca.SX.sym("load"), ca.SX.sym("dt")
@@ -73,10 +73,10 @@ class Rehearsal:
     def run(self, task: Throw, poses: Array, whole: bool = True, step: float | None = None) -> tuple[Array, bool]:
         """Return the landing less the goal (m, (3,)), and whether the safety layer acted.
 
-        Without `whole` it stops at the release. For `step`, see `ThrowTracker.prepare`.
+        Without `whole` it stops at the release. For `step`, see `ThrowController.timed`.
         """
         n, dt, safety, h = task.arm.n, task.dt, self._safety, task.dt / self._substeps
-        self.performer.prepare(poses, self._state, step)
+        self._controller.follow(self._controller.timed(poses, step), self._state)
         safety.forget()
         row = np.r_[task.start, np.zeros(6 * n), task.ball.mass, h][None]
         x, fields, following = row[0, : 2 * n], row[0, 2 * n : 7 * n].reshape(5, n), np.zeros((1, 2 * n))
@@ -84,7 +84,7 @@ class Rehearsal:
         release, leaving, acted = (RELEASE - 0.5) * task.step / h, x.copy(), False
         for tick in range(math.ceil((STEPS if whole else RELEASE) * task.step / dt)):
             state.time, safety.x[:] = tick * dt, x
-            asked = self.performer.act(state)
+            asked = self._controller.act(state)
             fields[:] = asked.q, asked.v, asked.kp, asked.kd, asked.torque
             acted |= bool(safety.filter(fields, state.age, dt, False, applied, effort))
             law = drive(replace(task.arm.actuators, gain=None), Command(*applied), state.q, state.v)
@@ -115,7 +115,7 @@ class Rehearsal:
             poses = poses + SHAPES @ change.reshape(size, n) * unit
         return best
 
-    def trouble(self, task: Throw, poses: Array, step: float | None = None) -> str | None:
+    def violation(self, task: Throw, poses: Array, step: float | None = None) -> str | None:
         """Return why this motion must not be run, if there is a reason."""
         miss, acted = self.run(task, poses, step=step)
         if acted:

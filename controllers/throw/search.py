@@ -9,6 +9,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.controllers.kinds import Pi2Options
+from armloop.controllers.pi2 import FINAL_NOISE
 from armloop.controllers.solvers.pi2.primitives import Primitive, accelerations_of, rest_to_rest
 from armloop.controllers.solvers.pi2.solver import Learned, PrimitiveCost, improve
 from armloop.controllers.tracking.tracker import integral_rates
@@ -122,7 +123,7 @@ class ThrowSearch:
             self.problem.with_parameters(**task.values),
             np.r_[rest, rest, np.zeros(7 * task.arm.n)],
         )
-        self.judge = PrimitiveCost(
+        self.cost_of = PrimitiveCost(
             self.problem, self.x0, self.primitive, threads=self._options.threads, dtype=np.float32
         )
 
@@ -145,7 +146,7 @@ class ThrowSearch:
         swings = np.array([_swing(width, task.step) for width in _SWINGS])
         states = np.stack([q - task.start, v], axis=2) / self._unit[:, None]
         weights = states @ swings[np.arange(_GUESSES) % len(swings)].mT
-        ranked = weights[np.argsort(self.judge(weights)[:, 0], kind="stable")[: 10 * count]]
+        ranked = weights[np.argsort(self.cost_of(weights)[:, 0], kind="stable")[: 10 * count]]
         clear: list[Array] = []
         for guess in ranked:
             if len(clear) < count and not task.collision(poses_of(task, guess)):
@@ -156,8 +157,8 @@ class ThrowSearch:
         """Return what PI² makes of these weights."""
         options = self._options
         learned = improve(
-            self.judge, weights, form=options.form, exploration="constant", samples=options.samples, updates=updates,
-            noise=options.noise or noise, decay=0.02 ** (1 / max(updates, 1)), seed=seed, **more,
+            self.cost_of, weights, form=options.form, exploration="constant", samples=options.samples, updates=updates,
+            noise=options.noise or noise, decay=FINAL_NOISE ** (1 / max(updates, 1)), seed=seed, **more,
         )  # fmt: skip
         self.curve = learned.curve
         return learned

@@ -10,14 +10,15 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.common.progress import log
 from armloop.controllers.pi2 import learning_options
-from armloop.controllers.policies.file import Policy, TrainingProgress, identity
+from armloop.controllers.policies.file import RETRAIN, Policy, TrainingProgress, identity
 from armloop.controllers.solvers.bases import Polynomial, basis_from
 from armloop.controllers.solvers.fitting import Fit, fit_basis
-from armloop.controllers.throw.rehearsal import Rehearsal
+from armloop.controllers.throw.rehearsal import Rehearsal, ThrowController
 from armloop.controllers.throw.search import SHAPES, ThrowSearch, poses_of
 from armloop.controllers.throw.throwers import UPDATES, learn
 from armloop.dynamics.arm import Arm
-from armloop.runtime.interface import Command, State
+from armloop.planning.trajectory import Trajectory
+from armloop.runtime.interface import State
 from armloop.tasks.throw.task import Throw
 
 _SPREAD = np.array([0.3, 0.4])  # of the distance to the target
@@ -54,7 +55,8 @@ def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Tr
     """
     given = learning_options({"seed": launch_seed} | options)
     task = task.toward(task.target, aim=(0.0, 0.0))  # a run adds its own aim to what it looks up
-    search, rehearsal, centre = ThrowSearch(task, given), Rehearsal(task, given.bandwidth), task.target[:2]
+    search, centre = ThrowSearch(task, given), task.target[:2]
+    rehearsal = Rehearsal(ThrowController(task.arm, task, task.dt, given.bandwidth))
     usual = np.ceil(20 * _SPREAD * max(np.linalg.norm(centre - task.base), task.arm.size)) / 20
     spread = np.array(task.options.spread or usual)
     updates = UPDATES if given.updates is None else given.updates
@@ -77,7 +79,7 @@ def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Tr
         misses = []
         for place in centre + reach * np.vstack([_lattice(3), random.uniform(-1, 1, (_CHECKS, 2))]):
             other, poses = task.toward(place), _motion(task, table, place)
-            if trouble := rehearsal.trouble(other, poses):
+            if trouble := rehearsal.violation(other, poses):
                 problem = f"At ({place[0]:.2f}, {place[1]:.2f}), {trouble}."
                 if not done:
                     raise InputError(f"{problem} Choose another task.target, or a smaller task.spread.")
@@ -98,14 +100,17 @@ def _motion(task: Throw, table: Fit, place: Array) -> Array:
     return poses_of(task, table.at(place).reshape(task.arm.n, SHAPES.shape[1]))
 
 
-class TableThrower:
+class TableThrower(ThrowController):
     """Looks a throw up, rehearses it on this arm in this scene, and performs it.
 
     Attributes:
         motion: The poses, (STEPS + 1, n).
     """
 
+    advice = RETRAIN
+
     def __init__(self, arm: Arm, task: Throw, dt: float, policy: Policy) -> None:
+        super().__init__(arm, task, dt)
         place, arrays, self._step = task.values["goal"][:2], policy.arrays, float(policy.details["step"])
         if (place < checked("low", arrays["low"], 2) - 1e-9).any() or (place > arrays["high"] + 1e-9).any():
             raise InputError(
@@ -119,15 +124,10 @@ class TableThrower:
                 )
         if not abs(self._step / task.step - 1) < 0.03:
             raise InputError("This policy was made with another task.wind_up. Set that, or train again.")
-        self._task = task
         self.motion = _motion(task, Fit(basis_from(policy.details["basis"]), arrays["weights"]), place)
 
-    def reset(self, state: State) -> None:
-        rehearsal = Rehearsal(self._task)
-        if trouble := rehearsal.trouble(self._task, self.motion, self._step):
-            raise InputError(f"With this policy {trouble}. Train it again, for this arm's settings and this scene.")
-        self._performer = rehearsal.performer
-        self._performer.prepare(self.motion, state, self._step)
+    def plan(self, state: State) -> Trajectory:
+        return self.timed(self.motion, self._step)
 
-    def act(self, state: State) -> Command:
-        return self._performer.act(state)
+    def violation(self, trajectory: Trajectory) -> str | None:
+        return Rehearsal(self).violation(self.task, self.motion, self._step)

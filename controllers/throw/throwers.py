@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,13 @@ from armloop.controllers.guess import with_lqr_gains
 from armloop.controllers.kinds import IlqrOptions
 from armloop.controllers.pi2 import learning_options
 from armloop.controllers.solvers.ilqr import solve_ilqr
-from armloop.controllers.solvers.pi2.primitives import states_of
 from armloop.controllers.solvers.plan import Plan
-from armloop.controllers.throw.rehearsal import Rehearsal, ThrowTracker
+from armloop.controllers.throw.rehearsal import Rehearsal, ThrowController
 from armloop.controllers.throw.search import ThrowSearch, poses_of
 from armloop.dynamics.arm import Arm
-from armloop.planning.trajectory import feed_forward
+from armloop.planning.trajectory import Trajectory, feed_forward
 from armloop.runtime.actuation import bandwidth
-from armloop.runtime.interface import Command, State
+from armloop.runtime.interface import State
 from armloop.tasks.throw.task import STEPS, Throw
 
 UPDATES = 300
@@ -46,7 +46,7 @@ def learn(search: ThrowSearch, rehearsal: Rehearsal, updates: int, seed: int, gu
                 )  # fmt: skip
                 poses = poses_of(task, learned.weights)
         aimed = rehearsal.aim(task, poses)
-        if not (trouble := rehearsal.trouble(task, aimed)):
+        if not (trouble := rehearsal.violation(task, aimed)):
             return aimed
         miss, acted = rehearsal.run(task, poses)
         if count and not acted and not task.collision(poses):
@@ -103,36 +103,34 @@ def _out_of_range(task: Throw, landing: Array) -> InputError:
     return InputError(f"The target ({task.target[0]:g}, {task.target[1]:g}) is out of range: {why}.")
 
 
-class Pi2Thrower:
+class Pi2Thrower(ThrowController):
     """Learns a throw by PI², and performs it.
 
     Args:
         guess: A motion to start from, such as an earlier throw's. With `updates=0` it is only aimed again.
-
-    Attributes:
-        motion: The poses that `reset` found, (STEPS + 1, n).
     """
 
-    def __init__(self, arm: Arm, task: Throw, dt: float, guess: Array | None = None, **options: Any) -> None:
-        self._task, self._options = task, learning_options(options)
-        self._guess = None if guess is None else checked("guess", guess, STEPS + 1, arm.n)
-        self._performer: ThrowTracker | None = None
+    strict = False  # the search returns only what has passed its rehearsal
 
-    def reset(self, state: State) -> None:
-        if self._performer is None:  # a run on a bus resets twice, and the throw does not depend on the state
-            began, rehearsal = time.monotonic(), Rehearsal(self._task, self._options.bandwidth)
-            self.motion, self._performer = self._find(rehearsal), rehearsal.performer
-            log.info("Found a throw in %.1f s.", time.monotonic() - began)
-        self._performer.prepare(self.motion, state)
+    def __init__(self, arm: Arm, task: Throw, dt: float, guess: Array | None = None, **options: Any) -> None:
+        self._options = learning_options(options)
+        self._guess = None if guess is None else checked("guess", guess, STEPS + 1, arm.n)
+        super().__init__(arm, task, dt, self._options.bandwidth)
+
+    @cached_property
+    def motion(self) -> Array:
+        """The throw's poses, (STEPS + 1, n). They do not depend on the state, so a second `reset` keeps them."""
+        began, poses = time.monotonic(), self._find(Rehearsal(self))
+        log.info("Found a throw in %.1f s.", time.monotonic() - began)
+        return poses
+
+    def plan(self, state: State) -> Trajectory:
+        return self.timed(self.motion)
 
     def _find(self, rehearsal: Rehearsal) -> Array:
         options = self._options
         updates = UPDATES if options.updates is None else options.updates
-        return learn(ThrowSearch(self._task, options), rehearsal, updates, options.seed, self._guess)
-
-    def act(self, state: State) -> Command:
-        assert self._performer
-        return self._performer.act(state)
+        return learn(ThrowSearch(self.task, options), rehearsal, updates, options.seed, self._guess)
 
 
 class IlqrThrower(Pi2Thrower):
@@ -143,17 +141,17 @@ class IlqrThrower(Pi2Thrower):
         super().__init__(arm, task, dt, bandwidth=self._solving.bandwidth)
 
     def _find(self, rehearsal: Rehearsal) -> Array:
-        task, search, n = self._task, ThrowSearch(self._task, self._options), self._task.arm.n
+        task, search, n = self.task, ThrowSearch(self.task, self._options), self.task.arm.n
         with progress("Planning the throw"):
             for weights in search.guesses(2 * _STARTS, 0):
-                states = states_of(poses_of(task, weights), task.step)
+                states = Trajectory.through(poses_of(task, weights), task.step).states
                 guess = Plan(states, feed_forward(task.arm, states, task.step), np.empty(0))
                 plan = solve_ilqr(
                     task.problem, states[0], with_lqr_gains(task.problem, guess, bandwidth(task.step)),
                     iterations=self._solving.iterations, tolerance=1e-5, ddp=self._solving.ddp,
                 )  # fmt: skip
                 poses = rehearsal.aim(task, plan.states[:, :n])
-                if not (trouble := rehearsal.trouble(task, poses)):
+                if not (trouble := rehearsal.violation(task, poses)):
                     return poses
         super()._find(rehearsal)  # refuses a target out of range, and knows the range
         raise InputError(f"iLQR found no throw to this target: {trouble}. PI² finds one: use --controller pi2.")

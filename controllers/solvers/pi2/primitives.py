@@ -51,11 +51,6 @@ def double_integrator(n: int, dt: float) -> System:
     return System(step, 2 * n, n, dt)
 
 
-def states_of(poses: Array, step: float) -> Array:
-    """Return the states (steps + 1, 2n) of a motion from rest. Each speed is that of the step just taken."""
-    return np.hstack([poses, np.diff(poses, axis=0, prepend=poses[:1]) / step])
-
-
 def accelerations_of(poses: Array, step: float) -> Array:
     """Return the accelerations (steps, n) of a motion from rest."""
     return np.diff(poses, 2, axis=0, prepend=poses[:1]) / step**2

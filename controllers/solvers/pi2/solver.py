@@ -117,7 +117,7 @@ def solve_pi2(
 
 
 def improve(
-    judge: PrimitiveCost,
+    cost_of: PrimitiveCost,
     weights: ArrayLike | None = None,
     *,
     form: str = "pi2",
@@ -142,7 +142,7 @@ def improve(
         penalty: One number, or one for each joint: each step costs `penalty * |weights|² / 2`.
         on_update: Called with the count and the cost.
     """
-    primitive = judge.primitive
+    primitive = cost_of.primitive
     (steps, size), n = primitive.basis.shape, primitive.bias.shape[1]
     for what, name, choices in (("form", form, FORMS), ("exploration", exploration, EXPLORATIONS)):
         if name not in choices:
@@ -158,7 +158,7 @@ def improve(
         weights = learner.weights
         plain = (primitive.basis @ weights.T if forced else weights)[None]  # shares the samples' batch
         tried = learner.sample(samples) if count < updates else plain[:0]
-        costs = judge(np.concatenate([plain, tried]), learner.by_step, forced)
+        costs = cost_of(np.concatenate([plain, tried]), learner.by_step, forced)
         curve[count] = costs[0].sum() + steps * learner.price(weights)
         if curve[count] < least:
             best, least = weights, float(curve[count])
