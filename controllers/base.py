@@ -39,11 +39,15 @@ class PlanningController:
         """Return why `trajectory` should not be run, in words, if there is a reason."""
         return limit_violation(self.arm, self.task.envelope, trajectory, self.task.checker)
 
-    def reset(self, state: State) -> None:
-        trajectory = _well_formed(self.plan(state), self.arm.n)
+    def validated(self, trajectory: Trajectory) -> Trajectory:
+        """Return `trajectory`, or raise an InputError if it is malformed, or `strict` and has a `violation`."""
+        trajectory = _well_formed(trajectory, self.arm.n)
         if self.strict and (violation := self.violation(trajectory)):
             raise InputError(f"In the planned motion {violation}. {self.advice}")
-        self.follow(trajectory, state)
+        return trajectory
+
+    def reset(self, state: State) -> None:
+        self.follow(self.validated(self.plan(state)), state)
 
     def follow(self, trajectory: Trajectory, state: State) -> None:
         """Get ready to track `trajectory` from `state`, unchecked."""

@@ -119,7 +119,7 @@ class Imitator(PlanningController):
         # Moving the primitive's own goal would jerk the arm toward it at once, so the change of ends is blended in.
         changes = np.array([task.start, task.pose_near(shown[1])]) - shown
         blend = minimum_jerk(list(changes), np.array([duration]), np.arange(primitive.steps + 1) * task.step)
-        self._motion = Trajectory.through(primitive.poses(weights, *shown) + blend, task.step)
+        self._motion = self.validated(Trajectory.through(primitive.poses(weights, *shown) + blend, task.step))
 
     def plan(self, state: State) -> Trajectory:
         return self._motion

@@ -101,7 +101,8 @@ class FeedbackController(PlanningController):
             raise InputError(f"This policy was made for a rate of {1 / details['step']:g} Hz. Train it for this rate.")
         states, _ = PolicyRollout(task, len(law.weights))(law, task)
         mass = arm.mass_matrix(states[:-1, : arm.n]).reshape(-1, arm.n, arm.n)
-        self._rollout, self._goal = Trajectory(states, task.step, gains=mass @ law.gains), arm.tool_position(task.goal)
+        self._goal = arm.tool_position(task.goal)
+        self._rollout = self.validated(Trajectory(states, task.step, gains=mass @ law.gains))
 
     def plan(self, state: State) -> Trajectory:
         return self._rollout
