@@ -91,7 +91,7 @@ class Robot:
         rest: Where the arm can lie with its torque off.
         notes: What loading added, dropped or assumed.
         beyond_equations: The part, such as a tendon, that only MuJoCo can simulate; None if there is none.
-        looks: By geom name, the meshes that `model` leaves out or holds as hulls. See `meshes.dressed`.
+        visuals: By geom name, the meshes that `model` leaves out or holds as hulls. See `meshes.visual_model`.
         identified, nominal: With `arm.identified`, those parameters, and the robot as its file has it.
     """
 
@@ -110,7 +110,7 @@ class Robot:
     rest: Array
     notes: tuple[str, ...] = ()
     beyond_equations: str | None = None
-    looks: dict[str, VisualMesh] = field(default_factory=dict)
+    visuals: dict[str, VisualMesh] = field(default_factory=dict)
     identified: Identified | None = None
     nominal: "Robot | None" = None
 

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 
 from armloop.common.errors import Fault
 from armloop.hw.bus import PATIENCE, TRIES, Bus, Device, Goal, Motor, Sample
-from armloop.hw.transport.port import Link
+from armloop.hw.transport.port import Link, arrivals
 
 PING, READ, WRITE, REG_WRITE, ACTION, SYNC_READ, SYNC_WRITE = 0x01, 0x02, 0x03, 0x04, 0x05, 0x82, 0x83
 BROADCAST = 0xFE
@@ -140,7 +140,8 @@ class ServoBus(Bus):
         self._stream = self.framing()
         self._table_size = max(r.address + r.size for r in self.registers.values())
         self._tables: dict[int, dict[str, int]] = {}  # each device's registers, as last inspected
-        self._extra = 0
+        self._return_delays = 0.0  # s for which the servos, all together, wait before they answer
+        self._extra = 0  # further bytes that the next read asks for
         self._order = b""
         self._layouts: dict[str, tuple[bytes, struct.Struct, list[int]]] = {}
         self._index: dict[int, int] = {}
@@ -197,6 +198,14 @@ class ServoBus(Bus):
             raise self.no_answer(device)
         return table
 
+    def inspect_table(self, device: Device) -> dict[str, int]:
+        """Begin `inspect`: fill in what both makers keep under the same names, and return the registers."""
+        table = self._tables[device.id] = self.fetch(device)
+        self._return_delays = RETURN_DELAY_UNIT * sum(each["return_delay"] for each in self._tables.values())
+        device.enabled, device.max_temperature = bool(table["torque_enable"]), table["max_temperature"]
+        device.voltage, device.max_voltage = table["voltage"] / 10, table["max_voltage"] / 10
+        return table
+
     def put(self, id: int, name: str, value: int) -> int:
         """Write a register once. Return the reply's error byte, or 0 if none came."""
         register = self.registers[name]
@@ -243,7 +252,7 @@ class ServoBus(Bus):
         self.link.send(request)
         samples: list[Sample | None] = [None] * len(order)
         heard = finished = False
-        for data in self.arrivals(self.reply_time()):
+        for data in arrivals(self.link, self.reply_time()):
             for id, error, body in self.replies(self._stream.feed(data)):
                 if len(body) == size and (index := self._index.get(id)) is not None:
                     samples[index] = self.sample(index, error, body, extra)
@@ -262,10 +271,6 @@ class ServoBus(Bus):
     def _move_last(self, id: int) -> None:
         """Each servo waits for the one before it, so one that may have fallen silent goes to the end."""
         self._order = self._order.replace(id.to_bytes(), b"") + id.to_bytes()
-
-    def return_delays(self) -> float:
-        """Return the seconds for which the servos, all together, wait before they answer."""
-        return RETURN_DELAY_UNIT * sum(table["return_delay"] for table in self._tables.values())
 
     def disable(self, device: Device) -> None:
         self.store(device, torque_enable=0)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
-from armloop.dynamics.loading.meshes import dressed
+from armloop.dynamics.loading.meshes import visual_model
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import TOOL_SITE, Robot
 from armloop.sim.plant import MujocoPlant
@@ -23,7 +23,7 @@ MARKER_COLOR = np.array([0.1, 0.75, 0.3, 0.7], dtype=np.float32)
 
 
 def stage(robot: Robot, camera: mujoco.MjvCamera) -> mujoco.MjModel:
-    """Return a lit model of `robot` with its looks, and aim `camera` at the arm."""
+    """Return a lit model of `robot` with its visuals, and aim `camera` at the arm."""
     survey, source = PoseSampler(robot), robot.source.copy()
     reach = survey.extent()[0]
     survey.place(robot.home)
@@ -40,7 +40,7 @@ def stage(robot: Robot, camera: mujoco.MjvCamera) -> mujoco.MjModel:
         source.worldbody.add_light(
             type=kind, pos=np.add(first, (0, 0, 2 * reach)), dir=(-0.2, 0.3, -1), diffuse=(0.4,) * 3
         )
-    return dressed(source, robot.looks)
+    return visual_model(source, robot.visuals)
 
 
 def add_markers(scene: mujoco.MjvScene, markers: Iterable[ArrayLike], radius: float) -> None:

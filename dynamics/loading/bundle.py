@@ -54,7 +54,7 @@ def compile_exactly(xml: str) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
 
 
 def pack(robot: Robot) -> bytes:
-    """Return bytes from which `unpack` makes the same robot, bit for bit, without its looks and notes."""
+    """Return bytes from which `unpack` makes the same robot, bit for bit, without its visuals and notes."""
     return zlib.compress(json.dumps(_document(robot), default=np.ndarray.tolist).encode())
 
 

@@ -43,7 +43,7 @@ def _load(spec: ArmSpec, scene: SceneSpec) -> Robot:
     notes: list[str] = []
     source, speeds, missing = reading.read_model(Path(spec.model), notes)
     reading.tidy(source)
-    looks = reduce_meshes(source, missing, notes)
+    visuals = reduce_meshes(source, missing, notes)
     original = source.compile()
     keyframe = reading.take_keyframe(source, original)
     own_floor = scenery.take_floor(source, original)
@@ -85,7 +85,20 @@ def _load(spec: ArmSpec, scene: SceneSpec) -> Robot:
     qpos, dofs = model.jnt_qposadr[ids].astype(int), model.jnt_dofadr[ids].astype(int)
     home = rest = np.zeros(len(joints))  # until `_settled` finds them
     robot = Robot(
-        name, spec, scene, source, model, tuple(joints), qpos, dofs, mimics, limits, actuators, home, rest, looks=looks
+        name,
+        spec,
+        scene,
+        source,
+        model,
+        tuple(joints),
+        qpos,
+        dofs,
+        mimics,
+        limits,
+        actuators,
+        home,
+        rest,
+        visuals=visuals,
     )
     if not arm_bodies(robot)[model.site(TOOL_SITE).bodyid[0]]:
         raise InputError(f"No joint moves the tool {spec.tool!r}. Choose a site or body beyond {joints[0]!r}.")

@@ -14,7 +14,7 @@ from armloop.common.errors import InputError
 from armloop.common.files import read_bytes
 from armloop.dynamics.robot import VisualMesh
 
-MAX_MESH_BYTES = 500_000_000
+MAX_MESH_BYTES = 500_000_000  # ten million STL triangles
 HULL_VERTICES = 128  # at most, since every trial stores the hulls and every contact query searches them
 HIDDEN_GROUP = 5  # MuJoCo draws groups 0 to 2
 MESH = mujoco.mjtGeom.mjGEOM_MESH
@@ -99,7 +99,7 @@ def _weighs(source: mujoco.MjSpec, geom: mujoco.MjsGeom) -> bool:
 
 
 def reduce_meshes(source: mujoco.MjSpec, missing: dict[str, str], notes: list[str]) -> dict[str, VisualMesh]:
-    """Free `source` of its files, and return the looks that it lost. No inertia changes.
+    """Free `source` of its files, and return the visuals that it lost. No inertia changes.
 
     Collision meshes become hulls. Each mesh that is only shown leaves a hidden geom that marks its place.
     `missing` says, by mesh name, why a file is not there.
@@ -140,10 +140,10 @@ def reduce_meshes(source: mujoco.MjSpec, missing: dict[str, str], notes: list[st
     _drop_textures(source)
     if exact or source.compiler.settotalmass > 0:
         _keep_what_meshes_give(source, geoms)
-    looks = {}
+    visuals = {}
     for index, geom in enumerate(geom for geom in geoms if geom.meshname):
         mesh, geom.name = meshes[geom.meshname], geom.name or f"{geom.parent.name} mesh {index}"
-        looks[geom.name] = VisualMesh(
+        visuals[geom.name] = VisualMesh(
             str(files[mesh.name]), tuple(mesh.scale), tuple(mesh.refpos), tuple(mesh.refquat), geom.group
         )
         if mesh.name not in hulls:
@@ -154,7 +154,7 @@ def reduce_meshes(source: mujoco.MjSpec, missing: dict[str, str], notes: list[st
             mesh.file, mesh.content_type, mesh.uservert = "", "", hulls[name].tolist()
         else:
             source.delete(mesh)
-    return looks
+    return visuals
 
 
 def _unusable(path: Path) -> str | None:
@@ -191,19 +191,19 @@ def _keep_what_meshes_give(source: mujoco.MjSpec, geoms: list[mujoco.MjsGeom]) -
         geom.type, geom.contype, geom.conaffinity, geom.group = MESH, 0, 0, HIDDEN_GROUP
 
 
-def dressed(source: mujoco.MjSpec, looks: dict[str, VisualMesh]) -> mujoco.MjModel:
+def visual_model(source: mujoco.MjSpec, visuals: dict[str, VisualMesh]) -> mujoco.MjModel:
     """Return a model to show, with the same joints as `source` and its full meshes.
 
     A link that has nothing else to show shows its collision shapes.
     """
     source = source.copy()
     names: dict[VisualMesh, str | None] = {}
-    for name, look in looks.items():
-        if look.group < 3 and look not in names:
-            names[look] = _add_look(source, look, f"look {len(names)}")
-        if names.get(look):
+    for name, visual in visuals.items():
+        if visual.group < 3 and visual not in names:
+            names[visual] = _add_visual(source, visual, f"visual {len(names)}")
+        if names.get(visual):
             geom = source.geom(name)
-            geom.type, geom.meshname, geom.group = MESH, names[look], look.group
+            geom.type, geom.meshname, geom.group = MESH, names[visual], visual.group
             geom.contype = geom.conaffinity = 0
     for body in source.bodies:
         if all(geom.group > 2 for geom in body.geoms):
@@ -212,12 +212,12 @@ def dressed(source: mujoco.MjSpec, looks: dict[str, VisualMesh]) -> mujoco.MjMod
     return source.compile()
 
 
-def _add_look(source: mujoco.MjSpec, look: VisualMesh, name: str) -> str | None:
+def _add_visual(source: mujoco.MjSpec, visual: VisualMesh, name: str) -> str | None:
     """Add a full mesh and return its name, or None if it cannot be read."""
-    settings = {"scale": look.scale, "refpos": look.refpos, "refquat": look.refquat, "file": look.file}
+    settings = {"scale": visual.scale, "refpos": visual.refpos, "refquat": visual.refquat, "file": visual.file}
     try:
-        if look.file.lower().endswith(".stl"):  # MuJoCo reads neither ASCII files nor large ones
-            vertices = read_vertices(Path(look.file))
+        if visual.file.lower().endswith(".stl"):  # MuJoCo reads neither ASCII files nor large ones
+            vertices = read_vertices(Path(visual.file))
             settings |= {"file": "", "uservert": vertices.ravel().tolist(), "userface": list(range(len(vertices)))}
         alone = mujoco.MjSpec()
         alone.add_mesh(name=name, inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL, **settings)

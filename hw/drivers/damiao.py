@@ -20,7 +20,7 @@ FAULTS = {
     TIMED_OUT: "a communication timeout",
     OVERLOAD: "overload",
 }
-MAX_KP, MAX_KD = 500.0, 5.0
+MAX_KP, MAX_KD = 500.0, 5.0  # N m/rad and N m s/rad at the largest codes of an MIT frame
 FRAME_BITS = 130  # 111 to 135, with CAN's own stuffing
 SLACK = 0.002  # s by which USB may part the replies to one write: two of its frames
 

@@ -11,9 +11,9 @@ from armloop.hw.servos import BROADCAST, SYNC_READ, TICK, Framing, Packet, Regis
 from armloop.hw.transport.port import Link
 
 STATUS, FAST_SYNC_READ = 0x55, 0x8A
-CURRENT, VELOCITY, POSITION, MULTI_TURN, CURRENT_POSITION, PWM = 0, 1, 3, 4, 5, 16
-ALERT, RESTARTED = 0x80, 0x100
-FULL_PWM = 885
+CURRENT, VELOCITY, POSITION, MULTI_TURN, CURRENT_POSITION, PWM = 0, 1, 3, 4, 5, 16  # operating modes
+ALERT, RESTARTED = 0x80, 0x100  # a bit of the error byte, and a code of ours beyond it
+FULL_PWM = 885  # counts for a duty of 1
 WATCHDOG = 25  # × 20 ms: just longer than the stall after which the plant stops the run itself
 SPEED_UNIT = 0.229 * math.tau / 60  # rad/s in one count
 HARDWARE_ERRORS = {1: "supply voltage", 4: "overheating", 8: "encoder", 16: "electrical fault", 32: "overload"}
@@ -186,24 +186,21 @@ class Dynamixel(ServoBus):
         return Identity(id, self.model_name(table["model"]), str(table["firmware"])) if table else None
 
     def inspect(self, device: Device) -> None:
-        table = self._tables[device.id] = self.fetch(device)
+        table = self.inspect_table(device)
         self._clocks.pop(device.id, None)
-        motor, mode = cast(ServoMotor, device.motor), table["mode"]
+        motor, mode, volts = cast(ServoMotor, device.motor), table["mode"], table["voltage"] / 10
         self._torque_units[device.id] = torque_unit(motor)
-        device.enabled = bool(table["torque_enable"])
-        device.voltage, device.max_voltage = table["voltage"] / 10, table["max_voltage"] / 10
-        device.max_temperature = table["max_temperature"]
         device.settings = {"homing_offset": table["homing_offset"], "reversed": table["drive_mode"] & 1}
         device.wraps = mode == POSITION
         device.angle = self._angle(device, table["position"])
         low, high = (table["min_position"], table["max_position"]) if device.wraps else (-1048575, 1048575)
         device.travel = low * TICK, high * TICK
-        device.strength = motor.output(table["pwm_limit"] / FULL_PWM, device.voltage, 0)
+        device.strength = motor.output(table["pwm_limit"] / FULL_PWM, volts, 0)
         if mode == CURRENT_POSITION:
             device.strength = min(device.strength, table["current_limit"] * torque_unit(motor))
             device.kp = table["p"] * motor.duty_gain * FULL_PWM * motor.amps * motor.kt
         else:
-            device.kp = motor.output(table["p"] * motor.duty_gain, device.voltage, 0)
+            device.kp = motor.output(table["p"] * motor.duty_gain, volts, 0)
         target = table["position_trajectory" if table["watchdog"] < 0 else "goal_position"]
         device.effort = device.kp * (target - table["position"]) * TICK
         device.gentle = 0.2 * motor.torque  # a rule of thumb for continuous torque
@@ -320,4 +317,4 @@ class Dynamixel(ServoBus):
     def cycle_time(self) -> float:
         count = len(self.devices)
         replies = 8 + count * (_WINDOW.size + 4) if self._fast else count * (_WINDOW.size + 11)
-        return 10 * (28 + 6 * count + replies) / self.baud + self.return_delays() / (count if self._fast else 1)
+        return 10 * (28 + 6 * count + replies) / self.baud + self._return_delays / (count if self._fast else 1)

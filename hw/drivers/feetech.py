@@ -124,20 +124,18 @@ class Feetech(ServoBus):
         return Identity(id, self.model_name(table["model"]), "{firmware_major}.{firmware_minor}".format(**table))
 
     def inspect(self, device: Device) -> None:
-        table = self._tables[device.id] = self.fetch(device)
+        table = self.inspect_table(device)
         motor = device.motor = winding(table["max_voltage"])
-        device.enabled = bool(table["torque_enable"])
-        device.voltage, device.max_voltage = table["voltage"] / 10, table["max_voltage"] / 10
-        device.max_temperature = table["max_temperature"]
+        volts = table["voltage"] / 10
         device.settings = {name: table[name] for name in ("homing_offset", "min_position", "max_position")}
         device.wraps, device.angle = not table["phase"] & MULTI_TURN, table["position"] * TICK
         low, high = table["min_position"], min(table["max_position"] or 4095, 4095)
         device.travel = max(low, WRAP_MARGIN) * TICK, min(high, 4095 - WRAP_MARGIN) * TICK
-        device.kp = motor.output(table["p"] * motor.duty_gain, device.voltage, 0)
+        device.kp = motor.output(table["p"] * motor.duty_gain, volts, 0)
         device.effort = device.kp * (min(max(table["goal_position"], low), high) - table["position"]) * TICK
-        device.strength = motor.output(table["torque_limit"] / 1000, device.voltage, 0)
+        device.strength = motor.output(table["torque_limit"] / 1000, volts, 0)
         # 80% of the duty that counts as an overload, and at most 30% of full duty.
-        device.gentle = motor.output(min(0.3, 0.008 * table["overload_threshold"]), device.voltage, 0)
+        device.gentle = motor.output(min(0.3, 0.008 * table["overload_threshold"]), volts, 0)
         device.problem = None
         if not table["min_voltage"] <= table["voltage"] <= table["max_voltage"]:
             device.problem = (
@@ -216,4 +214,4 @@ class Feetech(ServoBus):
         return f"reports {causes}. Support the arm, remove the cause, and switch its power off and on."
 
     def cycle_time(self) -> float:
-        return 10 * (16 + len(self.devices) * (_WINDOW.size + 10)) / self.baud + self.return_delays()
+        return 10 * (16 + len(self.devices) * (_WINDOW.size + 10)) / self.baud + self._return_delays

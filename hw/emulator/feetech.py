@@ -17,7 +17,7 @@ from armloop.hw.drivers.feetech import (
 from armloop.hw.emulator.servos import Servo, ServoChain
 from armloop.hw.servos import TICK
 
-MAX_DUTY = 0.97
+MAX_DUTY = 0.97  # the bridge is taken never to be fully on
 RECENTRE = 128  # written to torque_enable
 
 

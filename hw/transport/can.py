@@ -11,7 +11,7 @@ from armloop.hw.transport.port import Frame, Link, arrivals
 # python-can trusts its input: it jams on a byte that is not text, and fills a lost digit from the time stamp.
 # So it is given only whole lines: an 11-bit id, eight bytes, and perhaps a time stamp.
 _INTACT_LINE = re.compile(rb"(t[0-7][0-9A-Fa-f]{2}8[0-9A-Fa-f]{16}(?:[0-9A-Fa-f]{4})?)\r")
-_LONGEST_LINE = 25
+_LONGEST_LINE = 25  # characters in such a line
 
 
 class _Codec(slcanBus):

@@ -7,7 +7,7 @@ from random_arms import random_arm
 
 from armloop.common.errors import InputError
 from armloop.dynamics.loading.loader import load_robot
-from armloop.dynamics.loading.meshes import dressed
+from armloop.dynamics.loading.meshes import visual_model
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import TOOL_SITE
 from armloop.dynamics.spec import SceneSpec, arm_spec
@@ -99,7 +99,7 @@ def test_package_paths_resolve_and_stay_distinct(load, tmp_path):
         (tmp_path / "my arm" / folder / "link.STL").write_bytes(binary_stl(size))
     shapes = "".join(shape(tag, f"package://my arm/{tag}/link.STL") for tag in ("collision", "visual"))
     robot = load(two_links(INERTIAL + shapes), name="my arm/urdf/arm.urdf")
-    shown = dressed(robot.source, robot.looks)
+    shown = visual_model(robot.source, robot.visuals)
     first = shown.body("fore").geomadr[0]
     assert [volume(shown, first), volume(shown, first + 1)] == pytest.approx([0.05**3 / 6, 0.1**3 / 6], rel=1e-4)
 
