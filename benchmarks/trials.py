@@ -50,7 +50,7 @@ def measure() -> Iterator[Row]:
                     recorder.note(Event(moment, "plan", {"iterations": 3}))
                 rows[:, 0] += 1.0
                 if second % 60 == 0:
-                    size = subprocess.check_output(["ps", "-o", "rss=", "-p", str(recorder._process.pid)])
+                    size = subprocess.check_output(["ps", "-o", "rss=", "-p", str(recorder._writer.process.pid)])
                     memory.append(int(size) / 1000)
             recorder.close({"outcome": "completed"})
             return time.perf_counter() - start, memory

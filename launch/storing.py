@@ -1,22 +1,17 @@
 """A launch as a trial holds it. Trials get shared, so files go by their names, and never by their folders."""
 
 import hashlib
-import inspect
 import os
-import site
-import sys
-import sysconfig
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
+from armloop.common.user_code import own_modules
 from armloop.controllers.kinds import CONTROLLERS
 from armloop.dynamics.loading.bundle import without_folders
 from armloop.launch.spec import Launch
 from armloop.tasks.kinds import TASKS
 
 PARTS = {"task": TASKS, "controller": CONTROLLERS}
-_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 
 def store(launch: Launch) -> tuple[dict[str, Any], dict[str, bytes]]:
@@ -49,26 +44,6 @@ def code_digests(task: Any, controller: Any) -> dict[str, bytes]:
         if modules := own_modules(part).values():
             digests[f"code/{what}"] = "".join(sorted(_digest(Path(str(each.__file__))) for each in modules)).encode()
     return digests
-
-
-def own_modules(part: Any) -> dict[str, ModuleType]:
-    """Return the modules that `part` comes from or uses, and that are not installed."""
-    found: dict[str, ModuleType] = {}
-    pending = [] if part is None else [*inspect.getmro(part if inspect.isclass(part) else type(part))]
-    while pending:
-        value = pending.pop()
-        module = value if inspect.ismodule(value) else sys.modules.get(str(getattr(value, "__module__", "")))
-        file = getattr(module, "__file__", None)
-        if (
-            module
-            and module.__name__ not in found
-            and not module.__name__.startswith("armloop.")
-            and str(file).endswith(".py")
-            and not str(file).startswith(_INSTALLED)
-        ):
-            found[module.__name__] = module
-            pending += vars(module).values()
-    return found
 
 
 def _by_name(value: Any, paths: list[Path]) -> Any:

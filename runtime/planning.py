@@ -1,23 +1,19 @@
 """Replanning beside the loop. A controller that replans has a `planner`, and a method `adopt(update)`."""
 
 import hashlib
-import os
 import pickle
 import select
-import signal
-import socket
-import subprocess
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any, Protocol, runtime_checkable
 
-import cloudpickle
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.common.errors import ArmloopError, Fault
+from armloop.common.errors import ArmloopError, Fault, InputError
+from armloop.common.processes import ChildProcess
+from armloop.common.user_code import pickled
 from armloop.runtime.interface import Event, State
 
 PLAN_PATIENCE = 2.0
@@ -32,6 +28,7 @@ class Update:
     report: dict[str, Any] = field(default_factory=dict)
 
 
+@runtime_checkable
 class Replanner(Protocol):
     """Makes plans. It is copied to a process of its own, and must give the same plans for the same calls.
 
@@ -53,6 +50,19 @@ class ReplanningController(Protocol):
 
     def adopt(self, update: Update) -> None:
         """Follow this plan from the present tick on. Never blocks."""
+
+
+def replans(controller: object) -> bool:
+    """Return whether a controller that has been reset is a ReplanningController. Raises InputError for half of one."""
+    if isinstance(controller, ReplanningController) and isinstance(controller.planner, Replanner):
+        return True
+    # A `planner` of another kind, such as a path planner, is the controller's own business.
+    if isinstance(getattr(controller, "planner", None), Replanner) or hasattr(controller, "adopt"):
+        raise InputError(
+            f"To replan, {type(controller).__name__} needs both a method adopt(update) and, once it is reset, "
+            "a `planner` that has a `period` and a method replan(time, x). Add what is missing."
+        )
+    return False
 
 
 def _attempt(planner: Replanner, time: float, x: Array) -> Update | str:
@@ -131,66 +141,41 @@ class ProcessReplanning(Replanning):
 
     def __init__(self, controller: Any, state: State) -> None:
         super().__init__(controller)
-        ours, theirs = socket.socketpair()
-        with theirs:
-            # Not multiprocessing, which would run the user's script again. The session keeps Ctrl-C from it.
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-            )
-        self._link = Connection(ours.detach())
+        planner = pickled(self._planner, "In real time the controller's planner has its own process, but it")
+        self._child = ChildProcess(serve, name="The planner's process")
         try:
-            self._link.send(sys.path)
-            self._link.send((cloudpickle.dumps(self._planner), np.concatenate((state.q, state.v))))
-            self._link.recv()
-        except (EOFError, OSError):
+            self._child.send((planner, np.concatenate((state.q, state.v))))
+            self._child.receive()
+        except BaseException:
             self.close()
-            raise Fault("The planner's process could not start; its error is above.") from None
+            raise
 
     def idle(self) -> None:
         pass
 
     def close(self) -> None:
-        self._link.close()
-        self._process.kill()
-        self._process.wait()
+        self._child.close()
 
     def _send(self, x: Array) -> None:
-        try:
-            self._link.send_bytes(np.float64(self._asked).tobytes() + x.tobytes())
-        except OSError:
-            raise Fault("The planner's process has ended.") from None
+        self._child.send_bytes(np.float64(self._asked).tobytes() + x.tobytes())
 
     def _has_arrived(self, tick: int, waited: float) -> bool:
-        if select.select([self._link], [], [], 0)[0]:
+        if select.select([self._child.link], [], [], 0)[0]:
             return True
         if waited > max(PLAN_PATIENCE, 10 * self._planner.period):
             raise Fault(f"The planner has made no plan for {waited:.1f} s. Give it less work, or a free core.")
         return False
 
     def _receive(self) -> Update | str:
-        try:
-            return pickle.loads(self._link.recv_bytes())
-        except (EOFError, OSError):
-            return "The planner's process has ended."
+        return self._child.receive()
 
 
-def serve(descriptor: int) -> None:
+def serve(link: Connection) -> None:
     """The planner's process. It ends when the loop's end of the link closes."""
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    link = Connection(descriptor)
-    try:
-        sys.path[:] = link.recv()
-        pickled, x = link.recv()
-        _attempt(pickle.loads(pickled), 0.0, x)  # on a spare copy, to load all compiled code
-        planner = pickle.loads(pickled)
-        link.send("ready")
-        while True:
-            request = np.frombuffer(link.recv_bytes()).copy()
-            link.send(_attempt(planner, float(request[0]), request[1:]))
-    except (EOFError, ConnectionError):
-        pass
+    original, x = link.recv()
+    _attempt(pickle.loads(original), 0.0, x)  # on a spare copy, to load all compiled code
+    planner = pickle.loads(original)
+    link.send("ready")
+    while True:
+        request = np.frombuffer(link.recv_bytes()).copy()
+        link.send(_attempt(planner, float(request[0]), request[1:]))

@@ -3,11 +3,9 @@
 import marshal
 import os
 import resource
-import subprocess
-import sys
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +13,11 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
+from armloop.common.processes import ChildProcess
 from armloop.runtime.interface import Event
 from armloop.trials.layout import encode_event, refuse_existing, signals_of, to_json
 from armloop.trials.ring import Ring, scratch_file
+from armloop.trials.writer_process import serve
 
 TICK_RING_BYTES = 8 << 20  # nine seconds of a seven-joint arm at 1 kHz
 EVENT_RING_BYTES = 2 << 20
@@ -73,24 +73,16 @@ class McapRecorder:
             if not self._wait:
                 self._ticks.touch()
                 self._events.touch()
+            # In a file, since sending large attachments over the link would wait for the writer to start.
             source = files.enter_context(scratch_file(marshal.dumps(setup | {"rings": rings}))).fileno()
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "armloop.trials.writer_process", str(source)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                pass_fds=[source, setup["file"], *rings],
-                start_new_session=True,  # out of reach of Ctrl-C, and of signals to the loop's process group
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-            )
+            self._writer = ChildProcess(serve, descriptors=[source, setup["file"], *rings])
+            self._writer.link.send(source)
 
     def ready(self) -> None:
         """Wait until the header and attachments are on disk. Call it before the arm moves. May raise Fault."""
         if not self._is_ready and not self._failure:
-            assert self._process.stdout
-            answer = self._process.stdout.readline()
-            self._is_ready = answer == b"ready\n"
-            if not self._is_ready:
-                self._fail(_cause(answer))
+            self._await_writer()
+            self._is_ready = True
         self._check()
 
     def record(self, tick: Array) -> None:
@@ -106,21 +98,26 @@ class McapRecorder:
 
     def note(self, event: Event) -> None:
         """Keep an event."""
-        line = encode_event(event) + b"\n"
-        if self._failure or not self._events.put(line):
-            self._put_slowly(self._events, line)
+        self._put_line(encode_event(event))
+
+    def mark(self, name: str, values: Mapping[str, Any]) -> None:
+        """Add a small metadata record, without waiting. It is in the file before any tick recorded after it."""
+        self._put_line(to_json([name, values]).encode())
+
+    def attach(self, name: str, content: bytes) -> None:
+        """Add a file that travels inside the trial, and wait until it is on disk. May raise Fault."""
+        self._request((name, content))
 
     def close(self, summary: dict[str, Any]) -> None:
         """Store the summary and finish the file. Raises Fault for a failure that no earlier call raised."""
         if self._closed:
             return
         self._closed = True
-        if self._failure:  # ticks are missing, so the trial gets no summary and counts as incomplete
-            self._process.communicate()
-            return
-        answer, _ = self._process.communicate(to_json(summary).encode() + b"\n")
-        if self._process.returncode:
-            self._fail(_cause(answer))
+        try:
+            if not self._failure:  # else ticks are missing, so the trial gets no summary and counts as incomplete
+                self._request(to_json(summary))
+        finally:
+            self._writer.close(patience=None)
         self._failure = f"The trial {self.path} is closed."
 
     def abandon(self) -> None:
@@ -133,9 +130,28 @@ class McapRecorder:
         self._closed = True
         self._failure = f"The trial {self.path} is closed."
         if not self._count:
-            self._process.kill()
+            self._writer.process.kill()
             self.path.unlink(missing_ok=True)
-        self._process.communicate()
+        self._writer.close(patience=None)
+
+    def _request(self, message: object) -> None:
+        self.ready()
+        with suppress(OSError):  # the writer has ended, and its answer says why
+            self._writer.link.send(message)
+        self._await_writer()
+
+    def _await_writer(self) -> None:
+        """The writer answers None for each thing that it has done, and last the reason if it failed."""
+        try:
+            cause = self._writer.receive()
+        except Fault:
+            cause = "the process that writes it ended"
+        if cause:
+            self._fail(cause)
+
+    def _put_line(self, line: bytes) -> None:
+        if self._failure or not self._events.put(line + b"\n"):
+            self._put_slowly(self._events, line + b"\n")
 
     def _put_slowly(self, ring: Ring, data: bytes) -> None:
         self._check()
@@ -150,14 +166,9 @@ class McapRecorder:
     def _check(self) -> None:
         if self._failure:
             raise Fault(self._failure)
-        if self._process.poll() is not None:
-            assert self._process.stdout
-            self._fail(_cause(self._process.stdout.read()))
+        while self._writer.process.poll() is not None:
+            self._await_writer()
 
     def _fail(self, cause: str) -> None:
         self._failure = f"Recording to {self.path} failed: {cause}. Check the disk, or record elsewhere with --out."
         raise Fault(self._failure)
-
-
-def _cause(answer: bytes) -> str:
-    return answer.decode().removeprefix("ready\n").strip() or "the process that writes it ended"

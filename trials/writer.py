@@ -52,7 +52,7 @@ class TrialWriter:
         self._channels = {topic: number for number, topic in enumerate(self.layout.schemas, 1)}
         self._counts = dict.fromkeys(self._channels.values(), 0)
         self._statistics = records.Statistics(
-            attachment_count=len(attachments),
+            attachment_count=0,
             channel_count=len(self._channels),
             channel_message_counts=self._counts,
             chunk_count=0,
@@ -67,7 +67,7 @@ class TrialWriter:
         self._lay_out_chunk(int(np.clip(header["rate"] * CHUNK_SECONDS, 1, 1000)))
 
         file.write(layout.MAGIC + _bytes(records.Header("ros2", "armloop")))
-        self._metadata(layout.HEADER, {"format": layout.FORMAT, **header, "signals": dict(signals)})
+        self.mark(layout.HEADER, {"format": layout.FORMAT, **header, "signals": dict(signals)})
         schemas, channels = b"", b""
         for topic, number in self._channels.items():
             name, definition = self.layout.schemas[topic]
@@ -75,13 +75,23 @@ class TrialWriter:
             channels += _bytes(records.Channel(number, topic, "cdr", {}, number))
         self._groups = {Opcode.SCHEMA: schemas, Opcode.CHANNEL: channels, **self._groups}
         file.write(schemas + channels)
-        kind = "application/octet-stream"
-        for name, data in attachments.items():
-            place = self._put(_bytes(records.Attachment(0, 0, name, kind, data)))
-            self._groups[Opcode.ATTACHMENT_INDEX] += _bytes(
-                records.AttachmentIndex(*place, 0, 0, len(data), name, kind)
-            )
+        for name, content in attachments.items():
+            self.attach(name, content)
         file.flush()
+
+    def attach(self, name: str, content: bytes) -> None:
+        """Append a file that travels inside the trial."""
+        kind = "application/octet-stream"
+        place = self._put(_bytes(records.Attachment(0, 0, name, kind, content)))
+        self._groups[Opcode.ATTACHMENT_INDEX] += _bytes(records.AttachmentIndex(*place, 0, 0, len(content), name, kind))
+        self._statistics.attachment_count += 1
+        self._file.flush()
+
+    def mark(self, name: str, values: Mapping[str, Any]) -> None:
+        """Append a metadata record, whose one key `json` holds `values`. The next `write` flushes it."""
+        place = self._put(_bytes(records.Metadata(name, {"json": to_json(values)})))
+        self._groups[Opcode.METADATA_INDEX] += _bytes(records.MetadataIndex(*place, name))
+        self._statistics.metadata_count += 1
 
     def write(self, ticks: Array, events: Iterable[bytes] = ()) -> None:
         """Append ticks, and events as JSON objects with a `time`."""
@@ -99,7 +109,7 @@ class TrialWriter:
     def finish(self, summary: Mapping[str, Any] | None) -> None:
         """Write the index that other programs seek with. Without a summary the trial counts as incomplete."""
         if summary is not None:
-            self._metadata(layout.SUMMARY, summary)
+            self.mark(layout.SUMMARY, summary)
         self._put(_bytes(records.DataEnd(0)))
         statistics = self._statistics
         statistics.message_count = sum(self._counts.values())
@@ -180,11 +190,6 @@ class TrialWriter:
         statistics.chunk_count += 1
         statistics.message_start_time = min(statistics.message_start_time, first)
         statistics.message_end_time = max(statistics.message_end_time, last)
-
-    def _metadata(self, name: str, values: Mapping[str, Any]) -> None:
-        place = self._put(_bytes(records.Metadata(name, {"json": to_json(values)})))
-        self._groups[Opcode.METADATA_INDEX] += _bytes(records.MetadataIndex(*place, name))
-        self._statistics.metadata_count += 1
 
     def _put(self, data: bytes) -> tuple[int, int]:
         """Append bytes; return their place and length."""

@@ -6,21 +6,19 @@ import json
 import os
 import sys
 import tempfile
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
-from armloop.common.errors import InputError
 from armloop.common.files import read_bytes
 from armloop.common.kinds import find_class
+from armloop.common.user_code import pickled
 from armloop.dynamics.loading.bundle import unpack
 from armloop.launch.assembly import Request
 from armloop.launch.spec import Launch
-from armloop.launch.storing import PARTS, code_digests, own_modules
+from armloop.launch.storing import PARTS, code_digests
 
 MAX_FILE_BYTES = 1_000_000_000
 
@@ -64,28 +62,8 @@ class Job:
         pieces += [*self.files.values(), *self.code.values(), version("armloop").encode(), version("mujoco").encode()]
         for part in filter(None, (self.task, self.controller)):
             if not (inspect.isclass(part) and hasattr(sys.modules.get(part.__module__), "__file__")):
-                pieces.append(self._pickled(part))  # an object, or a class from a notebook
+                pieces.append(pickled(part))  # an object, or a class from a notebook
         return hashlib.sha256(b"".join(hashlib.sha256(piece).digest() for piece in pieces)).hexdigest()
-
-    def pickled(self) -> bytes:
-        """Return the job for a process that may not have the user's modules."""
-        return self._pickled(self)
-
-    def _pickled(self, value: Any) -> bytes:
-        # What will not go by value, such as a module that holds a lock, must be importable where it arrives.
-        with suppress(Exception), ExitStack() as undo:
-            for name, module in (own_modules(self.task) | own_modules(self.controller)).items():
-                if name not in cloudpickle.list_registry_pickle_by_value():
-                    cloudpickle.register_pickle_by_value(module)
-                    undo.callback(cloudpickle.unregister_pickle_by_value, module)
-            return cloudpickle.dumps(value)
-        try:
-            return cloudpickle.dumps(value)
-        except Exception as error:
-            raise InputError(
-                f"The task or controller cannot be sent to a worker: {error}. "
-                "Give its class, and make that object in __init__."
-            ) from None
 
     def __call__(self) -> bytes:
         from armloop.launch.assembly import assemble

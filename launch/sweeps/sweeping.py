@@ -224,6 +224,7 @@ def _is_done(path: Path) -> bool:
 
 def _run_on_workers(runs: list[_Run], scheduler: str | None, count: int) -> Iterator[tuple[_Run, ArmloopError]]:
     """Save each trial as it comes back, and yield the runs that failed."""
+    from armloop.common.user_code import pickled
     from armloop.launch.sweeps import workers
 
     if not runs:
@@ -234,7 +235,7 @@ def _run_on_workers(runs: list[_Run], scheduler: str | None, count: int) -> Iter
     with place as (submit, at_once), progress("Sweeping", len(runs)) as show:
         while done < len(runs):
             for run in itertools.islice(queue, 2 * at_once - len(started)):
-                started[submit(run.job.pickled())] = run
+                started[submit(pickled(run.job))] = run
             for future in wait(started, return_when=FIRST_COMPLETED).done:
                 run, done = started.pop(future), done + 1
                 try:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from made_up_trials import header, noise_ticks
+from mcap.reader import make_reader
 
 from armloop.common.errors import Fault, InputError
 from armloop.runtime.interface import Event
@@ -31,7 +32,7 @@ recorder.ready()
 try:
     for row in ticks.view(float).reshape(count, -1):
         recorder.record(row)
-    print(recorder._process.pid, flush=True)
+    print(recorder._writer.process.pid, flush=True)
 except Fault as fault:
     print(fault, flush=True)
 input()
@@ -118,8 +119,8 @@ def test_ticks_reach_the_disk_unasked_and_a_killed_writer_is_a_fault():
     while len(load_trial("run.mcap").time) < 3:
         assert time.monotonic() < deadline
         time.sleep(0.02)
-    recorder._process.kill()
-    recorder._process.wait()
+    recorder._writer.process.kill()
+    recorder._writer.process.wait()
     with pytest.raises(Fault, match="the process that writes it ended"):
         for row in rows(ticks):
             recorder.record(row)
@@ -144,12 +145,30 @@ def test_in_real_time_a_stalled_disk_is_a_fault_and_not_a_wait(monkeypatch):
     ticks = noise_ticks(100)
     recorder = McapRecorder("run.mcap", header(), ticks.dtype, {})
     recorder.ready()
-    recorder._process.send_signal(signal.SIGSTOP)
+    recorder._writer.process.send_signal(signal.SIGSTOP)
     try:
         with pytest.raises(Fault, match="not keeping up"):
             for row in rows(ticks):
                 recorder.record(row)
     finally:
-        recorder._process.send_signal(signal.SIGCONT)
+        recorder._writer.process.send_signal(signal.SIGCONT)
     recorder.close({"outcome": "stopped"})
     assert load_trial("run.mcap").outcome == "incomplete"
+
+
+def test_marks_and_attachments_added_on_the_way_outlive_a_killed_run(monkeypatch):
+    additions = 'recorder.attach("plan", bytes(range(256)) * 4000); recorder.mark("task", {"first": 3})\ntry:'
+    monkeypatch.setitem(globals(), "SCRIPT", SCRIPT.replace("try:", additions))
+    run = script(100)
+    run.stdout.readline()
+    os.killpg(run.pid, signal.SIGKILL)
+    run.communicate()
+    assert load_trial("run.mcap").attachments == {"plan": bytes(range(256)) * 4000}
+    with Path("run.mcap").open("rb") as file:
+        reader = make_reader(file)
+        summary = reader.get_summary()
+        assert [record.metadata for record in reader.iter_metadata() if record.name == "task"] == [
+            {"json": '{"first": 3}'}
+        ]
+    assert summary.metadata_indexes[-1].offset < summary.chunk_indexes[0].chunk_start_offset
+    assert (summary.statistics.attachment_count, summary.statistics.metadata_count) == (1, 2)
