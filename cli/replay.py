@@ -8,8 +8,8 @@ import typer
 from armloop.cli import options
 
 if TYPE_CHECKING:
-    from armloop.launch.replays.gaps import Difference
     from armloop.launch.replays.replaying import Replay
+    from armloop.trials.differences import Difference
 
 _COMPARED = {
     "commands": "Computed the commands again from the logged readings",

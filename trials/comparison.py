@@ -91,14 +91,14 @@ class Comparison:
                     "outcome": t.outcome,
                     "reason": t.reason,
                     "reached": t.reached,
-                    "divergence": asdict(t.divergence) if t.divergence else None,
+                    "divergence": t.divergence.as_json() if t.divergence else None,
                 }
                 | t.figures
                 for t in self.trials
             ],
             "groups": [asdict(group) for group in self.groups],
             "settings": {key: [trial.settings.get(key) for trial in self.trials] for key in self.differing},
-            "divergence": asdict(self.divergence) if self.divergence else None,
+            "divergence": self.divergence.as_json() if self.divergence else None,
             "notes": self.notes,
             "html": self.html,
         }

@@ -2,32 +2,26 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.trials.layout import COMMAND_ROWS
+from armloop.trials.differences import Difference, columns, first_difference
 from armloop.trials.measures import number, resample
 from armloop.trials.trial import Trial
 
 APART = 1e-3
-"""Rad or m. Two motions count as apart once a joint differs by more."""
+"""Rad or m. Two motions count as apart once a joint differs by more: about one step of a servo's encoder."""
 
-
-@dataclass(frozen=True)
-class Difference:
-    """One value that differs. `tick` counts in the slower trial; `size` is None where a value is not finite."""
-
-    tick: int
-    time: float
-    what: str
-    joint: str | None
-    size: float | None
+# A tick's fields in the order in which they come about, so that the first difference is a cause and not its effect.
+_READINGS = ("q", "v", "torque")
+_FIELDS = (*_READINGS, "requested", "requested_grip", "applied", "applied_grip", "effort")
 
 
 @dataclass
 class Divergence:
-    """How two trials differ over the time and the joints that they share.
+    """How two trials differ over the time and the joints that they share. Ticks count in the slower one.
 
     Attributes:
         same_rate: Whether they ran at one rate. If not, only positions are compared.
@@ -43,6 +37,15 @@ class Divergence:
     largest: Difference | None = None
     until: float | None = None
 
+    def as_json(self) -> dict[str, Any]:
+        """Return what `compare --json` shows. A size that is not finite is None."""
+        return {
+            key: {"tick": it.tick, "time": it.time, "what": _label(it), "joint": it.joint, "size": number(it.size)}
+            if isinstance(it, Difference)
+            else it
+            for key, it in vars(self).items()
+        }
+
     def briefly(self) -> str:
         """Return the gist in a few words, for a list of many."""
         if self.until is None:
@@ -50,7 +53,7 @@ class Divergence:
         first = self.first_difference
         if self.same_rate and not first and not self.apart:
             return "identical"
-        parts = [f"tick {first.tick}, {first.what}{f' of {first.joint}' if first.joint else ''}"] if first else []
+        parts = [f"tick {first.tick}, {_label(first)}{f' of {first.joint}' if first.joint else ''}"] if first else []
         motion = f"{APART:g} apart at {self.apart.time:.4g} s" if self.apart else f"stays within {APART:g}"
         return "; ".join([*parts, motion])
 
@@ -59,9 +62,11 @@ class Divergence:
             return "They share no ticks."
         sentences = []
         if first := self.first_difference:
-            where = f" of {first.joint}" if first.joint else ""
-            size = "" if first.size is None else f", by {first.size:.3g}"
-            sentences.append(f"They first differ at tick {first.tick} ({first.time:.4g} s): {first.what}{where}{size}.")
+            what = _label(first) + (f" of {first.joint}" if first.joint else "")
+            size = "" if number(first.size) is None else f", by {first.size:.3g}"
+            sentences.append(
+                f"They first differ at tick {first.tick} ({first.time:.4g} s): {what}{size}."
+            )
         elif self.same_rate and not self.apart:
             return f"Their readings and commands are identical over the {self.until:.4g} s that they share."
         if self.apart and self.largest:
@@ -87,23 +92,32 @@ def diverge(one: Trial, other: Trial) -> Divergence | None:
         time = block["time"]
         if result.same_rate and not result.first_difference:
             twin = around[np.searchsorted(around["time"], time).clip(max=len(around) - 1)]
-            shared = twin["time"] == time  # a real-time run leaves out the ticks that it misses
-            result.first_difference = _first_difference(
-                _values(block, ours), _values(twin, theirs), shared, joints, tick, time
+            shared = (twin["time"] == time)[:, None]  # a real-time run leaves out the ticks that it misses
+            pairs = zip(_values(block, ours).items(), _values(twin, theirs).values(), strict=True)
+            found = (
+                first_difference(name, a, b, (a != b) & ~(np.isnan(a) & np.isnan(b)) & shared, joints, tick, time)
+                for (name, a), b in pairs
             )
-        gaps = np.nan_to_num(np.abs(block["q"][:, ours] - resample(time, around["time"], around["q"][:, theirs])))
-        if result.apart is None and gaps.max() > APART:
-            result.apart = _gap(gaps, np.argmax(gaps > APART), joints, tick, time)
-        widest = _gap(gaps, gaps.argmax(), joints, tick, time)
-        result.largest = max(result.largest or widest, widest, key=lambda gap: gap.size or 0.0)
+            result.first_difference = min(filter(None, found), key=lambda first: first.tick, default=None)
+        sizes = np.nan_to_num(np.abs(block["q"][:, ours] - resample(time, around["time"], around["q"][:, theirs])))
+        if result.apart is None and sizes.max() > APART:
+            result.apart = _in_position(sizes, np.argmax(sizes > APART), joints, tick, time)
+        largest = _in_position(sizes, sizes.argmax(), joints, tick, time)
+        result.largest = max(result.largest or largest, largest, key=lambda difference: difference.size or 0.0)
         result.until = float(time[-1])
         tick += len(block)
     return result
 
 
-def _gap(gaps: Array, place: np.integer, joints: list[str], tick: int, time: Array) -> Difference:
+def _label(difference: Difference) -> str:
+    """Return the field in words, such as `measured q` or `applied kp`."""
+    name = difference.field
+    return f"measured {name}" if name in _READINGS else name.replace(".", " ").replace("_", " ")
+
+
+def _in_position(sizes: Array, place: np.integer, joints: list[str], tick: int, time: Array) -> Difference:
     row, column = divmod(int(place), len(joints))
-    return Difference(tick + row, float(time[row]), "measured q", joints[column], float(gaps[row, column]))
+    return Difference(tick + row, float(time[row]), "q", joints[column], float(sizes[row, column]))
 
 
 def _side_by_side(slow: Trial, fast: Trial) -> Iterator[tuple[Array, Array]]:
@@ -122,23 +136,5 @@ def _side_by_side(slow: Trial, fast: Trial) -> Iterator[tuple[Array, Array]]:
 
 
 def _values(ticks: Array, joints: list[int]) -> dict[str, Array]:
-    """Name a tick's values in the order in which they come about."""
-    values = {f"measured {name}": ticks[name][:, joints] for name in ("q", "v", "torque")}
-    for command in ("requested", "applied"):
-        values |= {f"{command} {name}": ticks[command][:, row, joints] for row, name in enumerate(COMMAND_ROWS)}
-        values[f"{command} grip"] = ticks[f"{command}_grip"][:, None]
-    return values | {"effort": ticks["effort"][:, joints]}
-
-
-def _first_difference(
-    ours: dict[str, Array], theirs: dict[str, Array], shared: Array, joints: list[str], tick: int, time: Array
-) -> Difference | None:
-    found = []
-    for what, values in ours.items():
-        differs = (values != theirs[what]) & ~(np.isnan(values) & np.isnan(theirs[what])) & shared[:, None]
-        if differs.any():
-            row = int(differs.any(axis=1).argmax())
-            sizes = np.where(differs[row], np.abs(values[row] - theirs[what][row]), 0.0)
-            joint = None if what.endswith("grip") else joints[sizes.argmax()]
-            found.append(Difference(tick + row, float(time[row]), what, joint, number(sizes.max())))
-    return min(found, key=lambda difference: difference.tick, default=None)
+    """Return the fields to compare, with only these joints."""
+    return {name: part if name.endswith("grip") else part[:, joints] for name, part in columns(ticks, _FIELDS).items()}

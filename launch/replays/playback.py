@@ -8,9 +8,9 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.launch.replays import restoring
-from armloop.launch.replays.gaps import Difference
 from armloop.runtime.clock import Ticks
 from armloop.runtime.interface import Command, Event, State
+from armloop.trials.differences import Difference
 from armloop.trials.measures import number
 from armloop.trials.trial import Trial
 

@@ -13,7 +13,6 @@ from armloop.common.progress import progress
 from armloop.dynamics.loading.bundle import pack
 from armloop.launch.assembly import assemble, estimator_for, make_estimator
 from armloop.launch.replays import restoring
-from armloop.launch.replays.gaps import Difference, Gaps
 from armloop.launch.replays.playback import Playback
 from armloop.launch.replays.resimulation import Resimulation
 from armloop.launch.session import environment, reset
@@ -21,6 +20,7 @@ from armloop.launch.spec import Settings
 from armloop.launch.storing import code_digests, store
 from armloop.runtime.loop import Loop
 from armloop.runtime.planning import RecordedReplanning, Replanning
+from armloop.trials.differences import Difference, TickComparator
 from armloop.trials.layout import refuse_existing
 from armloop.trials.trial import Trial
 from armloop.trials.writer import TrialWriter
@@ -137,14 +137,14 @@ def _output(restored: restoring.Restored, out: str | Path | None) -> Iterator[Ke
             writer.finish({"outcome": "completed", "ticks": count})
 
 
-def _recompute(restored: restoring.Restored, result: Replay, keep: Keep) -> Gaps:
+def _recompute(restored: restoring.Restored, result: Replay, keep: Keep) -> TickComparator:
     trial = restored.trial
     for what, kind in restored.unnamed.items():
         raise InputError(
             f"{trial.path} was run with the {what} {kind!r:.200}, and a trial may not start code. "
             f"If you trust that class, name it again with --{what}."
         )
-    parts, gaps = assemble(restored.request, restored.robot), Gaps(trial.joints, _COMMANDS)
+    parts, gaps = assemble(restored.request, restored.robot), TickComparator(trial.joints, _COMMANDS)
     for name, digest in code_digests(parts.task, parts.controller).items():
         what = name.removeprefix("code/")
         if trial.attachments.get(name, digest) != digest and f"{what}.kind" not in restored.settings:
@@ -178,9 +178,9 @@ def _recompute(restored: restoring.Restored, result: Replay, keep: Keep) -> Gaps
     return gaps
 
 
-def _simulate(restored: restoring.Restored, result: Replay, keep: Keep) -> Gaps:
+def _simulate(restored: restoring.Restored, result: Replay, keep: Keep) -> TickComparator:
     simulation = Resimulation(restored, restored.task())
-    gaps = Gaps(restored.trial.joints, [*_READINGS, *simulation.signals], simulation.signals)
+    gaps = TickComparator(restored.trial.joints, [*_READINGS, *simulation.signals], simulation.signals)
     for logged, simulated in simulation.blocks():
         gaps.add(logged, simulated)
         keep(simulated)

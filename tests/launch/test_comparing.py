@@ -59,7 +59,9 @@ def test_the_first_difference_is_the_cause_and_not_its_effect():
     ticks["q"][120:, 1] += np.linspace(0.01, 0.5, len(ticks) - 120)
     result = compare(one, made_up("b.mcap", ticks)).divergence
     first = result.first_difference
-    assert (first.tick, first.what, first.joint, first.size) == (77, "requested torque", "elbow", 1e-12)
+    assert result.as_json()["first_difference"] == {
+        "tick": 77, "time": first.time, "what": "requested torque", "joint": "elbow", "size": 1e-12,
+    }  # fmt: skip
     assert (result.apart.time, result.apart.joint) == (1.2, "elbow")
     assert (result.largest.time, result.largest.size) == (2.0, pytest.approx(0.5))
 

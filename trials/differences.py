@@ -1,6 +1,6 @@
-"""How far a replay is from its trial, kept in constant memory."""
+"""Comparing two runs tick by tick, in constant memory: a trial with its replay, or with another trial."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +12,14 @@ from armloop.trials.layout import COMMAND_ROWS
 
 @dataclass(frozen=True)
 class Difference:
-    """Where a replay first differs from its trial.
+    """One value in which two runs differ.
 
     Attributes:
         tick: The row of the trial, from 0; `time` is in s.
         field: What differs: a field of the tick such as `effort` or `applied.q`, `plan`, or `end`.
         joint: The joint that differs most; None if the field is not a joint's.
         size: The absolute difference of `logged` and `replayed`, in the field's unit; None if they are not numbers.
+        logged, replayed: The value in the first run, and in the second.
     """
 
     tick: int
@@ -30,7 +31,39 @@ class Difference:
     replayed: Any = None
 
 
-class Gaps:
+def first_difference(
+    field: str, ours: Array, theirs: Array, unequal: Array, joints: Sequence[str] | None, tick: int, times: Array
+) -> Difference | None:
+    """Return the largest difference in the first row that has any.
+
+    Args:
+        ours, theirs: The field's values in both runs, (ticks, columns). `unequal` marks those that count as different.
+        joints: The columns' names; None if they are not joints.
+        tick: The number of the first row. `times` has each row's time, s.
+    """
+    if not unequal.any():
+        return None
+    row = int(unequal.any(axis=1).argmax())
+    with np.errstate(all="ignore"):
+        sizes = np.where(unequal[row], np.abs(theirs[row] - ours[row]), -1.0)
+    column = int(sizes.argmax())
+    joint = None if joints is None or field.endswith("grip") else joints[column]
+    values = sizes[column], ours[row, column], theirs[row, column]
+    return Difference(tick + row, float(times[row]), field, joint, *map(float, values))
+
+
+def columns(ticks: Array, fields: Sequence[str]) -> dict[str, Array]:
+    """Return each field as (ticks, columns). A command comes apart into its rows, such as `applied.kp`."""
+    found: dict[str, Array] = {}
+    for name in fields:
+        if ticks[name].ndim == 3:
+            found |= {f"{name}.{row}": ticks[name][:, index] for index, row in enumerate(COMMAND_ROWS)}
+        else:
+            found[name] = ticks[name].reshape(len(ticks), -1)
+    return found
+
+
+class TickComparator:
     """Compares ticks bit for bit.
 
     Args:
@@ -53,20 +86,18 @@ class Gaps:
         if not len(logged):
             return
         differs = np.zeros(len(logged), bool)
-        for (name, old), new in zip(self._columns(logged).items(), self._columns(replayed).values(), strict=True):
+        ours, theirs = columns(logged, self._fields), columns(replayed, self._fields)
+        for name in ours:
+            old, new = ours[name], theirs[name]
             unequal = (old.view(np.uint64) != new.view(np.uint64)) & ~(np.isnan(old) & np.isnan(new))
             with np.errstate(all="ignore"):
                 size = np.where(unequal, np.abs(new - old), 0.0)
                 self._squares[name] = self._squares.get(name, 0.0) + np.square(size).sum(axis=0)
             self._largest[name] = np.maximum(self._largest.get(name, 0.0), size.max(axis=0))
-            rows = unequal.any(axis=1)
-            differs |= rows
-            if rows.any():
-                row = int(rows.argmax())
-                column = int(np.where(unequal[row], size[row], -1.0).argmax())
-                joint = None if name in self._signals or name.endswith("grip") else self._joints[column]
-                values = (float(part[row, column]) for part in (size, old, new))
-                self.note(Difference(self.ticks + row, float(logged["time"][row]), name, joint, *values))
+            differs |= unequal.any(axis=1)
+            joints = None if name in self._signals else self._joints
+            if first := first_difference(name, old, new, unequal, joints, self.ticks, logged["time"]):
+                self.note(first)
         self.ticks += len(logged)
         self.differing += int(differs.sum())
 
@@ -84,12 +115,3 @@ class Gaps:
             for name in names
             if self.ticks
         }
-
-    def _columns(self, ticks: Array) -> Mapping[str, Array]:
-        columns: dict[str, Array] = {}
-        for name in self._fields:
-            if ticks[name].ndim == 3:
-                columns |= {f"{name}.{row}": ticks[name][:, index] for index, row in enumerate(COMMAND_ROWS)}
-            else:
-                columns[name] = ticks[name].reshape(len(ticks), -1)
-        return columns
