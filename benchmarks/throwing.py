@@ -24,6 +24,7 @@ from armloop.dynamics import load_arm
 from armloop.launch import run, train
 from armloop.launch.assembly import assemble
 from armloop.launch.running import request
+from armloop.runtime.interface import resting_state
 from armloop.sim import WorldSpec
 from armloop.sim.world import true_robot
 from armloop.tasks.throw.task import RELEASE, Throw
@@ -80,7 +81,7 @@ def measure():
 
     def learn():
         parts = assemble(request("throw"))
-        parts.controller.reset(parts.resting_state())
+        parts.controller.reset(resting_state(parts.arm, parts.task.start))
 
     yield Row("Load the arm and learn a throw", duration(fastest(learn, rounds=2)[0]), target="about 2 s")
     with tempfile.TemporaryDirectory() as folder:

@@ -36,7 +36,9 @@ def run(
             realtime=realtime, view=view, emulate=emulate, port=port, calibration=calibration,
         )  # fmt: skip
     except KeyboardInterrupt as interrupt:
-        if not hasattr(interrupt, "trial"):
+        from armloop.launch.results import Interrupted
+
+        if not isinstance(interrupt, Interrupted):
             raise
         trial = interrupt.trial
     if as_json:

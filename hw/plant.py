@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,10 +13,11 @@ from armloop.common.progress import log
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import Robot
 from armloop.hw import joints, preflight
-from armloop.hw.bus import Bus, Goal, describe
+from armloop.hw.bus import LOST_TORQUE, Bus, Device, Goal, describe
 from armloop.hw.goals import gripper_goal, impedance_goals, servo_goals
 from armloop.hw.joints import Calibration
 from armloop.hw.wiring import ratios_of
+from armloop.runtime.actuation import CommandDefaults
 from armloop.runtime.interface import Command, Event, State
 
 SILENCE = 0.25
@@ -35,6 +36,9 @@ class SerialPlant:
     A reading that is lost, damaged, late or impossible is dropped: the State repeats the last good one, with
     its age. Each fault is raised once, and `read` and `write` then go on serving the stop.
 
+    Args:
+        passive: Only read: leave the devices' modes and torque as they are.
+
     Attributes:
         robot: The arm with the gains and limits that its devices really have. Plan with this one.
         dt: The control period, s. By default, one that the bus carries with time to spare.
@@ -47,7 +51,11 @@ class SerialPlant:
             gripper; and `gripper`, its measured closure from 0 to 1.
     """
 
-    def __init__(self, robot: Robot, bus: Bus, calibration: Calibration, dt: float | None = None) -> None:
+    kind = "hardware"
+
+    def __init__(
+        self, robot: Robot, bus: Bus, calibration: Calibration, dt: float | None = None, passive: bool = False
+    ) -> None:
         self.bus, self._n, self.heat_margin = bus, len(robot.joints), HEAT_MARGIN
         devices = bus.devices
         joints.check(calibration, bus.family, devices)
@@ -73,17 +81,20 @@ class SerialPlant:
         preflight.require_health(self.bus.devices)
         for index, device in enumerate(devices):
             self._locate(index)
-            bus.prepare(device, *sorted(self._zero[index] + self._gear[index] * self._ranges[index]))
-            self._locate(index)
-            preflight.require_within_travel(device)
+            if not passive:
+                bus.prepare(device, *sorted(self._zero[index] + self._gear[index] * self._ranges[index]))
+                self._locate(index)
+                preflight.require_within_travel(device)
         self.dt = bus.period = preflight.carried_period(bus, dt)
         self.delay = bus.delay()
         self.resolution = np.array([device.resolution for device in devices[: self._n]]) / self._ratios[: self._n]
         self.robot = preflight.fitted(robot, bus, self._zero, self._gear, self._ranges)
-        self._survey = PoseSampler(self.robot)
+        self._survey, self._defaults = PoseSampler(self.robot), CommandDefaults(self.robot, self.dt)
         self.command = Command()
         self._sent: list[Goal] = []
-        self._eager_until = self._origin = self._asked = 0.0
+        self._eager_until = self._asked = 0.0
+        self._origin: float | None = None  # the link's time at the loop's time 0; None until the next tick tells
+        self._left_holding = False
 
     @property
     def pose(self) -> Array:
@@ -96,6 +107,7 @@ class SerialPlant:
 
     def refresh(self) -> None:
         """Inspect every device again, and refuse any that is unwell."""
+        self._left_holding = False
         for index, device in enumerate(self.bus.devices):
             self.bus.inspect(device)
             self._locate(index)
@@ -131,7 +143,11 @@ class SerialPlant:
         return Command(q, np.zeros(self._n), actuators.kp, actuators.kd, np.clip(torque, -limit, limit), grip)
 
     def start(self) -> State:
+        left_holding = self._left_holding
         self.refresh()
+        for device in self.bus.devices if left_holding else ():
+            if not device.enabled:  # its joint has sunk, and would leap back
+                raise Fault(f"{device} {LOST_TORQUE}")
         self._reported.clear()
         self.command = self.holding_command()
         for device in self.bus.devices:
@@ -141,12 +157,13 @@ class SerialPlant:
             self.bus.enable(device, goal)
         while (state := self.read(0.0)).age.any():  # ends at the latest with the Fault for silence
             pass
+        self._origin = None
         return state
 
     def _keep_time(self, time: float) -> None:
         """On a stepped clock, nothing else lets the time between two ticks pass."""
         link = self.bus.link
-        if self._written is None:
+        if self._origin is None:
             self._origin = link.now() - time
         elif link.stepped:
             link.wait(self._origin + time)
@@ -181,6 +198,7 @@ class SerialPlant:
         self._raise_once(self._faults(gap, ages, alarms))
         n, gear = self._n, self._gear
         q = (angles - self._zero) / gear
+        self._q = q[:n]
         if len(q) > n:
             self.signals["gripper"][0] = self._closure(angles[n])
         return State(
@@ -240,6 +258,7 @@ class SerialPlant:
             raise Fault("The arm has not been started. Call `start` before `write`.")
         if self._written is None:
             self.bus.watch(True)
+        command = self._defaults.completed(command, self._q)
         if command.grip is not None and command.grip < (self.command.grip or 0.0) - 0.2:
             self._eager_until = self.bus.link.now() + 0.1
         self.command = command if command.grip is not None else replace(command, grip=self.command.grip)
@@ -249,6 +268,7 @@ class SerialPlant:
 
     def hold(self) -> None:
         """Also catches a joint whose device has restarted. Raises a Fault only if none was raised before."""
+        self._origin = None
         if self._written is None:
             return
         bus, n, failures = self.bus, self._n, []
@@ -276,6 +296,7 @@ class SerialPlant:
                 self._confirm_holding(index)
             except Fault as fault:
                 failures.append(fault)
+        self._origin, self._left_holding = None, not failures
         if failures and not self._reported:
             self._reported.add("hold")
             raise failures[0]
@@ -295,6 +316,13 @@ class SerialPlant:
             self._sent[index] = self._goals(self._holding(np.full(self._n, math.nan), self.command.grip))[index]
         self.bus.enable(device, self._sent[index])
 
+    def release(self) -> None:
+        self._sent, self._written, self._left_holding, self.command = [], None, False, Command()
+        disable_all(self.bus, self.bus.devices)
+
+    def add_object(self, held: object) -> None:
+        pass
+
     def leave(self) -> None:
         """Hold as far as that can be done, and raise nothing."""
         with contextlib.suppress(Fault):
@@ -305,3 +333,16 @@ class SerialPlant:
             self.leave()
         finally:
             self.bus.link.close()
+
+
+def disable_all(bus: Bus, devices: Sequence[Device]) -> None:
+    """Turn torque off, from the tool to the base. One device's trouble must not leave the others powered."""
+    released, failures = [], []
+    for device in reversed(devices):
+        try:
+            bus.disable(device)
+            released.append(device.name)
+        except Fault as fault:
+            failures.append(str(fault))
+    if failures:
+        raise Fault(f"{failures[0]} Torque is confirmed off at: {', '.join(reversed(released)) or 'no joint'}.")

@@ -49,7 +49,9 @@ class Subset:
             actuators=Actuators(kind, kp[driven], kd[driven], None if gain is None else gain[driven]),
             rest=np.clip(part.rest, low, high),
         )
-        self.delay, self.resolution, self.events = whole.delay, whole.resolution[driven], whole.events
+        self.kind, self.delay, self.events = whole.kind, whole.delay, whole.events
+        self.resolution, self.release, self.add_object = whole.resolution[driven], whole.release, whole.add_object
+        self.hold, self.close = whole.hold, whole.close
         self.signals = dict(whole.signals)
         if "true_q" in self.signals:
             self.signals["true_q"] = np.zeros(len(driven))
@@ -60,21 +62,21 @@ class Subset:
         pose[self._driven] = q
         return pose
 
-    def narrowed(self, state: State) -> State:
+    def _narrowed(self, state: State) -> State:
         """Return the driven joints' share of the whole arm's state."""
         driven, command = self._driven, state.command
-        fields = [getattr(command, name)[driven] for name in _FIELDS]
+        fields = [] if command.q is None else [getattr(command, name)[driven] for name in _FIELDS]
         readings = state.q[driven], state.v[driven], state.torque[driven], state.age[driven]
         return State(state.time, *readings, Command(*fields, grip=command.grip))  # type: ignore[misc]
 
     def start(self) -> State:
-        return self.narrowed(self._whole.start())
+        return self._narrowed(self._whole.start())
 
     def read(self, time: float) -> State:
         state = self._whole.read(time)
         if "true_q" in self.signals:
             self.signals["true_q"][:] = self._whole.signals["true_q"][self._driven]
-        return self.narrowed(state)
+        return self._narrowed(state)
 
     def write(self, command: Command) -> None:
         robot, pose = self._whole.robot, self.pose(self._whole.pose[self._driven])
@@ -82,9 +84,3 @@ class Subset:
         fields = np.array([pose, np.zeros(len(pose)), robot.actuators.kp, robot.actuators.kd, load])
         fields[:, self._driven] = [getattr(command, name) for name in _FIELDS]
         self._whole.write(replace(Command(*fields), grip=command.grip))
-
-    def hold(self) -> None:
-        self._whole.hold()
-
-    def close(self) -> None:
-        self._whole.close()

@@ -1,6 +1,7 @@
 from .adapting import adapt as adapt
 from .comparing import compare as compare
 from .comparing import export as export
+from .connecting import connect as connect
 from .devices.calibrating import calibrate as calibrate
 from .devices.commissioning import setup as setup
 from .devices.emulating import emulate as emulate

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from armloop.common.arrays import checked
+from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.common.kinds import build, find_class
 from armloop.common.progress import log
@@ -16,9 +16,8 @@ from armloop.controllers.kinds import CONTROLLERS
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.robot import Robot
-from armloop.launch.spec import DEFAULT_RATE, EstimatorSpec, Launch
-from armloop.runtime.estimator import Estimator
-from armloop.runtime.interface import Command, Controller, Plant, State
+from armloop.launch.spec import DEFAULT_RATE, BuiltTask, EstimatorSpec, Launch
+from armloop.runtime.interface import Controller, Plant
 from armloop.tasks.kinds import MAX_DURATION, TASKS
 from armloop.tasks.task import Task
 
@@ -32,6 +31,7 @@ class Request:
     Attributes:
         folder: Where a `module:Class` is looked for, besides the working folder.
         arm: An arm that is already loaded.
+        start: Where the arm is, for a task that is to start there unless it is given a `start`.
     """
 
     launch: Launch
@@ -39,6 +39,7 @@ class Request:
     task: Any = None
     controller: Any = None
     arm: Arm | None = None
+    start: Array | None = None
 
     def load_robot(self) -> Robot:
         """Return the arm in its scene, and tell the user what loading had to assume."""
@@ -67,18 +68,23 @@ class Assembly:
     controller: Controller
     dt: float
 
-    def resting_state(self) -> State:
-        """Return the state that the task starts from: at rest, and holding."""
-        q, zero, gains = self.task.start.copy(), np.zeros(self.arm.n), self.arm.actuators
-        torque = np.clip(self.arm.holding_torque(q), -self.arm.limits.torque, self.arm.limits.torque)
-        return State(0.0, q, zero, torque, zero.copy(), Command(q.copy(), zero.copy(), gains.kp, gains.kd, torque, 0.0))
+
+def rate_for(launch: Launch, arm: Arm) -> float:
+    """Return the control rate, Hz. Refuses one that is too slow for this arm."""
+    rate, slowest = launch.rate or arm.robot.spec.rate or DEFAULT_RATE, _TICKS_A_RADIAN * np.sqrt(9.81 / arm.size)
+    if rate < slowest:
+        raise InputError(
+            f"At {rate:g} Hz this arm would fall too far between ticks. Set a rate of {slowest + 0.5:.0f} or more."
+        )
+    return rate
 
 
 def assemble_task(request: Request, robot: Robot | None = None) -> tuple[Launch, Task]:
     """Build the task, on `robot` if one is given. Returns it, and the launch with its rate filled in."""
     launch, robot = request.launch, robot or request.load_robot()
     built = request.task if isinstance(request.task, Task) else None
-    rate = launch.rate or (1 / built.dt if built else robot.spec.rate or DEFAULT_RATE)
+    arm = request.arm if request.arm and request.arm.robot is robot else Arm(robot)
+    rate = rate_for(launch.model_copy(update={"rate": launch.rate or (built and 1 / built.dt)}), arm)
     launch = launch.model_copy(update={"rate": rate})
     if built and (built.arm.robot is not robot or abs(built.dt * rate - 1) > 1e-9):
         raise InputError(
@@ -87,18 +93,15 @@ def assemble_task(request: Request, robot: Robot | None = None) -> tuple[Launch,
         )
     task = request.task or find_class("task", launch.task.kind, TASKS, request.folder)
     if inspect.isclass(task):
-        arm = request.arm if request.arm and request.arm.robot is robot else Arm(robot)
-        task = build("task", task, (arm, 1 / rate), launch.task.options)
-    if not isinstance(task, Task) or not hasattr(task, "arm"):
+        here = {"start": request.start.tolist()} if request.start is not None and launch.task.kind in TASKS else {}
+        task = build("task", task, (arm, 1 / rate), here | launch.task.options)
+    if not (isinstance(task, Task) and isinstance(task, BuiltTask)):
         raise InputError(f"{launch.task.kind} must extend armloop.tasks.Task, and call its __init__(arm, dt).")
     if not task.dt <= task.duration <= MAX_DURATION:
         raise InputError(f"task.duration is {task.duration:g} s, and must be from one tick to {MAX_DURATION:g} s.")
+    if request.start is not None and launch.task.kind not in TASKS and task.reference is None:
+        task.start = request.start  # with a motion of its own, a user's task keeps its start
     task.start = checked("The task's start", task.start, task.arm.n)
-    slowest = _TICKS_A_RADIAN * np.sqrt(9.81 / task.arm.size)
-    if rate < slowest:
-        raise InputError(
-            f"At {rate:g} Hz this arm would fall too far between ticks. Set a rate of {slowest + 0.5:.0f} or more."
-        )
     if task.uncertain and launch.estimator.enabled is None:
         launch = launch.model_copy(update={"estimator": launch.estimator.model_copy(update={"enabled": True})})
     return launch, task
@@ -114,7 +117,7 @@ def assemble(request: Request, robot: Robot | None = None) -> Assembly:
         if "seed" in (declared.model_fields if declared else inspect.signature(controller).parameters):
             options = {"seed": launch.seed} | options
         controller = build("controller", controller, (task.arm, task, dt), options)
-    if not (hasattr(controller, "act") and hasattr(controller, "reset")):
+    if not isinstance(controller, Controller):
         raise InputError(f"{kind} is no controller: it needs the methods reset(state) and act(state).")
     return Assembly(launch, task.arm, task, controller, dt)
 
@@ -130,19 +133,11 @@ def _controller_class(launch: Launch, folder: Path) -> Any:
 
 def estimator_for(wanted: EstimatorSpec, plant: Plant, robot: Robot) -> EstimatorSpec:
     """Fill in the estimator's settings from what the plant says of its sensors and its bus, and what was identified."""
-    stated = getattr(plant, "delay", None)
-    known = robot.identified.delay_on(stated) if robot.identified else stated or 0.0
+    known = robot.identified.delay_on(plant.delay) if robot.identified else plant.delay or 0.0
     delay = known if wanted.delay is None else wanted.delay
-    resolution = np.asarray(getattr(plant, "resolution", 0.0) if wanted.resolution is None else wanted.resolution)
+    resolution = np.asarray(plant.resolution if wanted.resolution is None else wanted.resolution)
     if resolution.size not in (1, len(robot.joints)):
         raise InputError(f"estimator.resolution needs one number, or one for each of {len(robot.joints)} joints.")
     helps = bool(delay or resolution.any() or wanted.noise)
     enabled = helps if wanted.enabled is None else wanted.enabled
     return EstimatorSpec(enabled=enabled, delay=delay, resolution=resolution.tolist(), noise=wanted.noise)
-
-
-def make_estimator(settings: EstimatorSpec, arm: Arm, dt: float) -> Estimator | None:
-    """Return the estimator that filled-in settings describe."""
-    if not settings.enabled:
-        return None
-    return Estimator(arm, dt, settings.delay or 0.0, settings.resolution or 0.0, settings.noise)

@@ -1,6 +1,5 @@
-"""A run on a serial bus: check the devices, rehearse, take hold, ramp to the start, run, and leave the arm holding."""
+"""A run on a serial bus: check the devices, rehearse, take hold, move to the start, run, and leave the arm holding."""
 
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +12,8 @@ import yaml
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
 from armloop.common.progress import log, progress
-from armloop.controllers.kinds import CONTROLLERS
+from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
-from armloop.hw.bus import LOST_TORQUE
 from armloop.hw.emulator.host import ProcessHost, SteppedHost
 from armloop.hw.emulator.plant import EmulatedPlant
 from armloop.hw.emulator.wire import Emulator
@@ -24,42 +22,30 @@ from armloop.hw.plant import SerialPlant
 from armloop.hw.subset import Subset
 from armloop.hw.transport.port import Link
 from armloop.hw.wiring import connect, load_wired, whole_arm
-from armloop.launch.assembly import Assembly, Request, assemble, estimator_for, make_estimator
+from armloop.launch.assembly import Assembly, Request, assemble, estimator_for
+from armloop.launch.connected_arm import ConnectedArm, require_gripper
+from armloop.launch.connection import Connection, Departure
 from armloop.launch.devices.ports import Prompt, calibration_for, opened, press_enter
-from armloop.launch.judging import Judge
-from armloop.launch.moving import SETTLING, SHORTEST, Move, Mover
-from armloop.launch.rehearsal import rehearse
-from armloop.launch.session import Interrupted, Session, reset
+from armloop.launch.recording import new_trial_path, open_trial
+from armloop.launch.rehearsal import rehearse, rehearsed, require_strength
+from armloop.launch.results import conclude
 from armloop.launch.spec import Launch
-from armloop.runtime import clock
-from armloop.runtime.interface import State
-from armloop.runtime.loop import Loop, Outcome
-from armloop.runtime.safety.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
-from armloop.sim.ball import BallInPlay
+from armloop.planning.moves import MovePlanner
 from armloop.tasks.task import Task
+from armloop.trials.layout import POSITIONING
 from armloop.trials.trial import Trial
 
-MOVED = 0.05
-"""If a joint is this many rad from where it was when the rehearsal began, the rehearsal no longer counts."""
-
-
-class Stopped(Fault):
-    """A move ended in a controlled stop."""
-
-    def __init__(self, outcome: Outcome) -> None:
-        super().__init__(outcome.summary["reason"])
-        self.outcome = outcome
+SETTLING = 0.4
+"""Seconds that the arm gets after a move, for its integral term to take up what the model misses."""
 
 
 class Deployment:
-    """A connection to an arm, for any number of runs. Entering it checks the devices, and moves nothing.
-
-    A throw waits to be loaded, and for the go-ahead. A task of your own that needs a person has a method
-    `make_ready(stage)`. That is called once the arm holds at the task's start, and may call `ask` and `grip`.
+    """An arm on its bus, for any number of runs. Entering it checks the devices, and moves nothing.
 
     Args:
         port: None starts an emulator, as the launch's `emulator` and `world` say.
-        prompt: Puts `ask`'s text to the person. On the emulator nobody is asked.
+        prompt: Puts the text of a task's `make_ready` to the person. On the emulator nobody is asked.
+        passive: Only read the devices, and leave their modes as they are.
 
     Attributes:
         arm: What tasks drive, as its devices make it: the joints in the launch's `arm.joints`.
@@ -72,10 +58,10 @@ class Deployment:
         port: str | Path | Link | None = None,
         calibration: str | Path | Calibration | None = None,
         prompt: Prompt = press_enter,
+        passive: bool = False,
     ) -> None:
         self._launch, self._port, self._given, self._prompt = launch, port, calibration, prompt
-        self.emulated = port is None
-        self._task: Task | None = None
+        self._passive = passive
         self._subset: Subset | None = None
 
     def __enter__(self) -> Self:
@@ -94,21 +80,19 @@ class Deployment:
             if self._port is None:
                 emulator = Emulator(robot, launch.world, launch.emulator)
                 self.calibration = calibration_for(robot, self._given or emulator.bench.calibration())
-                host = undo.enter_context(
-                    closing(ProcessHost(emulator) if launch.emulator.clock == "wall" else SteppedHost(emulator))
-                )
-                self.plant: SerialPlant = EmulatedPlant(robot, host, self.calibration, dt)
+                host = ProcessHost(emulator) if launch.emulator.clock == "wall" else SteppedHost(emulator)
+                undo.enter_context(closing(host))
+                self.plant: SerialPlant = EmulatedPlant(robot, host, self.calibration, dt, self._passive)
             else:
                 self.calibration = calibration_for(robot, self._given)
                 bus = connect(robot, undo.enter_context(opened(self._port)))
-                self.plant = SerialPlant(robot, bus, self.calibration, dt)
-            self._realtime = not self.plant.bus.link.stepped
-            if self._realtime and not self.emulated and current_thread() is not main_thread():
+                self.plant = SerialPlant(robot, bus, self.calibration, dt, self._passive)
+            self._realtime, self._rate = not self.plant.bus.link.stepped, round(1 / self.plant.dt, 6)
+            if self._realtime and self._port is not None and current_thread() is not main_thread():
                 raise InputError(
                     "Only the main thread can stop for Ctrl-C or a hung controller. "
-                    "Drive a real arm from there, or from a process of its own."
+                    "Drive a real arm from there, or through `armloop.connect`."
                 )
-            self._sensing = estimator_for(launch.estimator.model_copy(update={"resolution": None}), self.plant, robot)
             self.arm = self._whole = Arm(self.plant.robot)
             if whole_arm(launch.arm) is not launch.arm:
                 self._subset = Subset(self.plant, load_wired(launch.arm, launch.scene))
@@ -120,11 +104,47 @@ class Deployment:
         with self._undo:
             self.plant.leave()
 
+    def run(self, request: Request | Assembly, out: str | Path | None = None) -> Trial:
+        """Rehearse a launch and then run it. A stop on the way to the task's start leaves a trial too."""
+        parts = request if isinstance(request, Assembly) else self.assemble(request)
+        if parts.task.held_object and self._subset:
+            raise InputError("A task that holds something needs every joint on the bus. Leave out `arm.joints`.")
+        if parts.task.held_object:
+            require_gripper(self.plant.robot, on_bus=True)
+        start = self._subset.pose(parts.task.start) if self._subset else parts.task.start
+        require_strength(self._whole, start)
+        sensing = estimator_for(parts.launch.estimator, self._subset or self.plant, self.arm.robot)
+        parts = rehearsed(parts, sensing, (lambda: self.assemble(request)) if isinstance(request, Request) else None)
+        task, lost, attachments = parts.task, self.plant.lost_readings, dict[str, bytes]()
+        self.plant.add_object(task.held_object)
+        if self._subset:  # the other joints must get there too, and a trial has one set of joints
+            out = out or new_trial_path(parts.launch, self.arm.robot)
+            with self.connect(out) as connection:
+                self.move(connection, "the move to the task's start", start)
+                if connection.loop.reason:
+                    return self._conclude(connection, task, lost)
+            attachments[POSITIONING] = Path(out).read_bytes()
+            Path(out).unlink()
+
+        with self.connect(out, parts, attachments) as connection:
+            connection.load(parts.controller, task.start, task.duration)
+            if not self._subset:
+                self.move(connection, "the move to the task's start", start, task)
+            try:
+                ConnectedArm(connection, parts.launch, self._prompt).make_ready(task)
+            except (Fault, KeyboardInterrupt):
+                if not connection.loop.reason:  # else the trial tells of it
+                    raise
+            connection.start_task(whole_trial=True)
+            with progress("Running", live=False):
+                connection.advance()
+            return self._conclude(connection, task, lost)
+
     def assemble(self, request: Request) -> Assembly:
         """Build a request's task and controller for this arm, at this bus's rate."""
         if (request.launch.arm, request.launch.scene) != (self._launch.arm, self._launch.scene):
             raise InputError("This connection was made for another `arm` or `scene`. Open a new Deployment.")
-        launch = request.launch.model_copy(update={"rate": round(1 / self.plant.dt, 6)})
+        launch = request.launch.model_copy(update={"rate": self._rate})
         parts = assemble(replace(request, launch=launch, arm=self.arm), self.arm.robot)
         if (parts.arm.joints, parts.arm.actuators.kind) != (self.arm.joints, self.arm.actuators.kind):
             raise InputError(
@@ -132,112 +152,57 @@ class Deployment:
             )
         return parts
 
-    def prepare_move(self, what: str, end: Array, grip: float | None = None) -> Callable[[], None]:
-        """Plan and rehearse a move of the whole arm. Return a function that makes it, or else raises `Stopped`."""
-        plant, arm, dt = self.plant, self._whole, self.plant.dt
-        plant.refresh()
-        start, zero = plant.pose, np.zeros(arm.n)
-        route = Move(arm, dt, start, end, self._task.surroundings if self._task and self._task.held_object else None)
-        mover, state = Mover(route, grip), State(0.0, start, zero, zero, zero, plant.holding_command())
-        mover.reset(state)
-        resting = SETTLING + 0.2 * (route.duration - SHORTEST)
-        rehearse(what, route, mover, self._sensing, self._task if grip is None else None, resting)
-        mover.reset(state)
-        loop = Loop(arm, plant, mover, dt, state, make_estimator(self._sensing, arm, dt))
-
-        def move() -> None:
-            plant.refresh()
-            if (shift := np.abs(plant.pose - start) / route.envelope.unit).max() > MOVED:
-                raise Fault(
-                    f"Joint {arm.joints[shift.argmax()]!r} has moved since the rehearsal. "
-                    "Keep the arm still, and try again."
-                )
-            ticks = clock.real_time(dt) if self._realtime else clock.lockstep()
-            patience = REAL_TIME_PATIENCE if self._realtime else LOCKSTEP_PATIENCE
-            outcome = loop.run(ticks, plant.start(), route.duration, patience=patience, brake=True)
-            if outcome.summary["reason"]:
-                raise Stopped(outcome)
-
-        return move
-
-    def ask(self, text: str) -> None:
-        """Wait for the person's go-ahead, while the arm holds still."""
-        if self.emulated:
-            return
-        self._prompt(text)
-        self.plant.refresh()
-        for device in self.plant.bus.devices:
-            if not device.enabled:  # its joint has sunk, and would leap back
-                raise Fault(f"{device} {LOST_TORQUE}")
-
-    def grip(self, closure: float) -> None:
-        """Open (0) or close (1) the gripper at the task's start, and wait for it."""
-        assert self._task
-        self.prepare_move("the grip", self._start(self._task), closure)()
-
-    def run(self, request: Request | Assembly, out: str | Path | None = None) -> Trial:
-        """Rehearse a launch and then run it. A stop on the way to the task's start leaves a trial too."""
-        parts = request if isinstance(request, Assembly) else self.assemble(request)
-        task, plant, self._task = parts.task, self.plant, parts.task
-        if task.held_object and "gripper" not in plant.signals:
-            raise InputError("A throw needs a gripper. Give the arm a `gripper`, and its joint a device under `bus`.")
-        if task.held_object and self._subset:
-            raise InputError("A throw on a bus needs every joint that has a device. Leave out `arm.joints`.")
-        _require_strength(self._whole, self._start(task))
-        reset(parts, parts.resting_state())
-        with progress("Rehearsing in MuJoCo"):
-            sensing = estimator_for(parts.launch.estimator, self._subset or plant, parts.arm.robot)
-            rehearse("the task", task, parts.controller, sensing, task)
-        if isinstance(request, Request) and parts.launch.controller.kind not in CONTROLLERS:
-            parts = self.assemble(request)  # a user's class may remember the rehearsal
-            self._task = parts.task
-        if isinstance(plant, EmulatedPlant):
-            plant.add_objects(BallInPlay(task.held_object) if task.held_object else None)
-        return self._perform(parts, out)
-
-    def _perform(self, parts: Assembly, out: str | Path | None) -> Trial:
-        task, driven = parts.task, self._subset or self.plant
-        stored = yaml.safe_dump(self.calibration.as_json(), sort_keys=False)
-        with Session(
-            parts,
-            driven,
-            plant_kind="emulator" if self.emulated else "hardware",
-            realtime=self._realtime,
-            out=out,
-            attachments={"calibration": stored.encode()},
-        ) as session:
-            ramp = self.prepare_move("the move to the task's start", self._start(task))
-            log.info("The rehearsal went well. Moving to the start.")
-            interrupted = False
-            try:
-                ramp()
-                task.make_ready(self)
-            except Stopped as stopped:
-                session.request_stop(f"On the way to the task's start: {stopped}")
-                first = replace(stopped.outcome.state, time=0.0, command=self.plant.command)
-                first, interrupted = (
-                    self._subset.narrowed(first) if self._subset else first,
-                    stopped.outcome.interrupted,
-                )
-            else:
-                first = driven.start()
-            judge = Judge(task, self.plant, driven.signals.get("true_q"))
-            trial = session.run(first, judge.follow, judge.metrics)
-        if interrupted:
-            raise Interrupted(trial)
-        return trial
-
-    def _start(self, task: Task) -> Array:
-        return self._subset.pose(task.start) if self._subset else task.start
-
-
-def _require_strength(arm: Arm, pose: Array) -> None:
-    for name, needed, limit in zip(arm.joints, np.abs(arm.holding_torque(pose)), arm.limits.torque, strict=True):
-        if needed > limit:
-            raise InputError(
-                f"Holding the task's start takes {needed:.3g} N m at joint {name!r}, and its motor gives {limit:.3g}. "
-                "Check its `motor` and `ratio`, any limit stored in it and the links' masses, or set another `home`."
+    def connect(
+        self,
+        out: str | Path | None = None,
+        parts: Assembly | None = None,
+        attachments: dict[str, bytes] | None = None,
+        record: bool = True,
+    ) -> Connection:
+        """Return a connection to the joints that `parts` drive, or without them to the whole arm."""
+        launch = parts.launch if parts else self._launch.model_copy(update={"rate": self._rate})
+        arm, plant = (self.arm, self._subset or self.plant) if parts else (self._whole, self.plant)
+        if self._subset and not parts:  # a resolution for each joint was meant for fewer of them
+            launch = launch.model_copy(update={"estimator": launch.estimator.model_copy(update={"resolution": None})})
+        files = {"calibration": yaml.safe_dump(self.calibration.as_json(), sort_keys=False).encode()}
+        start, recorder = parts.task.start if parts else self.plant.pose, None
+        if record:
+            files |= attachments or {}
+            recorder = open_trial(
+                launch, arm.robot, plant, start, realtime=self._realtime, out=out, parts=parts, attachments=files
             )
+        return Connection(arm, plant, 1 / self._rate, launch.estimator, self._realtime, recorder)
+
+    def move(self, connection: Connection, what: str, goal: Array, task: Task | None = None) -> None:
+        """Plan and rehearse a move of the whole arm from where it is found, clear of a task's objects, and make it."""
+        self.plant.refresh()
+        arm, dt, x = self._whole, connection.dt, np.r_[self.plant.pose, np.zeros(self._whole.n)]
+        trajectory = MovePlanner(task.surroundings if task else arm, dt).to_joints(x, goal)
+        tracker, motion = TrajectoryTracker(arm, dt), Task(arm, dt)
+        trajectory = tracker.prepare(trajectory)
+        motion.start, motion.duration = self.plant.pose, trajectory.duration + SETTLING
+        motion.held_object = task.held_object if task else None
+        tracker.follow(trajectory)
+        rehearse(what, motion, tracker, connection.sensing, resting=SETTLING + 0.2 * trajectory.duration)
+        log.info("The rehearsal went well. Starting %s.", what)
+        arguments = {"q": goal.tolist(), "clear_of_task": bool(task)}
+        connection.move("move_joints", arguments, trajectory, Departure(x, None, 0))
+        end = connection.loop.index + round(motion.duration / dt)
+        connection.advance(lambda: connection.loop.index >= end or not connection.loop.engaged)
+
+    def grip(self, closure: float) -> bool:
+        """Open (0) or close (1) the gripper, with the arm holding where it is; see `ConnectedArm.grip`."""
+        with self.connect(record=False) as connection:
+            connection.advance(lambda: connection.loop.index > 0)
+            robot = ConnectedArm(connection, self._launch, self._prompt)
+            robot.recover()
+            return bool(robot.grip(closure))
+
+    def _conclude(self, connection: Connection, task: Task, lost: int) -> Trial:
+        loop = connection.loop
+        if loop.reason and not loop.activity.history:
+            loop.reason = f"On the way to the task's start: {loop.reason}"
+        return conclude(connection, task, lost_readings=self.plant.lost_readings - lost)
 
 
 def deploy(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from armloop.common.errors import InputError
 from armloop.common.files import read_bytes, written_whole
+from armloop.launch.spec import LoadedArm
 
 if TYPE_CHECKING:
     from armloop.calibration.identification.fitting import Identification
@@ -82,7 +83,7 @@ def _read(sources: Sequence[Any], arm: Any = None) -> "tuple[Robot, list[Recordi
     if not given:
         raise InputError("There is no trial to fit. Record one with `armloop run excite`.")
     tables = [each for each in given if isinstance(each, Path) and each.suffix.lower() in _TABLES]
-    robot = None if arm is None else getattr(arm, "robot", None) or load_robot(arm_spec(arm))
+    robot = None if arm is None else arm.robot if isinstance(arm, LoadedArm) else load_robot(arm_spec(arm))
     recordings = []
     for trial in (each if isinstance(each, Trial) else Trial(each) for each in given if each not in tables):
         if "robot" not in trial.attachments:

@@ -1,55 +1,49 @@
 """Trying a motion in MuJoCo before a real arm makes it."""
 
-from contextlib import closing
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.common.errors import Fault
-from armloop.dynamics.robot import TOOL_SITE, Robot
-from armloop.launch.assembly import make_estimator
+from armloop.common.errors import Fault, InputError
+from armloop.common.progress import progress
+from armloop.controllers.kinds import CONTROLLERS
+from armloop.dynamics.arm import Arm
+from armloop.dynamics.robot import TOOL_SITE
+from armloop.launch.assembly import Assembly
+from armloop.launch.connection import Connection
 from armloop.launch.spec import EstimatorSpec
-from armloop.runtime import clock
-from armloop.runtime.interface import Command, Controller
-from armloop.runtime.loop import Loop
-from armloop.runtime.planning import Replanning
-from armloop.sim.physics import Physics
+from armloop.runtime.interface import Controller
 from armloop.sim.plant import MujocoPlant
 from armloop.sim.spec import WorldSpec
 from armloop.tasks.task import Task
 
+SAFE_FALL = 0.1
+"""The share of its length by which an arm may sink, with nobody supporting it."""
 
-def rehearse(
-    what: str,
-    task: Task,
-    controller: Controller,
-    sensing: EstimatorSpec,
-    throw: Task | None = None,
-    resting: float = 0.0,
-) -> None:
-    """Run a controller that has been reset, with the bus's delay. Raise a Fault if the arm collides or is stopped.
+_FALLING_SECONDS, _LOOK_EVERY = 2.0, 0.05  # s; an arm that gears slow down has come to lie by then
+
+
+def rehearse(what: str, task: Task, controller: Controller, sensing: EstimatorSpec, resting: float = 0.0) -> None:
+    """Run a controller on the arm's model, with the bus's delay. Raise a Fault if the arm collides or is stopped.
 
     Args:
         what: The motion, for the message.
         sensing: Filled in, as `estimator_for` returns it.
-        throw: If it is a Throw, its ball and bin are there too.
         resting: For this many seconds at either end, the arm may touch what it lies on.
     """
-    arm, dt, duration = task.arm, task.dt, task.duration
-    believed = replace(arm.robot, nominal=None)  # with whatever was identified, which a `world` would set aside
-    plant = MujocoPlant(
-        believed, WorldSpec(delay=sensing.delay or 0.0), dt, task.start, held=throw.held_object if throw else None
-    )
-    first = plant.start()
-    planning = Replanning(controller) if hasattr(controller, "adopt") else None
-    loop = Loop(arm, plant, controller, dt, first, make_estimator(sensing, arm, dt), planning)
-    with closing(plant):
-        outcome = loop.run(clock.lockstep(), first, duration, brake=True)
-    if outcome.interrupted:
+    believed = replace(task.arm.robot, nominal=None)  # with whatever was identified, which a `world` would set aside
+    plant = MujocoPlant(believed, WorldSpec(delay=sensing.delay or 0.0), task.dt, task.start, held=task.held_object)
+    with Connection(task.arm, plant, task.dt, sensing) as connection:
+        connection.load(controller, task.start, task.duration)
+        connection.start_task()
+        connection.advance()
+        history, status = connection.end_task(), connection.status
+    if status.interrupted:
         raise KeyboardInterrupt
-    hits = [event for event in outcome.history.events if event.kind == "collision"]
-    beds = [hit.details for hit in hits if resting and not resting < hit.time < duration - resting]
+    hits = [event for event in history.events if event.kind == "collision"] if history else []
+    beds = [hit.details for hit in hits if resting and not resting < hit.time < task.duration - resting]
     for hit in hits:
         if hit.details not in beds:
             parts = " hits ".join(map(repr, hit.details["between"]))
@@ -57,20 +51,36 @@ def rehearse(
                 f"In the rehearsal of {what}, {parts} at {hit.time:.2f} s. Nothing has moved. "
                 "Change the task or the arm's pose, or correct `scene`."
             )
-    if reason := outcome.summary["reason"]:
+    if status.reason:
         raise Fault(
-            f"The rehearsal of {what} was stopped at {outcome.state.time:.2f} s, and nothing has moved. {reason}"
+            f"The rehearsal of {what} was stopped at {status.state.time:.2f} s, and nothing has moved. {status.reason}"
         )
 
 
-def fall(robot: Robot, pose: Array) -> float:
-    """Return how far the tool moves, in m, if torque goes off at `pose`."""
-    physics, zero, farthest = Physics(robot, WorldSpec(), pose), np.zeros(len(pose)), 0.0
-    physics.refresh()
-    tool = physics.data.site(TOOL_SITE).xpos
-    before = tool.copy()
-    physics.command(Command(zero, zero, zero, zero, zero))
-    for _ in range(40):
-        physics.advance(0.05)
-        farthest = max(farthest, float(np.linalg.norm(tool - before)))
-    return farthest
+def rehearsed(parts: Assembly, sensing: EstimatorSpec, again: Callable[[], Assembly] | None) -> Assembly:
+    """Rehearse a task, and return the parts to run it with. A user's class, which may remember, is built `again`."""
+    with progress("Rehearsing in MuJoCo"):
+        rehearse("the task", parts.task, parts.controller, sensing)
+    return again() if again and parts.launch.controller.kind not in CONTROLLERS else parts
+
+
+def require_strength(arm: Arm, pose: Array) -> None:
+    """Refuse a task's start that the motors cannot hold."""
+    for name, needed, limit in zip(arm.joints, np.abs(arm.holding_torque(pose)), arm.limits.torque, strict=True):
+        if needed > limit:
+            raise InputError(
+                f"Holding the task's start takes {needed:.3g} N m at joint {name!r}, and its motor gives {limit:.3g}. "
+                "Check its `motor` and `ratio`, any limit stored in it and the links' masses, or set another `home`."
+            )
+
+
+def ask_for_support(arm: Arm, ask: Callable[[str], object]) -> None:
+    """Ask for a hand, if the arm would fall far once torque goes off at its `rest` pose."""
+    plant = MujocoPlant(arm.robot, WorldSpec(), _LOOK_EVERY, arm.robot.rest)
+    plant.release()
+    tool, before, drop = plant.physics.data.site(TOOL_SITE).xpos, arm.tool_position(arm.robot.rest), 0.0
+    for _ in range(round(_FALLING_SECONDS / _LOOK_EVERY)):
+        plant.physics.advance(_LOOK_EVERY)
+        drop = max(drop, float(np.linalg.norm(tool - before)))
+    if drop > SAFE_FALL * arm.size:
+        ask(f"From its `rest` pose the arm would fall {100 * drop:.0f} cm. Support it.")

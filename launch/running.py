@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from armloop.common.errors import InputError
-from armloop.launch.spec import Launch, Settings, folder_of, resolve
+from armloop.launch.spec import BuiltTask, Launch, LoadedArm, Settings, folder_of, resolve
 
 if TYPE_CHECKING:
     from armloop.launch.assembly import Request
@@ -25,8 +25,8 @@ def request(
     set: Settings = (),
 ) -> "Request":
     """Check the arguments that `run` shares with the other jobs; see there."""
-    arm = getattr(task, "arm", None) if arm is None else arm
-    loaded = arm if hasattr(arm, "robot") else None
+    arm = task.arm if arm is None and isinstance(task, BuiltTask) else arm
+    loaded: Any = arm if isinstance(arm, LoadedArm) else None
     resolved = resolve(
         launch, arm=loaded.robot.spec if loaded else arm, task=kind_of(task), controller=kind_of(controller),
         policy=policy, seed=seed, set=set,
@@ -55,8 +55,10 @@ def kind_of(part: Any) -> str | None:
     return f"{made.__module__}:{made.__name__}"
 
 
-def check_plant(*, emulate: bool, port: str | None, calibration: str | Path | None) -> None:
-    """Refuse options that do not name one plant."""
+def check_plant(*, emulate: bool, port: Any, calibration: Any, out: str | Path | None = None) -> None:
+    """Refuse options that do not name one plant, and a trial's name that is taken."""
+    if out is not None and Path(out).exists():
+        raise InputError(f"{out} exists already, and a trial is never overwritten. Give --out a new name.")
     if emulate and port:
         raise InputError("--emulate starts its own port. Give either it or --port.")
     if calibration and not (port or emulate):
@@ -90,9 +92,7 @@ def run(
         realtime, view: Keep to the wall clock; and show MuJoCo's viewer.
         emulate, port, calibration: Drive the arm's bus through the emulator, or a real arm on a serial port.
     """
-    if out is not None and Path(out).exists():
-        raise InputError(f"{out} exists already, and a trial is never overwritten. Give --out a new name.")
-    check_plant(emulate=emulate, port=port, calibration=calibration)
+    check_plant(emulate=emulate, port=port, calibration=calibration, out=out)
     if view and (emulate or port):
         raise InputError(
             "--view shows a simulation. To see a run on a bus, use `armloop replay TRIAL --view` after it."
@@ -102,6 +102,7 @@ def run(
         from armloop.launch.deploy import deploy
 
         return deploy(asked, port=port, calibration=calibration, out=out)
+    from armloop.launch.assembly import assemble
     from armloop.launch.simulation import simulate
 
-    return simulate(asked, out=out, realtime=realtime, view=view)
+    return simulate(assemble(asked), out=out, realtime=realtime, view=view)

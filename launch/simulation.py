@@ -1,31 +1,45 @@
 """A run on MuJoCo."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from armloop.launch.assembly import Assembly, Request, assemble
-from armloop.launch.session import Session
+from armloop.common.progress import progress
+from armloop.launch.assembly import Assembly
+from armloop.launch.connection import Connection
+from armloop.launch.recording import open_trial
+from armloop.launch.results import conclude
 from armloop.sim.plant import MujocoPlant
 from armloop.trials.trial import Trial
 
 
-def mujoco_plant(parts: Assembly) -> MujocoPlant:
-    """Return the simulated arm in the launch's `world`, at the task's start."""
-    ball = parts.task.held_object
-    return MujocoPlant(parts.arm.robot, parts.launch.world, parts.dt, parts.task.start, parts.launch.seed, ball)
+def simulate(
+    parts: Assembly,
+    *,
+    out: str | Path | None = None,
+    realtime: bool = False,
+    view: bool = False,
+    attachments: Mapping[str, bytes] | None = None,
+) -> Trial:
+    """Run from the task's start in the launch's `world`: in lockstep, unless `realtime` or `view` is given."""
+    launch, task, robot, realtime = parts.launch, parts.task, parts.arm.robot, realtime or view
+    plant = MujocoPlant(robot, launch.world, parts.dt, task.start, launch.seed, task.held_object)
+    recorder = open_trial(
+        launch, robot, plant, task.start, realtime=realtime, out=out, parts=parts, attachments=attachments
+    )
+    with (
+        Connection(parts.arm, plant, parts.dt, launch.estimator, realtime, recorder) as connection,
+        ExitStack() as shown,
+    ):
+        connection.load(parts.controller, task.start, task.duration)
+        if view:
+            from armloop.sim.viewer import window
 
-
-def simulate(request: Request, *, out: str | Path | None = None, realtime: bool = False, view: bool = False) -> Trial:
-    """Run in lockstep, or on the wall clock with `realtime` or `view`."""
-    parts = assemble(request)
-    plant = mujoco_plant(parts)
-    with ExitStack() as stack:
-        stack.callback(plant.close)
-        first = plant.start()
-        session = stack.enter_context(Session(parts, plant, realtime=realtime or view, out=out))
-        if not view:
-            return session.run(first)
-        from armloop.sim import viewer
-
-        sync = stack.enter_context(viewer.view(plant, parts.task.markers))
-        return session.run(first, lambda _: sync())
+            shown.enter_context(window(plant.physics.robot, lambda: plant.physics.data.qpos, task.markers))
+        connection.start_task()
+        loop = connection.loop
+        # A bar is drawn by a thread, which would take the interpreter from a real-time loop.
+        with progress("Running", task.duration, live=not realtime) as show:
+            # The simulation ends with the task, so an arm that still moves then need not be slowed down.
+            connection.advance(lambda: loop.is_finished(brake=False), lambda: show(loop.state.time))
+        return conclude(connection, task)

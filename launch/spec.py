@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, model_validator
 
@@ -22,6 +22,20 @@ DEFAULT_RATE = 500.0
 
 Settings = Mapping[str, Any] | Iterable[str]
 """Overrides, as `{"task.target": [0.3, 0, 0.4]}` or as `["task.target=[0.3,0,0.4]"]`."""
+
+
+@runtime_checkable
+class LoadedArm(Protocol):
+    """An `Arm`, told from a name or a mapping without importing that class."""
+
+    robot: Any
+
+
+@runtime_checkable
+class BuiltTask(Protocol):
+    """A `Task` object, told likewise from a name or a class."""
+
+    arm: Any
 
 
 class Choice(Section):
@@ -146,6 +160,11 @@ def pairs_of(settings: Settings) -> list[tuple[str, Any]]:
     if isinstance(settings, Mapping):
         return list(settings.items())
     return [_setting(text) for text in ([settings] if isinstance(settings, str) else settings)]
+
+
+def is_of_task(key: str) -> bool:
+    """Return whether a key to set is one of a task or its controller, rather than of the arm and its world."""
+    return key.lower().partition(".")[0] in ("task", "controller")
 
 
 def _setting(text: str) -> tuple[str, Any]:

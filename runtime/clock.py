@@ -1,4 +1,4 @@
-"""The two clocks. Each yields the index of the next tick and how late it begins (s)."""
+"""The two clocks. Each yields the index of the next tick, from `first` on, and how late it begins (s)."""
 
 import contextlib
 import itertools
@@ -9,19 +9,19 @@ from collections.abc import Generator
 Ticks = Generator[tuple[int, float], None, None]
 
 _SPIN = 200e-6  # sleep wakes up late, so the last stretch is spun
-_PRIORITY = 40
+_PRIORITY = 40  # below the kernel's interrupt threads, at 50, which deliver the bus's bytes
 
 
-def lockstep() -> Ticks:
+def lockstep(first: int = 0) -> Ticks:
     """Every tick, as fast as they can be run."""
-    for index in itertools.count():
+    for index in itertools.count(first):
         yield index, 0.0
 
 
-def real_time(dt: float) -> Ticks:
+def real_time(dt: float, first: int = 0) -> Ticks:
     """Ticks at absolute deadlines `dt` apart. Those that cannot start within half a period are left out."""
     with real_time_priority():
-        start, index, spin = time.perf_counter(), 0, min(_SPIN, dt / 4)
+        start, index, spin = time.perf_counter() - first * dt, first, min(_SPIN, dt / 4)
         while True:
             deadline = start + index * dt
             if (rest := deadline - spin - time.perf_counter()) > 0:

@@ -1,6 +1,6 @@
-"""What a run keeps in memory for its summary: every tick of a short run, and an even share of a long one."""
+"""What a task keeps in memory for its metrics: every tick of a short run, and an even share of a long one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.runtime.interface import Event
 
-MAX_KEPT = 65_536
-_FIELDS = ("time", "q", "v", "effort", "work_us")
+MAX_KEPT = 65_536  # ticks: over a minute at 1 kHz, in about 10 MB
 
 
 @dataclass(frozen=True)
@@ -35,22 +34,32 @@ class History:
 
 
 class HistoryBuffer:
-    """Keeps every `stride`th tick of a run that has at most `ticks` of them."""
+    """Keeps evenly spaced ticks of an activity that has at most `ticks` of them, and its events.
+
+    Where the plant tells the true pose, as the emulator does, that is kept in place of the encoders'.
+    """
 
     def __init__(self, dtype: np.dtype, ticks: int) -> None:
-        self._dtype, self._stride, self._count = dtype, -(-ticks // MAX_KEPT), 0
+        self._stride, self._count = -(-ticks // MAX_KEPT), 0
         offsets: Any = dtype.fields
-        spans = [np.arange(dtype[name].itemsize // 8) + offsets[name][1] // 8 for name in _FIELDS]
+        names = "time", "true_q" if "true_q" in offsets else "q", "v", "effort", "work_us"
+        spans = [np.arange(dtype[name].itemsize // 8) + offsets[name][1] // 8 for name in names]
         self._columns, self._ends = np.concatenate(spans), np.cumsum([len(span) for span in spans])
         self._rows = np.full((ticks // self._stride + 2, len(self._columns)), 0.0)  # no page faults in the loop
+        self._events: list[Event] = []
+        self.note = self._events.append
 
     def add(self, row: Array) -> None:
         """Take one tick. It stays the last row until a later one replaces it."""
         row.take(self._columns, out=self._rows[min(-(-self._count // self._stride), len(self._rows) - 1)], mode="clip")
         self._count += 1
 
-    def history(self, events: list[Event]) -> History:
-        """Return what has been kept."""
-        kept = self._rows[: -(-(self._count - 1) // self._stride) + 1 if self._count else 0]
+    def history(self) -> History | None:
+        """Return what has been kept, with times that count from its first tick; None if there was none."""
+        if not self._count:
+            return None
+        kept = self._rows[: -(-(self._count - 1) // self._stride) + 1]
         time, q, v, effort, work = np.split(kept, self._ends[:-1], axis=1)
-        return History(time[:, 0], q, v, effort, work[:, 0], events)
+        began = float(time[0, 0])
+        events = [replace(event, time=event.time - began) for event in self._events if event.time > began - 1e-6]
+        return History(time[:, 0] - began, q, v, effort, work[:, 0], events)

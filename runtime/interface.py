@@ -1,17 +1,29 @@
 """What passes round the loop, and the three parts that users can replace. SI units, joints in model order."""
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
 
 from armloop.common.arrays import Array
+from armloop.dynamics.arm import Arm
+
+
+class Unstated(float):
+    """The zero in a field of a Command that was left out, which can be told from one that was given."""
+
+
+_UNSTATED = Unstated()
 
 
 @dataclass(slots=True)
 class Command:
     """What the actuators are to do: `tau = torque + kp (q - measured q) + kd (v - measured v)`.
 
-    Each field has shape (n,), or is one number for all joints. A position servo has its own gains and
-    ignores `kp` and `kd`. A command that has passed the safety layer holds arrays and a number throughout.
+    Each field has shape (n,), or is one number for all joints; those that are left out are zero. But a goal `q`
+    without `kp` and `kd` takes the arm's own gains, and then without `torque`, the torque that holds the arm against
+    gravity. A position servo always runs its own gains. A command that has passed the safety layer holds arrays and
+    a number throughout.
 
     Attributes:
         q: Goal position, rad or m. None means the measured position.
@@ -24,9 +36,9 @@ class Command:
 
     q: Any = None
     v: Any = 0.0
-    kp: Any = 0.0
-    kd: Any = 0.0
-    torque: Any = 0.0
+    kp: Any = _UNSTATED
+    kd: Any = _UNSTATED
+    torque: Any = _UNSTATED
     grip: float | None = None
 
 
@@ -35,12 +47,13 @@ class State:
     """The arm at one instant. Arrays have shape (n,).
 
     Attributes:
-        time: Seconds since the first tick.
+        time: Seconds since the first tick: of its task for a controller, and of the connection for a script.
         q: Positions, rad or m.
         v: Speeds, rad/s or m/s.
         torque: Actuator torques, N m or N.
         age: Seconds since each joint's last good reading; 0 when it was read in this tick.
         command: The last applied command. Before the first tick, the plant's own holding command.
+        grip: From 0 (open) to 1: as measured on a bus, and in MuJoCo as commanded.
     """
 
     time: float
@@ -49,6 +62,16 @@ class State:
     torque: Array
     age: Array
     command: Command
+    grip: float = 0.0
+
+
+def resting_state(arm: Arm, q: Array) -> State:
+    """Return the state at time 0 of an arm whose devices hold it still at `q`."""
+    zero, gains, limit = np.zeros(arm.n), arm.actuators, arm.limits.torque
+    torque = np.clip(arm.holding_torque(q), -limit, limit)
+    return State(
+        0.0, q.copy(), zero, torque, zero.copy(), Command(q.copy(), zero.copy(), gains.kp, gains.kd, torque, 0.0)
+    )
 
 
 @dataclass(frozen=True)
@@ -60,6 +83,7 @@ class Event:
     details: dict[str, Any] = field(default_factory=dict)
 
 
+@runtime_checkable
 class Controller(Protocol):
     """Built as `Class(arm, task, dt, **options)`, where `dt` is the control period in seconds."""
 
@@ -74,25 +98,39 @@ class Plant(Protocol):
     """An arm, simulated or real. Any method may raise `Fault`.
 
     Attributes:
+        kind: What the trial calls it: "mujoco", "emulator", "hardware" or "replay".
+        resolution: Of its encoders, as far as it can tell: rad or m, one number or (n,).
         signals: Further measurements by name, such as the ball's position. Each is a 1-D array that `read`
-            updates in place, and that the trial holds for every tick. The names are fixed after `start`.
+            updates in place. The trial holds those that are there when the loop is built, for every tick.
         events: What the plant has to report. The loop takes them out.
     """
 
+    kind: str
+    resolution: Any
     signals: dict[str, Array]
     events: list[Event]
+
+    @property
+    def delay(self) -> float | None:
+        """From a reading to the effect of the command that answers it, s; None if the plant cannot tell."""
 
     def start(self) -> State:
         """Take hold of the arm without moving it, and return its state."""
 
     def read(self, time: float) -> State:
-        """Return a new State, stamped `time`."""
+        """Return a new State, stamped `time`, with the command that the devices have; `Command()` if torque is off."""
 
     def write(self, command: Command) -> None:
         """Apply a command that has passed the safety layer. A simulated plant then advances one period."""
 
     def hold(self) -> None:
         """Leave the arm holding its position by itself, for as long as it has power."""
+
+    def release(self) -> None:
+        """Turn torque off."""
+
+    def add_object(self, held: Any) -> None:
+        """Put a task's `held_object` in the hand, in place of any earlier one. On a real arm, a person does that."""
 
     def close(self) -> None:
         """Let go of the plant's resources. The arm keeps holding."""
@@ -106,6 +144,3 @@ class Recorder(Protocol):
 
     def note(self, event: Event) -> None:
         """Keep an event."""
-
-    def close(self, summary: dict[str, Any]) -> None:
-        """Store the run's summary and finish."""

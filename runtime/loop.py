@@ -2,206 +2,258 @@
 
 import contextlib
 import traceback
-from collections import Counter
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, replace
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
 from armloop.common.errors import ArmloopError, Fault
 from armloop.dynamics.arm import Arm
+from armloop.runtime.actuation import CommandDefaults
 from armloop.runtime.clock import Ticks
 from armloop.runtime.estimator import Estimator
-from armloop.runtime.history import History, HistoryBuffer
-from armloop.runtime.interface import Command, Controller, Event, Plant, Recorder, State
-from armloop.runtime.planning import Replanning
+from armloop.runtime.inputs import Activity, Input
+from armloop.runtime.interface import Command, Event, Plant, Recorder, State, resting_state
 from armloop.runtime.safety.layer import Safety
 from armloop.runtime.safety.stop import AT_REST, Stop
 from armloop.runtime.safety.watchdog import LOCKSTEP_PATIENCE, Hung, Watchdog
+from armloop.runtime.tally import Tally
 from armloop.runtime.tick import Intervention, tick_dtype
 
-_FAULTS_IN_A_ROW = 3  # after which the plant is past slowing down, and is told to hold
-_STOPPING_SECONDS = 3.0
+_FAULTS_IN_A_ROW = 3  # one or two may be a glitch; after three the plant is past slowing down, and is told to hold
 _STOP = int(Intervention.STOP)
-_COUNTED = ("late", "diverged", "undefined")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """How a run ended.
-
-    Attributes:
-        summary: `outcome`, `reason`, `ticks`, `missed_deadlines`, `tick_us`, `interventions` and `planner`.
-        state: The last measured state.
-        interrupted: The user or the system asked for the stop.
-    """
-
-    summary: dict[str, Any]
-    history: History
-    state: State
-    interrupted: bool
 
 
 class Loop:
-    """One run of a controller on a plant. Building it compiles all that a tick needs, so do that before arming.
+    """Runs one activity after another on a plant. Building it compiles all that a tick needs, and moves nothing.
+
+    Until `take_hold`, and after `pause` or a safety stop, its ticks only read and record.
 
     Args:
-        state: The state that the controller was reset to.
         dt: The control period, s.
-        estimator: Without one, the controller gets the readings as they are.
+        estimator: Without one, controllers get the readings as they are.
 
     Attributes:
         dtype: The layout of a tick, for the recorder.
+        inputs: Those that have yet to take effect, in order.
+        index: Of the next tick, whose time is `index * dt`. `ticks` counts only those that were recorded.
+        state: As last measured.
+        engaged: Ticks command the plant.
+        activity, began: What drives the arm, and the index from which its time counts.
+        reason: Why the arm was stopped, until the next `take_hold`; `interrupted` if a signal asked for that.
     """
 
-    def __init__(
-        self,
-        arm: Arm,
-        plant: Plant,
-        controller: Controller,
-        dt: float,
-        state: State,
-        estimator: Estimator | None = None,
-        planning: Replanning | None = None,
-    ) -> None:
-        self._arm, self._plant, self._controller, self._dt = arm, plant, controller, dt
-        self._estimator, self._planning, self._safety = estimator, planning, Safety(arm, dt, state)
+    def __init__(self, arm: Arm, plant: Plant, dt: float, estimator: Estimator | None = None) -> None:
+        self._arm, self._plant, self._dt, self._estimator = arm, plant, dt, estimator
+        self.state = resting_state(arm, arm.home)
+        self._safety, self._defaults = Safety(arm, dt, self.state), CommandDefaults(arm.robot, dt)
         if estimator:
-            estimator.reset(state)
+            estimator.reset(self.state)
         self.dtype = tick_dtype(arm.n, {name: len(values) for name, values in plant.signals.items()})
         record = np.zeros((), self.dtype)
-        self._row, self._fields = (
-            record.reshape(1).view(float),
-            {name: record[name] for name in self.dtype.names or ()},
-        )
-        self._recorder: Recorder | None = None
-        self._recording = 0.0  # s that the last tick took to record; a tick cannot hold its own
-        self._events: list[Event] = []
-        self._counts: Counter[str] = Counter()
-        self._reason: str | None = None
+        self._row = record.reshape(1).view(float)
+        self._fields = {name: record[name] for name in self.dtype.names or ()}
+        self._signals = [(self._fields[name], values) for name, values in plant.signals.items()]
+        self._gripper = plant.signals.get("gripper")
+        self.recorder: Recorder | None = None
+        self.inputs: deque[Input] = deque()
+        self.tally, self.activity = Tally(), Activity()
+        self.index = self.ticks = self.began = self._end = self._faults = 0
+        self.reason: str | None = None
+        self.engaged = self.interrupted = self._at_rest = self._controller_failed = False
         self._stop: Stop | None = None
-        self._controller_failed = False
+        self._grip = self._recording = 0.0  # the latter is the time that the last tick took to record, s
+
+    def take_hold(self) -> None:
+        """Turn torque on where the arm is, and command it from the next tick. This ends a safety stop."""
+        first = self.state = self._plant.start()
+        first.time, self._commanded = self.index * self._dt, self.index - 1
+        self._command, self._grip = first.command, first.command.grip or 0.0
+        if self._estimator:
+            self._estimator.reset(first)
+        self._safety.forget()
+        self._safety.x[:] = np.r_[first.q, first.v]
+        self.inputs.clear()
+        self.activity, self._end, self._stop, self.reason, self._faults = Activity(), 0, None, None, 0
+        self.engaged, self.interrupted, self._controller_failed = True, False, False
+        readings = {"time": first.time, "q": first.q, "v": first.v, "age": first.age}
+        self.note("start", **readings, command=asdict(first.command))
+
+    def pause(self) -> None:
+        """Leave the devices holding by themselves."""
+        if self.engaged:
+            self.engaged = False
+            try:
+                self._plant.hold()
+            except Fault as fault:
+                self.request_stop(str(fault))
+            self._drain()
+            self.note("pause", reason=self.reason)
 
     def request_stop(self, reason: str) -> None:
-        """Slow down and hold from the next command on. The first reason stands."""
-        self._reason = self._reason or reason
+        """Slow down from the next command on, and then pause. The first reason stands."""
+        self.reason = self.reason or reason
+
+    def note(self, kind: str, /, **details: object) -> None:
+        """Record something that happens before the next tick."""
+        self._note(Event(self.index * self._dt, kind, {"tick": self.ticks, **details}))
+
+    def is_finished(self, brake: bool = True) -> bool:
+        """Return whether the activity's time is up, or its stop is over. With `brake`, the arm must be at rest too."""
+        if not self.engaged or self.reason or self.inputs:
+            return not self.engaged
+        if self._stop:
+            return self._at_rest
+        return self.index >= self._end and (
+            self.activity.holds or not brake or bool(np.abs(self._safety.x[self._arm.n :]).max() <= AT_REST)
+        )
 
     def run(
         self,
         clock: Ticks,
-        first: State,
-        duration: float,
-        recorder: Recorder | None = None,
-        *,
+        done: Callable[[], bool],
         patience: float = LOCKSTEP_PATIENCE,
-        brake: bool = False,
-        on_tick: Callable[[State], None] | None = None,
-    ) -> Outcome:
-        """Run for `duration` seconds, or to a stop, and leave the plant holding. It closes nothing.
+        on_tick: Callable[[], None] | None = None,
+    ) -> None:
+        """Run ticks until `done()` before one of them, or until the clock ends. A safety stop is always seen through.
 
         Args:
-            first: The plant's present state.
             patience: Seconds after which a controller that has not returned counts as hung.
-            brake: If the arm still moves when the time is up, slow it down first, as a real arm needs.
-            on_tick: Called after each tick with the measured state.
         """
-        self._measured, self._command = first, first.command
-        if self._estimator:
-            self._estimator.reset(first)
-        dt, end, last, commanded, faults = self._dt, round(duration / self._dt), -1, -1, 0
-        keeper, self._recorder = HistoryBuffer(self.dtype, end + round(_STOPPING_SECONDS / dt)), recorder
-        slowest, self._watchdog = 0.0, Watchdog(patience, self.request_stop)
+        self._watchdog = Watchdog(patience, self.request_stop)
         with self._watchdog, contextlib.closing(clock):
             try:
                 for index, late in clock:
-                    self._counts["missed"] += max(0, min(index, end) - last - 1)
-                    if index >= end and not (self._stop or self._reason or (brake and self._is_moving())):
+                    self.tally.missed += index - self.index
+                    self.index = index
+                    self.interrupted |= self._watchdog.interrupted
+                    if done() and not (self.reason and self.engaged):
                         break
-                    try:
-                        finished = self._tick(index * dt, (index - commanded) * dt, late, index >= end)
-                        commanded, faults = index, 0
-                    except Fault as fault:
-                        self.request_stop(str(fault))
-                        faults += 1
-                        finished = faults >= _FAULTS_IN_A_ROW
-                    else:
-                        keeper.add(self._row)
-                        slowest = max(slowest, float(self._fields["work_us"]))
-                    if finished:
-                        break
-                    last = index
-                    if self._planning and not self._stop:
-                        self._planning.idle()
+                    self._step(late)
                     if on_tick:
-                        on_tick(self._measured)
+                        on_tick()
+            except BaseException:
+                self.pause()
+                raise
             finally:
-                try:
-                    self._plant.hold()
-                except Fault as fault:
-                    self.request_stop(str(fault))
-                self._drain()
-        return self._outcome(keeper.history(self._events), slowest)
+                self.interrupted |= self._watchdog.interrupted
 
-    def _is_moving(self) -> bool:
-        return bool(np.abs(self._safety.x[self._arm.n :]).max() > AT_REST)
+    def _step(self, late: float) -> None:
+        try:
+            self._tick(late)
+            self._faults = 0
+        except Fault as fault:
+            self.request_stop(str(fault))
+            self._faults += 1
+        self.index += 1
+        if self.reason and (self._faults >= _FAULTS_IN_A_ROW or (self._stop and self._at_rest)):
+            self.pause()
+        if self.activity.replanning and self.engaged and not self._stop:
+            self.activity.replanning.idle()
 
-    def _tick(self, time: float, elapsed: float, late: float, overtime: bool) -> bool:
-        """Run one tick, and return whether a stop has ended."""
-        fields, safety, n = self._fields, self._safety, self._arm.n
-        state = measured = self._measured = self._plant.read(time)
+    def _tick(self, late: float) -> None:
+        fields, time = self._fields, self.index * self._dt
+        over = self.is_finished() if self._stop or not self.engaged else False
+        measured = self.state = self._plant.read(time)
         began = perf_counter()
-        measured.command = self._command
         fields["time"][()], fields["late_us"][()] = time, late * 1e6
         fields["q"][:], fields["v"][:], fields["torque"][:] = measured.q, measured.v, measured.torque
         fields["age"][:] = measured.age
-        for name, values in self._plant.signals.items():
-            fields[name][:] = values
-        if self._estimator:
-            state = self._estimator.update(measured)
-            safety.load[:] = self._estimator.load
-        safety.x[:n], safety.x[n:] = state.q, state.v
-
-        applied, verdict = fields["applied"], None
-        if not (self._stop or self._reason or overtime) and self._ask(state):
-            verdict = safety.filter(fields["requested"], fields["age"], elapsed, False, applied, fields["effort"])
-        if isinstance(verdict, int):
-            flags, grip = verdict, min(max(float(fields["requested_grip"]), 0.0), 1.0)
+        for field, values in self._signals:
+            field[:] = values
+        measured.grip = self._grip if self._gripper is None else float(self._gripper[0])
+        if self.engaged:
+            self._decide(measured)
         else:
-            if verdict:
-                self.request_stop(verdict)
-            flags, grip = self._slow_down(state.time, elapsed, keep_request=bool(verdict)), self._command.grip or 0.0
-        fields["applied_grip"][()] = grip
-        fields["interventions"][()] = flags
-        self._counts["interventions"] += bool(flags & ~_STOP)
-        self._command = Command(*applied.copy())
-        self._command.grip = grip
+            self._look_on(measured.command)
         worked = perf_counter() - began
 
-        try:
-            self._plant.write(self._command)
-        except Fault as fault:  # the tick still belongs in the trial
-            self.request_stop(str(fault))
+        if self.engaged:
+            try:
+                self._plant.write(self._command)
+            except Fault as fault:  # the tick still belongs in the trial
+                self.request_stop(str(fault))
         began = perf_counter()
-        fields["work_us"][()] = (worked + self._recording) * 1e6
-        self._counts["ticks"] += 1
+        work_us = fields["work_us"][()] = (worked + self._recording) * 1e6  # a tick cannot hold its own recording
         self._drain()
         self._keep(lambda recorder: recorder.record(self._row))
         self._recording = perf_counter() - began
-        return self._stop is not None and self._stop.is_over(state)
+        self.ticks += 1
+        self.tally.add_tick(work_us)
+        if self.activity.history and not over:
+            self.activity.history.add(self._row)
+
+    def _decide(self, measured: State) -> None:
+        """Estimate the state, and put the command for it, made safe, in the tick's record."""
+        fields, safety, n = self._fields, self._safety, self._arm.n
+        measured.command = self._command
+        if self._estimator:
+            state = self._estimator.update(measured)
+            safety.load[:] = self._estimator.load
+        else:  # a copy, whose time is the activity's
+            state = State(measured.time, measured.q, measured.v, measured.torque, measured.age, self._command)
+        state.grip = measured.grip
+        safety.x[:n], safety.x[n:] = state.q, state.v
+        now, elapsed = state.time, (self.index - self._commanded) * self._dt
+        while self.inputs and not self.reason and (self.inputs[0].due or 0) <= self.index:
+            self._take(self.inputs.popleft(), state)
+        state.time -= self.began * self._dt
+
+        verdict, in_time = None, self.index < self._end or self.activity.holds
+        if in_time and not (self._stop or self.reason) and self._ask(state):
+            verdict = safety.filter(
+                fields["requested"], fields["age"], elapsed, False, fields["applied"], fields["effort"]
+            )
+        if isinstance(verdict, int):
+            flags, self._grip = verdict, min(max(float(fields["requested_grip"]), 0.0), 1.0)
+        else:
+            if verdict:
+                self.request_stop(verdict)
+            flags = self._slow_down(now, elapsed, keep_request=bool(verdict))
+        fields["applied_grip"][()], fields["interventions"][()] = self._grip, flags
+        self.tally.interventions += bool(flags & ~_STOP)
+        self._command, self._commanded = Command(*fields["applied"].copy()), self.index
+        self._command.grip = self._grip
+
+    def _look_on(self, held: Command) -> None:
+        """Record the command that the devices were left with, or zeros if their torque is off."""
+        fields = self._fields
+        fields["applied"][:] = 0.0 if held.q is None else (held.q, held.v, held.kp, held.kd, held.torque)
+        fields["requested"][:], fields["effort"][:] = fields["applied"], fields["applied"][-1]
+        fields["requested_grip"][()] = fields["applied_grip"][()] = self._grip
+        fields["interventions"][()] = _STOP
+
+    def _take(self, given: Input, state: State) -> None:
+        index = self.index if given.due is None else given.due
+        if given.grip is not None:
+            self._grip = given.grip
+        if activity := given.activity:
+            if activity.on_start:
+                activity.on_start(state)
+            if activity.replanning:
+                self.tally.expect_plans()
+            if activity.controller:
+                self._stop = None
+            else:  # the stop belongs to the story of what it ends
+                activity, index = replace(activity, history=self.activity.history), self.began
+            self.activity, self.began, self._end = activity, index, index + round(activity.duration / self._dt)
+            self._fields["plan_age"][()] = 0.0
+        self.note("input", call=given.call, arguments=given.arguments, due=given.due)
 
     def _ask(self, state: State) -> bool:
         """Put the controller's command in the tick's record; if it has none to give, request a stop."""
         try:
             try:
                 self._watchdog.busy_since = perf_counter()
-                if self._planning:
-                    event = self._planning.exchange(self._counts["ticks"], state)
-                    self._fields["plan_age"][()] = self._planning.age
+                if replanning := self.activity.replanning:
+                    event = replanning.exchange(self.ticks, state)
+                    self._fields["plan_age"][()] = replanning.age
                     if event:
-                        self._note(event)
+                        self.tally.add_plan(event)
+                        self._note(replace(event, time=event.time + self.began * self._dt))
                 self._act(state)
             finally:
                 self._watchdog.busy_since = 0.0
@@ -215,18 +267,18 @@ class Loop:
         return False
 
     def _act(self, state: State) -> None:
+        assert self.activity.controller
         try:
-            self._request(self._controller.act(state))
+            self._request(self.activity.controller.act(state))
         except BaseException as error:
             self._controller_failed = not isinstance(error, Hung)
             raise
 
     def _request(self, command: Command) -> None:
-        requested, n = self._fields["requested"], self._arm.n
+        n = self._arm.n
         try:
-            requested[0] = self._safety.x[:n] if command.q is None else command.q
-            requested[1], requested[2], requested[3], requested[4] = command.v, command.kp, command.kd, command.torque
-            grip = float((self._command.grip or 0.0) if command.grip is None else command.grip)
+            self._defaults.fill(command, self._safety.x[:n], self._fields["requested"])
+            grip = float(self._grip if command.grip is None else command.grip)
         except (AttributeError, TypeError, ValueError):
             raise Fault(f"act() must return a Command with {n} numbers a field, not {command!r:.200}.") from None
         if grip != grip:
@@ -240,16 +292,16 @@ class Loop:
             raise Fault("The arm's state is not a finite number.")
         state = State(time, safety.x[:n], safety.x[n:], fields["torque"], fields["age"], self._command)
         if not self._stop:
-            self._stop = Stop(self._arm, safety, self._dt, state)
+            self._stop, self._at_rest = Stop(self._arm, safety, self._dt, state), False
             # A replay must be told of a stop from outside, since the readings do not lead to it.
-            outside = bool(self._reason) and not (keep_request or self._controller_failed)
-            details = {"tick": self._counts["ticks"], "reason": self._reason, "outside": outside}
-            self._note(Event(time, "stop", details))
+            outside = bool(self.reason) and not (keep_request or self._controller_failed)
+            self._note(Event(time, "stop", {"tick": self.ticks, "reason": self.reason, "outside": outside}))
         cause = fields["requested"].copy()
         self._request(self._stop.act(state))
         flags = safety.filter(fields["requested"], fields["age"], elapsed, True, fields["applied"], fields["effort"])
         if keep_request:
             fields["requested"][:] = cause
+        self._at_rest |= self._stop.is_over(state)
         return int(flags) | _STOP
 
     def _drain(self) -> None:
@@ -257,30 +309,14 @@ class Loop:
             self._note(self._plant.events.pop(0))
 
     def _note(self, event: Event) -> None:
-        if event.kind == "plan":
-            self._counts.update({name: int(event.details.get(name, 0)) for name in _COUNTED}, plans=1)
-        else:
-            self._events.append(event)
+        if self.activity.history and event.kind != "plan":
+            self.activity.history.note(event)
         self._keep(lambda recorder: recorder.note(event))
 
     def _keep(self, action: Callable[[Recorder], None]) -> None:
-        if self._recorder:
+        if self.recorder:
             try:
-                action(self._recorder)
+                action(self.recorder)
             except Fault as fault:
-                self._recorder = None
+                self.recorder = None
                 self.request_stop(str(fault))
-
-    def _outcome(self, history: History, slowest: float) -> Outcome:
-        counts = self._counts
-        median, tail = np.percentile(history.work_us, [50, 99]).tolist() if counts["ticks"] else (0.0, 0.0)
-        summary = {
-            "outcome": "stopped" if self._reason else "completed",
-            "reason": self._reason,
-            "ticks": counts["ticks"],
-            "missed_deadlines": counts["missed"],
-            "tick_us": {"p50": round(median, 1), "p99": round(tail, 1), "max": round(slowest, 1)},
-            "interventions": counts["interventions"],
-            "planner": {name: counts[name] for name in ("plans", *_COUNTED)} if self._planning else None,
-        }
-        return Outcome(summary, history, self._measured, self._watchdog.interrupted)

@@ -2,4 +2,4 @@ from .ball import BallInPlay as BallInPlay
 from .physics import Physics as Physics
 from .plant import MujocoPlant as MujocoPlant
 from .spec import WorldSpec as WorldSpec
-from .viewer import view as view
+from .viewer import window as window

@@ -48,7 +48,7 @@ class BallInPlay:
         self._force, self._damping = data.qfrc_applied[first : first + 3], model.dof_damping[first : first + 6]
         self._geom.contype[0], self._geom.conaffinity[0], self._damping[:] = 0, 0, _PARKED
         physics.harmless[model.body(BALL).id], physics.on_grip = True, self._follow_grip
-        physics.events.append(Event(0.0, "ball", asdict(self._held.ball)))
+        physics.events.append(Event(physics.time, "ball", asdict(self._held.ball)))
 
     def position(self) -> Array:
         """Return where the ball's centre is, m, (3,)."""

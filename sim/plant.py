@@ -5,8 +5,8 @@ from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array
 from armloop.dynamics.robot import Robot
-from armloop.runtime.actuation import drive
-from armloop.runtime.interface import Command, State
+from armloop.runtime.actuation import CommandDefaults, drive
+from armloop.runtime.interface import Command, Event, State
 from armloop.sim.ball import BallInPlay
 from armloop.sim.physics import Physics
 from armloop.sim.spec import WorldSpec
@@ -19,6 +19,8 @@ class MujocoPlant:
     The same `seed` and commands give the same readings, bit for bit.
     """
 
+    kind, delay, resolution = "mujoco", None, 0.0  # its `world` is hidden from the controller
+
     def __init__(
         self,
         robot: Robot,
@@ -29,21 +31,31 @@ class MujocoPlant:
         held: HeldBall | None = None,
     ) -> None:
         self.robot, self.world, self.dt = robot, world, dt
-        ball = BallInPlay(held) if held else None
-        self.physics = Physics(robot, world, robot.home if start is None else start, ball.edit if ball else None)
         self.signals: dict[str, Array] = {}
-        self._ball = ball
+        self.events: list[Event] = []
+        self._random, self._defaults = np.random.default_rng(seed), CommandDefaults(robot, dt)
+        self._age = np.zeros(len(robot.joints))
+        self._build(robot.home if start is None else start, held, 0.0)
+
+    def _build(self, q: ArrayLike, held: HeldBall | None, time: float) -> None:
+        self._ball = ball = BallInPlay(held) if held else None
+        self.physics = Physics(self.robot, self.world, q, ball.edit if ball else None)
+        self.physics.time, self.physics.events = time, self.events
         if ball:
             ball.attach(self.physics)
             self.signals["ball"] = ball.position()
-        self.events = self.physics.events
-        self._random = np.random.default_rng(seed)
-        self._age = np.zeros(len(robot.joints))
         self._command = self.physics.hold()
         self._q, self._v = self.physics.q, self.physics.v
 
+    def add_object(self, held: HeldBall | None) -> None:
+        """Build the simulation anew, with the arm at rest where it is and this in its hand."""
+        if held or self._ball:
+            self._build(self.physics.q, held, self.physics.time)
+
     def start(self) -> State:
-        """Return the first state. The devices are already holding it."""
+        """Return the first state, which the devices hold."""
+        if self._command.q is None:
+            self.hold()
         return self.read(0.0)
 
     def read(self, time: float) -> State:
@@ -65,13 +77,18 @@ class MujocoPlant:
 
     def write(self, command: Command) -> None:
         """Send `command` to the devices, and advance one period."""
-        self._command = command
+        self._command = command = self._defaults.completed(command, self._q)
         self.physics.command(drive(self.robot.actuators, command, self._q, self._v))
         self.physics.advance(self.dt)
 
     def hold(self) -> None:
         """Leave the devices holding the present pose."""
         self._command = self.physics.hold()
+
+    def release(self) -> None:
+        """Let the arm go limp."""
+        self._command = Command()
+        self.physics.command(Command(*np.zeros((5, len(self._q)))))
 
     def close(self) -> None:
         """Do nothing: a simulation holds no resources."""

@@ -15,7 +15,6 @@ from armloop.common.errors import InputError
 from armloop.dynamics.loading.meshes import visual_model
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import TOOL_SITE, Robot
-from armloop.sim.plant import MujocoPlant
 
 FRAME_PERIOD = 1 / 60  # s
 MAX_MARKERS = 300
@@ -74,8 +73,11 @@ def _require_display() -> None:
 
 
 @contextmanager
-def window(robot: Robot, markers: Iterable[ArrayLike] = ()) -> Iterator[Callable[[Array], None]]:
-    """Open a window on `robot`, and yield a function that takes MuJoCo's `qpos` to show and never waits."""
+def window(robot: Robot, qpos: Callable[[], Array], markers: Iterable[ArrayLike] = ()) -> Iterator[None]:
+    """Show `robot` and the points or paths `markers`. A thread asks `qpos` for MuJoCo's positions for each frame.
+
+    Closing the window leaves the block going.
+    """
     _require_display()
     import mujoco.viewer
 
@@ -83,12 +85,12 @@ def window(robot: Robot, markers: Iterable[ArrayLike] = ()) -> Iterator[Callable
     model = stage(robot, camera)
     data = mujoco.MjData(model)
     robot.place(data, robot.home)
-    newest, done, threads = data.qpos.copy(), threading.Event(), set(threading.enumerate())
+    done, threads = threading.Event(), set(threading.enumerate())
     handle = mujoco.viewer.launch_passive(model, data, show_left_ui=False, show_right_ui=False)
 
     def draw() -> None:
         while not done.wait(FRAME_PERIOD) and handle.is_running():
-            data.qpos[:] = newest
+            data.qpos[:] = qpos()
             handle.sync(state_only=True)
 
     renderers, drawer = set(threading.enumerate()) - threads, threading.Thread(target=draw, daemon=True)
@@ -98,21 +100,10 @@ def window(robot: Robot, markers: Iterable[ArrayLike] = ()) -> Iterator[Callable
             for key in ("lookat", "distance", "azimuth", "elevation"):
                 setattr(handle.cam, key, getattr(camera, key))
             add_markers(handle.user_scn, markers, 0.01 * model.stat.extent)
-        yield lambda qpos: np.copyto(newest, qpos)
+        yield
     finally:
         done.set()
         drawer.join()
         handle.close()
         for thread in renderers:  # Python crashes if it exits while the window is still closing
             thread.join(timeout=5)
-
-
-@contextmanager
-def view(plant: MujocoPlant, markers: Iterable[ArrayLike] = ()) -> Iterator[Callable[[], None]]:
-    """Show `plant` and the points or paths `markers`. Yields `sync()`, to call every tick.
-
-    Closing the window leaves the run going.
-    """
-    qpos = plant.physics.data.qpos
-    with window(plant.physics.robot, markers) as show:
-        yield lambda: show(qpos)

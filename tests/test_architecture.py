@@ -1,19 +1,17 @@
 """Rules on who may import whom, finer than the layers that `lint-imports` checks."""
 
-import tomllib
 from pathlib import Path
 
 import grimp
 import pytest
 
 ROOT = Path(__file__).parents[1]
-SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["tool"]
 
 
 @pytest.fixture(scope="module")
 def graph():
     """Every import in the source, those inside functions and for type checking included."""
-    return grimp.build_graph(*SETTINGS["importlinter"]["root_packages"], cache_dir=None)
+    return grimp.build_graph("armloop", cache_dir=None)
 
 
 def within(modules, *packages):

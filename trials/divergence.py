@@ -64,9 +64,7 @@ class Divergence:
         if first := self.first_difference:
             what = _label(first) + (f" of {first.joint}" if first.joint else "")
             size = "" if number(first.size) is None else f", by {first.size:.3g}"
-            sentences.append(
-                f"They first differ at tick {first.tick} ({first.time:.4g} s): {what}{size}."
-            )
+            sentences.append(f"They first differ at tick {first.tick} ({first.time:.4g} s): {what}{size}.")
         elif self.same_rate and not self.apart:
             return f"Their readings and commands are identical over the {self.until:.4g} s that they share."
         if self.apart and self.largest:

@@ -19,15 +19,19 @@ from armloop.common.errors import InputError
 from armloop.runtime.interface import Event
 from armloop.runtime.tick import KP, Q, V, tick_dtype
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 had no inputs and no lead-in. It is read as it is."""
 MAGIC = b"\x89MCAP0\r\n"
-HEADER, SUMMARY = "armloop.header", "armloop.summary"
-"""Names of the metadata records; each has one key, `json`."""
+HEADER, TASK, SUMMARY = "armloop.header", "armloop.task", "armloop.summary"
+"""Names of the metadata records; each has one key, `json`. `TASK` has the `tick` and `time` at which a lead-in ends."""
 
 STATES, COMMANDS, DETAILS, EVENTS = "/joint_states", "/joint_commands", "/armloop/tick", "/armloop/events"
 
 GOAL = "goal"
 """An attachment that says where the task wants the tool: rows of time, x, y and z, as float64."""
+
+POSITIONING = "positioning.mcap"
+"""An attachment of a run that drives only some joints: the trial in which the whole arm moved to the start."""
 
 COMMAND_ROWS = ("q", "v", "kp", "kd", "torque")
 

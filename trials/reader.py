@@ -18,7 +18,7 @@ from mcap.exceptions import McapError
 from mcap.opcode import Opcode
 
 from armloop.common.errors import InputError, require_at_most
-from armloop.trials.layout import HEADER, MAGIC, SUMMARY
+from armloop.trials.layout import HEADER, MAGIC, SUMMARY, TASK
 
 MAX_FILE_BYTES = 100_000_000_000  # a day of a seven-joint arm at 1 kHz, uncompressed
 MAX_RECORD_BYTES = 1_000_000_000
@@ -71,7 +71,7 @@ def survey(file: IO[bytes]) -> Contents:
         contents.end = file.tell() + length
         if opcode == Opcode.METADATA:
             metadata = records.Metadata.read(_stream(file.read(length)))
-            if metadata.name in (HEADER, SUMMARY):
+            if metadata.name in (HEADER, TASK, SUMMARY):
                 contents.metadata[metadata.name] = metadata.metadata.get("json", "")
         elif opcode == Opcode.CHUNK:
             (unpacked,) = struct.unpack("<16xQ", file.read(24))

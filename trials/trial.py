@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -27,12 +28,14 @@ class Trial:
 
     Every field of `armloop.runtime.tick.tick_dtype` is an attribute with one row a tick: `time` (ticks,),
     `q`, `v`, `torque` and `effort` (ticks, n), `requested` and `applied` (ticks, 5, n), and so on.
+    They cover a run's task, and times count from its first tick. What went before is the `lead_in`.
 
     Attributes:
         path: The file.
         header: What was known before the run: `launch`, `joints`, `rate`, `clock`, `plant`, `versions`...
         summary: What was known after it; empty if the run was cut off.
         complete: False if the run was killed, its disk filled up, or the file was cut short.
+        first_tick, first_time: Where the arrays begin, in the ticks and seconds of the `whole` file.
     """
 
     def __init__(self, path: str | Path) -> None:
@@ -50,6 +53,12 @@ class Trial:
             self.summary: dict[str, Any] = _mapping(json.loads(metadata.get(layout.SUMMARY, "{}")), "summary")
             _mapping(self.metrics, "metrics")
             self._layout = layout.Layout(self.joints, self.header["signals"])
+            match json.loads(metadata.get(layout.TASK, '{"tick": 0, "time": 0}')):
+                case {"tick": int(tick), "time": int(time) | float(time)} if tick >= 0 and 0 <= time < math.inf:
+                    self.first_tick, self.first_time = tick, float(time)
+                case _:
+                    raise ValueError("it does not say where its task begins")
+        self._last_tick = self._last_time = math.inf
         self.complete = self._contents.finished and layout.SUMMARY in metadata
 
     @property
@@ -76,6 +85,26 @@ class Trial:
     def outcome(self) -> str:
         """`completed`, `stopped` or `incomplete`."""
         return str(self.summary.get("outcome", "completed")) if self.complete else "incomplete"
+
+    @property
+    def inputs(self) -> list[Event]:
+        """The calls that the loop was given, each with the `tick` at which it took effect and its `arguments`."""
+        return [event for event in self.events if event.kind == "input"]
+
+    @cached_property
+    def whole(self) -> "Trial":
+        """This trial from the connection's first tick on."""
+        return self._until(math.inf, math.inf) if self.first_tick else self
+
+    @cached_property
+    def lead_in(self) -> "Trial | None":
+        """What the arm did before its task, such as the move to the start and a grip; None if nothing."""
+        return self._until(self.first_tick, self.first_time) if self.first_tick else None
+
+    def _until(self, tick: float, time: float) -> "Trial":
+        part = Trial(self._file)
+        part.path, part.first_tick, part.first_time, part._last_tick, part._last_time = self.path, 0, 0.0, tick, time
+        return part
 
     @property
     def dtype(self) -> np.dtype:
@@ -121,6 +150,20 @@ class Trial:
 
     def blocks(self, note: Callable[[Event], None] | None = None) -> Iterator[Array]:
         """Yield the ticks a few thousand at a time, in constant memory. Events go to `note` on the way."""
+        began, count = self.first_time, 0
+
+        def note_own(event: Event) -> None:
+            if note and (not self.first_tick or event.time >= began - 1e-9) and event.time < self._last_time - 1e-9:
+                note(replace(event, time=event.time - began) if began else event)
+
+        for block in self._stored_blocks(note and note_own):
+            own = block[max(self.first_tick - count, 0) : int(np.clip(self._last_tick - count, 0, len(block)))]
+            count += len(block)
+            if len(own):
+                own["time"] -= began
+                yield own
+
+    def _stored_blocks(self, note: Callable[[Event], None] | None) -> Iterator[Array]:
         payloads: dict[str, list[bytes]] = {topic: [] for topic in self._layout.blanks}
         per_tick = list(payloads.values())
         texts: list[bytes] = []
@@ -173,11 +216,17 @@ def write_trial(
     events: Sequence[Event] = (),
     attachments: Mapping[str, bytes] | None = None,
     summary: Mapping[str, Any] | None = None,
+    before: Trial | None = None,
 ) -> Trial:
-    """Write a whole trial at once, and open it. Without a `summary` it counts as incomplete."""
+    """Write a trial at once, with the lead-in of `before`, and open it. Without a `summary` it counts as incomplete."""
     layout.refuse_existing(path)
     with written_whole(path) as scratch, scratch.open("wb") as file:
         writer = TrialWriter(file, header, layout.signals_of(ticks.dtype), attachments or {})
+        if before and before.lead_in:
+            writer.write(before.lead_in.ticks, map(layout.encode_event, before.lead_in.events))
+            writer.mark(layout.TASK, {"tick": before.first_tick, "time": before.first_time})
+            ticks, events = ticks.copy(), [replace(event, time=event.time + before.first_time) for event in events]
+            ticks["time"] += before.first_time
         writer.write(np.ascontiguousarray(ticks), map(layout.encode_event, events))
         writer.finish(summary)
     return Trial(path)
@@ -190,7 +239,7 @@ def rewrite_trial(trial: Trial, path: str | Path, **changes: Any) -> Trial:
     parts["ticks"] = parts["ticks"].copy()
     for name, values in changes.items():
         parts["ticks"][name] = values
-    return write_trial(path, **parts)
+    return write_trial(path, **parts, before=trial)
 
 
 def _mapping(value: Any, what: str) -> dict[str, Any]:
@@ -207,7 +256,7 @@ def _check_header(header: dict[str, Any], path: str | Path) -> None:
         _mapping(header.get(key, {}), key)
     sizes = _mapping(header.get("signals"), "list of signals").values()
     if not (
-        version == layout.FORMAT
+        version in range(1, layout.FORMAT + 1)
         and isinstance(joints, list)
         and all(isinstance(joint, str) for joint in joints)
         and all(isinstance(size, int) and size >= 0 for size in sizes)

@@ -1,37 +1,44 @@
 """The real driver on an emulator that it starts itself, with the truth beside the readings."""
 
+from typing import Any
+
 import numpy as np
 
 from armloop.dynamics.robot import Robot
-from armloop.hw.emulator.bench import Prop
 from armloop.hw.emulator.host import Host
 from armloop.hw.joints import Calibration
 from armloop.hw.plant import SerialPlant
 from armloop.hw.wiring import connect
 from armloop.runtime.interface import Event, State
+from armloop.sim.ball import BallInPlay
 
 
 class EmulatedPlant(SerialPlant):
     """Adds the signal `true_q`, and the simulation's events."""
 
-    def __init__(self, robot: Robot, host: Host, calibration: Calibration, dt: float | None = None) -> None:
-        super().__init__(robot, connect(robot, host.link), calibration, dt)
+    kind = "emulator"
+
+    def __init__(
+        self, robot: Robot, host: Host, calibration: Calibration, dt: float | None = None, passive: bool = False
+    ) -> None:
+        super().__init__(robot, connect(robot, host.link), calibration, dt, passive)
         self.host, self._true_origin = host, 0.0
         self.signals["true_q"] = np.zeros(len(robot.joints))
 
-    def add_objects(self, ball: Prop | None) -> None:
+    def add_object(self, held: Any) -> None:
         """Put a new ball in the hand, or none. The signal `ball` is its position."""
-        if ball or "ball" in self.signals:
-            self.host.call(lambda emulator: emulator.bench.add_objects(ball))
-        if ball:
+        if held or "ball" in self.signals:
+            self.host.call(lambda emulator: emulator.bench.add_objects(BallInPlay(held) if held else None))
+        if held:
             self.signals["ball"] = np.zeros(3)
         else:
             self.signals.pop("ball", None)
 
     def read(self, time: float) -> State:
+        first = self._origin is None
         self._keep_time(time)
         truth = self.host.truth()
-        if self._written is None:  # a run begins
+        if first:
             self._true_origin = float(truth[0]) - time
         self.signals["true_q"][:] = truth[1:-3]
         if "ball" in self.signals:

@@ -13,7 +13,7 @@ from armloop.dynamics.robot import Robot
 from armloop.hw.joints import Calibration, default_path, load_calibration
 from armloop.hw.transport.port import Link, Port
 from armloop.hw.wiring import load_wired, whole_arm
-from armloop.launch.spec import Launch, Settings, resolve
+from armloop.launch.spec import Launch, LoadedArm, Settings, resolve
 
 Prompt = Callable[[str], object]
 """Shows a text, and returns once the person agrees to go on."""
@@ -32,7 +32,7 @@ def press_enter(text: str) -> None:
 
 def wired_launch(arm: Any, set: Settings = ()) -> tuple[Launch, Robot]:
     """Return the settings and the robot for a job that needs a whole arm but no task."""
-    launch = resolve("reach", arm=arm.robot.spec if hasattr(arm, "robot") else arm, set=set)
+    launch = resolve("reach", arm=arm.robot.spec if isinstance(arm, LoadedArm) else arm, set=set)
     launch = launch.model_copy(update={"arm": whole_arm(launch.arm)})
     return launch, load_wired(launch.arm, launch.scene)
 

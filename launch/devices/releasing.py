@@ -14,9 +14,6 @@ from armloop.hw.wiring import bus_spec, connect, devices_of
 from armloop.launch.devices.ports import Prompt, opened, press_enter, wired_launch
 from armloop.launch.spec import Settings
 
-SAFE_FALL = 0.1
-"""The share of its length by which an arm may sink, with nobody supporting it."""
-
 
 def release(
     arm: Any,
@@ -43,14 +40,15 @@ def release(
                 lowered = any(device.enabled for device in connect(robot, link).devices)
         if lowered:
             from armloop.launch.deploy import Deployment
-            from armloop.launch.rehearsal import fall
+            from armloop.launch.rehearsal import ask_for_support
 
             with Deployment(launch, port, calibration) as held:
                 held.plant.heat_margin = -math.inf  # a hot joint is a reason to go down, not to stay up
-                rest = held.arm.robot.rest
-                held.prepare_move("the move to rest", rest)()
-                if (drop := fall(held.arm.robot, rest)) > SAFE_FALL * held.arm.size:
-                    prompt(f"From its `rest` pose the arm would fall {100 * drop:.0f} cm. Support it.")
+                with held.connect(record=False) as connection:
+                    held.move(connection, "the move to rest", held.arm.robot.rest)
+                if connection.loop.reason:
+                    raise Fault(connection.loop.reason)
+                ask_for_support(held.arm, prompt)
     except (Fault, InputError) as error:
         kind = Fault if isinstance(error, Fault) else InputError
         raise kind(f"{error} Torque was left as it is; to turn it off, support the arm and add --now.") from None
@@ -59,19 +57,13 @@ def release(
 
 
 def _let_go(robot: Robot, link: Link) -> dict[str, list[str]]:
-    """One device's trouble must not leave the others powered."""
+    """Turn torque off, even if some devices are absent or of another model."""
+    from armloop.hw.plant import disable_all
+
     spec, devices = bus_spec(robot.spec), devices_of(robot)
     bus = driver(spec.family)(link, spec.baud)
     with contextlib.suppress(Fault, InputError):
         bus.connect(devices)
-    released: list[str] = []
-    failures = []
-    for device in reversed(devices):
-        try:
-            bus.disable(device)
-            released.insert(0, device.name)
-        except Fault as fault:
-            failures.append(str(fault))
-    if failures:
-        raise Fault(f"{failures[0]} Torque is confirmed off at: {', '.join(released) or 'no joint'}.")
-    return {"released": released, "problems": [f"{device} {device.problem}" for device in devices if device.problem]}
+    disable_all(bus, devices)
+    problems = [f"{device} {device.problem}" for device in devices if device.problem]
+    return {"released": [device.name for device in devices], "problems": problems}

@@ -16,33 +16,37 @@ from armloop.trials.trial import Trial
 
 
 class Playback:
-    """Serves a trial's ticks and readings to the loop, and hands what the loop makes of them to `take`.
+    """Serves all of a trial's ticks and readings to the loop, and hands what the loop makes of them to `take`.
 
     Args:
         take: Gets a block of logged ticks and the same ticks as replayed.
+
+    Attributes:
+        first: What `start` returns.
         keep_commands: The estimator and the controller are told that the logged commands were applied, not their
             own. That suits another controller, since the readings answer the logged ones.
         same_plans: The replay should make the trial's plans.
-
-    Attributes:
         difference: The first plan that differs, or else the first tick that the loop did not get to.
         plans: How many plans were compared.
     """
 
-    def __init__(
-        self, trial: Trial, take: Callable[[Array, Array], None], *, keep_commands: bool, same_plans: bool
-    ) -> None:
-        self._trial, self._take, self._keep_commands, self._same_plans = trial, take, keep_commands, same_plans
+    kind, delay, resolution = "replay", None, 0.0  # the trial's launch states what its plant told
+    first: State
+
+    def __init__(self, trial: Trial, take: Callable[[Array, Array], None]) -> None:
+        self._trial, self._take = trial.whole, take
+        self._ticks = trial.first_tick + (number(trial.summary.get("ticks")) or 0)
         self.signals = {name: np.zeros(size) for name, size in trial.header["signals"].items()}
         self.events: list[Event] = []
+        self.keep_commands, self.same_plans = False, True
         self.difference: Difference | None = None
         self.plans = self._count = 0
-        self._script = restoring.events(trial, _is_scripted)
+        self._script = restoring.events(self._trial, _is_scripted)
         self._next = next(self._script, None)
         self._plan: Event | None = None
 
-    def clock(self, request_stop: Callable[[str], None]) -> Ticks:
-        """Yield the logged ticks. Stops that came from outside the loop go to `request_stop` on time."""
+    def clock(self, repeat: Callable[[Event], None]) -> Ticks:
+        """Yield the logged ticks. What came from outside the loop goes to `repeat` before the tick that it came for."""
         rate = self._trial.header["rate"]
         for block in restoring.blocks(self._trial):
             replayed, self._done = np.empty_like(block), 0
@@ -50,7 +54,7 @@ class Playback:
             self._logged = {name: block[name] for name in block.dtype.names or ()}
             try:
                 for row, time in enumerate(block["time"].tolist()):
-                    self._follow_script(request_stop)
+                    self._follow_script(repeat)
                     try:
                         yield round(time * rate), 0.0
                     except GeneratorExit:
@@ -66,19 +70,19 @@ class Playback:
     def _ended(self, block: Array) -> None:
         if self._done < len(block):
             self._differ(Difference(self._count, float(block["time"][self._done]), "end"))
-        elif not self.difference and self._count < (number(self._trial.summary.get("ticks")) or 0):
+        elif self._count < self._ticks:
             self._differ(Difference(self._count, float(block["time"][-1]), "end"))
 
     def _differ(self, difference: Difference) -> None:
         self.difference = self.difference or difference
 
-    def _follow_script(self, request_stop: Callable[[str], None]) -> None:
+    def _follow_script(self, repeat: Callable[[Event], None]) -> None:
         self._plan = None
-        while self._next and self._next.details["tick"] <= self._count:
+        while self._next and self._next.details.get("tick", 0) <= self._count:
             if self._next.kind == "plan":
                 self._plan = self._next
             else:
-                request_stop(str(self._next.details.get("reason")))
+                repeat(self._next)
                 self._plan = None  # a controller that hung had taken it, to no effect
             self._next = next(self._script, None)
 
@@ -87,28 +91,27 @@ class Playback:
         return self._plan is not None
 
     def start(self) -> State:
-        return restoring.first_state(self._trial)
+        return self.first
 
     def read(self, time: float) -> State:
         logged, row = self._logged, self._done
         for name, values in self.signals.items():
             values[:] = logged[name][row]
         q, v, torque, age = (logged[name][row].copy() for name in ("q", "v", "torque", "age"))
-        return State(time, q, v, torque, age, Command())
+        return State(time, q, v, torque, age, Command(*logged["applied"][row]))
 
     def write(self, command: Command) -> None:
-        if self._keep_commands:  # the loop goes on with this very object
+        if self.keep_commands:  # the loop goes on with this very object
             command.q, command.v, command.kp, command.kd, command.torque = self._logged["applied"][self._done].copy()
             command.grip = float(self._logged["applied_grip"][self._done])
 
-    def hold(self) -> None:
-        pass
+    def hold(self, *_: Any) -> None:
+        """Do nothing: the readings are as they were."""
 
-    def close(self, summary: dict[str, Any] | None = None) -> None:
-        pass
+    release = add_object = close = hold
 
     def note(self, event: Event) -> None:
-        if event.kind == "plan" and self._same_plans and self._plan:
+        if event.kind == "plan" and self.same_plans and self._plan:
             self.plans += 1
             logged, replayed = self._plan.details.get("hash"), event.details["hash"]
             if logged != replayed:
@@ -116,7 +119,7 @@ class Playback:
             self._plan = None
 
     def record(self, tick: Array) -> None:
-        if self._plan and self._same_plans:
+        if self._plan and self.same_plans:
             self._differ_in_plan(self._plan.details.get("hash"), None)
         self._rows[self._done] = tick
         self._done += 1
@@ -128,7 +131,8 @@ class Playback:
 
 
 def _is_scripted(event: Event) -> bool:
-    """Return whether an event tells something that a replay cannot work out."""
-    return isinstance(event.details.get("tick"), int) and (
-        event.kind == "plan" or (event.kind == "stop" and bool(event.details.get("outside")))
+    """Return whether an event tells something that a replay cannot work out. Format 1 gave its `start` no tick."""
+    return isinstance(event.details.get("tick", 0 if event.kind == "start" else None), int) and (
+        event.kind in ("plan", "start", "pause", "input")
+        or (event.kind == "stop" and bool(event.details.get("outside")))
     )

@@ -1,8 +1,9 @@
 """`replay`: compute a trial's commands again, or play them through MuJoCo, and say what differs."""
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,14 @@ from armloop.common.errors import InputError
 from armloop.common.files import written_whole
 from armloop.common.progress import progress
 from armloop.dynamics.loading.bundle import pack
-from armloop.launch.assembly import assemble, estimator_for, make_estimator
+from armloop.launch.recording import environment
 from armloop.launch.replays import restoring
-from armloop.launch.replays.playback import Playback
+from armloop.launch.replays.recomputing import Recomputation
 from armloop.launch.replays.resimulation import Resimulation
-from armloop.launch.session import environment, reset
-from armloop.launch.spec import Settings
-from armloop.launch.storing import code_digests, store
-from armloop.runtime.loop import Loop
-from armloop.runtime.planning import RecordedReplanning, Replanning
+from armloop.launch.spec import Settings, is_of_task, pairs_of
+from armloop.launch.storing import store
 from armloop.trials.differences import Difference, TickComparator
-from armloop.trials.layout import refuse_existing
+from armloop.trials.layout import TASK, refuse_existing
 from armloop.trials.trial import Trial
 from armloop.trials.writer import TrialWriter
 
@@ -39,7 +37,8 @@ class Replay:
 
     Attributes:
         identical: Whether all that was compared has the same bits; None if the motion was only shown.
-        ticks, differing: How many ticks were compared, and how many of them differ.
+        ticks, lead_in_ticks: How many ticks were compared: of the trial's arrays, and of what went before them.
+        differing: How many of all those differ.
         compared: "commands", or the readings from a simulation in the "trial's world", or in the "model".
         gaps: By field and joint, the `rms` and `max` of the differences.
         plans: How many plans were made again and compared.
@@ -50,6 +49,7 @@ class Replay:
 
     identical: bool | None = None
     ticks: int = 0
+    lead_in_ticks: int = 0
     first_difference: Difference | None = None
     differing: int = 0
     compared: str | None = None
@@ -82,7 +82,7 @@ def replay(
 
     Args:
         controller, task, arm, policy, set: As for `run`, in place of the trial's own. A class of your own that the
-            trial used must be given again.
+            trial used must be given again; those of a script as a list, or with commas between.
         simulate: Play the logged commands through MuJoCo instead, and compare the readings.
         out: A new file for the replayed ticks, which `compare`, `export` and `load_trial` read.
         view, video: Show the motion in a window, or write it to an .mp4 or .gif file. With `simulate` it is the
@@ -98,23 +98,30 @@ def replay(
         refuse_existing(out)
     if next(trial.blocks(), None) is None:
         raise InputError(f"{trial.path} ends before its first tick, so there is nothing to replay.")
-    with restoring.restore(trial, arm=arm, task=task, controller=controller, policy=policy, set=set) as restored:
+    overrides = {"arm": arm, "task": task, "controller": controller, "policy": policy, "set": set}
+    restore_run = functools.partial(restoring.restore, trial, **overrides)
+    if "task" not in trial.launch:  # a script's: what concerns tasks is for each of those that it ran
+        overrides = {"arm": arm, "set": {key: value for key, value in pairs_of(set) if not is_of_task(key)}}
+    with restoring.restore(trial, **overrides) as restored:
         result = Replay(changes=restored.changes(), complete=trial.complete)
         if view or video is not None:
             from armloop.launch.replays import showing
 
-            showing.show(restored, simulate, view, video, speed)
+            showing.show(restored, restore_run if simulate else None, view, video, speed)
             if restored.unnamed and not (simulate or out):
                 return result
-        with _output(restored, out) as keep:
-            gaps = (_simulate if simulate else _recompute)(restored, result, keep)
-    result.identical, result.first_difference = gaps.first is None, gaps.first
-    result.ticks, result.differing = gaps.ticks, gaps.differing
+        with _output(restored, out, 0 if simulate else trial.first_tick) as keep:
+            gaps = (_simulate if simulate else _recompute)(restored, restore_run, result, keep)
+    result.identical, result.differing = gaps.first is None, gaps.differing
+    result.lead_in_ticks = 0 if simulate else min(trial.first_tick, gaps.ticks)
+    result.ticks, result.first_difference = gaps.ticks - result.lead_in_ticks, gaps.first
+    if (first := gaps.first) and not simulate:
+        result.first_difference = replace(first, tick=first.tick - trial.first_tick, time=first.time - trial.first_time)
     return result
 
 
 @contextmanager
-def _output(restored: restoring.Restored, out: str | Path | None) -> Iterator[Keep]:
+def _output(restored: restoring.Restored, out: str | Path | None, lead_in: int) -> Iterator[Keep]:
     """Yield a function that takes each block of replayed ticks, for the progress bar and for any file."""
     trial, writer, count = restored.trial, None, 0
 
@@ -132,54 +139,36 @@ def _output(restored: restoring.Restored, out: str | Path | None) -> Iterator[Ke
             header = trial.header | environment() | {"plant": "replay", "launch": launch}
             file = stack.enter_context(stack.enter_context(written_whole(out)).open("wb"))
             writer = TrialWriter(file, header, trial.header["signals"], {"robot": pack(restored.robot)})
+            if lead_in:
+                writer.mark(TASK, {"tick": lead_in, "time": trial.first_time})
         yield keep
         if writer:
-            writer.finish({"outcome": "completed", "ticks": count})
+            writer.finish({"outcome": "completed", "ticks": max(count - lead_in, 0)})
 
 
-def _recompute(restored: restoring.Restored, result: Replay, keep: Keep) -> TickComparator:
-    trial = restored.trial
-    for what, kind in restored.unnamed.items():
-        raise InputError(
-            f"{trial.path} was run with the {what} {kind!r:.200}, and a trial may not start code. "
-            f"If you trust that class, name it again with --{what}."
-        )
-    parts, gaps = assemble(restored.request, restored.robot), TickComparator(trial.joints, _COMMANDS)
-    for name, digest in code_digests(parts.task, parts.controller).items():
-        what = name.removeprefix("code/")
-        if trial.attachments.get(name, digest) != digest and f"{what}.kind" not in restored.settings:
-            result.changes.append(f"The source of your {what} has changed")
+def _recompute(
+    restored: restoring.Restored, restore_run: restoring.RestoreRun, result: Replay, keep: Keep
+) -> TickComparator:
+    gaps = TickComparator(restored.trial.joints, _COMMANDS)
 
     def take(logged: Array, replayed: Array) -> None:
         gaps.add(logged, replayed)
         keep(replayed)
 
-    changed = [key for key in restored.settings if not key.startswith(("world.", "emulator."))]
-    same_plans = not {"controller.kind", "controller.period"}.intersection(changed)
-    playback = Playback(trial, take, keep_commands=bool(changed), same_plans=same_plans)
-    first, state = playback.start(), parts.resting_state()
-    reset(parts, state)
-    planning = None
-    if hasattr(parts.controller, "adopt"):
-        planning = (
-            RecordedReplanning(parts.controller, playback.plan_arrived) if same_plans else Replanning(parts.controller)
-        )
-    settings = estimator_for(parts.launch.estimator, playback, restored.robot)
-    estimator = make_estimator(settings, parts.arm, parts.dt)
-    loop = Loop(parts.arm, playback, parts.controller, parts.dt, state, estimator, planning)
-    brake = trial.header.get("plant") != "mujoco"
-    outcome = loop.run(playback.clock(loop.request_stop), first, parts.task.duration, playback, brake=brake)
-    if outcome.interrupted:
-        raise KeyboardInterrupt
-    if playback.difference:
-        gaps.note(playback.difference)
-    result.compared, result.plans, result.stopped = "commands", playback.plans, outcome.summary["reason"]
+    again = Recomputation(restored, restore_run, take)
+    result.stopped = again.run()
+    if again.playback.difference:
+        gaps.note(again.playback.difference)
+    result.compared, result.plans = "commands", again.playback.plans
+    result.changes = list(dict.fromkeys(result.changes + again.changes))
     result.gaps = gaps.sizes(["effort", "applied.q"])
     return gaps
 
 
-def _simulate(restored: restoring.Restored, result: Replay, keep: Keep) -> TickComparator:
-    simulation = Resimulation(restored, restored.task())
+def _simulate(
+    restored: restoring.Restored, restore_run: restoring.RestoreRun, result: Replay, keep: Keep
+) -> TickComparator:
+    simulation = Resimulation(restored, restored.task(), restore_run)
     gaps = TickComparator(restored.trial.joints, [*_READINGS, *simulation.signals], simulation.signals)
     for logged, simulated in simulation.blocks():
         gaps.add(logged, simulated)

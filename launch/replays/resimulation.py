@@ -8,11 +8,10 @@ from armloop.common.arrays import Array
 from armloop.common.errors import Fault
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
-from armloop.launch.assembly import Assembly
 from armloop.launch.replays import restoring
-from armloop.launch.simulation import mujoco_plant
 from armloop.runtime.interface import Command
 from armloop.runtime.tick import KP
+from armloop.sim.plant import MujocoPlant
 from armloop.sim.spec import WorldSpec
 from armloop.tasks.task import Task
 from armloop.trials.measures import number
@@ -29,7 +28,7 @@ class Resimulation:
         failure: Why the simulation ended early, if it did.
     """
 
-    def __init__(self, restored: restoring.Restored, task: Task) -> None:
+    def __init__(self, restored: restoring.Restored, task: Task, restore_run: restoring.RestoreRun) -> None:
         self._trial, launch, arm = restored.trial, restored.request.launch, task.arm
         changed = [key.removeprefix("world.") for key in restored.settings if key.startswith("world.")]
         fit, simulated = arm.robot.identified, self._trial.header.get("plant") == "mujoco"
@@ -44,14 +43,31 @@ class Resimulation:
             }
             launch = launch.model_copy(update={"world": validate(WorldSpec, world, str(self._trial.path))})
             arm = Arm(replace(arm.robot, nominal=None))  # so that an identified model is the one simulated
-            task.start = restoring.first_state(self._trial).q
+            task.start = next(self._trial.blocks())["q"][0]
         self._ratio = restoring.gain_ratio(arm.robot, restored.stored)
-        no_controller: Any = None
-        self._plant = mujoco_plant(Assembly(launch, arm, task, no_controller, restored.dt))
-        self._plant.start()
+        self._plant = MujocoPlant(arm.robot, launch.world, restored.dt, task.start, launch.seed, task.held_object)
+        self._script = restoring.events(
+            self._trial, lambda event: event.kind in ("start", "pause", "torque_off", "input")
+        )
+        self._next, self._loaded = next(self._script, None), dict[str, Any]()
+        self._engaged, self._restore_run = bool(self._trial.first_tick), restore_run
         logged = self._trial.header["signals"]
         self.signals = [name for name, values in self._plant.signals.items() if logged.get(name) == len(values)]
         self.failure: str | None = None
+
+    def _follow_script(self, time: float) -> None:
+        """Do to the plant what the connection did to it before the tick at `time`."""
+        plant = self._plant
+        while (event := self._next) and event.time <= time + 1e-9:
+            if event.kind != "input":
+                {"start": plant.start, "pause": plant.hold, "torque_off": plant.release}[event.kind]()
+                self._engaged = event.kind == "start"
+            elif event.details.get("call") == "load":
+                self._loaded = event.details.get("arguments") or {}
+            elif event.details.get("call") == "add_object":
+                with self._restore_run(self._loaded) as restored:
+                    plant.add_object(restored.task().held_object)
+            self._next = next(self._script, None)
 
     def blocks(self) -> Iterator[tuple[Array, Array]]:
         """Yield blocks of logged ticks, each with a copy that holds the simulation's readings."""
@@ -65,12 +81,14 @@ class Resimulation:
             commands = zip(block["time"].tolist(), applied_commands, block["applied_grip"].tolist(), strict=True)
             try:
                 for time, applied, grip in commands:
+                    self._follow_script(time)
                     state = plant.read(time)
                     q[done], v[done], torque[done] = state.q, state.v, state.torque
                     for name in self.signals:
                         simulated[name][done] = plant.signals[name]
                     done += 1
-                    plant.write(Command(applied[0], applied[1], applied[2], applied[3], applied[4], grip))
+                    if self._engaged:
+                        plant.write(Command(applied[0], applied[1], applied[2], applied[3], applied[4], grip))
             except Fault as fault:
                 self.failure = str(fault)
             plant.events.clear()

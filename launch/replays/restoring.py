@@ -8,7 +8,7 @@ import json
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,15 +22,14 @@ from armloop.dynamics.loading.bundle import unpack
 from armloop.dynamics.robot import Robot
 from armloop.launch import running
 from armloop.launch.assembly import Request, assemble_task
-from armloop.launch.session import environment
+from armloop.launch.recording import environment
 from armloop.launch.spec import Launch, Settings, resolve
 from armloop.launch.storing import PARTS, store
 from armloop.runtime.interface import Command, Event, State
-from armloop.tasks.kinds import MAX_DURATION
 from armloop.tasks.task import Task
 from armloop.trials.trial import Trial
 
-_LATEST = MAX_DURATION + 60  # s; a stop may run past the task's end
+_SPARSEST = 100  # periods a tick on average, beyond the longest task. Simulating a forged gap would take for ever
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,7 @@ class Restored:
         robot, stored: The arm to replay with, and the trial's own.
         settings: The keys in which `request.launch` differs from the launch that was run.
         unnamed: The user classes, by "task" or "controller", that the trial names and the user has not.
+        folder: What the names of the task's attachments begin with.
     """
 
     trial: Trial
@@ -49,6 +49,12 @@ class Restored:
     request: Request
     settings: list[str]
     unnamed: dict[str, str]
+    folder: str = ""
+
+    @property
+    def is_script(self) -> bool:
+        """The trial is of a connection, whose tasks are among its inputs."""
+        return "task" not in self.trial.launch
 
     @property
     def dt(self) -> float:
@@ -56,8 +62,8 @@ class Restored:
         return 1 / self.trial.header["rate"]
 
     def task(self) -> Task:
-        """Build the task. In place of a class that has not been named, a bare one gives the start."""
-        if "task" not in self.unnamed:
+        """Build the task. For a script, or a class that has not been named, a bare one gives the start."""
+        if "task" not in self.unnamed and (self.folder or not self.is_script):
             return assemble_task(self.request, self.robot)[1]
         task = Task(Arm(self.robot), self.dt)
         task.start = _numbers(self.trial, self.trial.header.get("start"))
@@ -72,26 +78,54 @@ class Restored:
         found = [f"{name} was {old} and is {new}" for name, old, new in pairs if old != new]
         if then.get("robot_sha256") not in (None, hashlib.sha256(self.trial.attachments["robot"]).hexdigest()):
             found.append("The arm's model in the trial is not the one that it was recorded with")
-        return found + [
+        return found + self.changed_settings()
+
+    def changed_settings(self) -> list[str]:
+        """Return what the user has changed, in words."""
+        return [
             "--arm replaces the arm's model" if key == "arm" else f"{key} is set to another value"
             for key in self.settings
         ]
 
 
+RestoreRun = Callable[[dict[str, Any]], AbstractContextManager[Restored]]
+"""Restores one of a script's tasks, given the arguments of its `load` input."""
+
+
 @contextmanager
 def restore(
-    trial: Trial, *, arm: Any = None, task: Any = None, controller: Any = None, policy: Any = None, set: Settings = ()
+    trial: Trial,
+    run: Mapping[str, Any] | None = None,
+    *,
+    arm: Any = None,
+    task: Any = None,
+    controller: Any = None,
+    policy: Any = None,
+    set: Settings = (),
 ) -> Iterator[Restored]:
-    """Yield the trial's launch and arm, with `run`'s overrides applied. Its files exist inside the block."""
+    """Yield the trial's launch and arm, with `run`'s overrides applied. Its files exist inside the block.
+
+    Args:
+        run: For one of a script's tasks, the arguments of its `load` input.
+    """
     if "robot" not in trial.attachments:
         raise InputError(f"{trial.path} holds no model of its arm. Replay a trial that `armloop run` wrote.")
     if trial.header.get("plant") == "replay":
         raise InputError(f"{trial.path} is the result of a replay. Compare or export it, or replay its trial.")
     robot = stored = unpack(trial.attachments["robot"])
     if robot.joints != trial.joints:
-        raise _damaged(trial, "its model has other joints than its ticks")
+        raise damaged(trial, "its model has other joints than its ticks")
+    match run:
+        case None:
+            own, outside, prefix, start = dict[str, Any](), trial.outside_files, "", None
+        case {"launch": dict(own), "outside_files": dict(outside), "folder": str(prefix), "start": start}:
+            own, start = {key: own.get(key) for key in (*PARTS, "seed")}, _numbers(trial, start)
+        case _:
+            raise damaged(trial, "it does not say which task a script ran")
     with tempfile.TemporaryDirectory(prefix="armloop-") as folder:
-        recorded = _recorded_launch(trial, robot, Path(folder))
+        recorded = _recorded_launch(trial, trial.launch | own, prefix, robot, Path(folder))
+        if run:
+            task, controller = _meant(task, recorded.task.kind), _meant(controller, recorded.controller.kind)
         given = {"task": task, "controller": controller}
         base = recorded.model_copy(
             update={
@@ -115,21 +149,33 @@ def restore(
             for what, part in given.items()
             if part is None and ":" in (kind := getattr(request.launch, what).kind) and f"{what}.kind" not in settings
         }
-        same = _same_outside_files(trial, request.launch, settings, unnamed)
-        yield Restored(trial, robot, stored, request, [key for key in settings if key not in same], unnamed)
+        same = _same_outside_files(trial, outside, request.launch, settings, unnamed)
+        request = replace(request, start=start, arm=request.arm if arm is None else Arm(robot))
+        yield Restored(trial, robot, stored, request, [key for key in settings if key not in same], unnamed, prefix)
 
 
-def _same_outside_files(trial: Trial, launch: Launch, settings: list[str], unnamed: dict[str, str]) -> set[str]:
+def _meant(given: Any, recorded: str) -> Any:
+    """Return which of the classes that the user has named stands for a script's, or a kind that replaces them all."""
+    named = given.split(",") if isinstance(given, str) else given if isinstance(given, list | tuple) else [given]
+    fitting = (
+        each for each in named if ":" not in (kind := running.kind_of(each) or ":") or _same_class(kind, recorded)
+    )
+    return next(fitting, None)
+
+
+def _same_outside_files(
+    trial: Trial, outside: dict[str, str], launch: Launch, settings: list[str], unnamed: dict[str, str]
+) -> set[str]:
     """Return the keys of the files of a user's class that have been given again with the same content."""
-    for key in trial.outside_files:
+    for key in outside:
         what, _, name = key.partition(".")
         if name != "kind" and what not in unnamed and {key, f"{what}.kind"}.isdisjoint(settings):
             raise InputError(
                 f"{trial.path} does not hold the file that your class was given as {key!r:.200}. "
                 "Give it again with --set."
             )
-    given = store(launch)[0]["outside_files"] if trial.outside_files else {}
-    return {key for key, digest in trial.outside_files.items() if given.get(key) == digest}
+    given = store(launch)[0]["outside_files"] if outside else {}
+    return {key for key, digest in outside.items() if given.get(key) == digest}
 
 
 def _same_class(given: str | None, recorded: str) -> bool:
@@ -148,9 +194,9 @@ def _differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     return keys
 
 
-def _recorded_launch(trial: Trial, robot: Robot, folder: Path) -> Launch:
+def _recorded_launch(trial: Trial, launch: dict[str, Any], prefix: str, robot: Robot, folder: Path) -> Launch:
     """Return the trial's launch, in which each file is a copy in `folder` of the one that the trial holds."""
-    document = trial.launch | {"arm": robot.spec.model_dump(exclude_unset=True), "rate": trial.header["rate"]}
+    document = launch | {"arm": robot.spec.model_dump(exclude_unset=True), "rate": trial.header["rate"]}
     try:
         document = resolve(document).as_json()
     except InputError as error:
@@ -159,9 +205,9 @@ def _recorded_launch(trial: Trial, robot: Robot, folder: Path) -> Launch:
         options = document[what] if document[what]["kind"] in kinds else {}
         for name, value in options.items():
             if '"/' in json.dumps(value):  # the schema has made every path absolute
-                content = trial.attachments.get(f"files/{what}.{name}")
+                content = trial.attachments.get(f"{prefix}files/{what}.{name}")
                 if content is None or not isinstance(value, str):
-                    raise _damaged(trial, f"it lacks the file that {what}.{name} names")
+                    raise damaged(trial, f"it lacks the file that {what}.{name} names")
                 suffix = Path(value).suffix
                 copy = folder / f"{what}.{name}{suffix if re.fullmatch(r'[.][A-Za-z0-9]{1,9}', suffix) else ''}"
                 copy.write_bytes(content)
@@ -194,11 +240,12 @@ def gain_ratio(robot: Robot, stored: Robot) -> Array:
 
 def blocks(trial: Trial) -> Iterator[Array]:
     """Yield the trial's ticks in blocks, refusing times that no run can have."""
-    last = -1.0
+    last, latest = -1.0, MAX_DURATION
     for block in trial.blocks():
+        latest += _SPARSEST * len(block) / trial.header["rate"]
         indexes = np.rint(block["time"] * trial.header["rate"])
-        if not ((np.diff(indexes, prepend=last) > 0).all() and block["time"][-1] <= _LATEST):
-            raise _damaged(trial, "its ticks are not in the order of time")
+        if not ((np.diff(indexes, prepend=last) > 0).all() and block["time"][-1] <= latest):
+            raise damaged(trial, "its ticks are not in the order of time")
         last = indexes[-1]
         yield block
 
@@ -212,24 +259,24 @@ def events(trial: Trial, wanted: Callable[[Event], bool]) -> Iterator[Event]:
     yield from waiting
 
 
-def first_state(trial: Trial) -> State:
-    """Return the plant's state before the first tick."""
-    match next(events(trial, lambda event: event.kind == "start"), None):
-        case Event(details={"time": int(time) | float(time), "command": dict(command)} as start) if abs(time) < _LATEST:
+def first_state(trial: Trial, event: Event) -> State:
+    """Return the plant's state as torque came on, which a `start` event holds."""
+    match event:
+        case Event(details={"time": int(time) | float(time), "command": dict(command)} as start) if abs(time) < 1e12:
             q, v, age = (_numbers(trial, start.get(name)) for name in ("q", "v", "age"))
             fields: list[Any] = [_numbers(trial, command.get(name)) for name in ("q", "v", "kp", "kd", "torque")]
             held = Command(*fields)
             held.grip = command["grip"] if isinstance(command.get("grip"), int | float) else None
             return State(time, q, v, np.zeros_like(q), age, held)
-    raise _damaged(trial, "it does not say how the run started")
+    raise damaged(trial, "it does not say how the run started")
 
 
 def _numbers(trial: Trial, values: Any) -> Array:
     try:
         return np.full(len(trial.joints), np.array(values, dtype=float))
     except (TypeError, ValueError, OverflowError):
-        raise _damaged(trial, "its start does not have one number for each joint") from None
+        raise damaged(trial, "its start does not have one number for each joint") from None
 
 
-def _damaged(trial: Trial, cause: str) -> InputError:
+def damaged(trial: Trial, cause: str) -> InputError:
     return InputError(f"{trial.path} cannot be replayed: {cause}. Use another copy of it.")

@@ -1,5 +1,6 @@
 """A trial's motion in a window or a video."""
 
+import math
 import time
 from collections.abc import Iterable
 from dataclasses import replace
@@ -21,16 +22,22 @@ from armloop.tasks.throw.ball import BALL
 _LINGER = 1.0  # s that the window shows the last pose
 
 
-def show(restored: restoring.Restored, simulate: bool, view: bool, video: str | Path | None, speed: float) -> None:
+def show(
+    restored: restoring.Restored,
+    simulate: restoring.RestoreRun | None,
+    view: bool,
+    video: str | Path | None,
+    speed: float,
+) -> None:
     """Show the logged motion, or with `simulate` the simulated one, `speed` times as fast as it was."""
     trial, task, robot = restored.trial, restored.task(), restored.robot
     has_ball = trial.header["signals"].get("ball", 0) >= 3
     robot = _with_objects(robot, task, has_ball)
 
     def poses(period: float) -> Array:
-        if not simulate:
+        if simulate is None:
             return _poses(robot, restoring.blocks(trial), period * speed, has_ball)
-        blocks = (simulated for _, simulated in Resimulation(restored, task).blocks())
+        blocks = (simulated for _, simulated in Resimulation(restored, task, simulate).blocks())
         return _poses(robot, blocks, period * speed, has_ball)
 
     if video is not None:
@@ -40,13 +47,14 @@ def show(restored: restoring.Restored, simulate: bool, view: bool, video: str | 
         with progress("Drawing", len(frames)) as update:
             filming.write_video(video, robot, frames, task.markers, ball, update)
     if view:
-        with viewer.window(robot, [task.markers]) as draw:
-            frames, began = poses(viewer.FRAME_PERIOD), time.monotonic()
-            while (index := (time.monotonic() - began) / viewer.FRAME_PERIOD) < len(frames):
-                draw(frames[int(index)])
-                time.sleep(viewer.FRAME_PERIOD / 2)
-            draw(frames[-1])
-            time.sleep(_LINGER)
+        frames, began = poses(viewer.FRAME_PERIOD), math.inf
+
+        def qpos() -> Array:
+            return frames[int(np.clip((time.monotonic() - began) / viewer.FRAME_PERIOD, 0, len(frames) - 1))]
+
+        with viewer.window(robot, qpos, [task.markers]):
+            began = time.monotonic()
+            time.sleep(len(frames) * viewer.FRAME_PERIOD + _LINGER)
 
 
 def _with_objects(robot: Robot, task: Task, has_ball: bool) -> Robot:

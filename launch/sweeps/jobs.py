@@ -6,7 +6,6 @@ import json
 import os
 import sys
 import tempfile
-from contextlib import closing
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -67,8 +66,7 @@ class Job:
 
     def __call__(self) -> bytes:
         from armloop.launch.assembly import assemble
-        from armloop.launch.session import Session
-        from armloop.launch.simulation import mujoco_plant
+        from armloop.launch.simulation import simulate
 
         with tempfile.TemporaryDirectory() as name:
             folder, choices = Path(name), {what: getattr(self.launch, what) for what in PARTS}
@@ -81,13 +79,8 @@ class Job:
                     copy.write_bytes(content)
                     choices[what] = choices[what].model_copy(update={option: str(copy)})
             request = Request(self.launch.model_copy(update=choices), folder, self.task, self.controller)
-            parts = assemble(request, unpack(self.robot))
-            with closing(mujoco_plant(parts)) as plant:
-                first = plant.start()
-                with Session(
-                    parts, plant, realtime=self.realtime, out=folder / "trial.mcap", attachments=self.code
-                ) as session:
-                    return session.run(first).path.read_bytes()
+            parts, out = assemble(request, unpack(self.robot)), folder / "trial.mcap"
+            return simulate(parts, out=out, realtime=self.realtime, attachments=self.code).path.read_bytes()
 
 
 def _is_file(value: Any) -> bool:

@@ -13,13 +13,14 @@ from emulated import ARMS, Stepped, served, six_joint_arm, wired
 from armloop.common.errors import Fault, InputError
 from armloop.hw.bus import Goal
 from armloop.launch import release, replay, run
+from armloop.launch.connection import Connection
 from armloop.launch.deploy import Deployment
 from armloop.launch.devices.ports import press_enter
 from armloop.launch.running import request
-from armloop.launch.session import Session
 from armloop.runtime import clock
 from armloop.runtime.interface import Command
 from armloop.tasks.reach import Reach
+from armloop.trials import rewrite_trial
 
 STEPPED = {"emulator.clock": "stepped"}
 
@@ -211,6 +212,44 @@ def test_a_joint_that_went_limp_at_a_prompt_is_not_snatched_back(arm):
     assert not rig.device(joint).enabled
 
 
+def test_the_move_to_the_start_and_a_grip_are_the_trials_lead_in():
+    class Loaded(Reach):
+        def make_ready(self, stage):
+            stage.grip(1.0)
+
+    rig = at_rest("so101")
+    trial = run_on(rig, "so101", task=Loaded, set={"task.duration": 1.5})
+    lead_in = trial.lead_in
+    assert (trial.time[0], len(trial.time)) == (0, 150) and trial.summary["ticks"] == 150
+    assert lead_in.q[0] == pytest.approx(rig.robot.rest, abs=0.01)
+    assert lead_in.q[-1] == pytest.approx(trial.q[0], abs=0.005)
+    assert (lead_in.applied_grip[0], lead_in.applied_grip[-1]) == (0, 1)
+    assert [event.details["call"] for event in lead_in.inputs if event.details["call"] != "hold"] == [
+        "move_joints",
+        "grip",
+    ]
+    assert len(trial.whole.time) == len(lead_in.time) + 150 and min(event.time for event in trial.events) == 0
+    result = replay(trial, task=Loaded)
+    assert (result.identical, result.ticks, result.lead_in_ticks) == (True, 150, len(lead_in.time))
+
+    effort = trial.effort.copy()
+    effort[7] += 1
+    copy = rewrite_trial(trial, "copy.mcap", effort=effort)
+    assert (copy.lead_in.q == lead_in.q).all() and replay(copy, task=Loaded).first_difference.tick == 7
+
+
+def test_grip_moves_only_the_gripper_before_and_after_a_run():
+    rig, asked = Stepped("so101"), request("reach", arm="so101", controller="lqr", set={"task.duration": 1.5})
+    with Deployment(asked.launch, rig.link, rig.calibration) as arm:
+        arm.grip(1.0)
+        assert rig.bench.physics.grip == 1 and rig.q == pytest.approx(rig.robot.home, abs=0.01)
+        arm.run(asked)
+        there = rig.q
+        arm.grip(0.0)
+    assert rig.bench.physics.grip == 0 and rig.q == pytest.approx(there, abs=0.01)
+    assert np.abs(there - rig.robot.home).max() > 0.2
+
+
 def test_an_enter_pressed_before_the_question_is_no_go_ahead(monkeypatch):
     keyboard, terminal = os.openpty()
     with os.fdopen(keyboard, "wb", buffering=0) as keys, os.fdopen(terminal) as stdin:
@@ -239,18 +278,21 @@ def test_a_throw_lands_through_the_emulator(pace):
 
 @pytest.mark.slow
 def test_a_throw_outlasts_two_missed_ticks_before_the_release(monkeypatch):
-    def stumbling(session, *arguments):
-        ticks = ((index, 0.0) for index in itertools.count() if index not in missed)
-        with monkeypatch.context() as patch:
-            patch.setattr(clock, "lockstep", lambda: ticks)
-            return steady(session, *arguments)
+    def starting(connection, whole_trial=False):
+        if whole_trial:  # and no rehearsal
+            missed.extend(connection.loop.index + round(parts.task.opens_at / parts.dt) - early + np.arange(2))
+        start(connection, whole_trial)
 
-    steady, asked = Session.run, request("throw", arm="openarm", set=STEPPED)
-    monkeypatch.setattr(Session, "run", stumbling)
+    def stumbling(first):
+        yield from ((index, 0.0) for index in itertools.count(first) if index not in missed)
+
+    start, asked = Connection.start_task, request("throw", arm="openarm", set=STEPPED)
+    monkeypatch.setattr(Connection, "start_task", starting)
+    monkeypatch.setattr(clock, "lockstep", stumbling)
     with Deployment(asked.launch) as arm:
         parts = arm.assemble(asked)
-        for early in 4, 10:
-            missed = round(parts.task.opens_at / parts.dt) - early + np.arange(2)
+        for early in 4, 10:  # noqa: B007 (`starting` reads it)
+            missed = []
             trial = arm.run(parts)
             assert trial.summary["missed_deadlines"] == 2
             assert trial.metrics["miss_m"] < 0.03
@@ -266,11 +308,12 @@ def test_no_joint_runs_away_when_the_host_dies_in_mid_throw(before_release):
         raise KilledError
 
     def read(time):
-        if len(prompts) == 2 and time >= parts.task.opens_at - before_release:
+        began[:] = began or [time] * (len(prompts) == 2 and time > 0)
+        if began and time - began[0] >= parts.task.opens_at - before_release:
             rig.link.send = dead
         return alive(time)
 
-    rig, asked, prompts = Stepped("openarm"), request("throw", arm="openarm"), []
+    rig, asked, prompts, began = Stepped("openarm"), request("throw", arm="openarm"), [], []
     with Deployment(asked.launch, rig.link, rig.calibration, prompts.append) as arm:
         parts, alive, arm.plant.read = arm.assemble(asked), arm.plant.read, read
         with pytest.raises(KilledError):

@@ -14,11 +14,9 @@ import pytest
 from armloop.common.errors import Fault, InputError
 from armloop.controllers.kinds import CONTROLLERS
 from armloop.dynamics.spec import BUNDLED
-from armloop.launch import compare, identify, replay, run, running, train
-from armloop.launch.assembly import assemble
-from armloop.launch.session import Session
-from armloop.launch.simulation import mujoco_plant
+from armloop.launch import compare, identify, replay, run, train
 from armloop.runtime import Command, Event
+from armloop.sim import MujocoPlant
 from armloop.tasks.kinds import TASKS
 from armloop.trials import load_trial, rewrite_trial
 
@@ -194,7 +192,7 @@ def test_a_replay_that_ends_early_differs():
 
 @pytest.mark.parametrize("mishap", ["raise", "nan", "signal", "hang"])
 def test_stopped_runs_replay(mishap, monkeypatch):
-    monkeypatch.setattr("armloop.launch.session.LOCKSTEP_PATIENCE", 1.0)
+    monkeypatch.setattr("armloop.launch.connection.LOCKSTEP_PATIENCE", 1.0)
     try:
         run("reach", arm="so101", controller=Hold, set=SHORT | {"controller.mishap": mishap}, out="t.mcap")
     except KeyboardInterrupt:
@@ -207,19 +205,15 @@ def test_stopped_runs_replay(mishap, monkeypatch):
     assert mended.identical == (mishap in ("signal", "hang"))
 
 
-def test_a_device_fault_that_costs_a_tick_replays():
-    parts = assemble(running.request("reach", arm="so101", controller="mpc", set=SHORT | ROUGH))
-    plant = mujoco_plant(parts)
-    first, read = plant.start(), plant.read
-
-    def faulty(time):
+def test_a_device_fault_that_costs_a_tick_replays(monkeypatch):
+    def faulty(plant, time):
         if round(time * 100) in (30, 31):
             raise Fault("The cable fell out.")
-        return read(time)
+        return read(plant, time)
 
-    plant.read = faulty
-    with Session(parts, plant) as session:
-        trial = session.run(first)
+    read = MujocoPlant.read
+    monkeypatch.setattr(MujocoPlant, "read", faulty)
+    trial = run("reach", arm="so101", controller="mpc", set=SHORT | ROUGH)
     assert assert_replays(trial).stopped == "The cable fell out."
 
 

@@ -17,6 +17,7 @@ from armloop.launch import replay, run, train
 from armloop.launch.assembly import assemble
 from armloop.launch.running import request
 from armloop.runtime import Command
+from armloop.runtime.interface import resting_state
 
 TARGETS = np.random.default_rng(3).uniform([0.9, -0.4], [1.5, 0.4], (50, 2))
 WALL = {"center": [1.0, 0, 0.5], "size": [0.05, 1, 1]}
@@ -45,7 +46,7 @@ def repeating(motion):
 
 def learned(**task):
     parts = assemble(request("throw", set={f"task.{key}": value for key, value in task.items()}))
-    parts.controller.reset(parts.resting_state())
+    parts.controller.reset(resting_state(parts.arm, parts.task.start))
     return parts.controller.motion
 
 

@@ -8,6 +8,7 @@ from armloop.controllers.mpc import MpcController
 from armloop.dynamics import load_arm
 from armloop.launch import run
 from armloop.runtime import Command, Estimator, Loop, Update, clock, history
+from armloop.runtime.inputs import Activity, Input
 from armloop.runtime.tick import tick_dtype
 from armloop.sim import MujocoPlant, WorldSpec
 
@@ -34,10 +35,10 @@ def test_real_time_leaves_out_missed_ticks_and_never_bursts(monkeypatch):
 def test_a_long_run_keeps_an_even_share_with_its_last_tick(monkeypatch):
     monkeypatch.setattr(history, "MAX_KEPT", 10)
     dtype = tick_dtype(1, {})
-    keeper = history.HistoryBuffer(dtype, 40)
+    buffer = history.HistoryBuffer(dtype, 40)
     for index in range(23):
-        keeper.add(np.full(dtype.itemsize // 8, float(index)))
-    assert keeper.history([]).time.tolist() == [0, 4, 8, 12, 16, 20, 22]
+        buffer.add(np.full(dtype.itemsize // 8, float(index)))
+    assert buffer.history().time.tolist() == [0, 4, 8, 12, 16, 20, 22]
 
 
 class Stiff:
@@ -85,21 +86,25 @@ def swing(lost, payload=0.0):
     arm, controller = load_arm(STRONG), Swing()
     plant = Lossy(arm.robot, WorldSpec(resolution=2 * np.pi / 4096, payload=payload), 0.004, [0.6])
     plant.lost, plant.truth = lost, []
-    estimator, first = Estimator(arm, 0.004, resolution=2 * np.pi / 4096), plant.start()
-    outcome = Loop(arm, plant, controller, 0.004, first, estimator).run(clock.lockstep(), first, 3.0)
-    return outcome, estimator, np.ravel([state.v for state in controller.seen]), np.ravel(plant.truth[1:])
+    estimator = Estimator(arm, 0.004, resolution=2 * np.pi / 4096)
+    loop = Loop(arm, plant, 0.004, estimator)
+    loop.take_hold()
+    loop.inputs.append(Input("run", activity=Activity(controller, 3.0, history=history.HistoryBuffer(loop.dtype, 999))))
+    loop.run(clock.lockstep(), lambda: loop.is_finished(brake=False))
+    return loop, estimator, np.ravel([state.v for state in controller.seen]), np.ravel(plant.truth[1:])
 
 
 def test_the_estimator_finds_speed_and_load_through_coarse_and_lost_readings():
-    outcome, estimator, speeds, truth = swing(lambda time: round(time / 0.004) % 10 in (3, 4), payload=0.2)
+    loop, estimator, speeds, truth = swing(lambda time: round(time / 0.004) % 10 in (3, 4), payload=0.2)
     assert np.std((speeds - truth)[250:]) < 0.02  # differences of this encoder are off by 0.16 rad/s
-    assert estimator.load[0] == pytest.approx(-0.2 * 9.81 * 0.5 * np.sin(outcome.state.q[0]), abs=0.2)
+    assert estimator.load[0] == pytest.approx(-0.2 * 9.81 * 0.5 * np.sin(loop.state.q[0]), abs=0.2)
 
 
 def test_stale_readings_stop_the_arm():
-    outcome, *_ = swing(lambda time: time > 1)
-    assert "'pivot' has given no reading" in outcome.summary["reason"]
-    assert outcome.history.events[0].time == pytest.approx(1.4, abs=0.01)
+    loop, *_ = swing(lambda time: time > 1)
+    assert "'pivot' has given no reading" in loop.reason
+    stop = next(event for event in loop.activity.history.history().events if event.kind == "stop")
+    assert stop.time == pytest.approx(1.4, abs=0.01)
 
 
 def test_plans_arrive_after_a_fixed_delay_in_lockstep():

@@ -164,12 +164,11 @@ import time
 from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.spec import arm_spec
-from armloop.sim import MujocoPlant, WorldSpec, view
+from armloop.sim import MujocoPlant, WorldSpec, window
 plant = MujocoPlant(load_robot(arm_spec("pendulum")), WorldSpec(), 0.01, [1.0])
-with view(plant, [(0.3, 0, 0.3)]) as sync:
+with window(plant.physics.robot, lambda: plant.physics.data.qpos, [(0.3, 0, 0.3)]):
     for _ in range(50):
         plant.physics.advance(0.01)
-        sync()
         time.sleep(0.01)
 print(plant.physics.q[0])
 """

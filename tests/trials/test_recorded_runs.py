@@ -53,7 +53,7 @@ def test_a_row_holds_the_state_at_its_own_time_stamp():
             pass
 
         def act(self, state):
-            return Command(state.q)
+            return Command()
 
     Path("ball.xml").write_text(
         '<mujoco><worldbody><body pos="0 0 2"><joint name="z" type="slide" range="-1 1"/><geom size=".03"/>'

@@ -1,0 +1,297 @@
+"""The one connection to an arm: a plant, with the loop that drives it and the trial that records it.
+
+`run`, a script, `release`, a rehearsal and a replay are its clients. They plan, and hand it inputs.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.common.errors import ArmloopError, Fault, InputError
+from armloop.controllers.tracking.tracker import TrajectoryTracker
+from armloop.dynamics.arm import Arm
+from armloop.launch.assembly import estimator_for
+from armloop.launch.spec import EstimatorSpec
+from armloop.planning.trajectory import Trajectory
+from armloop.runtime import clock
+from armloop.runtime.estimator import Estimator
+from armloop.runtime.history import History, HistoryBuffer
+from armloop.runtime.inputs import Activity, Input
+from armloop.runtime.interface import Controller, Plant, State, resting_state
+from armloop.runtime.loop import Loop
+from armloop.runtime.planning import ProcessReplanning, Replanning, replans
+from armloop.runtime.safety.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
+from armloop.runtime.tally import Tally
+from armloop.trials.layout import TASK
+from armloop.trials.recorder import McapRecorder
+
+MOVED = 0.05
+"""If torque comes on this many rad from where a move was planned to begin, the plan no longer counts."""
+
+_STOPPING_SECONDS = 3.0  # room in a task's history for the stop at its end, which rarely takes half of that
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """What a client may look at between two ticks. `finished` is `Loop.is_finished()`; see `Loop` for the others."""
+
+    state: State
+    index: int
+    finished: bool
+    engaged: bool
+    reason: str | None
+    interrupted: bool
+
+
+@dataclass(frozen=True)
+class Departure:
+    """Where a new move must begin to join smoothly: in the state `x = [q, v]`, at the tick `due` (None: at any).
+
+    It counts only until another activity takes over from the one that it was found for, number `after`.
+    """
+
+    x: Array
+    due: int | None
+    after: int
+
+
+class Connection:
+    """Building it compiles the loop, and moves nothing. Time passes only in `advance`.
+
+    Args:
+        sensing: The estimator's settings. What they leave out comes from the plant.
+        recorder: The connection closes it, but not the plant.
+    """
+
+    def __init__(
+        self,
+        arm: Arm,
+        plant: Plant,
+        dt: float,
+        sensing: EstimatorSpec,
+        realtime: bool = False,
+        recorder: McapRecorder | None = None,
+    ) -> None:
+        self.arm, self.plant, self.dt, self.realtime, self._recorder = arm, plant, dt, realtime, recorder
+        self.kind, self.path = plant.kind, recorder and recorder.path
+        self._task, self._activities = Activity(), 0
+        self._trajectory: Trajectory | None = None
+        try:
+            told = self.sensing = estimator_for(sensing, plant, arm.robot)
+            estimator = (
+                Estimator(arm, dt, told.delay or 0.0, told.resolution or 0.0, told.noise) if told.enabled else None
+            )
+            self.loop = Loop(arm, plant, dt, estimator)
+        except BaseException:
+            if recorder:
+                recorder.abandon()
+            raise
+        self.loop.recorder = recorder
+
+    @property
+    def status(self) -> Status:
+        loop = self.loop
+        return Status(loop.state, loop.index, loop.is_finished(), loop.engaged, loop.reason, loop.interrupted)
+
+    @cached_property
+    def tracker(self) -> TrajectoryTracker:
+        """Follows all the moves, so that each starts with the integral term of the one before."""
+        tracker, home = TrajectoryTracker(self.arm, self.dt), self.arm.home
+        tracker.follow(tracker.prepare(Trajectory.through(np.array([home, home]), self.dt)))
+        tracker.reset(resting_state(self.arm, home))
+        return tracker
+
+    def advance(self, done: Callable[[], bool] | None = None, on_tick: Callable[[], None] | None = None) -> None:
+        """Run ticks until `done()`, by default until the activity is finished, or a safety stop is over."""
+        loop = self.loop
+        ticks = clock.real_time(self.dt, loop.index) if self.realtime else clock.lockstep(loop.index)
+        loop.run(ticks, done or loop.is_finished, REAL_TIME_PATIENCE if self.realtime else LOCKSTEP_PATIENCE, on_tick)
+
+    def advance_until(self, done: Callable[[Status], bool], index: float) -> None:
+        """Run ticks until the status is `done`, or up to the tick with this `index`."""
+        self.advance(lambda: self.loop.index >= index or done(self.status))
+
+    def take_hold(self) -> None:
+        """Turn torque on where the arm is, unless the loop commands it already."""
+        if not self.loop.engaged:
+            if self._recorder:
+                self._recorder.ready()
+            self.loop.take_hold()
+
+    def pause(self) -> None:
+        """Leave the devices holding by themselves, as they must before the host does anything slow."""
+        self.loop.pause()
+
+    def recover(self) -> None:
+        """Forget a safety stop that is over. The next move takes hold again."""
+        if self._recorder and not self.loop.recorder:
+            raise Fault(f"{self.loop.reason} Nothing moves unrecorded: connect again.")
+        if not self.loop.engaged:
+            self.loop.reason, self.loop.interrupted = None, False
+
+    def release(self) -> None:
+        """Turn torque off."""
+        self.pause()
+        self.plant.release()
+        self.loop.note("torque_off")
+
+    def departure(self, lead: float) -> Departure | None:
+        """Return where a move that is planned within `lead` seconds begins; None during a task or a stop."""
+        loop, moving = self.loop, self._trajectory
+        if moving is None or not (loop.engaged and loop.activity.holds):
+            return (
+                Departure(np.r_[loop.state.q, 0 * loop.state.v], None, self._activities) if loop.is_finished() else None
+            )
+        due = loop.index + round(lead / self.dt) * self.realtime
+        knot = min((due - loop.began) * self.dt / moving.step, len(moving.states) - 1.0)
+        before, after = moving.states.take([int(knot), int(knot) + 1], axis=0, mode="clip")
+        arrived = (loop.index - loop.began) * self.dt >= moving.duration
+        return Departure(before + knot % 1 * (after - before), None if arrived else due, self._activities)
+
+    def move(self, call: str, arguments: dict[str, Any], trajectory: Trajectory, departure: Departure) -> bool:
+        """Have the tracker follow a trajectory that it has prepared. Return False if the departure no longer counts."""
+        loop = self.loop
+        if loop.reason or departure.after != self._activities or (departure.due or loop.index) < loop.index:
+            return False
+        if not loop.engaged:
+            self.tracker.follow(trajectory)  # the first time, this compiles
+            self.take_hold()
+            shift = np.abs(loop.state.q - departure.x[: self.arm.n]) / np.where(self.arm.slides, 0.1, 1.0)
+            if shift.max() > MOVED:
+                self.pause()
+                joint = self.arm.joints[shift.argmax()]
+                raise Fault(
+                    f"Joint {joint!r} has moved since the motion was planned. Keep the arm still, and try again."
+                )
+        self._drop_waiting_moves()
+        self.submit_move(call, arguments | {"from": departure.x.tolist()}, trajectory, departure.due)
+        return True
+
+    def submit_move(self, call: str, arguments: dict[str, Any], trajectory: Trajectory, due: int | None) -> None:
+        """`move`, without its checks."""
+        tracker = self.tracker
+
+        def on_start(state: State) -> None:
+            tracker.follow(trajectory)
+            if self.loop.activity.controller is not tracker:
+                tracker.take_over(replace(state, time=0.0))
+            self._trajectory, self._activities = trajectory, self._activities + 1
+
+        self.loop.inputs.append(Input(call, arguments, Activity(tracker, trajectory.duration, True, on_start), due=due))
+
+    def grip(self, closure: float) -> None:
+        """Give the gripper a goal, from 0 (open) to 1."""
+        self.loop.inputs.appendleft(Input("grip", {"closure": closure}, grip=closure))
+
+    def stop(self, reason: str | None = None) -> None:
+        """Slow down and hold. With a `reason`, it is a safety stop."""
+        self._drop_waiting_moves()
+        self._activities += 1
+        if reason:
+            self.loop.request_stop(reason)
+        elif self.loop.engaged:
+            self.loop.inputs.append(Input("stop", activity=Activity()))
+
+    def _drop_waiting_moves(self) -> None:
+        for waiting in [each for each in self.loop.inputs if each.activity]:
+            self.loop.inputs.remove(waiting)
+
+    def load(
+        self,
+        controller: Controller,
+        start: Array,
+        duration: float,
+        replanning: Callable[[Any], Replanning] | None = None,
+    ) -> None:
+        """Do all that is slow for a task: reset its controller to `start`, and start any planner's process."""
+        if self.realtime:
+            self.pause()
+        self._end_replanning()
+        state = resting_state(self.arm, start)
+        try:
+            controller.reset(state)
+        except ArmloopError:
+            raise
+        except Exception as error:
+            raise InputError(f"The controller's reset() raised {error!r}. Nothing has moved.") from error
+        replanning = replanning or (lambda each: ProcessReplanning(each, state) if self.realtime else Replanning(each))
+        self._task = Activity(
+            controller,
+            duration,
+            replanning=replanning(controller) if replans(controller) else None,
+            history=HistoryBuffer(self.loop.dtype, round((duration + _STOPPING_SECONDS) / self.dt)),
+        )
+
+    def note_task(self, arguments: dict[str, Any], files: Mapping[str, bytes]) -> None:
+        """Record what a script has loaded, since the trial's header cannot name it."""
+        assert self._recorder
+        for name, content in files.items():
+            self._recorder.attach(name, content)
+        self.loop.note("input", call="load", arguments=arguments)
+
+    def add_object(self, held: Any) -> None:
+        """Put a task's `held_object` in a simulated hand."""
+        self.pause()
+        self.plant.add_object(held)
+        self.loop.note("input", call="add_object", arguments={})
+
+    def start_task(self, whole_trial: bool = False) -> None:
+        """Start the task that was loaded. If it is what the `whole_trial` is about, all before it is the lead-in."""
+
+        def on_start(_: State) -> None:
+            loop, self._activities = self.loop, self._activities + 1
+            if whole_trial and loop.ticks:
+                loop.tally = Tally()
+                if self._recorder:
+                    self._recorder.mark(TASK, {"tick": loop.ticks, "time": loop.index * self.dt})
+
+        if not self.loop.reason:
+            self.take_hold()
+            self.loop.inputs.append(Input("run", activity=replace(self._task, on_start=on_start)))
+
+    def end_task(self) -> History | None:
+        """Pause, and return what the task did; None if it never began."""
+        self.pause()
+        self._end_replanning()
+        return self._task.history.history() if self._task.history else None
+
+    def _end_replanning(self) -> None:
+        if self._task.replanning:
+            self._task.replanning.close()
+            self._task = replace(self._task, replanning=None)
+
+    def close(self, reason: str | None = None, metrics: dict[str, Any] | None = None) -> None:
+        """Slow down if the arm moves, leave it holding, and finish the trial. One without a tick is deleted."""
+        loop = self.loop
+        try:
+            if not loop.is_finished():
+                self.stop()
+                self.advance()
+        finally:
+            self.end_task()
+            recorder, self._recorder, loop.recorder = self._recorder, None, None
+            if recorder and (loop.ticks or loop.reason):
+                reason = loop.reason or reason
+                summary = {"outcome": "stopped" if reason else "completed", "reason": reason, **loop.tally.summary()}
+                recorder.close(summary | {"metrics": metrics or {}})
+            elif recorder:
+                recorder.abandon()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self.close(cause_of(error))
+
+
+def cause_of(error: BaseException | None) -> str | None:
+    """Return what a trial gives as the reason, if `error` ended its connection."""
+    if error is None:
+        return None
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted by Ctrl-C."
+    return str(error) if isinstance(error, ArmloopError) else f"The script raised {type(error).__name__}."

@@ -1,0 +1,45 @@
+"""The counts and timings of a run's summary, in memory that does not grow with its length."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from armloop.runtime.interface import Event
+
+_OF_PLANS = ("late", "diverged", "undefined")
+
+
+class Tally:
+    """Counts ticks, those that were `missed`, and those in which the safety layer made `interventions`."""
+
+    def __init__(self) -> None:
+        self.missed = self.interventions = 0
+        self._work: Counter[float] = Counter()  # a histogram
+        self._plans: Counter[str] | None = None
+
+    def add_tick(self, work_us: float) -> None:
+        """Count a tick that took this much work."""
+        self._work[round(work_us, 1 if work_us < 1000 else -2)] += 1
+
+    def expect_plans(self) -> None:
+        """Report on a planner, even if none of its plans arrives."""
+        self._plans = self._plans or Counter()
+
+    def add_plan(self, plan: Event) -> None:
+        """Count a `plan` event."""
+        assert self._plans is not None
+        self._plans.update({name: int(plan.details.get(name, 0)) for name in _OF_PLANS}, plans=1)
+
+    def summary(self) -> dict[str, Any]:
+        """Return `ticks`, `missed_deadlines`, `tick_us`, `interventions` and `planner`."""
+        work, counts = np.array(sorted(self._work.items()) or [(0.0, 0)]).T
+        quantiles = work[np.searchsorted(counts.cumsum(), np.array([0.5, 0.99, 1]) * counts.sum())].tolist()
+        plans = self._plans
+        return {
+            "ticks": int(counts.sum()),
+            "missed_deadlines": self.missed,
+            "tick_us": dict(zip(("p50", "p99", "max"), quantiles, strict=True)),
+            "interventions": self.interventions,
+            "planner": None if plans is None else {name: plans[name] for name in ("plans", *_OF_PLANS)},
+        }

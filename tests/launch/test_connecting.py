@@ -1,0 +1,369 @@
+"""Scripts on a connected arm, in lockstep. They are judged by the plant's true values, never by the arm's own word."""
+
+import gc
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pytest
+from emulated import Stepped
+
+import armloop
+from armloop import Fault, InputError
+from armloop.dynamics import LeastSquares, Problem
+from armloop.dynamics.robot import TOOL_SITE
+from armloop.runtime import Command, Event
+from armloop.tasks import Task
+from armloop.trials import rewrite_trial
+
+STEPPED = {"emulator.clock": "stepped"}
+ROUGH = {"world.mass_scale": 1.1, "world.friction": 0.02}
+slow = pytest.mark.slow
+
+
+def tool_poses(arm, poses):
+    """Positions and rotations by MuJoCo, which knows nothing of armloop's kinematics."""
+    model, found = arm.robot.model, []
+    data = mujoco.MjData(model)
+    for q in np.atleast_2d(poses):
+        arm.robot.place(data, q)
+        mujoco.mj_kinematics(model, data)
+        found.append((data.site(TOOL_SITE).xpos.copy(), data.site(TOOL_SITE).xmat.reshape(3, 3).copy()))
+    return (np.array(part) for part in zip(*found, strict=True))
+
+
+def true_poses(trial, start=0.0, end=np.inf):
+    return trial.signals.get("true_q", trial.q)[(trial.time >= start) & (trial.time <= end)]
+
+
+def assert_replays(trial, **how):
+    result = armloop.replay(trial, **how)
+    assert result.first_difference is None
+    assert result.identical and result.ticks == len(trial.time) > 0
+
+
+def tour(robot):
+    """The README's script. Returns each goal of the tool with when it was there, and when the line began."""
+    arm, visits = robot.arm, []
+    robot.move_joints(arm.home)
+    start = arm.tool_position(robot.state.q)
+    for move, goal in ((robot.move_to, [0, 0.04, 0.04]), (robot.move_line, [0, 0.04, -0.02])):
+        move(start + goal)
+        visits.append((start + goal, robot.state.time))
+    if arm.robot.spec.gripper:
+        robot.grip(1.0)
+        assert robot.state.grip > 0.9
+    robot.move_joints(arm.home)
+    return [*visits, (arm.tool_position(arm.home), robot.state.time)]
+
+
+@pytest.mark.parametrize(
+    ("name", "emulate"),
+    [
+        ("so101", False),
+        ("iiwa14", False),
+        ("so101", True),
+        *(pytest.param(name, False, marks=slow) for name in ("openarm", "openmanipulator", "panda")),
+        *(pytest.param(name, True, marks=slow) for name in ("openarm", "openmanipulator")),
+    ],
+)
+def test_one_script_runs_on_every_arm_and_replays(name, emulate, request):
+    model = request.getfixturevalue("shared") / "models/panda/panda.yaml" if name == "panda" else name
+    with armloop.connect(model, emulate=emulate, set=ROUGH | STEPPED) as robot:
+        visits = tour(robot)
+    arm, trial, servos = robot.arm, robot.trial, robot.arm.actuators.kind == "position"
+    assert trial.outcome == "completed" and not [event for event in trial.events if event.kind == "stop"]
+    for goal, time in visits:
+        positions, _ = tool_poses(arm, true_poses(trial, time, time))
+        assert np.linalg.norm(positions[0] - goal) < (0.005 if servos else 0.002)
+    (top, began), (_, ended), _ = visits
+    positions, rotations = tool_poses(arm, true_poses(trial, began, ended))
+    assert np.linalg.norm((positions - top)[:, :2], axis=1).max() < (0.006 if servos else 0.002)
+    assert np.arccos(((rotations * rotations[0]).sum(axis=(1, 2)).min() - 1) / 2) < 0.02
+    calls = [event.details["call"] for event in trial.inputs]
+    assert [call for call in calls if call != "grip"] == ["hold", "move_joints", "move_to", "move_line", "move_joints"]
+    assert_replays(trial)
+    assert emulate or armloop.replay(trial, simulate=True).identical
+
+
+def test_time_passes_only_in_calls_that_wait_and_the_bits_repeat():
+    trials = []
+    for _ in range(2):
+        with armloop.connect("so101", set={"world.position_noise": 1e-4}) as robot:
+            before = robot.state.time
+            robot.move_joints({"shoulder_pan": -0.5}, wait=False)
+            robot.move_joints({"shoulder_pan": 0.5}, wait=False)
+            assert robot.state.time == before
+            robot.wait(0.25)
+            assert robot.state.time == pytest.approx(before + 0.25) and 0.01 < robot.state.q[0] < 0.4
+            robot.state.q[:] = 9  # a copy
+            robot.wait()
+            assert robot.state.q[0] == pytest.approx(0.5, abs=0.005)
+        trials.append(robot.trial)
+    assert (trials[0].q == trials[1].q).all() and (trials[0].applied == trials[1].applied).all()
+
+
+@pytest.mark.parametrize("name", ["so101", pytest.param("iiwa14", marks=slow), pytest.param("openarm", marks=slow)])
+def test_a_new_move_takes_over_smoothly(name):
+    with armloop.connect(name, set=ROUGH) as robot:
+        joint, home = robot.arm.joints[0], robot.arm.home[0]
+        robot.move_joints({joint: home + 0.8}, wait=False)
+        robot.wait(0.6)
+        turning = robot.state
+        robot.move_joints({joint: home - 0.3})
+        assert robot.state.q[0] == pytest.approx(home - 0.3, abs=0.005)
+    trial = robot.trial
+    assert turning.v[0] > 0.5 and trial.q[:, 0].max() < home + 0.75
+    assert np.abs(np.diff(trial.v[:, 0]) / robot.dt).max() < 12 and not trial.interventions[2:].any()
+    assert_replays(trial)
+
+
+def test_a_refused_move_leaves_the_one_under_way_going():
+    with armloop.connect("so101") as robot:
+        robot.move_joints({"shoulder_pan": 0.5}, wait=False)
+        robot.wait(0.2)
+        for call, arguments, cause in [
+            (robot.move_to, ([3, 0, 0],), "reach"),
+            (robot.move_to, ([0.2, 0, np.nan],), "position"),
+            (robot.move_joints, ([90, 0, 0, 0, 0],), "radians"),
+            (robot.move_joints, (robot.arm.home, 2), "speed"),
+            (robot.move_line, ([0.2, 0, -0.05],), "cannot go straight"),
+            (robot.grip, (2,), "0 .open. to 1"),
+            (robot.wait, (-1,), "negative"),
+        ]:
+            with pytest.raises(InputError, match=cause):
+                call(*arguments)
+        robot.wait()
+        assert robot.state.q[0] == pytest.approx(0.5, abs=0.005)
+    with pytest.raises(InputError, match="closed"):
+        robot.move_joints(robot.arm.home)
+
+
+def test_stop_and_leaving_the_block_slow_down_and_hold():
+    rig = Stepped("so101", world={"payload": 0.1})
+    with armloop.connect("so101", rig.link, calibration=rig.calibration) as robot:
+        robot.move_joints({"shoulder_pan": 1.5}, wait=False)
+        robot.wait(0.8)
+        robot.stop()
+        stopped = rig.q
+        robot.wait(1)
+        assert 0.1 < stopped[0] < 0.9 and rig.q == pytest.approx(stopped, abs=0.01)
+        robot.move_joints({"shoulder_pan": -1.5}, wait=False)
+        robot.wait(1)
+        assert rig.bench.physics.v[0] < -0.5
+    left = rig.q
+    rig.wait(3)
+    assert left[0] > -1 and rig.q == pytest.approx(left, abs=0.02) and robot.trial.outcome == "completed"
+    assert_replays(robot.trial)
+
+
+def test_a_fault_is_raised_until_recover():
+    rig = Stepped("so101", faults=[{"kind": "hot", "joint": "elbow_flex", "at": 0.6}])
+    with armloop.connect("so101", rig.link, calibration=rig.calibration) as robot:
+        with pytest.raises(Fault, match=r"elbow_flex.*overheating"):
+            robot.move_joints({"shoulder_pan": 1.5})
+        assert np.abs(rig.bench.physics.v).max() < 0.15 and rig.q[0] < 1
+        with pytest.raises(Fault, match="recover"):
+            robot.move_joints(robot.arm.home)
+        rig.device("elbow_flex").temperature = 30
+        robot.recover()
+        robot.move_joints(robot.arm.home)
+    assert rig.q == pytest.approx(robot.arm.home, abs=0.02) and robot.trial.outcome == "completed"
+    assert np.abs(robot.trial.v).max() < 1.5
+    assert_replays(robot.trial)
+
+
+def test_a_move_that_does_not_arrive_is_a_fault():
+    rig = Stepped("so101", faults=[{"kind": "block", "joint": "shoulder_pan", "at": 0.0}])
+    with (
+        armloop.connect("so101", rig.link, calibration=rig.calibration) as robot,
+        pytest.raises(Fault, match=r"short of its goal.*'shoulder_pan'"),
+    ):
+        robot.move_joints({"shoulder_pan": 0.15})
+    assert robot.trial.outcome == "stopped"
+    assert_replays(robot.trial)
+
+
+def test_grip_moves_only_the_gripper_and_tells_whether_it_holds_something():
+    rig = Stepped("so101")
+    with armloop.connect("so101", rig.link, calibration=rig.calibration) as robot:
+        robot.move_joints({"shoulder_pan": 0.4})
+        there = rig.q
+        assert robot.grip(1.0) is False and rig.bench.positions["gripper"] > 0.75
+        assert robot.grip(0.0) is False and rig.bench.positions["gripper"] < 0.05
+        robot.grip(0.5)
+        rig.bench.move_by_hand({"gripper": rig.bench.positions["gripper"]})
+        assert robot.grip(1.0) is True
+        assert rig.q == pytest.approx(there, abs=0.005)
+    with armloop.connect("iiwa14") as robot, pytest.raises(InputError, match="needs a gripper"):
+        robot.grip(1.0)
+
+
+@pytest.mark.parametrize(
+    "name", ["so101", pytest.param("openarm", marks=slow), pytest.param("openmanipulator", marks=slow)]
+)
+def test_release_lowers_the_arm_and_recover_takes_hold_again(name):
+    rig = Stepped(name)
+    with armloop.connect(name, rig.link, calibration=rig.calibration, prompt=pytest.fail) as robot:
+        robot.release()
+        assert not any(mount.actuator.enabled for mount in rig.bench.mounts)
+        robot.wait(0.5)
+        assert robot.state.q == pytest.approx(rig.robot.rest, abs=0.08)
+        with pytest.raises(InputError, match="torque is off"):
+            robot.move_joints(robot.arm.home)
+        robot.recover()
+        robot.move_joints(robot.arm.home)
+    assert rig.q == pytest.approx(robot.arm.home, abs=0.02)
+    assert_replays(robot.trial)
+
+
+@pytest.mark.parametrize("name", ["so101", "openarm", "openmanipulator"])
+def test_a_passive_connection_follows_a_hand_and_never_turns_torque_on(name):
+    rig = Stepped(name)
+    joint, registers = rig.robot.joints[0], [dict(mount.actuator.registers) for mount in rig.bench.mounts]
+    with armloop.connect(name, rig.link, calibration=rig.calibration, passive=True) as leader:
+        rig.bench.move_by_hand({joint: 0.6})
+        leader.wait(0.5)
+        assert leader.state.q[0] == pytest.approx(0.6, abs=0.01)
+        for call in (
+            lambda: leader.move_joints(rig.robot.home),
+            leader.grip,
+            leader.release,
+            lambda: leader.run("reach"),
+        ):
+            with pytest.raises(InputError, match="passive"):
+                call()
+        leader.recover()
+    assert not any(mount.actuator.enabled for mount in rig.bench.mounts)
+    for mount, before in zip(rig.bench.mounts, registers, strict=True):
+        assert all(mount.actuator.registers[key] == before[key] for key in before if "mode" in key)
+    assert_replays(leader.trial)
+
+
+class Level(Task):
+    """Stay where the arm is found."""
+
+    def make_problem(self):
+        arm, n = self.arm, self.arm.n
+        cost = LeastSquares(lambda x, u: [30 * (x[:n] - self.start), x[n:], u - arm.holding_torque(x[:n])])
+        return Problem(self.system, self.steps, cost)
+
+
+class Still:
+    def __init__(self, arm, task, dt):
+        self.goal = task.start
+
+    def reset(self, state):
+        pass
+
+    def act(self, state):
+        return Command(self.goal)
+
+
+@pytest.mark.parametrize("emulate", [False, pytest.param(True, marks=slow)])
+def test_tasks_run_from_where_the_arm_is_and_replay_from_the_trial_alone(emulate):
+    Path("way.csv").write_text("x,y,z\n0.28,0,0.2\n0.28,0.02,0.2\n")
+    with armloop.connect("so101", emulate=emulate, set=STEPPED) as robot:
+        robot.move_joints({"shoulder_pan": 0.6})
+        began = robot.state.time
+        assert robot.run(Level, controller=Still)["reached"]
+        assert robot.run("track", controller="mpc", set={"task.period": 2, "task.size": 0.02})["error_m"] < 0.005
+        ended = robot.state.time
+        assert robot.run("track", controller="lqr", set={"task.waypoints": "way.csv"})["reached"]
+        missed = robot.run("reach", set={"task.target": [0.9, 0, 0.2], "task.start": robot.arm.home})
+        assert not missed["reached"] and missed["error_m"] > 0.3
+        with pytest.raises(InputError, match="belongs to the connection"):
+            robot.run("reach", set={"world.payload": 1})
+    Path("way.csv").unlink()
+    assert true_poses(robot.trial, began, ended)[:, 0].min() > 0.4
+    with pytest.raises(InputError, match="name it again"):
+        armloop.replay(robot.trial)
+    assert_replays(robot.trial, task=Level, controller=Still)
+    assert emulate or armloop.replay(robot.trial, simulate=True).identical
+
+
+@slow
+@pytest.mark.parametrize("emulate", [False, True])
+def test_a_script_throws_twice(emulate):
+    with armloop.connect("openarm", emulate=emulate, set=STEPPED) as robot:
+        for target in ([1.2, 0.0], [1.0, -0.2]):
+            robot.move_joints(robot.arm.home)
+            assert robot.run("throw", set={"task.target": target})["miss_m"] < 0.03
+    assert_replays(robot.trial)
+    assert emulate or armloop.replay(robot.trial, simulate=True).identical
+
+
+def test_an_altered_input_is_caught_and_a_foreign_one_refused():
+    with armloop.connect("so101") as robot:
+        robot.wait(0.1)
+        robot.move_joints({"shoulder_pan": 0.2})
+    trial = robot.trial
+    move = trial.inputs[-1]
+
+    def with_input(name, **details):
+        events = [Event(e.time, e.kind, e.details | details) if e is move else e for e in trial.events]
+        return rewrite_trial(trial, name, events=events)
+
+    other = with_input("other.mcap", arguments=move.details["arguments"] | {"q": {"shoulder_pan": 0.21}})
+    assert armloop.replay(other).first_difference.tick == move.details["tick"]
+    with pytest.raises(InputError, match="no script gives"):
+        armloop.replay(with_input("foreign.mcap", call="__init__"))
+
+
+def test_a_thread_connects_and_another_stops_it():
+    with ThreadPoolExecutor(1) as pool, pool.submit(armloop.connect, "so101").result() as robot:
+        moving = pool.submit(robot.move_joints, {"shoulder_pan": 1.5}, 0.005)
+        while robot.state.time < 0.5:
+            threading.Event().wait(0.001)
+        robot.stop()
+        moving.result()
+        robot.wait(1)
+        assert robot.state.q[0] < 1 and np.abs(robot.state.v).max() < 0.05
+    assert_replays(robot.trial)
+
+
+def test_an_error_in_the_script_is_the_trials_reason():
+    with pytest.raises(ZeroDivisionError), armloop.connect("so101") as robot:
+        robot.move_joints({"shoulder_pan": 1.5}, wait=False)
+        robot.wait(1)
+        _ = 1 / 0
+    assert robot.trial.summary["reason"] == "The script raised ZeroDivisionError."
+    assert np.abs(robot.trial.v[-1]).max() < 0.1
+
+
+@slow
+def test_memory_does_not_grow():
+    with armloop.connect("so101", set={"rate": 500}) as robot:
+
+        def work(rounds):
+            for index in range(rounds):
+                robot.move_joints({"shoulder_pan": 0.3 * (index % 2)})
+                robot.grip(index % 2)
+                robot.stop()
+            gc.collect()
+            return tracemalloc.get_traced_memory()[0]
+
+        tracemalloc.start()
+        try:
+            assert -work(10) + work(40) < 200_000  # the ticks alone would be 20 MB
+        finally:
+            tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"set": {"task.duration": 1}}, "belongs to a task"),
+        ({"emulate": True, "port": "x"}, "either"),
+        ({"emulate": True, "realtime": True, "set": STEPPED}, "wall clock"),
+        ({"emulate": True, "set": {"arm.joints": ["elbow_flex"]}}, "every joint"),
+        ({"set": {"rate": 10}}, "fall too far"),
+    ],
+)
+def test_what_cannot_work_is_refused_and_leaves_no_file(options, cause):
+    with pytest.raises(InputError, match=cause):
+        armloop.connect("so101", **options)
+    assert not list(Path().rglob("*.mcap"))
