@@ -1,11 +1,16 @@
 """Rules on who may import whom, finer than the layers that `lint-imports` checks."""
 
+import ast
+import graphlib
+import tomllib
+from collections import defaultdict
 from pathlib import Path
 
 import grimp
 import pytest
 
 ROOT = Path(__file__).parents[1]
+SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["tool"]
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +27,23 @@ def needed_by(graph, modules):
     """Return all that these modules import, directly or not."""
     assert modules
     return set().union(*map(graph.find_upstream_modules, modules))
+
+
+@pytest.mark.xfail(raises=graphlib.CycleError, strict=True, reason="in trials.comparison and launch.running")
+def test_no_modules_import_each_other_in_a_cycle(graph):
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    graphlib.TopologicalSorter(imports).prepare()  # raises with the cycle
+
+
+def test_no_class_name_is_defined_twice():
+    places = defaultdict(list)
+    for folder in SETTINGS["setuptools"]["package-dir"].values():
+        for path in (ROOT / folder).rglob("*.py"):
+            for node in ast.walk(ast.parse(path.read_bytes())):
+                if isinstance(node, ast.ClassDef):
+                    places[node.name].append(str(path.relative_to(ROOT)))
+    assert "Robot" in places
+    assert not {name: paths for name, paths in places.items() if len(paths) > 1}
 
 
 def test_no_arm_controller_imports_the_classic_methods(graph):
