@@ -15,6 +15,7 @@ class LqrOptions(Section):
 
     Attributes:
         bandwidth: Of the host's feedback, rad/s. More is stiffer, and bears less delay. The default suits the rate.
+            Drives and servos close their own loop, and except with `lqr` get the host's on top only if this is given.
     """
 
     bandwidth: float | None = Field(default=None, gt=0, le=1000)

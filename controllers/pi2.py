@@ -34,11 +34,13 @@ FINAL_NOISE = 0.02
 """The share of the first noise that is left at the last update, for the forms that do not set their own."""
 
 
-def learning_options(options: dict[str, Any]) -> Pi2Options:
-    """Return the options of a controller or trainer that learns by PI², and so has no use for a demonstration."""
+def learning_options(options: dict[str, Any], throws: bool = True) -> Pi2Options:
+    """Return the options of a controller or trainer that learns by PI², and refuse those that it has no use for."""
     given = validate(Pi2Options, options, "controller")
     if given.demonstration:
         raise InputError("A demonstration is for `armloop train reach`. Run its policy with --policy.")
+    for name in () if throws else given.model_dump(include={"timing", "masses"}, exclude_defaults=True):
+        raise InputError(f"controller.{name} is for the task throw only. Leave it out.")
     return given
 
 
@@ -52,7 +54,7 @@ class Pi2Controller(PlanningController):
     strict = False  # a learned motion that passes a limit gives way to the reference, for which the task answers
 
     def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
-        self._options = learning_options(options)
+        self._options = learning_options(options, throws=False)
         super().__init__(arm, task, dt, self._options.bandwidth)
         self._states: Array | None = None
 

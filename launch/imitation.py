@@ -8,6 +8,8 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
+from armloop.common.schema import validate
+from armloop.controllers.kinds import Pi2Options
 from armloop.controllers.policies.file import Policy, TrainingProgress, identity
 from armloop.controllers.solvers.pi2.primitives import Dmp
 from armloop.dynamics.arm import Arm
@@ -46,10 +48,12 @@ def read_demonstration(path: str | Path, arm: Arm) -> tuple[Array, Array]:
     return times[moving] - times[moving[0]], poses[moving]
 
 
-def imitate(task: Task, seed: int, /, demonstration: str | None = None, **_: Any) -> Iterator[TrainingProgress]:
+def imitate(task: Task, seed: int, /, demonstration: str | None = None, **others: Any) -> Iterator[TrainingProgress]:
     """Fit a primitive that `reach` can take to any target."""
     if demonstration is None:
         raise InputError("pi2 trains reach from a demonstration. Add --set controller.demonstration=FILE, or use ilqr.")
+    for name in validate(Pi2Options, others, "controller").model_dump(exclude_defaults=True):
+        raise InputError(f"controller.{name} has no effect on fitting a demonstration. Leave it out.")
     times, poses = read_demonstration(demonstration, task.arm)
     primitive = Dmp(float(times[-1]), task.step, _WEIGHTS)
     weights = primitive.imitate(times, poses)

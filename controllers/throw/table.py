@@ -9,6 +9,8 @@ import numpy as np
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.common.progress import log
+from armloop.common.schema import validate
+from armloop.controllers.kinds import LqrOptions
 from armloop.controllers.pi2 import learning_options
 from armloop.controllers.policies.file import RETRAIN, Policy, TrainingProgress, identity
 from armloop.controllers.solvers.bases import Polynomial, basis_from
@@ -57,6 +59,7 @@ def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Tr
     task = task.toward(task.target, aim=(0.0, 0.0))  # a run adds its own aim to what it looks up
     search, centre = ThrowSearch(task, given), task.target[:2]
     rehearsal = Rehearsal(ThrowController(task.arm, task, task.dt, given.bandwidth))
+    tracking = given.model_dump(include={"bandwidth"})  # the throws are aimed for this feedback, so a run needs it
     usual = np.ceil(20 * _SPREAD * max(np.linalg.norm(centre - task.base), task.arm.size)) / 20
     spread = np.array(task.options.spread or usual)
     updates = UPDATES if given.updates is None else given.updates
@@ -90,7 +93,7 @@ def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Tr
         policy = Policy(
             "throws", "Throw", identity(task.arm),
             f"targets with x from {low[0]:.3g} to {high[0]:.3g} m and y from {low[1]:.3g} to {high[1]:.3g} m",
-            {"basis": table.basis.describe(), "step": task.step, "conditions": _conditions(task)},
+            {"basis": table.basis.describe(), "step": task.step, "conditions": _conditions(task), **tracking},
             {"weights": table.weights, "low": low, "high": high},
         )  # fmt: skip
         yield TrainingProgress(done, 1000 * float(np.max(misses)), "worst miss on the model, mm", policy)
@@ -110,7 +113,8 @@ class TableThrower(ThrowController):
     advice = RETRAIN
 
     def __init__(self, arm: Arm, task: Throw, dt: float, policy: Policy) -> None:
-        super().__init__(arm, task, dt)
+        tracking = validate(LqrOptions, {"bandwidth": policy.details.get("bandwidth")}, "The policy")
+        super().__init__(arm, task, dt, tracking.bandwidth)
         place, arrays, self._step = task.values["goal"][:2], policy.arrays, float(policy.details["step"])
         if (place < checked("low", arrays["low"], 2) - 1e-9).any() or (place > arrays["high"] + 1e-9).any():
             raise InputError(

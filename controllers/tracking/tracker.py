@@ -46,13 +46,14 @@ class TrajectoryTracker:
             the tracker then learns Coulomb friction and a payload as it goes.
 
     Attributes:
-        needs_gains: Whether the host closes a loop. Drives and servos close their own, unless a joint has no motor.
+        needs_gains: Whether the host closes a loop. Drives and servos close their own, so for them it does only
+            if a `bandwidth` is given or a joint has no motor.
     """
 
     def __init__(self, arm: Arm, dt: float, bandwidth: float | None = None, uncertain: bool = False) -> None:
         self._arm, self._dt, self._bandwidth = arm, dt, bandwidth
         in_device, self._is_servo = arm.actuators.kind != "torque", arm.actuators.kind == "position"
-        self.needs_gains = not (in_device and arm.limits.torque.all())
+        self.needs_gains = bandwidth is not None or not (in_device and arm.limits.torque.all())
         self._kp, self._kd = arm.actuators.kp * in_device, arm.actuators.kd * in_device
         self._payload_model = PayloadModel(arm) if uncertain and not in_device else None
         self._payload = np.array([(0.0, MOST_LEARNED * sum(link.mass for link in arm.tree.links))], ESTIMATE)
