@@ -46,12 +46,14 @@ class Actuators:
     A position servo always runs these gains, an impedance drive by default, and a torque actuator only to hold.
     They are 0 for a joint without a motor. `gain`, if identified, is the torque that each really gives for
     one N m by its own reckoning; the gains and all commands are in real N m.
+    `bus_servos` are position servos on a bus. Unlike MuJoCo's, they have gears with backlash.
     """
 
     kind: ActuatorKind
     kp: Array
     kd: Array
     gain: Array | None = None
+    bus_servos: bool = False
 
 
 @dataclass(frozen=True)

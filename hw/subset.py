@@ -34,7 +34,7 @@ class Subset:
                     f"`joints` leaves out {name!r}, so its device is to hold it still. "
                     "Name it in `home`, with a position inside its limits."
                 )
-        kind, kp, kd, gain = vars(robot.actuators).values()
+        kind, kp, kd, gain, bus_servos = vars(robot.actuators).values()
         if kind == "torque" and whole.bus.max_gains:
             raise InputError(
                 "Drives that take only torques cannot hold the joints that `joints` leaves out. "
@@ -46,7 +46,7 @@ class Subset:
         self.robot = replace(
             part,
             limits=replace(part.limits, low=low, high=high, torque=robot.limits.torque[driven]),
-            actuators=Actuators(kind, kp[driven], kd[driven], None if gain is None else gain[driven]),
+            actuators=Actuators(kind, kp[driven], kd[driven], None if gain is None else gain[driven], bus_servos),
             rest=np.clip(part.rest, low, high),
         )
         self.kind, self.delay, self.events = whole.kind, whole.delay, whole.events

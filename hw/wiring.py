@@ -111,7 +111,7 @@ def load_wired(arm: ArmSpec, scene: SceneSpec | None = None) -> Robot:
         unset = replace(robot.actuators, kp=robot.actuators.kp * derived, kd=robot.actuators.kd * derived)
         robot = replace(robot, actuators=PoseSampler(replace(robot, actuators=unset)).holding_gains())
     kind, kp, kd = robot.actuators.kind, robot.actuators.kp, robot.actuators.kd
-    if kind == "position" and not family.max_gains:
+    if bus_servos := kind == "position" and not family.max_gains:
         kd = np.zeros(n)  # it is in the joints' damping now
     if family.max_gains:
         kp, kd = np.minimum(kp, family.max_gains[0] * ratios**2), np.minimum(kd, family.max_gains[1] * ratios**2)
@@ -120,4 +120,5 @@ def load_wired(arm: ArmSpec, scene: SceneSpec | None = None) -> Robot:
         speed=np.minimum(robot.limits.speed, [motor.speed for motor in motors] / ratios),
         torque=np.minimum(robot.limits.torque, [motor.torque for motor in motors] * ratios),
     )
-    return with_identified(replace(robot, limits=limits, actuators=Actuators(kind, kp, kd)), loaded.identified)
+    actuators = Actuators(kind, kp, kd, bus_servos=bus_servos)
+    return with_identified(replace(robot, limits=limits, actuators=actuators), loaded.identified)

@@ -64,9 +64,9 @@ class TrajectoryTracker:
         joints["limit"], joints["load_friction"] = arm.limits.torque, arm.tree.load_friction
         joints["friction"], joints["creep"] = arm.tree.friction, arm.creep
         joints["unsticking_rate"] = _UNSTICKING_RATE * (self._kp == 0)
-        if fit := arm.robot.identified:  # Servos on a bus have no kd. Those in MuJoCo do, and have no backlash.
-            joints["backlash"] = fit.of_joints("backlash") * self._is_servo * (arm.actuators.kd == 0)
-        joints["crossing"] = arm.tree.friction / 4 + 1e-9
+        if arm.robot.identified and arm.actuators.bus_servos:
+            joints["backlash"] = arm.robot.identified.of_joints("backlash")
+        joints["crossing"] = arm.tree.friction / 4 + 1e-9  # below the friction, so that a moving joint has crossed
         rates = integral_rates(arm, dt)
         joints["learning_rate"] = rates / 2 * bool(self._payload_model)
         joints["integral_rate"] = rates - 1.5 * joints["learning_rate"]  # with much friction, a quick one hunts

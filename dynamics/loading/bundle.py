@@ -106,6 +106,8 @@ def _robot(stored: dict) -> Robot:
     home, rest = arrays(stored, "home", "rest")
     low, high, speed, torque = arrays(limits, "low", "high", "speed", "torque")
     kp, kd = arrays(actuators, "kp", "kd")
+    # Bundles from before this flag tell bus servos by their lack of damping.
+    bus_servos = bool(actuators.get("bus_servos", actuators["kind"] == "position" and not kd.any()))
     gain = arrays(actuators, "gain")[0] if actuators.get("gain") else None
     return Robot(
         name=stored["name"],
@@ -118,7 +120,7 @@ def _robot(stored: dict) -> Robot:
         dofs=model.jnt_dofadr[ids].astype(int),
         mimics=tuple(Mimic(**mimic) for mimic in stored["mimics"]),
         limits=Limits(low, high, speed, torque, tuple(limits["unstated"])),
-        actuators=Actuators(actuators["kind"], kp, kd, gain),
+        actuators=Actuators(actuators["kind"], kp, kd, gain, bus_servos),
         home=home,
         rest=rest,
         beyond_equations=stored["beyond_equations"],
