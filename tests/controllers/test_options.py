@@ -35,7 +35,7 @@ TASK_SETTINGS = {
 QUICK = {"pi2": {"updates": 20, "samples": 31}, "dp": {"positions": 9, "speeds": 5, "actions": 3}}
 OTHER_VALUES = {
     "bandwidth": 8.0, "iterations": 1, "ddp": True, "horizon": 0.4, "period": 0.05, "samples": 24, "noise": 0.004,
-    "effective": 0.5, "threads": 2, "seed": 1, "positions": 11, "speeds": 7, "actions": 5, "form": "black-box",
+    "effective": 0.5, "threads": 2, "seed": 1, "positions": 11, "speeds": 7, "actions": 11, "form": "black-box",
     "updates": 40, "timing": 0.02, "masses": 0.3, "demonstration": "other.csv", "policy": "missing.npz",
 }  # fmt: skip
 
@@ -55,9 +55,7 @@ def threads(monkeypatch):
 
 def task_of(name, actuators, arm="arm.xml"):
     Path("arm.xml").write_text(TWO_LINKS)
-    settings = {"arm.actuators": actuators, "rate": 100} | (
-        TASK_SETTINGS.get(name, {}) if arm == "arm.xml" else {"task.spread": 0.8}
-    )
+    settings = {"arm.actuators": actuators, "rate": 100} | (TASK_SETTINGS.get(name, {}) if arm == "arm.xml" else {})
     return assemble_task(request(name, arm=arm, set=settings))[1]
 
 
