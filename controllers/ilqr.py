@@ -16,6 +16,9 @@ from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import State
 from armloop.tasks.task import Task
 
+TOLERANCE = 1e-5
+"""iLQR stops when a step promises less than this share of the cost: far less than errors in the model change it."""
+
 
 class IlqrController(PlanningController):
     """Optimises the whole task once, then tracks that plan.
@@ -35,7 +38,7 @@ class IlqrController(PlanningController):
         guess = with_lqr_gains(problem, first_guess(self.task, state), bandwidth(problem.system.dt))
         with progress("Planning", options.iterations) as show:
             self.solution = solve_ilqr(
-                problem, np.r_[state.q, state.v], guess, iterations=options.iterations, tolerance=1e-5, ddp=options.ddp,
-                on_iteration=lambda count, cost: show(count, f"cost {cost:.4g}"),
+                problem, np.r_[state.q, state.v], guess, iterations=options.iterations, tolerance=TOLERANCE,
+                ddp=options.ddp, on_iteration=lambda count, cost: show(count, f"cost {cost:.4g}"),
             )  # fmt: skip
         return trajectory_of(problem.system, self.solution.states, self.solution.controls)

@@ -7,7 +7,7 @@ from pydantic import Field
 from armloop.common.kinds import Kind
 from armloop.common.schema import FilePath, Section
 
-MAX_SAMPLES = 1_000_000
+MAX_SAMPLES = 1_000_000  # so that a slip of the finger is refused before it fills the memory
 
 
 class LqrOptions(Section):
@@ -32,8 +32,8 @@ class RecedingOptions(LqrOptions):
     """What every controller that replans takes.
 
     Attributes:
-        horizon: How far to look ahead, s; the default is the task's.
-        period: Seconds between plans; the default is 0.02, or 0.1 when planning on MuJoCo.
+        horizon: How far to look ahead, s; the default is the task's. It is at least three periods and steps.
+        period: Seconds between plans; the default is 0.02, or 0.1 when planning on MuJoCo. It is at least a tick.
     """
 
     horizon: float | None = Field(default=None, gt=0, le=60)

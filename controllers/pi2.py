@@ -25,7 +25,7 @@ from armloop.tasks.task import Task
 # All chosen by trial.
 _WEIGHTS = 12  # shapes for each joint: more give finer motions, and take longer to learn
 _NOISE, _NOISE_FROM_REST = 0.002, 0.1  # rad: a reference needs only polish, and holding still needs a search
-_UPDATES = 300
+_UPDATES = 300  # unless `updates` is given
 _MOST_STEPS = 1.5e7  # of all rollouts together, a few seconds' work, unless `updates` is given
 _MUJOCO_SLOWER = 100  # times, than compiled rollouts
 _SETTLING = 1.3  # times its duration, by when a movement primitive has come to rest
@@ -79,9 +79,9 @@ class Pi2Controller(PlanningController):
                 on_update=lambda count, cost: show(count, f"cost {cost:.4g}"),
             )  # fmt: skip
         states = cost_of.states(self.learned.weights)
-        if trouble := self.violation(Trajectory(states, task.step)):
-            log.warning("In the learned motion %s. The arm follows the task's own instead.", trouble)
-        return guide if trouble else states
+        if violation := self.violation(Trajectory(states, task.step)):
+            log.warning("In the learned motion %s. The arm follows the task's own instead.", violation)
+        return guide if violation else states
 
     def _around(self, guide: Array) -> Primitive:
         """Return a primitive that follows `guide` plus smooth shapes, and returns to them after a joint saturates."""

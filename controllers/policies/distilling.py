@@ -13,6 +13,7 @@ from armloop.common.errors import InputError
 from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.controllers.guess import controls_for, with_lqr_gains
+from armloop.controllers.ilqr import TOLERANCE
 from armloop.controllers.kinds import IlqrOptions
 from armloop.controllers.policies.feedback import Feedback, PolicyRollout, context_of, guide_of
 from armloop.controllers.policies.file import Policy, TrainingProgress, identity
@@ -26,12 +27,14 @@ from armloop.tasks.reach import Reach
 from armloop.tasks.swingup import SwingUp
 from armloop.tasks.task import Task
 
-_ROUNDS = 6
+# All chosen by trial.
+_ROUNDS = 6  # of fitting: the first copies iLQR, and the others correct the states that the policy visits
 _HELD_OUT = 12  # tasks that only score the policy
 _RADIUS = 0.3  # of the targets: arm lengths for each radian of spread
-_SCATTER = 0.01  # rad by which the states that the teacher is asked about are shaken
-_RIDGE = 1e-3
-_SWING_SHARE, _JOINING_SHARE = 0.75, 0.92  # of the torque limits
+_SCATTER = 0.01  # rad by which the states that the teacher is asked about are perturbed, so that gains are learned
+_STRAYED = 0.3  # rad from its plan beyond which the teacher's linear law means nothing
+_RIDGE = 1e-3  # keeps the normal equations solvable where the examples do not vary
+_SWING_SHARE, _JOINING_SHARE = 0.75, 0.92  # of the torque limits, for the swing and for getting onto it
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ def distil(task: Reach | SwingUp, seed: int, /, **options: Any) -> Iterator[Trai
             problem, Plan(states, controls_for(arm, problem.system, states), states), bandwidth(task.step)
         )
         x0 = np.r_[other.start, np.zeros(n)]
-        return solve_ilqr(problem, x0, guess, iterations=given.iterations, tolerance=1e-5, ddp=given.ddp)
+        return solve_ilqr(problem, x0, guess, iterations=given.iterations, tolerance=TOLERANCE, ddp=given.ddp)
 
     if swings:  # a swing has several solutions, and all examples must take the same one
         swing = solve(_weakened(task.problem, _SWING_SHARE), task, task.reference)
@@ -92,8 +95,7 @@ def distil(task: Reach | SwingUp, seed: int, /, **options: Any) -> Iterator[Trai
         for index in range(batch):
             example = next(fresh)
             visited = roll_out(law, example.task)[0] if law else example.plan.states
-            # Far from the plan, the teacher's linear law means nothing.
-            strayed = ~(np.abs(visited - example.plan.states)[:, :n].max(axis=1, keepdims=True) < 0.3)
+            strayed = ~(np.abs(visited - example.plan.states)[:, :n].max(axis=1, keepdims=True) < _STRAYED)
             teach(example, np.where(strayed, example.plan.states, visited))
             yield TrainingProgress((turn + index / batch) / _ROUNDS)
         law = Feedback(basis, np.linalg.solve(curvature, pull) / scale[:, None])

@@ -17,10 +17,11 @@ from armloop.dynamics.compiler.rollouts import clip
 from armloop.dynamics.problem import Cost, Problem, System
 from armloop.tasks.guided import TOOL_ON_THE_WAY, GuidedTask
 
-_LIFTING_SPEED = 4.0  # rad/s, for a task of 3 s or more
+# All chosen by trial.
+_LIFTING_SPEED = 4.0  # rad/s at the edge of the grid, for a task of 3 s or more
 _LIFTING_SHARE = 0.9  # of the torque limit; the rest is for feedback
 _FORESIGHT = 10.0  # s over which the discount falls to 1/e
-_CONTACT = 100.0  # times the dearest pose's running cost
+_CONTACT = 100.0  # times the dearest pose's running cost, so that any way round is cheaper
 _CHECKS = 3  # collision checks from one node to the next
 
 

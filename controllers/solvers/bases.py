@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError, require_at_most, unknown
 
-MAX_FUNCTIONS = 100_000
+MAX_FUNCTIONS = 100_000  # a basis grows as a power of its dimension, so a slip is refused before it fills the memory
 
 
 class Basis(ABC):

@@ -17,8 +17,9 @@ from armloop.dynamics.compiler.kernel import call
 from armloop.dynamics.compiler.rollouts import Rollouts
 from armloop.dynamics.problem import Problem, once
 
+# The line search tries these together, one a lane, so eight fill the widest vector.
 _STEP_LENGTHS = np.array([1.0, 0.7, 0.5, 0.3, 0.15, 0.06, 0.02, 0.004])
-_LEAST_DAMPING, _MOST_DAMPING = 1e-6, 1e8
+_LEAST_DAMPING, _MOST_DAMPING = 1e-6, 1e8  # Levenberg-Marquardt: less counts as none, and more means no progress
 
 # Both passes work on one array with a row for each knot: [the problem's table, u, x, gain, step].
 # A compiled function is (address, places), and evaluates a vector of knots at a time.
@@ -145,7 +146,7 @@ def solve_ilqr(
     """Return a locally optimal plan from `x0`, within the system's control limits.
 
     Args:
-        controls: The first guess, (steps, nu); or a Plan, whose feedback then steadies the first rollout.
+        controls: The first guess, (steps, nu); or a Plan, whose feedback then stabilises the first rollout.
         tolerance: Stop when a further step promises less than this share of the cost. The plan's
             `report["converged"]` says whether it came to that.
         ddp: Keep the dynamics' second derivatives: fewer, dearer iterations near the optimum.

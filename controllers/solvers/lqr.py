@@ -12,7 +12,7 @@ from armloop.common.jit import jit
 from armloop.controllers.solvers.riccati import COST, DYNAMICS, POLICY, ROOM, VALUE, riccati_step, work_space
 from armloop.dynamics.problem import MAX_STEPS
 
-_ROUNDING = 1e-9
+_ROUNDING = 1e-9  # of the largest entry: an eigenvalue this far below zero is a rounding error
 
 
 @dataclass(frozen=True)

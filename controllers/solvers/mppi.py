@@ -14,22 +14,23 @@ from armloop.controllers.solvers.plan import Plan, as_plan, feedback_sizes, foll
 from armloop.dynamics.compiler.rollouts import Rollouts
 from armloop.dynamics.problem import Problem, once
 
-MAX_BUMPS = 100
+MAX_BUMPS = 100  # each is compiled into the rollout
 
+# Multiples of the weighted mean to try. With the best sample they make eight, which fill the widest vector.
 _STRETCHES = np.array([0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0])[:, None]
-_LEAST_SCALE = 1e-3
+_LEAST_SCALE = 1e-3  # of the noise, so that it can grow back within some twenty updates
 
 
 def temperature_for(costs: Array, effective: float) -> float:
     """Return the temperature at which the weights of these finite costs have this effective sample size."""
-    gaps = costs.astype(float) - costs.min()
-    effective = min(effective, 0.9 * len(gaps))
-    if np.count_nonzero(gaps == 0) >= effective:
+    regrets = costs.astype(float) - costs.min()
+    effective = min(effective, 0.9 * len(regrets))
+    if np.count_nonzero(regrets == 0) >= effective:
         return 0.0
-    guess = np.log(np.partition(gaps, int(effective))[int(effective)])
-    low, high = guess - 50, np.log(gaps.max()) + 5
+    guess = np.log(np.partition(regrets, int(effective))[int(effective)])
+    low, high = guess - 50, np.log(regrets.max()) + 5
     for _ in range(60):  # Newton's method on logarithms, kept inside a shrinking bracket
-        scaled = gaps * np.exp(-guess)
+        scaled = regrets * np.exp(-guess)
         weights = np.exp(-scaled)
         squares = weights * weights
         total, total_squares = weights.sum(), squares.sum()
@@ -46,11 +47,11 @@ def sample_weights(costs: Array, effective: float) -> Array:
     """Return weights that sum to 1 and have this effective sample size. A cost that is not finite gets none."""
     finite, weights = np.isfinite(costs), np.zeros(len(costs))
     if finite.any():
-        gaps, temperature = (
+        regrets, temperature = (
             costs[finite].astype(float) - costs[finite].min(),
             temperature_for(costs[finite], effective),
         )
-        weights[finite] = np.exp(-gaps / temperature) if temperature else gaps == 0
+        weights[finite] = np.exp(-regrets / temperature) if temperature else regrets == 0
         weights /= weights.sum()
     return weights
 
@@ -101,7 +102,7 @@ class Mppi:
         self._random, self._threads, self._scale = np.random.default_rng(seed), threads, 1.0
 
     def update(self, problem: Problem, x0: Array, plan: Plan, spread: Array) -> Plan:
-        """Return a plan from `x0` that costs no more than following `plan`, whose gains steady the samples.
+        """Return a plan from `x0` that costs no more than following `plan`, whose gains stabilise the samples.
 
         Args:
             spread: (nu, nu) or (steps, nu, nu): turns unit noise into the largest noise to try on the controls.

@@ -21,11 +21,18 @@ from armloop.tasks.throw.releases import releases
 from armloop.tasks.throw.task import RELEASE, STEPS, Throw
 
 SHAPES = rest_to_rest(STEPS, 10)
+"""A joint's motion is a weighted sum of these, (STEPS + 1, 10)."""
 
-_GUESSES, _SWINGS = 2048, (25, 40)
+# All chosen by trial.
+_GUESSES = 2048  # releases that are sampled and ranked in one batch
+_SWINGS = (25, 40)  # steps over which a guess gathers speed: a flick and a long swing
 _ROUNDING = 0.05  # arm lengths of miss within which its cost is a parabola: `Rehearsal.aim` removes the rest
-_MISS, _TIMING, MASSES, _FLIGHT, _PALM = 3.0, 1.0, 0.5, 6.0, 0.02
-_LIMITS, _STEEPENING, _EFFORT, _TRAVEL = 10.0, 600.0, 2e-5, 4e-3
+# Weights of the cost's terms. Distances count in arm lengths.
+_MISS = 3.0  # the model's own miss, which outweighs the next two so that no accuracy is traded for them
+_TIMING, MASSES = 1.0, 0.5  # how far the landing moves with an early or late release, and with a heavy arm
+_FLIGHT, _PALM = 6.0, 0.02  # a flight that is no use, and a ball that is pressed into the palm at the release
+_LIMITS, _STEEPENING = 10.0, 600.0  # nearness to a limit, linear and then quadratic, so that it acts as a wall
+_EFFORT, _TRAVEL = 2e-5, 4e-3  # acceleration, and distance from the start: they pick the calmest of equal throws
 
 
 def poses_of(task: Throw, weights: Array) -> Array:

@@ -23,12 +23,12 @@ from armloop.planning.trajectory import Trajectory
 from armloop.runtime.interface import State
 from armloop.tasks.throw.task import Throw
 
-_SPREAD = np.array([0.3, 0.4])  # of the distance to the target
+_SPREAD = np.array([0.3, 0.4])  # the default in x and y, as shares of the distance to the target; chosen by trial
 # The table grows outward. For each stage: its share of the spread, the degree that smooths what PI² has learned,
 # the degree of the table, and the share of the training that is over when it ends.
 _STAGES = ((0.1, 0, 3, 0.08), (0.5, 2, 5, 0.35), (0.75, 3, 6, 0.65), (1.0, 4, 7, 1.0))
-_NOISE = 0.004
-_CHECKS = 36
+_NOISE = 0.004  # on the weights: small, so that a throw stays like its neighbour; chosen by trial
+_CHECKS = 36  # random targets on which each stage is rehearsed, beside its edges and centre
 
 
 def _lattice(count: int) -> Array:
@@ -82,8 +82,8 @@ def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Tr
         misses = []
         for place in centre + reach * np.vstack([_lattice(3), random.uniform(-1, 1, (_CHECKS, 2))]):
             other, poses = task.toward(place), _motion(task, table, place)
-            if trouble := rehearsal.violation(other, poses):
-                problem = f"At ({place[0]:.2f}, {place[1]:.2f}), {trouble}."
+            if violation := rehearsal.violation(other, poses):
+                problem = f"At ({place[0]:.2f}, {place[1]:.2f}), {violation}."
                 if not done:
                     raise InputError(f"{problem} Choose another task.target, or a smaller task.spread.")
                 log.warning("%s The table stops short of there.", problem)

@@ -12,6 +12,7 @@ from armloop.common.errors import InputError
 from armloop.common.progress import log, progress
 from armloop.common.schema import validate
 from armloop.controllers.guess import with_lqr_gains
+from armloop.controllers.ilqr import TOLERANCE
 from armloop.controllers.kinds import IlqrOptions
 from armloop.controllers.pi2 import learning_options
 from armloop.controllers.solvers.ilqr import solve_ilqr
@@ -24,12 +25,12 @@ from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import State
 from armloop.tasks.throw.task import STEPS, Throw
 
-UPDATES = 300
-
+# All chosen by trial.
+UPDATES = 300  # of PI², unless `updates` is given
 _STARTS, _TRYOUT = 4, 40  # first guesses, and the updates that each gets before the best goes on
-_ATTEMPTS = 3
-_RETREATS = (0.9, 0.75, 0.5)  # of the distance that a throw beyond the limits went
-_FIRST_NOISE, _LATER_NOISE = 0.03, 0.01
+_ATTEMPTS = 3  # searches before a target is refused
+_RETREATS = (0.9, 0.75, 0.5)  # of the distance that a throw beyond the limits went: where the range is looked for
+_FIRST_NOISE, _LATER_NOISE = 0.03, 0.01  # on the weights, roughly rad: wide to leave a guess, then narrow to refine
 
 
 def learn(search: ThrowSearch, rehearsal: Rehearsal, updates: int, seed: int, guess: Array | None = None) -> Array:
@@ -46,7 +47,7 @@ def learn(search: ThrowSearch, rehearsal: Rehearsal, updates: int, seed: int, gu
                 )  # fmt: skip
                 poses = poses_of(task, learned.weights)
         aimed = rehearsal.aim(task, poses)
-        if not (trouble := rehearsal.violation(task, aimed)):
+        if not (violation := rehearsal.violation(task, aimed)):
             return aimed
         miss, acted = rehearsal.run(task, poses)
         if count and not acted and not task.collision(poses):
@@ -62,7 +63,7 @@ def learn(search: ThrowSearch, rehearsal: Rehearsal, updates: int, seed: int, gu
         for landing in _nearer_landings(search, rehearsal, goal + miss, seed):
             raise _out_of_range(task, landing)
     raise InputError(
-        f"No safe throw to ({task.target[0]:g}, {task.target[1]:g}) was found: {trouble}. "
+        f"No safe throw to ({task.target[0]:g}, {task.target[1]:g}) was found: {violation}. "
         "Move the target, or try another --seed or task.start, or a lighter task.ball."
     )
 
@@ -148,10 +149,10 @@ class IlqrThrower(Pi2Thrower):
                 guess = Plan(states, feed_forward(task.arm, states, task.step), np.empty(0))
                 plan = solve_ilqr(
                     task.problem, states[0], with_lqr_gains(task.problem, guess, bandwidth(task.step)),
-                    iterations=self._solving.iterations, tolerance=1e-5, ddp=self._solving.ddp,
+                    iterations=self._solving.iterations, tolerance=TOLERANCE, ddp=self._solving.ddp,
                 )  # fmt: skip
                 poses = rehearsal.aim(task, plan.states[:, :n])
-                if not (trouble := rehearsal.violation(task, poses)):
+                if not (violation := rehearsal.violation(task, poses)):
                     return poses
         super()._find(rehearsal)  # refuses a target out of range, and knows the range
-        raise InputError(f"iLQR found no throw to this target: {trouble}. PI² finds one: use --controller pi2.")
+        raise InputError(f"iLQR found no throw to this target: {violation}. PI² finds one: use --controller pi2.")

@@ -20,7 +20,7 @@ from armloop.controllers.solvers.dp.transitions import Transitions
 from armloop.dynamics.problem import Problem
 
 POLICY_SWEEPS = 4  # a round compares all actions once, then makes these cheap sweeps under its policy, twice
-MAX_ROUNDS = 10_000
+MAX_ROUNDS = 10_000  # so that values that never settle end the search
 
 
 class GridSolution(GridTable):

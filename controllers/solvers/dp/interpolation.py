@@ -15,7 +15,7 @@ from armloop.common.errors import InputError, require_at_most
 from armloop.common.jit import jit
 from armloop.controllers.solvers.dp.axis import Axis
 
-MAX_AXES = 8
+MAX_AXES = 8  # a look-up blends 2 ** axes nodes
 # Controls are blended slightly off centre. Midway between two equally good and opposite ones, as for a pendulum that
 # hangs at rest, an even blend would do nothing for ever.
 LEAN, EVEN, NEAREST = 0.05, 0.0, -1.0

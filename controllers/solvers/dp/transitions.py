@@ -18,7 +18,7 @@ from armloop.dynamics.compiler.kernel import Kernel, flatten
 from armloop.dynamics.problem import Problem, symbols, trace
 
 Region = Callable[..., Any]
-MAX_OUTCOMES = 1_000
+MAX_OUTCOMES = 1_000  # of the noise, each of which costs a look-up for every node and action
 
 
 class NotFinite(InputError):

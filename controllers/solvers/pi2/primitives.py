@@ -14,7 +14,7 @@ from armloop.controllers.solvers.bases import Gaussian
 from armloop.controllers.solvers.fitting import least_squares
 from armloop.dynamics.problem import MAX_STEPS, System
 
-MAX_WEIGHTS = 200
+MAX_WEIGHTS = 200  # for each joint; each is compiled into the rollout
 
 _DAMPING, _PHASE_RATE = 12.5, 12.5 / 3  # for a motion of one second
 # Of the duration: motions slower than this cost their size, and quicker ones their acceleration.

@@ -12,7 +12,7 @@ from armloop.common.arrays import Array
 from armloop.common.jit import jit
 from armloop.controllers.solvers.pi2.primitives import Primitive
 
-_SHARPNESS = 10.0
+_SHARPNESS = 10.0  # the worst rollout weighs exp(-10) times the best, as in Theodorou, Buchli and Schaal (2010)
 _HASTE = 3.0  # times the usual rates of CMA-ES: a run here is a few hundred updates
 
 
