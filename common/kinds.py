@@ -1,14 +1,14 @@
 """Tasks and controllers by name, with their options, without importing them."""
 
-import importlib
 import inspect
-import sys
+import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from armloop.common.errors import ArmloopError, InputError, unknown
+from armloop.common.importing import import_attribute
 from armloop.common.schema import Section
 
 
@@ -31,18 +31,11 @@ class Kind:
 
 
 def find_class(what: str, name: str, kinds: Mapping[str, Kind], folder: Path = Path()) -> Any:
-    """Import one of `kinds`, or a user's `module:Class`, also from `folder` and the working folder."""
+    """Import one of `kinds`, or a user's `module:Class` or `file.py:Class`, from `folder` or the working folder."""
     if ":" not in name and name not in kinds:
         raise unknown(what, name, [*kinds, "module:Class"])
-    module, _, attribute = (kinds[name].path if name in kinds else name).rpartition(":")
-    if name not in kinds:
-        if module.endswith(".py"):
-            file = Path(module) if Path(module).exists() else folder / module
-            folder, module = file.parent, file.stem
-        sys.path += [place for place in (str(folder.absolute()), str(Path.cwd())) if place not in sys.path]
-        importlib.invalidate_caches()
     try:
-        return getattr(importlib.import_module(module), attribute)
+        return pkgutil.resolve_name(kinds[name].path) if name in kinds else import_attribute(name, folder)
     except ArmloopError:
         raise
     except Exception as error:

@@ -59,7 +59,7 @@ class ChildProcess:
 
         Raises InputError if it cannot be pickled, and Fault if the child has ended.
         """
-        from armloop.common.user_code import pickled  # here, so that a child does not have to import cloudpickle
+        from armloop.common.pickling import pickled  # here, so that a child does not have to import cloudpickle
 
         self.send_bytes(pickled(message))
 

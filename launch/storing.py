@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from armloop.common.user_code import own_modules
+from armloop.common.user_code import code_digest
 from armloop.controllers.kinds import CONTROLLERS
 from armloop.dynamics.loading.bundle import without_folders
 from armloop.launch.spec import Launch
@@ -41,8 +41,8 @@ def code_digests(task: Any, controller: Any) -> dict[str, bytes]:
     """Return attachments such as `code/controller`, which tell an edited class of a user's from the old one."""
     digests = {}
     for what, part in zip(PARTS, (task, controller), strict=True):
-        if modules := own_modules(part).values():
-            digests[f"code/{what}"] = "".join(sorted(_digest(Path(str(each.__file__))) for each in modules)).encode()
+        if digest := code_digest(part):
+            digests[f"code/{what}"] = digest.encode()
     return digests
 
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import ArmloopError, Fault, InputError
+from armloop.common.pickling import pickled
 from armloop.common.processes import ChildProcess
-from armloop.common.user_code import pickled
 from armloop.runtime.interface import Event, State
 
 PLAN_PATIENCE = 2.0

@@ -4,16 +4,19 @@ import hashlib
 import inspect
 import json
 import os
+import pickle
 import sys
 import tempfile
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from armloop.common.files import read_bytes
+from armloop.common.importing import importable
 from armloop.common.kinds import find_class
-from armloop.common.user_code import pickled
+from armloop.common.pickling import pickled
 from armloop.dynamics.loading.bundle import unpack
 from armloop.launch.assembly import Request
 from armloop.launch.spec import Launch
@@ -30,39 +33,50 @@ class Job:
         robot: From `armloop.dynamics.loading.bundle.pack`.
         files: The content of each file that an option names, by key, such as `task.waypoints`.
         code: From `code_digests`, since a worker may not have the source.
-        task, controller: The user's class or object; None for a built-in kind.
+        folder: Where a `module:Class` is looked for.
+        parts: By `task` and `controller`, the user's class or object, pickled; empty for a run on a bus.
+        digest: A hash of all that decides the run but its seed and its plant.
     """
 
     launch: Launch
     robot: bytes
     files: dict[str, bytes]
     code: dict[str, bytes]
-    task: Any
-    controller: Any
+    folder: Path
+    parts: bytes
     realtime: bool
+    digest: str
 
     @classmethod
-    def of(cls, request: Request, robot: bytes, realtime: bool, read: dict[str, bytes]) -> "Job":
+    def of(cls, request: Request, robot: bytes, read: dict[str, bytes], *, realtime: bool, on_bus: bool) -> "Job":
         """Gather what `request` refers to. `read` holds files by path, so that many jobs share one copy."""
-        files, parts = {}, []
+        launch, files, parts = request.launch, {}, {}
         for what in PARTS:
-            choice, part = getattr(request.launch, what), getattr(request, what)
-            if part is None and ":" in choice.kind:
-                part = find_class(what, choice.kind, {}, request.folder)
-            parts.append(part)
+            choice, parts[what] = getattr(launch, what), getattr(request, what)
+            if parts[what] is None and ":" in choice.kind:
+                parts[what] = find_class(what, choice.kind, {}, request.folder)
             for name, value in choice.options.items():
                 if _is_file(value):
                     read[value] = files[f"{what}.{name}"] = read.get(value) or read_bytes(value, MAX_FILE_BYTES)
-        return cls(request.launch, robot, files, code_digests(*parts), parts[0], parts[1], realtime)
-
-    def digest(self) -> str:
-        """Return a hash of all that decides the run but its seed."""
-        pieces = [json.dumps(self.launch.as_json() | {"seed": 0}, sort_keys=True).encode(), self.robot]
-        pieces += [*self.files.values(), *self.code.values(), version("armloop").encode(), version("mujoco").encode()]
-        for part in filter(None, (self.task, self.controller)):
+        code = code_digests(*parts.values())
+        pieces = [json.dumps(launch.as_json() | {"seed": 0}, sort_keys=True).encode(), robot]
+        pieces += [*files.values(), *code.values(), version("armloop").encode(), version("mujoco").encode()]
+        for part in filter(None, parts.values()):
             if not (inspect.isclass(part) and hasattr(sys.modules.get(part.__module__), "__file__")):
                 pieces.append(pickled(part))  # an object, or a class from a notebook
-        return hashlib.sha256(b"".join(hashlib.sha256(piece).digest() for piece in pieces)).hexdigest()
+        digest = hashlib.sha256(b"".join(hashlib.sha256(piece).digest() for piece in pieces)).hexdigest()
+        # Pickled now, before the next job's modules can take the names of these.
+        sent = pickled({} if on_bus else parts)
+        return cls(launch, robot, files, code, request.folder.absolute(), sent, realtime, digest)
+
+    def _unpickle_parts(self) -> dict[str, Any]:
+        """Whatever they import by name must come from their own folder, and not from an earlier job's."""
+        with ExitStack() as imports:
+            for what in PARTS:
+                if ":" in (kind := getattr(self.launch, what).kind):
+                    with suppress(OSError):  # another machine need not have the file
+                        imports.enter_context(importable(kind, self.folder))
+            return pickle.loads(self.parts)
 
     def __call__(self) -> bytes:
         from armloop.launch.assembly import assemble
@@ -78,7 +92,7 @@ class Job:
                     copy.parent.mkdir()
                     copy.write_bytes(content)
                     choices[what] = choices[what].model_copy(update={option: str(copy)})
-            request = Request(self.launch.model_copy(update=choices), folder, self.task, self.controller)
+            request = Request(self.launch.model_copy(update=choices), folder, **self._unpickle_parts())
             parts, out = assemble(request, unpack(self.robot)), folder / "trial.mcap"
             return simulate(parts, out=out, realtime=self.realtime, attachments=self.code).path.read_bytes()
 

@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import os
+import pickle
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
@@ -175,8 +176,8 @@ def _plan(
     for label, request in requests:
         key = repr((request.launch.arm, request.launch.as_json()["scene"]))
         robots[key] = robots.get(key) or pack(request.load_robot())
-        job = Job.of(request, robots[key], mode == "realtime", files)
-        combinations.append((label, request, job, _short_hash(mode + job.digest())))
+        job = Job.of(request, robots[key], files, realtime=mode == "realtime", on_bus=mode in ("hardware", "emulator"))
+        combinations.append((label, request, job, _short_hash(mode + job.digest)))
     task = _safe(requests[0][1].launch.task.kind.rpartition(":")[2])
     folder = Path(out or f"runs/sweep-{task}-{_short_hash(' '.join(each[3] for each in combinations))}")
     if folder.is_file():
@@ -224,7 +225,6 @@ def _is_done(path: Path) -> bool:
 
 def _run_on_workers(runs: list[_Run], scheduler: str | None, count: int) -> Iterator[tuple[_Run, ArmloopError]]:
     """Save each trial as it comes back, and yield the runs that failed."""
-    from armloop.common.user_code import pickled
     from armloop.launch.sweeps import workers
 
     if not runs:
@@ -235,7 +235,7 @@ def _run_on_workers(runs: list[_Run], scheduler: str | None, count: int) -> Iter
     with place as (submit, at_once), progress("Sweeping", len(runs)) as show:
         while done < len(runs):
             for run in itertools.islice(queue, 2 * at_once - len(started)):
-                started[submit(pickled(run.job))] = run
+                started[submit(pickle.dumps(run.job))] = run
             for future in wait(started, return_when=FIRST_COMPLETED).done:
                 run, done = started.pop(future), done + 1
                 try:

@@ -243,3 +243,18 @@ def test_on_a_port_runs_are_interleaved_and_a_stop_ends_the_sweep(own):
         emulator.wait(30)
     assert [trial.outcome for trial in halted.trials] == ["stopped"], halted.failures
     assert "Not run" in str(halted.failures["controller.fate=live seed=0"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("holds_a_lock", [False, True])
+def test_controllers_of_one_name_each_run_their_own_code(holds_a_lock):
+    source = OWN.replace("        Own.resets += 1", "        import swept_helper").replace("\nimport swept_helper", "")
+    if holds_a_lock:  # which cannot be pickled, so the worker has to import the module
+        source = source.replace("self.goal =", "with LOCK: self.goal =") + "import threading; LOCK = threading.Lock()"
+    for name, offset in (("a", 0.02), ("b", -0.02)):
+        Path(name).mkdir()
+        Path(name, "ctl.py").write_text(source)
+        Path(name, "swept_helper.py").write_text(f"OFFSET = {offset}")
+    result = sweep("reach", arm="so101", vary=["controller=a/ctl.py:Own,b/ctl.py:Own"], seeds=2, set=SHORT, workers=1)
+    offsets = [trial.ticks["requested"][0, 0, 0] - trial.q[0, 0] for trial in result.trials]
+    assert offsets == pytest.approx([0.02, -0.02] * 2, abs=2e-3), result.failures
