@@ -6,6 +6,7 @@ import pkgutil
 import socket
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
@@ -38,7 +39,7 @@ class ChildProcess:
         descriptors: Sequence[int] = (),
         name: str = "A child process",
     ) -> None:
-        self._name = name
+        self._name, self._closing = name, threading.Lock()
         ours, theirs = socket.socketpair()
         with ours, theirs:
             ours.setblocking(True)  # whatever default time-out the user's script has set
@@ -82,7 +83,12 @@ class ChildProcess:
 
     def close(self, patience: float | None = 0.0) -> None:
         """Close the link, and kill the child unless it ends within `patience` seconds. None waits for ever."""
-        self.link.close()
+        with self._closing:
+            if not self.link.closed:
+                # Closing alone would go unnoticed while another thread is in `receive`, or a fork holds a copy.
+                with contextlib.suppress(OSError), socket.socket(fileno=os.dup(self.link.fileno())) as end:
+                    end.shutdown(socket.SHUT_RDWR)
+                self.link.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(patience)
         self.process.kill()
