@@ -18,15 +18,18 @@ from armloop.common.files import read_yaml, write_yaml
 from armloop.common.progress import log, progress
 from armloop.common.schema import Point, Section, validate
 from armloop.launch import running
-from armloop.launch.spec import Launch, Settings
+from armloop.launch.spec import Settings
 
 if TYPE_CHECKING:
+    from armloop.launch.assembly import Request
     from armloop.tasks.throw.task import Throw
     from armloop.trials.trial import Trial
 
 FORMAT = 1
 MAX_THROWS = 100
-_FARTHEST = 0.5  # of the throw's length: a landing further than this from the target is taken for a mistake
+"""Catches a typing mistake. Each throw is followed by a fit to all of them, so a long series gets slow."""
+_MAX_OVERSHOOT = 0.5
+"""As a share of the throw's length. A landing further out, plus twice the arm's size, is taken for one in cm or mm."""
 
 Measure = Callable[["Trial"], Sequence[float] | None]
 """Returns where a trial's ball came down, (x, y) on the floor or its centre (x, y, z), m; None if it was not seen."""
@@ -78,16 +81,17 @@ def adapt(
     """
     if not 1 <= trials <= MAX_THROWS:
         raise InputError(f"--trials is {trials}, and must be from 1 to {MAX_THROWS}.")
-    asked = running.request(launch, arm=arm, controller=controller, policy=policy, seed=seed, set=set).launch
+    request = running.request(launch, arm=arm, controller=controller, policy=policy, seed=seed, set=set)
+    asked = request.launch
     if asked.task.kind != "throw":
         raise InputError(f"adapt improves a throw, not {asked.task.kind}. For other tasks, see `armloop identify`.")
     if "policy" in asked.controller.options:
         raise InputError("adapt learns each throw anew, and cannot change a policy file. Leave out --policy.")
     from armloop.calibration.identification.throws import ThrowLearner
 
-    digest = _digest(asked, plant)
+    digest = _digest(request, plant)
     folder, learned = _paths(out, digest, trials)
-    landings, learner, lesson = _landings(folder, digest), None, {}
+    landings, learner, corrections = _landings(folder, digest), None, {}
     done = list(_completed(folder, landings))
     if done:
         log.info("Resuming %s after throw %d.", folder, len(done))
@@ -101,23 +105,23 @@ def adapt(
                 if trial.path.name not in landings:
                     landings[trial.path.name] = _landing(trial, task, landing)
                     _save(folder, digest, landings)
-                    log.info("Throw %d: %s", number, _told(_miss(task, landings[trial.path.name])))
+                    log.info("Throw %d: %s", number, _describe(_miss(task, landings[trial.path.name])))
             seen = [landings[trial.path.name] for trial in done]
             with progress("Learning from the throws"):
                 found = learner.learn(done, seen)
             found.identified.save(learned)
-            lesson = {
+            corrections = {
                 "arm.identified": learned,
                 "task.aim": found.aim.round(5),
                 "task.release_delay": found.identified.release_delay,
                 "task.drag_scale": found.identified.drag_scale,
             }
             if not task.options.place:  # the default depends on the model
-                lesson["task.target"] = done[0].metrics["target"]
+                corrections["task.target"] = done[0].metrics["target"]
         if len(done) >= trials:
             break
         paths = (folder / f"throw-{number:03d}.mcap" for number in itertools.count(1))
-        trial = running.run(asked, set=lesson, out=next(path for path in paths if not path.exists()), **plant)
+        trial = running.run(asked, set=corrections, out=next(path for path in paths if not path.exists()), **plant)
         if trial.outcome != "completed":
             raise Fault(f"{trial.summary['reason']} See {trial.path}; the same command resumes the series.")
         done.append(trial)
@@ -127,10 +131,16 @@ def adapt(
     return Adaptation(misses, [folder / trial.path.name for trial in done], learned, bool(reached))
 
 
-def _digest(launch: Launch, plant: dict[str, Any]) -> str:
+def _digest(request: "Request", plant: dict[str, Any]) -> str:
     """Return a short name for what is thrown and on what, so that two series are never mixed."""
-    where = bool(plant.get("emulate")), bool(plant.get("port"))
-    return hashlib.sha256(json.dumps([launch.as_json(), where], sort_keys=True).encode()).hexdigest()[:8]
+    port, calibration, emulate = plant.get("port"), plant.get("calibration"), bool(plant.get("emulate"))
+    running.check_plant(emulate=emulate, port=port, calibration=calibration)
+    pieces = [request.launch.as_json(), (emulate, bool(port))]
+    if port or calibration:
+        from armloop.launch.devices.identity import arm_identity
+
+        pieces.append(arm_identity(request.load_robot(), port, calibration))
+    return hashlib.sha256(json.dumps(pieces, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def _paths(out: str | Path | None, digest: str, trials: int) -> tuple[Path, Path]:
@@ -153,7 +163,10 @@ def _landings(folder: Path, digest: str) -> dict[str, Array | None]:
         return {}
     series = validate(Series, read_yaml(path), str(path))
     if (series.format, series.launch) != (FORMAT, digest):
-        raise InputError(f"{folder} holds a series with other settings. Repeat those, or give --out a new name.")
+        raise InputError(
+            f"{folder} holds a series with other settings, or with another port or calibration. "
+            "Repeat those, or give --out a new name."
+        )
     return {name: None if point is None else np.array(point) for name, point in series.landings.items()}
 
 
@@ -188,7 +201,7 @@ def _point(given: Sequence[float] | None, task: "Throw") -> Array | None:
         return None
     point = checked("The landing", given, 3 if np.size(given) == 3 else 2)
     length = float(np.linalg.norm(task.target[:2] - task.base))
-    if np.linalg.norm(point[:2] - task.base) > (1 + _FARTHEST) * length + 2 * task.arm.size:
+    if np.linalg.norm(point[:2] - task.base) > (1 + _MAX_OVERSHOOT) * length + 2 * task.arm.size:
         raise InputError(f"The ball cannot have flown to ({point[0]:g}, {point[1]:g}). Give the landing in metres.")
     return np.r_[point, task.floor + task.ball.radius][:3]
 
@@ -224,5 +237,5 @@ def _miss(task: "Throw", landing: Array | None) -> float | None:
     return None if landing is None else float(np.linalg.norm(landing[:2] - task.target[:2]))
 
 
-def _told(miss: float | None) -> str:
+def _describe(miss: float | None) -> str:
     return "its landing was not seen" if miss is None else f"{1000 * miss:.1f} mm from the target"

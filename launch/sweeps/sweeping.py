@@ -7,6 +7,7 @@ import math
 import os
 import pickle
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from dataclasses import dataclass, field, replace
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 MAX_RUNS = 10_000
 MAX_WORKERS = 1024
+"""Both limits are there to catch a typing mistake before it fills the disk or the memory."""
 
 Variations = Mapping[str, Iterable[Any]] | Iterable[str]
 """As `{"world.payload": [0, 0.2]}` or as `["world.payload=0,0.2"]`."""
@@ -104,7 +106,7 @@ def sweep(
     given = {"arm": arm, "task": task, "controller": controller, "policy": policy, "seed": seed}
     requests = list(_requests(launch, given, set, varied))
     mode = "hardware" if port else "emulator" if emulate else "realtime" if realtime else "lockstep"
-    folder, runs = _plan(requests, seeds, mode, out)
+    folder, runs = _plan(requests, seeds, out, mode, port, calibration)
 
     result = Sweep(folder)
     waiting = [run for run in runs if not _is_done(run.path)]
@@ -164,20 +166,32 @@ def _text(value: Any) -> str:
 
 
 def _plan(
-    requests: list[tuple[str, "Request"]], seeds: int, mode: str, out: str | Path | None
+    requests: list[tuple[str, "Request"]],
+    seeds: int,
+    out: str | Path | None,
+    mode: str,
+    port: str | None,
+    calibration: str | Path | None,
 ) -> tuple[Path, list[_Run]]:
     """Return the folder and the runs. A trial's name ends in a hash, so that no stale one passes for done."""
     from armloop.dynamics.loading.bundle import pack
     from armloop.launch.sweeps.jobs import Job
 
     robots: dict[str, bytes] = {}
+    plants: dict[str, str] = {}
     files: dict[str, bytes] = {}
     combinations = []
     for label, request in requests:
         key = repr((request.launch.arm, request.launch.as_json()["scene"]))
-        robots[key] = robots.get(key) or pack(request.load_robot())
+        if key not in robots:
+            robot = request.load_robot()
+            robots[key], plants[key] = pack(robot), mode
+            if port or calibration:
+                from armloop.launch.devices.identity import arm_identity
+
+                plants[key] += arm_identity(robot, port, calibration)
         job = Job.of(request, robots[key], files, realtime=mode == "realtime", on_bus=mode in ("hardware", "emulator"))
-        combinations.append((label, request, job, _short_hash(mode + job.digest)))
+        combinations.append((label, request, job, _short_hash(plants[key] + job.digest)))
     task = _safe(requests[0][1].launch.task.kind.rpartition(":")[2])
     folder = Path(out or f"runs/sweep-{task}-{_short_hash(' '.join(each[3] for each in combinations))}")
     if folder.is_file():
@@ -198,13 +212,13 @@ def _short_hash(text: str) -> str:
 
 
 def _safe(label: str) -> str:
-    """Return a label as part of a file's name that no shell needs quoted."""
+    """Return a label as part of a file's name that no shell needs quoted, and well within 255 bytes."""
     without_folders = re.sub(r"[^=]*/", "", label)
     return re.sub(r"[^A-Za-z0-9.,=+_ -]+", "", without_folders.replace(":", "-")).lstrip(".-")[:150]
 
 
 def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _is_done(path: Path) -> bool:
@@ -234,7 +248,7 @@ def _run_on_workers(runs: list[_Run], scheduler: str | None, count: int) -> Iter
     place = workers.cluster(scheduler) if scheduler else workers.local(count)
     with place as (submit, at_once), progress("Sweeping", len(runs)) as show:
         while done < len(runs):
-            for run in itertools.islice(queue, 2 * at_once - len(started)):
+            for run in itertools.islice(queue, 2 * at_once - len(started)):  # one running and one waiting a worker
                 started[submit(pickle.dumps(run.job))] = run
             for future in wait(started, return_when=FIRST_COMPLETED).done:
                 run, done = started.pop(future), done + 1

@@ -258,3 +258,34 @@ def test_controllers_of_one_name_each_run_their_own_code(holds_a_lock):
     result = sweep("reach", arm="so101", vary=["controller=a/ctl.py:Own,b/ctl.py:Own"], seeds=2, set=SHORT, workers=1)
     offsets = [trial.ticks["requested"][0, 0, 0] - trial.q[0, 0] for trial in result.trials]
     assert offsets == pytest.approx([0.02, -0.02] * 2, abs=2e-3), result.failures
+
+
+def test_another_port_or_calibration_is_another_arm(monkeypatch):
+    from armloop.hw.joints import Calibration, default_path
+    from armloop.launch import adapt, running
+    from armloop.launch.sweeps import sweeping
+
+    def save(path, zero):
+        Calibration(family="feetech", joints={"pan": {"id": 1, "zero": zero, "range": (-1, 1)}}).save(path)
+
+    def note(path):
+        paths.append(path)
+        raise KeyboardInterrupt  # before any port is opened
+
+    def names(**arm):
+        for job in (lambda: sweep("reach", arm="so101", **arm), lambda: adapt(arm="so101", **arm)):
+            with pytest.raises(KeyboardInterrupt):
+                job()
+        return set(paths[-2:])
+
+    paths = []
+    monkeypatch.setattr(sweeping, "_is_done", note)
+    monkeypatch.setattr(running, "run", lambda *_, out, **__: note(out))
+    monkeypatch.setattr("platformdirs.user_config_path", lambda _: Path("config"))
+    save(default_path("so101"), 0.1)
+    save("copy.yaml", 0.1)
+    first = names(port="left")
+    assert names(port="left") == names(port="left", calibration="copy.yaml") == first
+    assert not names(port="right") & first
+    save(default_path("so101"), 0.2)
+    assert not names(port="left") & first
