@@ -13,6 +13,7 @@ from armloop.common.errors import InputError, require_at_most
 
 MAX_YAML_BYTES = 1_000_000
 MAX_YAML_VALUES = 100_000
+"""Both are far above any launch or calibration, and keep a wrong or hostile file from hanging the parser."""
 
 
 def read_bytes(path: str | Path, max_bytes: int) -> bytes:

@@ -11,7 +11,7 @@ log = logging.getLogger("armloop")
 """`log.warning` is for what a user must know, `log.info` for what the command line also shows."""
 
 
-_REDRAW = 0.1  # s
+_REDRAW = 0.1  # s between updates of a bar: as often as rich draws it
 
 
 @contextmanager

@@ -17,7 +17,11 @@ from armloop.common.processes import ChildProcess
 from armloop.runtime.interface import Event, State
 
 PLAN_PATIENCE = 2.0
-"""Seconds without a new plan after which a real-time run stops."""
+"""Seconds without a new plan after which a real-time run stops, or ten of the planner's periods if that is longer.
+
+It is long, so that a busy computer ends no run: the tracker's feedback goes on meanwhile.
+"""
+_ROUNDING = 1e-9  # s; keeps a period that is a whole number of ticks from taking one more
 
 
 @dataclass
@@ -100,7 +104,7 @@ class Replanning:
             self._made, late = self._asked, waited > 2 * self._planner.period
             details = {"tick": tick, "asked": self._asked, "state": x.tolist(), "late": late}
             event = Event(state.time, "plan", details | update.report)
-        if self._x is None and waited >= self._planner.period - 1e-9:
+        if self._x is None and waited >= self._planner.period - _ROUNDING:
             self._asked, self._x = state.time, np.concatenate((state.q, state.v))
             self._send(self._x)
         self.age = state.time - self._made
@@ -118,7 +122,7 @@ class Replanning:
         self._ready = None
 
     def _has_arrived(self, tick: int, waited: float) -> bool:
-        return waited >= self._planner.period - 1e-9
+        return waited >= self._planner.period - _ROUNDING
 
     def _receive(self) -> Update | str:
         assert self._ready is not None

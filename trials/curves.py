@@ -17,7 +17,7 @@ TICK_BINS = np.logspace(-1, 6, 7 * 20 + 1)
 """Edges of the tick-time histogram, µs."""
 
 _QUANTITIES = ("q", "v", "effort", "torque")
-_MAX_KINDS = 16
+_MAX_KINDS = 16  # of events; further kinds are drawn as "other", so that no trial can swell the page
 
 
 def envelope(rows: Array, bucket: int) -> Array:
@@ -26,8 +26,8 @@ def envelope(rows: Array, bucket: int) -> Array:
         return rows
     bucket = min(bucket, len(rows))
     padded = np.pad(rows, [(0, -len(rows) % bucket), (0, 0)], "edge").reshape(-1, bucket, rows.shape[1])
-    gaps = np.isnan(padded)
-    least, greatest = np.where(gaps, np.inf, padded).argmin(1), np.where(gaps, -np.inf, padded).argmax(1)
+    missing = np.isnan(padded)
+    least, greatest = np.where(missing, np.inf, padded).argmin(1), np.where(missing, -np.inf, padded).argmax(1)
     places = np.stack([np.minimum(least, greatest), np.maximum(least, greatest)], axis=1)
     return np.take_along_axis(padded, places, axis=1).reshape(-1, rows.shape[1])
 

@@ -20,9 +20,9 @@ from armloop.trials.ring import Ring, scratch_file
 from armloop.trials.writer_process import serve
 
 TICK_RING_BYTES = 8 << 20  # nine seconds of a seven-joint arm at 1 kHz
-EVENT_RING_BYTES = 2 << 20
+EVENT_RING_BYTES = 2 << 20  # also the most that one event may take
 CHECK_EVERY = 0.02
-"""Seconds of the run between looks at whether the writing process still lives."""
+"""Seconds of the run between looks at whether the writing process still lives. Each look is a system call."""
 
 
 class McapRecorder:

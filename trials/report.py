@@ -16,8 +16,8 @@ from armloop.trials.curves import TICK_BINS
 
 MAX_PAGE_BYTES = 15_000_000
 _DATA_BYTES = 9_000_000  # plotly.js takes under 5 MB
-_ROW_BYTES = 600
-_LEAST_DRAWING_BYTES = 15_000
+_ROW_BYTES = 600  # set aside for each trial's row of the table
+_LEAST_DRAWING_BYTES = 15_000  # rather than give each trial's curves less than this, fewer trials are drawn
 
 
 def share_out(trials: int) -> tuple[set[int], int]:
