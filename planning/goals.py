@@ -28,22 +28,21 @@ class Candidates:
     Attributes:
         poses: (count, n), best first: by their error, and among the exact by their distance from the start.
         errors: How far each leaves the tool from its goal, m, (count,).
-        goals: The first few that are exact and `usable`.
         attempts: For `RrtConnect.path`.
     """
 
     poses: Array
     errors: Array
-    goals: list[Array]
     attempts: int
+
+    @property
+    def exact(self) -> Array:
+        """The poses that meet the goal, nearest first."""
+        return self.poses[self.errors < EXACT]
 
 
 def candidates(
-    solver: InverseKinematics,
-    checker: CollisionChecker,
-    start: Array,
-    goal: Array,
-    rounds: Sequence[tuple[int, float, int]] = ROUNDS,
+    solver: InverseKinematics, start: Array, goal: Array, rounds: Sequence[tuple[int, float, int]] = ROUNDS
 ) -> Iterator[Candidates]:
     """Yield poses for `goal` (see `solver.goal`), from ever more guesses. Stop asking once a path to one is found."""
     envelope, random = solver.envelope, np.random.default_rng(0)
@@ -55,8 +54,7 @@ def candidates(
         poses[:, endless] -= 2 * np.pi * np.round((poses - start)[:, endless] / (2 * np.pi))
         distances = np.linalg.norm((poses - start) / envelope.unit, axis=1)
         order = np.lexsort((distances, np.floor(errors / EXACT)))
-        poses, errors = poses[order], errors[order]
-        yield Candidates(poses, errors, usable(checker, poses[errors < EXACT]), attempts)
+        yield Candidates(poses[order], errors[order], attempts)
 
 
 def usable(checker: CollisionChecker, poses: Array) -> list[Array]:

@@ -1,6 +1,5 @@
 """The motions behind a script's `move_joints`, `move_to` and `move_line`."""
 
-import itertools
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 
@@ -15,7 +14,7 @@ from armloop.dynamics.loading.home import ROUNDING
 from armloop.planning import timing
 from armloop.planning.arguments import joint_positions, numbers, rotation_matrix, speed_share
 from armloop.planning.collision import CollisionChecker
-from armloop.planning.goals import EXACT, ROUNDS, candidates
+from armloop.planning.goals import EXACT, ROUNDS, candidates, usable
 from armloop.planning.ik import InverseKinematics, close_loops
 from armloop.planning.lines import StraightLines
 from armloop.planning.rrt import RrtConnect
@@ -99,16 +98,16 @@ class MovePlanner:
         goal = solver.goal(numbers("position", position, 3), rotation)
 
         def search(start: Array) -> Path:
-            for found in candidates(solver, self.checker, start, goal, _ROUNDS):
-                distances = np.array([np.linalg.norm((pose - start) / self.envelope.unit) for pose in found.goals])
+            for found in candidates(solver, start, goal, _ROUNDS):
+                distances = np.linalg.norm((found.exact - start) / self.envelope.unit, axis=1)
                 near = distances <= distances.min(initial=np.inf) + _SAME_CONFIGURATION
-                for chosen in (near, ~near):  # a detour is better than a change of configuration
-                    goals = list(itertools.compress(found.goals, chosen))
+                for poses in (found.exact[near], found.exact[~near]):  # a detour before a change of configuration
+                    goals = usable(self.checker, poses)
                     if path := self._rrt(start, *goals).path(start, goals, found.attempts):
                         return path
             if found.errors[0] >= EXACT:
                 raise self._out_of_reach(goal[:3], found.poses[0], oriented)
-            nearest = (found.goals or found.poses)[0]
+            nearest = (usable(self.checker, found.exact) or found.poses)[0]
             require_feasible(self.checker, nearest[None], "With the tool there")
             raise self._no_path(start, nearest)
 
@@ -143,9 +142,8 @@ class MovePlanner:
         braking = self._stop(x)
         path = search(braking[-1])
         poses, durations = self._along(path, speed)
-        if (
-            len(braking) > 1
-        ):  # braking that lasts a quarter of the first segment fades about as fast as that gathers speed
+        if len(braking) > 1:
+            # Braking for a quarter of the first segment fades about as fast as that segment gathers speed.
             least = (len(braking) - 1) * self.step
             for overlap in sorted({max(least, min(durations[0] / 4, _LONGEST_OVERLAP)), least}, reverse=True):
                 if (blended := self._overlapped(x, overlap, path, speed)) is not None:

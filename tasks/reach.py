@@ -80,8 +80,8 @@ def easy_target(task: GuidedTask, start: Array, seed: int = 1) -> Array:
 
 def approach(task: GuidedTask, solver: InverseKinematics, start: Array, goal: Array) -> list[Array]:
     """Return the waypoints of a path from `start` to `goal`, or else to as near it as the arm can get."""
-    for found in candidates(solver, task.checker, start, goal):
-        if waypoints := task.rrt.path(start, found.goals, found.attempts):
+    for found in candidates(solver, start, goal):
+        if waypoints := task.rrt.path(start, usable(task.checker, found.exact), found.attempts):
             return waypoints
     log.warning("%s", _why_not(task, task.rrt.segment(start, found.poses[0]), found.errors[0]))
     return _as_near_as_possible(task, start, goal[:3], found)

@@ -35,8 +35,8 @@ class Via(GuidedTask):
         self.start, paths = start, list[list[Array]]()
         for point in self.points:
             paths.append(approach(self, solver, paths[-1][-1] if paths else start, point))
-        legs = [least_times(arm, self.envelope, path) for path in paths]
-        least = np.array([leg.sum() for leg in legs])
+        durations = [least_times(arm, self.envelope, path) for path in paths]
+        least = np.array([each.sum() for each in durations])
         self.due = np.array(given.times) if given.times else np.cumsum(np.ceil(10 * least + 4) / 10)
         spans = np.diff(self.due, prepend=0.0)
         if (hurried := spans < 0.7 * least).any():
@@ -49,21 +49,21 @@ class Via(GuidedTask):
         if self.duration < self.due[-1]:
             raise InputError(f"task.duration ends before the last point, which is due at {self.due[-1]:g} s.")
         waypoints = [start, *(waypoint for path in paths for waypoint in path[1:])]
-        times = np.concatenate([leg * span / leg.sum() for leg, span in zip(legs, spans, strict=True)])
+        times = np.concatenate([each * span / each.sum() for each, span in zip(durations, spans, strict=True)])
         near = np.abs(self.times[:, None] - self.due).min(axis=1) < self.step
         self.guide(self._through(waypoints, times), (near | (self.times > self.due[-1])).astype(float))
 
-    def _through(self, waypoints: list[Array], legs: Array) -> Array:
+    def _through(self, waypoints: list[Array], durations: Array) -> Array:
         """Return poses that sweep through the waypoints if that is clear, or else stop at each."""
         from scipy.interpolate import make_interp_spline
 
-        rest, knots = [(1, np.zeros(self.arm.n)), (2, np.zeros(self.arm.n))], np.r_[0, np.cumsum(legs)]
+        rest, knots = [(1, np.zeros(self.arm.n)), (2, np.zeros(self.arm.n))], np.r_[0, np.cumsum(durations)]
         poses = make_interp_spline(knots, waypoints, k=5, bc_type=(rest, rest))(np.minimum(self.times, knots[-1]))
         inside = ((poses >= self.envelope.low) & (poses <= self.envelope.high)).all()
         clearance = 0.5 * min(map(self.checker.clearance, waypoints))
         if inside and (torque_shortfall(self.arm, poses) <= 0).all() and self.checker.all_clear(poses, clearance):
             return poses
-        return minimum_jerk(waypoints, legs, self.times)
+        return minimum_jerk(waypoints, durations, self.times)
 
     def metrics(self, history: History) -> dict[str, Any]:
         """`errors_m` holds the distance from each point when it is due, and `error_m` the largest."""

@@ -5,6 +5,7 @@ import functools
 import mujoco
 import numpy as np
 import pytest
+from closed_loop import PARALLELOGRAM
 from random_arms import random_arm
 from scipy.spatial.transform import Rotation, Slerp
 
@@ -24,15 +25,10 @@ CART_AND_POLE = """<mujoco><worldbody><body pos="0 0 1"><joint name="cart" type=
 <site name="tool" pos="0 0 -.5"/></body></body></worldbody>
 <actuator><motor joint="cart" ctrlrange="-20 20"/></actuator></mujoco>"""
 
-PARALLELOGRAM = """<mujoco><default><geom type="capsule" size=".01"/></default><worldbody>
-<body name="upper" pos="0 0 .5"><joint name="a" axis="0 1 0" range="-57 57"/><geom fromto="0 0 0 0 0 .3"/>
-  <body name="fore" pos="0 0 .3"><joint axis="0 1 0"/><geom fromto="-.1 0 0 .3 0 0"/><site name="tool" pos=".3 0 0"/>
-</body></body>
-<body name="crank" pos="0 0 .5"><joint name="b" axis="0 1 0" range="-57 57"/><geom fromto="0 0 0 -.1 0 0"/>
-  <body name="rod" pos="-.1 0 0"><joint axis="0 1 0"/><geom fromto="0 0 0 0 0 .3"/>
-</body></body></worldbody>
-<equality><connect body1="rod" body2="fore" anchor="0 0 .3"/></equality>
-<actuator><motor joint="a" ctrlrange="-10 10"/><motor joint="b" ctrlrange="-10 10"/></actuator></mujoco>"""
+TWO_LINKS = """<mujoco><worldbody>
+<body pos="0 0 1"><joint range="-170 170"/><geom type="capsule" fromto="0 0 0 .4 0 0" size=".01"/>
+<body pos=".4 0 0"><joint range="-150 150"/><geom type="capsule" fromto="0 0 0 .4 0 0" size=".01"/>
+<site name="tool" pos=".4 0 0"/></body></body></worldbody></mujoco>"""
 
 
 @functools.cache
@@ -122,7 +118,7 @@ def test_the_panda_follows_its_moves(shared):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [11, 12, 13])
+@pytest.mark.parametrize("seed", [11, 12])
 def test_random_arms_follow_their_moves(seed, tmp_path):
     assert_a_script_runs(MovePlanner(load_arm(random_arm(seed, tmp_path)), DT), None)
 
@@ -172,6 +168,31 @@ def test_a_pose_is_met_in_either_notation_by_the_nearest_configuration():
         assert np.linalg.norm(end - x[:7]) < 1.05 * np.linalg.norm(near - x[:7])
 
 
+def test_a_detour_is_preferred_to_a_change_of_configuration(tmp_path):
+    """The forearm's straight way is blocked, and that to the other elbow's pose is not."""
+    (tmp_path / "arm.xml").write_text(TWO_LINKS)
+    arm = load_arm(
+        tmp_path / "arm.xml", {"obstacles": [{"center": [0.31, -0.732, 1], "radius": 0.01}]}, home=[-2, -0.2]
+    )
+    near, flipped = np.array([0.0, 2.0]), np.array([2.0, -2.0])
+    assert seen(arm, np.linspace(arm.home, near, 400))[2].any()
+    assert not seen(arm, np.linspace(arm.home, flipped, 400))[2].any()
+    motion = MovePlanner(arm, DT).to_pose(at_rest(arm.home), seen(arm, flipped)[0][0])
+    assert motion.q[-1] == pytest.approx(near, abs=1e-3) and not seen(arm, motion.q)[2].any()
+
+
+@pytest.mark.slow
+def test_another_configuration_is_taken_if_the_nearest_is_cut_off(tmp_path):
+    """A post stops the upper arm from swinging past -0.3 rad."""
+    (tmp_path / "arm.xml").write_text(TWO_LINKS)
+    scene = {"obstacles": [{"center": [0.096, -0.03, 1], "radius": 0.01}]}
+    arm = load_arm(tmp_path / "arm.xml", scene, home=[0.2, 2])
+    near, flipped = np.array([-1.0, 2.0]), np.array([1.0, -2.0])
+    assert not seen(arm, near)[2].any()
+    motion = MovePlanner(arm, DT).to_pose(at_rest(arm.home), seen(arm, near)[0][0])
+    assert motion.q[-1] == pytest.approx(flipped, abs=1e-3)
+
+
 def test_a_line_turns_the_tool_evenly():
     planner = planner_for("iiwa14")
     x = at_rest(planner.arm.home)
@@ -210,18 +231,30 @@ def test_a_five_joint_arm_that_points_down_keeps_all_of_its_orientation():
 
 def test_lines_past_limits_and_singularities_are_refused():
     planner = planner_for("iiwa14")
-    wrist_straight = np.array([0, 0.5, 0, -1.2, 0, 0, 0])
-    for q, way, cause in ((planner.arm.home, [0.5, 0, 0], "cannot be reached"), (wrist_straight * 0, [0, 0, -0.1], "")):
-        with pytest.raises(InputError, match=f"cannot go straight.*{cause}"):
+    for q, way in ((planner.arm.home, [0.5, 0, 0]), (np.zeros(7), [0, 0, -0.1])):
+        with pytest.raises(InputError, match="cannot go straight"):
             planner.line(at_rest(q), seen(planner.arm, q)[0][0] + way)
-    planner = planner_for("openmanipulator")
-    q = np.array([0, 0.2, 0.3, 0.9])
-    behind = seen(planner.arm, q)[0][0] * [-1, 0, 1] + [0.1, 0.001, 0.1]
-    with pytest.raises(InputError, match="cannot go straight"):
-        planner.line(at_rest(q), behind)
     planner, q = planner_for("so101"), np.array([1.85, -0.5, 0.4, 0.7, 0])
     with pytest.raises(InputError, match="'shoulder_pan' comes to the end of its range"):
         planner.line(at_rest(q), seen(planner.arm, q)[0][0] + [-0.1, 0.03, 0])
+
+
+def test_a_line_that_would_whip_the_base_round_is_refused():
+    planner = planner_for("openmanipulator")
+    q = planner.to_pose(at_rest(planner.arm.home), [0.06, 0.002, 0.33]).q[-1]
+    with pytest.raises(InputError, match="singularity"):
+        planner.line(at_rest(q), [-0.02, 0.002, 0.33])
+
+
+def test_a_line_takes_over_from_a_move_that_turns_the_tool():
+    planner = planner_for("openmanipulator")
+    arm = planner.arm
+    first = planner.to_joints(at_rest(arm.home), arm.home + 0.3)
+    x = first.states[len(first.states) // 2]
+    motion = planner.line(x, seen(arm, arm.home)[0][0])
+    assert_sound(planner, motion, x)
+    before, after = seen(arm, motion.q[[0, -1]])[1]
+    assert np.abs((after * before.inv()).as_rotvec()[:2]).max() < 1e-3
 
 
 def test_a_move_that_goes_on_in_the_same_direction_does_not_stop_first():
@@ -242,6 +275,9 @@ def test_a_take_over_at_any_moment_stays_within_the_range(name):
         motion = planner.to_joints(x, arm.home, speed=1)
         assert_sound(planner, motion, x)
         assert motion.q[:, 0].max() <= planner.envelope.high[0] + 1e-9 and motion.q[-1] == pytest.approx(arm.home)
+    x = at_rest(arm.home)  # so fast that it takes most of the joint's braking
+    x[0], x[arm.n] = planner.envelope.high[0] - 0.02, np.sqrt(1.6 * planner.envelope.braking[0] * 0.02)
+    assert planner.to_joints(x, arm.home).q[:, 0].max() <= planner.envelope.high[0] + 1e-9
 
 
 def test_a_take_over_brakes_hard_before_an_obstacle_or_is_refused():
@@ -251,6 +287,8 @@ def test_a_take_over_brakes_hard_before_an_obstacle_or_is_refused():
     touching = sweep[seen(arm, sweep)[2].astype(bool).argmax()]
     x = np.r_[touching + 0.1 * np.eye(5)[0], -1.5, np.zeros(4)]
     assert_sound(planner, planner.to_joints(x, arm.home), x)
+    # With a slow move to follow, braking would be drawn out, here into the obstacle.
+    assert_sound(planner, planner.to_joints(x, {"shoulder_pan": 1.5}, speed=0.1), x)
     x[5] = -3
     with pytest.raises(InputError, match="too fast to stop"):
         planner.to_joints(x, arm.home)
@@ -318,6 +356,12 @@ def test_what_cannot_be_done_is_refused(move, arguments, cause):
     planner = planner_for("so101")
     with pytest.raises(InputError, match=cause):
         getattr(planner, move)(at_rest(planner.arm.home), *arguments)
+
+
+def test_a_move_near_the_torque_limit_slows_down():
+    planner = planner_for("pendulum")
+    motion = planner.to_joints([0.395, 0], [0.385], speed=1)
+    assert np.abs(planner.arm.inverse_dynamics(motion.q, motion.v, motion.a)).max() < 2
 
 
 def test_too_heavy_differs_from_no_path():

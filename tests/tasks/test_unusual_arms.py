@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from closed_loop import PARALLELOGRAM
 from random_arms import random_arm
 
 from armloop.common.errors import InputError
@@ -7,16 +8,6 @@ from armloop.controllers import solve_ilqr
 from armloop.dynamics import LeastSquares, Problem, load_arm
 from armloop.launch import run
 from armloop.runtime import Command
-
-PARALLELOGRAM = """<mujoco><default><geom type="capsule" size=".01"/></default><worldbody>
-<body name="upper" pos="0 0 .5"><joint name="a" axis="0 1 0" range="-57 57"/><geom fromto="0 0 0 0 0 .3"/>
-  <body name="fore" pos="0 0 .3"><joint axis="0 1 0"/><geom fromto="-.1 0 0 .3 0 0"/><site name="tool" pos=".3 0 0"/>
-</body></body>
-<body name="crank" pos="0 0 .5"><joint name="b" axis="0 1 0" range="-57 57"/><geom fromto="0 0 0 -.1 0 0"/>
-  <body name="rod" pos="-.1 0 0"><joint axis="0 1 0"/><geom fromto="0 0 0 0 0 .3"/>
-</body></body></worldbody>
-<equality><connect body1="rod" body2="fore" anchor="0 0 .3"/></equality>
-<actuator><motor joint="a" ctrlrange="-10 10"/><motor joint="b" ctrlrange="-10 10"/></actuator></mujoco>"""
 
 STICKY_WRIST = """<mujoco><default><joint axis="0 1 0" range="-140 140" frictionloss="2"/></default><worldbody>
 <body pos="0 0 1"><joint name="shoulder"/><geom type="capsule" fromto="0 0 0 0 0 -.4" size=".03"/>
