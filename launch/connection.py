@@ -77,7 +77,7 @@ class Connection:
         recorder: McapRecorder | None = None,
     ) -> None:
         self.arm, self.plant, self.dt, self.realtime, self._recorder = arm, plant, dt, realtime, recorder
-        self.kind, self.path = plant.kind, recorder and recorder.path
+        self.kind, self.path = plant.kind, recorder.path if recorder else None
         self._task, self._activities = Activity(), 0
         self._trajectory: Trajectory | None = None
         try:

@@ -26,6 +26,7 @@ from armloop.launch.recording import environment
 from armloop.launch.spec import Launch, Settings, resolve
 from armloop.launch.storing import PARTS, store
 from armloop.runtime.interface import Command, Event, State
+from armloop.tasks.kinds import MAX_DURATION
 from armloop.tasks.task import Task
 from armloop.trials.trial import Trial
 
