@@ -7,6 +7,7 @@ from typing import Any, get_type_hints
 
 import numpy as np
 
+from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.limits import Envelope
 from armloop.runtime.safety.settings import MAX_STIFFNESS, STIFF_ERROR, UNTOLD_DELAY
@@ -37,7 +38,7 @@ class Joint(JointMemory):
     own_kd: float
     is_servo: bool  # it runs its own gains, whatever the command says
     has_loop: bool  # the device applies the gains, all through the tick
-    max_delay: float
+    max_delay: float  # s of motion by which the goal may lead
     friction: float
     creep: float
     dt: float
@@ -65,7 +66,7 @@ class Joint(JointMemory):
     friction_torque: float
     effort: float  # the whole torque
     demand: float  # the size of the torque asked for, over `overdrive`
-    lead: float
+    lead: float  # the part of that torque which a delay may explain
     at_bound: bool  # the envelope sets its acceleration
     fallback_acceleration: float  # of the gentlest motion that the envelope allows
     fallback_effort: float
@@ -79,7 +80,6 @@ def joint_records(arm: Arm, envelope: Envelope, dt: float) -> Any:
     """Return a `Joint` record for each of the arm's joints, (n,), with the constants filled in."""
     limits, actuators = arm.limits, arm.actuators
     is_servo = actuators.kind == "position"
-    is_stiff = actuators.kp * STIFF_ERROR * envelope.unit > limits.torque
     constants = {
         "low": limits.low,
         "high": limits.high,
@@ -90,7 +90,7 @@ def joint_records(arm: Arm, envelope: Envelope, dt: float) -> Any:
         "own_kd": actuators.kd,
         "is_servo": is_servo,
         "has_loop": actuators.kind != "torque",
-        "max_delay": UNTOLD_DELAY * is_stiff * (is_servo and not arm.robot.spec.bus),
+        "max_delay": UNTOLD_DELAY * is_servo * _may_lead(arm, envelope),
         "friction": arm.tree.friction,
         "creep": arm.creep,
         "dt": dt,
@@ -103,3 +103,14 @@ def joint_records(arm: Arm, envelope: Envelope, dt: float) -> Any:
     for name, values in constants.items():
         joints[name] = values
     return joints
+
+
+def _may_lead(arm: Arm, envelope: Envelope) -> Array:
+    """Return which servos are stiff enough to need a lead, and cannot be overloaded by one, (n,).
+
+    Without a delay, a lead only saturates a servo. That keeps the torque limit if it is the servo's own, from the
+    robot file. Under a limit that the `arm` mapping sets, the servo may well be stronger.
+    """
+    given = arm.robot.spec.limits
+    has_own_limit = [name not in given or given[name].torque is None for name in arm.joints]
+    return (arm.actuators.kp * STIFF_ERROR * envelope.unit > arm.limits.torque) & has_own_limit

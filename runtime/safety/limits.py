@@ -63,10 +63,9 @@ def apply_limits(joints: Sequence[Joint], mass: Array, holding: Array, elapsed: 
         if not (joint.has_loop and joint.max_torque):  # the plant must not redo this sum with its raw readings
             joint.kp, joint.kd, joint.feedforward = 0.0, 0.0, joint.effort
         elif not passes:
-            saturated = joint.effort * np.sign(joint.lead) > (1 - 1e-6) * joint.max_torque
-            joint.feedforward = (
-                joint.effort + joint.added_inertia * joint.acceleration - joint.feedback + saturated * joint.lead
-            )
+            joint.feedforward = joint.effort + joint.added_inertia * joint.acceleration - joint.feedback
+            if joint.effort * copysign(1.0, joint.lead) > (1 - _ROUNDING) * joint.max_torque:  # still saturated
+                joint.feedforward += joint.lead
     return flags
 
 
@@ -127,7 +126,11 @@ def _predict_torque(joint: Joint) -> None:
 
 @jit(allocates=False)
 def _limit_torque(joint: Joint, asked: float) -> int:
-    """Clip the mean torque over the tick."""
+    """Clip the mean torque over the tick, and set aside as `lead` the excess that an unstated delay may explain.
+
+    A goal that arrives late must be ahead of the reading by the way covered meanwhile. On a stiff servo that looks
+    like a large torque, and clipping it would throttle the joint. A blocked joint gets no lead, since it is at rest.
+    """
     joint.effort = _clip(asked, -joint.max_torque, joint.max_torque)
     sign = copysign(1.0, joint.v)
     joint.lead = sign * _clip(sign * asked - joint.max_torque, 0.0, joint.max_delay * joint.own_kp * abs(joint.v))
