@@ -84,7 +84,7 @@ class Safety:
     Attributes:
         x: The state `[q, v]` that the next command is judged in. The loop sets it.
         load: The estimated torque from outside the model, (n,). The loop sets it too.
-        bias, mass: The model at the last state, that load included: `torque = mass @ a + bias`.
+        bias, mass: The model at the last state, without that load: `torque = mass @ a + bias`.
     """
 
     def __init__(self, arm: Arm, dt: float, state: State) -> None:
@@ -92,7 +92,7 @@ class Safety:
         self._names, self._dt, self._checker = arm.joints, dt, CollisionChecker(arm)
         self._joints, self._model = joint_records(arm, self.envelope, dt), _compile_model(arm, self.envelope)
         self._rows = np.zeros((4 + arm.n, arm.n))
-        self.bias, self.mass, self.load = self._joints["bias"], self._rows[4:], self._joints["load"]
+        self.bias, self.mass, self.load = self._rows[0], self._rows[4:], self._joints["load"]
         resting = np.zeros((5, arm.n))
         resting[Q] = state.q
         self.filter(resting, state.age, dt, True, resting.copy(), np.empty(arm.n))  # compiles

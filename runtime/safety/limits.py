@@ -59,7 +59,6 @@ def apply_limits(joints: Sequence[Joint], mass: Array, holding: Array, elapsed: 
         flags |= _keep_envelope(joints, mass, overloaded)
 
     for joint in joints:
-        joint.bias -= joint.friction_torque
         if not (joint.has_loop and joint.max_torque):  # the plant must not redo this sum with its raw readings
             joint.kp, joint.kd, joint.feedforward = 0.0, 0.0, joint.effort
         elif not passes:
