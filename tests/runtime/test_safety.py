@@ -1,16 +1,19 @@
+"""The safety layer in whole runs. Its rules are tested one by one in test_safety_rules.py."""
+
+import gc
 import os
 import signal
 import time
 
 import numpy as np
 import pytest
-from random_arms import random_arm
 
 from armloop.controllers.ilqr import IlqrController
 from armloop.dynamics import load_arm
 from armloop.launch import run
 from armloop.runtime import Command
-from armloop.runtime.tick import KP, TORQUE, Intervention, Q
+from armloop.runtime.safety.watchdog import Watchdog
+from armloop.runtime.tick import KP, Intervention, Q
 
 ARMS = ["openarm", "so101", "iiwa14"]
 
@@ -19,7 +22,6 @@ def assert_within_limits(trial, arm):
     limits = arm.limits
     assert (trial.q >= limits.low).all() and (trial.q <= limits.high).all()
     assert (np.abs(trial.v) <= limits.speed).all()
-    assert (np.abs(trial.effort) <= limits.torque).all()
     assert np.isfinite(trial.applied).all()
     assert trial.complete and not trial.metrics["collisions"]
 
@@ -64,28 +66,6 @@ def test_a_failing_controller_ends_in_a_controlled_stop(name, reason):
     assert np.isnan(trial.requested[first]).any() == (reason == "not a finite number")
 
 
-class Overdrive:
-    def __init__(self, arm, task, dt, seed=0):
-        self.torques = 10 * arm.limits.torque * np.random.default_rng(seed).choice([-1, 1], (8, arm.n))
-        self.torques[1:] = self.torques[1:] if seed % 2 else self.torques[0]
-
-    def reset(self, state):
-        pass
-
-    def act(self, state):
-        return Command(torque=self.torques[int(state.time / 0.3)])
-
-
-@pytest.mark.parametrize("name", [*ARMS, "openmanipulator", "random"])
-def test_ten_times_the_torque_limit_passes_no_limit(name, tmp_path):
-    arm = load_arm(random_arm(1, tmp_path, joints=6, urdf=True) if name == "random" else name)
-    for seed in range(3):
-        trial = run("reach", arm=arm, controller=Overdrive, seed=seed, set={"task.duration": 1.5})
-        assert_within_limits(trial, arm)
-        np.testing.assert_allclose(np.abs(trial.requested[0, TORQUE]), 10 * arm.limits.torque)
-        assert trial.summary["interventions"] and np.ptp(trial.q, axis=0).max() > 0.02
-
-
 def constant(**fields):
     class Constant:
         def __init__(self, arm, task, dt):
@@ -98,14 +78,6 @@ def constant(**fields):
             return self.command
 
     return Constant
-
-
-def test_full_torque_brakes_before_the_end_of_the_range():
-    arm = load_arm("pendulum", limits={"pivot": {"position": [-1, 1], "speed": 3, "torque": 20}})
-    trial = run("reach", arm=arm, controller=constant(torque=20.0), set={"task.duration": 1.5})
-    assert trial.outcome == "completed"
-    assert_within_limits(trial, arm)
-    assert trial.v.max() > 2.9 and trial.q[-1, 0] > 0.99
 
 
 def test_a_jump_in_the_goal_is_spread_out_and_kept_in_range():
@@ -182,3 +154,9 @@ def test_an_overdriven_joint_is_named():
     arm = load_arm("iiwa14")
     shove = constant(torque=arm.holding_torque(arm.home) + 3000 * np.eye(arm.n)[1])
     assert "'joint2' for far more torque" in run("reach", arm=arm, controller=shove).summary["reason"]
+
+
+def test_the_garbage_collector_is_off_only_while_the_watchdog_is_on():
+    with Watchdog(1.0, print):
+        assert not gc.isenabled()
+    assert gc.isenabled()
