@@ -69,3 +69,11 @@ def test_a_stale_reading_is_ignored_and_a_saturated_servo_gives_only_its_limit()
         estimate = estimator.update(State(tick * 0.01, arm.home, zero, zero, zero + tick * 0.01, command))
     np.testing.assert_allclose(estimate.q, bench.physics.q, atol=0.006)
     assert estimate.q[0] > 0.2
+
+
+def test_a_jolt_shows_in_the_speed_at_once():
+    arm = load_arm("pendulum", limits={"pivot": {"torque": 50}})
+    bench = Bench(arm, estimator=Estimator(arm, 0.002)).run(0.2, lambda state: (0, 0, 0, 0, 0))
+    bench.physics.data.qvel[0] = 0.5
+    errors = np.abs(speed_errors(bench, lambda state: (0, 0, 0, 0, 0), 30))
+    assert errors[5:].max() < 0.08

@@ -103,6 +103,28 @@ def test_a_centrifugal_load_slows_the_arm_before_it_overpowers_a_motor(tmp_path)
     assert not bench.reason and np.abs(bench.v).max() > 4
 
 
+def two_discs(folder, friction=0.0, **limits):
+    """A turntable that carries a very light disc, both about the vertical."""
+    (folder / "discs.xml").write_text(
+        f"""<mujoco><worldbody><body pos="0 0 1"><joint name="table" axis="0 0 1"/><geom size="0.2" mass="5"/>
+        <body pos="0 0 0.3"><joint name="disc" axis="0 0 1" frictionloss="{friction}"/><geom size="0.03" mass="0.03"/>
+        </body></body></worldbody></mujoco>"""
+    )
+    return load_arm(folder / "discs.xml", limits={"table": {"torque": 5}, "disc": limits})
+
+
+def test_a_light_joint_overcomes_its_friction_and_does_not_creep_past_its_limits(tmp_path):
+    arm = two_discs(tmp_path, friction=0.02, position=[-0.5, 0.5], speed=3, torque=1)
+    bench = Bench(arm).run(0.5, push([0, 0.03]))
+    bench.assert_within_limits()
+    assert bench.q[-1][1] > 0.49
+
+
+def test_a_joint_without_a_motor_restrains_no_other(tmp_path):
+    bench = Bench(two_discs(tmp_path, speed=0.5, torque=0)).run(0.3, push([1, 0]))
+    assert not bench.reason and not any(bench.flags) and bench.v[-1][1] < -3
+
+
 @pytest.mark.parametrize("limits", [{}, {name: {"torque": 1.0} for name in SO101}])
 def test_a_bus_changes_no_command(limits):
     arms = [load_arm({"model": "so101", "gains": STIFF, "limits": limits, **bus}) for bus in ({}, {"bus": None})]
