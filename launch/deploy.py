@@ -23,7 +23,7 @@ from armloop.hw.subset import Subset
 from armloop.hw.transport.port import Link
 from armloop.hw.wiring import connect, load_wired, whole_arm
 from armloop.launch.assembly import Assembly, Request, assemble, estimator_for
-from armloop.launch.connected_arm import ConnectedArm, require_gripper
+from armloop.launch.commanding import Commander, require_gripper
 from armloop.launch.connection import Connection, Departure
 from armloop.launch.devices.ports import Prompt, calibration_for, opened, press_enter
 from armloop.launch.recording import new_trial_path, open_trial
@@ -131,7 +131,7 @@ class Deployment:
             if not self._subset:
                 self.move(connection, "the move to the task's start", start, task)
             try:
-                ConnectedArm(connection, parts.launch, self._prompt).make_ready(task)
+                Commander(connection, self._prompt).make_ready(task)
             except (Fault, KeyboardInterrupt):
                 if not connection.loop.reason:  # else the trial tells of it
                     raise
@@ -191,10 +191,10 @@ class Deployment:
         connection.advance(lambda: connection.loop.index >= end or not connection.loop.engaged)
 
     def grip(self, closure: float) -> bool:
-        """Open (0) or close (1) the gripper, with the arm holding where it is; see `ConnectedArm.grip`."""
+        """Open (0) or close (1) the gripper, with the arm holding where it is; see `Commander.grip`."""
         with self.connect(record=False) as connection:
             connection.advance(lambda: connection.loop.index > 0)
-            robot = ConnectedArm(connection, self._launch, self._prompt)
+            robot = Commander(connection, self._prompt)
             robot.recover()
             return bool(robot.grip(closure))
 

@@ -10,7 +10,7 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.dynamics.arm import Arm
 from armloop.launch.assembly import assemble
-from armloop.launch.connected_arm import MOVES, plan_move
+from armloop.launch.commanding import MOVES, plan_move
 from armloop.launch.connection import Connection
 from armloop.launch.replays import restoring
 from armloop.launch.replays.playback import Playback

@@ -1,0 +1,302 @@
+"""Commanding a connection: moves are planned here, in the caller's process, and handed over as inputs."""
+
+import copy
+import json
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armloop.common.arrays import Array, checked
+from armloop.common.errors import Fault, InputError
+from armloop.controllers.tracking.tracker import TrajectoryTracker
+from armloop.dynamics.robot import Robot
+from armloop.launch.connection import Connection, Status
+from armloop.launch.devices.ports import Prompt
+from armloop.launch.remote import RemoteConnection
+from armloop.planning.moves import MovePlanner
+from armloop.planning.trajectory import Trajectory
+from armloop.runtime.interface import State
+from armloop.runtime.safety.stop import AT_REST
+from armloop.tasks.task import Task
+from armloop.trials.layout import to_json
+
+MOVES = ("hold", "move_joints", "move_to", "move_line")
+
+_SLICE = 0.02  # s of lockstep between two chances for another thread to command the arm
+_POLL = 0.001  # s between looks at a loop in another process: a tick at the highest usual rate
+_FIRST_LEAD = 0.05  # s ahead at which a move takes over from one under way; doubled whenever planning took longer
+# A move has arrived once the tool is this near its goal (m): on drives, and on position servos, whose encoders are
+# coarser. One that stops getting nearer at over ten times that, which is the tolerance of `reach`, has failed.
+_ARRIVED, _ARRIVED_ON_SERVOS, _FAILED = 0.0005, 0.001, 10
+_JOINT_LEVER = 0.1  # m that a radian at a joint counts as, since some joints do not move the tool
+_SETTLING_STEP, _PATIENCE = 0.05, 1.0  # s between looks, and without a tenth of the error going away
+# A gripper gets this long to start (s), through any delay of its bus. It has stopped once it moves by less than this
+# share of its stroke, a few encoder counts, in half that time. The slowest takes 2 s for its whole stroke.
+_GRIP_STEP, _GRIP_STILL, _LONGEST_GRIP = 0.2, 0.005, 5.0
+_HELD = 0.05  # of its stroke by which a gripper that holds something stays short of its goal; friction leaves less
+
+
+def plan_move(planner: MovePlanner, call: str, x: Array, arguments: dict[str, Any]) -> Trajectory:
+    """Return the motion of a call from the state `x`: for a script, and again for its replay."""
+    if call == "hold":
+        return planner.hold(x[: len(x) // 2])
+    if call == "move_joints":
+        return planner.to_joints(x, arguments.get("q", ()), arguments.get("speed"))
+    plan = planner.line if call == "move_line" else planner.to_pose
+    return plan(x, arguments.get("position", ()), arguments.get("orientation"), arguments.get("speed"))
+
+
+def require_gripper(robot: Robot, on_bus: bool) -> None:
+    """Refuse an arm that has no gripper to command."""
+    spec = robot.spec
+    if not (spec.gripper and (not on_bus or (spec.bus and spec.gripper.joint in spec.bus.joints))):
+        device = ", and its joint a device under `bus`" * on_bus
+        raise InputError(f"This needs a gripper, and {robot.name} has none. Give the arm a `gripper`{device}.")
+
+
+class Commander:
+    """Moves, grips and stops on a connection. Calls that wait let its time pass, and any thread may make any call.
+
+    Attributes:
+        arm: The model.
+        dt: The control period, s.
+        emulated: The arm is not a real one, so nobody is asked anything.
+    """
+
+    def __init__(self, connection: Connection | RemoteConnection, prompt: Prompt, passive: bool = False) -> None:
+        self._connection, self._prompt, self._passive = connection, prompt, passive
+        self.arm, self.dt, self.emulated = connection.arm, connection.dt, connection.kind != "hardware"
+        self._released = self._closed = False
+        self._ticking, self._planning = threading.RLock(), threading.RLock()
+        self._goal: Array | None = None  # of the last move, until it has arrived
+        self._commands = 0  # a call that waits ends once a later command has taken over
+
+    @property
+    def state(self) -> State:
+        """The arm as it was measured in the last tick. The arrays are copies."""
+        return copy.deepcopy(self._connection.status.state)
+
+    def move_joints(self, q: ArrayLike | dict[str, float], speed: float | None = None, *, wait: bool = True) -> None:
+        """Move round the scene to joint positions, given in order or by name."""
+        self._move("move_joints", {"q": q, "speed": speed}, wait)
+
+    def move_to(
+        self,
+        position: ArrayLike,
+        orientation: ArrayLike | None = None,
+        speed: float | None = None,
+        *,
+        wait: bool = True,
+    ) -> None:
+        """Move the tool round the scene to a position, and to an orientation if one is given."""
+        self._move("move_to", {"position": position, "orientation": orientation, "speed": speed}, wait)
+
+    def move_line(
+        self,
+        position: ArrayLike,
+        orientation: ArrayLike | None = None,
+        speed: float | None = None,
+        *,
+        wait: bool = True,
+    ) -> None:
+        """Move the tool in a straight line. Without an `orientation`, it keeps the one that it has."""
+        self._move("move_line", {"position": position, "orientation": orientation, "speed": speed}, wait)
+
+    def grip(self, closure: float = 1.0, *, wait: bool = True) -> bool | None:
+        """Open (0) or close (1) the gripper alone. Return whether it closed on something; None without `wait`."""
+        closure = float(checked("The grip", closure, 1)[0])
+        if not 0 <= closure <= 1:
+            raise InputError(f"The grip is {closure:g}, and must be from 0 (open) to 1 (closed).")
+        require_gripper(self.arm.robot, self._connection.kind != "mujoco")
+        with self._commanding():
+            self._connection.grip(closure)
+        if not wait:
+            return None
+        self.wait(_GRIP_STEP)
+        for _ in range(round(2 * _LONGEST_GRIP / _GRIP_STEP)):
+            before = self.state.grip
+            self.wait(_GRIP_STEP / 2)
+            if abs(self.state.grip - before) < _GRIP_STILL:
+                break
+        return self.state.grip < closure - _HELD
+
+    def make_ready(self, task: Task) -> None:
+        """Have a task do what needs a person, with this as its stage."""
+        if type(task).make_ready is not Task.make_ready:
+            with self._commanding() as connection:
+                connection.pause()  # the task's code may take its time
+            task.make_ready(_Stage(self))
+
+    def ask(self, text: str) -> None:
+        """On a real arm: show `text`, and wait for the person's go-ahead."""
+        if not self.emulated:
+            self._prompt(text)
+
+    def wait(self, seconds: float | None = None) -> None:
+        """Let `seconds` pass; or without them, wait until a move that is under way has arrived."""
+        if seconds is None:
+            mine = self._commands
+            self._wait_until(lambda status: status.finished or self._commands != mine)
+            self._settle(mine)
+            return
+        if not checked("The time to wait", seconds, 1)[0] >= 0:
+            raise InputError(f"The time to wait is {seconds:g} s, and cannot be negative.")
+        end = self._connection.status.index + round(seconds / self.dt)
+        self._wait_until(lambda status: status.index >= end)
+
+    def stop(self) -> None:
+        """Slow down along the present line of motion, and hold. Returns once the arm is at rest."""
+        mine = self._take_command()
+        with self._ticking:
+            if self._closed or not self._connection.status.engaged:
+                return
+            self._connection.stop()
+        self._wait_until(lambda status: status.finished or self._commands != mine)
+        self._start_move("hold", {}, mine)
+
+    def recover(self) -> None:
+        """Take hold of the arm where it is, after a safety stop or `release`. The cause of a stop must be gone."""
+        self._wait_until(lambda status: not (status.reason and status.engaged), raises=False)
+        with self._ticking:
+            self._require_open()
+            self._connection.recover()
+            released, self._released = self._released, False
+        if not (self._passive or self._connection.status.engaged):
+            try:
+                self._hold()
+            except BaseException:
+                self._released = released
+                raise
+
+    @cached_property
+    def _planner(self) -> MovePlanner:
+        return MovePlanner(self.arm, self.dt)
+
+    @cached_property
+    def _tracker(self) -> TrajectoryTracker:
+        """Prepares trajectories for the one in the loop."""
+        return TrajectoryTracker(self.arm, self.dt)
+
+    def _take_command(self) -> int:
+        with self._ticking:
+            self._commands, self._goal = self._commands + 1, None
+            return self._commands
+
+    def _hold(self) -> None:
+        """Have the tracker hold the arm where it is, from the next tick on."""
+        self._start_move("hold", {}, self._commands)
+        self.wait(self.dt)
+
+    def _move(self, call: str, arguments: dict[str, Any], wait: bool) -> None:
+        self._start_move(call, arguments)
+        if wait:
+            self.wait()
+
+    def _start_move(
+        self, call: str, arguments: dict[str, Any], mine: int | None = None, planner: MovePlanner | None = None
+    ) -> None:
+        """Plan from where the arm will be, and hand the result over; again, if the arm was no longer there by then.
+
+        A move is a new command, unless it is part of the command `mine`. One that is refused leaves the last going.
+        """
+        lead, seen, arguments = _FIRST_LEAD, self._commands if mine is None else mine, json.loads(to_json(arguments))
+        while seen == self._commands:
+            with self._commanding() as connection:
+                departure = connection.departure(lead)
+            if departure is None:
+                self.stop()
+                seen = self._commands
+                continue
+            with self._planning:
+                trajectory = self._tracker.prepare(plan_move(planner or self._planner, call, departure.x, arguments))
+            with self._commanding():
+                if seen == self._commands and connection.move(call, arguments, trajectory, departure):
+                    self._commands += mine is None
+                    self._goal = None if call == "hold" else trajectory.q[-1]
+                    return
+            lead *= 2
+
+    def _settle(self, mine: int) -> None:
+        """Wait while the arm gets nearer to the goal of its last move. One that stays far from it is stopped."""
+        arm, goal = self.arm, self._goal
+        near = _ARRIVED_ON_SERVOS if arm.actuators.kind == "position" else _ARRIVED
+        least, idle = np.inf, 0.0
+        while goal is not None and self._commands == mine:
+            state = self.state
+            errors = np.abs(state.q - goal) * np.where(arm.slides, 1.0, _JOINT_LEVER)
+            error = max(errors.max(), float(np.linalg.norm(arm.tool_position(state.q) - arm.tool_position(goal))))
+            least, idle = (error, 0.0) if error < 0.9 * least else (least, idle + _SETTLING_STEP)
+            if (error < near and np.abs(state.v).max() < AT_REST) or idle > _PATIENCE:
+                self._goal = goal = None
+                if error > _FAILED * near:
+                    with self._commanding() as connection:
+                        connection.stop(
+                            f"The arm stays {1000 * error:.0f} mm short of its goal, most of all at joint "
+                            f"{arm.joints[errors.argmax()]!r}. It may be blocked, or too weak for its load."
+                        )
+                    self._wait_until(lambda status: False)
+            else:
+                self.wait(_SETTLING_STEP)
+
+    def _wait_until(self, done: Callable[[Status], bool], raises: bool = True) -> None:
+        """Let time pass until `done`. Raise once a safety stop is over. Ctrl-C stops the arm first."""
+        connection = self._connection
+        try:
+            while True:
+                with self._ticking:
+                    self._require_open()
+                    status = connection.status
+                    if raises and status.reason and not status.engaged:
+                        raise KeyboardInterrupt if status.interrupted else Fault(status.reason)
+                    if done(status) and not (raises and status.reason):
+                        return
+                    if isinstance(connection, Connection):
+                        connection.advance_until(done, status.index + _SLICE / self.dt)
+                time.sleep(0 if isinstance(connection, Connection) else _POLL)
+        except KeyboardInterrupt:
+            if not (connection.status.reason or connection.status.finished):
+                self.stop()
+            raise
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise InputError("The connection is closed. Connect again.")
+
+    @contextmanager
+    def _commanding(self) -> Iterator[Connection | RemoteConnection]:
+        """Yield the connection to one thread at a time, if the arm may move."""
+        if self._passive:
+            raise InputError("This connection only reads the arm. Connect without `passive` to move it.")
+        if self._connection.status.interrupted:  # Ctrl-C has been raised, and the user has chosen to go on
+            self.recover()
+        if self._connection.status.reason:
+            try:
+                self._wait_until(lambda status: False)
+            except Fault as fault:
+                raise Fault(f"{fault} The arm holds; `recover()` goes on from there.") from None
+        with self._ticking:
+            self._require_open()
+            if self._released:
+                raise InputError("The arm's torque is off. `recover()` takes hold of it again.")
+            yield self._connection
+
+
+class _Stage:
+    """What a task's `make_ready` gets. Between its calls the devices hold by themselves."""
+
+    def __init__(self, robot: Commander) -> None:
+        self._robot, self.ask, self.emulated = robot, robot.ask, robot.emulated
+
+    def grip(self, closure: float) -> bool | None:
+        robot = self._robot
+        robot._hold()
+        closed_on_something = robot.grip(closure)
+        with robot._commanding() as connection:
+            connection.pause()
+        return closed_on_something
