@@ -158,7 +158,7 @@ class Commander:
                 return
             self._connection.stop()
         self._wait_until(lambda status: status.finished or self._commands != mine)
-        self._start_move("hold", {}, mine)
+        self._hold(mine)
 
     def recover(self) -> None:
         """Take hold of the arm where it is, after a safety stop or `release`. The cause of a stop must be gone."""
@@ -188,9 +188,9 @@ class Commander:
             self._commands, self._goal = self._commands + 1, None
             return self._commands
 
-    def _hold(self) -> None:
-        """Have the tracker hold the arm where it is, from the next tick on."""
-        self._start_move("hold", {}, self._commands)
+    def _hold(self, mine: int | None = None) -> None:
+        """Have the tracker hold the arm where it is, from the next tick on, unless the command `mine` is outdated."""
+        self._start_move("hold", {}, self._commands if mine is None else mine)
         self.wait(self.dt)
 
     def _move(self, call: str, arguments: dict[str, Any], wait: bool) -> None:

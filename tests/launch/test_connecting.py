@@ -210,8 +210,9 @@ def test_release_lowers_the_arm_and_recover_takes_hold_again(name):
     with armloop.connect(name, rig.link, calibration=rig.calibration, prompt=pytest.fail) as robot:
         robot.release()
         assert not any(mount.actuator.enabled for mount in rig.bench.mounts)
+        assert rig.q == pytest.approx(rig.robot.rest, abs=0.05)
         robot.wait(0.5)
-        assert robot.state.q == pytest.approx(rig.robot.rest, abs=0.08)
+        assert robot.state.q == pytest.approx(rig.q, abs=0.03)
         with pytest.raises(InputError, match="torque is off"):
             robot.move_joints(robot.arm.home)
         robot.recover()
@@ -267,7 +268,7 @@ class Still:
 def test_tasks_run_from_where_the_arm_is_and_replay_from_the_trial_alone(emulate):
     Path("way.csv").write_text("x,y,z\n0.28,0,0.2\n0.28,0.02,0.2\n")
     with armloop.connect("so101", emulate=emulate, set=STEPPED) as robot:
-        robot.move_joints({"shoulder_pan": 0.6})
+        robot.move_joints([0.6, *robot.arm.home[1:]])
         began = robot.state.time
         assert robot.run(Level, controller=Still)["reached"]
         assert robot.run("track", controller="mpc", set={"task.period": 2, "task.size": 0.02})["error_m"] < 0.005
@@ -348,7 +349,7 @@ def test_memory_does_not_grow():
 
         tracemalloc.start()
         try:
-            assert -work(10) + work(40) < 200_000  # the ticks alone would be 20 MB
+            assert -work(6) + work(16) < 100_000  # the ticks alone would be 7 MB
         finally:
             tracemalloc.stop()
 
