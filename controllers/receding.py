@@ -56,6 +56,7 @@ class RecedingHorizon:
         self._guess = first_guess(task, state)
         self._first = 0  # the knot at which `_states` and `_controls` begin
         self._states, self._controls = self._guess.states[: self._steps + 1], self._guess.controls[: self._steps]
+        self._gains: Array | None = None  # the tracker's along `_states`, where they suit the rollouts too
         for _ in range(_FIRST_ROUNDS):
             plan = self._improved(0, np.r_[state.q, state.v])
             self._states, self._controls = plan.states, plan.controls
@@ -76,14 +77,19 @@ class RecedingHorizon:
 
     def _improved(self, first: int, x0: Array) -> Plan:
         window = self._problem.window(first, self._steps)
-        warm = with_lqr_gains(
-            window, Plan(*self._stretch(first, self._steps), self._guess.gains), bandwidth(self._step)
-        )
+        states, controls = self._stretch(first, self._steps)
+        if self._gains is None:
+            warm = with_lqr_gains(window, Plan(states, controls, self._guess.gains), bandwidth(self._step))
+        else:
+            knots = first - self._first + np.arange(self._steps)
+            warm = Plan(states, controls, self._gains.take(knots, axis=0, mode="clip"))
         return self._improve(window, x0, warm)
 
     def _publish(self, plan: Plan) -> None:
         motion = trajectory_of(self._problem.system, self._states, self._controls, self._first * self._step)
         motion = self._tracker.prepare(motion)
+        if self._arm.actuators.kind == self._problem.system.inputs == "torque":
+            self._gains = motion.gains
         arrays = np.array([motion.start, motion.step]), motion.states, motion.torques, motion.gains
         report = {"cost": plan.cost if np.isfinite(plan.cost) else None, "iterations": plan.iterations, **plan.report}
         self.update = TrajectoryUpdate(tuple(part for part in arrays if part is not None), report, trajectory=motion)
