@@ -12,26 +12,26 @@ MOST_LEARNED = 0.2
 _REVERSAL_SPEED = 0.02  # rad/s over which friction changes sign, where a true step would chatter; chosen by trial
 
 
-@jit
+@jit(allocates=False)
 def direction_of(speed: float) -> float:
     """Return the sign of `speed`, smoothed around zero."""
     return float(speed / np.hypot(speed, _REVERSAL_SPEED))
 
 
-@jit
+@jit(allocates=False)
 def coulomb_friction(speed: float, friction: float, creep: float) -> float:
     """Return the torque that cancels Coulomb `friction`. A slow joint creeps against the damping `creep` instead."""
     size = min(creep * abs(speed), friction * abs(speed) / np.hypot(speed, _REVERSAL_SPEED))
     return float(np.sign(speed) * size)
 
 
-@jit
+@jit(allocates=False)
 def load_friction(torque: float, direction: float, loss: float) -> float:
     """Return what to add so that `torque` is left after a gear that loses the share `loss` of the motor's torque."""
     return float(loss * direction * abs(torque) / (1 - loss * direction * np.sign(torque)))
 
 
-@jit
+@jit(allocates=False)
 def backlash_offset(torque: float, backlash: float, crossing: float) -> float:
     """Return how far the motor, and its encoder, must lead the link (rad).
 
@@ -40,14 +40,14 @@ def backlash_offset(torque: float, backlash: float, crossing: float) -> float:
     return float(backlash / 2 * torque / np.hypot(torque, crossing))
 
 
-@jit
+@jit(allocates=False)
 def learn_friction(joint: Any, feedback: float, direction: float, dt: float) -> None:
     """Update `joint.learned_friction`: feedback that keeps pushing along the motion is making up for friction."""
     learned = joint.learned_friction + joint.learning_rate * dt * feedback * direction
     joint.learned_friction = min(max(learned, 0.0), MOST_LEARNED * joint.limit)
 
 
-@jit
+@jit(allocates=False)
 def integrate(joint: Any, spring: float, total: float, dt: float) -> None:
     """Update `joint.integral` with the torque `spring` that the position error causes.
 

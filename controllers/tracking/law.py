@@ -1,6 +1,6 @@
 """The tracker's control law for one tick, compiled."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,7 +48,7 @@ class Reference(NamedTuple):
     step: float
 
 
-@jit
+@jit(allocates=False)
 def _interpolate(states: Array, step: float, time: float, j: int) -> tuple[float, float]:
     """Return joint j's position and speed between knots.
 
@@ -62,11 +62,15 @@ def _interpolate(states: Array, step: float, time: float, j: int) -> tuple[float
     return states[k, j] + v * (since - step / 2) + a * since**2 / 2, v + a * since
 
 
-@jit
+@jit(allocates=False)
 def track(
-    reference: Reference, joints: Array, payloads: Array, q: Array, v: Array, time: float, dt: float, out: Array
+    fields: tuple[Any, ...], joints: Array, payloads: Array, q: Array, v: Array, time: float, dt: float, out: Array
 ) -> None:
-    """Fill `out` (3, n) with the command's `q`, `v` and `torque`, and update what `joints` and `payloads[0]` learn."""
+    """Fill `out` (3, n) with the command's `q`, `v` and `torque`, and update what `joints` and `payloads[0]` learn.
+
+    `fields` are a Reference's: Numba takes a microsecond longer to recognise a named tuple than a plain one.
+    """
+    reference = Reference(*fields)
     states, torques, step, n = reference.states, reference.torques, reference.step, len(q)
     middle = time + dt / 2  # a command is held for the whole tick, so it is taken from the middle
     place = min(max(middle / step, 0.0), len(torques) - 1)

@@ -44,7 +44,7 @@ class PayloadModel:
         return table
 
 
-@jit
+@jit(allocates=False)
 def add_payload_feedback(
     spring: float, damper: float, mass: float, regressors: Array, joints: Array, j: int
 ) -> tuple[float, float]:
@@ -57,7 +57,7 @@ def add_payload_feedback(
     return spring, damper
 
 
-@jit
+@jit(allocates=False)
 def learn_payload(estimate: Any, regressor: Any, feedback: float, dt: float) -> None:
     """Move `estimate.mass` toward the mass that would explain one joint's `feedback` torque."""
     estimate.mass += _LEARNING_RATE * dt * regressor.kg_per_torque * feedback

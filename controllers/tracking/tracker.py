@@ -93,8 +93,8 @@ class TrajectoryTracker:
         regressors = trajectory.regressors if isinstance(trajectory, _WithRegressors) else self._no_regressors
         assert trajectory.torques is not None
         states, torques, gains = map(np.ascontiguousarray, (trajectory.states, trajectory.torques, gains))
-        self._reference = Reference(states, torques, gains, regressors, float(trajectory.step))
-        self._start, self._end = trajectory.start, trajectory.start + trajectory.duration if hold else math.inf
+        self._reference = tuple(Reference(states, torques, gains, regressors, float(trajectory.step)))
+        self._start, self._end = float(trajectory.start), trajectory.start + trajectory.duration if hold else math.inf
 
     def reset(self, state: State) -> None:
         """Compile all that a tick needs, and clear what was learned. Call this after the first `follow`."""
@@ -116,17 +116,18 @@ class TrajectoryTracker:
     def act(self, state: State) -> Command:
         """Return this tick's command."""
         if state.time > self._end:
-            self.follow(self._at_rest(), hold=False)
+            self.follow(self._at_rest())
+            self._end = math.inf
         return self._command(state, self._joints, self._payload)
 
     def _command(self, state: State, joints: Array, payload: Array) -> Command:
         out = np.empty((3, len(joints)))
-        track(self._reference, joints, payload, state.q, state.v, float(state.time - self._start), self._dt, out)
+        track(self._reference, joints, payload, state.q, state.v, state.time - self._start, self._dt, out)
         return Command(out[0], out[1], self._kp, self._kd, out[2])
 
     def _at_rest(self) -> Trajectory:
         """Return the reference's last pose at rest, with its last gains."""
-        reference, n = self._reference, self._arm.n
+        reference, n = Reference._make(self._reference), self._arm.n
         states = np.zeros((2, 2 * n))
         states[:, :n] = reference.states[-1, :n]
         return Trajectory(states, reference.step, gains=reference.gains[-1:])

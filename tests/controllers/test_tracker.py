@@ -149,6 +149,7 @@ def test_a_payload_that_the_model_lacks_is_learned():
     assert learning < 0.15 * fixed
 
 
+@pytest.mark.slow
 def test_on_a_bus_the_link_and_not_the_encoder_reaches_the_goal():
     backlash, misses = 0.03, []
     for believed in (backlash, 0.0):
@@ -171,3 +172,11 @@ def test_in_mujoco_no_backlash_is_made_up_for_even_on_undamped_servos():
     arm = identified(replace(robot, actuators=replace(robot.actuators, kd=np.zeros(5))), backlash=0.03)
     bench = ready(arm, still(arm.home))
     assert np.array_equal(bench.tracker.act(bench.state).q, arm.home)
+
+
+def test_a_joint_that_soft_gains_would_leave_stuck_is_pushed_past_its_friction():
+    arm = identified(load_arm("pendulum").robot, friction=0.5)
+    soft = replace(still(np.zeros(1)), gains=np.array([[[0.1, 0.1]]]))
+    bench = ready(arm, soft)
+    bench.plant = MujocoPlant(replace(arm.robot, nominal=None), WorldSpec(), DT, [0.05])
+    assert abs(bench.run(0.5)[-1]) < 0.02
