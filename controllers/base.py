@@ -52,7 +52,7 @@ class PlanningController:
     def follow(self, trajectory: Trajectory, state: State) -> None:
         """Get ready to track `trajectory` from `state`, unchecked."""
         self.trajectory = self.tracker.prepare(trajectory)
-        self.tracker.follow(self.trajectory, hold=False)
+        self.tracker.follow(self.trajectory)
         self.tracker.reset(state)
 
     def act(self, state: State) -> Command:

@@ -128,4 +128,4 @@ class RecedingController(PlanningController):
         return self.planner.update.trajectory
 
     def adopt(self, update: TrajectoryUpdate) -> None:
-        self.tracker.follow(update.trajectory, hold=False)
+        self.tracker.follow(update.trajectory)

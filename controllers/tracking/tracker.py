@@ -86,7 +86,7 @@ class TrajectoryTracker:
             trajectory = _WithRegressors(**vars(trajectory), regressors=self._payload_model.regressors(trajectory))
         return trajectory
 
-    def follow(self, trajectory: Trajectory, hold: bool = True) -> None:
+    def follow(self, trajectory: Trajectory) -> None:
         """Follow `trajectory` from now on, and then hold its last pose. If it is prepared, a tick may call this."""
         trajectory = self.prepare(trajectory)
         gains = self._no_gains if trajectory.gains is None else trajectory.gains
@@ -94,7 +94,7 @@ class TrajectoryTracker:
         assert trajectory.torques is not None
         states, torques, gains = map(np.ascontiguousarray, (trajectory.states, trajectory.torques, gains))
         self._reference = tuple(Reference(states, torques, gains, regressors, float(trajectory.step)))
-        self._start, self._end = float(trajectory.start), trajectory.start + trajectory.duration if hold else math.inf
+        self._start, self._end = float(trajectory.start), trajectory.start + trajectory.duration
 
     def reset(self, state: State) -> None:
         """Compile all that a tick needs, and clear what was learned. Call this after the first `follow`."""
