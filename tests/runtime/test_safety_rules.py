@@ -81,7 +81,8 @@ def test_an_estimated_load_counts_toward_the_speed_limit():
 
 
 @pytest.mark.parametrize(
-    "kp, kd, speed, torque", [(1e9, 1, 0, 0), (-500, 5, 0, 0), (100, -50, 0, 0), (100, 1e308, 1e308, -1e308)]
+    "kp, kd, speed, torque",
+    [(1e9, 1, 0, 0), (-500, 5, 0, 0), (100, -50, 0, 0), (100, 1e308, 1e308, -1e308), (100, 5, 0, 1e308)],
 )
 def test_absurd_gains_pass_no_limit(kp, kd, speed, torque):
     bench = Bench(pendulum("impedance")).run(0.02, lambda state: (0.1, speed, kp, kd, torque))
