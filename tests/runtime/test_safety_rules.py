@@ -89,6 +89,7 @@ def test_absurd_gains_pass_no_limit(kp, kd, speed, torque):
     command = bench.command
     assert 0 <= command.kp <= 5e5 * bench.arm.inertias and command.kd >= 0 and abs(command.v) <= 3
     assert np.isfinite(command.torque) and np.abs(bench.v).max() < 3 and bench.flags[0] & Intervention.TORQUE
+    assert torque <= 0 or bench.v[-1] > 0.5  # an overflow would turn the push round
 
 
 def test_a_centrifugal_load_slows_the_arm_before_it_overpowers_a_motor(tmp_path):
