@@ -7,7 +7,7 @@ import pytest
 from armloop.controllers.mpc import MpcController
 from armloop.dynamics import load_arm
 from armloop.launch import run
-from armloop.runtime import Command, Estimator, Loop, Update, clock, history
+from armloop.runtime import Command, Estimator, Loop, clock, history
 from armloop.runtime.inputs import Activity, Input
 from armloop.runtime.tick import tick_dtype
 from armloop.sim import MujocoPlant, WorldSpec
@@ -132,7 +132,9 @@ def test_real_time_plans_come_from_another_process_even_for_a_local_class():
                 def replan(self, time, x):
                     if time > 0.3:
                         raise KeyError("spent")
-                    return Update(inner.replan(time, x).arrays, {"process": os.getpid()})
+                    update = inner.replan(time, x)
+                    update.report["process"] = os.getpid()
+                    return update
 
             self.planner = Planner()
 
