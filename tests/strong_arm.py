@@ -86,6 +86,6 @@ class Bench:
     def assert_within_limits(self):
         limits = self.arm.limits
         assert (self.q >= limits.low).all() and (self.q <= limits.high).all()
-        assert (np.abs(self.v) / limits.speed).max() <= 1.01
-        assert (np.abs(self.torque) / limits.torque).max() <= 1.13
+        assert (np.abs(self.v) / limits.speed).max() <= 1
+        assert (np.abs(self.torque) / limits.torque).max() <= 1.01
         assert not self.physics.events

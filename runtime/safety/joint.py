@@ -39,6 +39,7 @@ class Joint(JointMemory):
     is_servo: bool  # it runs its own gains, whatever the command says
     has_loop: bool  # the device applies the gains, all through the tick
     max_delay: float  # s of motion by which the goal may lead
+    inertia: float
     friction: float
     creep: float
     dt: float
@@ -91,6 +92,7 @@ def joint_records(arm: Arm, envelope: Envelope, dt: float) -> Any:
         "is_servo": is_servo,
         "has_loop": actuators.kind != "torque",
         "max_delay": UNTOLD_DELAY * is_servo * _may_lead(arm, envelope),
+        "inertia": arm.inertias,
         "friction": arm.tree.friction,
         "creep": arm.creep,
         "dt": dt,

@@ -14,6 +14,7 @@ from armloop.common.jit import jit
 from armloop.runtime.safety.joint import Joint
 from armloop.runtime.safety.settings import (
     CENTRIFUGAL_SHARE,
+    DEVICE_PERIOD,
     LOADED_SHARE,
     MAX_MAGNITUDE,
     OVERDRIVE_ACCELERATION,
@@ -111,8 +112,11 @@ def _predict_torque(joint: Joint) -> None:
     """Set `effort` to the command's torque at constant speed, and add load and Coulomb friction to `bias`."""
     kp, kd, v, dt = joint.kp, joint.kd, joint.v, joint.dt
     # A loop in the device gives way as the joint speeds up, which acts like added inertia.
-    joint.feedback = kp * (joint.goal - joint.q - joint.has_loop * v * dt / 2) + kd * (joint.goal_speed - v)
-    joint.added_inertia = joint.has_loop * (kd * dt + kp * dt * dt / 2)
+    travel = joint.has_loop * v * max(dt - DEVICE_PERIOD, 0.0) / 2  # the mean of what its samples see
+    joint.feedback = kp * (joint.goal - joint.q - travel) + kd * (joint.goal_speed - v)
+    # A heavy joint's speed changes evenly over the tick (shares 1/2 and 1/6), and a light one's at once (1 and 1/2).
+    lightness = kd * dt / (kd * dt + 6 * joint.inertia)
+    joint.added_inertia = joint.has_loop * (kd * dt * (1 + lightness) / 2 + kp * dt * dt * (1 + 2 * lightness) / 6)
     joint.effort = joint.feedforward + joint.feedback
     joint.bias -= joint.load
     # Friction takes up the first part of a push, which on a light wrist would be a large acceleration.

@@ -30,6 +30,9 @@ LOOK_AHEAD_SPACING, LOOK_AHEAD_POSES = 0.1, 8
 
 # Limits
 
+DEVICE_PERIOD = 0.001
+"""Seconds between the samples of a position loop inside a device, as in the simulation."""
+
 MAX_STIFFNESS = 5e5
 """The greatest `kp` over inertia, 1/s². This is 700 rad/s, which a device's loop at 1 kHz still keeps stable."""
 

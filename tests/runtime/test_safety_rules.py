@@ -136,6 +136,13 @@ def test_a_bus_changes_no_command(limits):
     assert (abs(plain.q[-1][0] - 0.18) < 0.02) == (not limits)
 
 
+def test_a_stiff_servo_keeps_to_a_limit_below_its_strength():
+    arm = load_arm("so101", gains=STIFF, limits={name: {"torque": 1.0} for name in SO101})
+    bench = Bench(arm, 0.002).run(0.08, spring(arm, lambda time: arm.home + np.eye(5)[0] * 15 * time**2))
+    bench.assert_within_limits()
+    assert np.max(bench.torque) > 0.95
+
+
 # Monitors
 
 
