@@ -93,7 +93,7 @@ def _in_mujoco(
     launch = launch.model_copy(update={"rate": (rate := rate_for(launch, arm))})
     plant = MujocoPlant(robot, launch.world, 1 / rate, start, launch.seed)
     recorder = open_trial(launch, robot, plant, start, realtime=realtime, out=out)
-    with Connection(arm, plant, 1 / rate, launch.estimator, realtime, recorder) as connection:
+    with Connection(arm, plant, 1 / rate, launch.estimator, launch.safety, realtime, recorder) as connection:
         if passive:
             connection.release()
         yield connection

@@ -24,6 +24,7 @@ from armloop.runtime.inputs import Activity, Input
 from armloop.runtime.interface import Controller, Plant, State, resting_state
 from armloop.runtime.loop import Loop
 from armloop.runtime.planning import ProcessReplanning, Replanning, replans
+from armloop.runtime.safety.spec import SafetySpec
 from armloop.runtime.safety.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
 from armloop.runtime.tally import Tally
 from armloop.trials.layout import TASK
@@ -73,11 +74,13 @@ class Connection:
         plant: Plant,
         dt: float,
         sensing: EstimatorSpec,
+        safety: SafetySpec,
         realtime: bool = False,
         recorder: McapRecorder | None = None,
     ) -> None:
         self.arm, self.plant, self.dt, self.realtime, self._recorder = arm, plant, dt, realtime, recorder
         self.kind, self.path = plant.kind, recorder.path if recorder else None
+        self.safety = safety
         self._task, self._activities = Activity(), 0
         self._trajectory: Trajectory | None = None
         try:

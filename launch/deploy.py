@@ -171,7 +171,7 @@ class Deployment:
             recorder = open_trial(
                 launch, arm.robot, plant, start, realtime=self._realtime, out=out, parts=parts, attachments=files
             )
-        return Connection(arm, plant, 1 / self._rate, launch.estimator, self._realtime, recorder)
+        return Connection(arm, plant, 1 / self._rate, launch.estimator, launch.safety, self._realtime, recorder)
 
     def move(self, connection: Connection, what: str, goal: Array, task: Task | None = None) -> None:
         """Plan and rehearse a move of the whole arm from where it is found, clear of a task's objects, and make it."""
@@ -183,7 +183,7 @@ class Deployment:
         motion.start, motion.duration = self.plant.pose, trajectory.duration + SETTLING
         motion.held_object = task.held_object if task else None
         tracker.follow(trajectory)
-        rehearse(what, motion, tracker, connection.sensing, resting=SETTLING + 0.2 * trajectory.duration)
+        rehearse(what, motion, tracker, connection.sensing, connection.safety, SETTLING + 0.2 * trajectory.duration)
         log.info("The rehearsal went well. Starting %s.", what)
         arguments = {"q": goal.tolist(), "clear_of_task": bool(task)}
         connection.move("move_joints", arguments, trajectory, Departure(x, None, 0))

@@ -15,6 +15,7 @@ from armloop.launch.assembly import Assembly
 from armloop.launch.connection import Connection
 from armloop.launch.spec import EstimatorSpec
 from armloop.runtime.interface import Controller
+from armloop.runtime.safety.spec import SafetySpec
 from armloop.sim.plant import MujocoPlant
 from armloop.sim.spec import WorldSpec
 from armloop.tasks.task import Task
@@ -25,7 +26,9 @@ SAFE_FALL = 0.1
 _FALLING_SECONDS, _LOOK_EVERY = 2.0, 0.05  # s; an arm that gears slow down has come to lie by then
 
 
-def rehearse(what: str, task: Task, controller: Controller, sensing: EstimatorSpec, resting: float = 0.0) -> None:
+def rehearse(
+    what: str, task: Task, controller: Controller, sensing: EstimatorSpec, safety: SafetySpec, resting: float = 0.0
+) -> None:
     """Run a controller on the arm's model, with the bus's delay. Raise a Fault if the arm collides or is stopped.
 
     Args:
@@ -35,7 +38,7 @@ def rehearse(what: str, task: Task, controller: Controller, sensing: EstimatorSp
     """
     believed = replace(task.arm.robot, nominal=None)  # with whatever was identified, which a `world` would set aside
     plant = MujocoPlant(believed, WorldSpec(delay=sensing.delay or 0.0), task.dt, task.start, held=task.held_object)
-    with Connection(task.arm, plant, task.dt, sensing) as connection:
+    with Connection(task.arm, plant, task.dt, sensing, safety) as connection:
         connection.load(controller, task.start, task.duration)
         connection.start_task()
         connection.advance()
@@ -60,7 +63,7 @@ def rehearse(what: str, task: Task, controller: Controller, sensing: EstimatorSp
 def rehearsed(parts: Assembly, sensing: EstimatorSpec, again: Callable[[], Assembly] | None) -> Assembly:
     """Rehearse a task, and return the parts to run it with. A user's class, which may remember, is built `again`."""
     with progress("Rehearsing in MuJoCo"):
-        rehearse("the task", parts.task, parts.controller, sensing)
+        rehearse("the task", parts.task, parts.controller, sensing, parts.launch.safety)
     return again() if again and parts.launch.controller.kind not in CONTROLLERS else parts
 
 

@@ -28,7 +28,7 @@ def simulate(
         launch, robot, plant, task.start, realtime=realtime, out=out, parts=parts, attachments=attachments
     )
     with (
-        Connection(parts.arm, plant, parts.dt, launch.estimator, realtime, recorder) as connection,
+        Connection(parts.arm, plant, parts.dt, launch.estimator, launch.safety, realtime, recorder) as connection,
         ExitStack() as shown,
     ):
         connection.load(parts.controller, task.start, task.duration)

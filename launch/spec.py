@@ -13,6 +13,7 @@ from armloop.common.schema import Section, validate
 from armloop.controllers.kinds import CONTROLLERS
 from armloop.dynamics.spec import ArmSpec, Rate, SceneSpec
 from armloop.hw.emulator.spec import EmulatorSpec
+from armloop.runtime.safety.spec import SafetySpec
 from armloop.sim.spec import Delay, WorldSpec
 from armloop.tasks.kinds import TASKS
 
@@ -77,6 +78,7 @@ class Launch(Section):
     controller: Choice
     rate: Rate | None = None
     estimator: EstimatorSpec = EstimatorSpec()
+    safety: SafetySpec = SafetySpec()
     world: WorldSpec = WorldSpec()
     emulator: EmulatorSpec = EmulatorSpec()
     seed: int = Field(default=0, ge=0)

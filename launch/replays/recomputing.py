@@ -37,7 +37,8 @@ class Recomputation:
         self._restored, self._trial, self._restore_run = restored, restored.trial, restore_run
         self.playback, self.changes = Playback(restored.trial, take), list[str]()
         self._arm = restored.request.arm or Arm(restored.robot)
-        self._connection = Connection(self._arm, self.playback, restored.dt, restored.request.launch.estimator)
+        launch = restored.request.launch
+        self._connection = Connection(self._arm, self.playback, restored.dt, launch.estimator, launch.safety)
         self._connection.loop.recorder = self.playback
         self._task: Task | None = None
         self._held = self._task_began = False
