@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -159,11 +160,12 @@ class Loop:
         over = self.is_finished() if self._stop or not self.engaged else False
         measured = self.state = self._plant.read(time)
         began = perf_counter()
-        fields["time"][()], fields["late_us"][()] = time, late * 1e6
-        fields["q"][:], fields["v"][:], fields["torque"][:] = measured.q, measured.v, measured.torque
         fields["age"][:] = measured.age
-        for field, values in self._signals:
-            field[:] = values
+        if self.recorder or self.activity.history:
+            fields["time"][()], fields["late_us"][()] = time, late * 1e6
+            fields["q"][:], fields["v"][:], fields["torque"][:] = measured.q, measured.v, measured.torque
+            for field, values in self._signals:
+                field[:] = values
         measured.grip = self._grip if self._gripper is None else float(self._gripper[0])
         if self.engaged:
             self._decide(measured)
@@ -179,7 +181,8 @@ class Loop:
         began = perf_counter()
         work_us = fields["work_us"][()] = (worked + self._recording) * 1e6  # a tick cannot hold its own recording
         self._drain()
-        self._keep(lambda recorder: recorder.record(self._row))
+        if self.recorder:
+            self._keep(self.recorder.record, self._row)
         self._recording = perf_counter() - began
         self.ticks += 1
         self.tally.add_tick(work_us)
@@ -311,12 +314,12 @@ class Loop:
     def _note(self, event: Event) -> None:
         if self.activity.history and event.kind != "plan":
             self.activity.history.note(event)
-        self._keep(lambda recorder: recorder.note(event))
-
-    def _keep(self, action: Callable[[Recorder], None]) -> None:
         if self.recorder:
-            try:
-                action(self.recorder)
-            except Fault as fault:
-                self.recorder = None
-                self.request_stop(str(fault))
+            self._keep(self.recorder.note, event)
+
+    def _keep(self, record: Callable[[Any], None], what: object) -> None:
+        try:
+            record(what)
+        except Fault as fault:
+            self.recorder = None
+            self.request_stop(str(fault))

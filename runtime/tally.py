@@ -1,6 +1,6 @@
 """The counts and timings of a run's summary, in memory that does not grow with its length."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,12 @@ class Tally:
 
     def __init__(self) -> None:
         self.missed = self.interventions = 0
-        self._work: Counter[float] = Counter()  # a histogram
+        self._work: defaultdict[int, int] = defaultdict(int)  # a histogram, in tenths of a µs
         self._plans: Counter[str] | None = None
 
     def add_tick(self, work_us: float) -> None:
         """Count a tick that took this much work."""
-        self._work[round(work_us, 1 if work_us < 1000 else -2)] += 1
+        self._work[int(10 * work_us) if work_us < 1000 else 1000 * int(work_us / 100)] += 1  # few bins for a long tail
 
     def expect_plans(self) -> None:
         """Report on a planner, even if none of its plans arrives."""
@@ -34,7 +34,7 @@ class Tally:
     def summary(self) -> dict[str, Any]:
         """Return `ticks`, `missed_deadlines`, `tick_us`, `interventions` and `planner`."""
         work, counts = np.array(sorted(self._work.items()) or [(0.0, 0)]).T
-        quantiles = work[np.searchsorted(counts.cumsum(), np.array([0.5, 0.99, 1]) * counts.sum())].tolist()
+        quantiles = (work[np.searchsorted(counts.cumsum(), np.array([0.5, 0.99, 1]) * counts.sum())] / 10).tolist()
         plans = self._plans
         return {
             "ticks": int(counts.sum()),

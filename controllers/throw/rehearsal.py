@@ -7,15 +7,20 @@ import casadi as ca
 import numpy as np
 
 from armloop.common.arrays import Array
+from armloop.common.jit import jit
 from armloop.controllers.base import PlanningController
 from armloop.controllers.throw.search import SHAPES
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.compiler.kernel import Kernel
+from armloop.dynamics.compiler.kernel import Kernel, call
 from armloop.dynamics.compiler.stepping import advance, servo
 from armloop.planning.trajectory import Trajectory
+from armloop.runtime import clock
 from armloop.runtime.actuation import drive
-from armloop.runtime.interface import Command, State
-from armloop.runtime.safety.layer import Safety
+from armloop.runtime.inputs import Activity, Input
+from armloop.runtime.interface import Command, Event, State, resting_state
+from armloop.runtime.loop import Loop
+from armloop.runtime.tally import Tally
+from armloop.runtime.tick import KD, KP, TORQUE, Q, V
 from armloop.tasks.throw.ball import carrying
 from armloop.tasks.throw.task import RELEASE, STEPS, Throw
 
@@ -52,6 +57,64 @@ class ThrowController(PlanningController):
         return command
 
 
+@jit(allocates=False)
+def _integrate(step: int, block: Array, out: Array, leaving: Array, first: int, count: int, release: float) -> None:
+    """Take `count` steps of the state at the head of `block`. At step `release`, note it in `leaving` and let go."""
+    for index in range(first, first + count):
+        call(step, block, block, out)
+        for i in range(len(out)):
+            if index < release <= index + 1:
+                leaving[i], block[-2] = block[i] + (release - index) * (out[i] - block[i]), 0.0
+            block[i] = out[i]
+
+
+class _ModelPlant:
+    """The compiled model as a `Plant`, with the ball in its hand until the release.
+
+    Attributes:
+        leaving: The state `[q, v]` at the release.
+    """
+
+    kind, delay, resolution = "model", None, 0.0
+
+    def __init__(self, task: Throw) -> None:
+        arm, n = task.arm, task.arm.n
+        self.signals: dict[str, Array] = {}
+        self.events: list[Event] = []
+        self._task, self._actuators = task, replace(arm.actuators, gain=None)
+        self._substeps = max(math.ceil(task.dt / _LONGEST_STEP - 1e-6), arm.substeps(task.dt, arm.actuators.kind))
+        x, fields = ca.SX.sym("x", 2 * n), ca.SX.sym("fields", 5 * n)
+        load, dt = ca.SX.sym("load"), ca.SX.sym("dt")
+        goal, speed, kp, kd, push = ca.vertsplit(fields, n)
+        torque, damping = servo(x, goal, speed, kp, kd, push, arm.limits.torque)
+        following = advance(carrying(arm.tree, load), x, torque, dt, damping)
+        self._step = Kernel(ca.Function("advance", [x, fields, load, dt], [ca.densify(following)]), lanes=1)
+        self._block, self._out, self.leaving = np.zeros(7 * n + 2), np.zeros(2 * n), np.zeros(2 * n)
+        self._q, self._v, self._law = self._block[:n], self._block[n : 2 * n], self._block[2 * n : -2].reshape(5, n)
+        self._at_rest = resting_state(arm, task.start)
+
+    def start(self) -> State:
+        task, h = self._task, self._task.dt / self._substeps
+        self._q[:], self._v[:], self._block[-2:] = task.start, 0.0, (task.ball.mass, h)
+        self.leaving[:], self._done, self._release = self._block[: len(self._out)], 0, (RELEASE - 0.5) * task.step / h
+        return self.read(0.0)
+
+    def read(self, time: float) -> State:
+        return State(time, self._q, self._v, self._at_rest.torque, self._at_rest.age, self._at_rest.command)
+
+    def write(self, command: Command) -> None:
+        law = drive(self._actuators, command, self._q, self._v)
+        rows = self._law
+        rows[Q], rows[V], rows[KP], rows[KD], rows[TORQUE] = law.q, law.v, law.kp, law.kd, law.torque
+        _integrate(self._step.address, self._block, self._out, self.leaving, self._done, self._substeps, self._release)
+        self._done += self._substeps
+
+    def hold(self, *_: object) -> None:
+        """Do nothing: each rehearsal starts anew."""
+
+    release = add_object = close = hold
+
+
 class Rehearsal:
     """Finds where a motion really sends the ball, which is not quite where it would if the arm followed exactly.
 
@@ -59,42 +122,24 @@ class Rehearsal:
     """
 
     def __init__(self, controller: ThrowController) -> None:
-        task, arm, n = controller.task, controller.arm, controller.arm.n
-        self._state = State(0.0, task.start, np.zeros(n), np.zeros(n), np.zeros(n), Command())
-        self._controller, self._safety = controller, Safety(arm, task.dt, self._state)
-        self._substeps = max(math.ceil(task.dt / _LONGEST_STEP - 1e-6), arm.substeps(task.dt, arm.actuators.kind))
-        x, fields = ca.SX.sym("x", 2 * n), ca.SX.sym("fields", 5 * n)
-        load, dt = ca.SX.sym("load"), ca.SX.sym("dt")
-        goal, speed, kp, kd, push = ca.vertsplit(fields, n)
-        torque, damping = servo(x, goal, speed, kp, kd, push, arm.limits.torque)
-        following = advance(carrying(arm.tree, load), x, torque, dt, damping)
-        self._advance = Kernel(ca.Function("advance", [x, fields, load, dt], [following]), lanes=1)
+        self._controller, self._plant = controller, _ModelPlant(controller.task)
+        self._loop = Loop(controller.arm, self._plant, controller.dt)
 
     def run(self, task: Throw, poses: Array, whole: bool = True, step: float | None = None) -> tuple[Array, bool]:
         """Return the landing less the goal (m, (3,)), and whether the safety layer acted.
 
         Without `whole` it stops at the release. For `step`, see `ThrowController.timed`.
         """
-        n, dt, safety, h = task.arm.n, task.dt, self._safety, task.dt / self._substeps
-        self._controller.follow(self._controller.timed(poses, step), self._state)
-        safety.forget()
-        row = np.r_[task.start, np.zeros(6 * n), task.ball.mass, h][None]
-        x, fields, following = row[0, : 2 * n], row[0, 2 * n : 7 * n].reshape(5, n), np.zeros((1, 2 * n))
-        state, applied, effort = replace(self._state, q=x[:n], v=x[n:]), np.empty((5, n)), np.empty(n)
-        release, leaving, acted = (RELEASE - 0.5) * task.step / h, x.copy(), False
-        for tick in range(math.ceil((STEPS if whole else RELEASE) * task.step / dt)):
-            state.time, safety.x[:] = tick * dt, x
-            asked = self._controller.act(state)
-            fields[:] = asked.q, asked.v, asked.kp, asked.kd, asked.torque
-            acted |= bool(safety.filter(fields, state.age, dt, False, applied, effort))
-            law = drive(replace(task.arm.actuators, gain=None), Command(*applied), state.q, state.v)
-            fields[:] = law.q, law.v, law.kp, law.kd, law.torque
-            for count in range(tick * self._substeps, (tick + 1) * self._substeps):
-                self._advance.into(row, following)
-                if count < release <= count + 1:
-                    leaving, row[0, -2] = x + (release - count) * (following[0] - x), 0.0
-                x[:] = following[0]
-        return task.landing(leaving[:n], leaving[n:]) - task.values["goal"], acted
+        loop, ticks = self._loop, math.ceil((STEPS if whole else RELEASE) * task.step / task.dt)
+        loop.index, loop.tally = 0, Tally()
+        loop.take_hold()
+        self._controller.follow(self._controller.timed(poses, step), loop.state)
+        loop.inputs.append(Input("run", activity=Activity(self._controller, ticks * task.dt)))
+        loop.run(clock.lockstep(), lambda: loop.index >= ticks or not loop.engaged)
+        if loop.interrupted:
+            raise KeyboardInterrupt
+        miss = task.landing(*self._plant.leaving.reshape(2, -1)) - task.values["goal"]
+        return miss, bool(loop.tally.interventions or loop.reason)
 
     def aim(self, task: Throw, poses: Array, rounds: int = 8) -> Array:
         """Return the motion with the least change that takes its rehearsed landing to the goal, or toward it."""
