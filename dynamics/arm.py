@@ -55,12 +55,14 @@ class Arm:
     Attributes:
         robot: What was loaded, with MuJoCo's model.
         joints, limits, actuators, home: The robot's.
+        gripper: Its `gripper` setting; None if it has none.
         slides: For each joint, whether it slides rather than turns.
     """
 
     def __init__(self, robot: Robot) -> None:
         self.robot, self.name, self.joints, self.n = robot, robot.name, robot.joints, len(robot.joints)
         self.limits, self.actuators, self.home = robot.limits, robot.actuators, robot.home
+        self.gripper = robot.spec.gripper
         self.tree: Tree = read_tree(robot)
         self.slides = robot.model.jnt_type[robot.model.dof_jntid[robot.dofs]] == mujoco.mjtJoint.mjJNT_SLIDE
         self._systems: dict[Any, System] = {}

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import Fault, InputError
 from armloop.controllers.tracking.tracker import TrajectoryTracker
-from armloop.dynamics.robot import Robot
+from armloop.dynamics.arm import Arm
 from armloop.launch.connection import Connection, Status
 from armloop.launch.devices.ports import Prompt
 from armloop.launch.remote import RemoteConnection
@@ -52,12 +52,12 @@ def plan_move(planner: MovePlanner, call: str, x: Array, arguments: dict[str, An
     return plan(x, arguments.get("position", ()), arguments.get("orientation"), arguments.get("speed"))
 
 
-def require_gripper(robot: Robot, on_bus: bool) -> None:
+def require_gripper(arm: Arm, on_bus: bool) -> None:
     """Refuse an arm that has no gripper to command."""
-    spec = robot.spec
-    if not (spec.gripper and (not on_bus or (spec.bus and spec.gripper.joint in spec.bus.joints))):
+    bus = arm.robot.spec.bus
+    if not arm.gripper or (on_bus and not (bus and arm.gripper.joint in bus.joints)):
         device = ", and its joint a device under `bus`" * on_bus
-        raise InputError(f"This needs a gripper, and {robot.name} has none. Give the arm a `gripper`{device}.")
+        raise InputError(f"This needs a gripper, and {arm.name} has none. Give the arm a `gripper`{device}.")
 
 
 class Commander:
@@ -113,7 +113,7 @@ class Commander:
         closure = float(checked("The grip", closure, 1)[0])
         if not 0 <= closure <= 1:
             raise InputError(f"The grip is {closure:g}, and must be from 0 (open) to 1 (closed).")
-        require_gripper(self.arm.robot, self._connection.kind != "mujoco")
+        require_gripper(self.arm, self._connection.kind != "mujoco")
         with self._commanding():
             self._connection.grip(closure)
         if not wait:

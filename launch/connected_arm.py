@@ -87,7 +87,7 @@ class ConnectedArm(Commander):
         parts = assemble(request, self.arm.robot)
         if connection.kind != "mujoco":
             if parts.task.held_object:
-                require_gripper(self.arm.robot, on_bus=True)
+                require_gripper(self.arm, on_bus=True)
             parts = rehearsed(parts, connection.sensing, lambda: assemble(request, self.arm.robot))
         try:
             return self._perform(parts, here, mine)

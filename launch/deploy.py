@@ -110,7 +110,7 @@ class Deployment:
         if parts.task.held_object and self._subset:
             raise InputError("A task that holds something needs every joint on the bus. Leave out `arm.joints`.")
         if parts.task.held_object:
-            require_gripper(self.plant.robot, on_bus=True)
+            require_gripper(self.arm, on_bus=True)
         start = self._subset.pose(parts.task.start) if self._subset else parts.task.start
         require_strength(self._whole, start)
         sensing = estimator_for(parts.launch.estimator, self._subset or self.plant, self.arm.robot)

@@ -1,12 +1,14 @@
 """What passes round the loop, and the three parts that users can replace. SI units, joints in model order."""
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.dynamics.arm import Arm
+
+if TYPE_CHECKING:  # the trial's writer imports this module, and must not load the compiler
+    from armloop.dynamics.arm import Arm
 
 
 class Unstated(float):
@@ -65,7 +67,7 @@ class State:
     grip: float = 0.0
 
 
-def resting_state(arm: Arm, q: Array) -> State:
+def resting_state(arm: "Arm", q: Array) -> State:
     """Return the state at time 0 of an arm whose devices hold it still at `q`."""
     zero, gains, limit = np.zeros(arm.n), arm.actuators, arm.limits.torque
     torque = np.clip(arm.holding_torque(q), -limit, limit)

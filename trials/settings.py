@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
-from armloop.trials.layout import GOAL
+from armloop.trials.layout import GOAL, POSITIONING
 from armloop.trials.trial import Trial
 
 Settings = dict[str, Any]
@@ -24,7 +24,9 @@ def settings_of(trial: Trial) -> Settings:
     header: Settings = {
         key: trial.header[key] for key in ("rate", "clock", "plant", "cpu", "versions") if key in trial.header
     }
-    contents = {name: _digest(name, data) for name, data in trial.attachments.items() if name != GOAL}
+    contents = {
+        name: _digest(name, data) for name, data in trial.attachments.items() if name not in (GOAL, POSITIONING)
+    }
     contents |= {f"files/{key}": digest for key, digest in trial.outside_files.items()}
     return _flattened({**trial.launch, **header, "contents": contents})
 

@@ -1,6 +1,8 @@
 """Scripts on a connected arm, in lockstep. They are judged by the plant's true values, never by the arm's own word."""
 
+import functools
 import gc
+import re
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +21,7 @@ from armloop.runtime import Command, Event
 from armloop.tasks import Task
 from armloop.trials import rewrite_trial
 
+README = Path(__file__).parents[2] / "README.md"
 STEPPED = {"emulator.clock": "stepped"}
 ROUGH = {"world.mass_scale": 1.1, "world.friction": 0.02}
 slow = pytest.mark.slow
@@ -45,19 +48,24 @@ def assert_replays(trial, **how):
     assert result.identical and result.ticks == len(trial.time) > 0
 
 
-def tour(robot):
-    """The README's script. Returns each goal of the tool with when it was there, and when the line began."""
-    arm, visits = robot.arm, []
-    robot.move_joints(arm.home)
-    start = arm.tool_position(robot.state.q)
-    for move, goal in ((robot.move_to, [0, 0.04, 0.04]), (robot.move_line, [0, 0.04, -0.02])):
-        move(start + goal)
-        visits.append((start + goal, robot.state.time))
-    if arm.robot.spec.gripper:
-        robot.grip(1.0)
-        assert robot.state.grip > 0.9
-    robot.move_joints(arm.home)
-    return [*visits, (arm.tool_position(arm.home), robot.state.time)]
+def readme_script(monkeypatch, model, **options):
+    """Run the README's script as it stands, on another arm. Return the robot, and each move's goal and end time."""
+    (script,) = re.findall(r"```python\n(.*?)```", README.read_text(encoding="utf-8"), re.DOTALL)
+    connect, visits, names = armloop.connect, [], {}
+
+    def connect_elsewhere(_):
+        robot = connect(model, **options)
+        for name in ("move_joints", "move_to", "move_line"):
+            setattr(robot, name, functools.partial(visit, robot, getattr(robot, name), name == "move_joints"))
+        return robot
+
+    def visit(robot, move, in_joints, goal):
+        move(goal)
+        visits.append((next(tool_poses(robot.arm, goal))[0] if in_joints else np.array(goal), robot.state.time))
+
+    monkeypatch.setattr(armloop, "connect", connect_elsewhere)
+    exec(script, names)
+    return names["robot"], visits
 
 
 @pytest.mark.parametrize(
@@ -70,23 +78,37 @@ def tour(robot):
         *(pytest.param(name, True, marks=slow) for name in ("openarm", "openmanipulator")),
     ],
 )
-def test_one_script_runs_on_every_arm_and_replays(name, emulate, request):
+def test_the_readmes_script_runs_on_every_arm_and_replays(name, emulate, request, monkeypatch, capsys):
     model = request.getfixturevalue("shared") / "models/panda/panda.yaml" if name == "panda" else name
-    with armloop.connect(model, emulate=emulate, set=ROUGH | STEPPED) as robot:
-        visits = tour(robot)
+    robot, visits = readme_script(monkeypatch, model, emulate=emulate, set=ROUGH | STEPPED)
     arm, trial, servos = robot.arm, robot.trial, robot.arm.actuators.kind == "position"
     assert trial.outcome == "completed" and not [event for event in trial.events if event.kind == "stop"]
     for goal, time in visits:
         positions, _ = tool_poses(arm, true_poses(trial, time, time))
         assert np.linalg.norm(positions[0] - goal) < (0.005 if servos else 0.002)
-    (top, began), (_, ended), _ = visits
+    _, (top, began), (_, ended), _ = visits
     positions, rotations = tool_poses(arm, true_poses(trial, began, ended))
     assert np.linalg.norm((positions - top)[:, :2], axis=1).max() < (0.006 if servos else 0.002)
     assert np.arccos(((rotations * rotations[0]).sum(axis=(1, 2)).min() - 1) / 2) < 0.02
     calls = [event.details["call"] for event in trial.inputs]
     assert [call for call in calls if call != "grip"] == ["hold", "move_joints", "move_to", "move_line", "move_joints"]
-    assert_replays(trial)
+    assert capsys.readouterr().out.endswith("True\n")  # its replay
+    assert trial.signals.get("gripper", trial.applied_grip)[-1] > 0.9 or not arm.gripper
     assert emulate or armloop.replay(trial, simulate=True).identical
+
+
+def test_a_pendulum_goes_where_its_one_joint_can_take_it():
+    with armloop.connect("pendulum", set=ROUGH) as robot:
+        tool = robot.arm.tool_position
+        for move, goal, angle in [
+            (robot.move_joints, [0.3], 0.3),
+            (robot.move_to, tool([-0.2]), -0.2),
+            (robot.move_line, tool([-0.14]), -0.14),
+        ]:
+            move(goal)
+            assert robot.state.q[0] == pytest.approx(angle, abs=0.004)  # 2 mm
+        with pytest.raises(InputError, match="cannot go straight"):
+            robot.move_line(tool([0.3]))
 
 
 def test_time_passes_only_in_calls_that_wait_and_the_bits_repeat():
