@@ -33,7 +33,7 @@ class Tally:
 
     def summary(self) -> dict[str, Any]:
         """Return `ticks`, `missed_deadlines`, `tick_us`, `interventions` and `planner`."""
-        work, counts = np.array(sorted(self._work.items()) or [(0.0, 0)]).T
+        work, counts = np.array(sorted(self._work.items()) or [(0, 0)]).T
         quantiles = (work[np.searchsorted(counts.cumsum(), np.array([0.5, 0.99, 1]) * counts.sum())] / 10).tolist()
         plans = self._plans
         return {
