@@ -108,9 +108,9 @@ class BasisOptions(Section):
 CONTROLLERS = {
     "lqr": Kind("armloop.controllers.lqr:LqrController", "Linear-quadratic tracking and holding", LqrOptions),
     "ilqr": Kind("armloop.controllers.ilqr:IlqrController", "Optimise the whole motion, then track it", IlqrOptions),
-    "mpc": Kind("armloop.controllers.mpc:MpcController", "iLQR, replanned while the arm moves", MpcOptions),
+    "mpc": Kind("armloop.controllers.receding:MpcController", "iLQR, replanned while the arm moves", MpcOptions),
     "mppi": Kind(
-        "armloop.controllers.mppi:MppiController",
+        "armloop.controllers.receding:MppiController",
         "Replanning by sampling, with no derivatives of the cost",
         MppiOptions,
     ),

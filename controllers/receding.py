@@ -1,15 +1,20 @@
-"""What the controllers that replan beside the loop share: `mpc` and `mppi`."""
+"""The controllers that replan beside the loop: `mpc` and `mppi`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault
+from armloop.common.schema import validate
 from armloop.controllers.base import PlanningController
 from armloop.controllers.guess import controls_for, first_guess, trajectory_of, with_lqr_gains
-from armloop.controllers.kinds import RecedingOptions
+from armloop.controllers.kinds import MpcOptions, MppiOptions, RecedingOptions
+from armloop.controllers.solvers.ilqr import solve_ilqr
+from armloop.controllers.solvers.mppi import Mppi
 from armloop.controllers.solvers.plan import Plan
 from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
@@ -27,6 +32,10 @@ _TUBE, _TUBE_RATE = 0.05, 10.0  # rad of error that is left to feedback, and 1/s
 _FIRST_ROUNDS = 10  # improvements of the first plan, which has no warm start
 _FADING = 0.8  # the share of its difference in speed from the guess that a plan keeps at each knot past its end
 _PERIOD, _PERIOD_ON_MUJOCO = 0.02, 0.1  # s between plans: time enough for one core to make one
+_TOLERANCE = 1e-4  # of iLQR's cost: a smaller gain is left to the next plan, which starts from this one
+_BUMP_SPACING = 0.15  # s: about the time in which the feedback follows an offset
+_FEWEST_BUMPS, _MOST_BUMPS = 5, 30  # fewer cannot shape a motion, and more need more samples
+_SAMPLES, _SAMPLES_ON_MUJOCO = 256, 32  # what one core rolls out within a period
 
 
 @dataclass
@@ -114,18 +123,47 @@ class RecedingController(PlanningController):
     """Follows the newest plan of a `RecedingHorizon`. Subclasses say how a plan is improved."""
 
     strict = False  # limits are costs, so an optimum may graze them
+    _accepted: type[RecedingOptions]
 
-    def __init__(self, arm: Arm, task: Task, dt: float, options: RecedingOptions) -> None:
-        super().__init__(arm, task, dt, options.bandwidth)
-        self._receding = options
+    def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
+        self._options: Any = validate(self._accepted, options, "controller")
+        super().__init__(arm, task, dt, self._options.bandwidth)
 
     def improver(self) -> Improve:
         """Return `improve(window, x0, warm start)`. It is copied to the planner's process."""
         raise NotImplementedError
 
     def plan(self, state: State) -> Trajectory:
-        self.planner = RecedingHorizon(self.task, state, self._receding, self.improver(), self.tracker)
+        self.planner = RecedingHorizon(self.task, state, self._options, self.improver(), self.tracker)
         return self.planner.update.trajectory
 
     def adopt(self, update: TrajectoryUpdate) -> None:
         self.tracker.follow(update.trajectory)
+
+
+class MpcController(RecedingController):
+    """iLQR, replanned with a warm start."""
+
+    _accepted = MpcOptions
+
+    def improver(self) -> Improve:
+        return partial(solve_ilqr, iterations=self._options.iterations, tolerance=_TOLERANCE, ddp=self._options.ddp)
+
+
+class MppiController(RecedingController):
+    """MPPI, whose noise is smooth offsets of the joints' positions, which feedback turns into torque."""
+
+    _accepted = MppiOptions
+
+    def improver(self) -> Improve:
+        options, task, system, n = self._options, self.task, self.task.problem.system, self.arm.n
+        bumps = int(np.clip(round((options.horizon or task.horizon) / _BUMP_SPACING), _FEWEST_BUMPS, _MOST_BUMPS))
+        samples = options.samples or (_SAMPLES if system.function else _SAMPLES_ON_MUJOCO)
+        sampler = Mppi(task.problem, samples, bumps, options.effective, options.seed, options.threads)
+        noise = options.noise * task.envelope.unit
+
+        def improve(window: Problem, x0: Array, warm: Plan) -> Plan:
+            spread = warm.gains[:, :, :n] if system.inputs == "torque" else np.eye(system.nu, n) @ np.eye(n, system.nu)
+            return sampler.update(window, x0, warm, spread * np.resize(noise, system.nu))
+
+        return improve

@@ -4,7 +4,7 @@ import time
 import numpy as np
 import pytest
 
-from armloop.controllers.mpc import MpcController
+from armloop.controllers.receding import MpcController
 from armloop.dynamics import load_arm
 from armloop.launch import run
 from armloop.runtime import Command, Estimator, Loop, clock, history
