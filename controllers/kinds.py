@@ -122,7 +122,7 @@ CONTROLLERS = {
 }
 
 TRAINERS = {
-    "dp": Kind("armloop.controllers.policies.stored_table:train_table", "A table over all states"),
+    "dp": Kind("armloop.controllers.dp:train_table", "A table over all states"),
     "throw pi2": Kind("armloop.controllers.throw.table:train_table", "A table from target to motion"),
     "reach pi2": Kind("armloop.launch.imitation:imitate", "A movement primitive, from a demonstration"),
     "reach ilqr": Kind("armloop.controllers.policies.distilling:distil", "State feedback, distilled"),
@@ -131,7 +131,7 @@ TRAINERS = {
 """By "task controller", or by controller alone: `trainer(task, seed, **controller options)` yields TrainingProgress."""
 
 POLICIES = {
-    "grid": Kind("armloop.controllers.policies.stored_table:StoredDpController", "A table over all states"),
+    "grid": Kind("armloop.controllers.dp:StoredDpController", "A table over all states"),
     "throws": Kind("armloop.controllers.throw.table:TableThrower", "A table from target to motion"),
     "primitive": Kind("armloop.controllers.pi2:Imitator", "A movement primitive"),
     "feedback": Kind("armloop.controllers.policies.feedback:FeedbackController", "State feedback on a basis"),
