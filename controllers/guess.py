@@ -1,7 +1,5 @@
 """Between a task's `Problem` and the arm's motion: first guesses for the optimisers, and the torques of their plans."""
 
-import dataclasses
-
 import numpy as np
 
 from armloop.common.arrays import Array
@@ -9,21 +7,19 @@ from armloop.common.errors import InputError
 from armloop.controllers.solvers.plan import Plan
 from armloop.controllers.tracking.gains import tracking_gains
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.problem import Problem, System
+from armloop.dynamics.problem import System
 from armloop.planning.trajectory import Trajectory, feed_forward
 from armloop.runtime.interface import State
 from armloop.tasks.task import Task
 
 
-def first_guess(task: Task, state: State) -> Plan:
-    """Return the task's reference, or else holding still, with the controls that it takes and no gains."""
-    problem, arm, n = task.problem, task.arm, task.arm.n
-    system, steps = problem.system, problem.horizon
+def first_guess(task: Task, state: State) -> Array:
+    """Return the states (steps + 1, 2n) of the task's reference, or else of holding still."""
+    system, steps, n = task.problem.system, task.problem.horizon, task.arm.n
     if system.nx != 2 * n:
         raise InputError(f"The task's problem has {system.nx} states, and the arm's state [q, v] has {2 * n}.")
     still = np.r_[state.q, np.zeros(n)][None]
-    states = (still if task.reference is None else task.reference).take(range(steps + 1), axis=0, mode="clip")
-    return Plan(states, controls_for(arm, system, states), np.zeros((1, system.nu, 2 * n)))
+    return (still if task.reference is None else task.reference).take(range(steps + 1), axis=0, mode="clip")
 
 
 def controls_for(arm: Arm, system: System, states: Array) -> Array:
@@ -32,12 +28,11 @@ def controls_for(arm: Arm, system: System, states: Array) -> Array:
     return np.clip(arm.controls(system.inputs, q, v, torques), system.low, system.high)
 
 
-def with_lqr_gains(problem: Problem, plan: Plan, omega: float) -> Plan:
-    """Return `plan` with gains that keep a rollout near it."""
-    system = problem.system
+def with_lqr_gains(system: System, states: Array, controls: Array, omega: float) -> Plan:
+    """Return the plan with gains that keep a rollout near it."""
     if system.inputs != "torque":  # servos do that by themselves
-        return dataclasses.replace(plan, gains=np.zeros((len(plan.controls), system.nu, system.nx)))
-    return dataclasses.replace(plan, gains=tracking_gains(system, plan.states, plan.controls, omega))
+        return Plan(states, controls, np.zeros((len(controls), system.nu, system.nx)))
+    return Plan(states, controls, tracking_gains(system, states, controls, omega))
 
 
 def trajectory_of(system: System, states: Array, controls: Array, start: float = 0.0) -> Trajectory:

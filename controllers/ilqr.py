@@ -4,20 +4,28 @@ from typing import Any
 
 import numpy as np
 
+from armloop.common.arrays import Array
 from armloop.common.progress import progress
 from armloop.common.schema import validate
 from armloop.controllers.base import PlanningController
-from armloop.controllers.guess import first_guess, trajectory_of, with_lqr_gains
+from armloop.controllers.guess import controls_for, first_guess, trajectory_of, with_lqr_gains
 from armloop.controllers.kinds import IlqrOptions
 from armloop.controllers.solvers.ilqr import solve_ilqr
+from armloop.controllers.solvers.plan import Plan
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.problem import Problem
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import State
 from armloop.tasks.task import Task
 
-TOLERANCE = 1e-5
-"""iLQR stops when a step promises less than this share of the cost: far less than errors in the model change it."""
+_TOLERANCE = 1e-5  # share of the cost that a step must promise: far less than errors in the model change it
+
+
+def optimise(problem: Problem, x0: Array, states: Array, controls: Array, options: IlqrOptions, **more: Any) -> Plan:
+    """Return iLQR's plan from `x0`. Its first rollout tracks the guess `states`, `controls`."""
+    guess = with_lqr_gains(problem.system, states, controls, bandwidth(problem.system.dt))
+    return solve_ilqr(problem, x0, guess, iterations=options.iterations, tolerance=_TOLERANCE, ddp=options.ddp, **more)
 
 
 class IlqrController(PlanningController):
@@ -34,11 +42,15 @@ class IlqrController(PlanningController):
         super().__init__(arm, task, dt, self._options.bandwidth)
 
     def plan(self, state: State) -> Trajectory:
-        problem, options = self.task.problem, self._options
-        guess = with_lqr_gains(problem, first_guess(self.task, state), bandwidth(problem.system.dt))
-        with progress("Planning", options.iterations) as show:
-            self.solution = solve_ilqr(
-                problem, np.r_[state.q, state.v], guess, iterations=options.iterations, tolerance=TOLERANCE,
-                ddp=options.ddp, on_iteration=lambda count, cost: show(count, f"cost {cost:.4g}"),
-            )  # fmt: skip
+        problem, guess = self.task.problem, first_guess(self.task, state)
+        x0, controls = np.r_[state.q, state.v], controls_for(self.arm, problem.system, guess)
+        with progress("Planning", self._options.iterations) as show:
+            self.solution = optimise(
+                problem,
+                x0,
+                guess,
+                controls,
+                self._options,
+                on_iteration=lambda count, cost: show(count, f"cost {cost:.4g}"),
+            )
         return trajectory_of(problem.system, self.solution.states, self.solution.controls)

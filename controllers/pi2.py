@@ -65,10 +65,8 @@ class Pi2Controller(PlanningController):
 
     def _learn(self, state: State) -> Array:
         task, options, problem = self.task, self._options, self.task.problem
-        guide, steps = first_guess(task, state).states, problem.horizon
-        cost_of = PrimitiveCost(
-            problem, np.r_[state.q, state.v], self._around(guide), threads=options.threads, dtype=np.float32
-        )
+        x0, guide, steps = np.r_[state.q, state.v], first_guess(task, state), problem.horizon
+        cost_of = PrimitiveCost(problem, x0, self._around(guide), threads=options.threads, dtype=np.float32)
         affordable = _MOST_STEPS / (options.samples * steps) / (1 if problem.system.function else _MUJOCO_SLOWER)
         updates = int(min(_UPDATES, affordable)) if options.updates is None else options.updates
         with progress("Learning", updates) as show:

@@ -63,8 +63,9 @@ class RecedingHorizon:
         self._steps = max(3 * self._lead, round((options.horizon or task.horizon) / self._step))
         self._tube = _TUBE * np.r_[task.envelope.unit, _TUBE_RATE * task.envelope.unit]
         self._guess = first_guess(task, state)
+        controls = controls_for(task.arm, self._problem.system, self._guess)
         self._first = 0  # the knot at which `_states` and `_controls` begin
-        self._states, self._controls = self._guess.states[: self._steps + 1], self._guess.controls[: self._steps]
+        self._states, self._controls = self._guess[: self._steps + 1], controls[: self._steps]
         self._gains: Array | None = None  # the tracker's along `_states`, where they suit the rollouts too
         for _ in range(_FIRST_ROUNDS):
             plan = self._improved(0, np.r_[state.q, state.v])
@@ -76,7 +77,7 @@ class RecedingHorizon:
         arm, system, n = self._arm, self._problem.system, self._arm.n
         states, controls, last = self._states, self._controls, self._first + len(self._controls)
         if first + steps > last:
-            guessed = self._guess.states.take(range(last, first + steps + 1), axis=0, mode="clip")
+            guessed = self._guess.take(range(last, first + steps + 1), axis=0, mode="clip")
             offset = states[-1] - guessed[0]
             drift = offset[n:] * _FADING ** np.arange(len(guessed))[:, None]
             tail = guessed + np.hstack([offset[:n] + self._step * (np.cumsum(drift, axis=0) - drift[0]), drift])
@@ -88,7 +89,7 @@ class RecedingHorizon:
         window = self._problem.window(first, self._steps)
         states, controls = self._stretch(first, self._steps)
         if self._gains is None:
-            warm = with_lqr_gains(window, Plan(states, controls, self._guess.gains), bandwidth(self._step))
+            warm = with_lqr_gains(window.system, states, controls, bandwidth(self._step))
         else:
             knots = first - self._first + np.arange(self._steps)
             warm = Plan(states, controls, self._gains.take(knots, axis=0, mode="clip"))

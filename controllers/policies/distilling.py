@@ -13,16 +13,14 @@ from armloop.common.errors import InputError
 from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.controllers.guess import controls_for, with_lqr_gains
-from armloop.controllers.ilqr import TOLERANCE
+from armloop.controllers.ilqr import optimise
 from armloop.controllers.kinds import IlqrOptions
 from armloop.controllers.policies.feedback import Feedback, PolicyRollout, context_of, guide_of
 from armloop.controllers.policies.file import Policy, TrainingProgress, identity
 from armloop.controllers.solvers.bases import Polynomial
-from armloop.controllers.solvers.ilqr import solve_ilqr
 from armloop.controllers.solvers.plan import Plan
 from armloop.controllers.tracking.gains import feedback_design
 from armloop.dynamics.problem import LeastSquares, Problem
-from armloop.runtime.actuation import bandwidth
 from armloop.tasks.reach import Reach
 from armloop.tasks.swingup import SwingUp
 from armloop.tasks.task import Task
@@ -55,11 +53,8 @@ def distil(task: Reach | SwingUp, seed: int, /, **options: Any) -> Iterator[Trai
 
     def solve(problem: Problem, other: Reach | SwingUp, states: Array | None) -> Plan:
         assert states is not None
-        guess = with_lqr_gains(
-            problem, Plan(states, controls_for(arm, problem.system, states), states), bandwidth(task.step)
-        )
         x0 = np.r_[other.start, np.zeros(n)]
-        return solve_ilqr(problem, x0, guess, iterations=given.iterations, tolerance=TOLERANCE, ddp=given.ddp)
+        return optimise(problem, x0, states, controls_for(arm, problem.system, states), given)
 
     if swings:  # a swing has several solutions, and all examples must take the same one
         swing = solve(_weakened(task.problem, _SWING_SHARE), task, task.reference)
@@ -69,7 +64,9 @@ def distil(task: Reach | SwingUp, seed: int, /, **options: Any) -> Iterator[Trai
         problem = task.problem if swings else task.problem.with_parameters(**other.problem.parameters)
         plan = solve(joining, other, swing.states) if swings else solve(problem, other, other.reference)
         cost = sum(problem.cost_terms(plan.states, plan.controls).values())
-        return _Example(other, problem, replace(with_lqr_gains(problem, plan, omega), cost=cost))
+        return _Example(
+            other, problem, replace(with_lqr_gains(problem.system, plan.states, plan.controls, omega), cost=cost)
+        )
 
     fresh = map(example_of, _family(task, radius, random))
     basis = Polynomial(1 + (n < 4), context_of(task), spread * np.tile(task.envelope.unit, 2))

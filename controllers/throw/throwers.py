@@ -11,17 +11,13 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.common.progress import log, progress
 from armloop.common.schema import validate
-from armloop.controllers.guess import with_lqr_gains
-from armloop.controllers.ilqr import TOLERANCE
+from armloop.controllers.ilqr import optimise
 from armloop.controllers.kinds import IlqrOptions
 from armloop.controllers.pi2 import learning_options
-from armloop.controllers.solvers.ilqr import solve_ilqr
-from armloop.controllers.solvers.plan import Plan
 from armloop.controllers.throw.rehearsal import Rehearsal, ThrowController
 from armloop.controllers.throw.search import ThrowSearch, poses_of
 from armloop.dynamics.arm import Arm
 from armloop.planning.trajectory import Trajectory, feed_forward
-from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import State
 from armloop.tasks.throw.task import STEPS, Throw
 
@@ -146,11 +142,8 @@ class IlqrThrower(Pi2Thrower):
         with progress("Planning the throw"):
             for weights in search.guesses(2 * _STARTS, 0):
                 states = Trajectory.through(poses_of(task, weights), task.step).states
-                guess = Plan(states, feed_forward(task.arm, states, task.step), np.empty(0))
-                plan = solve_ilqr(
-                    task.problem, states[0], with_lqr_gains(task.problem, guess, bandwidth(task.step)),
-                    iterations=self._solving.iterations, tolerance=TOLERANCE, ddp=self._solving.ddp,
-                )  # fmt: skip
+                torques = feed_forward(task.arm, states, task.step)
+                plan = optimise(task.problem, states[0], states, torques, self._solving)
                 poses = rehearsal.aim(task, plan.states[:, :n])
                 if not (violation := rehearsal.violation(task, poses)):
                     return poses
