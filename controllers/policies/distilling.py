@@ -39,7 +39,7 @@ _SWING_SHARE, _JOINING_SHARE = 0.75, 0.92  # of the torque limits, for the swing
 class _Example:
     """One member of the family, and iLQR's answer, with the gains that track it."""
 
-    task: Reach | SwingUp
+    task: Task
     problem: Problem
     plan: Plan
 
@@ -51,7 +51,7 @@ def distil(task: Reach | SwingUp, seed: int, /, **options: Any) -> Iterator[Trai
     omega = feedback_design(arm, task.step, task.dt, given.bandwidth)[1]
     radius, swings = _RADIUS * spread * arm.size * isinstance(task, Reach), not guide_of(task, steps).any()
 
-    def solve(problem: Problem, other: Reach | SwingUp, states: Array | None) -> Plan:
+    def solve(problem: Problem, other: Task, states: Array | None) -> Plan:
         assert states is not None
         x0 = np.r_[other.start, np.zeros(n)]
         return optimise(problem, x0, states, controls_for(arm, problem.system, states), given)
@@ -60,7 +60,7 @@ def distil(task: Reach | SwingUp, seed: int, /, **options: Any) -> Iterator[Trai
         swing = solve(_weakened(task.problem, _SWING_SHARE), task, task.reference)
         joining = _weakened(_joining(task, swing), _JOINING_SHARE)
 
-    def example_of(other: Reach | SwingUp) -> _Example:
+    def example_of(other: Task) -> _Example:
         problem = task.problem if swings else task.problem.with_parameters(**other.problem.parameters)
         plan = solve(joining, other, swing.states) if swings else solve(problem, other, other.reference)
         cost = sum(problem.cost_terms(plan.states, plan.controls).values())
@@ -122,7 +122,7 @@ def _joining(task: Task, swing: Plan) -> Problem:
     return Problem(task.system, task.steps, LeastSquares(running), LeastSquares(lambda x, path: 10 * (x - path)), along)
 
 
-def _family(task: Reach | SwingUp, radius: float, random: np.random.Generator) -> Iterator[Reach | SwingUp]:
+def _family(task: Reach | SwingUp, radius: float, random: np.random.Generator) -> Iterator[Task]:
     """Yield tasks like this one, from other starts and to other targets."""
     arm, envelope, failures = task.arm, task.envelope, 0
     options = task.options.model_dump() | {"duration": task.duration}

@@ -17,20 +17,18 @@ from armloop.dynamics.compiler.rollouts import Rollouts
 from armloop.dynamics.problem import Problem
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.interface import State
-from armloop.tasks.reach import Reach
-from armloop.tasks.swingup import SwingUp
+from armloop.tasks.task import Task
 
 _WORST_MISS = 0.05  # arm lengths: several times a trained policy's error, so only one that has failed is refused
 
 
-def guide_of(task: Reach | SwingUp, steps: int) -> Array:
+def guide_of(task: Task, steps: int) -> Array:
     """Return the states (steps + 1, 2n) that the task's cost draws the arm along; zero if there are none."""
-    swings = isinstance(task, SwingUp) and task.swings
-    guide = np.zeros((1, 2 * task.arm.n)) if swings or task.reference is None else task.reference
+    guide = np.zeros((1, 2 * task.arm.n)) if task.swings or task.reference is None else task.reference
     return guide.take(range(steps + 1), axis=0, mode="clip")
 
 
-def context_of(task: Reach | SwingUp) -> Array:
+def context_of(task: Task) -> Array:
     """Return what tells one member of a family of tasks from another, (2n,)."""
     return np.r_[task.start, task.goal]
 
@@ -55,7 +53,7 @@ class Feedback:
 class PolicyRollout:
     """Runs feedback policies on an arm's model."""
 
-    def __init__(self, task: Reach | SwingUp, steps: int) -> None:
+    def __init__(self, task: Task, steps: int) -> None:
         arm, n = task.arm, task.arm.n
 
         def torque(x: Any, u: Any, dt: Any, nominal: Any, path: Any, gain: Any) -> Any:
@@ -65,7 +63,7 @@ class PolicyRollout:
         self._problem = Problem(task.system, steps)
         self._rollouts = Rollouts(self._problem, torque, shared=feedback_sizes(self._problem))
 
-    def __call__(self, policy: Feedback, task: Reach | SwingUp) -> tuple[Array, Array]:
+    def __call__(self, policy: Feedback, task: Task) -> tuple[Array, Array]:
         """Return the states (steps + 1, 2n) and torques (steps, n) from rest at the task's start."""
         n, guide = task.arm.n, guide_of(task, len(policy.weights))
         offsets = policy.basis.features(context_of(task)) @ policy.weights[:, 2 * n :]
@@ -84,7 +82,7 @@ class FeedbackController(PlanningController):
 
     advice = RETRAIN
 
-    def __init__(self, arm: Arm, task: Reach | SwingUp, dt: float, policy: Policy) -> None:
+    def __init__(self, arm: Arm, task: Task, dt: float, policy: Policy) -> None:
         super().__init__(arm, task, dt)
         details, basis = policy.details, basis_from(policy.details["basis"])
         law = Feedback(basis, checked("weights", policy.arrays["weights"], None, 2 * arm.n + basis.size, arm.n))
