@@ -21,6 +21,5 @@ def compare(
         print_json(comparison.as_json())
     else:
         from armloop.common.console import results
-        from armloop.trials.terminal import show
 
-        show(comparison, results)
+        comparison.show(results)

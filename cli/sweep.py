@@ -59,9 +59,8 @@ def sweep(
     elif result.trials:
         from armloop.common.console import results
         from armloop.launch.comparing import compare
-        from armloop.trials.terminal import show
 
-        show(compare(result.trials), results)
+        compare(result.trials).show(results)
         print(f"\nFor plots: armloop compare {shlex.quote(str(result.folder))} --html sweep.html")
     causes = defaultdict(list)
     for name, error in result.failures.items():

@@ -12,12 +12,13 @@ import numpy as np
 from armloop.common.errors import InputError, require_at_most
 from armloop.common.progress import log, progress
 from armloop.trials import layout
-from armloop.trials.comparison import Comparison, Entry
+from armloop.trials.comparison import Comparison
 from armloop.trials.curves import Sketch
 from armloop.trials.divergence import Divergence, diverge
 from armloop.trials.geometry import Geometry
 from armloop.trials.measures import Meter
 from armloop.trials.settings import settings_of
+from armloop.trials.tables import Entry
 from armloop.trials.trial import Trial
 
 MAX_TRIALS = 10_000

@@ -2,47 +2,13 @@
 
 import io
 from collections import defaultdict
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
-from armloop.trials.divergence import Divergence
+from armloop.trials import tables
 from armloop.trials.measures import MEASURES, Measure, mean_and_interval
-from armloop.trials.settings import Settings, differing, labels, signature
-
-
-@dataclass
-class Entry:
-    """One trial. `figures` has the keys of `measures.MEASURES`, in SI units, and None for what it lacks.
-
-    `divergence` is from the comparison's first trial; None for that one, and without a joint in common.
-    """
-
-    name: str
-    path: str
-    outcome: str
-    reason: str | None
-    reached: bool | None
-    figures: dict[str, float | None]
-    settings: Settings
-    divergence: Divergence | None
-
-
-@dataclass
-class Group:
-    """Trials that differ only in their seed.
-
-    Attributes:
-        members: Their places in `Comparison.trials`.
-        completed, reached: How many ran to the end, and how many of those met the task's goal.
-        figures: For each measure, `mean`, `ci95` (half-width) and `n` over the completed trials. A run that was
-            stopped early would flatter its cost, and a lockstep run with the same seed is no new sample.
-    """
-
-    label: str
-    members: list[int]
-    completed: int
-    reached: int
-    figures: dict[str, dict[str, float | None]]
+from armloop.trials.settings import differing, labels, signature
+from armloop.trials.tables import Entry, Group
 
 
 class Comparison:
@@ -103,14 +69,27 @@ class Comparison:
             "html": self.html,
         }
 
+    def show(self, console: Any) -> None:
+        """Print the tables, the settings that differ, and the notes on a rich Console."""
+        from armloop.trials import terminal  # rich is slow to import, and JSON does not need it
+
+        text = terminal.figures(self.trials, self.groups, self.measures, console.width if console.is_terminal else 1000)
+        text += terminal.settings(self.trials, self.differing)
+        for line in tables.divergence_lines(self.trials, self.groups):
+            text.append(terminal.printable(line) + "\n")
+        for note in self.notes:
+            text.append(terminal.printable(note) + "\n", "yellow")
+        if self.html:
+            text.append(terminal.printable(f"Wrote {self.html}"))
+        text.rstrip()
+        console.print(text, soft_wrap=True)
+
     def __repr__(self) -> str:
         """What `armloop compare` prints, so that a notebook shows it too."""
         from rich.console import Console
 
-        from armloop.trials.terminal import show
-
         text = io.StringIO()
-        show(self, Console(file=text, force_terminal=False, force_jupyter=False))
+        self.show(Console(file=text, force_terminal=False, force_jupyter=False))
         return text.getvalue()
 
     def _group(self, label: str, members: list[int]) -> Group:

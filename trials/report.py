@@ -53,12 +53,13 @@ def _data(comparison: Comparison, drawings: list[dict[str, Any]]) -> bytes:
     drawn = sum("curves" in drawing for drawing in drawings)
     divergence = comparison.divergence if len(drawings) == 2 else None
     left_out = [f"The page has room to plot {drawn} of the {len(drawings)} trials, evenly picked."]
+    trials, groups, measures = comparison.trials, comparison.groups, comparison.measures
     data = {
-        "measures": [asdict(measure) for measure in comparison.measures],
-        "trials": [vars(line) for line in tables.trial_lines(comparison)],
-        "groups": [vars(line) for line in tables.group_lines(comparison)],
-        "settings": tables.setting_lines(comparison, most=12),
-        "divergence": tables.divergence_lines(comparison),
+        "measures": [asdict(measure) for measure in measures],
+        "trials": [vars(line) for line in tables.trial_lines(trials, measures)],
+        "groups": [vars(line) for line in tables.group_lines(groups, measures)],
+        "settings": tables.setting_lines(trials, comparison.differing, most=12),
+        "divergence": tables.divergence_lines(trials, groups),
         "apart": divergence and divergence.apart and divergence.apart.time,
         "notes": comparison.notes + left_out * (drawn < len(drawings)),
         "drawings": drawings,

@@ -1,11 +1,46 @@
-"""A comparison as tables of text, which the terminal and the page both show."""
+"""The rows of a comparison, and their text, which the terminal and the page both show."""
 
 import math
 from dataclasses import dataclass
 
-from armloop.trials.comparison import Comparison, Entry
+from armloop.trials.divergence import Divergence
 from armloop.trials.measures import Measure
-from armloop.trials.settings import count_distinct, shown
+from armloop.trials.settings import Settings, count_distinct, shown
+
+
+@dataclass
+class Entry:
+    """One trial. `figures` has the keys of `measures.MEASURES`, in SI units, and None for what it lacks.
+
+    `divergence` is from the comparison's first trial; None for that one, and without a joint in common.
+    """
+
+    name: str
+    path: str
+    outcome: str
+    reason: str | None
+    reached: bool | None
+    figures: dict[str, float | None]
+    settings: Settings
+    divergence: Divergence | None
+
+
+@dataclass
+class Group:
+    """Trials that differ only in their seed.
+
+    Attributes:
+        members: Their places in `Comparison.trials`.
+        completed, reached: How many ran to the end, and how many of those met the task's goal.
+        figures: For each measure, `mean`, `ci95` (half-width) and `n` over the completed trials. A run that was
+            stopped early would flatter its cost, and a lockstep run with the same seed is no new sample.
+    """
+
+    label: str
+    members: list[int]
+    completed: int
+    reached: int
+    figures: dict[str, dict[str, float | None]]
 
 
 @dataclass
@@ -27,43 +62,41 @@ class Line:
     best: list[int]
 
 
-def trial_lines(comparison: Comparison) -> list[Line]:
+def trial_lines(trials: list[Entry], measures: list[Measure]) -> list[Line]:
     """One row a trial."""
-    measures, lines = comparison.measures, []
-    for index, trial in enumerate(comparison.trials):
+    lines = []
+    for index, trial in enumerate(trials):
         values = [trial.figures[measure.key] for measure in measures]
         cells = list(map(_figure, measures, values))
         lines.append(Line(trial.name, _status(trial), [index], cells, [""] * len(cells), values, []))
-    _mark_best([line for line, t in zip(lines, comparison.trials, strict=True) if t.outcome == "completed"])
+    _mark_best([line for line, t in zip(lines, trials, strict=True) if t.outcome == "completed"])
     return lines
 
 
-def group_lines(comparison: Comparison) -> list[Line]:
+def group_lines(groups: list[Group], measures: list[Measure]) -> list[Line]:
     """One row for each set of repeats; none if no trial is repeated."""
-    if len(comparison.groups) == len(comparison.trials):
+    if all(len(group.members) == 1 for group in groups):
         return []
-    measures, lines = comparison.measures, []
-    for group in comparison.groups:
+    lines = []
+    for group in groups:
         means, halves = ([group.figures[m.key][part] for m in measures] for part in ("mean", "ci95"))
         intervals = ["" if h is None else f"±{_figure(m, h, 2)}" for m, h in zip(measures, halves, strict=True)]
-        status = f"{group.reached}/{len(group.members)}"
-        lines.append(
-            Line(group.label, status, group.members, list(map(_figure, measures, means)), intervals, means, [])
-        )
-    _mark_best([line for line, g in zip(lines, comparison.groups, strict=True) if g.completed == len(g.members)])
+        status, cells = f"{group.reached}/{len(group.members)}", list(map(_figure, measures, means))
+        lines.append(Line(group.label, status, group.members, cells, intervals, means, []))
+    _mark_best([line for line, g in zip(lines, groups, strict=True) if g.completed == len(g.members)])
     return lines
 
 
-def setting_lines(comparison: Comparison, most: int = 6) -> list[tuple[str, list[tuple[str, str]]]]:
-    """For each setting that differs: up to `most` of its values, each with who has it."""
+def setting_lines(trials: list[Entry], keys: list[str], most: int = 6) -> list[tuple[str, list[tuple[str, str]]]]:
+    """For each of these settings: up to `most` of its values, each with who has it."""
     lines = []
-    for key in comparison.differing:
+    for key in keys:
         owners: dict[str, list[str]] = {}
-        for trial in comparison.trials:
+        for trial in trials:
             owners.setdefault(shown(key, trial.settings.get(key)), []).append(trial.name)
-        if len(owners) < count_distinct([trial.settings for trial in comparison.trials], [key]):  # shortening hid one
+        if len(owners) < count_distinct([trial.settings for trial in trials], [key]):  # shortening hid one
             owners = {}
-            for trial in comparison.trials:
+            for trial in trials:
                 owners.setdefault(str(trial.settings.get(key))[:300], []).append(trial.name)
         values = [(text, _who(names, text)) for text, names in owners.items()]
         if len(values) > most:
@@ -72,12 +105,12 @@ def setting_lines(comparison: Comparison, most: int = 6) -> list[tuple[str, list
     return lines
 
 
-def divergence_lines(comparison: Comparison, most: int = 12) -> list[str]:
+def divergence_lines(trials: list[Entry], groups: list[Group], most: int = 12) -> list[str]:
     """Say where the trials part from the first one. Of repeats, only the first is listed."""
-    first, *others = trials = comparison.trials
+    first, *others = trials
     if len(others) == 1:
-        return [str(comparison.divergence)] if comparison.divergence else []
-    named = [(group.label, trials[group.members[0]]) for group in comparison.groups]
+        return [str(others[0].divergence)] if others[0].divergence else []
+    named = [(group.label, trials[group.members[0]]) for group in groups]
     if len(named) in (1, len(trials)):
         named = [(trial.name, trial) for trial in trials]
     lines = [f"  {name}: {trial.divergence.briefly()}" for name, trial in named if trial.divergence]

@@ -1,11 +1,10 @@
 """A comparison on the terminal."""
 
 from rich.cells import cell_len
-from rich.console import Console
 from rich.text import Text
 
 from armloop.trials import tables
-from armloop.trials.comparison import Comparison
+from armloop.trials.measures import Measure
 
 MOST_ROWS = 20
 """With more trials than this, repeats are shown only as their means."""
@@ -13,37 +12,32 @@ MOST_ROWS = 20
 _COLOURS = {"reached": "green", "missed": "red", "stopped": "red", "incomplete": "red"}
 
 
-def show(comparison: Comparison, console: Console) -> None:
-    """Print the tables, the settings that differ, and the notes."""
-    text, room = Text(), console.width if console.is_terminal else 1000
-    groups = tables.group_lines(comparison)
-    if not groups or len(comparison.trials) <= MOST_ROWS:
-        text += _table(comparison, tables.trial_lines(comparison), ("trial", "outcome"), room)
-    if groups:
+def figures(trials: list[tables.Entry], groups: list[tables.Group], measures: list[Measure], room: int) -> Text:
+    """Return the table of trials and that of their repeats, within `room` columns."""
+    text, repeats = Text(), tables.group_lines(groups, measures)
+    if not repeats or len(trials) <= MOST_ROWS:
+        text += _table(measures, tables.trial_lines(trials, measures), ("trial", "outcome"), room)
+    if repeats:
         text.append("Repeats: mean ± 95% confidence interval\n", "bold")
-        text += _table(comparison, groups, ("settings", "reached"), room)
-    if settings := tables.setting_lines(comparison):
-        text.append("Settings that differ\n", "bold")
-        width = max(len(key) for key, _ in settings)
-        for key, values in settings:
-            text.append(printable(f"  {key:{width}}"))
-            for value, who in values:
-                text.append(printable(f"  {value}")).append(printable(who and f" ({who})"), "dim")
-            text.append("\n")
+        text += _table(measures, repeats, ("settings", "reached"), room)
+    return text
+
+
+def settings(trials: list[tables.Entry], keys: list[str]) -> Text:
+    """Return the table of the settings that differ, which are `keys`."""
+    if not keys:
+        return Text()
+    text, width = Text().append("Settings that differ\n", "bold"), max(map(len, keys))
+    for key, values in tables.setting_lines(trials, keys):
+        text.append(printable(f"  {key:{width}}"))
+        for value, who in values:
+            text.append(printable(f"  {value}")).append(printable(who and f" ({who})"), "dim")
         text.append("\n")
-    for line in tables.divergence_lines(comparison):
-        text.append(printable(line) + "\n")
-    for note in comparison.notes:
-        text.append(printable(note) + "\n", "yellow")
-    if comparison.html:
-        text.append(printable(f"Wrote {comparison.html}"))
-    text.rstrip()
-    console.print(text, soft_wrap=True)
+    return text.append("\n")
 
 
-def _table(comparison: Comparison, lines: list[tables.Line], headings: tuple[str, str], room: int) -> Text:
+def _table(measures: list[Measure], lines: list[tables.Line], headings: tuple[str, str], room: int) -> Text:
     """Lay out by hand: a rich Table would cut numbers to fit, and takes seconds for a thousand rows."""
-    measures = comparison.measures
     rows = [
         [(text, "bold") for text in [*headings, *(measure.label for measure in measures)]],
         [(text, "dim") for text in ["", "", *(measure.unit for measure in measures)]],

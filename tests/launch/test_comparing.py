@@ -129,7 +129,8 @@ def test_every_trial_is_set_against_the_first():
 def test_long_settings_that_shorten_alike_are_still_listed_apart():
     for index, middle in enumerate([1, 2, 2]):
         made_up(f"runs/{index}.mcap", controller={"kind": "lqr", "gains": [0] * 20 + [middle] + [index // 2] * 20})
-    assert len(setting_lines(compare("runs"))[0][1]) == 3
+    comparison = compare("runs")
+    assert len(setting_lines(comparison.trials, comparison.differing)[0][1]) == 3
 
 
 def test_a_folder_is_listed_in_the_order_of_the_numbers_in_its_names():
