@@ -1,4 +1,4 @@
-"""`armloop compare`."""
+"""`armloop compare` and `armloop export`, which read finished trials."""
 
 from pathlib import Path
 from typing import Annotated
@@ -23,3 +23,18 @@ def compare(
         from armloop.common.console import results
 
         comparison.show(results)
+
+
+def export(
+    trial: Annotated[Path, typer.Argument(help="A trial file.", show_default=False)],
+    csv: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file to write.", show_default=False)],
+    as_json: JsonOption = False,
+) -> None:
+    """Write a trial's ticks as CSV, one row each."""
+    from armloop.launch import comparing
+
+    ticks = comparing.export(trial, csv)
+    if as_json:
+        print_json({"csv": str(csv), "ticks": ticks})
+    else:
+        print(f"Wrote {ticks:,} ticks to {csv}")

@@ -30,7 +30,6 @@ def identify(
 
     quantities = only.lower().replace(",", " ").split()
     fit = identifying.identify(trials, out=out, arm=arm, mjcf=mjcf, window=window, only=quantities)
-    found = fit.identified.model_dump(mode="json")
     if as_json:
         found = fit.identified.model_dump(mode="json")
         outcome = {"identified": None if fit.refusal else str(out), "refusal": fit.refusal}

@@ -12,16 +12,14 @@ import typer
 from armloop.cli import options
 from armloop.cli.adapt import adapt
 from armloop.cli.calibrate import calibrate
-from armloop.cli.compare import compare
+from armloop.cli.compare import compare, export
 from armloop.cli.emulate import emulate
-from armloop.cli.export import export
 from armloop.cli.identify import identify
 from armloop.cli.listing import list_kinds
 from armloop.cli.release import release
 from armloop.cli.replay import replay
 from armloop.cli.run import run
-from armloop.cli.scan import scan
-from armloop.cli.setup import setup
+from armloop.cli.setup import scan, setup
 from armloop.cli.sweep import sweep
 from armloop.cli.train import train
 from armloop.common.errors import ArmloopError

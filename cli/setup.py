@@ -1,6 +1,7 @@
-"""`armloop setup`."""
+"""`armloop scan` and `armloop setup`, which bring a new bus into service."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -10,6 +11,40 @@ WiredArm = Annotated[
     str, typer.Option("--arm", metavar="NAME|FILE", help="A bundled arm, or a YAML file with a `bus`.")
 ]
 ArmPort = Annotated[str, typer.Option("--port", metavar="PORT", help="The arm's serial port.")]
+
+
+def scan(
+    port: options.PortOption = None,
+    arm: Annotated[str | None, typer.Option(metavar="FILE", help="The robot file that the draft is for.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Draft the arm's YAML file.")] = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Find the family, baud rate, ids and models on a port, changing nothing. Without --port, list the ports."""
+    from armloop.launch.devices import scanning
+
+    result = scanning.scan(port, arm=arm, out=out)
+    if as_json:
+        options.print_json(result)
+    else:
+        print("\n".join(_devices(result) if port else _ports(result["ports"])))
+
+
+def _ports(ports: list[dict[str, str]]) -> list[str]:
+    if not ports:
+        return ["No USB serial port was found. Plug the adapter in, or name a port with --port."]
+    return [*(f"{each['port']}  {each['description']}" for each in ports), "Scan one with --port."]
+
+
+def _devices(result: dict[str, Any]) -> list[str]:
+    lines = [f"{result['family']} on {result['port']} at {result['baud']} baud"]
+    for each in result["devices"]:
+        apart = f", but at {each['baud']} baud" if each["baud"] != result["baud"] else ""
+        lines.append(f"  id {each['id']:<3} {each['motor']}, firmware {each['firmware']}{apart}")
+    if result["rate"]:
+        lines.append(f"Reading them all takes {result['round_trip_ms']} ms, which suits {result['rate']} Hz.")
+    if "out" in result:
+        lines.append(f"Drafted {result['out']}. Check that each joint has the right id, then run `armloop calibrate`.")
+    return lines
 
 
 def setup(
