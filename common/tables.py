@@ -12,7 +12,7 @@ from statistics import mode
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.common.errors import InputError, require_at_most, unknown
+from armloop.common.errors import InputError, require_at_most
 from armloop.common.files import read_text
 
 MAX_TABLE_BYTES = 500_000_000
@@ -58,21 +58,10 @@ class Table:
                     return found[0]
         return None
 
-    def column(self, name: str) -> Array:
-        """Return a column's values, shape (rows,), in the file's own unit."""
-        return self.values[:, self._index(name)]
-
-    def unit(self, column: str | int) -> str:
-        """Return the unit in brackets, in lower case, of a column given by name or index; "" without one."""
-        index = self._index(column) if isinstance(column, str) else column
+    def unit(self, index: int) -> str:
+        """Return the unit in brackets, in lower case, of the column at `index`; "" without one."""
         match = _BRACKETS.search(self.columns[index]) if self.columns else None
         return match[1].strip().lower() if match else ""
-
-    def _index(self, name: str) -> int:
-        index = self.find(name)
-        if index is None:
-            raise InputError(f"{self.source}: {unknown('column', name, self.columns)}")
-        return index
 
 
 def read_table(path: str | Path) -> Table:

@@ -48,10 +48,8 @@ def test_joints_may_be_named_by_number(read):
 
 def test_columns_are_found_loosely_and_keep_their_unit(read):
     table = read("Shoulder Pan (DEG),x,X [mm]\n1,2,3\n")
-    assert table.column("shoulder_pan").tolist() == [1]
-    assert (table.unit("shoulder_pan"), table.unit(1), table.unit("X")) == ("deg", "", "mm")
-    with pytest.raises(InputError, match=r"table\.csv: Unknown column 'elbow'"):
-        table.column("elbow")
+    assert [table.find(name) for name in ("shoulder_pan", "X", "elbow")] == [0, 2, None]
+    assert list(map(table.unit, range(3))) == ["deg", "", "mm"]
     with pytest.raises(InputError, match="2 columns named 'x'"):
         read("x,x\n1,2\n").find("x")
 
@@ -81,7 +79,7 @@ def test_what_cannot_be_read_is_refused_with_its_line(read, text, message):
 
 def test_a_column_that_is_not_finite_is_refused_only_to_who_asks_for_it(read):
     table = read("x,Y [m],z\n1,2,3\n\n4,NaN,6\n")
-    assert (table.values.tolist(), table.column("z").tolist()) == ([[1, 3], [4, 6]], [3, 6])
+    assert (table.values.tolist(), table.find("z")) == ([[1, 3], [4, 6]], 1)
     with pytest.raises(InputError, match="line 4: column 2 holds nan"):
         table.find("y", "z")
 

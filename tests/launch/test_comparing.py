@@ -186,21 +186,22 @@ def test_an_export_reads_back_exactly():
     assert export(made_up("a.mcap", ticks, joints=["1", "upper, arm", "wrist"]), "a.csv") == 100
     table = read_table("a.csv")
     assert table.values.tobytes() == ticks.tobytes()
-    assert table.unit("time") == "s"
+    assert table.unit(table.find("time")) == "s"
     for name, values in {
         "q_1": ticks["q"][:, 0],
         "applied_torque_upper, arm": ticks["applied"][:, TORQUE, 1],
         "ball_z": ticks["ball"][:, 2],
         "temperature_wrist": ticks["temperature"][:, 2],
     }.items():
-        assert np.array_equal(table.column(name), values)
+        assert np.array_equal(table.values[:, table.find(name)], values)
 
 
 def test_an_export_with_a_request_that_is_not_finite_reads_back():
     ticks = sine_ticks()
     ticks["requested"][50] = np.nan, -np.inf
     export(made_up("a.mcap", ticks), "a.csv")
-    assert np.array_equal(read_table("a.csv").column("q_elbow"), ticks["q"][:, 1])
+    table = read_table("a.csv")
+    assert np.array_equal(table.values[:, table.find("q_elbow")], ticks["q"][:, 1])
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t"])

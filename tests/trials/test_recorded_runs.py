@@ -40,7 +40,8 @@ def test_compare_and_export_commands():
     assert [row["cost"] for row in answer["trials"]] == [trial.metrics["cost"]] * 2
     assert answer["divergence"]["first_difference"]["tick"] == 0
     assert json.loads(armloop("export", old, "--csv", "a.csv", "--json").stdout) == {"csv": "a.csv", "ticks": 10}
-    assert read_table("a.csv").unit("effort_pivot") == "n m"
+    table = read_table("a.csv")
+    assert table.unit(table.find("effort_pivot")) == "n m"
     assert armloop("compare", "a.csv", status=2).stderr.startswith("Error: a.csv is not a trial.")
 
 
