@@ -148,12 +148,12 @@ class ServoBus(Bus):
         self._requests: dict[tuple[int, bytes], bytes] = {}
 
     @abstractmethod
-    def replies(self, packets: list[Packet]) -> list[Packet]:
-        """Return the id, error byte and data of each reply among `packets`."""
-
-    @abstractmethod
     def sample(self, index: int, error: int, data: bytes, start: int) -> Sample | None:
         """Decode the window, which begins at `data[start]`. None if it cannot be true."""
+
+    def replies(self, packets: list[Packet]) -> list[Packet]:
+        """Return the id, error byte and data of each reply among `packets`."""
+        return packets
 
     def read_instruction(self, recovering: bool) -> int:
         return SYNC_READ

@@ -189,9 +189,6 @@ class Feetech(ServoBus):
         super().assign(id, new_id, baud)
         self.store(Device("The servo", new_id, STS3215, "position"), lock=1)
 
-    def replies(self, packets: list[Packet]) -> list[Packet]:
-        return packets
-
     def sample(self, index: int, error: int, data: bytes, start: int) -> Sample | None:
         enabled, goal, goal_speed, position, speed, load, voltage, temperature = _WINDOW.unpack_from(data, start)
         device = self.devices[index]

@@ -12,7 +12,6 @@ from armloop.hw.drivers.feetech import (
     TOP_SPEED,
     VOLTAGE,
     ZERO_IS_FULL_SPEED,
-    FeetechFraming,
 )
 from armloop.hw.emulator.servos import Servo, ServoChain
 from armloop.hw.servos import TICK
@@ -125,12 +124,6 @@ class EmulatedFeetech(ServoChain):
     """A damaged or unknown request gets no reply."""
 
     actuator, full_status_level = FeetechServo, 1
-
-    def status(self, id: int, error: int, data: bytes) -> bytes:
-        return FeetechFraming.pack(id, error, data)
-
-    def ping(self, servo: Servo) -> bytes:
-        return b""
 
     def skips_the_silent(self) -> bool:
         return self.actuators[0].lenient

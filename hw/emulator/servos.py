@@ -112,13 +112,13 @@ class ServoChain(Chain):
         super().__init__(actuators, baud)
         self.framing = self.actuator.driver.framing()
 
-    @abstractmethod
     def status(self, id: int, error: int, data: bytes) -> bytes:
         """Return a reply packet."""
+        return self.framing.pack(id, error, data)
 
-    @abstractmethod
     def ping(self, servo: Servo) -> bytes:
         """Return the data in the reply to a ping."""
+        return b""
 
     def other(self, servos: list[Servo], request: Packet) -> list[Reply]:
         """Act on an instruction that only this family has."""
