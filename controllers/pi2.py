@@ -98,9 +98,8 @@ class Pi2Controller(PlanningController):
         if inputs == "impedance" or steps < 2 * _WEIGHTS:
             raise InputError(f"pi2 needs a problem of at least {2 * _WEIGHTS} steps, with one control for each joint.")
         shapes = rest_to_rest(steps, _WEIGHTS)
-        return Primitive(
-            forcing(Trajectory.through(shapes, step).states), np.abs(shapes[1:]), forcing(guide) / unit, law
-        )
+        basis = forcing(Trajectory.through(shapes, step).states)
+        return Primitive(basis, np.abs(shapes[1:]), forcing(guide) / unit, law)
 
 
 class Imitator(PlanningController):

@@ -140,11 +140,8 @@ class PoseSampler:
         pairs = [(self.load(q), self.inertia()) for q in self.samples()[:16]]
         loads, inertias = (np.array(column) for column in zip(*pairs, strict=True))
         typical = np.diagonal(inertias, axis1=1, axis2=2).mean(axis=0)
-        return (
-            np.abs(loads).max(axis=0),
-            typical,
-            1 / np.diagonal(np.linalg.inv(inertias), axis1=1, axis2=2).max(axis=0),
-        )
+        least = 1 / np.diagonal(np.linalg.inv(inertias), axis1=1, axis2=2).max(axis=0)
+        return np.abs(loads).max(axis=0), typical, least
 
     def holding_gains(self) -> Actuators:
         """Return the robot's actuators with gains for those that have none. Refuses a joint that moves no mass."""
@@ -163,6 +160,5 @@ class PoseSampler:
         kd = np.clip(least * MAX_DAMPING_RATE, 0.3 * critical, 0.75 * critical)
         kp, kd = (np.array([float(f"{gain:.3g}") for gain in gains]) for gains in (kp, kd))
         given = self.robot.actuators
-        return Actuators(
-            given.kind, np.where(np.isnan(given.kp), kp, given.kp), np.where(np.isnan(given.kd), kd, given.kd)
-        )
+        kp, kd = np.where(np.isnan(given.kp), kp, given.kp), np.where(np.isnan(given.kd), kd, given.kd)
+        return Actuators(given.kind, kp, kd)

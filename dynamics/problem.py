@@ -92,15 +92,12 @@ class System:
         if not (self.low <= self.high).all():
             raise InputError(f"The control's limits cross: low is {self.low} and high is {self.high}.")
         self.parameters = _parameters({"dt": dt, **(parameters or {})})
-        self.function = self._trace(step)
-        self.built: dict[Any, Any] = {}
-
-    def _trace(self, step: Callable[..., Any]) -> Any:
-        x, u, named = ca.SX.sym("x", self.nx), ca.SX.sym("u", self.nu), symbols(self.parameters)
+        x, u, named = ca.SX.sym("x", nx), ca.SX.sym("u", nu), symbols(self.parameters)
         following = trace(step, [x, u], named)
-        if following.numel() != self.nx:
-            raise InputError(f"step returns {following.numel()} values, and nx is {self.nx}.")
-        return ca.Function("step", [x, u, *named.values()], [following])
+        if following.numel() != nx:
+            raise InputError(f"step returns {following.numel()} values, and nx is {nx}.")
+        self.function: Any = ca.Function("step", [x, u, *named.values()], [following])
+        self.built: dict[Any, Any] = {}
 
     def with_dt(self, dt: float) -> Self:
         """Return this system with another step, sharing its kernels. Its `step` must take `dt` by name."""

@@ -53,9 +53,8 @@ def joint_positions(arm: Arm, q: Any, present: Array) -> Array:
             raise unknown("joint", name, arm.joints)
         q = [q.get(name, here) for name, here in zip(arm.joints, present, strict=True)]
     pose, low, high = numbers(f"q, for {', '.join(arm.joints)},", q, arm.n), arm.limits.low, arm.limits.high
-    for j in np.flatnonzero(
-        (pose < np.minimum(low, present) - ROUNDING) | (pose > np.maximum(high, present) + ROUNDING)
-    ):
+    outside = (pose < np.minimum(low, present) - ROUNDING) | (pose > np.maximum(high, present) + ROUNDING)
+    for j in np.flatnonzero(outside):
         unit = "m" if arm.slides[j] else "rad. Give radians, not degrees" if abs(pose[j]) > np.pi else "rad"
         raise InputError(
             f"q puts {arm.joints[j]!r} at {pose[j]:g}, outside its range of {low[j]:.4g} to {high[j]:.4g} {unit}."

@@ -30,12 +30,9 @@ def penetration(arm: Arm, poses: Array, margin: float) -> Formula:
     root = model.body_rootid[model.dof_bodyid[arm.robot.dofs[0]]]
     solid = np.flatnonzero(model.geom_contype | model.geom_conaffinity).tolist()
     moving = {body for body, place in arm.tree.bodies.items() if place.link != WORLD}
-    own = [
-        geom
-        for geom in solid
-        if model.geom_bodyid[geom] in moving or model.body_rootid[model.geom_bodyid[geom]] == root
-    ]
-    links, centres, radii = _spheres(arm, [geom for geom in own if model.geom_bodyid[geom] in arm.tree.bodies])
+    bodies = model.geom_bodyid
+    own = [geom for geom in solid if bodies[geom] in moving or model.body_rootid[bodies[geom]] == root]
+    links, centres, radii = _spheres(arm, [geom for geom in own if bodies[geom] in arm.tree.bodies])
     if not len(links):
         return Formula(arm.n, 1, lambda q: ca.SX.zeros(2))
 
@@ -60,11 +57,8 @@ def penetration(arm: Arm, poses: Array, margin: float) -> Formula:
         for geom in sorted(set(solid) - set(own)):
             distance = _distance_to(model, data, geom)
             clearances = distance(seen.reshape(-1, 3).T).full().reshape(len(seen), -1) - radii
-            near = (
-                (clearances.min(axis=0) < margin + 0.2 * arm.size)
-                & (clearances.max(axis=0) > margin)
-                & (links != WORLD)
-            )
+            least, most = clearances.min(axis=0), clearances.max(axis=0)
+            near = (least < margin + 0.2 * arm.size) & (most > margin) & (links != WORLD)
             if near.any():
                 scene += ca.sum2(ca.fmax(ca.DM(radii[near] + margin).T - distance(points[:, np.flatnonzero(near)]), 0))
         reach = ca.DM(radii[first] + radii[second]).T

@@ -40,28 +40,13 @@ class Comparison:
     def measures(self) -> list[Measure]:
         """The measures that any trial has; missed deadlines only where there were deadlines."""
         timed = any(trial.settings.get("clock") != "lockstep" for trial in self.trials)
-        return [
-            measure
-            for measure in MEASURES
-            if any(trial.figures[measure.key] is not None for trial in self.trials)
-            and (timed or measure.key != "missed_deadlines")
-        ]
+        known = [each for each in MEASURES if any(trial.figures[each.key] is not None for trial in self.trials)]
+        return [measure for measure in known if timed or measure.key != "missed_deadlines"]
 
     def as_json(self) -> dict[str, Any]:
         """Return what `armloop compare --json` prints."""
         return {
-            "trials": [
-                {
-                    "name": t.name,
-                    "trial": t.path,
-                    "outcome": t.outcome,
-                    "reason": t.reason,
-                    "reached": t.reached,
-                    "divergence": t.divergence.as_json() if t.divergence else None,
-                }
-                | t.figures
-                for t in self.trials
-            ],
+            "trials": [trial.as_json() for trial in self.trials],
             "groups": [asdict(group) for group in self.groups],
             "settings": {key: [trial.settings.get(key) for trial in self.trials] for key in self.differing},
             "divergence": self.divergence.as_json() if self.divergence else None,
@@ -94,14 +79,12 @@ class Comparison:
 
     def _group(self, label: str, members: list[int]) -> Group:
         done = [self.trials[index] for index in members if self.trials[index].outcome == "completed"]
-        samples = {
-            signature(trial.settings, self._seeds)
-            if trial.settings.get("clock") == "lockstep"
-            else index: trial.figures
-            for index, trial in enumerate(done)
-        }.values()
+        samples = {}
+        for index, trial in enumerate(done):
+            repeats = trial.settings.get("clock") == "lockstep"
+            samples[signature(trial.settings, self._seeds) if repeats else index] = trial.figures
         figures = {
-            measure.key: mean_and_interval([value for s in samples if (value := s[measure.key]) is not None])
+            measure.key: mean_and_interval([value for s in samples.values() if (value := s[measure.key]) is not None])
             for measure in MEASURES
         }
         return Group(label, members, len(done), sum(bool(trial.reached) for trial in done), figures)

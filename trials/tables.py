@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from armloop.trials.divergence import Divergence
 from armloop.trials.measures import Measure
@@ -23,6 +24,12 @@ class Entry:
     figures: dict[str, float | None]
     settings: Settings
     divergence: Divergence | None
+
+    def as_json(self) -> dict[str, Any]:
+        """Return what `compare --json` shows of it."""
+        ending = {"outcome": self.outcome, "reason": self.reason, "reached": self.reached}
+        divergence = self.divergence.as_json() if self.divergence else None
+        return {"name": self.name, "trial": self.path, **ending, "divergence": divergence, **self.figures}
 
 
 @dataclass

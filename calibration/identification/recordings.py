@@ -110,10 +110,8 @@ def from_csv(path: str | Path, robot: Robot) -> Recording:
     kp, kd = by_joint("gain", "applied_kp", "kp"), by_joint("gain", "applied_kd", "kd")
     require_radians(f"A position in {path}", *np.abs(q[:, np.isfinite(robot.limits.low)]).max(axis=0))
     zero = np.zeros_like(q)
-    kp, kd = (
-        zero if direct else zero + own if given is None else given
-        for given, own in ((kp, actuators.kp), (kd, actuators.kd))
-    )
+    kp = zero if direct else zero + actuators.kp if kp is None else kp
+    kd = zero if direct else zero + actuators.kd if kd is None else kd
     goal, speed, torque, age = (zero if part is None else part for part in (goal, speed, torque, age))
     enabled = _column(table, "switch", "enabled", "torque_enable")
     powered = np.ones(len(time)) if enabled is None else (enabled != 0).astype(float)

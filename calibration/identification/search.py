@@ -80,9 +80,8 @@ class LevenbergMarquardt:
 
     def _step(self, gradient: Array, damping: float) -> Array:
         size, hessian = len(self.z), self.information
-        low, high = (
-            np.where(self.free, bound - self.z, 0.0) for bound in (self._parameters.low, self._parameters.high)
-        )
+        low = np.where(self.free, self._parameters.low - self.z, 0.0)
+        high = np.where(self.free, self._parameters.high - self.z, 0.0)
         step, scratch = np.empty(size), (np.empty(size, bool), np.empty((size, size)), np.empty((2, size)))
         box_qp(hessian + damping * np.diag(np.diag(hessian)), gradient, low, high, step, *scratch)
         return self.z + step

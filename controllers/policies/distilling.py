@@ -127,11 +127,9 @@ def _family(task: Reach | SwingUp, radius: float, random: np.random.Generator) -
     arm, envelope, failures = task.arm, task.envelope, 0
     options = task.options.model_dump() | {"duration": task.duration}
     reach = task.options.spread * envelope.unit
+    low, high = np.maximum(task.start - reach, envelope.low), np.minimum(task.start + reach, envelope.high)
     while failures < 200:
-        start = random.uniform(
-            np.maximum(task.start - reach, envelope.low), np.minimum(task.start + reach, envelope.high)
-        )
-        changes = {"start": start.tolist()}
+        changes = {"start": random.uniform(low, high).tolist()}
         if isinstance(task, Reach):
             way = arm.tool_position(task.goal + reach * random.uniform(-1, 1, arm.n)) - arm.tool_position(task.goal)
             shorter = min(1.0, radius * random.random() ** (1 / 3) / (np.linalg.norm(way) + 1e-12)) if arm.n > 2 else 1

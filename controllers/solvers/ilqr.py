@@ -79,10 +79,8 @@ def _backward(
                 for i in range(len(second)):
                     cost_matrix[in_hessian[i]] += second[i]
             for i in range(nu):
-                work[ROOM, 0, i], work[ROOM, 1, i] = (
-                    bounds[0, i] - knots[k, first + i],
-                    bounds[1, i] - knots[k, first + i],
-                )
+                work[ROOM, 0, i] = bounds[0, i] - knots[k, first + i]
+                work[ROOM, 1, i] = bounds[1, i] - knots[k, first + i]
             promised += riccati_step(work, nx, nu, damping, free)
             if not np.isfinite(promised):
                 return np.nan
@@ -164,11 +162,8 @@ def solve_ilqr(
 
     table, bounds, work = problem.table(), np.array([system.low, system.high]), work_space(nx, nu)
     knots, first = np.zeros((steps + 1, table.shape[1] + sum(shared.values()))), table.shape[1]
-    us, xs, gains = (
-        knots[:-1, first : first + nu],
-        knots[:, first + nu : first + nu + nx],
-        knots[:-1, first + nu + nx : -nu],
-    )
+    us, xs = knots[:-1, first : first + nu], knots[:, first + nu : first + nu + nx]
+    gains = knots[:-1, first + nu + nx : -nu]
     knots[:, :first], us[:], xs[:], gains[:] = table, guess.controls, guess.states, guess.gains.reshape(steps, -1)
     addresses = tuple(each.address if each else 0 for each in forward)
     cost = _forward(addresses, lanes, _STEP_LENGTHS[:1], start, knots, nu, np.inf)

@@ -106,9 +106,8 @@ def _sampled(dynamics: Array, cost: Array, dt: float) -> tuple[Array, Array]:
     from scipy.linalg import expm
 
     nx, size = dynamics.shape[1:]
-    halvings = max(
-        0, int(np.ceil(np.log2(np.abs(dynamics).sum(1).max() * dt + 1e-300)))
-    )  # exp(-A dt) must not overflow
+    # exp(-A dt) must not overflow.
+    halvings = max(0, int(np.ceil(np.log2(np.abs(dynamics).sum(1).max() * dt + 1e-300))))
     block = np.zeros((max(len(dynamics), len(cost)), 2 * size, 2 * size))
     block[:, :size, :nx], block[:, :size, size:], block[:, size : size + nx, size:] = -dynamics.mT, cost, dynamics
     exponential = expm(block * dt / 2**halvings)
@@ -144,17 +143,10 @@ def _sweep(work: Array, dynamics: Array, cost: Array, gain: Array, offset: Array
 
 def _finite(dynamics: Array, cost: Array, last: Array, steps: int) -> Regulator:
     nx, nz = dynamics.shape[1], dynamics.shape[2] - 1
-    gain, offset, values = (
-        np.empty((steps, nz - nx, nx)),
-        np.empty((steps, nz - nx)),
-        np.empty((steps + 1, nx, nx + 1)),
-    )
-    work = work_space(nx, nz - nx)
-    work[ROOM, :2], work[VALUE, :nx, : nz + 1], values[-1] = (
-        [[-np.inf], [np.inf]],
-        last[:nx],
-        last[:nx, [*range(nx), nz]],
-    )
+    gain, offset = np.empty((steps, nz - nx, nx)), np.empty((steps, nz - nx))
+    values, work = np.empty((steps + 1, nx, nx + 1)), work_space(nx, nz - nx)
+    work[ROOM, :2] = [[-np.inf], [np.inf]]
+    work[VALUE, :nx, : nz + 1], values[-1] = last[:nx], last[:nx, [*range(nx), nz]]
     if not _sweep(work, np.ascontiguousarray(dynamics), np.ascontiguousarray(cost), gain, offset, values):
         raise InputError("The cost has no least value: some control is free. Make R positive definite.")
     S, slope, B, c = values[..., :nx], values[..., nx], dynamics[..., nx:nz], dynamics[..., nz]

@@ -1,6 +1,7 @@
 """Model-predictive path integral control (Williams and others, 2017), with smooth noise."""
 
 import dataclasses
+from functools import partial
 from typing import Any
 
 import casadi as ca
@@ -47,10 +48,8 @@ def sample_weights(costs: Array, effective: float) -> Array:
     """Return weights that sum to 1 and have this effective sample size. A cost that is not finite gets none."""
     finite, weights = np.isfinite(costs), np.zeros(len(costs))
     if finite.any():
-        regrets, temperature = (
-            costs[finite].astype(float) - costs[finite].min(),
-            temperature_for(costs[finite], effective),
-        )
+        regrets = costs[finite].astype(float) - costs[finite].min()
+        temperature = temperature_for(costs[finite], effective)
         weights[finite] = np.exp(-regrets / temperature) if temperature else regrets == 0
         weights /= weights.sum()
     return weights
@@ -93,11 +92,8 @@ class Mppi:
             raise InputError("MPPI needs at least 2 samples, at least 1 bump, and `effective` between 0 and 1.")
         nu = problem.system.nu
         shared, varied = feedback_sizes(problem) | {"bumps": bumps, "spread": nu * nu}, {"_heights": nu * bumps}
-        self._rollouts = once(
-            problem,
-            ("mppi", bumps, np.dtype(dtype)),
-            lambda: Rollouts(problem, _perturbed, shared=shared, varied=varied, dtype=dtype),
-        )
+        build = partial(Rollouts, problem, _perturbed, shared=shared, varied=varied, dtype=dtype)
+        self._rollouts = once(problem, ("mppi", bumps, np.dtype(dtype)), build)
         self._shape, self._bumps, self._effective = (samples // 2, nu * bumps), bumps, effective * samples
         self._random, self._threads, self._scale = np.random.default_rng(seed), threads, 1.0
 

@@ -126,13 +126,9 @@ class ThrowSearch:
 
     def _aim(self, task: Throw) -> None:
         self.task, rest = task, np.r_[task.start, np.zeros(task.arm.n)]
-        self.problem, self.x0 = (
-            self.problem.with_parameters(**task.values),
-            np.r_[rest, rest, np.zeros(7 * task.arm.n)],
-        )
-        self.cost_of = PrimitiveCost(
-            self.problem, self.x0, self.primitive, threads=self._options.threads, dtype=np.float32
-        )
+        self.problem = self.problem.with_parameters(**task.values)
+        self.x0, threads = np.r_[rest, rest, np.zeros(7 * task.arm.n)], self._options.threads
+        self.cost_of = PrimitiveCost(self.problem, self.x0, self.primitive, threads=threads, dtype=np.float32)
 
     def toward(self, place: Array) -> "ThrowSearch":
         """Return the search for another target (x, y), which compiles nothing."""
@@ -146,10 +142,8 @@ class ThrowSearch:
 
     def guesses(self, count: int, seed: int) -> list[Array]:
         """Return the best `count` of many gentle motions through a promising release, those that hit nothing first."""
-        task = self.task
-        q, v, _ = releases(
-            task.arm, task.envelope, task.start, task.values["goal"], 0.85, np.random.default_rng(seed), _GUESSES
-        )
+        task, random = self.task, np.random.default_rng(seed)
+        q, v, _ = releases(task.arm, task.envelope, task.start, task.values["goal"], 0.85, random, _GUESSES)
         swings = np.array([_swing(width, task.step) for width in _SWINGS])
         states = np.stack([q - task.start, v], axis=2) / self._unit[:, None]
         weights = states @ swings[np.arange(_GUESSES) % len(swings)].mT

@@ -104,9 +104,8 @@ class FeetechServo(Servo):
     def step(self, dt: float) -> tuple[float, float]:
         r = self.registers
         wrong_supply = not r["min_voltage"] <= round(10 * self.voltage) <= r["max_voltage"]
-        r["status"] = (
-            r["status"] & OVERLOAD | VOLTAGE * wrong_supply | OVERHEATED * (self.temperature > r["max_temperature"])
-        )
+        hot = self.temperature > r["max_temperature"]
+        r["status"] = r["status"] & OVERLOAD | VOLTAGE * wrong_supply | OVERHEATED * hot
         if r["status"] & r["protection"] & ~OVERLOAD:
             r["torque_enable"] = 0
         goal = self.lagging(r["goal_position"])

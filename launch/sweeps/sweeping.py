@@ -33,11 +33,8 @@ Variations = Mapping[str, Iterable[Any]] | Iterable[str]
 """As `{"world.payload": [0, 0.2]}` or as `["world.payload=0,0.2"]`."""
 
 # These are varied as `run`'s own arguments are, so that `set` applies to each of their values.
-_ARGUMENTS = {name: name for name in ("arm", "task", "controller", "policy")} | {
-    "arm.model": "arm",
-    "task.kind": "task",
-    "controller.kind": "controller",
-}
+_ARGUMENTS = {name: name for name in ("arm", "task", "controller", "policy")}
+_ARGUMENTS |= {"arm.model": "arm", "task.kind": "task", "controller.kind": "controller"}
 
 
 @dataclass
@@ -201,9 +198,8 @@ def _plan(
         launch = request.launch.model_copy(update={"seed": request.launch.seed + repeat})
         path = folder / f"{_safe(label)} seed={launch.seed} {digest}.mcap".strip().replace(" ", "_")
         name = f"{label} seed={launch.seed}".strip()
-        runs.setdefault(
-            (digest, launch.seed), _Run(name, path, replace(request, launch=launch), replace(job, launch=launch))
-        )
+        run = _Run(name, path, replace(request, launch=launch), replace(job, launch=launch))
+        runs.setdefault((digest, launch.seed), run)
     return folder, list(runs.values())
 
 

@@ -69,16 +69,10 @@ def _future(paths: PathProblem, start: int) -> _Future:
     spread = solve_triangular(root, np.eye(noises), lower=True).T
     noise = -spread @ (spread.T @ energy[known:, :known])
     best = -(energy[:known, :known] + energy[:known, known:] @ noise) / 2
-    z, first = z[paths.hard[factors]], slice(paths.nu)
-    return _Future(
-        factors[paths.hard[factors]],
-        z[:, :known] + z[:, known:] @ noise,
-        z[:, known:] @ spread,
-        noise[first].copy(),
-        spread[first].copy(),
-        best,
-        -float(np.log(root.diagonal()).sum()),
-    )
+    walls, z = factors[paths.hard[factors]], z[paths.hard[factors]]
+    mean, log_volume = z[:, :known] + z[:, known:] @ noise, -float(np.log(root.diagonal()).sum())
+    first_noise, first_spread = noise[: paths.nu].copy(), spread[: paths.nu].copy()
+    return _Future(walls, mean, z[:, known:] @ spread, first_noise, first_spread, best, log_volume)
 
 
 class _Variational(PathIntegral):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import casadi as ca
@@ -60,21 +61,16 @@ class PrimitiveCost:
 
     def _rollouts(self, forced: bool) -> Rollouts:
         law, n, size = self.primitive.law, self.primitive.bias.shape[1], self.primitive.basis.shape[1]
-        varied = {name: rows.shape[1] for name, rows in self._spread.items()} | (
-            {} if forced else {"weights": n * size}
-        )
+        varied = {name: rows.shape[1] for name, rows in self._spread.items()}
+        varied |= {} if forced else {"weights": n * size}
 
         def by_weights(x: Any, u: Any, bias: Any, basis: Any, weights: Any) -> Any:
             return law(x, bias + ca.reshape(weights, size, n).T @ basis)
 
         policy = (lambda x, u, bias: law(x, bias + u)) if forced else by_weights
-        return once(
-            self._problem,
-            ("pi2", law, size, self._dtype, *varied),
-            lambda: Rollouts(
-                self._problem, policy, shared={"bias": n, "basis": size}, varied=varied, dtype=self._dtype
-            ),
-        )
+        shared = {"bias": n, "basis": size}
+        build = partial(Rollouts, self._problem, policy, shared=shared, varied=varied, dtype=self._dtype)
+        return once(self._problem, ("pi2", law, size, self._dtype, *varied), build)
 
     def _run(self, samples: Array, forced: bool, keep: list[str]) -> Trajectories:
         repeated = np.repeat(samples.astype(self._dtype), self._cases, axis=0)
