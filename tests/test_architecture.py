@@ -29,7 +29,6 @@ def needed_by(graph, modules):
     return set().union(*map(graph.find_upstream_modules, modules))
 
 
-@pytest.mark.xfail(raises=graphlib.CycleError, strict=True, reason="in trials.comparison and launch.running")
 def test_no_modules_import_each_other_in_a_cycle(graph):
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     graphlib.TopologicalSorter(imports).prepare()  # raises with the cycle
