@@ -4,8 +4,8 @@ import copy
 import json
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +30,7 @@ MOVES = ("hold", "move_joints", "move_to", "move_line")
 
 _SLICE = 0.02  # s of lockstep between two chances for another thread to command the arm
 _POLL = 0.001  # s between looks at a loop in another process: a tick at the highest usual rate
+_LONGEST_WAIT = 1e7  # s; more is a mistake, such as a date
 _FIRST_LEAD = 0.05  # s ahead at which a move takes over from one under way; doubled whenever planning took longer
 # A move has arrived once the tool is this near its goal (m): on drives, and on position servos, whose encoders are
 # coarser. One that stops getting nearer at over ten times that, which is the tolerance of `reach`, has failed.
@@ -60,6 +61,14 @@ def require_gripper(arm: Arm, on_bus: bool) -> None:
         raise InputError(f"This needs a gripper, and {arm.name} has none. Give the arm a `gripper`{device}.")
 
 
+def _listed(value: Any) -> Any:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping | np.ndarray) else value
+
+
+class Superseded(Fault):
+    """Another thread stopped the arm, or sent it elsewhere, while this call was under way. Nothing needs recovering."""
+
+
 class Commander:
     """Moves, grips and stops on a connection. Calls that wait let its time pass, and any thread may make any call.
 
@@ -72,10 +81,10 @@ class Commander:
     def __init__(self, connection: Connection | RemoteConnection, prompt: Prompt, passive: bool = False) -> None:
         self._connection, self._prompt, self._passive = connection, prompt, passive
         self.arm, self.dt, self.emulated = connection.arm, connection.dt, connection.kind != "hardware"
-        self._released = self._closed = False
+        self._released = self._closed = self._interrupted = False
         self._ticking, self._planning = threading.RLock(), threading.RLock()
         self._goal: Array | None = None  # of the last move, until it has arrived
-        self._commands = 0  # a call that waits ends once a later command has taken over
+        self._turn = 0  # counts commands; one that is no longer the latest raises Superseded
 
     @property
     def state(self) -> State:
@@ -114,8 +123,10 @@ class Commander:
         if not 0 <= closure <= 1:
             raise InputError(f"The grip is {closure:g}, and must be from 0 (open) to 1 (closed).")
         require_gripper(self.arm, self._connection.kind != "mujoco")
-        with self._commanding():
-            self._connection.grip(closure)
+        if not self._connection.status.engaged:
+            self._hold(self._turn)
+        with self._commanding() as connection:
+            connection.grip(closure)
         if not wait:
             return None
         self.wait(_GRIP_STEP)
@@ -141,38 +152,31 @@ class Commander:
     def wait(self, seconds: float | None = None) -> None:
         """Let `seconds` pass; or without them, wait until a move that is under way has arrived."""
         if seconds is None:
-            mine = self._commands
-            self._wait_until(lambda status: status.finished or self._commands != mine)
-            self._settle(mine)
+            self._await_arrival(self._turn)
             return
-        if not checked("The time to wait", seconds, 1)[0] >= 0:
-            raise InputError(f"The time to wait is {seconds:g} s, and cannot be negative.")
+        seconds = float(checked("The time to wait", seconds, 1)[0])
+        if not 0 <= seconds <= _LONGEST_WAIT:
+            raise InputError(f"The time to wait is {seconds:g} s, and cannot be negative, or over {_LONGEST_WAIT:g}.")
         end = self._connection.status.index + round(seconds / self.dt)
         self._wait_until(lambda status: status.index >= end)
 
     def stop(self) -> None:
         """Slow down along the present line of motion, and hold. Returns once the arm is at rest."""
-        mine = self._take_command()
-        with self._ticking:
-            if self._closed or not self._connection.status.engaged:
-                return
-            self._connection.stop()
-        self._wait_until(lambda status: status.finished or self._commands != mine)
-        self._hold(mine)
+        turn = self._take_turn()
+        if not self._closed and self._connection.status.engaged:
+            with suppress(Superseded):
+                self._brake(turn)
 
     def recover(self) -> None:
         """Take hold of the arm where it is, after a safety stop or `release`. The cause of a stop must be gone."""
+        self._interrupted = False
         self._wait_until(lambda status: not (status.reason and status.engaged), raises=False)
         with self._ticking:
             self._require_open()
             self._connection.recover()
-            released, self._released = self._released, False
+            self._released, self._goal = False, None
         if not (self._passive or self._connection.status.engaged):
-            try:
-                self._hold()
-            except BaseException:
-                self._released = released
-                raise
+            self._hold(self._turn)
 
     @cached_property
     def _planner(self) -> MovePlanner:
@@ -183,105 +187,124 @@ class Commander:
         """Prepares trajectories for the one in the loop."""
         return TrajectoryTracker(self.arm, self.dt)
 
-    def _take_command(self) -> int:
+    def _take_turn(self, after: int | None = None) -> int:
+        """Begin a new command, unless another has come since the one `after`."""
         with self._ticking:
-            self._commands, self._goal = self._commands + 1, None
-            return self._commands
+            if after is not None:
+                self._require_open(after)
+            self._turn, self._goal = self._turn + 1, None
+            return self._turn
 
-    def _hold(self, mine: int | None = None) -> None:
-        """Have the tracker hold the arm where it is, from the next tick on, unless the command `mine` is outdated."""
-        self._start_move("hold", {}, self._commands if mine is None else mine)
+    def _brake(self, turn: int) -> None:
+        """Make a controlled stop, and then have the tracker hold the arm."""
+        with self._ticking:
+            self._require_open(turn)
+            moving = self._connection.stop()
+        if moving:
+            self._wait_until(lambda status: status.finished, turn)
+            self._hold(turn)
+
+    def _hold(self, turn: int) -> None:
+        """Have the tracker hold the arm where it is, from the next tick on."""
+        self._start_move("hold", {}, turn)
         self.wait(self.dt)
 
     def _move(self, call: str, arguments: dict[str, Any], wait: bool) -> None:
-        self._start_move(call, arguments)
+        turn = self._start_move(call, arguments)
         if wait:
-            self.wait()
+            self._await_arrival(turn)
 
     def _start_move(
-        self, call: str, arguments: dict[str, Any], mine: int | None = None, planner: MovePlanner | None = None
-    ) -> None:
+        self, call: str, arguments: dict[str, Any], turn: int | None = None, planner: MovePlanner | None = None
+    ) -> int:
         """Plan from where the arm will be, and hand the result over; again, if the arm was no longer there by then.
 
-        A move is a new command, unless it is part of the command `mine`. One that is refused leaves the last going.
+        Unless it is part of the command `turn`, a move becomes a new one once it is known to be possible. So one that
+        is refused leaves the last going. Returns its command.
         """
-        lead, seen, arguments = _FIRST_LEAD, self._commands if mine is None else mine, json.loads(to_json(arguments))
-        while seen == self._commands:
-            with self._commanding() as connection:
+        lead, latest = _FIRST_LEAD, self._turn if turn is None else turn
+        arguments = json.loads(
+            to_json({key: _listed(value) for key, value in arguments.items()})
+        )  # as a replay will get them
+        while True:
+            with self._commanding(latest) as connection:
                 departure = connection.departure(lead)
-            if departure is None:
-                self.stop()
-                seen = self._commands
-                continue
+            x = departure.x if departure else np.r_[self.state.q, np.zeros(self.arm.n)]
             with self._planning:
-                trajectory = self._tracker.prepare(plan_move(planner or self._planner, call, departure.x, arguments))
-            with self._commanding():
-                if seen == self._commands and connection.move(call, arguments, trajectory, departure):
-                    self._commands += mine is None
+                trajectory = self._tracker.prepare(plan_move(planner or self._planner, call, x, arguments))
+            if departure is None:  # nothing can join a task or a stop smoothly
+                turn = latest = self._take_turn(latest) if turn is None else turn
+                self._brake(turn)
+                continue
+            with self._commanding(latest):
+                if connection.move(call, arguments, trajectory, departure):
+                    turn = self._take_turn() if turn is None else turn
                     self._goal = None if call == "hold" else trajectory.q[-1]
-                    return
+                    return turn
             lead *= 2
 
-    def _settle(self, mine: int) -> None:
-        """Wait while the arm gets nearer to the goal of its last move. One that stays far from it is stopped."""
-        arm, goal = self.arm, self._goal
+    def _await_arrival(self, turn: int, allowed: float = 0.0) -> None:
+        """Wait out the motion, and while the arm nears its goal. Stop one that stays far, and past `allowed` (m)."""
+        self._wait_until(lambda status: status.finished, turn)
+        arm, goal, least, idle = self.arm, self._goal, np.inf, 0.0
         near = _ARRIVED_ON_SERVOS if arm.actuators.kind == "position" else _ARRIVED
-        least, idle = np.inf, 0.0
-        while goal is not None and self._commands == mine:
+        while goal is not None:
             state = self.state
             errors = np.abs(state.q - goal) * np.where(arm.slides, 1.0, _JOINT_LEVER)
             error = max(errors.max(), float(np.linalg.norm(arm.tool_position(state.q) - arm.tool_position(goal))))
             least, idle = (error, 0.0) if error < 0.9 * least else (least, idle + _SETTLING_STEP)
-            if (error < near and np.abs(state.v).max() < AT_REST) or idle > _PATIENCE:
-                self._goal = goal = None
-                if error > _FAILED * near:
-                    with self._commanding() as connection:
-                        connection.stop(
-                            f"The arm stays {1000 * error:.0f} mm short of its goal, most of all at joint "
-                            f"{arm.joints[errors.argmax()]!r}. It may be blocked, or too weak for its load."
-                        )
-                    self._wait_until(lambda status: False)
-            else:
-                self.wait(_SETTLING_STEP)
+            with self._commanding(turn) as connection:
+                if error > max(_FAILED * near, allowed) and idle > _PATIENCE:
+                    connection.stop(
+                        f"The arm stays {1000 * error:.0f} mm short of its goal, most of all at joint "
+                        f"{arm.joints[errors.argmax()]!r}. It may be blocked, or too weak for its load."
+                    )
+                elif idle > _PATIENCE or (error < near and np.abs(state.v).max() < AT_REST):
+                    self._goal = None
+                    return
+            self.wait(_SETTLING_STEP)
 
-    def _wait_until(self, done: Callable[[Status], bool], raises: bool = True) -> None:
+    def _wait_until(self, done: Callable[[Status], bool], turn: int | None = None, raises: bool = True) -> None:
         """Let time pass until `done`. Raise once a safety stop is over. Ctrl-C stops the arm first."""
-        connection = self._connection
+        connection, lockstep = self._connection, isinstance(self._connection, Connection)
+        if self._interrupted:  # Ctrl-C has been raised, and the user has chosen to go on
+            self.recover()
         try:
             while True:
                 with self._ticking:
-                    self._require_open()
+                    self._require_open(turn)
                     status = connection.status
                     if raises and status.reason and not status.engaged:
+                        self._interrupted = status.interrupted
                         raise KeyboardInterrupt if status.interrupted else Fault(status.reason)
                     if done(status) and not (raises and status.reason):
                         return
-                    if isinstance(connection, Connection):
+                    if lockstep:
                         connection.advance_until(done, status.index + _SLICE / self.dt)
-                time.sleep(0 if isinstance(connection, Connection) else _POLL)
+                time.sleep(0 if lockstep else _POLL)
         except KeyboardInterrupt:
-            if not (connection.status.reason or connection.status.finished):
+            if not connection.status.reason:
                 self.stop()
             raise
 
-    def _require_open(self) -> None:
+    def _require_open(self, turn: int | None = None) -> None:
+        """Refuse a connection that is closed, or a command that is no longer the latest."""
         if self._closed:
             raise InputError("The connection is closed. Connect again.")
+        if turn not in (None, self._turn):
+            raise Superseded("Another thread stopped the arm, or sent it elsewhere, before this call was done.")
 
     @contextmanager
-    def _commanding(self) -> Iterator[Connection | RemoteConnection]:
-        """Yield the connection to one thread at a time, if the arm may move."""
+    def _commanding(self, turn: int | None = None) -> Iterator[Connection | RemoteConnection]:
+        """Yield the connection to one thread at a time, if the arm may move, and the command `turn` still counts."""
         if self._passive:
             raise InputError("This connection only reads the arm. Connect without `passive` to move it.")
-        if self._connection.status.interrupted:  # Ctrl-C has been raised, and the user has chosen to go on
-            self.recover()
-        if self._connection.status.reason:
-            try:
-                self._wait_until(lambda status: False)
-            except Fault as fault:
-                raise Fault(f"{fault} The arm holds; `recover()` goes on from there.") from None
+        try:
+            self._wait_until(lambda status: True)
+        except Fault as fault:
+            raise Fault(f"{fault} The arm holds; `recover()` goes on from there.") from None
         with self._ticking:
-            self._require_open()
+            self._require_open(turn)
             if self._released:
                 raise InputError("The arm's torque is off. `recover()` takes hold of it again.")
             yield self._connection
@@ -295,7 +318,6 @@ class _Stage:
 
     def grip(self, closure: float) -> bool | None:
         robot = self._robot
-        robot._hold()
         closed_on_something = robot.grip(closure)
         with robot._commanding() as connection:
             connection.pause()

@@ -22,6 +22,9 @@ from armloop.launch.storing import PARTS, code_digests, store
 from armloop.planning.moves import MovePlanner
 from armloop.trials.trial import Trial
 
+_LYING = 0.05
+"""By this share of its length, an arm may come to lie on something short of `rest`. Further up, it would fall."""
+
 
 class ConnectedArm(Commander):
     """What `armloop.connect` returns. SI units, radians, the world frame, joints in model order.
@@ -75,10 +78,11 @@ class ConnectedArm(Commander):
         for key, _ in pairs_of(set):
             if not is_of_task(key):
                 raise InputError(f"{key} belongs to the connection. Give it to `connect`.")
-        self.wait()
-        with self._commanding() as connection:
-            departure = connection.departure(0.0)
-        mine, here = self._take_command(), departure.x[: self.arm.n] if departure else self.state.q
+        turn = self._turn
+        self._await_arrival(turn)
+        with self._commanding(turn) as connection:
+            turn, departure = self._take_turn(), connection.departure(0.0)
+        here = departure.x[: self.arm.n] if departure else self.state.q
         document = self._launch.as_json() | {"task": None, "controller": None, "rate": round(1 / self.dt, 6)}
         request = running.request(
             document, arm=self.arm, task=task, controller=controller, policy=policy, seed=seed, set=set
@@ -90,46 +94,44 @@ class ConnectedArm(Commander):
                 require_gripper(self.arm, on_bus=True)
             parts = rehearsed(parts, connection.sensing, lambda: assemble(request, self.arm.robot))
         try:
-            return self._perform(parts, here, mine)
+            return self._perform(parts, here, turn)
         finally:
-            if self._commands == mine and not connection.status.reason:
-                self._hold()
+            status = connection.status
+            if self._turn == turn and not (self._closed or status.reason or status.engaged):
+                self._hold(turn)
 
-    def _perform(self, parts: Assembly, here: Array, mine: int) -> dict[str, Any]:
-        task, connection, self._runs = parts.task, self._connection, self._runs + 1
+    def _perform(self, parts: Assembly, here: Array, turn: int) -> dict[str, Any]:
+        task, self._runs = parts.task, self._runs + 1
         stored, files = store(parts.launch)
         stored["launch"] = {key: stored["launch"][key] for key in (*PARTS, "seed")}
         files, folder = files | code_digests(task, parts.controller), f"run {self._runs}/"
-        with self._commanding():
+        with self._commanding(turn) as connection:
             connection.load(parts.controller, task.start, task.duration)
             arguments = stored | {"start": here.tolist(), "folder": folder}
             connection.note_task(arguments, {folder + name: content for name, content in files.items()})
         if not np.allclose(task.start, here, rtol=0, atol=1e-6):
             arguments = {"q": task.start, "clear_of_task": True}
-            self._start_move("move_joints", arguments, mine, MovePlanner(task.surroundings, self.dt))
-            self.wait()
-        with self._commanding():
-            if task.held_object and self._commands == mine:
+            self._start_move("move_joints", arguments, turn, MovePlanner(task.surroundings, self.dt))
+            self._await_arrival(turn)
+        if task.held_object:
+            with self._commanding(turn):
                 connection.add_object(task.held_object)
-        if connection.kind != "mujoco" and self._commands == mine:
+        if connection.kind != "mujoco":
             self.make_ready(task)
-        with self._commanding():
-            if self._commands != mine:  # another thread has stopped the arm, or sent it elsewhere
-                return metrics_of(task, None, connection.kind, False)
+        with self._commanding(turn):
             connection.start_task()
-        self._wait_until(lambda status: status.finished or self._commands != mine)
-        with self._commanding():
-            history = connection.end_task() if self._commands == mine else None
+        self._wait_until(lambda status: status.finished, turn)
+        with self._commanding(turn):
+            history = connection.end_task()
         return metrics_of(task, history, connection.kind, True)
 
     def release(self) -> None:
         """Lower the arm to its `rest` pose and turn torque off. If it would fall from there, ask for support first."""
         if not self._released:
-            self._move("move_joints", {"q": self.arm.robot.rest}, wait=False)
-            self._goal = None  # it may come to lie on something just short of there
-            self.wait()
+            turn = self._start_move("move_joints", {"q": self.arm.robot.rest})
+            self._await_arrival(turn, _LYING * self.arm.size)
             ask_for_support(self.arm, self.ask)
-            with self._commanding() as connection:
+            with self._commanding(turn) as connection:
                 connection.release()
                 self._released = True
             self.wait(self.dt)

@@ -90,7 +90,10 @@ def _in_mujoco(
     launch: Launch, robot: Robot, out: str | Path | None, realtime: bool, passive: bool
 ) -> Iterator[Connection]:
     arm, start = Arm(robot), robot.rest if passive else robot.home
-    launch = launch.model_copy(update={"rate": (rate := rate_for(launch, arm))})
+    rate, sensing = rate_for(launch, arm), launch.estimator
+    if sensing.enabled is None and not arm.beyond_equations:  # as on a bus: a stop carries the load that it finds
+        sensing = sensing.model_copy(update={"enabled": True})
+    launch = launch.model_copy(update={"rate": rate, "estimator": sensing})
     plant = MujocoPlant(robot, launch.world, 1 / rate, start, launch.seed)
     recorder = open_trial(launch, robot, plant, start, realtime=realtime, out=out)
     with Connection(arm, plant, 1 / rate, launch.estimator, realtime, recorder) as connection:

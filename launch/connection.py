@@ -24,6 +24,7 @@ from armloop.runtime.inputs import Activity, Input
 from armloop.runtime.interface import Controller, Plant, State, resting_state
 from armloop.runtime.loop import Loop
 from armloop.runtime.planning import ProcessReplanning, Replanning, replans
+from armloop.runtime.safety.settings import AT_REST
 from armloop.runtime.safety.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
 from armloop.runtime.tally import Tally
 from armloop.trials.layout import TASK
@@ -78,7 +79,7 @@ class Connection:
     ) -> None:
         self.arm, self.plant, self.dt, self.realtime, self._recorder = arm, plant, dt, realtime, recorder
         self.kind, self.path = plant.kind, recorder.path if recorder else None
-        self._task, self._activities = Activity(), 0
+        self._task, self._activities, self._took_hold = Activity(), 0, False
         self._trajectory: Trajectory | None = None
         try:
             told = self.sensing = estimator_for(sensing, plant, arm.robot)
@@ -115,12 +116,23 @@ class Connection:
         """Run ticks until the status is `done`, or up to the tick with this `index`."""
         self.advance(lambda: self.loop.index >= index or done(self.status))
 
+    def come_to_rest(self) -> None:
+        """Make a controlled stop, unless the arm is at rest."""
+        if not self.loop.is_finished():
+            self.stop()
+            self.advance()
+
     def take_hold(self) -> None:
         """Turn torque on where the arm is, unless the loop commands it already."""
         if not self.loop.engaged:
             if self._recorder:
                 self._recorder.ready()
-            self.loop.take_hold()
+            try:
+                self.loop.take_hold()
+            except Fault as fault:
+                self.loop.request_stop(str(fault))
+                raise
+            self._took_hold = True
 
     def pause(self) -> None:
         """Leave the devices holding by themselves, as they must before the host does anything slow."""
@@ -140,17 +152,15 @@ class Connection:
         self.loop.note("torque_off")
 
     def departure(self, lead: float) -> Departure | None:
-        """Return where a move that is planned within `lead` seconds begins; None during a task or a stop."""
+        """Return where a move that is planned within `lead` seconds begins; None while the arm moves otherwise."""
         loop, moving = self.loop, self._trajectory
         if moving is None or not (loop.engaged and loop.activity.holds):
-            return (
-                Departure(np.r_[loop.state.q, 0 * loop.state.v], None, self._activities) if loop.is_finished() else None
-            )
+            at_rest = loop.is_finished() if loop.engaged else np.abs(loop.state.v).max() <= AT_REST
+            return Departure(np.r_[loop.state.q, 0 * loop.state.v], None, self._activities) if at_rest else None
         due = loop.index + round(lead / self.dt) * self.realtime
         knot = min((due - loop.began) * self.dt / moving.step, len(moving.states) - 1.0)
         before, after = moving.states.take([int(knot), int(knot) + 1], axis=0, mode="clip")
-        arrived = (loop.index - loop.began) * self.dt >= moving.duration
-        return Departure(before + knot % 1 * (after - before), None if arrived else due, self._activities)
+        return Departure(before + knot % 1 * (after - before), None if loop.time_is_up else due, self._activities)
 
     def move(self, call: str, arguments: dict[str, Any], trajectory: Trajectory, departure: Departure) -> bool:
         """Have the tracker follow a trajectory that it has prepared. Return False if the departure no longer counts."""
@@ -163,11 +173,12 @@ class Connection:
             shift = np.abs(loop.state.q - departure.x[: self.arm.n]) / np.where(self.arm.slides, 0.1, 1.0)
             if shift.max() > MOVED:
                 self.pause()
-                joint = self.arm.joints[shift.argmax()]
-                raise Fault(
-                    f"Joint {joint!r} has moved since the motion was planned. Keep the arm still, and try again."
+                loop.request_stop(
+                    f"Joint {self.arm.joints[shift.argmax()]!r} has moved since the motion was planned. "
+                    "Keep the arm still, and try again."
                 )
-        self._drop_waiting_moves()
+                raise Fault(loop.reason)
+        self._drop_waiting(lambda each: each.activity is not None)
         self.submit_move(call, arguments | {"from": departure.x.tolist()}, trajectory, departure.due)
         return True
 
@@ -185,19 +196,24 @@ class Connection:
 
     def grip(self, closure: float) -> None:
         """Give the gripper a goal, from 0 (open) to 1."""
+        self._drop_waiting(lambda each: each.grip is not None)
         self.loop.inputs.appendleft(Input("grip", {"closure": closure}, grip=closure))
 
-    def stop(self, reason: str | None = None) -> None:
-        """Slow down and hold. With a `reason`, it is a safety stop."""
-        self._drop_waiting_moves()
-        self._activities += 1
+    def stop(self, reason: str | None = None) -> bool:
+        """Slow down and hold; with a `reason`, as a safety stop. Return False if the tracker holds the arm at rest."""
+        loop, self._activities = self.loop, self._activities + 1
+        self._drop_waiting(lambda each: each.activity is not None)
         if reason:
-            self.loop.request_stop(reason)
-        elif self.loop.engaged:
-            self.loop.inputs.append(Input("stop", activity=Activity()))
+            loop.request_stop(reason)
+        elif loop.engaged and loop.activity.holds and loop.time_is_up:
+            return bool(loop.reason)
+        elif not loop.reason:
+            self.take_hold()
+            loop.inputs.append(Input("stop", activity=Activity()))
+        return True
 
-    def _drop_waiting_moves(self) -> None:
-        for waiting in [each for each in self.loop.inputs if each.activity]:
+    def _drop_waiting(self, outdated: Callable[[Input], bool]) -> None:
+        for waiting in list(filter(outdated, self.loop.inputs)):
             self.loop.inputs.remove(waiting)
 
     def load(
@@ -268,13 +284,11 @@ class Connection:
         """Slow down if the arm moves, leave it holding, and finish the trial. One without a tick is deleted."""
         loop = self.loop
         try:
-            if not loop.is_finished():
-                self.stop()
-                self.advance()
+            self.come_to_rest()
         finally:
             self.end_task()
             recorder, self._recorder, loop.recorder = self._recorder, None, None
-            if recorder and (loop.ticks or loop.reason):
+            if recorder and (loop.ticks or self._took_hold):
                 reason = loop.reason or reason
                 summary = {"outcome": "stopped" if reason else "completed", "reason": reason, **loop.tally.summary()}
                 recorder.close(summary | {"metrics": metrics or {}})

@@ -20,8 +20,11 @@ from armloop.launch.connection import Connection, Status, cause_of
 from armloop.runtime.clock import real_time_priority
 from armloop.trials.ring import scratch_file
 
-_QUICK = ("departure", "move", "grip", "stop")
-"""Calls that fit between two ticks. For any other, the arm is at rest and its devices hold by themselves."""
+_QUICK = ("departure", "move", "grip", "stop", "recover")
+"""The calls that fit between two ticks."""
+
+_SLOW = ("load", "note_task", "add_object", "start_task", "end_task", "pause", "release", "close")
+"""The calls for which the arm is first brought to rest, and its devices are left holding by themselves."""
 
 _BOARD_BYTES = 1 << 16  # a status of 32 joints takes 4 kB
 _LONGEST_REASON = 4000  # characters
@@ -31,7 +34,7 @@ _SCRIPT_ENDED = "The script ended without closing its connection."
 
 
 class RemoteConnection:
-    """Has the methods of `Connection`, but for `advance`: the loop ticks for as long as this is open.
+    """Has the methods of `Connection` that a script needs. The loop ticks for as long as this is open.
 
     If the script dies, the loop slows the arm down, leaves it holding and finishes the trial.
 
@@ -68,6 +71,8 @@ class RemoteConnection:
         return self._child.process.poll() is None
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in (*_QUICK, *_SLOW):
+            raise AttributeError(name)
         return lambda *arguments: self._ask(
             (name, pickled(arguments, "In real time the loop has its own process, but the controller"))
         )
@@ -149,7 +154,8 @@ class _Server:
     def _call(self, name: str, arguments: bytes) -> None:
         connection = self._connection
         try:
-            if name not in (*_QUICK, "close", "recover"):
+            if name in _SLOW:
+                connection.come_to_rest()
                 connection.pause()
             answer = getattr(connection, name)(*pickle.loads(arguments))
             if name == "close":

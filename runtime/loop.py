@@ -102,6 +102,11 @@ class Loop:
         """Record something that happens before the next tick."""
         self._note(Event(self.index * self._dt, kind, {"tick": self.ticks, **details}))
 
+    @property
+    def time_is_up(self) -> bool:
+        """The activity has had its duration."""
+        return self.index >= self._end
+
     def is_finished(self, brake: bool = True) -> bool:
         """Return whether the activity's time is up, or its stop is over. With `brake`, the arm must be at rest too."""
         if not self.engaged or self.reason or self.inputs:

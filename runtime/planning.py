@@ -47,10 +47,13 @@ class Replanner(Protocol):
 
 
 @runtime_checkable
-class ReplanningController(Protocol):
-    """A controller that plans beside the loop. Its `reset` sets `planner`."""
+class _HasPlanner(Protocol):
+    planner: Any
 
-    planner: Replanner
+
+@runtime_checkable
+class ReplanningController(Protocol):
+    """A controller that plans beside the loop. Its `reset` also sets `planner`, a Replanner."""
 
     def adopt(self, update: Update) -> None:
         """Follow this plan from the present tick on. Never blocks."""
@@ -58,15 +61,14 @@ class ReplanningController(Protocol):
 
 def replans(controller: object) -> bool:
     """Return whether a controller that has been reset is a ReplanningController. Raises InputError for half of one."""
-    if isinstance(controller, ReplanningController) and isinstance(controller.planner, Replanner):
-        return True
     # A `planner` of another kind, such as a path planner, is the controller's own business.
-    if isinstance(getattr(controller, "planner", None), Replanner) or hasattr(controller, "adopt"):
+    plans = isinstance(controller, _HasPlanner) and isinstance(controller.planner, Replanner)
+    if plans != isinstance(controller, ReplanningController):
         raise InputError(
             f"To replan, {type(controller).__name__} needs both a method adopt(update) and, once it is reset, "
             "a `planner` that has a `period` and a method replan(time, x). Add what is missing."
         )
-    return False
+    return plans
 
 
 def _attempt(planner: Replanner, time: float, x: Array) -> Update | str:

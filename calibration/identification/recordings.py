@@ -63,10 +63,12 @@ def from_trial(trial: Trial, robot: Robot) -> Recording:
     time = np.maximum.accumulate(trial.time + 1e-6 * trial.late_us)
     law = drive(robot.actuators, Command(*trial.applied.swapaxes(0, 1)), trial.q, trial.v)
     usable = np.abs(trial.age).sum(axis=1) == 0
+    powered = trial.applied.any(axis=(1, 2))  # ticks with torque off hold zeros, and the arm may lie on something
+    usable &= powered
     for event in trial.events:
         if event.kind == "collision":
             usable &= (time < event.time) | (time > event.time + _CONTACT)
-    recording = _recording(time, trial.q, law, usable, np.ones(len(time)), trial.header.get("bus_delay"))
+    recording = _recording(time, trial.q, law, usable, powered.astype(float), trial.header.get("bus_delay"))
     if not all(np.isfinite(part).all() for part in (time, recording.q, recording.bias)):
         raise InputError(f"{trial.path} holds readings that are not finite numbers. Leave it out.")
     return recording

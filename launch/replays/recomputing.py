@@ -16,6 +16,7 @@ from armloop.launch.replays import restoring
 from armloop.launch.replays.playback import Playback
 from armloop.launch.storing import code_digests
 from armloop.planning.moves import MovePlanner
+from armloop.runtime.inputs import Activity, Input
 from armloop.runtime.interface import Event
 from armloop.runtime.planning import RecordedReplanning, Replanning
 from armloop.tasks.task import Task
@@ -115,7 +116,7 @@ class Recomputation:
             case {"call": "grip", "arguments": {"closure": int(closure) | float(closure)}}:
                 connection.grip(float(np.clip(closure, 0, 1)))
             case {"call": "stop"}:
-                connection.stop()
+                connection.loop.inputs.append(Input("stop", activity=Activity()))
             case {"call": "load", "arguments": dict(arguments)}:
                 with self._restore_run(arguments) as restored:
                     self._adapt_to(restored)

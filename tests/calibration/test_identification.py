@@ -223,7 +223,7 @@ def test_the_exported_model_moves_like_the_fit(case):
 
 def test_a_bus_delay_is_not_counted_twice(arm, case):
     class Bus:
-        delay = 0.004
+        delay, resolution = 0.004, 0.0
 
     def delay(plant, **fields):
         robot = replace(arm.robot, identified=case[2].identified.model_copy(update=fields))
@@ -231,7 +231,7 @@ def test_a_bus_delay_is_not_counted_twice(arm, case):
 
     assert delay(Bus, delay=0.01, bus_delay=0.004) == pytest.approx(0.01)
     assert delay(Bus, delay=0.006, bus_delay=0.0) == pytest.approx(0.01)
-    assert delay(Bus, delay=0.01, bus_delay=None) == delay(None, delay=0.01, bus_delay=0.004) == 0.01
+    assert delay(Bus, delay=0.01, bus_delay=None) == delay(MujocoPlant, delay=0.01, bus_delay=0.004) == 0.01
 
 
 @pytest.mark.parametrize(

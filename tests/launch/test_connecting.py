@@ -3,7 +3,9 @@
 import functools
 import gc
 import re
+import signal
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,6 +17,7 @@ from emulated import Stepped
 
 import armloop
 from armloop import Fault, InputError
+from armloop.calibration.identification.recordings import from_trial
 from armloop.dynamics import LeastSquares, Problem
 from armloop.dynamics.robot import TOOL_SITE
 from armloop.runtime import Command, Event
@@ -83,8 +86,8 @@ def test_the_readmes_script_runs_on_every_arm_and_replays(name, emulate, request
     robot, visits = readme_script(monkeypatch, model, emulate=emulate, set=ROUGH | STEPPED)
     arm, trial, servos = robot.arm, robot.trial, robot.arm.actuators.kind == "position"
     assert trial.outcome == "completed" and not [event for event in trial.events if event.kind == "stop"]
-    for goal, time in visits:
-        positions, _ = tool_poses(arm, true_poses(trial, time, time))
+    for goal, when in visits:
+        positions, _ = tool_poses(arm, true_poses(trial, when, when))
         assert np.linalg.norm(positions[0] - goal) < (0.005 if servos else 0.002)
     _, (top, began), (_, ended), _ = visits
     positions, rotations = tool_poses(arm, true_poses(trial, began, ended))
@@ -155,6 +158,7 @@ def test_a_refused_move_leaves_the_one_under_way_going():
             (robot.move_line, ([0.2, 0, -0.05],), "cannot go straight"),
             (robot.grip, (2,), "0 .open. to 1"),
             (robot.wait, (-1,), "negative"),
+            (robot.wait, ("soon",), "time to wait"),
         ]:
             with pytest.raises(InputError, match=cause):
                 call(*arguments)
@@ -342,10 +346,95 @@ def test_a_thread_connects_and_another_stops_it():
         while robot.state.time < 0.5:
             threading.Event().wait(0.001)
         robot.stop()
-        moving.result()
+        with pytest.raises(Fault, match="Another thread"):
+            moving.result()
         robot.wait(1)
         assert robot.state.q[0] < 1 and np.abs(robot.state.v).max() < 0.05
     assert_replays(robot.trial)
+
+
+@pytest.mark.parametrize("call", ["release", "run"])
+def test_a_stop_from_elsewhere_ends_the_whole_call(call):
+    with armloop.connect("so101") as robot:
+        connection, stopper = robot._connection, threading.Thread(target=robot.stop)
+        advance = connection.advance_until
+
+        def advance_and_stop(*arguments):
+            advance(*arguments)
+            if robot.state.time > 0.4 and not stopper.ident:
+                stopper.start()
+            time.sleep(0.002)
+
+        connection.advance_until = advance_and_stop
+        robot.move_joints({"shoulder_pan": 1.5}, wait=False)
+        with pytest.raises(Fault, match="Another thread"):
+            robot.release() if call == "release" else robot.run("reach")
+        stopper.join()
+    assert "torque_off" not in [event.kind for event in robot.trial.events]
+    assert "run" not in [event.details["call"] for event in robot.trial.inputs]
+
+
+def test_stops_do_not_drop_a_load():
+    with armloop.connect("so101", set={"world.payload": 0.1}) as robot:
+        robot.move_joints(robot.arm.home)
+        height = robot.arm.tool_position(robot.state.q)[2]
+        for _ in range(5):
+            robot.stop()
+            robot.move_joints({"wrist_roll": 1.0}, wait=False)
+            robot.wait(0.1)
+            robot.stop()
+        assert robot.arm.tool_position(robot.state.q)[2] == pytest.approx(height, abs=0.004)
+
+
+def test_the_last_of_two_grips_counts():
+    with armloop.connect("so101") as robot:
+        robot.grip(1, wait=False)
+        robot.grip(0)
+        robot.move_joints(0.1 * joint for joint in range(5))
+    assert not robot.trial.applied_grip.any()
+    assert_replays(robot.trial)
+
+
+def test_a_fault_that_lasts_is_not_recovered_from():
+    rig = Stepped("so101", faults=[{"kind": "silent", "joint": "elbow_flex", "at": 0.3}])
+    with armloop.connect("so101", rig.link, calibration=rig.calibration) as robot:
+        for call in (lambda: robot.wait(2), robot.recover, robot.grip, lambda: robot.wait(0.1)):
+            with pytest.raises(Fault, match="elbow_flex"):
+                call()
+    assert robot.trial.outcome == "stopped"
+
+
+def test_a_falling_arm_is_braked_before_it_is_held():
+    with armloop.connect("iiwa14") as robot:
+        robot.release()
+        robot.wait(0.15)
+        assert np.abs(robot.state.v).max() > 0.5
+        robot.recover()
+        assert np.abs(robot.state.v).max() < 0.1
+        robot.move_joints(robot.arm.home)
+    assert_replays(robot.trial)
+
+
+def test_after_ctrl_c_the_next_call_goes_on():
+    with armloop.connect("so101") as robot:
+        plant, read = robot._connection.plant, robot._connection.plant.read
+        plant.read = lambda time: (round(time * 100) == 60 and signal.raise_signal(signal.SIGINT)) or read(time)
+        with pytest.raises(KeyboardInterrupt):
+            robot.move_joints({"shoulder_pan": 1.5})
+        robot.wait(0.2)
+        assert 0.05 < robot.state.q[0] < 0.6 and np.abs(robot.state.v).max() < 0.1
+        robot.move_joints(robot.arm.home)
+    assert robot.trial.outcome == "completed"
+    assert_replays(robot.trial)
+
+
+def test_ticks_with_torque_off_are_not_taken_for_commands():
+    with armloop.connect("so101") as robot:
+        robot.release()
+        released = robot.state.time
+        robot.wait(0.3)
+    recording = from_trial(robot.trial, robot.arm.robot)
+    assert (recording.usable == (robot.trial.time < released)).all() and not recording.kp[-1].any()
 
 
 def test_an_error_in_the_script_is_the_trials_reason():

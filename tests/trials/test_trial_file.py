@@ -162,7 +162,7 @@ def test_what_is_not_a_readable_trial_gets_one_clear_error(trial, monkeypatch):
     foreign = Writer("foreign.mcap")
     foreign.start()
     foreign.finish()
-    for name, changes in {"newer": {"format": 2}, "odd": {"rate": "fast"}}.items():
+    for name, changes in {"newer": {"format": 3}, "odd": {"rate": "fast"}}.items():
         edited = json.dumps({"format": 1, **header(), "signals": {}, **changes})
         writer = Writer(f"{name}.mcap")
         writer.start()
