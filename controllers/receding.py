@@ -1,15 +1,20 @@
-"""What the controllers that replan beside the loop share: `mpc` and `mppi`."""
+"""The controllers that replan beside the loop: `mpc` and `mppi`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault
+from armloop.common.schema import validate
 from armloop.controllers.base import PlanningController
 from armloop.controllers.guess import controls_for, first_guess, trajectory_of, with_lqr_gains
-from armloop.controllers.kinds import RecedingOptions
+from armloop.controllers.kinds import MpcOptions, MppiOptions, RecedingOptions
+from armloop.controllers.solvers.ilqr import solve_ilqr
+from armloop.controllers.solvers.mppi import Mppi
 from armloop.controllers.solvers.plan import Plan
 from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
@@ -27,6 +32,10 @@ _TUBE, _TUBE_RATE = 0.05, 10.0  # rad of error that is left to feedback, and 1/s
 _FIRST_ROUNDS = 10  # improvements of the first plan, which has no warm start
 _FADING = 0.8  # the share of its difference in speed from the guess that a plan keeps at each knot past its end
 _PERIOD, _PERIOD_ON_MUJOCO = 0.02, 0.1  # s between plans: time enough for one core to make one
+_TOLERANCE = 1e-4  # of iLQR's cost: a smaller gain is left to the next plan, which starts from this one
+_BUMP_SPACING = 0.15  # s: about the time in which the feedback follows an offset
+_FEWEST_BUMPS, _MOST_BUMPS = 5, 30  # fewer cannot shape a motion, and more need more samples
+_SAMPLES, _SAMPLES_ON_MUJOCO = 256, 32  # what one core rolls out within a period
 
 
 @dataclass
@@ -54,8 +63,9 @@ class RecedingHorizon:
         self._steps = max(3 * self._lead, round((options.horizon or task.horizon) / self._step))
         self._tube = _TUBE * np.r_[task.envelope.unit, _TUBE_RATE * task.envelope.unit]
         self._guess = first_guess(task, state)
+        controls = controls_for(task.arm, self._problem.system, self._guess)
         self._first = 0  # the knot at which `_states` and `_controls` begin
-        self._states, self._controls = self._guess.states[: self._steps + 1], self._guess.controls[: self._steps]
+        self._states, self._controls = self._guess[: self._steps + 1], controls[: self._steps]
         self._gains: Array | None = None  # the tracker's along `_states`, where they suit the rollouts too
         for _ in range(_FIRST_ROUNDS):
             plan = self._improved(0, np.r_[state.q, state.v])
@@ -67,7 +77,7 @@ class RecedingHorizon:
         arm, system, n = self._arm, self._problem.system, self._arm.n
         states, controls, last = self._states, self._controls, self._first + len(self._controls)
         if first + steps > last:
-            guessed = self._guess.states.take(range(last, first + steps + 1), axis=0, mode="clip")
+            guessed = self._guess.take(range(last, first + steps + 1), axis=0, mode="clip")
             offset = states[-1] - guessed[0]
             drift = offset[n:] * _FADING ** np.arange(len(guessed))[:, None]
             tail = guessed + np.hstack([offset[:n] + self._step * (np.cumsum(drift, axis=0) - drift[0]), drift])
@@ -79,7 +89,7 @@ class RecedingHorizon:
         window = self._problem.window(first, self._steps)
         states, controls = self._stretch(first, self._steps)
         if self._gains is None:
-            warm = with_lqr_gains(window, Plan(states, controls, self._guess.gains), bandwidth(self._step))
+            warm = with_lqr_gains(window.system, states, controls, bandwidth(self._step))
         else:
             knots = first - self._first + np.arange(self._steps)
             warm = Plan(states, controls, self._gains.take(knots, axis=0, mode="clip"))
@@ -114,18 +124,47 @@ class RecedingController(PlanningController):
     """Follows the newest plan of a `RecedingHorizon`. Subclasses say how a plan is improved."""
 
     strict = False  # limits are costs, so an optimum may graze them
+    _accepted: type[RecedingOptions]
 
-    def __init__(self, arm: Arm, task: Task, dt: float, options: RecedingOptions) -> None:
-        super().__init__(arm, task, dt, options.bandwidth)
-        self._receding = options
+    def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
+        self._options: Any = validate(self._accepted, options, "controller")
+        super().__init__(arm, task, dt, self._options.bandwidth)
 
     def improver(self) -> Improve:
         """Return `improve(window, x0, warm start)`. It is copied to the planner's process."""
         raise NotImplementedError
 
     def plan(self, state: State) -> Trajectory:
-        self.planner = RecedingHorizon(self.task, state, self._receding, self.improver(), self.tracker)
+        self.planner = RecedingHorizon(self.task, state, self._options, self.improver(), self.tracker)
         return self.planner.update.trajectory
 
     def adopt(self, update: TrajectoryUpdate) -> None:
         self.tracker.follow(update.trajectory)
+
+
+class MpcController(RecedingController):
+    """iLQR, replanned with a warm start."""
+
+    _accepted = MpcOptions
+
+    def improver(self) -> Improve:
+        return partial(solve_ilqr, iterations=self._options.iterations, tolerance=_TOLERANCE, ddp=self._options.ddp)
+
+
+class MppiController(RecedingController):
+    """MPPI, whose noise is smooth offsets of the joints' positions, which feedback turns into torque."""
+
+    _accepted = MppiOptions
+
+    def improver(self) -> Improve:
+        options, task, system, n = self._options, self.task, self.task.problem.system, self.arm.n
+        bumps = int(np.clip(round((options.horizon or task.horizon) / _BUMP_SPACING), _FEWEST_BUMPS, _MOST_BUMPS))
+        samples = options.samples or (_SAMPLES if system.function else _SAMPLES_ON_MUJOCO)
+        sampler = Mppi(task.problem, samples, bumps, options.effective, options.seed, options.threads)
+        noise = options.noise * task.envelope.unit
+
+        def improve(window: Problem, x0: Array, warm: Plan) -> Plan:
+            spread = warm.gains[:, :, :n] if system.inputs == "torque" else np.eye(system.nu, n) @ np.eye(n, system.nu)
+            return sampler.update(window, x0, warm, spread * np.resize(noise, system.nu))
+
+        return improve

@@ -13,16 +13,14 @@ from armloop.common.errors import InputError
 from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.controllers.guess import controls_for, with_lqr_gains
-from armloop.controllers.ilqr import TOLERANCE
+from armloop.controllers.ilqr import optimise
 from armloop.controllers.kinds import IlqrOptions
 from armloop.controllers.policies.feedback import Feedback, PolicyRollout, context_of, guide_of
 from armloop.controllers.policies.file import Policy, TrainingProgress, identity
 from armloop.controllers.solvers.bases import Polynomial
-from armloop.controllers.solvers.ilqr import solve_ilqr
 from armloop.controllers.solvers.plan import Plan
 from armloop.controllers.tracking.gains import feedback_design
 from armloop.dynamics.problem import LeastSquares, Problem
-from armloop.runtime.actuation import bandwidth
 from armloop.tasks.reach import Reach
 from armloop.tasks.swingup import SwingUp
 from armloop.tasks.task import Task
@@ -41,7 +39,7 @@ _SWING_SHARE, _JOINING_SHARE = 0.75, 0.92  # of the torque limits, for the swing
 class _Example:
     """One member of the family, and iLQR's answer, with the gains that track it."""
 
-    task: Reach | SwingUp
+    task: Task
     problem: Problem
     plan: Plan
 
@@ -53,23 +51,22 @@ def distil(task: Reach | SwingUp, seed: int, /, **options: Any) -> Iterator[Trai
     omega = feedback_design(arm, task.step, task.dt, given.bandwidth)[1]
     radius, swings = _RADIUS * spread * arm.size * isinstance(task, Reach), not guide_of(task, steps).any()
 
-    def solve(problem: Problem, other: Reach | SwingUp, states: Array | None) -> Plan:
+    def solve(problem: Problem, other: Task, states: Array | None) -> Plan:
         assert states is not None
-        guess = with_lqr_gains(
-            problem, Plan(states, controls_for(arm, problem.system, states), states), bandwidth(task.step)
-        )
         x0 = np.r_[other.start, np.zeros(n)]
-        return solve_ilqr(problem, x0, guess, iterations=given.iterations, tolerance=TOLERANCE, ddp=given.ddp)
+        return optimise(problem, x0, states, controls_for(arm, problem.system, states), given)
 
     if swings:  # a swing has several solutions, and all examples must take the same one
         swing = solve(_weakened(task.problem, _SWING_SHARE), task, task.reference)
         joining = _weakened(_joining(task, swing), _JOINING_SHARE)
 
-    def example_of(other: Reach | SwingUp) -> _Example:
+    def example_of(other: Task) -> _Example:
         problem = task.problem if swings else task.problem.with_parameters(**other.problem.parameters)
         plan = solve(joining, other, swing.states) if swings else solve(problem, other, other.reference)
         cost = sum(problem.cost_terms(plan.states, plan.controls).values())
-        return _Example(other, problem, replace(with_lqr_gains(problem, plan, omega), cost=cost))
+        return _Example(
+            other, problem, replace(with_lqr_gains(problem.system, plan.states, plan.controls, omega), cost=cost)
+        )
 
     fresh = map(example_of, _family(task, radius, random))
     basis = Polynomial(1 + (n < 4), context_of(task), spread * np.tile(task.envelope.unit, 2))
@@ -125,16 +122,14 @@ def _joining(task: Task, swing: Plan) -> Problem:
     return Problem(task.system, task.steps, LeastSquares(running), LeastSquares(lambda x, path: 10 * (x - path)), along)
 
 
-def _family(task: Reach | SwingUp, radius: float, random: np.random.Generator) -> Iterator[Reach | SwingUp]:
+def _family(task: Reach | SwingUp, radius: float, random: np.random.Generator) -> Iterator[Task]:
     """Yield tasks like this one, from other starts and to other targets."""
     arm, envelope, failures = task.arm, task.envelope, 0
     options = task.options.model_dump() | {"duration": task.duration}
     reach = task.options.spread * envelope.unit
+    low, high = np.maximum(task.start - reach, envelope.low), np.minimum(task.start + reach, envelope.high)
     while failures < 200:
-        start = random.uniform(
-            np.maximum(task.start - reach, envelope.low), np.minimum(task.start + reach, envelope.high)
-        )
-        changes = {"start": start.tolist()}
+        changes = {"start": random.uniform(low, high).tolist()}
         if isinstance(task, Reach):
             way = arm.tool_position(task.goal + reach * random.uniform(-1, 1, arm.n)) - arm.tool_position(task.goal)
             shorter = min(1.0, radius * random.random() ** (1 / 3) / (np.linalg.norm(way) + 1e-12)) if arm.n > 2 else 1

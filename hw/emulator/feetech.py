@@ -12,7 +12,6 @@ from armloop.hw.drivers.feetech import (
     TOP_SPEED,
     VOLTAGE,
     ZERO_IS_FULL_SPEED,
-    FeetechFraming,
 )
 from armloop.hw.emulator.servos import Servo, ServoChain
 from armloop.hw.servos import TICK
@@ -105,9 +104,8 @@ class FeetechServo(Servo):
     def step(self, dt: float) -> tuple[float, float]:
         r = self.registers
         wrong_supply = not r["min_voltage"] <= round(10 * self.voltage) <= r["max_voltage"]
-        r["status"] = (
-            r["status"] & OVERLOAD | VOLTAGE * wrong_supply | OVERHEATED * (self.temperature > r["max_temperature"])
-        )
+        hot = self.temperature > r["max_temperature"]
+        r["status"] = r["status"] & OVERLOAD | VOLTAGE * wrong_supply | OVERHEATED * hot
         if r["status"] & r["protection"] & ~OVERLOAD:
             r["torque_enable"] = 0
         goal = self.lagging(r["goal_position"])
@@ -125,12 +123,6 @@ class EmulatedFeetech(ServoChain):
     """A damaged or unknown request gets no reply."""
 
     actuator, full_status_level = FeetechServo, 1
-
-    def status(self, id: int, error: int, data: bytes) -> bytes:
-        return FeetechFraming.pack(id, error, data)
-
-    def ping(self, servo: Servo) -> bytes:
-        return b""
 
     def skips_the_silent(self) -> bool:
         return self.actuators[0].lenient

@@ -129,7 +129,8 @@ def test_every_trial_is_set_against_the_first():
 def test_long_settings_that_shorten_alike_are_still_listed_apart():
     for index, middle in enumerate([1, 2, 2]):
         made_up(f"runs/{index}.mcap", controller={"kind": "lqr", "gains": [0] * 20 + [middle] + [index // 2] * 20})
-    assert len(setting_lines(compare("runs"))[0][1]) == 3
+    comparison = compare("runs")
+    assert len(setting_lines(comparison.trials, comparison.differing)[0][1]) == 3
 
 
 def test_a_folder_is_listed_in_the_order_of_the_numbers_in_its_names():
@@ -185,21 +186,22 @@ def test_an_export_reads_back_exactly():
     assert export(made_up("a.mcap", ticks, joints=["1", "upper, arm", "wrist"]), "a.csv") == 100
     table = read_table("a.csv")
     assert table.values.tobytes() == ticks.tobytes()
-    assert table.unit("time") == "s"
+    assert table.unit(table.find("time")) == "s"
     for name, values in {
         "q_1": ticks["q"][:, 0],
         "applied_torque_upper, arm": ticks["applied"][:, TORQUE, 1],
         "ball_z": ticks["ball"][:, 2],
         "temperature_wrist": ticks["temperature"][:, 2],
     }.items():
-        assert np.array_equal(table.column(name), values)
+        assert np.array_equal(table.values[:, table.find(name)], values)
 
 
 def test_an_export_with_a_request_that_is_not_finite_reads_back():
     ticks = sine_ticks()
     ticks["requested"][50] = np.nan, -np.inf
     export(made_up("a.mcap", ticks), "a.csv")
-    assert np.array_equal(read_table("a.csv").column("q_elbow"), ticks["q"][:, 1])
+    table = read_table("a.csv")
+    assert np.array_equal(table.values[:, table.find("q_elbow")], ticks["q"][:, 1])
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t"])
