@@ -9,7 +9,9 @@ from pathlib import Path
 import platformdirs
 
 from armloop.common.errors import InputError
-from armloop.common.files import written_whole
+from armloop.common.files import FileKind, written_whole
+
+_ENTRY = FileKind("an entry of the cache", lambda head: True, 1)  # the folder is ours, and a damaged entry must go
 
 
 def cache_folder() -> Path:
@@ -36,7 +38,7 @@ def load(key: str) -> bytes | None:
 
 def store(key: str, content: bytes) -> None:
     """Keep `content` under `key`, if the cache can be written."""
-    with contextlib.suppress(InputError), written_whole(_path(key)) as scratch:
+    with contextlib.suppress(InputError), written_whole(_path(key), _ENTRY) as scratch:
         scratch.write_bytes(_seal(key, content) + content)
 
 

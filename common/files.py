@@ -1,9 +1,10 @@
-"""Reading text and YAML as people save them, and writing files whole or not at all."""
+"""Reading text and YAML as people save them, and writing files whole, never over one of another kind."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from armloop.common.errors import InputError, require_at_most
 MAX_YAML_BYTES = 1_000_000
 MAX_YAML_VALUES = 100_000
 """Both are far above any launch or calibration, and keep a wrong or hostile file from hanging the parser."""
+
+_MCAP = b"\x89MCAP"  # how every trial begins
 
 
 def read_bytes(path: str | Path, max_bytes: int) -> bytes:
@@ -88,24 +91,68 @@ def read_yaml(path: str | Path) -> dict[str, Any]:
     return document
 
 
+@dataclass(frozen=True)
+class FileKind:
+    """What a job writes, and so may write over. `armloop.common.outputs` has the usual ones.
+
+    Attributes:
+        name: With its article, for messages.
+        matches: Tells from a file's first `head_bytes` whether it is one.
+    """
+
+    name: str
+    matches: Callable[[bytes], bool]
+    head_bytes: int = MAX_YAML_BYTES
+
+
+def require_writable(path: str | Path, kind: FileKind | None = None) -> None:
+    """Raise now, before any work is done, what `written_whole` would raise in the end."""
+    with _scratch_for(Path(path), kind) as scratch:
+        scratch.touch()
+
+
 @contextmanager
-def written_whole(path: str | Path) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` once the block has finished without an error."""
-    path = Path(path)
-    scratch = path.with_name(f".{os.urandom(4).hex()}.{path.name}")
+def written_whole(path: str | Path, kind: FileKind | None = None) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` once the block has finished without an error.
+
+    Only a file of this `kind`, or an empty one, is replaced.
+    """
+    with _scratch_for(Path(path), kind) as scratch:
+        yield scratch
+        _require_replaceable(Path(path), kind)  # something may have been put there meanwhile
+        scratch.replace(path)
+
+
+@contextmanager
+def _scratch_for(path: Path, kind: FileKind | None) -> Iterator[Path]:
     try:
+        _require_replaceable(path, kind)
         path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = path.with_name(f".{os.urandom(4).hex()}.{path.name}")
         try:
             yield scratch
-            scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def write_yaml(path: str | Path, document: dict[str, Any]) -> None:
-    """Write a mapping as YAML, whole or not at all."""
-    with written_whole(path) as scratch:
+def _require_replaceable(path: Path, kind: FileKind | None) -> None:
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise InputError(f"{path} is a {'folder' if path.is_dir() else 'device or a pipe'}. Give the name of a file.")
+    with path.open("rb") as file:
+        head = file.read(kind.head_bytes if kind else len(_MCAP))
+    if head.startswith(_MCAP):
+        raise InputError(f"{path} exists, and a trial is never overwritten. Choose another name.")
+    if head and not (kind and kind.matches(head)):
+        cause = f"exists, and is not {kind.name}" if kind else "exists already"
+        raise InputError(f"{path} {cause}. Choose another name, or move that file away.")
+
+
+def write_yaml(path: str | Path, document: dict[str, Any], kind: FileKind | None = None) -> None:
+    """Write a mapping as YAML; see `written_whole`."""
+    with written_whole(path, kind) as scratch:
         text = yaml.safe_dump(document, sort_keys=False, default_flow_style=None, allow_unicode=True)
         scratch.write_text(text, encoding="utf-8")

@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.common.files import read_yaml, write_yaml
+from armloop.common.outputs import FIT
 from armloop.common.schema import Point, Section, validate
 from armloop.dynamics.spec import ActuatorKind
 
@@ -108,7 +109,7 @@ class Identified(Section):
 
     def save(self, path: str | Path) -> None:
         """Write the YAML file, whole or not at all."""
-        write_yaml(path, self.model_dump(mode="json"))
+        write_yaml(path, self.model_dump(mode="json"), FIT)
 
 
 def load_identified(path: str | Path) -> Identified:

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 
 from armloop.common.errors import Fault, InputError
 from armloop.common.files import read_yaml, write_yaml
+from armloop.common.outputs import CALIBRATION
 from armloop.common.schema import Section, validate
 from armloop.hw.bus import Device
 
@@ -59,7 +60,7 @@ class Calibration(Section):
 
     def save(self, path: str | Path) -> None:
         """Write the file, whole or not at all."""
-        write_yaml(path, self.as_json())
+        write_yaml(path, self.as_json(), CALIBRATION)
 
 
 def default_path(arm_name: str) -> Path:

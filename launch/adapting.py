@@ -14,7 +14,8 @@ import numpy as np
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import Fault, InputError
-from armloop.common.files import read_yaml, write_yaml
+from armloop.common.files import read_yaml, require_writable, write_yaml
+from armloop.common.outputs import FIT, SERIES
 from armloop.common.progress import log, progress
 from armloop.common.schema import Point, Section, validate
 from armloop.launch import running
@@ -92,6 +93,7 @@ def adapt(
     digest = _digest(request, plant)
     folder, learned = _paths(out, digest, trials)
     landings, learner, corrections = _landings(folder, digest), None, {}
+    require_writable(learned, FIT)
     done = list(_completed(folder, landings))
     if done:
         log.info("Resuming %s after throw %d.", folder, len(done))
@@ -184,7 +186,7 @@ def _completed(folder: Path, landings: dict[str, Array | None]) -> Iterator["Tri
 
 def _save(folder: Path, digest: str, landings: dict[str, Array | None]) -> None:
     points = {name: None if point is None else point.tolist() for name, point in landings.items()}
-    write_yaml(folder / "series.yaml", {"format": FORMAT, "launch": digest, "landings": points})
+    write_yaml(folder / "series.yaml", {"format": FORMAT, "launch": digest, "landings": points}, SERIES)
 
 
 def _landing(trial: "Trial", task: "Throw", measure: Measure | None) -> Array | None:

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from armloop.common.errors import InputError, require_at_most
+from armloop.common.files import require_writable
+from armloop.common.outputs import PAGE
 from armloop.common.progress import log, progress
-from armloop.trials import layout
 from armloop.trials.comparison import Comparison
 from armloop.trials.curves import Sketch
 from armloop.trials.divergence import Divergence, diverge
@@ -34,7 +35,7 @@ def compare(trials: Source | Iterable[Source], *more: Source, html: str | Path |
     if html is not None:
         from armloop.trials import report
 
-        _refuse_trial(html)
+        require_writable(html, PAGE)
     named, paths = _find([*([trials] if isinstance(trials, Source) else trials), *more])
     failures: list[str] = []
     drawn, size = (set(), 0) if html is None else report.share_out(len(paths))
@@ -70,7 +71,6 @@ def export(trial: Source, csv: str | Path) -> int:
     from armloop.trials.export import write_csv
 
     trial = trial if isinstance(trial, Trial) else Trial(trial)
-    _refuse_trial(csv)
     with progress("Exporting", trial.most_ticks) as update:
         count = write_csv(trial, csv, Geometry.of(trial).units, update)
     if not trial.complete:
@@ -137,12 +137,3 @@ def _names(paths: list[Path]) -> list[str]:
 def _in_counting_order(path: Path) -> list[Any]:
     parts = re.split(r"(\d+(?:\.\d+)?)", str(path.with_suffix("")))
     return [float(part) if index % 2 else part for index, part in enumerate(parts)]
-
-
-def _refuse_trial(output: str | Path) -> None:
-    """`--html *.mcap` must not cost the first trial."""
-    with contextlib.suppress(OSError):
-        if Path(output).is_file():
-            with Path(output).open("rb") as file:
-                if file.read(len(layout.MAGIC)) == layout.MAGIC:
-                    layout.refuse_existing(output)

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from armloop.common.errors import InputError
-from armloop.common.files import read_bytes, written_whole
+from armloop.common.files import FileKind, require_writable, written_whole
+from armloop.common.outputs import FIT
 from armloop.launch.spec import LoadedArm
 
 if TYPE_CHECKING:
@@ -45,19 +46,15 @@ def identify(
     from armloop.calibration.identification.fitting import fit
     from armloop.calibration.identification.prediction import Predictor
     from armloop.dynamics.arm import Arm
-    from armloop.dynamics.identified import load_identified
     from armloop.dynamics.loading.bundle import MAX_UNPACKED_BYTES
     from armloop.dynamics.loading.fits import exported, with_identified
     from armloop.dynamics.parameters import ModelParameters
     from armloop.dynamics.robot import TOOL_SITE
 
-    if out and Path(out).exists():
-        try:
-            load_identified(out)
-        except InputError:
-            raise InputError(f"{out} exists, and is no earlier fit. Give --out a new name.") from None
-    if mjcf and Path(mjcf).exists() and TOOL_SITE.encode() not in read_bytes(mjcf, MAX_UNPACKED_BYTES):
-        raise InputError(f"{mjcf} exists, and is no earlier export. Give --mjcf a new name.")
+    model = FileKind("an earlier export", lambda head: TOOL_SITE.encode() in head, MAX_UNPACKED_BYTES)
+    for path, kind in ((out, FIT), (mjcf, model)):
+        if path:
+            require_writable(path, kind)
     robot, recordings = _read(sources if isinstance(sources, list | tuple) else [sources], arm)
     found = fit(Predictor(ModelParameters(Arm(robot.nominal or robot))), recordings, window, only)
     if robot.identified:  # only `adapt` can measure these, so what the trials knew of them stands
@@ -66,7 +63,7 @@ def identify(
     if out and not found.refusal:
         found.identified.save(out)
     if mjcf and not found.refusal:
-        with written_whole(mjcf) as scratch:
+        with written_whole(mjcf, model) as scratch:
             scratch.write_text(exported(with_identified(robot, found.identified)), encoding="utf-8")
     return found
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from armloop.common.errors import InputError
-from armloop.common.files import written_whole
+from armloop.common.files import require_writable
 from armloop.common.kinds import find_class
+from armloop.common.outputs import POLICY
 from armloop.common.progress import progress
 from armloop.controllers.kinds import TRAINERS
 from armloop.launch.running import LaunchLike, request
@@ -63,7 +64,7 @@ def train(
     if name is None:
         known = ", ".join(name.replace(" ", " with ") for name in TRAINERS)
         raise InputError(f"There is no training for {task_kind} with {kind}. There is for: {known}.")
-    _require_writable(out)
+    require_writable(out, POLICY)
     from armloop.launch.assembly import assemble_task
 
     resolved, task = assemble_task(asked)
@@ -96,18 +97,3 @@ def curve_line(measure: str, scores: list[float]) -> str:
     low, span = min(heights), max(heights) - min(heights) or 1.0
     bars = "".join(_BARS[round((height - low) / span * (len(_BARS) - 1))] for height in heights)
     return f"{measure}: {scores[0]:.4g} {bars} {scores[-1]:.4g}"
-
-
-def _require_writable(out: Path) -> None:
-    """Find out now, not after the training. Only an earlier policy may be replaced."""
-    if out.exists():
-        from armloop.controllers.policies.file import load_policy
-
-        try:
-            load_policy(out)
-        except InputError:
-            raise InputError(f"{out} exists, and is not a policy. Give --out another name.") from None
-    probe = out.with_name(f".{time.time_ns()}.{out.name}")
-    with written_whole(probe) as scratch:
-        scratch.touch()
-    probe.unlink()

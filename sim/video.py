@@ -15,7 +15,8 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
-from armloop.common.files import written_whole
+from armloop.common.files import require_writable, written_whole
+from armloop.common.outputs import VIDEOS
 from armloop.dynamics.robot import TOOL_SITE, Robot
 from armloop.sim.viewer import add_markers, stage
 
@@ -39,6 +40,7 @@ def check_video(path: str | Path, frames: float = 0) -> None:
             f"{path} would last {frames / RATE:,.0f} s, and the limit for {suffix} is "
             f"{MOST_FRAMES[suffix] / RATE:,.0f} s. Raise --speed{', or write .mp4' * (suffix == '.gif')}."
         )
+    require_writable(path, VIDEOS[suffix])
 
 
 def write_video(
@@ -58,7 +60,10 @@ def write_video(
     """
     check_video(path, len(poses))
     suffix = Path(path).suffix.lower()
-    with _frames(robot, poses, markers, ball, SIZES[suffix], show) as frames, written_whole(path) as scratch:
+    with (
+        _frames(robot, poses, markers, ball, SIZES[suffix], show) as frames,
+        written_whole(path, VIDEOS[suffix]) as scratch,
+    ):
         (_write_gif if suffix == ".gif" else _write_mp4)(scratch, frames, SIZES[suffix])
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic_core import to_json
 
 from armloop.common.files import written_whole
+from armloop.common.outputs import TICKS
 from armloop.trials.layout import COMMAND_ROWS
 from armloop.trials.trial import Trial
 
@@ -27,7 +28,7 @@ def write_csv(trial: Trial, path: str | Path, units: Sequence[str], update: Call
     """
     header, count = io.StringIO(), 0
     csv.writer(header).writerow(_FORMULA.sub(r"\1'", name) for name in column_names(trial, units))
-    with written_whole(path) as scratch, scratch.open("wb") as file:
+    with written_whole(path, TICKS) as scratch, scratch.open("wb") as file:
         file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
         for block in trial.blocks():
             # JSON has the shortest digits that read back exactly, many times faster than repr gives them.

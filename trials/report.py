@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from armloop.common.errors import InputError
 from armloop.common.files import written_whole
+from armloop.common.outputs import PAGE
 from armloop.trials import tables
 from armloop.trials.comparison import Comparison
 from armloop.trials.curves import TICK_BINS
@@ -45,7 +46,7 @@ def write_page(path: str | Path, comparison: Comparison, drawings: list[dict[str
         for index in drawn[::2]:
             drawings[index] = {key: drawings[index][key] for key in ("landing", "target")}
     parts["data"] = data
-    with written_whole(path) as scratch:
+    with written_whole(path, PAGE) as scratch:
         scratch.write_bytes(re.sub(rb"/\*(\w+)\*/", lambda slot: parts[slot[1].decode()], template))
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, require_at_most
 from armloop.common.files import written_whole
+from armloop.common.outputs import POLICY
 from armloop.dynamics.arm import Arm
 
 FORMAT = 1
@@ -48,7 +49,7 @@ class Policy:
     def save(self, path: str | Path) -> None:
         """Write the file, whole or not at all."""
         header = {"format": FORMAT} | {name: value for name, value in vars(self).items() if name != "arrays"}
-        with written_whole(path) as scratch, scratch.open("wb") as file:
+        with written_whole(path, POLICY) as scratch, scratch.open("wb") as file:
             np.savez(file, allow_pickle=False, header=json.dumps(header), **self.arrays)
 
 

@@ -1,6 +1,5 @@
 """`calibrate`: measure or import an arm's joint calibration, and save it."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -9,7 +8,8 @@ from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from armloop.common.errors import InputError
-from armloop.common.files import written_whole
+from armloop.common.files import require_writable, written_whole
+from armloop.common.outputs import CALIBRATION
 from armloop.common.progress import log
 from armloop.hw.joints import default_path
 from armloop.hw.transport.port import Link
@@ -33,7 +33,7 @@ def calibrate(
     """Measure each joint's zero, direction and range, or import them, and save the calibration.
 
     Args:
-        out: Default: the place where `run` looks for this arm's. A file that is there is kept as `.old`.
+        out: Default: the place where `run` looks for this arm's. A calibration that is there is kept as `.old`.
         from_lerobot: A LeRobot calibration to import instead. With a `port`, it is checked against the servos.
         emulate: Try the procedure on the emulator, where a stand-in moves the arm. Saves only with `out`.
         guide: Has each step carried out; by default, a person at the terminal does.
@@ -48,8 +48,10 @@ def calibrate(
         raise InputError("Name the arm's serial port with --port, or a file with --from-lerobot.")
     launch, robot = wired_launch(arm, set)
     path = Path(out) if out else None if emulate else default_path(robot.name)
-    if path:
-        _require_writable(path)
+    if path:  # by the end, a person has done the work, and the servos may no longer match the old file
+        require_writable(path, CALIBRATION)
+        if path.is_file():
+            require_writable(f"{path}.old", CALIBRATION)
     if emulate:
         from armloop.hw.emulator.wire import Emulator, SteppedLink
 
@@ -65,19 +67,10 @@ def calibrate(
             mapping.check(calibration, bus.family, bus.devices)
     if path:
         if path.is_file():
-            with written_whole(path.with_name(f"{path.name}.old")) as scratch:
+            with written_whole(f"{path}.old", CALIBRATION) as scratch:
                 scratch.write_bytes(path.read_bytes())
         calibration.save(path)
     return {"calibration": path and str(path), **calibration.as_json()}
-
-
-def _require_writable(path: Path) -> None:
-    """Find out first: by the end, a person has done the work, and the servos may no longer match the old file."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give --out the name of a file.")
-    with written_whole(probe := path.with_name(f".{os.urandom(4).hex()}")) as scratch:
-        scratch.touch()
-    probe.unlink()
 
 
 def _person(step: "Step", sample: Callable[[], object]) -> None:

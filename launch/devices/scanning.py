@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from armloop.common.errors import Fault, InputError
-from armloop.common.files import write_yaml
+from armloop.common.files import require_writable, write_yaml
 from armloop.common.progress import log, progress
 from armloop.hw.discovery import Found, search
 from armloop.hw.transport.port import Link
@@ -23,14 +23,14 @@ def scan(
     """
     from armloop.hw.preflight import USUAL_RATE, carried_rate
 
-    if out is not None and Path(out).exists():
-        raise InputError(f"{out} exists already. Give --out a new name.")
     if port is None:
         from serial.tools.list_ports import comports
 
         if out is not None:
             raise InputError("--out needs a port to scan. `armloop scan` lists them.")
         return {"ports": [{"port": each.device, "description": each.description} for each in comports() if each.vid]}
+    if out is not None:
+        require_writable(out)
     with opened(port) as link, progress(f"Scanning {link.name}"):
         if not (groups := search(link)):
             raise Fault(
