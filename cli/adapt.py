@@ -43,7 +43,7 @@ def adapt(
         options.print_json(asdict(result))
     else:
         misses = ", ".join("unseen" if miss is None else f"{1000 * miss:.1f}" for miss in result.misses_m)
-        print(f"adapt throw: {'done' if result.reached else 'goal missed'}")
+        print(f"adapt throw: {options.VERDICTS[result.reached]}")
         print(f"  misses   {misses} mm\n  trials   {result.trials[0].parent}")
         print(f"To use what was learned: armloop run throw --set arm.identified={result.identified}")
-    raise typer.Exit(0 if result.reached else 1)
+    raise typer.Exit(options.status_of(result.reached))

@@ -29,6 +29,9 @@ CalibrationOption = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 
+VERDICTS = {True: "done", False: "goal missed", None: "completed, with no goal measured"}
+"""The words for each value of `reached`."""
+
 _reserved: list[TextIO] = []
 
 
@@ -47,3 +50,8 @@ def print_json(result: dict[str, Any]) -> None:
     """Print a command's result as strict JSON, in which NaN and infinity become null."""
     strict = json.loads(json.dumps(result, default=str), parse_constant=lambda _: None)
     print(json.dumps(strict), file=output(), flush=True)
+
+
+def status_of(reached: bool | None) -> int:
+    """Return the exit status of a job that ran to its end. Only a miss that was measured is a failure."""
+    return 1 if reached is False else 0

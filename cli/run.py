@@ -45,7 +45,7 @@ def run(
         options.print_json({"trial": str(trial.path), **(trial.summary or {})})
     else:
         print(describe(trial))
-    raise typer.Exit(3 if trial.outcome != "completed" else 0 if trial.metrics["reached"] else 1)
+    raise typer.Exit(3 if trial.outcome != "completed" else options.status_of(trial.metrics["reached"]))
 
 
 _PLANTS = {"mujoco": "in MuJoCo", "emulator": "on the emulator", "hardware": "on the arm"}
@@ -54,7 +54,7 @@ _PLANTS = {"mujoco": "in MuJoCo", "emulator": "on the emulator", "hardware": "on
 def describe(trial: "Trial") -> str:
     """Return a few lines on how a run went."""
     summary, launch, metrics, header = trial.summary or {}, trial.launch, trial.metrics, trial.header
-    verdict = "done" if metrics.get("reached") else "goal missed" if trial.outcome == "completed" else "stopped"
+    verdict = options.VERDICTS[metrics.get("reached")] if trial.outcome == "completed" else "stopped"
     loop = f"{summary['ticks']:,} ticks at {header['rate']:g} Hz, {summary['tick_us']['p50']:.0f} µs of work each"
     if header["clock"] == "realtime":
         loop += f", {summary['missed_deadlines']:,} missed"

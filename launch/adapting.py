@@ -51,13 +51,13 @@ class Adaptation:
     Attributes:
         misses_m: For each throw, from the target to the landing; None where nobody saw that.
         identified: What was learned, for `arm.identified`.
-        reached: The last throw was within the task's tolerance, or in its bin.
+        reached: The last throw was within the task's tolerance, or in its bin; None if nothing saw it land.
     """
 
     misses_m: list[float | None]
     trials: list[Path]
     identified: Path
-    reached: bool
+    reached: bool | None
 
 
 def adapt(
@@ -128,9 +128,14 @@ def adapt(
             raise Fault(f"{trial.summary['reason']} See {trial.path}; the same command resumes the series.")
         done.append(trial)
     misses = [_miss(task, landing) for landing in seen]
-    allowed = task.bin.radius - task.ball.radius if task.bin else task.tolerance
-    reached = done[-1].metrics.get("in_bin", misses[-1] is not None and misses[-1] <= allowed)
-    return Adaptation(misses, [folder / trial.path.name for trial in done], learned, bool(reached))
+    return Adaptation(misses, [folder / trial.path.name for trial in done], learned, _hit(task, done[-1], misses[-1]))
+
+
+def _hit(task: "Throw", trial: "Trial", miss: float | None) -> bool | None:
+    """Return whether a throw met its goal, given the `miss` that was reported for it (m)."""
+    if miss is None or "in_bin" in trial.metrics:
+        return None if trial.header["plant"] == "hardware" else bool(trial.metrics["reached"])
+    return bool(miss <= (task.bin.radius - task.ball.radius if task.bin else task.tolerance))
 
 
 def _digest(request: "Request", plant: dict[str, Any]) -> str:

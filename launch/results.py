@@ -1,5 +1,6 @@
 """How a task went: its metrics, and the trial that `run` returns."""
 
+from dataclasses import replace
 from typing import Any
 
 from armloop.common.errors import Fault
@@ -20,12 +21,12 @@ class Interrupted(KeyboardInterrupt):
 
 
 def metrics_of(task: Task, history: History | None, plant_kind: str, completed: bool) -> dict[str, Any]:
-    """Return the task's own metrics, with `reached` and `measured_by`."""
-    metrics = task.metrics(history) if history else {}
+    """Return the task's own metrics, with `measured_by` and `reached`, which is None if nothing could measure it."""
+    metrics = task.metrics(replace(history, simulated=plant_kind != "hardware")) if history else {}
     if plant_kind == "hardware" and "collisions" in metrics:
         metrics["collisions"] = None  # nothing there senses them
-    reached = bool(history and completed and metrics.get("reached", True))
-    return metrics | {"reached": reached, "measured_by": _MEASURED_BY[plant_kind]}
+    reached = metrics.get("reached") if history and completed else False
+    return metrics | {"reached": None if reached is None else bool(reached), "measured_by": _MEASURED_BY[plant_kind]}
 
 
 def conclude(connection: Connection, task: Task, **more_metrics: Any) -> Trial:

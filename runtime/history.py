@@ -19,6 +19,7 @@ class History:
         q, v: As measured.
         effort: The torque that the applied command asked for.
         events: All but the `plan` events.
+        simulated: The plant sees every collision and landing, so where it reports none, there was none.
     """
 
     time: Array
@@ -27,6 +28,7 @@ class History:
     effort: Array
     work_us: Array
     events: list[Event]
+    simulated: bool = False
 
     def at(self, times: Array, values: Array) -> Array:
         """Return `values`, one of this history's (ticks, n) arrays, interpolated at `times`."""

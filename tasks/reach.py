@@ -58,7 +58,7 @@ class Reach(GuidedTask):
         distances = np.linalg.norm(self.arm.tool_position(ending) - self.target, axis=1)
         metrics = {"error_m": float(distances[-1]), "held_m": float(distances.max()), "target": self.target.tolist()}
         metrics |= super().metrics(history)
-        metrics["reached"] &= bool(distances.max() <= self.tolerance)
+        metrics["reached"] = not metrics["collisions"] and bool(distances.max() <= self.tolerance)
         if self.rotation is not None:
             metrics["error_rad"] = float(angle_between(self.rotation, self.arm.tool_rotation(ending[-1])))
             metrics["reached"] &= metrics["error_rad"] <= TURN_TOLERANCE

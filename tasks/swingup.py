@@ -125,5 +125,5 @@ class SwingUp(GuidedTask):
             "error_rad": float(np.abs(self._offset(ending) / self.envelope.unit).max()),
         }
         metrics |= super().metrics(history)
-        metrics["reached"] &= metrics["error_rad"] <= BALANCED
+        metrics["reached"] = not metrics["collisions"] and metrics["error_rad"] <= BALANCED
         return metrics

@@ -125,12 +125,13 @@ class Task:
         return pose
 
     def metrics(self, history: History) -> dict[str, Any]:
-        """Return how the run went, as values that fit in JSON. `reached` decides the exit status.
+        """Return how the run went, as values that fit in JSON.
 
-        `cost` is the task's own cost of what the arm really did: one yardstick for all controllers.
+        `reached` decides the exit status. It is False after a collision, and otherwise None: a task that can measure
+        its goal sets it. `cost` is the task's own cost of what the arm really did: one yardstick for all controllers.
         """
         collisions = sum(event.kind == "collision" for event in history.events)
-        metrics: dict[str, Any] = {"reached": not collisions, "collisions": collisions}
+        metrics: dict[str, Any] = {"reached": False if collisions else None, "collisions": collisions}
         if type(self).make_problem is not Task.make_problem:
             problem = self.problem
             table = problem.table()

@@ -145,5 +145,5 @@ class Track(GuidedTask):
             "max_error_m": float(distances.max()),
         }
         metrics |= super().metrics(history)
-        metrics["reached"] &= metrics["error_m"] <= self.tolerance
+        metrics["reached"] = not metrics["collisions"] and metrics["error_m"] <= self.tolerance
         return metrics

@@ -69,5 +69,5 @@ class Via(GuidedTask):
         """`errors_m` holds the distance from each point when it is due, and `error_m` the largest."""
         errors = np.linalg.norm(self.arm.tool_position(history.at(self.due, history.q)) - self.points, axis=1)
         metrics = {"error_m": float(errors.max()), "errors_m": errors.tolist()} | super().metrics(history)
-        metrics["reached"] &= metrics["error_m"] <= self.tolerance
+        metrics["reached"] = not metrics["collisions"] and metrics["error_m"] <= self.tolerance
         return metrics

@@ -87,7 +87,8 @@ class Comparison:
             measure.key: mean_and_interval([value for s in samples.values() if (value := s[measure.key]) is not None])
             for measure in MEASURES
         }
-        return Group(label, members, len(done), sum(bool(trial.reached) for trial in done), figures)
+        verdicts = [trial.reached for trial in done if trial.reached is not None]
+        return Group(label, members, len(done), None if done and not verdicts else sum(verdicts), figures)
 
     def _caveats(self) -> list[str]:
         notes = []

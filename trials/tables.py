@@ -38,7 +38,8 @@ class Group:
 
     Attributes:
         members: Their places in `Comparison.trials`.
-        completed, reached: How many ran to the end, and how many of those met the task's goal.
+        completed, reached: How many ran to the end, and how many of those met the task's goal. That is None
+            if it was measured in none of them.
         figures: For each measure, `mean`, `ci95` (half-width) and `n` over the completed trials. A run that was
             stopped early would flatter its cost, and a lockstep run with the same seed is no new sample.
     """
@@ -46,7 +47,7 @@ class Group:
     label: str
     members: list[int]
     completed: int
-    reached: int
+    reached: int | None
     figures: dict[str, dict[str, float | None]]
 
 
@@ -88,7 +89,8 @@ def group_lines(groups: list[Group], measures: list[Measure]) -> list[Line]:
     for group in groups:
         means, halves = ([group.figures[m.key][part] for m in measures] for part in ("mean", "ci95"))
         intervals = ["" if h is None else f"±{_figure(m, h, 2)}" for m, h in zip(measures, halves, strict=True)]
-        status, cells = f"{group.reached}/{len(group.members)}", list(map(_figure, measures, means))
+        status = f"{'?' if group.reached is None else group.reached}/{len(group.members)}"
+        cells = list(map(_figure, measures, means))
         lines.append(Line(group.label, status, group.members, cells, intervals, means, []))
     _mark_best([line for line, g in zip(lines, groups, strict=True) if g.completed == len(g.members)])
     return lines

@@ -267,13 +267,13 @@ class Throw(Task):
             del metrics["cost_terms"]["landing"]
         metrics["cost"] = None if miss is None else sum(metrics["cost_terms"].values())
 
-        watched = bool(last.keys() & {"ball", "release", "landing"})  # on a real arm, nothing watches the ball
         released = round(last["release"].time, 9) if "release" in last else None
-        if not watched and history.time[-1] >= self.opens_at:
+        if history.simulated:
+            hit = miss is not None and miss <= self.tolerance
+            if self.bin:
+                hit = metrics["in_bin"] = "bin" in last and last["bin"].details["inside"]
+            metrics["reached"] = not metrics["collisions"] and hit
+        elif history.time[-1] >= self.opens_at:  # on a real arm, nothing watches the ball
             released = self.opens_at + self.release_delay
-        hit = not watched or (miss is not None and miss <= self.tolerance)
-        if self.bin and "release" in last:
-            hit = metrics["in_bin"] = "bin" in last and last["bin"].details["inside"]
-        metrics["reached"] &= hit
         where = {"miss_m": miss, "landing": landing, "target": self.target[:2].tolist()}
         return where | {"release_time": released} | metrics

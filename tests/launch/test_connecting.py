@@ -296,7 +296,7 @@ def test_tasks_run_from_where_the_arm_is_and_replay_from_the_trial_alone(emulate
     with armloop.connect("so101", emulate=emulate, set=STEPPED) as robot:
         robot.move_joints([0.6, *robot.arm.home[1:]])
         began = robot.state.time
-        assert robot.run(Level, controller=Still)["reached"]
+        assert robot.run(Level, controller=Still)["reached"] is None
         assert robot.run("track", controller="mpc", set={"task.period": 2, "task.size": 0.02})["error_m"] < 0.005
         ended = robot.state.time
         assert robot.run("track", controller="lqr", set={"task.waypoints": "way.csv"})["reached"]
