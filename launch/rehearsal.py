@@ -13,7 +13,9 @@ from armloop.dynamics.arm import Arm
 from armloop.dynamics.robot import TOOL_SITE
 from armloop.launch.assembly import Assembly
 from armloop.launch.connection import Connection
+from armloop.launch.results import metrics_of
 from armloop.launch.spec import EstimatorSpec
+from armloop.runtime.history import History
 from armloop.runtime.interface import Controller
 from armloop.runtime.safety.spec import SafetySpec
 from armloop.sim.plant import MujocoPlant
@@ -28,7 +30,7 @@ _FALLING_SECONDS, _LOOK_EVERY = 2.0, 0.05  # s; an arm that gears slow down has 
 
 def rehearse(
     what: str, task: Task, controller: Controller, sensing: EstimatorSpec, safety: SafetySpec, resting: float = 0.0
-) -> None:
+) -> History | None:
     """Run a controller on the arm's model, with the bus's delay. Raise a Fault if the arm collides or is stopped.
 
     Args:
@@ -58,12 +60,18 @@ def rehearse(
         raise Fault(
             f"The rehearsal of {what} was stopped at {status.state.time:.2f} s, and nothing has moved. {status.reason}"
         )
+    return history
 
 
 def rehearsed(parts: Assembly, sensing: EstimatorSpec, again: Callable[[], Assembly] | None) -> Assembly:
     """Rehearse a task, and return the parts to run it with. A user's class, which may remember, is built `again`."""
     with progress("Rehearsing in MuJoCo"):
-        rehearse("the task", parts.task, parts.controller, sensing, parts.launch.safety)
+        history = rehearse("the task", parts.task, parts.controller, sensing, parts.launch.safety)
+    if parts.task.shortfall and not metrics_of(parts.task, history, "mujoco", True)["reached"]:
+        raise InputError(
+            f"{parts.task.shortfall} An arm on a bus does not set out for a goal that it will miss, so nothing has "
+            "moved. Choose one that it can reach; in MuJoCo it shows how near it gets."
+        )
     return again() if again and parts.launch.controller.kind not in CONTROLLERS else parts
 
 

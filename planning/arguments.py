@@ -1,4 +1,4 @@
-"""What a script passes to a move, checked and turned into arrays."""
+"""What is passed to a move or a task, checked and turned into arrays."""
 
 from collections.abc import Mapping
 from numbers import Real
@@ -10,9 +10,12 @@ import numpy as np
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError, unknown
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.lengths import not_metres, room_for
 from armloop.dynamics.loading.home import ROUNDING
 from armloop.dynamics.loading.motors import require_radians
 from armloop.dynamics.loading.urdf import rpy_quat
+
+_LEAST_BOUND = 2.0  # m; a smaller tolerance or extent could be meant, however short the arm
 
 
 def numbers(name: str, value: Any, size: int | None) -> Array:
@@ -21,6 +24,21 @@ def numbers(name: str, value: Any, size: int | None) -> Array:
     if any(isinstance(entry, str | bytes | bool) for entry in np.array(value, dtype=object).flat):
         raise InputError(f"{name} must hold numbers, not {value!r:.80}.")
     return array
+
+
+def require_near(arm: Arm, what: str, points: Any, farthest: float | None = None) -> None:
+    """Refuse `points` (..., 3), or (x, y), that lie beyond the arm's surroundings, or else beyond `farthest` (m)."""
+    points = np.atleast_2d(points)
+    distances = np.linalg.norm(points - arm.tool_position(arm.home)[: points.shape[1]], axis=1)
+    if distances.max() > (farthest or room_for(arm.size)):
+        point = points[distances.argmax()]
+        raise not_metres(f"{what} cannot be reached", point, float(np.linalg.norm(point)), arm.size)
+
+
+def require_small(arm: Arm, what: str, length: float | None, usual: float) -> None:
+    """Refuse a tolerance or an extent that is larger than the arm's whole workspace. `usual` is in m."""
+    if length is not None and length >= max(_LEAST_BOUND, 2 * arm.size):
+        raise not_metres(what, length, length, usual)
 
 
 def speed_share(speed: Any) -> float | None:

@@ -12,7 +12,7 @@ from armloop.dynamics.arm import Arm, Formula
 from armloop.dynamics.limits import Envelope
 from armloop.dynamics.loading.home import ROUNDING
 from armloop.planning import timing
-from armloop.planning.arguments import joint_positions, numbers, rotation_matrix, speed_share
+from armloop.planning.arguments import joint_positions, numbers, require_near, rotation_matrix, speed_share
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.goals import EXACT, ROUNDS, candidates, usable
 from armloop.planning.ik import InverseKinematics, close_loops
@@ -95,7 +95,7 @@ class MovePlanner:
             self._solvers[oriented] = InverseKinematics(self.arm, self.envelope, oriented)
         solver = self._solvers[oriented]
         rotation = rotation_matrix("orientation", orientation) if oriented else None
-        goal = solver.goal(numbers("position", position, 3), rotation)
+        goal = solver.goal(self._position(position), rotation)
 
         def search(start: Array) -> Path:
             for found in candidates(solver, start, goal, _ROUNDS):
@@ -121,7 +121,7 @@ class MovePlanner:
         Without an `orientation` the tool keeps its own, as far as the arm's kinematics can. An arm with too few joints
         to keep all of it keeps the tilt, and lets the tool swing round with the base; one with fewer still keeps none.
         """
-        x, speed, position = self._start(x), speed_share(speed), numbers("position", position, 3)
+        x, speed, position = self._start(x), speed_share(speed), self._position(position)
         required = orientation is not None
         rotation = rotation_matrix("orientation", orientation) if required else self.arm.tool_rotation(x[: self.arm.n])
         braking = self._stop(x)
@@ -235,6 +235,11 @@ class MovePlanner:
         state = numbers("The arm's state", x, 2 * self.arm.n)
         require_not_sunk(self.checker, state[: self.arm.n], "where the arm is now")
         return state
+
+    def _position(self, position: ArrayLike) -> Array:
+        point = numbers("position", position, 3)
+        require_near(self.arm, "The position", point)
+        return point
 
     def _joint_goal(self, start: Array, asked: Array) -> Array:
         """Return the pose `asked` for, inside the envelope. Refuses one in which the arm cannot stay."""

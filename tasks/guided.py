@@ -9,6 +9,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.problem import LeastSquares, Problem
+from armloop.planning.arguments import require_small
 from armloop.planning.ik import close_loops
 from armloop.planning.penetration import penetration
 from armloop.planning.rrt import RrtConnect
@@ -31,6 +32,7 @@ class GuidedTask(Task):
 
     def __init__(self, arm: Arm, dt: float, tolerance: float | None) -> None:
         super().__init__(arm, dt)
+        require_small(arm, "task.tolerance", tolerance, 0.005)
         self.tolerance = tolerance or (0.01 if arm.actuators.kind == "position" else 0.005)
 
     @cached_property

@@ -8,7 +8,7 @@ from armloop.common.arrays import Array
 from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
-from armloop.planning.arguments import rotation_matrix
+from armloop.planning.arguments import require_near, rotation_matrix
 from armloop.planning.goals import EXACT, GOALS_TRIED, ROUNDS, Candidates, angle_between, candidates, usable
 from armloop.planning.ik import InverseKinematics, close_loops
 from armloop.planning.timing import least_times, minimum_jerk
@@ -38,6 +38,7 @@ class Reach(GuidedTask):
         self.start, self.oriented = self.pose("start", given.start), given.orientation is not None
         self.rotation = None if given.orientation is None else rotation_matrix("task.orientation", given.orientation)
         self.target = easy_target(self, arm.home) if given.target is None else np.array(given.target)
+        require_near(arm, "task.target", self.target)
         solver = InverseKinematics(arm, self.envelope, self.oriented)
         waypoints = approach(self, solver, self.start, solver.goal(self.target, self.rotation))
         durations = least_times(self.arm, self.envelope, waypoints)
@@ -83,7 +84,8 @@ def approach(task: GuidedTask, solver: InverseKinematics, start: Array, goal: Ar
     for found in candidates(solver, start, goal):
         if waypoints := task.rrt.path(start, usable(task.checker, found.exact), found.attempts):
             return waypoints
-    log.warning("%s", _why_not(task, task.rrt.segment(start, found.poses[0]), found.errors[0]))
+    task.shortfall, instead = _why_not(task, task.rrt.segment(start, found.poses[0]), found.errors[0])
+    log.warning("%s %s", task.shortfall, instead)
     return _as_near_as_possible(task, start, goal[:3], found)
 
 
@@ -103,18 +105,22 @@ def _as_near_as_possible(task: GuidedTask, start: Array, target: Array, found: C
     return task.rrt.path(start, usable(checker, poses[nearer]), attempts=400) or straight
 
 
-def _why_not(task: GuidedTask, line: Array, error: float) -> str:
-    """Return what is wrong with the best pose found, or with the straight way to it: `line` (count, n)."""
+def _why_not(task: GuidedTask, line: Array, error: float) -> tuple[str, str]:
+    """Return what is wrong with the best pose found, or with the straight way to it: `line` (count, n).
+
+    The second sentence says what the arm does instead.
+    """
     arm, lacking = task.arm, torque_shortfall(task.arm, line)
-    far = f"The target is out of reach, by {1000 * error:.1f} mm. " * bool(error >= EXACT)
+    far = f"The target is out of reach, by {1000 * error:.1f} mm." * bool(error >= EXACT)
     if task.checker.clearance(line[-1]) <= 0 or lacking.max() <= 0:
-        return f"{far or 'The arm cannot get to the target without a collision. '}The arm goes as near as it can."
+        return far or "The arm cannot get to the target without a collision.", "The arm goes as near as it can."
     knot = len(line) - 1 if lacking[-1].max() > 0 else lacking.max(axis=1).argmax()
     joint = lacking[knot].argmax()
     needed, limit = abs(arm.holding_torque(line[knot])[joint]), arm.limits.torque[joint]
     place = "the target" if knot == len(line) - 1 else "the way to the target"
     lack = f"{needed - limit:.4g} N m short" if needed > limit else "too little to spare"
+    heavy = f"Holding {place} takes {needed:.4g} N m at joint {arm.joints[joint]!r}, which has {limit:.4g}: {lack}."
     return (
-        f"{far}Holding {place} takes {needed:.4g} N m at joint {arm.joints[joint]!r}, which has {limit:.4g}: {lack}. "
-        "The arm goes as far as it can hold. To pass through such a pose, track a trajectory (`track`, `swingup`)."
+        f"{far} {heavy}".lstrip(),
+        "The arm goes as far as it can hold. To pass through such a pose, track a trajectory (`track`, `swingup`).",
     )

@@ -54,11 +54,14 @@ class Task:
         swings: The motors cannot lift the arm straight to the goal, so the cost does not follow `reference`.
         uncertain: The model may be far off. The estimator then runs by default, to learn the load that it misses.
         held_object: What is in the hand at the start. Simulations add it to their world.
+        shortfall: Why the arm cannot get to the goal, in a sentence, if that is known beforehand. A simulation goes as
+            near as it can; on a bus, the task starts only if its rehearsal meets the goal all the same.
     """
 
     goal: Array | None = None
     oriented = swings = uncertain = False
     held_object: HeldBall | None = None
+    shortfall: str | None = None
 
     def __init__(self, arm: Arm, dt: float) -> None:
         self.arm, self.dt, self.step = arm, dt, max(dt, PLANNING_STEP)

@@ -9,6 +9,7 @@ from armloop.common.errors import InputError
 from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
+from armloop.planning.arguments import require_small
 from armloop.planning.ik import InverseKinematics
 from armloop.planning.timing import least_times, minimum_jerk
 from armloop.runtime.history import History
@@ -33,11 +34,17 @@ class Track(GuidedTask):
     def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
         given = validate(TrackOptions, options, "task")
         super().__init__(arm, dt, given.tolerance)
+        require_small(arm, "task.size", given.size, _EIGHT_SIZE * arm.size)
         self.start, self.begins = self.pose("start", given.start), 0.0
         self._solver = InverseKinematics(arm, self.envelope)
         poses = (
             self._through(Waypoints(given.waypoints, arm), given.duration) if given.waypoints else self._eight(given)
         )
+        followed = self.times >= self.begins
+        worst = np.linalg.norm(arm.tool_position(poses) - self.path, axis=1)[followed].max()
+        if worst > self.tolerance:
+            self.shortfall = f"Part of the path is out of reach, by {1000 * worst:.1f} mm."
+            log.warning("%s The arm goes as near as it can.", self.shortfall)
         self.markers = self.path[:: len(self.path) // 100 + 1]
         self.guide(poses, np.clip(4 * self.times / self.begins - 3, 0, 1) if self.begins else np.ones(len(poses)))
 
@@ -94,8 +101,6 @@ class Track(GuidedTask):
         self.path = self.arm.tool_position(poses) if waypoints.in_joints else wanted
         if trouble := self._trouble(poses):
             raise InputError(f"{waypoints.source}: the path {trouble}. Move the waypoints.")
-        if (worst := np.linalg.norm(self.arm.tool_position(poses) - self.path, axis=1).max()) > self.tolerance:
-            log.warning("Part of the path is out of reach, by %.1f mm. The arm goes as near as it can.", 1000 * worst)
         usage = np.abs(np.diff(poses, axis=0)).max(axis=0) / self.step / self.envelope.speed
         if usage.max() > 1:
             joint = self.arm.joints[usage.argmax()]

@@ -8,6 +8,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
+from armloop.planning.arguments import require_near
 from armloop.planning.ik import InverseKinematics
 from armloop.planning.timing import least_times, minimum_jerk
 from armloop.planning.validation import torque_shortfall
@@ -32,6 +33,7 @@ class Via(GuidedTask):
         start, solver = self.pose("start", given.start), InverseKinematics(arm, self.envelope)
         usual = [] if given.points else [easy_target(self, start, seed) for seed in (2, 1)]
         self.points = self.markers = np.array(given.points if given.points else usual)
+        require_near(arm, "One of task.points", self.points)
         self.start, paths = start, list[list[Array]]()
         for point in self.points:
             paths.append(approach(self, solver, paths[-1][-1] if paths else start, point))

@@ -6,6 +6,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError, require_at_most
 from armloop.common.tables import Table, read_table
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.lengths import ROOM_IN_ARMS, likely_unit
 from armloop.dynamics.loading.motors import require_radians
 from armloop.tasks.kinds import MAX_DURATION
 
@@ -71,8 +72,13 @@ class Waypoints:
     def _check(self, arm: Arm, points: Array) -> None:
         if len(points) < 2:
             raise InputError(f"{self.source} needs at least two waypoints. For one, use `reach`.")
-        if np.linalg.norm(points - arm.tool_position(arm.home), axis=1).max() > 10 * arm.size:
-            raise InputError(f"{self.source} goes far beyond the arm's reach. Give metres, or a header such as x [mm].")
+        if np.linalg.norm(points - arm.tool_position(arm.home), axis=1).max() > ROOM_IN_ARMS * arm.size:
+            unit, scale = likely_unit(float(np.linalg.norm(points, axis=1).max()), arm.size)
+            symbol = next(symbol for symbol, size in _UNITS["length"].items() if size == scale)
+            raise InputError(
+                f"{self.source} goes far beyond the arm's reach, and may be in {unit}. "
+                f"Give metres, or a header such as x [{symbol}]."
+            )
         for joint in np.flatnonzero(np.isinf(arm.limits.low) & ~arm.slides) if self.in_joints else ():
             require_radians(
                 f"{self.source}: a step of {arm.joints[joint]!r}", *np.diff(self.values[:, joint], prepend=0)

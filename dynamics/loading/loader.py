@@ -21,6 +21,7 @@ from armloop.dynamics.loading.home import home_and_rest
 from armloop.dynamics.loading.meshes import reduce_meshes
 from armloop.dynamics.loading.motors import add_motors, require_radians, take_motors
 from armloop.dynamics.loading.tool import add_tool
+from armloop.dynamics.loading.units import require_metres
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import FLOOR, PREFIX, TOOL_SITE, Mimic, Robot
 from armloop.dynamics.spec import ArmSpec, SceneSpec
@@ -102,6 +103,7 @@ def _load(spec: ArmSpec, scene: SceneSpec) -> Robot:
     )
     if not arm_bodies(robot)[model.site(TOOL_SITE).bodyid[0]]:
         raise InputError(f"No joint moves the tool {spec.tool!r}. Choose a site or body beyond {joints[0]!r}.")
+    require_metres(robot)
     if own_floor is None and not floor_stated:
         robot = _clear_of_floor(robot, notes)
     robot = _settled(robot, keyframe, locked, notes)

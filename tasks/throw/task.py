@@ -17,7 +17,9 @@ from armloop.dynamics.compiler.equations import inverse_dynamics, link_poses
 from armloop.dynamics.compiler.kernel import Kernel
 from armloop.dynamics.compiler.stepping import advance
 from armloop.dynamics.contacts import ContactQuery, part_name
+from armloop.dynamics.lengths import not_metres, room_for
 from armloop.dynamics.problem import LeastSquares, Problem, System
+from armloop.planning.arguments import require_near, require_small
 from armloop.planning.penetration import penetration
 from armloop.runtime.history import History
 from armloop.tasks.kinds import ThrowOptions
@@ -29,6 +31,7 @@ STEPS, RELEASE = 160, 100
 """A throw has this many steps. The ball leaves halfway through the step that ends at knot `RELEASE`."""
 
 _USUAL_DISTANCES = (1.65, 1.4, 1.2, 1.0, 0.8, 0.6)  # arm lengths to the default target: the first that works
+_FARTHEST = 40.0  # m; a ball would have to leave at 20 m/s, so such a target is in another unit
 _SHARE = 0.92  # of each limit; the rest is for feedback. Chosen by trial
 _LANDING = 3000.0  # the weight of a miss, in arm lengths: it outweighs all effort. Chosen by trial
 _SETTLING = 0.5  # s after the latest landing, to see whether the ball stays in a bin
@@ -54,6 +57,11 @@ class Throw(Task):
             raise InputError(
                 f"A throw needs a motor on every joint, and {idle!r} has none. Leave it out of arm.joints."
             )
+        require_small(arm, "task.tolerance", given.tolerance, 0.02)
+        if given.place:
+            require_near(arm, "The throw's target", given.place, _FARTHEST)
+        if given.bin and (height := given.bin.height or 0.0) - floor > room_for(arm.size):
+            raise not_metres("The bin's height", height, abs(height), 0.4 * arm.size)
         self.start, self.floor, self.tolerance = self.pose("start", given.start), floor, given.tolerance
         self.base = np.array(ca.evalf(link_poses(arm.tree, ca.SX(self.start))[0][0])).ravel()[:2]
         fit = arm.robot.identified

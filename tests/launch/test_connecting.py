@@ -300,8 +300,14 @@ def test_tasks_run_from_where_the_arm_is_and_replay_from_the_trial_alone(emulate
         assert robot.run("track", controller="mpc", set={"task.period": 2, "task.size": 0.02})["error_m"] < 0.005
         ended = robot.state.time
         assert robot.run("track", controller="lqr", set={"task.waypoints": "way.csv"})["reached"]
-        missed = robot.run("reach", set={"task.target": [0.9, 0, 0.2], "task.start": robot.arm.home})
-        assert not missed["reached"] and missed["error_m"] > 0.3
+        far = {"task.target": [0.9, 0, 0.2], "task.start": robot.arm.home}
+        if emulate:
+            with pytest.raises(InputError, match="out of reach"):
+                robot.run("reach", set=far)
+            assert robot.run("reach", set=far | {"task.target": [0.3, 0, 0.2]})["reached"]
+        else:
+            missed = robot.run("reach", set=far)
+            assert not missed["reached"] and missed["error_m"] > 0.3
         with pytest.raises(InputError, match="belongs to the connection"):
             robot.run("reach", set={"world.payload": 1})
     Path("way.csv").unlink()
