@@ -5,12 +5,16 @@ from typing import Annotated
 import typer
 
 from armloop.cli import options
-from armloop.cli.setup import ArmPort, WiredArm
+from armloop.cli.setup import ArmPort
 
 
 def release(
-    arm: WiredArm,
     port: ArmPort,
+    launch: Annotated[
+        str | None,
+        typer.Argument(metavar="[LAUNCH]", help="Gives the arm and its scene; by default, the scene it last ran in."),
+    ] = None,
+    arm: options.ArmOption = None,
     calibration: options.CalibrationOption = None,
     now: Annotated[bool, typer.Option("--now", help="Do not lower it first. Support the arm: it will drop.")] = False,
     settings: options.SetOption = None,
@@ -19,7 +23,7 @@ def release(
     """Lower the arm to its rest pose, and turn its torque off."""
     from armloop.launch.devices import releasing
 
-    result = releasing.release(arm, port, calibration=calibration, now=now, set=settings or ())
+    result = releasing.release(arm, port, launch=launch, calibration=calibration, now=now, set=settings or ())
     if as_json:
         options.print_json(result)
     else:

@@ -16,6 +16,7 @@ def _keys(head: bytes) -> set[str]:
 CALIBRATION = FileKind("a calibration", lambda head: {"format"} <= _keys(head) <= {"format", "family", "joints"})
 FIT = FileKind("an earlier fit", lambda head: {"format", "links"} <= _keys(head))
 SERIES = FileKind("a series of throws", lambda head: {"format", "landings"} <= _keys(head))
+SCENES = FileKind("a list of scenes", lambda head: "last_runs" in _keys(head))
 POLICY = FileKind("a policy", lambda head: head.startswith(b"PK") and '{"format"'.encode("utf-32-le") in head[:1000])
 PAGE = FileKind("a page from `armloop compare`", lambda head: b"<title>armloop compare</title>" in head[:1000])
 TICKS = FileKind("an earlier export", lambda head: b"requested_grip" in head.partition(b"\n")[0])

@@ -26,6 +26,7 @@ from armloop.launch.assembly import Assembly, Request, assemble, estimator_for
 from armloop.launch.commanding import Commander, require_gripper
 from armloop.launch.connection import Connection, Departure
 from armloop.launch.devices.ports import Prompt, calibration_for, opened, press_enter
+from armloop.launch.devices.scenes import remember
 from armloop.launch.recording import new_trial_path, open_trial
 from armloop.launch.rehearsal import rehearse, rehearsed, require_strength
 from armloop.launch.results import conclude
@@ -164,6 +165,8 @@ class Deployment:
         arm, plant = (self.arm, self._subset or self.plant) if parts else (self._whole, self.plant)
         if self._subset and not parts:  # a resolution for each joint was meant for fewer of them
             launch = launch.model_copy(update={"estimator": launch.estimator.model_copy(update={"resolution": None})})
+        if self._port is not None and not self._passive:
+            remember(self.plant.robot.name, self.plant.bus.link.name, self.calibration, self._launch)
         files = {"calibration": yaml.safe_dump(self.calibration.as_json(), sort_keys=False).encode()}
         start, recorder = parts.task.start if parts else self.plant.pose, None
         if record:

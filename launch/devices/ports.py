@@ -13,6 +13,7 @@ from armloop.dynamics.robot import Robot
 from armloop.hw.joints import Calibration, default_path, load_calibration
 from armloop.hw.transport.port import Link, Port
 from armloop.hw.wiring import load_wired, whole_arm
+from armloop.launch.running import LaunchLike
 from armloop.launch.spec import Launch, LoadedArm, Settings, resolve
 
 Prompt = Callable[[str], object]
@@ -30,9 +31,9 @@ def press_enter(text: str) -> None:
         raise InputError("This step needs someone to press Enter. Run the command in a terminal.") from None
 
 
-def wired_launch(arm: Any, set: Settings = ()) -> tuple[Launch, Robot]:
+def wired_launch(arm: Any, set: Settings = (), source: LaunchLike = "reach") -> tuple[Launch, Robot]:
     """Return the settings and the robot for a job that needs a whole arm but no task."""
-    launch = resolve("reach", arm=arm.robot.spec if isinstance(arm, LoadedArm) else arm, set=set)
+    launch = resolve(source, arm=arm.robot.spec if isinstance(arm, LoadedArm) else arm, set=set)
     launch = launch.model_copy(update={"arm": whole_arm(launch.arm)})
     return launch, load_wired(launch.arm, launch.scene)
 

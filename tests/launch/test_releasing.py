@@ -1,0 +1,77 @@
+"""`release` lowers an arm round the obstacles of its launch, or of its last run."""
+
+import contextlib
+
+import numpy as np
+import pytest
+from emulated import Stepped
+
+import armloop
+from armloop.common.errors import Fault, InputError
+from armloop.common.files import write_yaml
+from armloop.dynamics.spec import SceneSpec, arm_spec
+from armloop.hw.joints import Calibration
+from armloop.hw.wiring import load_wired
+from armloop.launch import release, run
+from armloop.launch.devices.scenes import recall, remember
+from armloop.launch.spec import resolve
+
+HOME = {"shoulder_pan": 1.3, "shoulder_lift": 0.4, "elbow_flex": 0.0, "wrist_flex": 0.0, "wrist_roll": 0.0}
+SCENE = {"obstacles": [{"center": [0.228, -0.187, 0.1], "radius": 0.03}]}
+LAUNCH = {"arm": {"model": "so101", "home": HOME}, "scene": SCENE, "controller": "lqr"}
+
+
+def holding_beside_a_post():
+    rig = Stepped(load_wired(arm_spec(LAUNCH["arm"]), SceneSpec(**SCENE)))
+    rig.start()
+    rig.plant.close()
+    return rig
+
+
+def hits(rig):
+    return [event for event in rig.bench.physics.events if "obstacle 1" in event.details.get("between", ())]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("told_by", ["launch", "launch as arm", "run", "script"])
+def test_release_goes_round_the_scene(told_by):
+    rig, how = holding_beside_a_post(), {"arm": "so101"}
+    write_yaml("post.yaml", LAUNCH)
+    if told_by == "run":
+        here = armloop.load_arm("so101").tool_position(list(HOME.values()))
+        run("post.yaml", set={"task.target": here, "task.duration": 0.5}, port=rig.link, calibration=rig.calibration)
+    elif told_by == "script":
+        armloop.connect(LAUNCH["arm"], rig.link, calibration=rig.calibration, set={"scene": SCENE}).close()
+    else:
+        how = {"launch" if told_by == "launch" else "arm": "post.yaml"}
+    assert release(**how, port=rig.link, calibration=rig.calibration)["lowered"]
+    assert not hits(rig) and rig.q == pytest.approx(rig.robot.rest, abs=0.05)
+
+
+@pytest.mark.slow
+def test_the_post_is_in_the_way_of_an_arm_that_is_told_it_has_gone():
+    rig = holding_beside_a_post()
+    remember(rig.robot.name, rig.link.name, rig.calibration, resolve(LAUNCH))
+    with contextlib.suppress(Fault):
+        release("so101", rig.link, calibration=rig.calibration, set=["scene.obstacles=[]"])
+    assert hits(rig)
+
+
+def test_an_arm_is_known_by_its_calibration_and_failing_that_by_its_port():
+    left, right, redone = (
+        Calibration(family="feetech", joints={"a": {"id": 1, "zero": zero, "range": (0, 1)}}) for zero in np.arange(3.0)
+    )
+    for port, calibration, floor in (("A", left, -0.1), ("B", right, -0.2), ("A", left, -0.3)):
+        remember("so101", port, calibration, resolve("reach", arm="so101", set={"scene.floor": floor}))
+    found = [recall("so101", *arm).get("scene") for arm in (("B", left), ("C", right), ("B", redone), ("C", redone))]
+    assert found == [{"floor": -0.3}, {"floor": -0.2}, {"floor": -0.2}, None]
+    assert not recall("openarm", "A", left)
+
+
+def test_release_now_needs_no_valid_scene_but_an_arm():
+    rig = Stepped("so101")
+    rig.start()
+    with pytest.raises(InputError, match="Name the arm"):
+        release(port=rig.link)
+    release(launch=LAUNCH | {"scene": {"floor": -750}}, port=rig.link, now=True)
+    assert not any(mount.actuator.enabled for mount in rig.bench.mounts)
