@@ -232,6 +232,7 @@ class Commander:
             x = departure.x if departure else np.r_[self.state.q, np.zeros(self.arm.n)]
             with self._planning:
                 trajectory = self._tracker.prepare(plan_move(planner or self._planner, call, x, arguments))
+                self._vet(trajectory, planner or self._planner)
             if departure is None:  # nothing can join a task or a stop smoothly
                 turn = latest = self._take_turn(latest) if turn is None else turn
                 self._brake(turn)
@@ -242,6 +243,9 @@ class Commander:
                     self._goal = None if call == "hold" else trajectory.q[-1]
                     return turn
             lead *= 2
+
+    def _vet(self, trajectory: Trajectory, planner: MovePlanner) -> None:
+        """Refuse a planned move that this plant may not make. Without a script, all moves are gentle."""
 
     def _await_arrival(self, turn: int, allowed: float = 0.0) -> None:
         """Wait out the motion, and while the arm nears its goal. Stop one that stays far, and past `allowed` (m)."""

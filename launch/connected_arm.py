@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,12 +15,14 @@ from armloop.launch.assembly import Assembly, assemble
 from armloop.launch.commanding import Commander, require_gripper
 from armloop.launch.connection import Connection
 from armloop.launch.devices.ports import Prompt
+from armloop.launch.fast_motions import Coasting, require_permission
 from armloop.launch.rehearsal import ask_for_support, rehearsed
 from armloop.launch.remote import RemoteConnection
 from armloop.launch.results import metrics_of
 from armloop.launch.spec import Launch, Settings, is_of_task, pairs_of
 from armloop.launch.storing import PARTS, code_digests, store
 from armloop.planning.moves import MovePlanner
+from armloop.planning.trajectory import Trajectory
 from armloop.trials.trial import Trial
 
 _LYING = 0.05
@@ -92,7 +95,7 @@ class ConnectedArm(Commander):
         if connection.kind != "mujoco":
             if parts.task.held_object:
                 require_gripper(self.arm, on_bus=True)
-            parts = rehearsed(parts, connection.sensing, lambda: assemble(request, self.arm.robot))
+            parts = rehearsed(parts, connection.sensing, connection.kind, lambda: assemble(request, self.arm.robot))
         try:
             return self._perform(parts, here, turn)
         finally:
@@ -124,6 +127,16 @@ class ConnectedArm(Commander):
         with self._commanding(turn):
             history = connection.end_task()
         return metrics_of(task, history, connection.kind, True)
+
+    @cached_property
+    def _coasting(self) -> Coasting:
+        return Coasting(self.arm, self.dt, self._connection.sensing.delay or 0.0)
+
+    def _vet(self, trajectory: Trajectory, planner: MovePlanner) -> None:
+        if self._connection.kind == "hardware":
+            require_permission(self.arm, trajectory.q, trajectory.v, self._launch.safety, "this move")
+        if self._connection.kind != "mujoco":
+            self._coasting.require_room(planner.checker, self._coasting.along(trajectory), "this move")
 
     def release(self) -> None:
         """Lower the arm to its `rest` pose and turn torque off. If it would fall from there, ask for support first."""

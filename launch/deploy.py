@@ -115,7 +115,8 @@ class Deployment:
         start = self._subset.pose(parts.task.start) if self._subset else parts.task.start
         require_strength(self._whole, start)
         sensing = estimator_for(parts.launch.estimator, self._subset or self.plant, self.arm.robot)
-        parts = rehearsed(parts, sensing, (lambda: self.assemble(request)) if isinstance(request, Request) else None)
+        again = (lambda: self.assemble(request)) if isinstance(request, Request) else None
+        parts = rehearsed(parts, sensing, self.plant.kind, again)
         task, lost, attachments = parts.task, self.plant.lost_readings, dict[str, bytes]()
         self.plant.add_object(task.held_object)
         if self._subset:  # the other joints must get there too, and a trial has one set of joints

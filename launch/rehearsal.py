@@ -13,10 +13,11 @@ from armloop.dynamics.arm import Arm
 from armloop.dynamics.robot import TOOL_SITE
 from armloop.launch.assembly import Assembly
 from armloop.launch.connection import Connection
+from armloop.launch.fast_motions import Coasting, Instant, require_permission
 from armloop.launch.results import metrics_of
 from armloop.launch.spec import EstimatorSpec
 from armloop.runtime.history import History
-from armloop.runtime.interface import Controller
+from armloop.runtime.interface import Controller, State
 from armloop.runtime.safety.spec import SafetySpec
 from armloop.sim.plant import MujocoPlant
 from armloop.sim.spec import WorldSpec
@@ -26,10 +27,17 @@ SAFE_FALL = 0.1
 """The share of its length by which an arm may sink, with nobody supporting it."""
 
 _FALLING_SECONDS, _LOOK_EVERY = 2.0, 0.05  # s; an arm that gears slow down has come to lie by then
+_COAST_EVERY = 0.01  # s between instants at which the host may die: little beside the 0.1 s that coasting takes
 
 
 def rehearse(
-    what: str, task: Task, controller: Controller, sensing: EstimatorSpec, safety: SafetySpec, resting: float = 0.0
+    what: str,
+    task: Task,
+    controller: Controller,
+    sensing: EstimatorSpec,
+    safety: SafetySpec,
+    resting: float = 0.0,
+    on_tick: Callable[[State], None] = lambda state: None,
 ) -> History | None:
     """Run a controller on the arm's model, with the bus's delay. Raise a Fault if the arm collides or is stopped.
 
@@ -37,13 +45,14 @@ def rehearse(
         what: The motion, for the message.
         sensing: Filled in, as `estimator_for` returns it.
         resting: For this many seconds at either end, the arm may touch what it lies on.
+        on_tick: Is given each tick's readings.
     """
     believed = replace(task.arm.robot, nominal=None)  # with whatever was identified, which a `world` would set aside
     plant = MujocoPlant(believed, WorldSpec(delay=sensing.delay or 0.0), task.dt, task.start, held=task.held_object)
     with Connection(task.arm, plant, task.dt, sensing, safety) as connection:
         connection.load(controller, task.start, task.duration)
         connection.start_task()
-        connection.advance()
+        connection.advance(on_tick=lambda: on_tick(connection.loop.state))
         history, status = connection.end_task(), connection.status
     if status.interrupted:
         raise KeyboardInterrupt
@@ -63,15 +72,33 @@ def rehearse(
     return history
 
 
-def rehearsed(parts: Assembly, sensing: EstimatorSpec, again: Callable[[], Assembly] | None) -> Assembly:
-    """Rehearse a task, and return the parts to run it with. A user's class, which may remember, is built `again`."""
+def rehearsed(
+    parts: Assembly, sensing: EstimatorSpec, plant_kind: str, again: Callable[[], Assembly] | None
+) -> Assembly:
+    """Rehearse a task for a bus, and refuse one that is out of reach, or too fast for its room or for `safety`.
+
+    Returns the parts to run it with. A user's class, which may remember, is built `again`.
+    """
+    task, safety, stride = parts.task, parts.launch.safety, max(1, round(_COAST_EVERY / parts.dt))
+    coasting, instants = Coasting(task.arm, task.dt, sensing.delay or 0.0), list[Instant]()
+    last: State | None = None
+
+    def note(state: State) -> None:  # a state holds the command that answered the one before
+        nonlocal last
+        if last and round(last.time / task.dt) % stride == 0 and coasting.is_fast(last.v):
+            instants.append(Instant(last.time, last.q, last.v, state.command))
+        last = state
+
     with progress("Rehearsing in MuJoCo"):
-        history = rehearse("the task", parts.task, parts.controller, sensing, parts.launch.safety)
-    if parts.task.shortfall and not metrics_of(parts.task, history, "mujoco", True)["reached"]:
+        history = rehearse("the task", task, parts.controller, sensing, safety, on_tick=note)
+    if task.shortfall and not metrics_of(task, history, "mujoco", True)["reached"]:
         raise InputError(
-            f"{parts.task.shortfall} An arm on a bus does not set out for a goal that it will miss, so nothing has "
+            f"{task.shortfall} An arm on a bus does not set out for a goal that it will miss, so nothing has "
             "moved. Choose one that it can reach; in MuJoCo it shows how near it gets."
         )
+    if history and plant_kind == "hardware":
+        require_permission(task.arm, history.q, history.v, safety, "the task")
+    coasting.require_room(task.checker, instants, "the task")
     return again() if again and parts.launch.controller.kind not in CONTROLLERS else parts
 
 

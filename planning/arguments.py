@@ -32,7 +32,7 @@ def require_near(arm: Arm, what: str, points: Any, farthest: float | None = None
     distances = np.linalg.norm(points - arm.tool_position(arm.home)[: points.shape[1]], axis=1)
     if distances.max() > (farthest or room_for(arm.size)):
         point = points[distances.argmax()]
-        raise not_metres(f"{what} cannot be reached", point, float(np.linalg.norm(point)), arm.size)
+        raise not_metres(what, point, float(np.linalg.norm(point)), arm.size)
 
 
 def require_small(arm: Arm, what: str, length: float | None, usual: float) -> None:

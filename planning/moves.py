@@ -95,7 +95,7 @@ class MovePlanner:
             self._solvers[oriented] = InverseKinematics(self.arm, self.envelope, oriented)
         solver = self._solvers[oriented]
         rotation = rotation_matrix("orientation", orientation) if oriented else None
-        goal = solver.goal(self._position(position), rotation)
+        goal = solver.goal(self._position(position, "The position cannot be reached"), rotation)
 
         def search(start: Array) -> Path:
             for found in candidates(solver, start, goal, _ROUNDS):
@@ -121,7 +121,8 @@ class MovePlanner:
         Without an `orientation` the tool keeps its own, as far as the arm's kinematics can. An arm with too few joints
         to keep all of it keeps the tilt, and lets the tool swing round with the base; one with fewer still keeps none.
         """
-        x, speed, position = self._start(x), speed_share(speed), self._position(position)
+        x, speed = self._start(x), speed_share(speed)
+        position = self._position(position, "The tool cannot go straight there")
         required = orientation is not None
         rotation = rotation_matrix("orientation", orientation) if required else self.arm.tool_rotation(x[: self.arm.n])
         braking = self._stop(x)
@@ -236,9 +237,9 @@ class MovePlanner:
         require_not_sunk(self.checker, state[: self.arm.n], "where the arm is now")
         return state
 
-    def _position(self, position: ArrayLike) -> Array:
+    def _position(self, position: ArrayLike, refusal: str) -> Array:
         point = numbers("position", position, 3)
-        require_near(self.arm, "The position", point)
+        require_near(self.arm, refusal, point)
         return point
 
     def _joint_goal(self, start: Array, asked: Array) -> Array:

@@ -3,6 +3,7 @@
 import mujoco
 import numpy as np
 
+from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.dynamics.contacts import arm_bodies, part_name
 from armloop.dynamics.lengths import likely_unit, not_metres, require_obstacles, room_for
@@ -34,10 +35,10 @@ def require_metres(robot: Robot) -> None:
     require_obstacles(robot.scene.obstacles, chain[0], size)
 
 
-def _require_meshes(model: mujoco.MjModel, moving: np.ndarray, length: float) -> None:
+def _require_meshes(model: mujoco.MjModel, moving: Array, length: float) -> None:
     spans, on_arm = 2 * model.geom_aabb[:, 3:].max(axis=1), moving[model.geom_bodyid]
     meshes = np.flatnonzero(model.geom_type == int(mujoco.mjtGeom.mjGEOM_MESH))
-    for geom in meshes:
+    for geom in meshes.tolist():
         if spans[geom] > max(_MESH_IN_ARMS * length, _LARGE_MESH if on_arm[geom] else _LONGEST_ARM):
             unit, scale = likely_unit(spans[geom], (length or _USUAL_ARM) / 3)
             raise InputError(

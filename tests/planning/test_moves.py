@@ -80,7 +80,7 @@ def execute(arm, states, step, **settings):
             self.duration = (len(self.reference) - 1) * step
 
     trial = run("reach", arm=arm, task=Planned, controller="lqr", **settings)
-    assert trial.summary["outcome"] == "completed" and trial.metrics["reached"]
+    assert trial.summary["outcome"] == "completed" and trial.metrics["collisions"] == 0
     assert not trial.summary["interventions"]
     return trial
 

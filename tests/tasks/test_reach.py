@@ -156,7 +156,7 @@ def test_a_users_own_task(name, controller):
     arm = load_arm(name)
     trial = run(arm=arm, task=Lift, controller=controller)
     np.testing.assert_allclose(trial.q[-1], arm.home + 0.2, atol=0.01)
-    assert trial.metrics["reached"] and trial.metrics["cost"] > 0
+    assert trial.metrics["reached"] is None and trial.metrics["cost"] > 0
 
 
 def test_mppi_stops_with_a_reason_when_every_cost_is_nan():
