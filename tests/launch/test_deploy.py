@@ -283,7 +283,7 @@ def test_a_throw_outlasts_two_missed_ticks_before_the_release(monkeypatch):
             missed.extend(connection.loop.index + round(parts.task.opens_at / parts.dt) - early + np.arange(2))
         start(connection, whole_trial)
 
-    def stumbling(first):
+    def stumbling(first=0):
         yield from ((index, 0.0) for index in itertools.count(first) if index not in missed)
 
     start, asked = Connection.start_task, request("throw", arm="openarm", set=STEPPED)
