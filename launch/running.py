@@ -1,17 +1,14 @@
 """`run`: a launch on MuJoCo, the emulator or a real arm. It checks its input before it loads anything heavy."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from armloop.common.errors import InputError
-from armloop.launch.spec import BuiltTask, Launch, LoadedArm, Settings, folder_of, resolve
+from armloop.launch.spec import BuiltTask, LaunchLike, LoadedArm, Settings, folder_of, resolve
 
 if TYPE_CHECKING:
     from armloop.launch.assembly import Request
     from armloop.trials.trial import Trial
-
-LaunchLike = str | Path | Mapping[str, Any] | Launch
 
 
 def request(

@@ -88,13 +88,16 @@ class Launch(Section):
         return self.model_dump(mode="json") | {"scene": self.scene.model_dump(mode="json", exclude_unset=True)}
 
 
+LaunchLike = str | Path | Mapping[str, Any] | Launch
+
+
 def folder_of(launch: object) -> Path:
     """Return the folder that a launch's paths and modules start from."""
     return Path(launch).parent if isinstance(launch, str | Path) else Path()
 
 
 def resolve(
-    launch: str | Path | Mapping[str, Any] | Launch,
+    launch: LaunchLike,
     *,
     arm: str | Path | Mapping[str, Any] | ArmSpec | None = None,
     task: str | None = None,
@@ -133,7 +136,7 @@ def resolve(
     return validate(Launch, document, source, folder_of(launch))
 
 
-def _document(launch: str | Path | Mapping[str, Any] | Launch) -> tuple[dict[str, Any], str]:
+def _document(launch: LaunchLike) -> tuple[dict[str, Any], str]:
     """Return the launch as a mapping of our own, and what errors should call it."""
     if isinstance(launch, Launch):
         return launch.as_json(), "the launch"

@@ -13,8 +13,7 @@ from armloop.dynamics.robot import Robot
 from armloop.hw.joints import Calibration, default_path, load_calibration
 from armloop.hw.transport.port import Link, Port
 from armloop.hw.wiring import load_wired, whole_arm
-from armloop.launch.running import LaunchLike
-from armloop.launch.spec import Launch, LoadedArm, Settings, resolve
+from armloop.launch.spec import Launch, LaunchLike, LoadedArm, Settings, resolve
 
 Prompt = Callable[[str], object]
 """Shows a text, and returns once the person agrees to go on."""

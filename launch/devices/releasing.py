@@ -15,8 +15,7 @@ from armloop.hw.transport.port import Link
 from armloop.hw.wiring import bus_spec, connect, devices_of
 from armloop.launch.devices.ports import Prompt, calibration_for, opened, press_enter, wired_launch
 from armloop.launch.devices.scenes import recall
-from armloop.launch.running import LaunchLike
-from armloop.launch.spec import Settings, pairs_of, resolve
+from armloop.launch.spec import LaunchLike, Settings, pairs_of, resolve
 
 
 def release(
