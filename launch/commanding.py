@@ -61,8 +61,10 @@ def require_gripper(arm: Arm, on_bus: bool) -> None:
         raise InputError(f"This needs a gripper, and {arm.name} has none. Give the arm a `gripper`{device}.")
 
 
-def _listed(value: Any) -> Any:
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping | np.ndarray) else value
+def _as_recorded(value: Any) -> Any:
+    """Return an argument as a replay will get it, from JSON."""
+    is_sequence = isinstance(value, Iterable) and not isinstance(value, str | Mapping | np.ndarray)
+    return json.loads(to_json(list(value) if is_sequence else value))
 
 
 class Superseded(Fault):
@@ -223,9 +225,7 @@ class Commander:
         is refused leaves the last going. Returns its command.
         """
         lead, latest = _FIRST_LEAD, self._turn if turn is None else turn
-        arguments = json.loads(
-            to_json({key: _listed(value) for key, value in arguments.items()})
-        )  # as a replay will get them
+        arguments = {key: _as_recorded(value) for key, value in arguments.items()}
         while True:
             with self._commanding(latest) as connection:
                 departure = connection.departure(lead)
