@@ -13,11 +13,15 @@ BodyPair = tuple[int, int]
 
 
 class Contact(NamedTuple):
-    """Two parts that are `distance` apart (m); negative if they overlap. `bodies` are in rising order."""
+    """Two parts that are `distance` apart (m); negative if they overlap. `bodies` are in rising order.
+
+    `place` is its index among MuJoCo's contacts.
+    """
 
     bodies: BodyPair
     geoms: tuple[int, int]
     distance: float
+    place: int = 0
 
 
 def arm_bodies(robot: Robot) -> Array:
@@ -60,10 +64,11 @@ class ContactQuery:
         if not self.data.ncon:
             return
         contacts, watched, allowed = self.data.contact, self.watched, self.allowed
-        for (first, second), distance in zip(contacts.geom.tolist(), contacts.dist.tolist(), strict=True):
+        pairs = zip(contacts.geom.tolist(), contacts.dist.tolist(), strict=True)
+        for place, ((first, second), distance) in enumerate(pairs):
             a, b = self._owners[first], self._owners[second]
             if (watched[a] or watched[b]) and not (allowed[a] or allowed[b]):
-                yield Contact((a, b) if a < b else (b, a), (first, second), distance)
+                yield Contact((a, b) if a < b else (b, a), (first, second), distance, place)
 
     def describe(self, contact: Contact) -> str:
         """Return a contact in words."""

@@ -17,6 +17,7 @@ from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import Robot
 from armloop.runtime.actuation import scaled
 from armloop.runtime.interface import Command, Event
+from armloop.sim.gauges import PeakForce
 from armloop.sim.spec import WorldSpec
 from armloop.sim.world import Edit, true_robot, truth
 
@@ -40,6 +41,8 @@ class Physics:
         on_step: Called before each of MuJoCo's steps, with the time and the length of the step.
         harmless: For each body, whether the arm may touch it without a collision being reported.
         events: Collisions so far, for the owner to take out.
+        contact_force: The total normal force on the arm from all that is not harmless, in the last step; N.
+        peak_force: Of that force.
     """
 
     def __init__(self, robot: Robot, world: WorldSpec, start: ArrayLike, edit: Edit | None = None) -> None:
@@ -54,6 +57,7 @@ class Physics:
         self._contacts = ContactQuery(self.robot, data=self.data)
         self.harmless = self._contacts.allowed
         self.events: list[Event] = []
+        self.contact_force, self.peak_force, self._wrench = 0.0, PeakForce(), np.zeros(6)
         self._sampler = PoseSampler(self.robot)
         self._inertia = self._sampler.burdens()[2]
         self._touched: dict[tuple[str, str], float] = {}
@@ -161,8 +165,9 @@ class Physics:
                 if self.on_step:
                     self.on_step(self.time + index * step, step)
                 mujoco.mj_step(model, data, splits)
+                self.contact_force = 0.0
                 if data.ncon:
-                    self._note_contacts(self.time + index * step)
+                    self._note_contacts(self.time + index * step, step)
         except mujoco.FatalError as error:
             raise Fault(f"MuJoCo failed at {self.time:.3f} s: {error}") from None
         self.time += duration
@@ -182,8 +187,10 @@ class Physics:
                 "Check that link's inertia, and the gains and torques that it is given."
             )
 
-    def _note_contacts(self, time: float) -> None:
+    def _note_contacts(self, time: float, step: float) -> None:
         for contact in self._contacts.present():
+            mujoco.mj_contactForce(self.model, self.data, contact.place, self._wrench)
+            self.contact_force += float(self._wrench[0])
             if contact.distance >= 0:
                 continue
             arm_first = sorted(contact.geoms, key=lambda geom: not self._contacts.watched[self.model.geom_bodyid[geom]])
@@ -192,3 +199,5 @@ class Physics:
             if time - self._touched.get(pair, -math.inf) > CONTACT_GAP:
                 self.events.append(Event(time, "collision", {"between": names}))
             self._touched[pair] = time
+        if self.contact_force:
+            self.peak_force.add(time, step, self.contact_force)

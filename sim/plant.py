@@ -16,7 +16,7 @@ from armloop.tasks.throw.ball import HeldBall
 class MujocoPlant:
     """A simulated arm that starts at rest at `start` (default: home) and advances `dt` seconds at each `write`.
 
-    The same `seed` and commands give the same readings, bit for bit.
+    The same `seed` and commands give the same readings, bit for bit. The signal `contact_force` is the true one.
     """
 
     kind, delay, resolution = "mujoco", None, 0.0  # its `world` is hidden from the controller
@@ -31,7 +31,7 @@ class MujocoPlant:
         held: HeldBall | None = None,
     ) -> None:
         self.robot, self.world, self.dt = robot, world, dt
-        self.signals: dict[str, Array] = {}
+        self.signals: dict[str, Array] = {"contact_force": np.zeros(1)}
         self.events: list[Event] = []
         self._random, self._defaults = np.random.default_rng(seed), CommandDefaults(robot, dt)
         self._age = np.zeros(len(robot.joints))
@@ -65,6 +65,7 @@ class MujocoPlant:
             physics.advance(time - physics.time)
         if self._ball:
             self.signals["ball"][:] = self._ball.position()
+        self.signals["contact_force"][0] = physics.contact_force
         q, v = physics.q, physics.v
         if world.position_noise:
             q += self._random.normal(0.0, world.position_noise, len(q))

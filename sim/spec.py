@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field, NonNegativeFloat
 
 from armloop.common.schema import Section
+from armloop.dynamics.spec import Obstacle
 
 Scale = Annotated[float, Field(ge=0.01, le=100)]
 Delay = Annotated[float, Field(ge=0, le=1)]
@@ -24,6 +25,7 @@ class WorldSpec(Section):
         drag_scale: Multiplies the air's drag on a ball.
         position_noise, speed_noise: Standard deviation of each reading; rad or m, and per second.
         resolution: The encoders' step, rad or m; 0 is exact.
+        obstacles: As in `scene`, but neither the planners nor the safety layer know of them.
     """
 
     mass_scale: Scale | dict[str, Scale] = 1.0
@@ -36,3 +38,4 @@ class WorldSpec(Section):
     position_noise: NonNegativeFloat = 0.0
     speed_noise: NonNegativeFloat = 0.0
     resolution: NonNegativeFloat = 0.0
+    obstacles: list[Obstacle] = Field(default_factory=list, max_length=100)

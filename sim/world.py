@@ -9,6 +9,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import unknown
 from armloop.dynamics.contacts import arm_bodies
+from armloop.dynamics.loading.scene import add_obstacles
 from armloop.dynamics.robot import PREFIX, TOOL_SITE, Robot
 from armloop.sim.spec import WorldSpec
 
@@ -27,12 +28,13 @@ def truth(robot: Robot, world: WorldSpec) -> tuple[Robot, WorldSpec]:
     """Return the model that a simulation starts from, and how its arm differs from that.
 
     A `world` says how the arm differs from its robot file, whatever has been identified since. Without one, the
-    best knowledge of the arm is what was identified, delays included.
+    best knowledge of the arm is what was identified, delays included. Obstacles say nothing of the arm.
     """
     fit = robot.identified
-    if fit is None or world != WorldSpec():
+    if fit is None or world != WorldSpec(obstacles=world.obstacles):
         return robot.nominal or robot, world
-    return robot, WorldSpec(delay=fit.delay, release_delay=max(fit.release_delay, 0.0), drag_scale=fit.drag_scale)
+    known = {"delay": fit.delay, "release_delay": max(fit.release_delay, 0.0), "drag_scale": fit.drag_scale}
+    return robot, world.model_copy(update=known)
 
 
 def true_robot(robot: Robot, world: WorldSpec, edit: Edit | None = None) -> Robot:
@@ -48,6 +50,7 @@ def true_robot(robot: Robot, world: WorldSpec, edit: Edit | None = None) -> Robo
             inertia=[1e-12] * 3,
             explicitinertial=True,
         )
+    add_obstacles(source, world.obstacles, "world obstacle")
     if edit:
         edit(source)
     model = source.compile()

@@ -8,7 +8,7 @@ from armloop.dynamics.loading.meshes import collides
 from armloop.dynamics.loading.motors import require_radians
 from armloop.dynamics.loading.urdf import rpy_quat
 from armloop.dynamics.robot import FLOOR, PREFIX, TOOL_SITE
-from armloop.dynamics.spec import Base, SceneSpec
+from armloop.dynamics.spec import Base, Obstacle, SceneSpec
 
 PLANE = mujoco.mjtGeom.mjGEOM_PLANE
 ANYTHING = {"contype": 2**31 - 1, "conaffinity": 2**31 - 1}
@@ -48,12 +48,17 @@ def add_scene(source: mujoco.MjSpec, scene: SceneSpec) -> None:
     """Add the floor and the obstacles, each as a body of its own."""
     if scene.floor is not None:
         _add_solid(source, FLOOR, (0, 0, scene.floor), PLANE, (0, 0, 0.1), (0.82, 0.83, 0.85, 1))
-    for index, obstacle in enumerate(scene.obstacles, 1):
+    add_obstacles(source, scene.obstacles)
+
+
+def add_obstacles(source: mujoco.MjSpec, obstacles: list[Obstacle], noun: str = "obstacle") -> None:
+    """Add each obstacle as a body, named by `noun` and its number from 1."""
+    for index, obstacle in enumerate(obstacles, 1):
         if (obstacle.radius is None) == (obstacle.size is None):
-            raise InputError(f"Obstacle {index} needs either `radius`, for a sphere, or `size`, for a box.")
+            raise InputError(f"{noun.capitalize()} {index} needs either `radius`, for a sphere, or `size`, for a box.")
         kind = mujoco.mjtGeom.mjGEOM_BOX if obstacle.size else mujoco.mjtGeom.mjGEOM_SPHERE
         size = np.divide(obstacle.size, 2) if obstacle.size else (obstacle.radius, 0, 0)
-        _add_solid(source, f"obstacle {index}", obstacle.center, kind, size, (0.8, 0.45, 0.3, 1))
+        _add_solid(source, f"{noun} {index}", obstacle.center, kind, size, (0.8, 0.45, 0.3, 1))
 
 
 def _add_solid(source: mujoco.MjSpec, name: str, pos: object, kind: int, size: object, rgba: object) -> None:

@@ -17,6 +17,7 @@ from armloop.hw.families import driver
 from armloop.hw.joints import Calibration, JointCalibration, within_a_turn
 from armloop.hw.wiring import bus_spec, devices_of, ratios_of
 from armloop.runtime.interface import Command
+from armloop.sim.gauges import PeakForce
 from armloop.sim.physics import Physics
 from armloop.sim.spec import WorldSpec
 
@@ -35,6 +36,8 @@ class Mount:
         held: Where a stand, a hand or a jam keeps the joint; None if it is free.
         propped: What holds it lets go when its torque comes on.
         slack: Where the motor is within the backlash, rad from the middle.
+        strength: The torque that the motor gives for each N m that it reports.
+        torque: What it last gave the joint, N m.
     """
 
     name: str
@@ -46,6 +49,8 @@ class Mount:
     held: float | None
     propped: bool = True
     slack: float = 0.0
+    strength: float = 1.0
+    torque: float = 0.0
 
 
 class Prop(Protocol):
@@ -76,9 +81,8 @@ def _mounts(robot: Robot, spec: EmulatorSpec, actuator: type[Actuator]) -> Itera
         zero = usual if given.zero is None else given.zero
         each = actuator(motor, given.voltage, spec.lenient, zero + gear * q)
         each.install(None if spec.factory else device.id, bus.baud, given.registers)
-        yield Mount(
-            device.name, each, zero, gear, span, motor.backlash if given.backlash is None else given.backlash, q
-        )
+        backlash = motor.backlash if given.backlash is None else given.backlash
+        yield Mount(device.name, each, zero, gear, span, backlash, q, strength=given.strength)
 
 
 class Bench:
@@ -104,8 +108,9 @@ class Bench:
         self._q, self._v = [*self._start, 0.0][: self._n + 1], [0.0] * (self._n + 1)
         self._law = Command(*np.zeros((5, self._n)))
         self._law.grip = 0.0
-        self._tightest, self._armed_at = 0.0, math.inf
+        self._tightest, self._armed_at, self._peak_speed = 0.0, math.inf, 0.0
         self._waiting = sorted((each for each in spec.faults if each.at is not None), key=lambda each: each.at or 0)
+        self._peak_force = PeakForce()
         self.add_objects(None)
         for fault in spec.faults:
             if fault.at is None:
@@ -116,6 +121,7 @@ class Bench:
         robot = self._robot
         self.physics, self._prop = Physics(robot, self._world, self._q[: self._n], prop.edit if prop else None), prop
         self.physics.time, damping = self.time, self.physics.model.dof_damping
+        self.physics.peak_force = self._peak_force
         if prop:
             prop.attach(self.physics)
         if robot.actuators.kind == "position":  # the devices supply their back-EMF themselves
@@ -137,8 +143,14 @@ class Bench:
         return {mount.name: q for mount, q in zip(self.mounts, self._q, strict=False)}
 
     def truth(self) -> Array:
-        """Return the time, the joints' positions, and the position of what is in the hand."""
-        return np.array([self.time, *self._q[: self._n], *(self._prop.position() if self._prop else (0, 0, 0))])
+        """Return the time, the contact force, the joints' positions, and the position of what is in the hand."""
+        held = self._prop.position() if self._prop else (0, 0, 0)
+        return np.array([self.time, self.physics.contact_force, *self._q[: self._n], *held])
+
+    def take_peaks(self) -> tuple[float, float]:
+        """Return the peaks since the last call: of the contact force (N), and of any joint's speed."""
+        speed, self._peak_speed = self._peak_speed, 0.0
+        return self.physics.peak_force.take(), speed
 
     def calibration(self) -> Calibration:
         """Return the true calibration."""
@@ -224,6 +236,7 @@ class Bench:
             stride = HAND_SPEED * STEP / abs(mount.gear)
             self._q[index] = before[index] + min(max((mount.held or 0.0) - before[index], -stride), stride)
             self._v[index] = 0.0
+        self._peak_speed = max(self._peak_speed, *map(abs, self._v[:n]))
         if self._held:
             physics.robot.place(physics.data, np.array(self._q[:n]), np.array(self._v[:n]))
 
@@ -242,7 +255,8 @@ class Bench:
             run = torque / (actuator.motor.damping or 0.5) * STEP
             slack = min(max(mount.slack + run, -mount.backlash / 2), mount.backlash / 2)
             torque, mount.slack = torque * (1 - (slack - mount.slack) / run), slack
-        return torque * mount.gear, damping * mount.gear**2
+        mount.torque = mount.strength * torque * mount.gear
+        return mount.torque, mount.strength * damping * mount.gear**2
 
     def _turn_gripper(self, torque: float, damping: float) -> tuple[float, float]:
         mount, q, v = self.mounts[-1], self._q[-1], self._v[-1]

@@ -6,6 +6,7 @@ import numpy as np
 
 from armloop.dynamics.robot import Robot
 from armloop.hw.emulator.host import Host
+from armloop.hw.emulator.remote import take_events
 from armloop.hw.joints import Calibration
 from armloop.hw.plant import SerialPlant
 from armloop.hw.wiring import connect
@@ -14,7 +15,7 @@ from armloop.sim.ball import BallInPlay
 
 
 class EmulatedPlant(SerialPlant):
-    """Adds the signal `true_q`, and the simulation's events."""
+    """Adds the signals `true_q` and `contact_force`, and the simulation's events."""
 
     kind = "emulator"
 
@@ -24,6 +25,7 @@ class EmulatedPlant(SerialPlant):
         super().__init__(robot, connect(robot, host.link), calibration, dt, passive)
         self.host, self._true_origin = host, 0.0
         self.signals["true_q"] = np.zeros(len(robot.joints))
+        self.signals["contact_force"] = np.zeros(1)
 
     def add_object(self, held: Any) -> None:
         """Put a new ball in the hand, or none. The signal `ball` is its position."""
@@ -40,7 +42,7 @@ class EmulatedPlant(SerialPlant):
         truth = self.host.truth()
         if first:
             self._true_origin = float(truth[0]) - time
-        self.signals["true_q"][:] = truth[1:-3]
+        self.signals["contact_force"][0], self.signals["true_q"][:] = truth[1], truth[2:-3]
         if "ball" in self.signals:
             self.signals["ball"][:] = truth[-3:]
         return super().read(time)
@@ -50,6 +52,6 @@ class EmulatedPlant(SerialPlant):
         try:
             super().hold()
         finally:
-            for event in self.host.order()["events"] if running else ():
+            for event in self.host.call(take_events) if running else ():
                 if (time := event["time"] - self._true_origin) >= 0:
                     self.events.append(Event(time, event["kind"], event["details"]))

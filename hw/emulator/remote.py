@@ -31,21 +31,32 @@ class Order(Section):
 
 
 def obey(emulator: Emulator, given: Any) -> dict[str, Any]:
-    """Carry out an order, and report the truth, with the events since the last report."""
+    """Carry out an order, and report the truth, with the events and peaks since the last report."""
     order, bench, physics = validate(Order, given, "The order"), emulator.bench, emulator.bench.physics
     bench.move_by_hand(order.hand)
     if order.fault:
         bench.inject(order.fault)
     emulator.spec = emulator.spec.model_copy(update=order.model_dump(exclude={"hand", "fault"}, exclude_none=True))
-    events, physics.events[:] = [vars(event) for event in physics.events], []
+    peak_force, peak_speed = bench.take_peaks()
     physics.refresh()
     return {
         "time": bench.time,
         "positions": bench.positions,
         "tool": physics.data.site(TOOL_SITE).xpos.tolist(),
         "enabled": {mount.name: mount.actuator.enabled for mount in bench.mounts},
-        "events": events,
+        "torques": {mount.name: mount.torque for mount in bench.mounts},
+        "contact_force": physics.contact_force,
+        "peak_contact_force": peak_force,
+        "peak_speed": peak_speed,
+        "events": take_events(emulator),
     }
+
+
+def take_events(emulator: Emulator) -> list[dict[str, Any]]:
+    """Return the simulation's events since the last call."""
+    physics = emulator.bench.physics
+    events, physics.events[:] = [vars(event) for event in physics.events], []
+    return events
 
 
 class Orders:

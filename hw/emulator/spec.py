@@ -30,6 +30,7 @@ class Mounting(Section):
         motor: The model that is really there.
         voltage: The supply, V.
         backlash: Of the gearbox, rad.
+        strength: The torque that the motor gives for each N m that it is asked for and reports.
         registers: Values by the names in the family's register table.
     """
 
@@ -38,6 +39,7 @@ class Mounting(Section):
     motor: str | None = None
     voltage: PositiveFloat | None = None
     backlash: NonNegativeFloat | None = None
+    strength: float = Field(default=1.0, ge=0.1, le=10)
     registers: dict[str, int | float] = Field(default_factory=dict)
 
 
