@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
 
@@ -89,7 +89,7 @@ class DpController(PlanningController):
     def act(self, state: State) -> Command:
         x = np.concatenate([state.q, state.v])
         self._advance(np.minimum(np.maximum(self.trajectory.states[1], x - self._leash), x + self._leash))
-        return self.tracker.act(State(0.0, state.q, state.v, state.torque, state.age, state.command))
+        return self.tracker.act(replace(state, time=0.0))
 
     def _tick(self) -> Trajectory:
         """Return the step from this tick to the next, as views of what `_advance` writes."""

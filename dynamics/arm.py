@@ -139,6 +139,20 @@ class Arm:
         return 1 / np.diag(np.linalg.inv(self.mass_matrix.function(self.home).full()))
 
     @cached_property
+    def rated_payload(self) -> float:
+        """`arm.payload`, or else the most that the motors hold at the tool at `home`, up to the arm's own mass; kg."""
+        if self.robot.spec.payload:
+            return self.robot.spec.payload
+        q, own = ca.SX.sym("q", self.n), float(sum(link.mass for link in self.tree.links))
+        lever = ca.gradient(ca.dot(self.tool_position(q), ca.SX(-self.tree.gravity)), q)
+        per_kg, holding = (
+            each.full().ravel() for each in ca.Function("loads", [q], [lever, self.holding_torque(q)])(self.home)
+        )
+        spare = np.maximum(self.limits.torque - np.sign(per_kg) * holding, 0.0)
+        felt = (np.abs(per_kg) > 1e-9) & (spare > 0)
+        return float((spare[felt] / np.abs(per_kg[felt])).min(initial=own))
+
+    @cached_property
     def size(self) -> float:
         """The length of the chain from the first joint to the tool, m."""
         length, index = float(np.linalg.norm(self.tree.tool.origin)), self.tree.tool.link

@@ -1,12 +1,13 @@
 """What touches an arm, by MuJoCo's exact shapes. Planners, the safety layer and the simulation all ask here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array
+from armloop.common.errors import unknown
 from armloop.dynamics.robot import PREFIX, Robot
 
 BodyPair = tuple[int, int]
@@ -36,6 +37,18 @@ def part_name(model: mujoco.MjModel, geom: int) -> str:
     return (model.body(body).name if body else model.geom(geom).name or "world").removeprefix(PREFIX)
 
 
+def scene_bodies(robot: Robot, names: Sequence[str]) -> list[int]:
+    """Return the bodies that `names` stand for: "floor", "obstacle 1", or any in the robot file but the arm's links."""
+    if not names:
+        return []
+    others = np.flatnonzero(~arm_bodies(robot) & (robot.model.body_geomnum > 0)).tolist()
+    known = {robot.model.body(body).name.removeprefix(PREFIX): body for body in others if body}
+    for name in names:
+        if not (isinstance(name, str) and name in known):
+            raise unknown("part of the scene in `may_touch`", str(name), known)
+    return [known[name] for name in names]
+
+
 class ContactQuery:
     """Picks the contacts that count: those of a `watched` body, unless either body is `allowed` to be touched.
 
@@ -50,7 +63,14 @@ class ContactQuery:
         self.robot, self.model = robot, model or robot.model
         self.data = data or mujoco.MjData(self.model)
         self.watched, self.allowed = arm_bodies(robot), np.zeros(self.model.nbody, dtype=bool)
+        self._named: list[int] = []
         self._owners: list[int] = self.model.geom_bodyid.tolist()
+
+    def allow(self, names: Sequence[str]) -> None:
+        """Allow the parts of the scene with these names, in place of those that were named before."""
+        bodies = scene_bodies(self.robot, names)
+        self.allowed[self._named] = False
+        self.allowed[bodies], self._named = True, bodies
 
     def at(self, q: Array) -> Iterator[Contact]:
         """Put the arm at `q` (n,), and return the contacts there."""

@@ -25,6 +25,7 @@ class Envelope:
         low, high, speed: The limits less their margins, (n,).
         braking: The deceleration that each joint can count on in any pose, rad/s² or m/s², (n,).
         reaction: The time in which a speed is brought back to what is allowed, s.
+        usual_torque: What brisk motion takes at `home`, N m or N.
         overdrive: A torque that no sane command asks for: twice the limit, or else twice what brisk motion takes.
         unit: 1 for a joint that turns, and 0.1 for one that slides: the metres that count as a radian.
     """
@@ -37,6 +38,7 @@ class Envelope:
         self.reaction = max(2 * dt, 0.01)
         self._approach = max(self.reaction, 0.02)
         usual = np.abs(arm.holding_torque(arm.home)) + 50 * np.diag(arm.mass_matrix(arm.home).reshape(arm.n, arm.n))
+        self.usual_torque = usual
         self.overdrive = 2 * np.where(np.isfinite(limits.torque), limits.torque, usual)
         self.overdrive[limits.torque == 0] = np.inf
 

@@ -79,6 +79,7 @@ class ArmSpec(Section):
     home: list[float] | dict[str, float] | None = None
     rest: list[float] | dict[str, float] | None = None
     gripper: Gripper | None = None
+    payload: PositiveFloat | None = None
     bus: BusSpec | None = None
     rate: Rate | None = None
     identified: FilePath | None = None

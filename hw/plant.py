@@ -323,6 +323,9 @@ class SerialPlant:
     def add_object(self, held: object) -> None:
         pass
 
+    def may_touch(self, names: Sequence[str]) -> None:
+        pass
+
     def leave(self) -> None:
         """Hold as far as that can be done, and raise nothing."""
         with contextlib.suppress(Fault):

@@ -84,6 +84,7 @@ class Commander:
         self._released = self._closed = self._interrupted = False
         self._ticking, self._planning = threading.RLock(), threading.RLock()
         self._goal: Array | None = None  # of the last move, until it has arrived
+        self._may_touch: tuple[str, ...] = ()
         self._turn = 0  # counts commands; one that is no longer the latest raises Superseded
 
     @property
@@ -136,6 +137,14 @@ class Commander:
             if abs(self.state.grip - before) < _GRIP_STILL:
                 break
         return self.state.grip < closure - _HELD
+
+    def may_touch(self, *names: str) -> None:
+        """From now on, moves may touch these parts of the scene, such as "floor" or "obstacle 1", and no others."""
+        with self._planning:
+            self._planner.checker.allow(names)
+        with self._commanding() as connection:
+            connection.may_touch(names)
+            self._may_touch = names
 
     def make_ready(self, task: Task) -> None:
         """Have a task do what needs a person, with this as its stage."""
@@ -258,7 +267,7 @@ class Commander:
             error = max(errors.max(), float(np.linalg.norm(arm.tool_position(state.q) - arm.tool_position(goal))))
             least, idle = (error, 0.0) if error < 0.9 * least else (least, idle + _SETTLING_STEP)
             with self._commanding(turn) as connection:
-                if error > max(_FAILED * near, allowed) and idle > _PATIENCE:
+                if error > max(_FAILED * near, allowed) and idle > _PATIENCE and not state.in_contact:
                     connection.stop(
                         f"The arm stays {1000 * error:.0f} mm short of its goal, most of all at joint "
                         f"{arm.joints[errors.argmax()]!r}. It may be blocked, or too weak for its load."

@@ -99,6 +99,9 @@ class ConnectedArm(Commander):
         try:
             return self._perform(parts, here, turn)
         finally:
+            if parts.task.may_touch and not self._closed:
+                with self._ticking:
+                    connection.may_touch(self._may_touch)
             status = connection.status
             if self._turn == turn and not (self._closed or status.reason or status.engaged):
                 self._hold(turn)
@@ -122,6 +125,8 @@ class ConnectedArm(Commander):
         if connection.kind != "mujoco":
             self.make_ready(task)
         with self._commanding(turn):
+            if task.may_touch:
+                connection.may_touch(task.may_touch)
             connection.start_task()
         self._wait_until(lambda status: status.finished, turn)
         with self._commanding(turn):

@@ -3,7 +3,7 @@
 `run`, a script, `release`, a rehearsal and a replay are its clients. They plan, and hand it inputs.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -89,7 +89,7 @@ class Connection:
             estimator = (
                 Estimator(arm, dt, told.delay or 0.0, told.resolution or 0.0, told.noise) if told.enabled else None
             )
-            self.loop = Loop(arm, plant, dt, estimator)
+            self.loop = Loop(arm, plant, dt, estimator, safety)
         except BaseException:
             if recorder:
                 recorder.abandon()
@@ -120,8 +120,9 @@ class Connection:
         self.advance(lambda: self.loop.index >= index or done(self.status))
 
     def come_to_rest(self) -> None:
-        """Make a controlled stop, unless the arm is at rest."""
-        if not self.loop.is_finished():
+        """Make a controlled stop, unless the arm is at rest and presses on nothing."""
+        self.loop.require_calm()
+        if not self.loop.is_finished() or (self.loop.engaged and self.loop.contact.touching):
             self.stop()
             self.advance()
 
@@ -197,6 +198,12 @@ class Connection:
 
         self.loop.inputs.append(Input(call, arguments, Activity(tracker, trajectory.duration, True, on_start), due=due))
 
+    def may_touch(self, names: Sequence[str]) -> None:
+        """From the next tick on, contacts with these parts of the scene, and no others, are no fault."""
+        self.loop.contact.allow(names)
+        self.plant.may_touch(names)
+        self.loop.note("input", call="may_touch", arguments={"names": list(names)})
+
     def grip(self, closure: float) -> None:
         """Give the gripper a goal, from 0 (open) to 1."""
         self._drop_waiting(lambda each: each.grip is not None)
@@ -208,7 +215,7 @@ class Connection:
         self._drop_waiting(lambda each: each.activity is not None)
         if reason:
             loop.request_stop(reason)
-        elif loop.engaged and loop.activity.holds and loop.time_is_up:
+        elif loop.engaged and loop.activity.holds and loop.time_is_up and not loop.contact.touching:
             return bool(loop.reason)
         elif not loop.reason:
             self.take_hold()

@@ -137,6 +137,8 @@ class Deployment:
             except (Fault, KeyboardInterrupt):
                 if not connection.loop.reason:  # else the trial tells of it
                     raise
+            if task.may_touch:
+                connection.may_touch(task.may_touch)
             connection.start_task(whole_trial=True)
             with progress("Running", live=False):
                 connection.advance()

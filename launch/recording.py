@@ -20,7 +20,7 @@ from armloop.launch.assembly import Assembly, estimator_for
 from armloop.launch.spec import Launch
 from armloop.launch.storing import PARTS, code_digests, store
 from armloop.runtime.interface import Plant
-from armloop.runtime.tick import tick_dtype
+from armloop.runtime.tick import signal_sizes, tick_dtype
 from armloop.trials.geometry import goal_attachment
 from armloop.trials.recorder import McapRecorder
 
@@ -66,7 +66,7 @@ def open_trial(
         "started": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
         **environment(),
     }
-    dtype = tick_dtype(len(robot.joints), {name: len(values) for name, values in plant.signals.items()})
+    dtype = tick_dtype(len(robot.joints), signal_sizes(len(robot.joints), plant.signals))
     path = out or new_trial_path(launch if parts else None, robot)
     return McapRecorder(path, header, dtype, {**files, **(attachments or {})}, wait=not realtime)
 

@@ -51,6 +51,8 @@ def rehearse(
     plant = MujocoPlant(believed, WorldSpec(delay=sensing.delay or 0.0), task.dt, task.start, held=task.held_object)
     with Connection(task.arm, plant, task.dt, sensing, safety) as connection:
         connection.load(controller, task.start, task.duration)
+        if task.may_touch:
+            connection.may_touch(task.may_touch)
         connection.start_task()
         connection.advance(on_tick=lambda: on_tick(connection.loop.state))
         history, status = connection.end_task(), connection.status

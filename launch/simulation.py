@@ -36,6 +36,8 @@ def simulate(
             from armloop.sim.viewer import window
 
             shown.enter_context(window(plant.physics.robot, lambda: plant.physics.data.qpos, task.markers))
+        if task.may_touch:
+            connection.may_touch(task.may_touch)
         connection.start_task()
         loop = connection.loop
         # A bar is drawn by a thread, which would take the interpreter from a real-time loop.

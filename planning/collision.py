@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import mujoco
@@ -36,6 +36,14 @@ class CollisionChecker:
         self._close: dict[BodyPair, float] = dict.fromkeys(self._close_at(arm.home), 0.0)
         self._resting: dict[BodyPair, list[tuple[Array, float]]] = {}
         self._unit = np.ones(arm.n)
+
+    def allow(self, names: Sequence[str]) -> None:
+        """Ignore these parts of the scene, in place of those that were named before."""
+        self._query.allow(names)
+
+    def is_near(self, q: Array, bodies: Sequence[int]) -> bool:
+        """Return whether the arm at `q` is within `margin` of one of these bodies."""
+        return any(body in bodies for contact in self._query.at(q) for body in contact.bodies)
 
     def clearance(self, q: Array) -> float:
         """Return the least distance at `q`, up to `margin`; m. Parts close at home count only if they touch."""

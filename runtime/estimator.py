@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 from armloop.common.arrays import Array
 from armloop.common.jit import jit
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.compiler.equations import mass_matrix
 from armloop.dynamics.compiler.kernel import Kernel, call
 from armloop.dynamics.compiler.stepping import advance, servo
+from armloop.dynamics.compiler.tree import carrying
 from armloop.runtime.interface import Command, State
 
 # Process noise, as spectral densities chosen by trial. More of either follows the encoders faster, and their noise too.
@@ -26,7 +28,7 @@ def _propagate(
 ) -> None:
     """Integrate the state in `inputs` from `start` to `end`, under `commands` that take effect at `times`.
 
-    The kernel `model` takes `[x, load, command, step]`, and gives `[next x, mass matrix]`.
+    The kernel `model` takes `[x, load, command, payload, step]`, and gives `[next x, mass matrix]`.
     """
     size = commands.shape[1]
     n = size // 5
@@ -92,7 +94,7 @@ class Estimator:
         noise: The standard deviation of a position reading beyond that.
 
     Attributes:
-        load: The torque that the model does not explain, N m, (n,).
+        load: The torque that neither the model nor the readings' `payload` explains, N m, (n,).
     """
 
     def __init__(
@@ -102,12 +104,13 @@ class Estimator:
         self._dt, self._delay = dt, delay
         self._longest = _LONGEST_STEP / arm.substeps(_LONGEST_STEP, arm.actuators.kind)
         self._variances = np.full(n, np.square(resolution) / 12 + np.square(noise) + _LEAST_NOISE**2)
-        x, load, command, step = (ca.SX.sym("input", size) for size in (2 * n, n, 5 * n, 1))
+        x, load, command, payload, step = (ca.SX.sym("input", size) for size in (2 * n, n, 5 * n, 1, 1))
         goal, speed, kp, kd, torque = ca.vertsplit(command, n)
         torque, damping = servo(x, goal, speed, kp, kd, torque, arm.limits.torque)
-        outputs = [advance(arm.tree, x, torque + load, step, damping), ca.densify(arm.mass_matrix(x[:n]))]
-        self._model = Kernel(ca.Function("predict", [x, load, command, step], outputs), lanes=1).address
-        self._inputs, self._outputs = np.zeros(8 * n + 1), np.zeros(2 * n + n * n)
+        tree = carrying(arm.tree, payload)
+        outputs = [advance(tree, x, torque + load, step, damping), ca.densify(mass_matrix(tree, x[:n]))]
+        self._model = Kernel(ca.Function("predict", [x, load, command, payload, step], outputs), lanes=1).address
+        self._inputs, self._outputs = np.zeros(8 * n + 2), np.zeros(2 * n + n * n)
         self.load, self._mass = self._inputs[2 * n : 3 * n], self._outputs[2 * n :].reshape(n, n)
 
     def reset(self, state: State) -> None:
@@ -128,6 +131,7 @@ class Estimator:
         times[:-1], commands[:-1] = times[1:], commands[1:]
         times[-1] = self._time + self._delay
         self._store(measured.command, -1)
+        self._inputs[-2] = measured.payload
         _propagate(self._model, self._inputs, self._outputs, times, commands, self._time, now, self._longest)
         elapsed = now - self._time
         _correct(self._inputs, self._mass, self._covariances, measured.q, measured.age, self._variances, elapsed)

@@ -1,5 +1,6 @@
 """What passes round the loop, and the three parts that users can replace. SI units, joints in model order."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
@@ -16,6 +17,7 @@ class Unstated(float):
 
 
 _UNSTATED = Unstated()
+_NOTHING = np.empty(0)
 
 
 @dataclass(slots=True)
@@ -56,6 +58,13 @@ class State:
         age: Seconds since each joint's last good reading; 0 when it was read in this tick.
         command: The last applied command. Before the first tick, the plant's own holding command.
         grip: From 0 (open) to 1: as measured on a bus, and in MuJoCo as commanded.
+        external_torque: What acts on the joints from outside, N m or N, without the payload's share.
+        external_force: The force at the tool that best explains it, N, (3,), in the world frame.
+        payload: The mass at the tool as it has been weighed, kg.
+        tool_jacobian: Of the tool's position, (3, n).
+        in_contact: The arm presses on something that it may touch.
+
+    The loop's observer fills in the last five. A plant leaves them out.
     """
 
     time: float
@@ -65,15 +74,19 @@ class State:
     age: Array
     command: Command
     grip: float = 0.0
+    external_torque: Array = field(default_factory=lambda: _NOTHING)
+    external_force: Array = field(default_factory=lambda: _NOTHING)
+    payload: float = 0.0
+    tool_jacobian: Array = field(default_factory=lambda: _NOTHING)
+    in_contact: bool = False
 
 
 def resting_state(arm: "Arm", q: Array) -> State:
     """Return the state at time 0 of an arm whose devices hold it still at `q`."""
     zero, gains, limit = np.zeros(arm.n), arm.actuators, arm.limits.torque
     torque = np.clip(arm.holding_torque(q), -limit, limit)
-    return State(
-        0.0, q.copy(), zero, torque, zero.copy(), Command(q.copy(), zero.copy(), gains.kp, gains.kd, torque, 0.0)
-    )
+    command = Command(q.copy(), zero.copy(), gains.kp, gains.kd, torque, 0.0)
+    return State(0.0, q.copy(), zero, torque, zero.copy(), command, 0.0, zero.copy(), np.zeros(3))
 
 
 @dataclass(frozen=True)
@@ -133,6 +146,9 @@ class Plant(Protocol):
 
     def add_object(self, held: Any) -> None:
         """Put a task's `held_object` in the hand, in place of any earlier one. On a real arm, a person does that."""
+
+    def may_touch(self, names: Sequence[str]) -> None:
+        """Count no contact with these parts of the scene as a collision. Only a simulated arm knows of any."""
 
     def close(self) -> None:
         """Let go of the plant's resources. The arm keeps holding."""

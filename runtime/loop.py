@@ -18,11 +18,13 @@ from armloop.runtime.clock import Ticks
 from armloop.runtime.estimator import Estimator
 from armloop.runtime.inputs import Activity, Input
 from armloop.runtime.interface import Command, Event, Plant, Recorder, State, resting_state
+from armloop.runtime.safety.contact import ContactMonitor
 from armloop.runtime.safety.layer import Safety
+from armloop.runtime.safety.spec import SafetySpec
 from armloop.runtime.safety.stop import AT_REST, Stop
 from armloop.runtime.safety.watchdog import LOCKSTEP_PATIENCE, Hung, Watchdog
 from armloop.runtime.tally import Tally
-from armloop.runtime.tick import Intervention, tick_dtype
+from armloop.runtime.tick import Intervention, signal_sizes, tick_dtype
 
 _FAULTS_IN_A_ROW = 3  # one or two may be a glitch; after three the plant is past slowing down, and is told to hold
 _STOP = int(Intervention.STOP)
@@ -47,17 +49,21 @@ class Loop:
         reason: Why the arm was stopped, until the next `take_hold`; `interrupted` if a signal asked for that.
     """
 
-    def __init__(self, arm: Arm, plant: Plant, dt: float, estimator: Estimator | None = None) -> None:
+    def __init__(
+        self, arm: Arm, plant: Plant, dt: float, estimator: Estimator | None = None, spec: SafetySpec | None = None
+    ) -> None:
         self._arm, self._plant, self._dt, self._estimator = arm, plant, dt, estimator
         self.state = resting_state(arm, arm.home)
         self._safety, self._defaults = Safety(arm, dt, self.state), CommandDefaults(arm.robot, dt)
+        self.contact = ContactMonitor(arm, self._safety.envelope, dt, spec or SafetySpec(), self.state)
         if estimator:
             estimator.reset(self.state)
-        self.dtype = tick_dtype(arm.n, {name: len(values) for name, values in plant.signals.items()})
+        self.dtype = tick_dtype(arm.n, signal_sizes(arm.n, plant.signals))
         record = np.zeros((), self.dtype)
         self._row = record.reshape(1).view(float)
         self._fields = {name: record[name] for name in self.dtype.names or ()}
         self._signals = [(self._fields[name], values) for name, values in plant.signals.items()]
+        self._observed = self._row[-len(self.contact.observer.outputs) :]
         self._gripper = plant.signals.get("gripper")
         self.recorder: Recorder | None = None
         self.inputs: deque[Input] = deque()
@@ -76,6 +82,7 @@ class Loop:
         if self._estimator:
             self._estimator.reset(first)
         self._safety.forget()
+        self.contact.reset(first)
         self._safety.x[:] = np.r_[first.q, first.v]
         self.inputs.clear()
         self.activity, self._end, self._stop, self.reason, self._faults = Activity(), 0, None, None, 0
@@ -98,6 +105,11 @@ class Loop:
         """Slow down from the next command on, and then pause. The first reason stands."""
         self.reason = self.reason or reason
 
+    def require_calm(self) -> None:
+        """At the end of an activity: make a safety stop of it, if the arm still oscillates or presses on something."""
+        if self.engaged and not self._stop and (reason := self._safety.oscillation() or self.contact.pressing()):
+            self.request_stop(reason)
+
     def note(self, kind: str, /, **details: object) -> None:
         """Record something that happens before the next tick."""
         self._note(Event(self.index * self._dt, kind, {"tick": self.ticks, **details}))
@@ -108,13 +120,15 @@ class Loop:
         return self.index >= self._end
 
     def is_finished(self, brake: bool = True) -> bool:
-        """Return whether the activity's time is up, or its stop is over. With `brake`, the arm must be at rest too."""
+        """Return whether the activity's time is up, or its stop is over. With `brake`, the arm must rest freely too."""
         if not self.engaged or self.reason or self.inputs:
             return not self.engaged
         if self._stop:
             return self._at_rest
         return self.index >= self._end and (
-            self.activity.holds or not brake or bool(np.abs(self._safety.x[self._arm.n :]).max() <= AT_REST)
+            self.activity.holds
+            or not brake
+            or bool(np.abs(self._safety.x[self._arm.n :]).max() <= AT_REST and not self.contact.touching)
         )
 
     def run(
@@ -155,6 +169,8 @@ class Loop:
             self.request_stop(str(fault))
             self._faults += 1
         self.index += 1
+        if self.index == self._end and not self.activity.holds:
+            self.require_calm()
         if self.reason and (self._faults >= _FAULTS_IN_A_ROW or (self._stop and self._at_rest)):
             self.pause()
         if self.activity.replanning and self.engaged and not self._stop:
@@ -172,6 +188,9 @@ class Loop:
             for field, values in self._signals:
                 field[:] = values
         measured.grip = self._grip if self._gripper is None else float(self._gripper[0])
+        self.contact.update(measured, self.engaged)
+        self.contact.annotate(measured)
+        self._observed[:] = self.contact.observer.outputs
         if self.engaged:
             self._decide(measured)
         else:
@@ -204,6 +223,10 @@ class Loop:
         else:  # a copy, whose time is the activity's
             state = State(measured.time, measured.q, measured.v, measured.torque, measured.age, self._command)
         state.grip = measured.grip
+        self.contact.annotate(state)
+        safety.payload[0] = state.payload
+        if self.contact.alarm:
+            self.request_stop(self.contact.alarm)
         safety.x[:n], safety.x[n:] = state.q, state.v
         now, elapsed = state.time, (self.index - self._commanded) * self._dt
         while self.inputs and not self.reason and (self.inputs[0].due or 0) <= self.index:
@@ -300,9 +323,9 @@ class Loop:
             raise Fault("The arm's state is not a finite number.")
         state = State(time, safety.x[:n], safety.x[n:], fields["torque"], fields["age"], self._command)
         if not self._stop:
-            self._stop, self._at_rest = Stop(self._arm, safety, self._dt, state), False
+            self._stop, self._at_rest = Stop(self._arm, safety, self._dt, state, self.contact), False
             # A replay must be told of a stop from outside, since the readings do not lead to it.
-            outside = bool(self.reason) and not (keep_request or self._controller_failed)
+            outside = bool(self.reason) and not (keep_request or self._controller_failed or self.contact.alarm)
             self._note(Event(time, "stop", {"tick": self.ticks, "reason": self.reason, "outside": outside}))
         cause = fields["requested"].copy()
         self._request(self._stop.act(state))

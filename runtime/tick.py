@@ -5,8 +5,13 @@ from enum import IntFlag
 
 import numpy as np
 
+from armloop.common.arrays import Array
+
 Q, V, KP, KD, TORQUE = range(5)
 """Rows of a command held as a (5, n) array."""
+
+OBSERVED = "external_torque", "external_force", "payload"
+"""The signals that the loop's observer gives, on every plant."""
 
 
 class Intervention(IntFlag):
@@ -19,8 +24,14 @@ class Intervention(IntFlag):
     STOP = 16
 
 
+def signal_sizes(joints: int, of_plant: Mapping[str, Array]) -> dict[str, int]:
+    """Return the length of each signal in a tick: the plant's, and then the observer's, in its `outputs`' order."""
+    observed = dict(zip(OBSERVED, (joints, 3, 1), strict=True))
+    return {name: len(values) for name, values in of_plant.items() if name not in observed} | observed
+
+
 def tick_dtype(joints: int, signals: Mapping[str, int]) -> np.dtype:
-    """Return the layout of a tick, all float64; `signals` gives the length of each of the plant's signals."""
+    """Return the layout of a tick, all float64; `signals` gives the length of each signal."""
     shapes: dict[str, tuple[int, ...]] = {
         "time": (),  # s since the first tick
         "q": (joints,),  # these four as the plant measured them

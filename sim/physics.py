@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import mujoco
@@ -125,6 +125,10 @@ class Physics:
             action()
         self._run(duration)
         self.time = end
+
+    def may_touch(self, names: Sequence[str]) -> None:
+        """Make these parts of the scene `harmless`, in place of those that were named before."""
+        self._contacts.allow(names)
 
     def refresh(self) -> None:
         """Bring the poses of bodies, geoms and sites in `data` up to date; a step leaves them one step old."""

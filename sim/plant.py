@@ -1,5 +1,7 @@
 """The MuJoCo plant."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -35,12 +37,14 @@ class MujocoPlant:
         self.events: list[Event] = []
         self._random, self._defaults = np.random.default_rng(seed), CommandDefaults(robot, dt)
         self._age = np.zeros(len(robot.joints))
+        self._may_touch: Sequence[str] = ()
         self._build(robot.home if start is None else start, held, 0.0)
 
     def _build(self, q: ArrayLike, held: HeldBall | None, time: float) -> None:
         self._ball = ball = BallInPlay(held) if held else None
         self.physics = Physics(self.robot, self.world, q, ball.edit if ball else None)
         self.physics.time, self.physics.events = time, self.events
+        self.physics.may_touch(self._may_touch)
         if ball:
             ball.attach(self.physics)
             self.signals["ball"] = ball.position()
@@ -51,6 +55,11 @@ class MujocoPlant:
         """Build the simulation anew, with the arm at rest where it is and this in its hand."""
         if held or self._ball:
             self._build(self.physics.q, held, self.physics.time)
+
+    def may_touch(self, names: Sequence[str]) -> None:
+        """See `Physics.may_touch`."""
+        self._may_touch = names
+        self.physics.may_touch(names)
 
     def start(self) -> State:
         """Return the first state, which the devices hold."""

@@ -27,7 +27,17 @@ class TaskOptions(Section):
     duration: Duration | None = None
 
 
-class ReachOptions(TaskOptions):
+class MotionOptions(TaskOptions):
+    """What the tasks take that move the tool through the scene.
+
+    Attributes:
+        may_touch: Parts of the scene, such as "floor" or "obstacle 1", which the arm need not avoid nor stop for.
+    """
+
+    may_touch: list[str] = Field(default_factory=list)
+
+
+class ReachOptions(MotionOptions):
     """The options of `reach`.
 
     Attributes:
@@ -43,7 +53,7 @@ class ReachOptions(TaskOptions):
     spread: Spread = 0.3
 
 
-class ViaOptions(TaskOptions):
+class ViaOptions(MotionOptions):
     """The options of `via`.
 
     Attributes:
@@ -63,7 +73,7 @@ class ViaOptions(TaskOptions):
         return self
 
 
-class TrackOptions(TaskOptions):
+class TrackOptions(MotionOptions):
     """The options of `track`.
 
     Attributes:

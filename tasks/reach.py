@@ -35,6 +35,7 @@ class Reach(GuidedTask):
     def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
         given = self.options = validate(ReachOptions, options, "task")
         super().__init__(arm, dt, given.tolerance)
+        self.may_touch = given.may_touch
         self.start, self.oriented = self.pose("start", given.start), given.orientation is not None
         self.rotation = None if given.orientation is None else rotation_matrix("task.orientation", given.orientation)
         self.target = easy_target(self, arm.home) if given.target is None else np.array(given.target)

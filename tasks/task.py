@@ -1,6 +1,7 @@
 """The base of every task."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Protocol
@@ -52,6 +53,7 @@ class Task:
         goal: The pose in which the task ends at rest, (n,); None if there is none. `dp` needs one.
         oriented: The tool's orientation matters, and not only its position.
         swings: The motors cannot lift the arm straight to the goal, so the cost does not follow `reference`.
+        may_touch: Parts of the scene, such as "floor" or "obstacle 1", which plans need not avoid nor stop for.
         uncertain: The model may be far off. The estimator then runs by default, to learn the load that it misses.
         held_object: What is in the hand at the start. Simulations add it to their world.
         shortfall: Why the arm cannot get to the goal, in a sentence, if that is known beforehand. A simulation goes as
@@ -59,6 +61,7 @@ class Task:
     """
 
     goal: Array | None = None
+    may_touch: Sequence[str] = ()
     oriented = swings = uncertain = False
     held_object: HeldBall | None = None
     shortfall: str | None = None
@@ -102,7 +105,9 @@ class Task:
     @cached_property
     def checker(self) -> CollisionChecker:
         """Tells how near a pose comes to a collision, in the task's `surroundings`."""
-        return CollisionChecker(self.surroundings)
+        checker = CollisionChecker(self.surroundings)
+        checker.allow(self.may_touch)
+        return checker
 
     def make_ready(self, stage: Stage) -> None:
         """On a bus: do what needs a person, such as loading the hand. The arm holds at `start` meanwhile."""

@@ -35,6 +35,7 @@ class Track(GuidedTask):
         given = validate(TrackOptions, options, "task")
         super().__init__(arm, dt, given.tolerance)
         require_small(arm, "task.size", given.size, _EIGHT_SIZE * arm.size)
+        self.may_touch = given.may_touch
         self.start, self.begins = self.pose("start", given.start), 0.0
         self._solver = InverseKinematics(arm, self.envelope)
         poses = (

@@ -13,6 +13,7 @@ from armloop.controllers.throw.search import SHAPES
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.kernel import Kernel, call
 from armloop.dynamics.compiler.stepping import advance, servo
+from armloop.dynamics.compiler.tree import carrying
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime import clock
 from armloop.runtime.actuation import drive
@@ -21,7 +22,6 @@ from armloop.runtime.interface import Command, Event, State, resting_state
 from armloop.runtime.loop import Loop
 from armloop.runtime.tally import Tally
 from armloop.runtime.tick import KD, KP, TORQUE, Q, V
-from armloop.tasks.throw.ball import carrying
 from armloop.tasks.throw.task import RELEASE, STEPS, Throw
 
 _LONGEST_STEP = 1e-3  # s of integration: well within a tick, since the devices' own loops act between ticks
@@ -52,7 +52,8 @@ class ThrowController(PlanningController):
         # An estimator may stamp states between ticks. The motion keeps to the ticks, as the gripper must.
         dt = self.dt
         time = dt * math.floor(state.time / dt + 0.499)
-        command = super().act(State(time, state.q, state.v, state.torque, state.age, state.command))
+        payload = max(state.payload - self.task.ball.mass, 0.0)  # the ball is in the feed-forward already
+        command = super().act(replace(state, time=time, payload=payload))
         command.grip = float(time < self.task.opens_at - dt / 2)
         return command
 
@@ -91,7 +92,7 @@ class _ModelPlant:
         self._step = Kernel(ca.Function("advance", [x, fields, load, dt], [ca.densify(following)]), lanes=1)
         self._block, self._out, self.leaving = np.zeros(7 * n + 2), np.zeros(2 * n), np.zeros(2 * n)
         self._q, self._v, self._law = self._block[:n], self._block[n : 2 * n], self._block[2 * n : -2].reshape(5, n)
-        self._at_rest = resting_state(arm, task.start)
+        self._at_rest, self._unmeasured = resting_state(arm, task.start), np.zeros(n)
 
     def start(self) -> State:
         task, h = self._task, self._task.dt / self._substeps
@@ -100,7 +101,7 @@ class _ModelPlant:
         return self.read(0.0)
 
     def read(self, time: float) -> State:
-        return State(time, self._q, self._v, self._at_rest.torque, self._at_rest.age, self._at_rest.command)
+        return State(time, self._q, self._v, self._unmeasured, self._at_rest.age, self._at_rest.command)
 
     def write(self, command: Command) -> None:
         law = drive(self._actuators, command, self._q, self._v)
@@ -112,7 +113,7 @@ class _ModelPlant:
     def hold(self, *_: object) -> None:
         """Do nothing: each rehearsal starts anew."""
 
-    release = add_object = close = hold
+    release = add_object = may_touch = close = hold
 
 
 class Rehearsal:

@@ -14,9 +14,9 @@ from armloop.controllers.solvers.pi2.primitives import Primitive, accelerations_
 from armloop.controllers.solvers.pi2.solver import Learned, PrimitiveCost, improve
 from armloop.controllers.tracking.tracker import integral_rates
 from armloop.dynamics.compiler.stepping import advance
+from armloop.dynamics.compiler.tree import carrying
 from armloop.dynamics.problem import Cost, Problem, System
 from armloop.runtime.actuation import bandwidth
-from armloop.tasks.throw.ball import carrying
 from armloop.tasks.throw.releases import releases
 from armloop.tasks.throw.task import RELEASE, STEPS, Throw
 

@@ -14,7 +14,7 @@ from armloop.controllers.tracking.compensation import (
     learn_friction,
     load_friction,
 )
-from armloop.controllers.tracking.payload import add_payload_feedback, learn_payload
+from armloop.controllers.tracking.payload import add_payload_feedback, carry, learn_payload
 
 _JOINT_FIELDS = (
     "device_kp",  # N m/rad of the loop inside the device; 0 for a torque actuator
@@ -27,6 +27,7 @@ _JOINT_FIELDS = (
     "backlash",  # rad
     "crossing",  # N m; see `backlash_offset`
     "integral_rate",  # 1/s
+    "integral_lag",  # s that each kg m² of payload adds to 1 / `integral_rate`
     "leak_rate",  # 1/s at which the integral term fades
     "learning_rate",  # 1/s, of `learned_friction`
     # What changes from tick to tick:
@@ -34,6 +35,7 @@ _JOINT_FIELDS = (
     "learned_friction",  # N m
     "error",  # reference less measurement, rad
     "speed_error",  # rad/s
+    "acceleration",  # of the reference, rad/s²
 )
 JOINT = np.dtype((np.record, [(name, float) for name in _JOINT_FIELDS]))
 
@@ -64,11 +66,13 @@ def _interpolate(states: Array, step: float, time: float, j: int) -> tuple[float
 
 @jit(allocates=False)
 def track(
-    fields: tuple[Any, ...], joints: Array, payloads: Array, q: Array, v: Array, time: float, dt: float, out: Array
-) -> None:
+    fields: tuple[Any, ...], joints: Array, payloads: Array, weighed: float, jacobian: Array, in_contact: bool,
+    q: Array, v: Array, time: float, dt: float, out: Array,
+) -> None:  # fmt: skip
     """Fill `out` (3, n) with the command's `q`, `v` and `torque`, and update what `joints` and `payloads[0]` learn.
 
     `fields` are a Reference's: Numba takes a microsecond longer to recognise a named tuple than a plain one.
+    `weighed` is the payload that the observer has found (kg), and `jacobian` (3, n) the tool's.
     """
     reference = Reference(*fields)
     states, torques, step, n = reference.states, reference.torques, reference.step, len(q)
@@ -81,6 +85,7 @@ def track(
     for j in range(n):
         position, speed = _interpolate(states, step, time, j)
         joints[j].error, joints[j].speed_error = position - q[j], speed - v[j]
+        joints[j].acceleration = (_interpolate(states, step, time + dt, j)[1] - speed) / dt if weighed else 0.0
 
     for j in range(n):
         joint = joints[j]
@@ -94,6 +99,8 @@ def track(
 
         torque = torques[k, j] + (place - k) * (torques[following, j] - torques[k, j]) + spring + damper
         torque += mass * regressors[j].torque_per_kg
+        carrying, inertia = carry(payload, weighed, jacobian, joints, j)
+        torque += carrying
         slip = speed + joint.unsticking_rate * joint.error
         torque += coulomb_friction(slip, joint.friction, joint.creep) + joint.learned_friction * direction
         torque += load_friction(torque, direction, joint.load_friction) + joint.integral
@@ -101,9 +108,16 @@ def track(
         out[0, j], out[1, j] = goal + lead, speed
         out[2, j] = min(max(torque, -joint.limit), joint.limit) + joint.servo_kd * speed
 
+        if in_contact:
+            continue
         device_spring = joint.device_kp * (joint.error + lead)
-        integrate(joint, spring + device_spring, torque + device_spring, dt)
+        integrate(
+            joint,
+            spring + device_spring,
+            torque + device_spring,
+            dt / (1 + joint.integral_rate * joint.integral_lag * inertia),
+        )
         if joint.learning_rate:
             learn_friction(joint, spring + damper, direction, dt)
         learn_payload(payload, regressors[j], spring + damper, dt)
-    payload.mass = min(max(payload.mass, 0.0), payload.most)
+    payload.mass = 0.0 if weighed else min(max(payload.mass, 0.0), payload.most)  # what was weighed is carried already

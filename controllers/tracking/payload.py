@@ -1,4 +1,4 @@
-"""Adaptive compensation of an unknown point mass at the tool."""
+"""Compensation of a point mass at the tool: one that the observer has weighed, or one learned from the feedback."""
 
 from typing import Any
 
@@ -13,11 +13,11 @@ from armloop.planning.trajectory import Trajectory
 REGRESSOR = np.dtype((np.record, [("jacobian", float, 3), ("torque_per_kg", float), ("kg_per_torque", float)]))
 """For one step and joint: its column of the tool's Jacobian, the torque that 1 kg takes, and a left inverse of that."""
 
-ESTIMATE = np.dtype((np.record, [("mass", float), ("most", float)]))
-"""The payload as learned so far, and its bound; kg."""
+ESTIMATE = np.dtype((np.record, [("mass", float), ("most", float), ("gravity", float, 3), ("bandwidth", float)]))
+"""The payload as learned so far, and its bound (kg); gravity (m/s²), and the rad/s of feedback on a weighed payload."""
 
 _LEARNING_RATE = 12.0  # 1/s: quick enough to catch a payload before a soft wrist sags far; chosen by trial
-_BANDWIDTH = 14.0  # rad/s of the feedback on the payload's inertia, about half the arm's; chosen by trial
+BANDWIDTH = 14.0  # rad/s of the feedback on the payload's inertia, about half the arm's; chosen by trial
 _REGULARISATION = 0.1  # of the mean sensitivity, so that poses in which no joint feels the mass teach little
 
 
@@ -52,9 +52,25 @@ def add_payload_feedback(
     for axis in range(3):
         for i in range(len(joints)):
             inertia = mass * regressors[j].jacobian[axis] * regressors[i].jacobian[axis]
-            spring += inertia * _BANDWIDTH**2 * joints[i].error
-            damper += inertia * 2 * _BANDWIDTH * joints[i].speed_error
+            spring += inertia * BANDWIDTH**2 * joints[i].error
+            damper += inertia * 2 * BANDWIDTH * joints[i].speed_error
     return spring, damper
+
+
+@jit(allocates=False)
+def carry(estimate: Any, weighed: float, jacobian: Array, joints: Array, j: int) -> tuple[float, float]:
+    """Return joint j's torque that makes a `weighed` payload follow the reference, and its inertia at that joint."""
+    torque, inertia, omega = 0.0, 0.0, estimate.bandwidth
+    for axis in range(3 if weighed else 0):
+        acceleration = -estimate.gravity[axis]
+        for i in range(len(joints)):
+            joint = joints[i]
+            acceleration += jacobian[axis, i] * (
+                joint.acceleration + omega * (omega * joint.error + 2 * joint.speed_error)
+            )
+        torque += weighed * jacobian[axis, j] * acceleration
+        inertia += weighed * jacobian[axis, j] ** 2
+    return torque, inertia
 
 
 @jit(allocates=False)

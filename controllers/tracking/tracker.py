@@ -9,13 +9,14 @@ from armloop.common.arrays import Array
 from armloop.controllers.tracking.compensation import MOST_LEARNED
 from armloop.controllers.tracking.gains import feedback_design, tracking_gains
 from armloop.controllers.tracking.law import JOINT, Reference, track
-from armloop.controllers.tracking.payload import ESTIMATE, REGRESSOR, PayloadModel
+from armloop.controllers.tracking.payload import BANDWIDTH, ESTIMATE, REGRESSOR, PayloadModel
 from armloop.dynamics.arm import Arm
 from armloop.planning.trajectory import Trajectory, feed_forward
-from armloop.runtime.actuation import bandwidth
+from armloop.runtime.actuation import bandwidth as default_bandwidth
 from armloop.runtime.interface import Command, State
 
 _FASTEST_INTEGRAL = 4.0  # 1/s: a steady error is gone within a second; chosen by trial
+_GAIN_MARGIN = 4.0  # of the integral term, with any payload that has been weighed; twofold proved too little
 _UNSTICKING_RATE = 5.0  # 1/s: soft gains on a light joint cannot overcome its friction alone; chosen by trial
 _LEAK_RATE = 5.0  # 1/s: without an integral term, the offset of a take-over fades within a second
 
@@ -29,15 +30,20 @@ class _WithRegressors(Trajectory):
 
 def integral_rates(arm: Arm, dt: float) -> Array:
     """Return the rates (1/s, (n,)) at which an integral term can take over from the position feedback."""
-    rates = np.full(arm.n, min(_FASTEST_INTEGRAL, bandwidth(dt) / 6))  # well below the feedback, to keep its damping
+    rates = np.full(
+        arm.n, min(_FASTEST_INTEGRAL, default_bandwidth(dt) / 6)
+    )  # well below the feedback, to keep its damping
     if arm.actuators.kind != "torque":  # a spring with an integral term is stable below damping / inertia
         inertia = np.diag(arm.mass_matrix(arm.home).reshape(arm.n, arm.n))
-        rates = np.minimum(rates, 0.25 * (arm.actuators.kd + arm.tree.damping) / inertia)
+        rates = np.minimum(rates, (arm.actuators.kd + arm.tree.damping) / (_GAIN_MARGIN * inertia))
     return rates * arm.limits.torque.all()  # with a joint that has no motor, an offset may need the opposite push
 
 
 class TrajectoryTracker:
     """Turns a trajectory into commands: feed-forward, feedback, friction, backlash and a slow integral term.
+
+    It carries `state.payload`, and slows its integral term down to suit that inertia. That term rests while the
+    arm is `in_contact`, so the force is what the springs make it.
 
     Args:
         dt: The control period, s.
@@ -56,7 +62,10 @@ class TrajectoryTracker:
         self.needs_gains = bandwidth is not None or not (in_device and arm.limits.torque.all())
         self._kp, self._kd = arm.actuators.kp * in_device, arm.actuators.kd * in_device
         self._payload_model = PayloadModel(arm) if uncertain and not in_device else None
-        self._payload = np.array([(0.0, MOST_LEARNED * sum(link.mass for link in arm.tree.links))], ESTIMATE)
+        most = MOST_LEARNED * sum(link.mass for link in arm.tree.links) * bool(self._payload_model)
+        omega = 0.0 if in_device else min(BANDWIDTH, default_bandwidth(dt) / 2)
+        self._payload = np.array([(0.0, most, arm.tree.gravity, omega)], ESTIMATE)
+        self._no_jacobian = np.zeros((3, arm.n))
         self._no_gains, self._no_regressors = np.zeros((1, arm.n, 2 * arm.n)), np.zeros((1, arm.n), REGRESSOR)
 
         joints = self._joints = np.zeros(arm.n, JOINT)
@@ -70,6 +79,8 @@ class TrajectoryTracker:
         rates = integral_rates(arm, dt)
         joints["learning_rate"] = rates / 2 * bool(self._payload_model)
         joints["integral_rate"] = rates - 1.5 * joints["learning_rate"]  # with much friction, a quick one hunts
+        damping = arm.actuators.kd + arm.tree.damping if in_device else 2 * default_bandwidth(dt) * arm.inertias
+        joints["integral_lag"] = _GAIN_MARGIN / np.maximum(damping, 1e-9)
         joints["leak_rate"] = _LEAK_RATE * (rates == 0)
 
     def prepare(self, trajectory: Trajectory) -> Trajectory:
@@ -122,7 +133,11 @@ class TrajectoryTracker:
 
     def _command(self, state: State, joints: Array, payload: Array) -> Command:
         out = np.empty((3, len(joints)))
-        track(self._reference, joints, payload, state.q, state.v, state.time - self._start, self._dt, out)
+        weighed, time = float(state.payload), state.time - self._start
+        jacobian = state.tool_jacobian if weighed else self._no_jacobian
+        track(
+            self._reference, joints, payload, weighed, jacobian, state.in_contact, state.q, state.v, time, self._dt, out
+        )
         return Command(out[0], out[1], self._kp, self._kd, out[2])
 
     def _at_rest(self) -> Trajectory:

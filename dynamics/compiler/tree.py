@@ -1,8 +1,9 @@
 """The arm as a tree of links, one for each joint, read from MuJoCo's compiled model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import casadi as ca
 import mujoco
 import numpy as np
 
@@ -148,3 +149,19 @@ def read_tree(robot: Robot) -> Tree:
     gravity = np.zeros(3) if weightless else model.opt.gravity.copy()
     at_joints = armature, damping, friction, robot.load_friction, stiffness, preload
     return Tree(tuple(links), tool, bodies, gravity, *at_joints)
+
+
+def carrying(tree: Tree, load: Any, scale: Any = 1.0) -> Tree:
+    """Return the tree with its links `scale` times as heavy, and `load` kg at the tool. Both may be symbols."""
+    links = [
+        replace(link, mass=scale * link.mass, moment=scale * ca.SX(link.moment), inertia=scale * ca.SX(link.inertia))
+        for link in tree.links
+    ]  # fmt: skip
+    hand, at = links[tree.tool.link], tree.tool.origin
+    links[tree.tool.link] = replace(
+        hand,
+        mass=hand.mass + load,
+        moment=hand.moment + load * ca.SX(at),
+        inertia=hand.inertia + load * ca.SX(at @ at * np.eye(3) - np.outer(at, at)),
+    )
+    return replace(tree, links=tuple(links))

@@ -1,7 +1,7 @@
 """The emulated devices, mounted on an arm in MuJoCo."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -111,6 +111,7 @@ class Bench:
         self._tightest, self._armed_at, self._peak_speed = 0.0, math.inf, 0.0
         self._waiting = sorted((each for each in spec.faults if each.at is not None), key=lambda each: each.at or 0)
         self._peak_force = PeakForce()
+        self._may_touch: Sequence[str] = ()
         self.add_objects(None)
         for fault in spec.faults:
             if fault.at is None:
@@ -122,6 +123,7 @@ class Bench:
         self.physics, self._prop = Physics(robot, self._world, self._q[: self._n], prop.edit if prop else None), prop
         self.physics.time, damping = self.time, self.physics.model.dof_damping
         self.physics.peak_force = self._peak_force
+        self.physics.may_touch(self._may_touch)
         if prop:
             prop.attach(self.physics)
         if robot.actuators.kind == "position":  # the devices supply their back-EMF themselves
@@ -129,6 +131,11 @@ class Bench:
                 damping[dof] = max(damping[dof] - mount.actuator.motor.damping * mount.gear**2, 0.0)
         self._armature = self.physics.model.dof_armature[robot.dofs]
         self._hold_joints()
+
+    def may_touch(self, names: Sequence[str]) -> None:
+        """See `Physics.may_touch`."""
+        self._may_touch = names
+        self.physics.may_touch(names)
 
     def mount(self, name: str | None) -> Mount:
         """Return a joint's mount."""

@@ -1,5 +1,6 @@
 """The real driver on an emulator that it starts itself, with the truth beside the readings."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,9 @@ class EmulatedPlant(SerialPlant):
             self.signals["ball"] = np.zeros(3)
         else:
             self.signals.pop("ball", None)
+
+    def may_touch(self, names: Sequence[str]) -> None:
+        self.host.call(lambda emulator: emulator.bench.may_touch(names))
 
     def read(self, time: float) -> State:
         first = self._origin is None

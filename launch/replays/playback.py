@@ -108,7 +108,7 @@ class Playback:
     def hold(self, *_: Any) -> None:
         """Do nothing: the readings are as they were."""
 
-    release = add_object = close = hold
+    release = add_object = may_touch = close = hold
 
     def note(self, event: Event) -> None:
         if event.kind == "plan" and self.same_plans and self._plan:
@@ -121,7 +121,7 @@ class Playback:
     def record(self, tick: Array) -> None:
         if self._plan and self.same_plans:
             self._differ_in_plan(self._plan.details.get("hash"), None)
-        self._rows[self._done] = tick
+        self._rows[self._done] = tick[: self._rows.shape[1]]  # an older trial lacks the observer's signals
         self._done += 1
         self._count += 1
 

@@ -116,6 +116,9 @@ class Recomputation:
                 connection.submit_move(call, {}, connection.tracker.prepare(trajectory), due)
             case {"call": "grip", "arguments": {"closure": int(closure) | float(closure)}}:
                 connection.grip(float(np.clip(closure, 0, 1)))
+            case {"call": "may_touch", "arguments": {"names": list(names)}}:
+                connection.may_touch(names)
+                self._planner.checker.allow(names)
             case {"call": "stop"}:
                 connection.loop.inputs.append(Input("stop", activity=Activity()))
             case {"call": "load", "arguments": dict(arguments)}:

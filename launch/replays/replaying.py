@@ -18,6 +18,7 @@ from armloop.launch.replays.recomputing import Recomputation
 from armloop.launch.replays.resimulation import Resimulation
 from armloop.launch.spec import Settings, is_of_task, pairs_of
 from armloop.launch.storing import store
+from armloop.runtime.tick import OBSERVED
 from armloop.trials.differences import Difference, TickComparator
 from armloop.trials.layout import TASK, refuse_existing
 from armloop.trials.trial import Trial
@@ -149,7 +150,8 @@ def _output(restored: restoring.Restored, out: str | Path | None, lead_in: int) 
 def _recompute(
     restored: restoring.Restored, restore_run: restoring.RestoreRun, result: Replay, keep: Keep
 ) -> TickComparator:
-    gaps = TickComparator(restored.trial.joints, _COMMANDS)
+    observed = [name for name in OBSERVED if name in restored.trial.header["signals"]]
+    gaps = TickComparator(restored.trial.joints, [*_COMMANDS, *observed], OBSERVED[1:])
 
     def take(logged: Array, replayed: Array) -> None:
         gaps.add(logged, replayed)

@@ -64,6 +64,8 @@ class Resimulation:
                 self._engaged = event.kind == "start"
             elif event.details.get("call") == "load":
                 self._loaded = event.details.get("arguments") or {}
+            elif event.details.get("call") == "may_touch":
+                plant.may_touch((event.details.get("arguments") or {}).get("names", ()))
             elif event.details.get("call") == "add_object":
                 with self._restore_run(self._loaded) as restored:
                     plant.add_object(restored.task().held_object)

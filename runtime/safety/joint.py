@@ -23,6 +23,9 @@ class JointMemory:
     error: float  # distance from the goal, rad
     least_error: float
     stalled_for: float  # s since `least_error` last fell
+    swings: float  # how many times in a row it has reversed round a quiet goal
+    swing_speed: float  # rad/s, as the last one began
+    swing_age: float  # s since then
 
 
 class Joint(JointMemory):

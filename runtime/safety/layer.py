@@ -9,14 +9,16 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.jit import jit
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.compiler.equations import inverse_dynamics, mass_matrix
 from armloop.dynamics.compiler.kernel import Kernel, call
+from armloop.dynamics.compiler.tree import carrying
 from armloop.dynamics.limits import Envelope
 from armloop.planning.collision import CollisionChecker
 from armloop.runtime.interface import State
 from armloop.runtime.safety.joint import Joint, JointMemory, joint_records
 from armloop.runtime.safety.limits import apply_limits
 from armloop.runtime.safety.monitors import ALARMS, OVERDRIVEN, first_alarm, heads_for_collision
-from armloop.runtime.safety.settings import LOOK_AHEAD_BRAKING, LOOK_AHEAD_TICKS, SHORTEST_STOP
+from armloop.runtime.safety.settings import LOADED_BRAKING, LOOK_AHEAD_BRAKING, LOOK_AHEAD_TICKS, SHORTEST_STOP, SWINGS
 from armloop.runtime.tick import KD, KP, TORQUE, Q, V
 
 
@@ -31,23 +33,25 @@ class ModelTerms(NamedTuple):
 
 
 def _compile_model(arm: Arm, envelope: Envelope) -> int:
-    """Return the address of a kernel that takes the state, and stacks the `ModelTerms` as rows, (4 + n, n)."""
+    """Return the address of a kernel from the state and a payload to the `ModelTerms` as rows, (4 + n, n)."""
     n = arm.n
     q, v = ca.SX.sym("q", n), ca.SX.sym("v", n)
+    payload, zero = ca.SX.sym("payload"), ca.SX.zeros(n)
+    tree = carrying(arm.tree, payload)
     least, most = envelope.accelerations(q, v)
     terms = ModelTerms(
-        bias=arm.inverse_dynamics(q, v, np.zeros(n)),
-        holding=arm.holding_torque(q) + arm.tree.damping * v,
+        bias=inverse_dynamics(tree, q, v, zero),
+        holding=inverse_dynamics(tree, q, zero, zero) + arm.tree.damping * v,
         min_acceleration=least,
         max_acceleration=most,
-        mass=arm.mass_matrix(q),
+        mass=mass_matrix(tree, q),
     )
-    return Kernel(ca.Function("terms", [q, v], [ca.densify(ca.horzcat(*terms).T)]), lanes=1).address
+    return Kernel(ca.Function("terms", [q, v, payload], [ca.densify(ca.horzcat(*terms).T)]), shared=1, lanes=1).address
 
 
 @jit(allocates=False)
 def _guard(
-    joints: Sequence[Joint], model: int, rows: Array, x: Array,
+    joints: Sequence[Joint], model: int, rows: Array, x: Array, payload: Array,
     requested: Array, age: Array, elapsed: float, stopping: bool, applied: Array, effort: Array,
 ) -> tuple[int, int, int]:  # fmt: skip
     """Do the work of `Safety.filter`. Return the Intervention flags, an alarm or 0, and the alarm's joint."""
@@ -60,7 +64,7 @@ def _guard(
         alarm = 0 if stopping else first_alarm(joint, elapsed)
         if alarm:
             return 0, alarm, j
-    call(model, x, x, rows)
+    call(model, x, payload, rows)
     terms = ModelTerms(rows[0], rows[1], rows[2], rows[3], rows[4:])
     for j in range(n):
         joint = joints[j]
@@ -84,11 +88,13 @@ class Safety:
     Attributes:
         x: The state `[q, v]` that the next command is judged in. The loop sets it.
         load: The estimated torque from outside the model, (n,). The loop sets it too.
-        bias, mass: The model at the last state, without that load: `torque = mass @ a + bias`.
+        payload: The mass at the tool, kg, (1,). Likewise.
+        bias, mass: The model at the last state, with that payload and without that load: `torque = mass @ a + bias`.
     """
 
     def __init__(self, arm: Arm, dt: float, state: State) -> None:
         self.envelope, self.x = Envelope(arm, dt), np.r_[state.q, state.v]
+        self.payload, self._rated_payload = np.zeros(1), arm.rated_payload
         self._names, self._dt, self._checker = arm.joints, dt, CollisionChecker(arm)
         self._joints, self._model = joint_records(arm, self.envelope, dt), _compile_model(arm, self.envelope)
         self._rows = np.zeros((4 + arm.n, arm.n))
@@ -112,16 +118,37 @@ class Safety:
             stopping: The arm is already stopping, so limit the command whatever else is wrong.
         """
         flags, alarm, joint = _guard(
-            self._joints, self._model, self._rows, self.x, requested, age, elapsed, stopping, applied, effort
+            self._joints,
+            self._model,
+            self._rows,
+            self.x,
+            self.payload,
+            requested,
+            age,
+            elapsed,
+            stopping,
+            applied,
+            effort,
         )
         # Overdrive alone is only limited. But an impact would knock joints past their limits, whatever their torque.
         if alarm and (alarm != OVERDRIVEN or self._stop_would_collide()):
             return ALARMS[alarm].format(self._names[joint])
         return int(flags)
 
+    def oscillation(self) -> str | None:
+        """Return what is wrong, if a joint keeps swinging round its goal."""
+        swings = self._joints["swings"]
+        if swings.max() < SWINGS:
+            return None
+        return (
+            f"Joint {self._names[swings.argmax()]!r} oscillates round its goal. "
+            "Lower the gains, or tell the model of the arm's load and delay."
+        )
+
     def stopping_time(self, v: Array) -> float:
         """Return how long a stop from the speeds `v` takes, s."""
-        return max(SHORTEST_STOP, float((np.abs(v) / self.envelope.braking).max()))
+        loaded = 1 + LOADED_BRAKING * self.payload.item() / self._rated_payload
+        return max(SHORTEST_STOP, loaded * float((np.abs(v) / self.envelope.braking).max()))
 
     def _stop_would_collide(self) -> bool:
         """Return whether a stop would come too late after a few more ticks like this one."""

@@ -18,6 +18,8 @@ from armloop.runtime.safety.settings import (
     OVERTRAVEL,
     OVERTRAVEL_SPEED,
     STALE_SECONDS,
+    SWING_SECONDS,
+    SWING_SPEED,
     TRACKING_ERROR,
     TRACKING_PROGRESS,
     TRACKING_SECONDS,
@@ -45,11 +47,23 @@ def first_alarm(joint: Joint, elapsed: float) -> int:
     for field in (joint.goal, joint.goal_speed, joint.kp, joint.kd, joint.feedforward):
         if not isfinite(field):
             return BAD_COMMAND
+    _count_swings(joint, elapsed)
     if joint.max_torque and _runs_away(joint):
         return RUNAWAY
     if joint.max_torque and _is_stalled(joint, elapsed):
         return STALLED
     return 0
+
+
+@jit(allocates=False)
+def _count_swings(joint: Joint, elapsed: float) -> None:
+    """Count the reversals of a joint whose goal hardly moves. They stop nothing until the run's end."""
+    fast = SWING_SPEED * joint.unit
+    joint.swing_age += elapsed
+    if joint.swing_age > SWING_SECONDS or abs(joint.goal - joint.last_goal) > fast / 2 * elapsed:
+        joint.swings, joint.swing_speed, joint.swing_age = 0.0, 0.0, 0.0
+    elif joint.max_torque and abs(joint.v) > fast and joint.v * joint.swing_speed <= 0:
+        joint.swings, joint.swing_speed, joint.swing_age = joint.swings + 1, joint.v, 0.0
 
 
 @jit(allocates=False)

@@ -21,12 +21,35 @@ OVERTRAVEL, OVERTRAVEL_SPEED = 0.1, 0.5
 OVERSPEED_FACTOR, OVERSPEED_MARGIN = 1.5, 1.0
 """So is one above this multiple of its speed limit plus this margin (rad/s), which covers noisy speed readings."""
 
+SWING_SPEED, SWINGS, SWING_SECONDS = 0.5, 4, 0.6
+"""A joint oscillates if it passes this speed (rad/s) so many times, each the other way and within so long of the last,
+while its goal moves at under half of it. Chosen by trial: an overshoot makes two swings, and slower ones are motion."""
+
 LOOK_AHEAD_TICKS, LOOK_AHEAD_BRAKING = 2, 0.6
 """An overdriven arm is stopped if it could not do so in time after this many more ticks. It then covers its speed
 times this share of the stopping time: a half at constant deceleration, and a margin."""
 
 LOOK_AHEAD_SPACING, LOOK_AHEAD_POSES = 0.1, 8
 """Poses on that way are checked for collision this far apart, and at most this many, to bound a tick's work."""
+
+# Contacts. See also `SafetySpec`.
+
+DEVIATIONS, ROUGHNESS_FACTOR = 3.0, 3.0
+"""The threshold of a contact includes this many standard deviations of what the observer has yet to learn, and this
+many times the residual's mean change from tick to tick, which measures noise and the jolts of a violent command."""
+
+TOUCHING = 0.6
+"""From this share of the threshold a stop gives way, and the observer learns nothing, lest it explain contact away."""
+
+PRESSING_SECONDS = 0.3
+"""A run that has been above that share for so long at its end is pressing on something. Jolts last a tenth of it."""
+
+WEIGHING_SECONDS, GRIP_CHANGE, LIFT_OFF = 0.2, 0.1, 0.15
+"""The payload is weighed afresh for so long after taking hold. So it is where the arm lies on something, or where the
+gripper has moved by this share of its stroke, until a joint has left that pose by this much. Chosen by trial."""
+
+OVERLOAD_FACTOR = 1.25
+"""A payload of this many times the rated one stops the arm. The margin covers the error of weighing."""
 
 # Limits
 
@@ -58,8 +81,17 @@ UNTOLD_DELAY, STIFF_ERROR = 0.015, 0.01
 SHORTEST_STOP = 0.05
 """Seconds over which even a slow arm is braked, so that the deceleration is spread over several ticks."""
 
+LOADED_BRAKING = 3.0
+"""With the rated payload a stop takes this many times its time longer: there is more to brake, and less torque left."""
+
 AT_REST = 0.1
 """rad/s below which the devices' own position loops can take over."""
 
 STOP_SETTLING, STOP_PATIENCE = 0.1, 1.0
 """Seconds after braking that a stop lasts at least, for a lagging arm to catch up, and at most, if it never rests."""
+
+YIELD = 0.03
+"""How far a stop lets each joint be pushed from its path, to let go of a contact. It bounds how far a load can sink."""
+
+YIELD_SECONDS = 0.25
+"""How long it gives way at least. Chosen by trial: a soft servo takes that long to unwind."""

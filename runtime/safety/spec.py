@@ -1,6 +1,6 @@
 """The `safety` mapping of a launch file. Imports no numerical library."""
 
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from armloop.common.schema import Section
 
@@ -10,6 +10,10 @@ class SafetySpec(Section):
 
     Attributes:
         tool_speed: The fastest that a motion on a real arm may be planned to move the tool, m/s.
+        contact_torque: The least external torque that counts as a collision, as a share of each joint's torque limit.
+        model_error: The share of the model's torque that is added to that.
     """
 
     tool_speed: PositiveFloat = 4.0
+    contact_torque: float = Field(default=0.04, gt=0, le=0.5)
+    model_error: float = Field(default=0.1, ge=0, le=0.5)

@@ -5,8 +5,9 @@ import numpy as np
 from armloop.dynamics.arm import Arm
 from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import Command, State
+from armloop.runtime.safety.contact import ContactMonitor
 from armloop.runtime.safety.layer import Safety
-from armloop.runtime.safety.settings import AT_REST, STOP_PATIENCE, STOP_SETTLING
+from armloop.runtime.safety.settings import AT_REST, SHORTEST_STOP, STOP_PATIENCE, STOP_SETTLING, YIELD, YIELD_SECONDS
 
 
 class Stop:
@@ -14,13 +15,20 @@ class Stop:
 
     It leans on the safety layer's model, so it compiles nothing. It carries the load that was estimated when it
     began: feeding the live estimate forward is integral feedback, which a heavy payload makes unstable.
+
+    Once `contact` finds the arm touching something, it lets go of the force: it carries only the weight that the
+    observer had learned, and its goal gives way to the arm.
     """
 
-    def __init__(self, arm: Arm, safety: Safety, dt: float, state: State) -> None:
+    def __init__(
+        self, arm: Arm, safety: Safety, dt: float, state: State, contact: ContactMonitor | None = None
+    ) -> None:
         self._actuators, self._safety, self._bandwidth = arm.actuators, safety, bandwidth(dt)
         self._began, self._q, self._v = state.time, state.q.copy(), state.v.copy()
         self._duration, self._load = safety.stopping_time(state.v), safety.load.copy()
         self._powered = arm.limits.torque > 0
+        self._contact, self._yields_since = contact, np.inf
+        self._damping, self._slack = arm.tree.damping, np.zeros(arm.n)
 
     def act(self, state: State) -> Command:
         safety, envelope = self._safety, self._safety.envelope
@@ -30,14 +38,34 @@ class Stop:
         moving = (q > envelope.low) & (q < envelope.high)
         v, a = self._v * left * moving, -self._v / self._duration * (moving & (left > 0))
         kind, kp, kd = self._actuators.kind, self._actuators.kp, self._actuators.kd
-        if kind == "torque":  # the host closes the loop, critically damped
-            a += self._bandwidth * (self._bandwidth * (q - state.q) + 2 * (v - state.v)) * self._powered
-            return Command(q, v, kp=0.0, kd=0.0, torque=safety.mass @ a + safety.bias - self._load)
         drag = (kind == "position") * kd * v  # a servo damps toward rest, whatever the goal speed
-        return Command(q, v, kp, kd, safety.mass @ a + safety.bias - self._load + drag)
+        contact, load = self._contact, self._load
+        if contact and contact.touching and state.time < self._yields_since:
+            self._yields_since, self._slack = (
+                state.time,
+                YIELD * envelope.unit * np.sign(contact.observer.outputs[: len(q)]),
+            )
+        if contact and state.time >= self._yields_since:
+            # The arm is not pulled along its path, nor urged on once it has been slowed, and its damping may brake it.
+            q = np.clip(q - self._v * min(spent, SHORTEST_STOP) / 2, envelope.low, envelope.high)
+            ends = np.array([q, self._q, self._q + self._slack])
+            q = np.clip(state.q, ends.min(axis=0), ends.max(axis=0))
+            v = np.clip(state.v, np.minimum(v, 0.0), np.maximum(v, 0.0)) * (self._duration > SHORTEST_STOP)
+            a *= state.v * self._v > 0
+            drag = -self._damping * state.v
+            load = contact.observer.steady_load(safety.bias + drag)
+        if kind == "torque":  # the host closes the loop, critically damped
+            feedback = self._bandwidth * (self._bandwidth * (q - state.q) + 2 * (v - state.v)) * self._powered
+            a += feedback
+            if contact:  # gains that counted on the payload would be unstable if it had been dropped
+                load = load + contact.observer.inertia() @ feedback
+            kp = kd = np.zeros(len(q))
+        return Command(q, v, kp, kd, safety.mass @ a + safety.bias - load + drag)
 
     def is_over(self, state: State) -> bool:
         """Return whether the arm is at rest, or has had all the time that it gets."""
         overtime = state.time - self._began - self._duration
+        if 0 <= state.time - self._yields_since < YIELD_SECONDS:
+            return False
         at_rest = bool((np.abs(state.v) * self._powered < AT_REST).all())
         return overtime > STOP_PATIENCE or (overtime > STOP_SETTLING and at_rest)

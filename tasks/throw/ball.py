@@ -1,6 +1,6 @@
 """The ball and the bin: their shapes in MuJoCo, and the ball's flight on symbols."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import casadi as ca
@@ -127,22 +127,6 @@ def hand_links(tree: Tree, within: float) -> set[int]:
         if link.parent in links and link.parent >= tree.tool.link:
             links.add(index)
     return links
-
-
-def carrying(tree: Tree, load: Any, scale: Any = 1.0) -> Tree:
-    """Return the tree with its links `scale` times as heavy, and `load` kg at the tool. Both may be symbols."""
-    links = [
-        replace(link, mass=scale * link.mass, moment=scale * ca.SX(link.moment), inertia=scale * ca.SX(link.inertia))
-        for link in tree.links
-    ]  # fmt: skip
-    hand, at = links[tree.tool.link], tree.tool.origin
-    links[tree.tool.link] = replace(
-        hand,
-        mass=hand.mass + load,
-        moment=hand.moment + load * ca.SX(at),
-        inertia=hand.inertia + load * ca.SX(at @ at * np.eye(3) - np.outer(at, at)),
-    )
-    return replace(tree, links=tuple(links))
 
 
 def fly(position: Any, velocity: Any, height: Any, resistance: Any, gravity: float) -> tuple[Any, Any, Any]:

@@ -16,6 +16,7 @@ from armloop.dynamics.arm import Arm, Formula
 from armloop.dynamics.compiler.equations import inverse_dynamics, link_poses
 from armloop.dynamics.compiler.kernel import Kernel
 from armloop.dynamics.compiler.stepping import advance
+from armloop.dynamics.compiler.tree import carrying
 from armloop.dynamics.contacts import ContactQuery, part_name
 from armloop.dynamics.lengths import not_metres, room_for
 from armloop.dynamics.problem import LeastSquares, Problem, System
@@ -24,7 +25,7 @@ from armloop.planning.penetration import penetration
 from armloop.runtime.history import History
 from armloop.tasks.kinds import ThrowOptions
 from armloop.tasks.task import Stage, Task
-from armloop.tasks.throw.ball import BALL, WALL, Ball, Bin, HeldBall, carrying, fly, hand_links, usual_mass
+from armloop.tasks.throw.ball import BALL, WALL, Ball, Bin, HeldBall, fly, hand_links, usual_mass
 from armloop.tasks.throw.releases import releases
 
 STEPS, RELEASE = 160, 100

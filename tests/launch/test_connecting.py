@@ -202,7 +202,8 @@ def test_a_fault_is_raised_until_recover():
     assert_replays(robot.trial)
 
 
-def test_a_move_that_does_not_arrive_is_a_fault():
+def test_a_move_that_does_not_arrive_is_a_fault(monkeypatch):
+    monkeypatch.setattr("armloop.runtime.observer.Observer.update", lambda *_: None)  # as if no torque were measured
     rig = Stepped("so101", faults=[{"kind": "block", "joint": "shoulder_pan", "at": 0.0}])
     with (
         armloop.connect("so101", rig.link, calibration=rig.calibration) as robot,

@@ -97,6 +97,8 @@ def test_a_slow_approach_is_no_tracking_error_and_a_blocked_joint_is():
     trial = run("reach", arm=strong, controller=soft)
     assert trial.outcome == "completed" and not trial.applied[:, KP].any()
     trial = run("reach", arm=strong, controller=soft, set={"scene.obstacles": [wall]})
+    assert "'pivot' is blocked" in trial.summary["reason"]
+    trial = run("reach", arm=strong, controller=soft, set={"scene.obstacles": [wall], "task.may_touch": ["obstacle 1"]})
     assert "'pivot' is far from its goal" in trial.summary["reason"]
 
 

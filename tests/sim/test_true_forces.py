@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from emulated import Stepped
 
 from armloop.common.errors import InputError
 from armloop.dynamics.arm import load_arm
@@ -10,7 +11,6 @@ from armloop.runtime.interface import Command
 from armloop.sim.gauges import PeakForce
 from armloop.sim.plant import MujocoPlant
 from armloop.sim.spec import WorldSpec
-from tests.emulated import Stepped
 
 LEVER = """<mujoco><worldbody><body name="lever" pos="0 0 .5"><joint name="hinge" axis="0 1 0" damping="1"/>
 <geom type="sphere" size=".02" pos=".4 0 0" mass="2"/><site name="tool" pos=".4 0 0"/></body></worldbody>
