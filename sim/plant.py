@@ -1,5 +1,7 @@
 """The MuJoCo plant."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -16,7 +18,7 @@ from armloop.tasks.throw.ball import HeldBall
 class MujocoPlant:
     """A simulated arm that starts at rest at `start` (default: home) and advances `dt` seconds at each `write`.
 
-    The same `seed` and commands give the same readings, bit for bit.
+    The same `seed` and commands give the same readings, bit for bit. The signal `contact_force` is the true one.
     """
 
     kind, delay, resolution = "mujoco", None, 0.0  # its `world` is hidden from the controller
@@ -31,16 +33,18 @@ class MujocoPlant:
         held: HeldBall | None = None,
     ) -> None:
         self.robot, self.world, self.dt = robot, world, dt
-        self.signals: dict[str, Array] = {}
+        self.signals: dict[str, Array] = {"contact_force": np.zeros(1)}
         self.events: list[Event] = []
         self._random, self._defaults = np.random.default_rng(seed), CommandDefaults(robot, dt)
         self._age = np.zeros(len(robot.joints))
+        self._may_touch: Sequence[str] = ()
         self._build(robot.home if start is None else start, held, 0.0)
 
     def _build(self, q: ArrayLike, held: HeldBall | None, time: float) -> None:
         self._ball = ball = BallInPlay(held) if held else None
         self.physics = Physics(self.robot, self.world, q, ball.edit if ball else None)
         self.physics.time, self.physics.events = time, self.events
+        self.physics.may_touch(self._may_touch)
         if ball:
             ball.attach(self.physics)
             self.signals["ball"] = ball.position()
@@ -51,6 +55,11 @@ class MujocoPlant:
         """Build the simulation anew, with the arm at rest where it is and this in its hand."""
         if held or self._ball:
             self._build(self.physics.q, held, self.physics.time)
+
+    def may_touch(self, names: Sequence[str]) -> None:
+        """See `Physics.may_touch`."""
+        self._may_touch = names
+        self.physics.may_touch(names)
 
     def start(self) -> State:
         """Return the first state, which the devices hold."""
@@ -65,6 +74,7 @@ class MujocoPlant:
             physics.advance(time - physics.time)
         if self._ball:
             self.signals["ball"][:] = self._ball.position()
+        self.signals["contact_force"][0] = physics.contact_force
         q, v = physics.q, physics.v
         if world.position_noise:
             q += self._random.normal(0.0, world.position_noise, len(q))
