@@ -30,9 +30,8 @@ class _WithRegressors(Trajectory):
 
 def integral_rates(arm: Arm, dt: float) -> Array:
     """Return the rates (1/s, (n,)) at which an integral term can take over from the position feedback."""
-    rates = np.full(
-        arm.n, min(_FASTEST_INTEGRAL, default_bandwidth(dt) / 6)
-    )  # well below the feedback, to keep its damping
+    # Well below the feedback, to keep its damping.
+    rates = np.full(arm.n, min(_FASTEST_INTEGRAL, default_bandwidth(dt) / 6))
     if arm.actuators.kind != "torque":  # a spring with an integral term is stable below damping / inertia
         inertia = np.diag(arm.mass_matrix(arm.home).reshape(arm.n, arm.n))
         rates = np.minimum(rates, (arm.actuators.kd + arm.tree.damping) / (_GAIN_MARGIN * inertia))
