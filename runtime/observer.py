@@ -25,6 +25,7 @@ _MEMORY = 10.0  # s after which what was learned counts 1/e as much, for frictio
 _LONGEST_GAP = 0.11  # s between two readings, beyond which their mean says little of the way between
 _SLIDING = 0.05  # rad/s from which friction has its full size and a known sign; a servo reads no finer
 _STILL = 4.0  # times that speed, below which a first reading counts as one at rest, and so weighs the payload at once
+_SATURATED = 0.98  # of its limit, from which a motor counts as giving all that it has; readings are rounded
 _BACKLASH = 0.01  # rad in a bus servo's gears, which its motor crosses against its own damping; half a degree
 _AT_STOP = 0.02  # rad from the end of its range within which a joint may bear on its mechanical stop
 
@@ -44,6 +45,7 @@ class Residual:
     """The record of one joint, in N m unless stated. It is never instantiated."""
 
     limit: float  # the torque limit, or without one what brisk motion takes
+    saturation: float  # from this torque on, the motor may be too weak to hold; 0 without a motor
     low: float  # rad: outside these the joint may be on its stop
     high: float
     sliding: float  # rad/s
@@ -219,7 +221,7 @@ def _observe(
             return False
         joints[j].reports |= torque[j] != 0
         reports |= joints[j].reports
-        moves |= abs(v[j]) > _STILL * joints[j].sliding
+        moves |= abs(v[j]) > _STILL * joints[j].sliding or abs(torque[j]) >= joints[j].saturation  # or is about to
     if not reports or h > _LONGEST_GAP or (moves and not h):  # the next readings count from these
         for j in range(len(joints)):
             joints[j].q, joints[j].v, joints[j].torque = q[j], v[j], torque[j]
@@ -260,6 +262,7 @@ class Observer:
             arm.limits.low + _AT_STOP * envelope.unit,
             arm.limits.high - _AT_STOP * envelope.unit,
         )
+        joints["saturation"] = _SATURATED * arm.limits.torque
         joints["friction"], joints["load_friction"] = tree.friction, tree.load_friction
         joints["damping"], joints["backlash_impulse"] = tree.damping, tree.damping * _BACKLASH * actuators.bus_servos
         has_loop = actuators.kind != "torque"

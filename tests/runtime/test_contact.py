@@ -156,3 +156,9 @@ def test_nothing_is_observed_on_a_plant_that_measures_no_torque(monkeypatch):
     monkeypatch.setattr("armloop.sim.physics.Physics.torque", property(lambda physics: np.zeros(5)))
     trial = run("reach", arm="so101", controller="lqr", set={"task.duration": 1.0})
     assert trial.outcome == "completed" and not trial.signals["external_torque"].any()
+
+
+@pytest.mark.parametrize("start", [1.0, 2.0])
+def test_a_start_that_the_motor_cannot_hold_teaches_the_observer_nothing_false(start):
+    trial = run("swingup", controller="lqr", set={"task.start": [start], "task.duration": 1.5})
+    assert trial.outcome == "completed" and np.abs(trial.signals["external_torque"]).max() < 0.1
