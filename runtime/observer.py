@@ -53,6 +53,7 @@ class Residual:
     load_friction: float
     damping: float  # N m s/rad
     backlash_impulse: float  # N m s that take the motor across its backlash
+    ripple: float  # N m s/rad: for its speed, how far a device's torque falls while a goal is held for a tick
     end_share: float  # the weight of the later of two torque readings in their mean
 
     q: float  # the last reading
@@ -123,7 +124,10 @@ def _filter(
             joint.crossing = joint.backlash_impulse
         lost = min(abs(motor), joint.crossing / h) if h else 0.0
         joint.crossing -= lost * h
-        joint.unseen += share * (abs(torque[j] - joint.torque) / 2 + lost - joint.unseen)
+        # A device is read at the foot of its torque's sawtooth. The mean of that is learned, unless the limit clips it.
+        peak = abs(torque[j] + joint.ripple * v[j])
+        clipped = min(max(peak - joint.limit, 0.0), joint.ripple * abs(v[j])) / 2
+        joint.unseen += share * (abs(torque[j] - joint.torque) / 2 + lost + clipped - joint.unseen)
         joint.q, joint.v, joint.torque = q[j], v[j], torque[j]
         joint.on_stop = not joint.low < q[j] < joint.high
 
@@ -267,11 +271,12 @@ class Observer:
         joints["damping"], joints["backlash_impulse"] = tree.damping, tree.damping * _BACKLASH * actuators.bus_servos
         has_loop = actuators.kind != "torque"
         joints["end_share"] = 0.5 if has_loop else 1.0  # a torque is held from one tick to the next
+        joints["ripple"] = has_loop * actuators.kp * dt
         self.joints = joints
 
         # Two things look like viscous friction. A device's torque is read at one point of the sawtooth that a goal held
         # for a tick gives it. And a servo's reading has lost the back-EMF that its model counts as damping.
-        viscous = _FRICTION * limit / arm.limits.speed + has_loop * actuators.kp * dt / 2 + tree.damping
+        viscous = _FRICTION * limit / arm.limits.speed + joints["ripple"] / 2 + tree.damping
         own = np.column_stack([_FRICTION * limit + tree.friction / 2, viscous, np.full(n, _STRENGTH)])
         prior = np.square(np.r_[arm.rated_payload, _MASSES, own.ravel()]) + 1e-12
         self._belief = np.vstack([0 * prior, prior, 0 * prior, np.diag(prior)])  # mean, prior, scratch, covariance
