@@ -127,7 +127,8 @@ def _filter(
         # A device is read at the foot of its torque's sawtooth. The mean of that is learned, unless the limit clips it.
         peak = abs(torque[j] + joint.ripple * v[j])
         clipped = min(max(peak - joint.limit, 0.0), joint.ripple * abs(v[j])) / 2
-        joint.unseen += share * (abs(torque[j] - joint.torque) / 2 + lost + clipped - joint.unseen)
+        mistimed = joint.end_share * abs(torque[j] - joint.torque)  # if it changed just before the later reading
+        joint.unseen += share * (mistimed + lost + clipped - joint.unseen)
         joint.q, joint.v, joint.torque = q[j], v[j], torque[j]
         joint.on_stop = not joint.low < q[j] < joint.high
 
