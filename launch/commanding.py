@@ -37,6 +37,9 @@ _FIRST_LEAD = 0.05  # s ahead at which a move takes over from one under way; dou
 _ARRIVED, _ARRIVED_ON_SERVOS, _FAILED = 0.0005, 0.001, 10
 _JOINT_LEVER = 0.1  # m that a radian at a joint counts as, since some joints do not move the tool
 _SETTLING_STEP, _PATIENCE = 0.05, 1.0  # s between looks, and without a tenth of the error going away
+_UNSTICKING = (
+    5.0  # s of that before a move fails: a soft integral term needs so long to free a light joint from friction
+)
 # A gripper gets this long to start (s), through any delay of its bus. It has stopped once it moves by less than this
 # share of its stroke, a few encoder counts, in half that time. The slowest takes 2 s for its whole stroke.
 _GRIP_STEP, _GRIP_STILL, _LONGEST_GRIP = 0.2, 0.005, 5.0
@@ -267,12 +270,13 @@ class Commander:
             error = max(errors.max(), float(np.linalg.norm(arm.tool_position(state.q) - arm.tool_position(goal))))
             least, idle = (error, 0.0) if error < 0.9 * least else (least, idle + _SETTLING_STEP)
             with self._commanding(turn) as connection:
-                if error > max(_FAILED * near, allowed) and idle > _PATIENCE and not state.in_contact:
+                is_far = error > max(_FAILED * near, allowed) and not state.in_contact
+                if is_far and idle > _UNSTICKING:
                     connection.stop(
                         f"The arm stays {1000 * error:.0f} mm short of its goal, most of all at joint "
                         f"{arm.joints[errors.argmax()]!r}. It may be blocked, or too weak for its load."
                     )
-                elif idle > _PATIENCE or (error < near and np.abs(state.v).max() < AT_REST):
+                elif (idle > _PATIENCE and not is_far) or (error < near and np.abs(state.v).max() < AT_REST):
                     self._goal = None
                     return
             self.wait(_SETTLING_STEP)

@@ -26,6 +26,7 @@ _LONGEST_GAP = 0.11  # s between two readings, beyond which their mean says litt
 _SLIDING = 0.05  # rad/s from which friction has its full size and a known sign; a servo reads no finer
 _STILL = 4.0  # times that speed, below which a first reading counts as one at rest, and so weighs the payload at once
 _SATURATED = 0.98  # of its limit, from which a motor counts as giving all that it has; readings are rounded
+_WEAKEST = 0.1  # of an arm's strongest motor: a usual wrist's, for a light joint whose file states no torque limit
 _BACKLASH = 0.01  # rad in a bus servo's gears, which its motor crosses against its own damping; half a degree
 _AT_STOP = 0.02  # rad from the end of its range within which a joint may bear on its mechanical stop
 
@@ -124,8 +125,8 @@ def _filter(
             joint.crossing = joint.backlash_impulse
         lost = min(abs(motor), joint.crossing / h) if h else 0.0
         joint.crossing -= lost * h
-        # A device is read at the foot of its torque's sawtooth. The mean of that is learned, unless the limit clips it.
-        peak = abs(torque[j] + joint.ripple * v[j])
+        # A device is read at one point of its torque's sawtooth. The mean is learned, unless the limit clips it.
+        peak = abs(torque[j]) + joint.ripple * abs(v[j])
         clipped = min(max(peak - joint.limit, 0.0), joint.ripple * abs(v[j])) / 2
         mistimed = joint.end_share * abs(torque[j] - joint.torque)  # if it changed just before the later reading
         joint.unseen += share * (mistimed + lost + clipped - joint.unseen)
@@ -262,6 +263,7 @@ class Observer:
         self.outputs = self._out[: n + 4]
         joints: Any = np.zeros(n, _DTYPE)
         limit = np.where(arm.limits.torque > 0, envelope.overdrive / 2, envelope.usual_torque)
+        limit = np.where(np.isinf(arm.limits.torque), np.maximum(limit, _WEAKEST * limit.max()), limit)
         joints["limit"], joints["sliding"] = limit, _SLIDING * envelope.unit
         joints["low"], joints["high"] = (
             arm.limits.low + _AT_STOP * envelope.unit,
