@@ -255,7 +255,7 @@ class Loop:
         fields["applied"][:] = 0.0 if held.q is None else (held.q, held.v, held.kp, held.kd, held.torque)
         fields["requested"][:], fields["effort"][:] = fields["applied"], fields["applied"][-1]
         fields["requested_grip"][()] = fields["applied_grip"][()] = self._grip
-        fields["interventions"][()] = _STOP
+        fields["interventions"][()] = 0
 
     def _take(self, given: Input, state: State) -> None:
         index = self.index if given.due is None else given.due

@@ -55,6 +55,8 @@ class Residual:
     damping: float  # N m s/rad
     backlash_impulse: float  # N m s that take the motor across its backlash
     ripple: float  # N m s/rad: for its speed, how far a device's torque falls while a goal is held for a tick
+    device_kd: float  # N m s/rad
+    settles: float  # 0 if the device's loop takes longer than a tick to respond, and 1 from half of one
     end_share: float  # the weight of the later of two torque readings in their mean
 
     q: float  # the last reading
@@ -126,10 +128,12 @@ def _filter(
         lost = min(abs(motor), joint.crossing / h) if h else 0.0
         joint.crossing -= lost * h
         # A device is read at one point of its torque's sawtooth. The mean is learned, unless the limit clips it.
-        peak = abs(torque[j]) + joint.ripple * abs(v[j])
-        clipped = min(max(peak - joint.limit, 0.0), joint.ripple * abs(v[j])) / 2
+        ripple = joint.ripple * abs(v[j])
+        clipped = min(max(abs(torque[j]) + ripple - joint.limit, 0.0), ripple) / 2
+        # A loop that settles within a tick answers each new goal with a pulse, which is over when the torque is read.
+        pulse = joint.settles * (ripple + joint.device_kd * abs(v[j] - joint.v))
         mistimed = joint.end_share * abs(torque[j] - joint.torque)  # if it changed just before the later reading
-        joint.unseen += share * (mistimed + lost + clipped - joint.unseen)
+        joint.unseen += share * (mistimed + lost + clipped + pulse - joint.unseen)
         joint.q, joint.v, joint.torque = q[j], v[j], torque[j]
         joint.on_stop = not joint.low < q[j] < joint.high
 
@@ -274,7 +278,8 @@ class Observer:
         joints["damping"], joints["backlash_impulse"] = tree.damping, tree.damping * _BACKLASH * actuators.bus_servos
         has_loop = actuators.kind != "torque"
         joints["end_share"] = 0.5 if has_loop else 1.0  # a torque is held from one tick to the next
-        joints["ripple"] = has_loop * actuators.kp * dt
+        joints["ripple"], joints["device_kd"] = has_loop * actuators.kp * dt, has_loop * actuators.kd
+        joints["settles"] = np.clip(joints["device_kd"] * dt / arm.inertias - 1, 0, 1)
         self.joints = joints
 
         # Two things look like viscous friction. A device's torque is read at one point of the sawtooth that a goal held

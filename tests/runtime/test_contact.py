@@ -162,3 +162,13 @@ def test_nothing_is_observed_on_a_plant_that_measures_no_torque(monkeypatch):
 def test_a_start_that_the_motor_cannot_hold_teaches_the_observer_nothing_false(start):
     trial = run("swingup", controller="lqr", set={"task.start": [start], "task.duration": 1.5})
     assert trial.outcome == "completed" and np.abs(trial.signals["external_torque"]).max() < 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["iiwa14/iiwa14.xml", "panda/panda.yaml"])
+def test_makers_files_with_no_torque_limits_or_very_stiff_servos_give_no_false_alarm(shared, file):
+    world = {"world.friction": 0.02, "world.delay": 0.004, "world.payload": 3.0}
+    with armloop.connect(shared / "models" / file, set=world) as robot:
+        for offset in (0.3, -0.3):
+            robot.move_joints(robot.arm.home + offset, speed=1.0)
+    assert robot.trial.outcome == "completed"
