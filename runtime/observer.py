@@ -56,7 +56,7 @@ class Residual:
     backlash_impulse: float  # N m s that take the motor across its backlash
     ripple: float  # N m s/rad: for its speed, how far a device's torque falls while a goal is held for a tick
     device_kd: float  # N m s/rad
-    settles: float  # 0 if the device's loop takes longer than a tick to respond, and 1 from half of one
+    settles: float  # 1 if the device's loop responds within a tick, and 0 if it takes two or more
     end_share: float  # the weight of the later of two torque readings in their mean
 
     q: float  # the last reading
@@ -279,7 +279,7 @@ class Observer:
         has_loop = actuators.kind != "torque"
         joints["end_share"] = 0.5 if has_loop else 1.0  # a torque is held from one tick to the next
         joints["ripple"], joints["device_kd"] = has_loop * actuators.kp * dt, has_loop * actuators.kd
-        joints["settles"] = np.clip(joints["device_kd"] * dt / arm.inertias - 1, 0, 1)
+        joints["settles"] = np.clip(2 * joints["device_kd"] * dt / arm.inertias - 1, 0, 1)
         self.joints = joints
 
         # Two things look like viscous friction. A device's torque is read at one point of the sawtooth that a goal held
