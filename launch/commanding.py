@@ -199,7 +199,7 @@ class Commander:
     @cached_property
     def _tracker(self) -> TrajectoryTracker:
         """Prepares trajectories for the one in the loop."""
-        return TrajectoryTracker(self.arm, self.dt)
+        return TrajectoryTracker(self.arm, self.dt, uncertain=True)
 
     def _take_turn(self, after: int | None = None) -> int:
         """Begin a new command, unless another has come since the one `after`."""

@@ -104,7 +104,7 @@ class Connection:
     @cached_property
     def tracker(self) -> TrajectoryTracker:
         """Follows all the moves, so that each starts with the integral term of the one before."""
-        tracker, home = TrajectoryTracker(self.arm, self.dt), self.arm.home
+        tracker, home = TrajectoryTracker(self.arm, self.dt, uncertain=True), self.arm.home
         tracker.follow(tracker.prepare(Trajectory.through(np.array([home, home]), self.dt)))
         tracker.reset(resting_state(self.arm, home))
         return tracker

@@ -184,7 +184,7 @@ class Deployment:
         self.plant.refresh()
         arm, dt, x = self._whole, connection.dt, np.r_[self.plant.pose, np.zeros(self._whole.n)]
         trajectory = MovePlanner(task.surroundings if task else arm, dt).to_joints(x, goal)
-        tracker, motion = TrajectoryTracker(arm, dt), Task(arm, dt)
+        tracker, motion = TrajectoryTracker(arm, dt, uncertain=True), Task(arm, dt)
         trajectory = tracker.prepare(trajectory)
         motion.start, motion.duration = self.plant.pose, trajectory.duration + SETTLING
         motion.held_object = task.held_object if task else None
