@@ -38,10 +38,10 @@ def planning_times(robot):
 
 def missed_ticks(out):
     """Return the ticks missed while the script sleeps, and while it holds the interpreter."""
-    spans = {time.sleep: [], ctypes.PyDLL(None).sleep: []}
+    pauses, spans = (time.sleep, ctypes.PyDLL(None).sleep), ([], [])
     with armloop.connect(realtime=True, set={"rate": 1000}, out=out) as robot:
         for _ in range(ROUNDS):
-            for goal, (pause, own) in zip((0.5, -0.3), spans.items(), strict=True):
+            for goal, pause, own in zip((0.5, -0.3), pauses, spans, strict=True):
                 robot.move_joints({"joint1": goal}, speed=0.08, wait=False)
                 began = robot.state.time
                 pause(HELD_SECONDS)
@@ -53,7 +53,7 @@ def missed_ticks(out):
             1000 * HELD_SECONDS - np.count_nonzero((indexes > round(1000 * a)) & (indexes <= round(1000 * b)))
             for a, b in own
         )
-        for own in spans.values()
+        for own in spans
     ]
 
 
