@@ -16,7 +16,7 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import Fault, InputError
 from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
-from armloop.launch.connection import Connection, Status
+from armloop.launch.connection import Connection, Status, move_tracker
 from armloop.launch.devices.ports import Prompt
 from armloop.launch.remote import RemoteConnection
 from armloop.planning.moves import MovePlanner
@@ -199,7 +199,7 @@ class Commander:
     @cached_property
     def _tracker(self) -> TrajectoryTracker:
         """Prepares trajectories for the one in the loop."""
-        return TrajectoryTracker(self.arm, self.dt, uncertain=True)
+        return move_tracker(self.arm, self.dt)
 
     def _take_turn(self, after: int | None = None) -> int:
         """Begin a new command, unless another has come since the one `after`."""

@@ -61,6 +61,11 @@ class Departure:
     after: int
 
 
+def move_tracker(arm: Arm, dt: float) -> TrajectoryTracker:
+    """Return a tracker for moves. Those that prepare, rehearse and follow one trajectory must be alike."""
+    return TrajectoryTracker(arm, dt, uncertain=True)
+
+
 class Connection:
     """Building it compiles the loop, and moves nothing. Time passes only in `advance`.
 
@@ -104,7 +109,7 @@ class Connection:
     @cached_property
     def tracker(self) -> TrajectoryTracker:
         """Follows all the moves, so that each starts with the integral term of the one before."""
-        tracker, home = TrajectoryTracker(self.arm, self.dt, uncertain=True), self.arm.home
+        tracker, home = move_tracker(self.arm, self.dt), self.arm.home
         tracker.follow(tracker.prepare(Trajectory.through(np.array([home, home]), self.dt)))
         tracker.reset(resting_state(self.arm, home))
         return tracker

@@ -12,7 +12,6 @@ import yaml
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
 from armloop.common.progress import log, progress
-from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
 from armloop.hw.emulator.host import ProcessHost, SteppedHost
 from armloop.hw.emulator.plant import EmulatedPlant
@@ -24,7 +23,7 @@ from armloop.hw.transport.port import Link
 from armloop.hw.wiring import connect, load_wired, whole_arm
 from armloop.launch.assembly import Assembly, Request, assemble, estimator_for
 from armloop.launch.commanding import Commander, require_gripper
-from armloop.launch.connection import Connection, Departure
+from armloop.launch.connection import Connection, Departure, move_tracker
 from armloop.launch.devices.ports import Prompt, calibration_for, opened, press_enter
 from armloop.launch.devices.scenes import remember
 from armloop.launch.recording import new_trial_path, open_trial
@@ -184,7 +183,7 @@ class Deployment:
         self.plant.refresh()
         arm, dt, x = self._whole, connection.dt, np.r_[self.plant.pose, np.zeros(self._whole.n)]
         trajectory = MovePlanner(task.surroundings if task else arm, dt).to_joints(x, goal)
-        tracker, motion = TrajectoryTracker(arm, dt, uncertain=True), Task(arm, dt)
+        tracker, motion = move_tracker(arm, dt), Task(arm, dt)
         trajectory = tracker.prepare(trajectory)
         motion.start, motion.duration = self.plant.pose, trajectory.duration + SETTLING
         motion.held_object = task.held_object if task else None
