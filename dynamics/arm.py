@@ -24,7 +24,8 @@ from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.mujoco_system import MujocoSystem, generalized_force, motor_torques
 from armloop.dynamics.problem import Problem, System, is_list
 from armloop.dynamics.robot import Robot
-from armloop.dynamics.spec import ActuatorKind, ArmSpec, SceneSpec, arm_spec
+from armloop.dynamics.scene_spec import SceneSpec
+from armloop.dynamics.spec import ActuatorKind, ArmSpec, arm_spec
 
 
 def _has_symbols(values: Any) -> bool:

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
-from armloop.dynamics.spec import Obstacle
+from armloop.dynamics.scene_spec import Obstacle
 
 ROOM, ROOM_IN_ARMS = 12.0, 10.0
 """An arm's surroundings end this many metres from it, or this many of its lengths if that is more. That leaves room

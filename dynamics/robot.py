@@ -8,7 +8,8 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.dynamics.identified import Identified
-from armloop.dynamics.spec import ActuatorKind, ArmSpec, SceneSpec
+from armloop.dynamics.scene_spec import SceneSpec
+from armloop.dynamics.spec import ActuatorKind, ArmSpec
 
 TOOL_SITE = "armloop_tool"
 FLOOR = "floor"

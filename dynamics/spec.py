@@ -1,4 +1,4 @@
-"""The `arm` and `scene` mappings of a launch file. Imports no numerical library."""
+"""The `arm` mapping of a launch file. Imports no numerical library."""
 
 import functools
 from pathlib import Path
@@ -141,18 +141,3 @@ def bundled_arms() -> dict[str, str]:
     """Return each bundled arm's name and description, which is the first line of its YAML file."""
     files = sorted(BUNDLED.glob("*.yaml"))
     return {file.stem: file.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ") for file in files}
-
-
-class Obstacle(Section):
-    """A sphere (`radius`) or an upright box (`size`, full edge lengths) at `center`; m, world frame."""
-
-    center: Point
-    radius: PositiveFloat | None = None
-    size: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
-
-
-class SceneSpec(Section):
-    """What the arm must keep clear of. `floor` is a height in m, or None for no floor."""
-
-    floor: float | None = 0.0
-    obstacles: list[Obstacle] = Field(default_factory=list, max_length=100)

@@ -10,7 +10,8 @@ from armloop.dynamics.loading.fits import with_identified
 from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import Actuators, Robot
-from armloop.dynamics.spec import ArmSpec, BusSpec, SceneSpec
+from armloop.dynamics.scene_spec import SceneSpec
+from armloop.dynamics.spec import ArmSpec, BusSpec
 from armloop.hw.bus import Bus, Device
 from armloop.hw.families import driver
 from armloop.hw.transport.port import Link

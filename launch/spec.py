@@ -11,7 +11,8 @@ from armloop.common.files import parse_yaml, read_yaml
 from armloop.common.kinds import Kind
 from armloop.common.schema import Section, validate
 from armloop.controllers.kinds import CONTROLLERS
-from armloop.dynamics.spec import ArmSpec, Rate, SceneSpec
+from armloop.dynamics.scene_spec import SceneSpec
+from armloop.dynamics.spec import ArmSpec, Rate
 from armloop.hw.emulator.spec import EmulatorSpec
 from armloop.runtime.safety.spec import SafetySpec
 from armloop.sim.spec import Delay, WorldSpec

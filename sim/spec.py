@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field, NonNegativeFloat
 
 from armloop.common.schema import Section
-from armloop.dynamics.spec import Obstacle
+from armloop.dynamics.scene_spec import Obstacle
 
 Scale = Annotated[float, Field(ge=0.01, le=100)]
 Delay = Annotated[float, Field(ge=0, le=1)]

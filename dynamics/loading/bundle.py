@@ -17,7 +17,8 @@ import numpy as np
 from armloop.common.errors import InputError
 from armloop.dynamics.identified import Identified
 from armloop.dynamics.robot import Actuators, Limits, Mimic, Robot
-from armloop.dynamics.spec import ArmSpec, SceneSpec
+from armloop.dynamics.scene_spec import SceneSpec
+from armloop.dynamics.spec import ArmSpec
 
 FORMAT = 1
 MAX_UNPACKED_BYTES = 50_000_000  # as for a robot file; a few compressed bytes must not fill the memory

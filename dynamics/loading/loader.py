@@ -24,7 +24,8 @@ from armloop.dynamics.loading.tool import add_tool
 from armloop.dynamics.loading.units import require_metres
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import FLOOR, PREFIX, TOOL_SITE, Mimic, Robot
-from armloop.dynamics.spec import ArmSpec, SceneSpec
+from armloop.dynamics.scene_spec import SceneSpec
+from armloop.dynamics.spec import ArmSpec
 
 
 def load_robot(spec: ArmSpec, scene: SceneSpec | None = None) -> Robot:

@@ -8,7 +8,8 @@ from armloop.dynamics.loading.meshes import collides
 from armloop.dynamics.loading.motors import require_radians
 from armloop.dynamics.loading.urdf import rpy_quat
 from armloop.dynamics.robot import FLOOR, PREFIX, TOOL_SITE
-from armloop.dynamics.spec import Base, Obstacle, SceneSpec
+from armloop.dynamics.scene_spec import Obstacle, SceneSpec
+from armloop.dynamics.spec import Base
 
 PLANE = mujoco.mjtGeom.mjGEOM_PLANE
 ANYTHING = {"contype": 2**31 - 1, "conaffinity": 2**31 - 1}

@@ -14,7 +14,8 @@ from armloop.dynamics.loading.bundle import pack, unpack
 from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import TOOL_SITE
-from armloop.dynamics.spec import Obstacle, SceneSpec, arm_spec, bundled_arms
+from armloop.dynamics.scene_spec import Obstacle, SceneSpec
+from armloop.dynamics.spec import arm_spec, bundled_arms
 
 ARM = """<mujoco>{head}<worldbody>{world}
   <body name="upper" pos="0 0 0.6" euler="0 0 30"><joint name="shoulder" axis="0 1 0" range="-90 90"/>

@@ -10,7 +10,8 @@ from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.loading.meshes import visual_model
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import TOOL_SITE
-from armloop.dynamics.spec import SceneSpec, arm_spec
+from armloop.dynamics.scene_spec import SceneSpec
+from armloop.dynamics.spec import arm_spec
 from armloop.runtime.interface import Command
 from armloop.sim import Physics, WorldSpec
 

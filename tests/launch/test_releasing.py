@@ -9,7 +9,8 @@ from emulated import Stepped
 import armloop
 from armloop.common.errors import Fault, InputError
 from armloop.common.files import write_yaml
-from armloop.dynamics.spec import SceneSpec, arm_spec
+from armloop.dynamics.scene_spec import SceneSpec
+from armloop.dynamics.spec import arm_spec
 from armloop.hw.joints import Calibration
 from armloop.hw.wiring import load_wired
 from armloop.launch import release, run
