@@ -47,6 +47,7 @@ class Status:
     engaged: bool
     reason: str | None
     interrupted: bool
+    top_speed: float | None = None  # rad/s that no joint may pass in a move that is planned now
 
 
 @dataclass(frozen=True)
