@@ -47,18 +47,30 @@ class Gripper(Section):
 
 
 class DeviceSpec(Section):
-    """One actuator on the bus; `ratio` is motor turns for one turn of the joint."""
+    """One actuator on the bus.
+
+    Attributes:
+        ratio: Motor turns for one turn of the joint.
+        zero: For a Damiao drive, the joint's position at which the arm's maker has it zeroed.
+    """
 
     id: int = Field(ge=0, le=253)
     motor: str
     ratio: PositiveFloat = 1.0
+    zero: float = 0.0
 
 
 class BusSpec(Section):
-    """The serial bus, with a device for each joint and for the gripper."""
+    """The bus, with a device for each joint and for the gripper.
+
+    Attributes:
+        baud: On CAN, the bit rate. Above 1 Mbit/s it is the data rate of CAN FD.
+        timeout: For Damiao drives, the seconds of silence after which the arm's maker has them go limp.
+    """
 
     family: str
     baud: int = Field(default=1_000_000, gt=0)
+    timeout: float = Field(default=0.0, ge=0, le=60)
     joints: dict[str, DeviceSpec]
 
 
