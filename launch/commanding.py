@@ -48,6 +48,7 @@ _HELD = 0.05  # of its stroke by which a gripper that holds something stays shor
 
 def plan_move(planner: MovePlanner, call: str, x: Array, arguments: dict[str, Any]) -> Trajectory:
     """Return the motion of a call from the state `x`: for a script, and again for its replay."""
+    planner.top_speed = arguments.get("top_speed")
     if call == "hold":
         return planner.hold(x[: len(x) // 2])
     if call == "move_joints":
@@ -241,6 +242,8 @@ class Commander:
         while True:
             with self._commanding(latest) as connection:
                 departure = connection.departure(lead)
+                if top_speed := connection.status.top_speed:
+                    arguments["top_speed"] = top_speed
             x = departure.x if departure else np.r_[self.state.q, np.zeros(self.arm.n)]
             with self._planning:
                 trajectory = self._tracker.prepare(plan_move(planner or self._planner, call, x, arguments))

@@ -60,6 +60,7 @@ class MovePlanner:
         self.checker = CollisionChecker(arm)
         self._powered, self._gentle = arm.limits.torque > 0, GENTLE_SPEED * self.envelope.unit
         self._range, self._excess = self.envelope.inset(_MARGIN), Formula(arm.n, 2, self.envelope.excess)
+        self.top_speed: float | None = None  # rad/s that no joint passes, whatever `speed` is
         self._solvers: dict[bool, InverseKinematics] = {}
 
     @cached_property
@@ -205,6 +206,8 @@ class MovePlanner:
         else:
             require_at_most(f"At speed {speed:g}, the move's duration in s", float(least.sum()) / speed, _LONGEST)
             durations = least / speed
+        if self.top_speed:
+            durations = np.maximum(durations, (fastest / self.envelope.unit).max(axis=1) / self.top_speed)
         for slowdown in timing.SLOWDOWN ** np.arange(timing.MOST_SLOWDOWNS):
             knots = int(np.ceil(slowdown * durations.sum() / self.step)) + 3  # the last two stand still
             poses = poses_at(slowdown * durations, self.step * np.arange(knots))
