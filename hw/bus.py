@@ -59,6 +59,7 @@ class Device:
         wraps: Its reading jumps by a turn where the encoder's count starts again.
         settings: Registers that shift its readings, which a calibration therefore depends on.
         problem: Why it must not be driven, and the remedy.
+        timeout: Seconds of silence after which the arm's maker has it go limp; 0 for never.
     """
 
     name: str
@@ -80,6 +81,7 @@ class Device:
     max_temperature: float = math.inf
     settings: dict[str, int] = field(default_factory=dict)
     problem: str | None = None
+    timeout: float = 0.0
 
     def __str__(self) -> str:
         return f"{self.name} (id {self.id})"
@@ -135,7 +137,11 @@ class Bus(ABC):
         self.devices: list[Device] = []
         self.period = self.latency = 0.0
         self._backoff = 0.0
-        link.set_baud(baud)
+        self.tune(baud)
+
+    def tune(self, baud: int) -> None:
+        """Set the link to this rate. Raises an InputError if it cannot carry it."""
+        self.link.set_baud(baud)
 
     @classmethod
     def motor(cls, name: str) -> Motor:
@@ -168,10 +174,12 @@ class Bus(ABC):
 
     def no_answer(self, who: object) -> Fault:
         """Return the error for devices that stay silent."""
-        return Fault(
-            f"No answer from {who} on {self.link.name} at {self.baud} baud. "
-            "Check the power and the cables, then run `armloop scan`."
-        )
+        where = f"on {self.link.name} at {self.baud} baud"
+        return Fault(f"No answer from {who} {where}. {self.advice()} `armloop scan` shows what answers.")
+
+    def advice(self) -> str:
+        """Return what to do about devices that have fallen silent, with the cause if the link tells it."""
+        return "Check the power and the cables."
 
     def arrivals(self, seconds: float) -> Iterator[bytes]:
         """Yield bytes as they arrive, for this long."""

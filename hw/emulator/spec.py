@@ -7,18 +7,21 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from armloop.common.schema import Section
 
 Share = Annotated[float, Field(ge=0, le=1)]
+LINK_FAULTS = "unplug", "bus_off", "queue_full"
 
 
 class FaultSpec(Section):
-    """A fault injected at `joint` (or, for `unplug`, the cable) `at` seconds after torque first comes on.
+    """A fault injected at `joint` (or, for the last three kinds, in the link) `at` seconds after torque first comes on.
 
     Without `at` it is there from the start. `hot` stops just short of the device's temperature limit, and
-    `overheat` passes it. `block` jams the joint.
+    `overheat` passes it. `block` jams the joint. In a `bus_off` nothing reaches the wire. With `queue_full` the
+    first few packets wait, and the rest are dropped. Those two end after `lasts` seconds, if that is given.
     """
 
-    kind: Literal["silent", "reboot", "hot", "overheat", "overload", "block", "unplug"]
+    kind: Literal["silent", "reboot", "hot", "overheat", "overload", "block", "unplug", "bus_off", "queue_full"]
     joint: str | None = None
     at: NonNegativeFloat | None = None
+    lasts: PositiveFloat | None = None
 
 
 class Mounting(Section):
@@ -48,6 +51,8 @@ class EmulatorSpec(Section):
 
     Attributes:
         clock: `stepped` runs the emulator inside the driver's process, and time passes only while it waits.
+        adapter: For a CAN bus. `slcan` is a CANable 2, `canable` the first CANable, `dongle` Damiao's own, and
+            `virtual` python-can's virtual bus.
         start: Joint positions at power-up, where a stand props each joint until its torque first comes on.
             Default: the arm's rest pose.
         factory: The devices have their factory id and baud rate.
@@ -59,6 +64,7 @@ class EmulatorSpec(Section):
     """
 
     clock: Literal["wall", "stepped"] = "wall"
+    adapter: Literal["slcan", "canable", "dongle", "virtual"] = "slcan"
     seed: int = 0
     start: dict[str, float] = Field(default_factory=dict)
     factory: bool = False
