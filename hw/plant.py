@@ -220,7 +220,7 @@ class SerialPlant:
             states = zip(bus.devices, ages, self._misses, strict=True)
             if silent := [str(device) for device, age, misses in states if age > SILENCE / 2 and misses > 3]:
                 who = ", ".join(silent) if len(silent) < len(ages) else "every device"
-                yield "silence", f"No good reply from {who} for {SILENCE} s. Check the power and the cables."
+                yield "silence", f"No good reply from {who} for {SILENCE} s. {bus.advice()}"
         if self._written is not None and gap > STALL:
             yield ("stall", f"The host stalled for {gap:.1f} s. Close other programs, and keep it from sleeping.")
 

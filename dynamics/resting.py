@@ -1,0 +1,80 @@
+"""A robot's model, made to admit the poses in which the real arm is found lying."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import mujoco
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.dynamics.contacts import ContactQuery
+from armloop.dynamics.loading.bundle import as_xml, compile_exactly
+from armloop.dynamics.robot import PREFIX, Robot
+
+_PLAY = 5e-4  # m by which bedded parts may sink further before they press, so that rounding makes no contact
+
+
+def stops_of(robot: Robot) -> Array:
+    """Return the model's end stops, (n, 2); infinite where a joint has none."""
+    ids = robot.model.dof_jntid[robot.dofs]
+    return np.where(robot.model.jnt_limited[ids, None], robot.model.jnt_range[ids], [-np.inf, np.inf])
+
+
+def covering(ranges: Array, *ends: Array) -> Array:
+    """Return `ranges` (n, 2), widened to take in poses (n,) and other ranges."""
+    both = np.column_stack([ranges, *ends])
+    return np.column_stack([both.min(axis=1), both.max(axis=1)])
+
+
+def with_stops(robot: Robot, stops: Array) -> Robot:
+    """Return the robot with these end stops (n, 2) in its model. Its limits stay as they are."""
+    moved = np.flatnonzero(~np.isclose(stops, stops_of(robot), rtol=0, atol=1e-4).all(axis=1))
+
+    def move(source: mujoco.MjSpec) -> None:
+        for index in moved:
+            joint = source.joint(robot.joints[index])
+            in_degrees = joint.compiler.degree and joint.type == mujoco.mjtJoint.mjJNT_HINGE
+            joint.range = np.degrees(stops[index]) if in_degrees else stops[index]
+            joint.limited = mujoco.mjtLimited.mjLIMITED_TRUE
+
+    if not len(moved):
+        return robot
+    return replace(_edited(robot, move), nominal=robot.nominal and with_stops(robot.nominal, stops))
+
+
+def bedded(robot: Robot, poses: Iterable[Array]) -> Robot:
+    """Return a robot to simulate, whose shapes that overlap in one of `poses` press only once they overlap further.
+
+    An arm that really lies there shows that those shapes are too large, or a little out of place. MuJoCo would
+    throw them apart.
+    """
+    poses, query = list(poses), ContactQuery(robot)
+    pairs: dict[tuple[int, ...], dict] = {}
+    for q in poses:
+        for contact in query.at(q):
+            geoms, found = tuple(sorted(contact.geoms)), query.data.contact[contact.place]
+            if -contact.distance > pairs.get(geoms, {"gap": _PLAY})["gap"] - _PLAY:
+                pairs[geoms] = {name: getattr(found, name).copy() for name in ("friction", "solref", "solimp")}
+                depth = _PLAY - contact.distance  # the gap keeps MuJoCo from shrinking convex shapes by the margin
+                pairs[geoms] |= {"condim": found.dim, "margin": -depth, "gap": depth}
+
+    def bed(source: mujoco.MjSpec) -> None:
+        source.compile()  # gives each geom its id
+        by_id = {geom.id: geom for geom in source.geoms}
+        for geoms, settings in pairs.items():
+            for id in geoms:
+                by_id[id].name = by_id[id].name or f"{PREFIX}geom {id}"
+            first, second = (by_id[id].name for id in geoms)
+            for pair in [pair for pair in source.pairs if {pair.geomname1, pair.geomname2} == {first, second}]:
+                source.delete(pair)
+            source.add_pair(geomname1=first, geomname2=second, **settings)
+
+    nominal = robot.nominal and bedded(robot.nominal, poses)
+    return replace(_edited(robot, bed) if pairs else robot, nominal=nominal)
+
+
+def _edited(robot: Robot, edit: Callable[[mujoco.MjSpec], None]) -> Robot:
+    source = robot.source.copy()
+    edit(source)
+    source, model = compile_exactly(as_xml(source))
+    return replace(robot, source=source, model=model)
