@@ -12,7 +12,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import unknown
 from armloop.dynamics.robot import Robot
 from armloop.hw.emulator.device import ROOM, Actuator
-from armloop.hw.emulator.spec import EmulatorSpec, FaultSpec, Mounting
+from armloop.hw.emulator.spec import LINK_FAULTS, EmulatorSpec, FaultSpec, Mounting
 from armloop.hw.families import driver
 from armloop.hw.joints import Calibration, JointCalibration, within_a_turn
 from armloop.hw.wiring import bus_spec, devices_of, ratios_of
@@ -71,7 +71,7 @@ def _mounts(robot: Robot, spec: EmulatorSpec, actuator: type[Actuator]) -> Itera
         motor, gear = driver(bus.family).motor(given.motor or device.motor.name), given.sign * ratio
         if gripper and device.name == gripper.joint:
             travel = (gripper.closed - gripper.open) * bus.joints[device.name].ratio
-            span, home, q = (0.0, abs(travel) if 0.2 < abs(travel) < 6 else 1.0), 0.0, 0.0
+            span, home, q = (0.0, abs(travel) if 0.2 < abs(travel) < 12 else 1.0), 0.0, 0.0
             gear = math.copysign(1, travel) * gear
         else:
             home, q = float(robot.home[index]), float(robot.rest[index])
@@ -98,12 +98,14 @@ class Bench:
         # What was identified is the host's belief, and changes no device.
         self._robot, self._n = robot.nominal or robot, len(robot.joints)
         self.mounts = list(_mounts(self._robot, spec, actuator))
-        for name in (*spec.devices, *spec.start, *(each.joint for each in spec.faults if each.kind != "unplug")):
+        faulty = [each.joint for each in spec.faults if each.kind not in LINK_FAULTS]
+        for name in (*spec.devices, *spec.start, *faulty):
             self.mount(name)
         for mount in self.mounts:  # the delay is between the wire and each device's loop, not inside that loop
             mount.actuator.lag = round(world.delay / STEP)
         self._world, self._random = world.model_copy(update={"delay": 0.0}), np.random.default_rng(spec.seed)
-        self.family, self.unplugged, self.time = driver(bus_spec(robot.spec).family).family, False, 0.0
+        self.family, self.time = driver(bus_spec(robot.spec).family).family, 0.0
+        self.link_faults: dict[str, float] = {}  # when each kind ends
         self._start = [mount.held or 0.0 for mount in self.mounts]
         self._q, self._v = [*self._start, 0.0][: self._n + 1], [0.0] * (self._n + 1)
         self._law = Command(*np.zeros((5, self._n)))
@@ -164,7 +166,8 @@ class Bench:
         joints = {}
         for mount, start in zip(self.mounts, self._start, strict=False):
             sign, shift, settings = mount.actuator.reporting()
-            many_turns = (mount.span[1] - mount.span[0]) * abs(mount.gear) > math.tau
+            turns = (mount.span[1] - mount.span[0]) * abs(mount.gear) / math.tau
+            many_turns = turns > 1 and mount.name in self._robot.joints  # a gripper feels for its turn
             joints[mount.name] = JointCalibration(
                 id=int(mount.actuator.registers["id"]),
                 zero=sign * mount.zero + shift,
@@ -175,10 +178,14 @@ class Bench:
             )
         return Calibration(family=self.family, joints=joints)
 
+    @property
+    def unplugged(self) -> bool:
+        return "unplug" in self.link_faults
+
     def inject(self, fault: FaultSpec) -> None:
         """Make a fault happen now."""
-        if fault.kind == "unplug":
-            self.unplugged = True
+        if fault.kind in LINK_FAULTS:
+            self.link_faults[fault.kind] = self.time + (fault.lasts or math.inf)
             return
         mount = self.mount(fault.joint)
         actuator, limit = mount.actuator, mount.actuator.registers["max_temperature"]
