@@ -123,7 +123,7 @@ class ServoBus(Bus):
 
     Replies carry no sequence number, so their length stands in for one. After a read that went unanswered,
     the next asks for one byte more, and a late reply cannot pass for the answer to it. Outside the loop every
-    read is of the whole table, so that no reply can be taken for another register's.
+    read is of one whole run of the table, so that no reply can be taken for another register's.
 
     Attributes:
         window: The address and length of what `read` needs.
@@ -158,6 +158,13 @@ class ServoBus(Bus):
     def read_instruction(self, recovering: bool) -> int:
         return SYNC_READ
 
+    def runs(self, id: int) -> Sequence[tuple[int, int]]:
+        """Return the address and length of each part of a servo's table that is read at once.
+
+        Parts that follow each other differ in length.
+        """
+        return [(0, self._table_size)]
+
     def refusal(self, error: int) -> str:
         """Describe the error byte of a write that did not take."""
         return ""
@@ -185,22 +192,31 @@ class ServoBus(Bus):
                     return error, body
         return None
 
-    def table(self, id: int) -> dict[str, int] | None:
-        """Return all of a servo's registers by name, with the reply's error byte as `error`."""
-        for _ in range(TRIES):
-            if reply := self._ask(id, READ, self.framing.span.pack(0, self._table_size), self._table_size):
-                return {name: r.decode(reply[1]) for name, r in self.registers.items()} | {"error": reply[0]}
-        return None
+    def table(self, id: int, *names: str) -> dict[str, int] | None:
+        """Return a servo's registers by name, or at least those with these `names`, and its error byte as `error`."""
+        table: dict[str, int] = {}
+        for address, size in self.runs(id):
+            inside = {name: r for name, r in self.registers.items() if address <= r.address < address + size}
+            if names and inside.keys().isdisjoint(names):
+                continue
+            replies = (self._ask(id, READ, self.framing.span.pack(address, size), size) for _ in range(TRIES))
+            if (reply := next(filter(None, replies), None)) is None:
+                return None
+            table |= {name: r.decode(bytes(address) + reply[1]) for name, r in inside.items()} | {"error": reply[0]}
+        return table
 
-    def fetch(self, device: Device) -> dict[str, int]:
-        """Return the registers of a device that must be there."""
-        if (table := self.table(device.id)) is None:
+    def fetch(self, device: Device, *names: str) -> dict[str, int]:
+        """Return the `table` of a device that must be there."""
+        if (table := self.table(device.id, *names)) is None:
             raise self.no_answer(device)
         return table
 
-    def inspect_table(self, device: Device) -> dict[str, int]:
-        """Begin `inspect`: fill in what both makers keep under the same names, and return the registers."""
-        table = self._tables[device.id] = self.fetch(device)
+    def inspect_table(self, device: Device, *names: str) -> dict[str, int]:
+        """Begin `inspect`: fill in what both makers keep under the same names, and return the registers.
+
+        With `names`, the others may be as they were last found.
+        """
+        table = self._tables[device.id] = self._tables.get(device.id, {}) | self.fetch(device, *names)
         self._return_delays = RETURN_DELAY_UNIT * sum(each["return_delay"] for each in self._tables.values())
         device.enabled, device.max_temperature = bool(table["torque_enable"]), table["max_temperature"]
         device.voltage, device.max_voltage = table["voltage"] / 10, table["max_voltage"] / 10
@@ -215,9 +231,11 @@ class ServoBus(Bus):
 
     def store(self, device: Device, **values: int) -> None:
         """Write, in order, the registers that differ, confirming each by reading it back."""
-        table = self.fetch(device)
+        table, written = self.fetch(device, *values), False
         for name, value in values.items():
             error = tries = 0
+            if written:  # which may have changed this one too
+                table = self.fetch(device, name)
             while table[name] != value:
                 if tries == TRIES:
                     raise Fault(
@@ -225,7 +243,7 @@ class ServoBus(Bus):
                         "Support the arm, switch its power off and on, and try again."
                     )
                 error, tries = self.put(device.id, name, value), tries + 1
-                table = self.fetch(device)
+                table, written = self.fetch(device, name), True
 
     def write(self, goals: Sequence[Goal]) -> None:
         self.write_all("goal_position", [round(goal[0] / TICK) for goal in goals])
@@ -281,14 +299,14 @@ class ServoBus(Bus):
         self.store(device, return_delay=0)
         for _ in range(TRIES if new_id != id else 0):
             self.put(id, "id", new_id)
-            if self.table(new_id):
+            if self.table(new_id, "id"):
                 break
         device.id, old_baud = new_id, self.baud
         for _ in range(TRIES if baud != old_baud else 0):
             self.link.set_baud(old_baud)
             self.put(new_id, "baud", self.baud_codes[baud])
             self.link.set_baud(baud)
-            if self.table(new_id):
+            if self.table(new_id, "id"):
                 break
         self.baud = baud
-        self.fetch(device)
+        self.fetch(device, "id")

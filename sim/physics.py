@@ -195,7 +195,7 @@ class Physics:
         for contact in self._contacts.present():
             mujoco.mj_contactForce(self.model, self.data, contact.place, self._wrench)
             self.contact_force += float(self._wrench[0])
-            if contact.distance >= 0:
+            if contact.distance >= min(self.data.contact.includemargin[contact.place], 0):  # see `bedded`
                 continue
             arm_first = sorted(contact.geoms, key=lambda geom: not self._contacts.watched[self.model.geom_bodyid[geom]])
             names = [part_name(self.model, geom) for geom in arm_first]
