@@ -87,7 +87,7 @@ def test_settings_build_on_a_bundled_arm_or_a_file(tmp_path):
     assert (spec.rate, spec.tool, spec.bus.family) == (50, "wrist", "feetech")
     assert (spec.limits["wrist_roll"].torque, spec.limits["wrist_roll"].speed) == (1, 4.7)
     assert arm_spec("lab/c.yaml").model == str(tmp_path / "lab/arm.urdf")
-    for arm, message in (("lab/d.yaml", "names itself"), ("so100", "Did you mean 'so101'"), ("e.yaml", "Cannot read")):
+    for arm, message in (("lab/d.yaml", "names itself"), ("so1011", "Did you mean 'so101'"), ("e.yaml", "Cannot read")):
         with pytest.raises(InputError, match=message):
             arm_spec(arm)
 
@@ -121,6 +121,19 @@ def test_bundled_arms_match_their_makers_files(shared, name, file, tolerance):
     assert len(pack(theirs)) < 30_000
     assert_good_home(theirs)
     assert_survives_packing(theirs)
+
+
+@pytest.mark.parametrize(
+    ("name", "wrist", "load_torque"),
+    [  # by MuJoCo, from TheRobotStudio's so100.urdf and from the Koch's MJCF in gym-lowcostrobot
+        ("so100", [0.22983, -0.05711, 0.18658], [0, -0.3482, -0.4451, -0.0969, 0.0011]),
+        ("koch", [0.14444, -0.04708, 0.05996], [0, 0.1762, -0.0942, 0.032, -0.0011]),
+    ],
+)
+def test_bundled_arms_match_figures_from_published_files(name, wrist, load_torque):
+    sampler = PoseSampler(load(name))
+    np.testing.assert_allclose(sampler.load(np.array([0.3, -0.4, 0.5, 0.6, -0.7])), load_torque, atol=3e-4)
+    np.testing.assert_allclose(sampler.data.joint("wrist_roll").xanchor, wrist, atol=2e-5)
 
 
 @pytest.mark.parametrize("seed", range(6))
