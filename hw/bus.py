@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 from armloop.common.errors import Fault, InputError, unknown
+from armloop.dynamics.motor import Motor
 from armloop.dynamics.spec import ActuatorKind
 from armloop.hw.transport.port import Link, arrivals
 
@@ -15,33 +16,6 @@ TRIES = 5  # for each request outside the loop: if one in ten is lost, all five 
 _JITTER = 0.004  # s by which a reply in the loop may be later than the quickest measured: four USB frames
 _MAX_BACKOFF = 0.04  # s more after silence; short enough for several reads before the plant reports a silent bus
 LOST_TORQUE = "restarted and lost its torque, as after a dip in its supply. Check the supply and the cables."
-
-
-@dataclass(frozen=True)
-class Motor:
-    """A model of actuator.
-
-    Attributes:
-        number: What the device reports when asked for its model.
-        torque, speed: Peak torque (N m) and unloaded speed (rad/s) on a supply of `volts`.
-        armature, friction, viscous: Rotor inertia (kg m²), Coulomb friction (N m) and viscous friction (N m s).
-        backlash: Of the gearbox, rad.
-    """
-
-    name: str
-    number: int
-    torque: float
-    speed: float
-    volts: float
-    armature: float
-    friction: float = 0.0
-    viscous: float = 0.0
-    backlash: float = 0.0
-
-    @property
-    def damping(self) -> float:
-        """The braking that back-EMF gives while the motor is driven by voltage, N m s."""
-        return 0.0
 
 
 @dataclass

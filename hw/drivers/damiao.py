@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from armloop.common.errors import Fault
-from armloop.hw.bus import LOST_TORQUE, PATIENCE, TRIES, Bus, Device, Goal, Identity, Motor, Sample, wrong_mode
+from armloop.dynamics.motor import DAMIAO
+from armloop.hw.bus import LOST_TORQUE, PATIENCE, TRIES, Bus, Device, Goal, Identity, Sample, wrong_mode
 from armloop.hw.transport.port import Frame, Link
 
 ENABLE, DISABLE, SET_ZERO, CLEAR = (b"\xff" * 7 + code.to_bytes() for code in (0xFC, 0xFD, 0xFE, 0xFB))
@@ -39,12 +40,6 @@ REGISTERS = {  # number, and format for `struct`
     "position": (80, "<f"),
 }
 BAUD_CODES = {1_000_000: 4, 500_000: 3, 250_000: 2, 125_000: 0}
-
-MOTORS = [  # no register holds the model, so the gear ratio stands in for its number
-    Motor("DM4310", 10, 7.0, 20.9, 24.0, 0.0018),
-    Motor("DM4340", 40, 27.0, 5.5, 24.0, 0.032),
-    Motor("DM8009", 9, 40.0, 17.6, 24.0, 0.0158),
-]
 
 
 def setting(id: int, operation: int, register: int = 0, value: bytes = bytes(4)) -> Frame:
@@ -108,7 +103,7 @@ class Damiao(Bus):
     bauds = tuple(BAUD_CODES)
     kinds = ("impedance", "torque", "position")
     ids = range(1, 16)  # feedback has four bits for it
-    motors = {motor.name: motor for motor in MOTORS}  # noqa: RUF012
+    motors = {motor.name: motor for motor in DAMIAO}  # noqa: RUF012
     max_gains = MAX_KP, MAX_KD
 
     def __init__(self, link: Link, baud: int) -> None:
@@ -214,7 +209,7 @@ class Damiao(Bus):
             raise Fault(f"{device} will not turn its torque off. Support the arm and switch its power off.")
 
     def assign(self, id: int, new_id: int, baud: int) -> None:
-        device = Device("The drive", id, MOTORS[0], "impedance")
+        device = Device("The drive", id, DAMIAO[0], "impedance")
         self.store(device, "master_id", new_id + 0x10)
         for name, value in ("id", new_id), ("baud", BAUD_CODES[baud]):
             if self.get(device, name) != value:  # the echo may come under either the old value or the new

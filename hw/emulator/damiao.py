@@ -11,7 +11,13 @@ from armloop.hw.drivers import damiao
 from armloop.hw.drivers.damiao import DISABLED, ENABLED, FRAME_BITS, REGISTERS, Scale, from_code, to_code
 from armloop.hw.emulator.device import Actuator, Chain, Reply
 
-SCALES = {"DM4310": Scale(12.5, 30, 10), "DM4340": Scale(12.5, 10, 28), "DM8009": Scale(12.5, 45, 54)}
+SCALES = {
+    "DM3507": Scale(12.5, 50, 5),
+    "DM4310": Scale(12.5, 30, 10),
+    "DM4340": Scale(12.5, 10, 28),
+    "DM6248": Scale(12.566, 20, 120),
+    "DM8009": Scale(12.5, 45, 54),
+}
 NAMES = {number: name for name, (number, _) in REGISTERS.items()}
 WRITABLE = {"max_temperature", "master_id", "id", "timeout", "mode", "pmax", "vmax", "tmax", "baud"}
 BITRATES = {b"S8": 1_000_000, b"S6": 500_000, b"S5": 250_000, b"S4": 125_000}  # by SLCAN command
