@@ -17,10 +17,15 @@ Rate = Annotated[float, Field(ge=10, le=10_000)]
 
 
 class JointLimits(Section):
-    """Replaces the robot file's limits for one joint: rad or m, per second, and N m or N."""
+    """Replaces the robot file's limits for one joint: rad or m, per second, and N m or N.
+
+    Planned moves also keep to `acceleration` and `jerk`, per second squared and cubed. The safety layer does not.
+    """
 
     position: tuple[float, float] | None = None
     speed: PositiveFloat | None = None
+    acceleration: PositiveFloat | None = None
+    jerk: PositiveFloat | None = None
     torque: NonNegativeFloat | None = None
 
 
@@ -78,11 +83,12 @@ class ArmSpec(Section):
     """A robot file, and what it does not say. Poses are in joint order, or by joint name.
 
     A name or path alone stands for `{model: ...}`. Where `model` is a bundled arm or a YAML file, the other
-    keys override its settings.
+    keys override its settings. `tool_offset` moves the tool from the site or body `tool`, in that frame; m.
     """
 
     model: FilePath
     tool: str | None = None
+    tool_offset: Point = (0.0, 0.0, 0.0)
     joints: list[str] | None = None
     actuators: ActuatorKind | None = None
     gains: dict[str, Gains] = Field(default_factory=dict)

@@ -1,0 +1,53 @@
+"""Numbers and orientations that a user passes, checked. Plain floats take a microsecond, for `Arm.ik`'s sake."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from armloop.common.arrays import Array, checked
+from armloop.common.errors import InputError
+from armloop.dynamics.loading.motors import require_radians
+
+
+def floats(name: str, value: Any, size: int | None) -> list[float]:
+    """Return `value` as `size` finite numbers. NumPy alone would take "1" and True for numbers."""
+    entries = value.tolist() if type(value) is np.ndarray else value
+    plain = type(entries) is list and size in (None, len(entries)) and {float, int}.issuperset(map(type, entries))
+    if plain and math.isfinite(sum(entries)):
+        return entries
+    array = checked(name, value, size)
+    if any(isinstance(entry, str | bytes | bool) for entry in np.array(value, dtype=object).flat):
+        raise InputError(f"{name} must hold numbers, not {value!r:.80}.")
+    return array.tolist()
+
+
+def numbers(name: str, value: Any, size: int | None) -> Array:
+    """Return `floats` as an array (size,)."""
+    return np.array(floats(name, value, size), dtype=float)
+
+
+def rotation_entries(name: str, orientation: Any) -> list[float]:
+    """Return the matrix, row by row, of a roll, pitch and yaw about fixed axes, or of a quaternion (w, x, y, z)."""
+    values = floats(name, orientation, None)
+    if len(values) == 3:
+        require_radians(name, *values)
+        (cr, cp, cy), (sr, sp, sy) = map(math.cos, values), map(math.sin, values)
+        return [
+            cy * cp, cy * sp * sr - sy * cr, cy * sp * cr + sy * sr,
+            sy * cp, sy * sp * sr + cy * cr, sy * sp * cr - cy * sr,
+            -sp, cp * sr, cp * cr,
+        ]  # fmt: skip
+    if len(values) != 4 or abs((length := math.hypot(*values)) - 1) > 0.5:
+        raise InputError(f"{name} must be a roll, pitch and yaw, or a unit quaternion (w, x, y, z).")
+    (w, x, y, z), s = values, 2 / length**2
+    return [
+        1 - s * (y * y + z * z), s * (x * y - w * z), s * (x * z + w * y),
+        s * (x * y + w * z), 1 - s * (x * x + z * z), s * (y * z - w * x),
+        s * (x * z - w * y), s * (y * z + w * x), 1 - s * (x * x + y * y),
+    ]  # fmt: skip
+
+
+def rotation_matrix(name: str, orientation: Any) -> Array:
+    """Return `rotation_entries` as an array (3, 3)."""
+    return np.reshape(rotation_entries(name, orientation), (3, 3))
