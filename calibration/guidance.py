@@ -35,11 +35,11 @@ def _word(vector: Array, words: tuple[tuple[str, str], ...]) -> str:
 
 
 class Wording:
-    """Describes an arm at its reference pose: every joint at 0, or as near as its range allows."""
+    """Describes an arm at a `pose`; by default its reference pose: every joint at 0, or as near as its range allows."""
 
-    def __init__(self, robot: Robot) -> None:
+    def __init__(self, robot: Robot, pose: Array | None = None) -> None:
         sampler = PoseSampler(robot)
-        self.pose = np.clip(0.0, robot.limits.low, robot.limits.high)
+        self.pose = np.clip(0.0, robot.limits.low, robot.limits.high) if pose is None else pose
         sampler.place(self.pose)
         ids = robot.model.dof_jntid[robot.dofs]
         self._names, self._turns = [*robot.joints, "the tool"], sampler.turns
