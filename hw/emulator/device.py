@@ -21,11 +21,13 @@ class Actuator(ABC):
     Attributes:
         middle: The angle at the middle of the encoder's range.
         lenient: Take the kinder reading where the manual is silent.
+        quirks: Those of the emulator's settings. The bench sets them before `install`.
         registers: Its settings by name; `id` must be among them.
         lag: Steps from a goal's arrival to its effect.
     """
 
     middle: ClassVar[float] = math.pi
+    quirks: Sequence[str] = ()
 
     def __init__(self, motor: Motor, voltage: float | None, lenient: bool, angle: float) -> None:
         self.motor, self.voltage, self.lenient = motor, voltage or motor.volts, lenient

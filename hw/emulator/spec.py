@@ -2,11 +2,20 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, FiniteFloat, NonNegativeFloat, PositiveFloat
 
 from armloop.common.schema import Section
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Quirk = Literal[
+    "profile_stays_on",
+    "other_winding",
+    "latched_overload",
+    "silence_spreads",
+    "twos_complement_offset",
+    "stiff_current_loop",
+    "soft_current_loop",
+]
 LINK_FAULTS = "unplug", "bus_off", "queue_full"
 
 
@@ -30,6 +39,7 @@ class Mounting(Section):
     Attributes:
         zero: The encoder's angle in rad when the joint is at 0. Default: mid-range falls mid-encoder.
         sign: -1 if the encoder counts down as the joint's angle rises.
+        stops: Where the joint really ends. Default: as the robot file says, or further out if it starts there.
         motor: The model that is really there.
         voltage: The supply, V.
         backlash: Of the gearbox, rad.
@@ -39,6 +49,7 @@ class Mounting(Section):
 
     zero: float | None = None
     sign: Literal[1, -1] = 1
+    stops: tuple[FiniteFloat, FiniteFloat] | None = None
     motor: str | None = None
     voltage: PositiveFloat | None = None
     backlash: NonNegativeFloat | None = None
@@ -61,6 +72,7 @@ class EmulatorSpec(Section):
         split: The share of replies that arrive in two pieces.
         latency: Seconds that the adapter sits on every reply; an FTDI chip's default is 0.016.
         lenient: Where the makers' manuals are silent, take the kinder reading. See docs/emulator.md.
+        quirks: Ways in which a servo may differ from what its driver expects. Likewise.
     """
 
     clock: Literal["wall", "stepped"] = "wall"
@@ -77,3 +89,4 @@ class EmulatorSpec(Section):
     split: Share = 0.0
     latency: float = Field(default=0.0, ge=0, le=1)
     lenient: bool = False
+    quirks: list[Quirk] = Field(default_factory=list)
