@@ -1,46 +1,22 @@
 """What Dynamixel and Feetech servos share: a register table, and packets on a half-duplex line."""
 
-import math
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from armloop.common.errors import Fault
-from armloop.hw.bus import PATIENCE, TRIES, Bus, Device, Goal, Motor, Sample
+from armloop.dynamics.servo_motors import TICK
+from armloop.dynamics.servo_motors import ServoMotor as ServoMotor
+from armloop.hw.bus import PATIENCE, TRIES, Bus, Device, Goal, Sample
 from armloop.hw.transport.port import Link, arrivals
 
 PING, READ, WRITE, REG_WRITE, ACTION, SYNC_READ, SYNC_WRITE = 0x01, 0x02, 0x03, 0x04, 0x05, 0x82, 0x83
 BROADCAST = 0xFE
-TICK = math.tau / 4096  # rad in one encoder count
 RETURN_DELAY_UNIT = 2e-6  # s
 
 Packet = tuple[int, int, bytes]
 """Id, instruction (or, in a Feetech reply, the error byte), parameters."""
-
-
-@dataclass(frozen=True)
-class ServoMotor(Motor):
-    """A geared DC motor: `torque = kt (duty × volts - ke × speed) / resistance`.
-
-    `duty_gain` is the duty for one unit of the P register and one radian of error. `amps` is the unit of the
-    current registers, or 0 without a current sensor.
-    """
-
-    kt: float = 0.0
-    ke: float = 0.0
-    resistance: float = 0.0
-    duty_gain: float = 0.0
-    amps: float = 0.0
-
-    def output(self, duty: float, volts: float, speed: float) -> float:
-        """Return the torque in N m."""
-        return self.kt * (duty * volts - self.ke * speed) / self.resistance
-
-    @property
-    def damping(self) -> float:
-        return self.kt * self.ke / self.resistance
 
 
 class Register(NamedTuple):
