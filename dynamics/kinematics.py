@@ -80,7 +80,7 @@ class Kinematics:
     def _search_for(self, match: Match) -> tuple[Any, ...]:
         """Return the arguments of `_search` that never change."""
         solver, low, high = self.solver(match), self._limits.low, self._limits.high
-        ends = (np.where(np.isinf(end), self._home + side * np.pi, end) for end, side in ((low, -1), (high, 1)))
+        ends = np.where(np.isinf(low), self._home - np.pi, low), np.where(np.isinf(high), self._home + np.pi, high)
         guesses = np.random.default_rng(0).uniform(*ends, (_GUESSES, len(low)))
         settings = np.array([solver.settings((low, high), effort) for effort in (_HASTY, THOROUGH)])
         table = np.vstack([low, high, solver.movable, solver.movable & self._repeats, self._chain.unit, guesses])

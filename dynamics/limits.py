@@ -7,6 +7,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.spec import JointLimits
 
 STOP_MARGIN = 0.003
 """The safety layer keeps joints this far (rad, or a tenth of it in m) inside their range."""
@@ -16,6 +17,7 @@ _LEAD_IN = 0.2  # rad/s at which a joint that starts outside its range is led ba
 _MOST_BRAKING = 300.0  # rad/s²; a light wrist has the torque for more, but this stops 1 rad/s in a tick already
 _COUPLING = 3.0  # how many joints may be braking against one motor at once; chosen by trial
 _RESERVE = 1.25  # times the torque that all joints need to brake at once, for the poses that were not sampled
+_RAMP = 0.03  # s; spreads a step in torque over several ticks, and adds only that much to a move
 
 
 class Envelope:
@@ -24,6 +26,8 @@ class Envelope:
     Attributes:
         low, high, speed: The limits less their margins, (n,).
         braking: The deceleration that each joint can count on in any pose, rad/s² or m/s², (n,).
+        acceleration, jerk: What planned moves keep to, (n,): as `arm.limits` states them, or else `braking`, and
+            what builds that up in `_RAMP`.
         reaction: The time in which a speed is brought back to what is allowed, s.
         usual_torque: What brisk motion takes at `home`, N m or N.
         overdrive: A torque that no sane command asks for: twice the limit, or else twice what brisk motion takes.
@@ -50,6 +54,9 @@ class Envelope:
         together = np.matvec(mass, 1 / np.maximum(strain, 1 / (_MOST_BRAKING * self.unit))) / spare
         strain = strain * min(1.0, _RESERVE * together.max())
         self.braking = 1 / np.maximum(strain, 1 / (_MOST_BRAKING * self.unit))
+        stated = [arm.robot.spec.limits.get(name, JointLimits()) for name in arm.joints]
+        self.acceleration = np.array([each.acceleration or self.braking[j] for j, each in enumerate(stated)])
+        self.jerk = np.array([each.jerk or self.acceleration[j] / _RAMP for j, each in enumerate(stated)])
 
     def sample(self, random: np.random.Generator, count: int) -> Array:
         """Return `count` poses spread evenly over the joints' ranges, or over one turn."""
@@ -75,6 +82,15 @@ class Envelope:
             return sign * fastest
 
         return toward(self.low, -1), toward(self.high, 1)
+
+    def approach_speed(self, q: Array, direction: Array, share: float) -> Array:
+        """On arrays (..., n): the speed in `direction` that is `share` of what `speeds` allows a reaction time later.
+
+        Only the ends of the ranges count, so it may pass the speed limit.
+        """
+        room = np.where(direction > 0, self.high - q, q - self.low)
+        lag = share * self.braking * (self._approach + share * self.reaction)
+        return np.sqrt(lag**2 + 2 * share**2 * self.braking * np.maximum(room, 0)) - lag
 
     def accelerations(self, q: Any, v: Any) -> tuple[Any, Any]:
         """On symbols: the least and the greatest acceleration allowed in the state `q`, `v`."""

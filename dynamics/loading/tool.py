@@ -6,8 +6,11 @@ import mujoco
 import numpy as np
 
 from armloop.common.errors import unknown
+from armloop.dynamics.lengths import not_metres
 from armloop.dynamics.loading.joints import ancestors
 from armloop.dynamics.robot import TOOL_SITE
+
+_LONGEST_OFFSET = 2.0  # m; a longer tool could be meant only on an arm that is larger still
 
 # What makers call the end of an arm, best first.
 TOOL_NAMES = (
@@ -26,10 +29,12 @@ def add_tool(
     joints: list[str],
     coupled: set[str],
     notes: list[str],
+    offset: tuple[float, float, float] = (0.0, 0.0, 0.0),
 ) -> int:
     """Add `TOOL_SITE` at the site or body `name`, or at the end of the arm, and return the body that carries it.
 
-    `joints` are those that may move the tool, and `coupled` those that lead or follow a mimic.
+    `joints` are those that may move the tool, and `coupled` those that lead or follow a mimic. The tool lies
+    `offset` (m) from that site or body, in its frame.
     """
     frames = {model.body(body).name: (body, np.zeros(3), np.array([1.0, 0, 0, 0])) for body in range(1, model.nbody)}
     sites = {
@@ -47,7 +52,11 @@ def add_tool(
     if name not in frames:
         raise unknown("tool (a site or body)", name, frames)
     body, pos, quat = frames[name]
-    site = source.site(TOOL_SITE)
+    if (length := float(np.linalg.norm(offset))) > max(_LONGEST_OFFSET, model.stat.extent):
+        raise not_metres("arm.tool_offset", offset, length, 0.1)
+    shift = np.empty(3)
+    mujoco.mju_rotVecQuat(shift, np.array(offset, float), quat)
+    pos, site = pos + shift, source.site(TOOL_SITE)
     if site is not None:
         source.delete(site)
     source.body(model.body(body).name).add_site(name=TOOL_SITE, pos=pos, quat=quat, size=[0.004] * 3, group=4)
