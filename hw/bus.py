@@ -32,6 +32,8 @@ class Device:
         travel: The goals that it accepts.
         wraps: Its reading jumps by a turn where the encoder's count starts again.
         settings: Registers that shift its readings, which a calibration therefore depends on.
+        swept: The ends of its travel, if a calibration has stored them in it.
+        grips: It drives the gripper.
         problem: Why it must not be driven, and the remedy.
         timeout: Seconds of silence after which the arm's maker has it go limp; 0 for never.
     """
@@ -54,6 +56,8 @@ class Device:
     max_voltage: float | None = None
     max_temperature: float = math.inf
     settings: dict[str, int] = field(default_factory=dict)
+    swept: tuple[float, float] | None = None
+    grips: bool = False
     problem: str | None = None
     timeout: float = 0.0
 
@@ -231,6 +235,11 @@ class Bus(ABC):
 
     def watch(self, on: bool) -> None:  # noqa: B027
         """Arm or disarm the devices' watchdogs, if they have ones that hold. Does not wait."""
+
+    @staticmethod
+    def shift(settings: Mapping[str, int]) -> float:
+        """Return what these `Device.settings` add to its readings."""
+        return 0.0
 
     def centre(self, device: Device, low: float, high: float) -> float:
         """Make the device able to cover this range of readings; return what that adds to its readings."""

@@ -65,7 +65,7 @@ def devices_of(robot: Robot) -> list[Device]:
         raise InputError(f"bus.joints has no device for {', '.join(bare)}. Give each joint an `id` and a `motor`.")
     kinds = [robot.actuators.kind] * len(robot.joints) + [family.kinds[0]]
     return [
-        Device(name, spec.joints[name].id, family.motor(spec.joints[name].motor), kind)
+        Device(name, spec.joints[name].id, family.motor(spec.joints[name].motor), kind, grips=name not in robot.joints)
         for name, kind in zip(names, kinds, strict=False)
     ]
 
