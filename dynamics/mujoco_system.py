@@ -77,6 +77,8 @@ class MujocoSystem(System):
             data.qpos[:], data.qvel[:] = model.qpos0, 0.0
             robot.place(data, x[:n], x[n:])
             data.ctrl[:] = mixing @ u
+            if robot.actuators.curve and self.inputs != "torque":
+                model.actuator_forcelimited[:], model.actuator_forcerange.T[:] = True, robot.torque_range(x[n:])
             mujoco.mj_step(model, data, substeps)
             return np.concatenate([data.qpos[robot.qpos], data.qvel[robot.dofs]])
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
@@ -40,6 +41,28 @@ class Limits:
     unstated: tuple[str, ...] = ()
 
 
+class TorqueCurve(NamedTuple):
+    """How back-EMF takes torque from the motors: at speed `v` each gives at most `stall - slope × v`, N m.
+
+    A position servo drives its motor by voltage, so back-EMF brakes it all the time. That part of the joint's
+    damping is `back_emf`, N m s/rad; it is 0 where a drive controls the current.
+    """
+
+    stall: Array
+    slope: Array
+    back_emf: Array
+
+
+def torque_range(limit: Any, stall: Any, slope: Any, back_emf: Any, v: Any, using: Any = np) -> tuple[Any, Any]:
+    """The actuator model: return the least and the most torque at speed `v`, before a servo's `back_emf` brakes it.
+
+    It takes numbers or arrays, in compiled code too, or symbols if `using` is CasADi. See `TorqueCurve`.
+    """
+    least = using.fmin(using.fmax(-stall - slope * v, -limit), limit)
+    most = using.fmin(using.fmax(stall - slope * v, -limit), limit)
+    return least + back_emf * v, most + back_emf * v
+
+
 @dataclass(frozen=True)
 class Actuators:
     """The actuators' kind, and the gains (N m/rad, N m s/rad) of the position loop inside them.
@@ -48,6 +71,7 @@ class Actuators:
     They are 0 for a joint without a motor. `gain`, if identified, is the torque that each really gives for
     one N m by its own reckoning; the gains and all commands are in real N m.
     `bus_servos` are position servos on a bus. Unlike MuJoCo's, they have gears with backlash.
+    `curve` is known only for the motors of a bus; others have their torque limit at any speed.
     """
 
     kind: ActuatorKind
@@ -55,6 +79,7 @@ class Actuators:
     kd: Array
     gain: Array | None = None
     bus_servos: bool = False
+    curve: TorqueCurve | None = None
 
 
 @dataclass(frozen=True)
@@ -116,6 +141,27 @@ class Robot:
     visuals: dict[str, VisualMesh] = field(default_factory=dict)
     identified: Identified | None = None
     nominal: "Robot | None" = None
+
+    @property
+    def curve(self) -> TorqueCurve:
+        """The actuators' curve, or else one that limits nothing."""
+        zero = np.zeros(len(self.joints))
+        return self.actuators.curve or TorqueCurve(zero + np.inf, zero, zero)
+
+    def torque_range(self, v: Any) -> tuple[Any, Any]:
+        """Return the least and the most torque at the speeds `v`: arrays (..., n), or symbols (n,).
+
+        They bound what the model's equations call torque, in which a servo's back-EMF is still to be overcome.
+        On symbols, bounds that do not depend on the speed stay arrays.
+        """
+        if isinstance(v, np.ndarray):
+            return torque_range(self.limits.torque, *self.curve, v)
+        if self.actuators.curve is None:
+            return -self.limits.torque, self.limits.torque
+        import casadi as ca  # loading an arm does without it
+
+        limit, stall, slope, back_emf = map(ca.DM, (self.limits.torque, *self.curve))
+        return torque_range(limit, stall, slope, back_emf, v, ca)
 
     @property
     def load_friction(self) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.dynamics.poses import PoseSampler
-from armloop.dynamics.robot import Actuators, Robot
+from armloop.dynamics.robot import Actuators, Robot, TorqueCurve
 from armloop.hw.plant import SerialPlant
 from armloop.runtime.interface import Command, State
 
@@ -34,7 +34,7 @@ class Subset:
                     f"`joints` leaves out {name!r}, so its device is to hold it still. "
                     "Name it in `home`, with a position inside its limits."
                 )
-        kind, kp, kd, gain, bus_servos = vars(robot.actuators).values()
+        kind, kp, kd, gain, bus_servos, curve = vars(robot.actuators).values()
         if kind == "torque" and whole.bus.max_gains:
             raise InputError(
                 "Drives that take only torques cannot hold the joints that `joints` leaves out. "
@@ -43,10 +43,11 @@ class Subset:
         self._whole, self._survey = whole, PoseSampler(robot)
         driven = self._driven = [robot.joints.index(name) for name in part.joints]
         low, high = robot.limits.low[driven], robot.limits.high[driven]
+        gain, curve = None if gain is None else gain[driven], curve and TorqueCurve(*np.array(curve)[:, driven])
         self.robot = replace(
             part,
             limits=replace(part.limits, low=low, high=high, torque=robot.limits.torque[driven]),
-            actuators=Actuators(kind, kp[driven], kd[driven], None if gain is None else gain[driven], bus_servos),
+            actuators=Actuators(kind, kp[driven], kd[driven], gain, bus_servos, curve),
             rest=np.clip(part.rest, low, high),
         )
         self.kind, self.delay, self.events = whole.kind, whole.delay, whole.events

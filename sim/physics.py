@@ -14,7 +14,7 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import Fault
 from armloop.dynamics.contacts import ContactQuery, part_name
 from armloop.dynamics.poses import PoseSampler
-from armloop.dynamics.robot import Robot
+from armloop.dynamics.robot import Robot, torque_range
 from armloop.runtime.actuation import scaled
 from armloop.runtime.interface import Command, Event
 from armloop.sim.gauges import PeakForce
@@ -26,6 +26,7 @@ MIN_STEP = 2e-5  # s, so that absurd gains cost at most 50 times the usual work
 INSTANT = 1e-9  # s; times closer than this differ only by rounding
 CONTACT_GAP = 0.1  # s apart before touching again counts as a new collision, so that a bounce counts once
 MAX_SPEED = 1e4  # rad/s or m/s; beyond it the simulation has diverged
+_BELOW_KNEE = 0.5  # of the speed at which a motor's torque begins to fall: too far below it to get there in a tick
 
 
 class Physics:
@@ -70,6 +71,15 @@ class Physics:
         self._warnings, self._option = self.data.warning.number, self.model.opt
         self._no_warnings = bytes(self._warnings.nbytes)
         self._least_torque, self._most_torque = -robot.limits.torque, robot.limits.torque
+        stall, slope, back_emf = self._curve = robot.curve
+        self._forcerange = self.model.actuator_forcerange[: len(start)].T
+        self._back_emf, self._follows_speed = back_emf if back_emf.any() else None, False
+        with np.errstate(divide="ignore", invalid="ignore"):  # below these speeds, the limits are all that counts
+            knees = np.where(back_emf > 0, -1.0, _BELOW_KNEE * (stall - robot.limits.torque) / slope)
+        self._knees = knees if robot.actuators.curve else None
+        if robot.actuators.curve:
+            self.model.actuator_forcelimited[: len(start)] = True
+            self._limit_torque(0 * start)
         self._gain, self._friction = robot.actuators.gain, self.model.dof_frictionloss[robot.dofs]
         self._load_friction = robot.load_friction if robot.load_friction.any() else None
         self.robot.place(self.data, start)
@@ -87,9 +97,15 @@ class Physics:
 
     @property
     def torque(self) -> Array:
-        """The devices' torques at this instant, (n,). MuJoCo's own figure is one step old."""
-        torque = self._ctrl - self._kp * self.q - self._kd * self.v if self._servoing else self._ctrl
-        return np.minimum(np.maximum(torque, self._least_torque), self._most_torque)
+        """The torques at the motors' shafts at this instant, (n,). MuJoCo's own figure is one step old."""
+        torque = self._torque_before_back_emf()
+        return torque if self._back_emf is None else torque - self._back_emf * self.v
+
+    def _torque_before_back_emf(self) -> Array:
+        return np.minimum(np.maximum(self._wanted_torque(), self._least_torque), self._most_torque)
+
+    def _wanted_torque(self) -> Array:
+        return self._ctrl - self._kp * self.q - self._kd * self.v if self._servoing else self._ctrl
 
     def command(self, command: Command) -> None:
         """Have the devices run `command`, whose fields are arrays, from `world.delay` on. All zeros is limp."""
@@ -106,7 +122,7 @@ class Physics:
     def hold(self) -> Command:
         """Have the devices hold the present pose, at once and without sagging. Return that command."""
         q, gains = self.q, self.robot.actuators
-        load = np.clip(self._sampler.load(q), self._least_torque, self._most_torque)
+        load = np.clip(self._sampler.load(q), -self.robot.limits.torque, self.robot.limits.torque)
         self._pending[:] = sorted(entry for entry in self._pending if getattr(entry[2], "func", None) != self._apply)
         self._apply(load + gains.kp * q, gains.kp, gains.kd)
         return Command(q, np.zeros_like(q), gains.kp.copy(), gains.kd.copy(), load, self._asked_grip)
@@ -153,22 +169,35 @@ class Physics:
         self._splits = min(math.ceil(chatter * self._step), round(self._step / MIN_STEP))
 
     def _saturated(self) -> bool:
-        return bool(((np.abs(self.torque) >= self._most_torque) & (self._kd > 0)).any())
+        wanted = self._wanted_torque()
+        return bool((((wanted <= self._least_torque) | (wanted >= self._most_torque)) & (self._kd > 0)).any())
+
+    def _limit_torque(self, v: Array) -> None:
+        """Give MuJoCo the motors' range at these speeds."""
+        self._least_torque, self._most_torque = bounds = torque_range(self.robot.limits.torque, *self._curve, v)
+        self._forcerange[0], self._forcerange[1] = bounds
 
     def _run(self, duration: float) -> None:
         if duration < INSTANT:
             return
         count = math.ceil(duration / self._step - 1e-6) or 1
         model, data, step = self.model, self.data, duration / count
+        if self._knees is not None:
+            followed, self._follows_speed = self._follows_speed, bool((np.abs(self.v) > self._knees).any())
+            if followed != self._follows_speed:
+                self._limit_torque(self.v)
         try:
             for index in range(count):
                 splits = self._splits if self._splits > 1 and self._saturated() else 1
                 self._option.timestep = step / splits
                 if self._load_friction is not None:
-                    model.dof_frictionloss[self.robot.dofs] = self._friction + self._load_friction * np.abs(self.torque)
+                    load = np.abs(self._torque_before_back_emf())
+                    model.dof_frictionloss[self.robot.dofs] = self._friction + self._load_friction * load
                 if self.on_step:
                     self.on_step(self.time + index * step, step)
                 mujoco.mj_step(model, data, splits)
+                if self._follows_speed:
+                    self._limit_torque(self.v)
                 self.contact_force = 0.0
                 if data.ncon:
                     self._note_contacts(self.time + index * step, step)

@@ -16,7 +16,7 @@ import numpy as np
 
 from armloop.common.errors import InputError
 from armloop.dynamics.identified import Identified
-from armloop.dynamics.robot import Actuators, Limits, Mimic, Robot
+from armloop.dynamics.robot import Actuators, Limits, Mimic, Robot, TorqueCurve
 from armloop.dynamics.scene_spec import SceneSpec
 from armloop.dynamics.spec import ArmSpec
 
@@ -110,6 +110,7 @@ def _robot(stored: dict) -> Robot:
     # Bundles from before this flag tell bus servos by their lack of damping.
     bus_servos = bool(actuators.get("bus_servos", actuators["kind"] == "position" and not kd.any()))
     gain = arrays(actuators, "gain")[0] if actuators.get("gain") else None
+    curve = TorqueCurve(*np.array(actuators["curve"], float).reshape(3, len(ids))) if actuators.get("curve") else None
     return Robot(
         name=stored["name"],
         spec=ArmSpec.model_validate(stored["spec"] | models),
@@ -121,7 +122,7 @@ def _robot(stored: dict) -> Robot:
         dofs=model.jnt_dofadr[ids].astype(int),
         mimics=tuple(Mimic(**mimic) for mimic in stored["mimics"]),
         limits=Limits(low, high, speed, torque, tuple(limits["unstated"])),
-        actuators=Actuators(actuators["kind"], kp, kd, gain, bus_servos),
+        actuators=Actuators(actuators["kind"], kp, kd, gain, bus_servos, curve),
         home=home,
         rest=rest,
         beyond_equations=stored["beyond_equations"],

@@ -9,7 +9,7 @@ import numpy as np
 from armloop.common.errors import InputError
 from armloop.dynamics.identified import Identified
 from armloop.dynamics.loading.bundle import as_xml, compile_exactly
-from armloop.dynamics.robot import PREFIX, Robot
+from armloop.dynamics.robot import PREFIX, Robot, TorqueCurve
 
 PAYLOAD = PREFIX + "identified_payload"
 _SPECK = 1e-9  # kg: too light to change the dynamics
@@ -21,6 +21,11 @@ def spans_of(robot: Robot) -> list[float]:
     mujoco.mj_kinematics(robot.model, data)
     anchors = data.xanchor[robot.model.dof_jntid[robot.dofs]]
     return np.linalg.norm(np.diff(anchors, axis=0), axis=1).round(5).tolist()
+
+
+def with_back_emf(damping: float, back_emf: float) -> float:
+    """Return a servo joint's whole damping. One far below its back-EMF was stated with that in the servo's `kd`."""
+    return damping + back_emf * (damping <= back_emf / 2)
 
 
 def with_identified(robot: Robot, fit: Identified | None) -> Robot:
@@ -54,7 +59,8 @@ def with_identified(robot: Robot, fit: Identified | None) -> Robot:
         follower.armature = follower.damping[0] = follower.frictionloss = 0.0
     for index, (name, found) in enumerate(fit.joints.items()):
         joint = source.joint(name)
-        joint.armature, joint.damping[0], joint.frictionloss = found.armature, found.damping, found.friction
+        joint.armature, joint.frictionloss = found.armature, found.friction
+        joint.damping[0] = with_back_emf(found.damping, found.gain * robot.curve.back_emf[index])
         in_degrees = source.compiler.degree and joint.type == mujoco.mjtJoint.mjJNT_HINGE
         joint.ref += np.degrees(found.offset) if in_degrees else found.offset
         source.actuators[index].forcerange *= share[index]
@@ -62,6 +68,8 @@ def with_identified(robot: Robot, fit: Identified | None) -> Robot:
     actuators = replace(robot.actuators, gain=gain if (gain != 1).any() else None)
     if servo:
         actuators = replace(actuators, kp=actuators.kp * gain, kd=actuators.kd * gain)
+    if actuators.curve:
+        actuators = replace(actuators, curve=TorqueCurve(*share * actuators.curve))
     limits = replace(robot.limits, torque=share * robot.limits.torque)
     return replace(robot, source=source, model=model, actuators=actuators, limits=limits, identified=fit, nominal=robot)
 

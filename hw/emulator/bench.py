@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import mujoco
@@ -121,7 +121,8 @@ class Bench:
 
     def add_objects(self, prop: Prop | None) -> None:
         """Build the simulation anew, with the arm where it is and this in its hand."""
-        robot = self._robot
+        # The devices work out their own torque, back-EMF included.
+        robot = replace(self._robot, actuators=replace(self._robot.actuators, curve=None))
         self.physics, self._prop = Physics(robot, self._world, self._q[: self._n], prop.edit if prop else None), prop
         self.physics.time, damping = self.time, self.physics.model.dof_damping
         self.physics.peak_force = self._peak_force

@@ -36,6 +36,9 @@ class Joint(JointMemory):
     high: float
     max_speed: float
     max_torque: float  # 0 without a motor
+    stall: float  # this and the next two as in `TorqueCurve`
+    slope: float
+    back_emf: float
     max_kp: float
     own_kp: float
     own_kd: float
@@ -65,6 +68,8 @@ class Joint(JointMemory):
     bias: float  # the torque that gives no acceleration
     min_acceleration: float
     max_acceleration: float
+    min_effort: float  # what the motor can give at this speed
+    max_effort: float
     feedback: float  # what the gains add if the joint keeps its speed
     added_inertia: float  # the torque that they give up for each rad/s², kg m²
     friction_torque: float
@@ -89,6 +94,7 @@ def joint_records(arm: Arm, envelope: Envelope, dt: float) -> Any:
         "high": limits.high,
         "max_speed": limits.speed,
         "max_torque": limits.torque,
+        **arm.robot.curve._asdict(),
         "max_kp": np.maximum(actuators.kp, arm.inertias * MAX_STIFFNESS),
         "own_kp": actuators.kp,
         "own_kd": actuators.kd,

@@ -11,6 +11,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.boxqp import box_qp
 from armloop.common.jit import jit
+from armloop.dynamics.robot import torque_range
 from armloop.runtime.safety.joint import Joint
 from armloop.runtime.safety.settings import (
     CENTRIFUGAL_SHARE,
@@ -27,6 +28,7 @@ from armloop.runtime.tick import Intervention
 
 _POSITION, _SPEED, _TORQUE, _STEP = (int(Intervention[name]) for name in ("POSITION", "SPEED", "TORQUE", "STEP"))
 _ROUNDING = 1e-6  # a command this near its torque limit, as a share, is at it
+_torque_range = jit(torque_range, allocates=False)
 
 
 @jit(allocates=False)
@@ -35,6 +37,9 @@ def apply_limits(joints: Sequence[Joint], mass: Array, holding: Array, elapsed: 
     flags, overloaded, overdriven = 0, False, False
     for j in range(len(joints)):
         joint = joints[j]
+        joint.min_effort, joint.max_effort = _torque_range(
+            joint.max_torque, joint.stall, joint.slope, joint.back_emf, joint.v
+        )
         flags |= _limit_gains(joint)
         flags |= _limit_goal(joint, elapsed)
         overloaded |= _has_centrifugal_overload(joint, holding[j])
@@ -64,7 +69,8 @@ def apply_limits(joints: Sequence[Joint], mass: Array, holding: Array, elapsed: 
             joint.kp, joint.kd, joint.feedforward = 0.0, 0.0, joint.effort
         elif not passes:
             joint.feedforward = joint.effort + joint.added_inertia * joint.acceleration - joint.feedback
-            if joint.effort * copysign(1.0, joint.lead) > (1 - _ROUNDING) * joint.max_torque:  # still saturated
+            sign = copysign(1.0, joint.lead)
+            if sign * joint.effort > _most_effort(joint, sign) - _ROUNDING * joint.max_torque:  # still saturated
                 joint.feedforward += joint.lead
     return flags
 
@@ -72,6 +78,12 @@ def apply_limits(joints: Sequence[Joint], mass: Array, holding: Array, elapsed: 
 @jit(allocates=False)
 def _clip(value: float, low: float, high: float) -> float:
     return min(max(value, low), high)
+
+
+@jit(allocates=False)
+def _most_effort(joint: Joint, sign: float) -> float:
+    """Return the most torque that the motor can give in this direction."""
+    return joint.max_effort if sign > 0 else -joint.min_effort
 
 
 @jit(allocates=False)
@@ -134,12 +146,13 @@ def _limit_torque(joint: Joint, asked: float) -> int:
     A goal that arrives late must be ahead of the reading by the way covered meanwhile. On a stiff servo that looks
     like a large torque, and clipping it would throttle the joint. A blocked joint gets no lead, since it is at rest.
     """
-    joint.effort = _clip(asked, -joint.max_torque, joint.max_torque)
+    joint.effort = _clip(asked, joint.min_effort, joint.max_effort)
     sign = copysign(1.0, joint.v)
-    joint.lead = sign * _clip(sign * asked - joint.max_torque, 0.0, joint.max_delay * joint.own_kp * abs(joint.v))
+    explained = joint.max_delay * joint.own_kp * abs(joint.v)
+    joint.lead = sign * _clip(sign * asked - _most_effort(joint, sign), 0.0, explained)
     asked -= joint.lead
     joint.demand = abs(asked) / joint.overdrive
-    return _TORQUE * (abs(asked) > joint.max_torque * (1 + _ROUNDING))
+    return _TORQUE * (max(asked - joint.max_effort, joint.min_effort - asked) > _ROUNDING * joint.max_torque)
 
 
 @jit(allocates=False)
@@ -187,13 +200,14 @@ def _fall_back(joints: Sequence[Joint]) -> None:
     """If that takes more torque than a motor has, blend all joints toward the gentlest motion within the bounds."""
     share = 1.0
     for joint in joints:
-        if abs(joint.effort) > joint.max_torque:
-            room = joint.max_torque - copysign(1.0, joint.effort) * joint.fallback_effort
+        if not joint.min_effort <= joint.effort <= joint.max_effort:
+            sign = copysign(1.0, joint.effort - joint.max_effort)
+            room = _most_effort(joint, sign) - sign * joint.fallback_effort
             share = min(share, room / abs(joint.effort - joint.fallback_effort) if room > 0 else 0.0)
     if share < 1:
         for joint in joints:
             effort, acceleration = joint.fallback_effort, joint.fallback_acceleration
-            joint.effort = _clip(effort + share * (joint.effort - effort), -joint.max_torque, joint.max_torque)
+            joint.effort = _clip(effort + share * (joint.effort - effort), joint.min_effort, joint.max_effort)
             joint.acceleration = acceleration + share * (joint.acceleration - acceleration)
 
 
