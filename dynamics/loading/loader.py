@@ -54,7 +54,7 @@ def _load(spec: ArmSpec, scene: SceneSpec) -> Robot:
     couplings = jointing.take_couplings(source, original, names)
     coupled = {*couplings, *(coupling.leader or "" for coupling in couplings.values())}
     carrying = [name for name in names if name in (spec.joints or names) or name in couplings]
-    tool = add_tool(source, original, spec.tool, carrying or names, coupled, notes)
+    tool = add_tool(source, original, spec.tool, carrying or names, coupled, notes, spec.tool_offset)
     joints = jointing.choose(original, spec, names, couplings, tool, notes)
     followers = {name: coupling for name, coupling in couplings.items() if coupling.leader in joints}
     motors = take_motors(source, original, notes)
