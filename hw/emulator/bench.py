@@ -9,7 +9,8 @@ import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.common.errors import unknown
+from armloop.common.errors import InputError, unknown
+from armloop.dynamics.resting import bedded, covering, stops_of, with_stops
 from armloop.dynamics.robot import Robot
 from armloop.hw.emulator.device import ROOM, Actuator
 from armloop.hw.emulator.spec import LINK_FAULTS, EmulatorSpec, FaultSpec, Mounting
@@ -76,13 +77,28 @@ def _mounts(robot: Robot, spec: EmulatorSpec, actuator: type[Actuator]) -> Itera
         else:
             home, q = float(robot.home[index]), float(robot.rest[index])
             span = within_a_turn((float(robot.limits.low[index]), float(robot.limits.high[index])), home, ratio)
+        span = given.stops or span
+        if span[0] >= span[1]:
+            raise InputError(f"emulator.devices.{device.name}.stops must give the lower end first.")
         q, middle = spec.start.get(device.name, q), sum(span) / 2 if math.isfinite(span[0]) else home
         usual = actuator.middle - gear * middle if actuator.middle else 0.0
         zero = usual if given.zero is None else given.zero
+        if given.stops:
+            q = min(max(q, span[0]), span[1])
+        span = min(span[0], q), max(span[1], q)
         each = actuator(motor, given.voltage, spec.lenient, zero + gear * q)
+        each.quirks = spec.quirks
         each.install(None if spec.factory else device.id, bus.baud, given.registers)
         backlash = motor.backlash if given.backlash is None else given.backlash
         yield Mount(device.name, each, zero, gear, span, backlash, q, strength=given.strength)
+
+
+def _as_it_lies(robot: Robot, spec: EmulatorSpec, start: Array) -> Robot:
+    """Return the robot with the stops that `spec` gives, and with room to lie at `start`."""
+    stops = covering(stops_of(robot), start)
+    for index, name in enumerate(robot.joints):
+        stops[index] = spec.devices.get(name, Mounting()).stops or stops[index]
+    return bedded(with_stops(robot, stops), [start])
 
 
 class Bench:
@@ -107,6 +123,7 @@ class Bench:
         self.family, self.time = driver(bus_spec(robot.spec).family).family, 0.0
         self.link_faults: dict[str, float] = {}  # when each kind ends
         self._start = [mount.held or 0.0 for mount in self.mounts]
+        self._robot = _as_it_lies(self._robot, spec, np.array(self._start[: self._n]))
         self._q, self._v = [*self._start, 0.0][: self._n + 1], [0.0] * (self._n + 1)
         self._law = Command(*np.zeros((5, self._n)))
         self._law.grip = 0.0
