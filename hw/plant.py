@@ -90,6 +90,7 @@ class SerialPlant:
         self.resolution = np.array([device.resolution for device in devices[: self._n]]) / self._ratios[: self._n]
         self.robot = preflight.fitted(robot, bus, self._zero, self._gear, self._ranges)
         self._survey, self._defaults = PoseSampler(self.robot), CommandDefaults(self.robot, self.dt)
+        self._springs = self.robot.actuators  # by which servos' goals are worked out
         self.command = Command()
         self._sent: list[Goal] = []
         self._eager_until = self._asked = 0.0
@@ -112,6 +113,8 @@ class SerialPlant:
             self.bus.inspect(device)
             self._locate(index)
             self._speeds[index] = 0.0
+            if not device.enabled:
+                device.effort = math.nan
         preflight.require_health(self.bus.devices)
 
     def holding_command(self) -> Command:
@@ -122,7 +125,7 @@ class SerialPlant:
         if len(devices) > self._n:
             gripper = devices[-1]
             squeeze = gripper.effort / gripper_goal(gripper, 0, 0, 0).kp if gripper.enabled else 0.0
-            grip = min(max(self._closure(gripper.angle + squeeze), 0.0), 1.0)
+            grip = min(max(self._closure(gripper.angle + np.nan_to_num(squeeze)), 0.0), 1.0)
         return self._holding(efforts[: self._n], grip, leeway=2.0)
 
     def _closure(self, reading: float) -> float:
@@ -138,7 +141,7 @@ class SerialPlant:
         q, actuators, limit = self.pose, self.robot.actuators, self.robot.limits.torque
         load = self._survey.load(q)
         if not self.bus.max_gains:  # an identified servo is stiffer or softer than its registers say
-            efforts = efforts * actuators.kp / ([each.kp for each in self.bus.devices] * self._gear**2)[: self._n]
+            efforts = efforts * self._springs.kp / ([each.kp for each in self.bus.devices] * self._gear**2)[: self._n]
         torque = np.where(np.isnan(efforts), load, np.clip(efforts, load - leeway * limit, load + leeway * limit))
         return Command(q, np.zeros(self._n), actuators.kp, actuators.kd, np.clip(torque, -limit, limit), grip)
 
@@ -149,16 +152,23 @@ class SerialPlant:
             if not device.enabled:  # its joint has sunk, and would leap back
                 raise Fault(f"{device} {LOST_TORQUE}")
         self._reported.clear()
-        self.command = self.holding_command()
         for device in self.bus.devices:
             preflight.require_within_travel(device)
-        self._sent = self._goals(self.command)
-        for device, goal in zip(self.bus.devices, self._sent, strict=True):
-            self.bus.enable(device, goal)
+        assumed = [device.kp for device in self.bus.devices]
+        self._enable()
+        if (measured := [device.kp for device in self.bus.devices]) != assumed:  # only a powered servo shows its gain
+            self._springs = replace(self._springs, kp=self._springs.kp * np.divide(measured, assumed)[: self._n])
+            self._enable()
         while (state := self.read(0.0)).age.any():  # ends at the latest with the Fault for silence
             pass
         self._origin = None
         return state
+
+    def _enable(self) -> None:
+        self.command = self.holding_command()
+        self._sent = self._goals(self.command)
+        for device, goal in zip(self.bus.devices, self._sent, strict=True):
+            self.bus.enable(device, goal)
 
     def _keep_time(self, time: float) -> None:
         """On a stepped clock, nothing else lets the time between two ticks pass."""
@@ -239,7 +249,7 @@ class SerialPlant:
         if self.bus.max_gains:
             goals = impedance_goals(self.robot.actuators, command, ahead, v, gear[:n], self.bus.max_gains, lead)
         else:
-            goals = servo_goals(self.robot.actuators, command, ahead, v, gear[:n])
+            goals = servo_goals(self._springs, command, ahead, v, gear[:n])
         placed = [
             Goal(min(max(goal[0] + zero, device.travel[0]), device.travel[1]), *goal[1:])
             for goal, zero, device in zip(goals, self._zero.tolist(), devices, strict=False)

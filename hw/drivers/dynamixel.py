@@ -2,11 +2,12 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 from armloop.common.errors import Fault, InputError
-from armloop.hw.bus import LOST_TORQUE, Device, Goal, Identity, Sample, wrong_mode
+from armloop.common.progress import log
+from armloop.hw.bus import LOST_TORQUE, PATIENCE, Device, Goal, Identity, Sample, wrong_mode
 from armloop.hw.servos import BROADCAST, SYNC_READ, TICK, Framing, Packet, Register, ServoBus, ServoMotor
 from armloop.hw.transport.port import Link
 
@@ -16,6 +17,7 @@ ALERT, RESTARTED = 0x80, 0x100  # a bit of the error byte, and a code of ours be
 FULL_PWM = 885  # counts for a duty of 1
 WATCHDOG = 25  # × 20 ms: just longer than the stall after which the plant stops the run itself
 SPEED_UNIT = 0.229 * math.tau / 60  # rad/s in one count
+PROBE = 12  # ticks (1°) by which a goal is moved for a moment, to see what current that draws
 HARDWARE_ERRORS = {1: "supply voltage", 4: "overheating", 8: "encoder", 16: "electrical fault", 32: "overload"}
 
 REGISTERS = {
@@ -71,6 +73,7 @@ REGISTERS = {
     "voltage": Register(144, 2, writable=False),
     "temperature": Register(146, 1, writable=False),
 }
+_RAM = [name for name, register in REGISTERS.items() if register.address >= 64]
 _WINDOW = struct.Struct("<H4xhii8xHB")  # tick, current, velocity, position, voltage, temperature
 
 
@@ -131,6 +134,17 @@ def _crosses_wrap(low: float, high: float) -> bool:
     return (low / TICK + 12) // 4096 != (high / TICK - 12) // 4096  # 12 ticks (1°) past it are given up instead
 
 
+def _ignored(offset: int) -> int:
+    """Return the part of a homing offset that position mode ignores, and the other modes apply."""
+    return offset if abs(offset) > 1024 else 0
+
+
+def _runs(current_sensor: bool, startup: bool) -> list[tuple[int, int]]:
+    """Return the parts of the table that have no undefined address. A servo need not answer a read across one."""
+    limits, goals = ((31, 9), [(100, 47)]) if current_sensor else ((31, 7), [(100, 2), (104, 43)])
+    return [(0, 14), (20, 4), limits, (44, 12), *[(60, 1)] * startup, (63, 3), (69, 2), (76, 10), (98, 1), *goals]
+
+
 class DynamixelFraming(Framing):
     """`FF FF FD 00`, id, length, instruction, parameters, CRC."""
 
@@ -161,6 +175,9 @@ class Dynamixel(ServoBus):
 
     In that mode the servo is a spring of known stiffness, and the plant asks for a torque by stretching it.
     The current limit stays at its maximum, so the servo can hold the arm whenever the host falls silent.
+
+    Homing offsets and position limits are never changed, since LeRobot's calibration is in them. Angles count as in
+    position mode, whatever the mode is.
     """
 
     family = "dynamixel"
@@ -176,29 +193,49 @@ class Dynamixel(ServoBus):
         self._fast = False
         self._clocks: dict[int, tuple[int, float]] = {}  # each servo's last tick, and our time then
         self._torque_units: dict[int, float] = {}
+        self._runs: dict[int, list[tuple[int, int]]] = {}
+        self._surplus: dict[int, int] = {}  # ticks by which each servo counts more than it would in position mode
+        self._current_gains: dict[int, float] = {}  # what P is worth in current mode, measured, over the manual's
+
+    def runs(self, id: int) -> Sequence[tuple[int, int]]:
+        return self._runs.get(id) or _runs(False, False)
+
+    @staticmethod
+    def shift(settings: Mapping[str, int]) -> float:
+        return (settings["homing_offset"] - _ignored(settings["homing_offset"])) * TICK
 
     def connect(self, devices: Sequence[Device]) -> None:
         super().connect(devices)
         self._fast = all(has_fast_read(device.motor.name, int(device.firmware)) for device in devices)
 
     def identify(self, id: int) -> Identity | None:
-        table = self.table(id)
-        return Identity(id, self.model_name(table["model"]), str(table["firmware"])) if table else None
+        if (table := self.table(id, "model", "firmware")) is None:
+            return None
+        name = self.model_name(table["model"])
+        if motor := self.motors.get(name):  # `startup` came with the fast read
+            self._runs[id] = _runs(bool(motor.amps), has_fast_read(name, table["firmware"]))
+        return Identity(id, name, str(table["firmware"]))
 
     def inspect(self, device: Device) -> None:
-        table = self.inspect_table(device)
+        locked = device.enabled and device.id in self._tables  # the EEPROM cannot change while torque is on
+        table = self.inspect_table(device, *_RAM if locked else ())
         self._clocks.pop(device.id, None)
         motor, mode, volts = cast(ServoMotor, device.motor), table["mode"], table["voltage"] / 10
         self._torque_units[device.id] = torque_unit(motor)
         device.settings = {"homing_offset": table["homing_offset"], "reversed": table["drive_mode"] & 1}
         device.wraps = mode == POSITION
+        ignored = _ignored(table["homing_offset"])
+        surplus = self._surplus[device.id] = 0 if device.wraps else ignored
         device.angle = self._angle(device, table["position"])
-        low, high = (table["min_position"], table["max_position"]) if device.wraps else (-1048575, 1048575)
+        stored = table["min_position"], table["max_position"]
+        low, high = stored if device.wraps else (-1048575 - surplus, 1048575 - surplus)
         device.travel = low * TICK, high * TICK
+        device.swept = None if stored == (0, 4095) else ((stored[0] - ignored) * TICK, (stored[1] - ignored) * TICK)
         device.strength = motor.output(table["pwm_limit"] / FULL_PWM, volts, 0)
         if mode == CURRENT_POSITION:
-            device.strength = min(device.strength, table["current_limit"] * torque_unit(motor))
+            device.strength = min(device.strength, table.get("current_limit", 0) * torque_unit(motor))
             device.kp = table["p"] * motor.duty_gain * FULL_PWM * motor.amps * motor.kt
+            device.kp *= self._current_gains.get(device.id, 1.0)
         else:
             device.kp = motor.output(table["p"] * motor.duty_gain, volts, 0)
         target = table["position_trajectory" if table["watchdog"] < 0 else "goal_position"]
@@ -222,29 +259,26 @@ class Dynamixel(ServoBus):
         """In position mode the count folds into one turn when torque comes on, so it is folded throughout."""
         if device.wraps:
             offset = device.settings["homing_offset"]
-            offset = offset if abs(offset) <= 1024 else 0
+            offset -= _ignored(offset)
             ticks = (ticks - offset) % 4096 + offset
-        return ticks * TICK
+        return (ticks - self._surplus[device.id]) * TICK
 
     def prepare(self, device: Device, low: float, high: float) -> None:
         table = self._tables[device.id]
-        offset = table["homing_offset"]
+        mode, shift = table["mode"], self.shift(device.settings)
         if device.kind == "torque":
             if not cast(ServoMotor, device.motor).amps:
                 raise InputError(f"{device} is an XL430, which has no current sensor. Use `actuators: position`.")
             mode = CURRENT_POSITION
-        elif table["mode"] == MULTI_TURN or (_crosses_wrap(low, high) and not offset):
-            mode = MULTI_TURN
+        elif mode == CURRENT_POSITION and device.grips and device.enabled:
+            pass  # as LeRobot drives a gripper; a change of mode would drop what it holds
+        elif mode == MULTI_TURN or (mode != POSITION and table["homing_offset"]):
+            mode = MULTI_TURN  # its limits were measured with an offset that position mode may ignore
         else:
-            mode = POSITION
-        if mode != POSITION and offset:
-            raise Fault(
-                f"{device} has a homing offset of {offset} in a multi-turn mode, where a watchdog trip can set "
-                "it turning. Run `armloop calibrate`, which clears the offset and keeps the zero in software."
-            )
+            mode = MULTI_TURN if _crosses_wrap(low, high) or _crosses_wrap(low - shift, high - shift) else POSITION
         needed = {"mode": mode}
         if mode != POSITION:  # a restart loses the turns, so the next goal must not find torque on or turn it on
-            needed |= {"drive_mode": table["drive_mode"] & ~8, "startup": table["startup"] & ~1}
+            needed |= {name: table[name] & ~bit for name, bit in (("drive_mode", 8), ("startup", 1)) if name in table}
         if not device.enabled:
             self.store(device, **needed, return_delay=0)
         elif wrong := next((name for name, value in needed.items() if table[name] != value), None):
@@ -253,28 +287,55 @@ class Dynamixel(ServoBus):
         if not device.kp:
             raise Fault(f"{device} has a position gain of 0 and cannot hold. Switch its power off and on.")
 
-    def centre(self, device: Device, low: float, high: float) -> float:
-        before = self.fetch(device)
-        if before["mode"] == POSITION and device.kind == "position" and not _crosses_wrap(low, high):
-            return 0.0
-        self.store(device, homing_offset=0)
-        self.inspect(device)
-        applied = before["mode"] != POSITION or abs(before["homing_offset"]) <= 1024
-        return -before["homing_offset"] * TICK * applied
-
     def enable(self, device: Device, goal: Goal) -> None:
-        table, ticks = self._tables[device.id], round(goal.angle / TICK)
+        table, ticks = self._tables[device.id], round(goal.angle / TICK) + self._surplus[device.id]
         # The goal goes first, because drive mode bit 3 makes any goal register turn torque on.
         settings = {"watchdog": 0, "goal_position": ticks, "goal_pwm": table["pwm_limit"], "i": 0}
-        if table["mode"] == CURRENT_POSITION:  # D is kept to 4 ms of P, so that the spring stays a spring
+        in_current_mode = table["mode"] == CURRENT_POSITION
+        if in_current_mode:  # D is kept to 4 ms of P, so that the spring stays a spring
             settings |= {"goal_current": table["current_limit"], "d": table["p"] // 2}
         self.store(device, **settings, profile_acceleration=0, profile_velocity=0, torque_enable=1)
-        self.store(device, goal_position=ticks)
         device.enabled = True
+        if in_current_mode and device.id not in self._current_gains:
+            self.store(device, d=0)
+            gain = self._current_gains[device.id] = self._measure_gain(device, ticks)
+            device.kp, device.effort = gain * device.kp, gain * device.effort
+            self.store(device, goal_position=ticks, d=settings["d"])
+        self.store(device, goal_position=ticks)
+
+    def _measure_gain(self, device: Device, ticks: int) -> float:
+        """Return the current that a position error draws, over what the manual's scale for P in position mode gives.
+
+        The manual has no scale for current mode. The goal goes either way for too short a time to move the joint far.
+        """
+        errors, currents = [], []
+        for goal in ticks + PROBE, ticks - PROBE:
+            deadline, seen = self.link.now() + PATIENCE, 0
+            self.store(device, goal_position=goal)
+            while seen < 2 and self.link.now() < deadline:  # by the second sight of the goal, the current has risen
+                table = self.fetch(device, "position")
+                seen += table["position_trajectory"] == goal
+            errors.append(table["position_trajectory"] - table["position"])
+            currents.append(table["current"] * self._torque_units[device.id])
+        stretch = errors[0] - errors[1]
+        gain = (currents[0] - currents[1]) / (stretch * TICK * device.kp) if stretch > PROBE / 2 else math.nan
+        if not 0.1 < gain < 10:
+            log.warning(f"The stiffness of {device} could not be measured. Run `armloop check` before you rely on it.")
+        return gain if 0.1 < gain < 0.85 or 1.15 < gain < 10 else 1.0  # less than that is the measurement's own error
+
+    def disable(self, device: Device) -> None:
+        super().disable(device)
+        self.store(device, watchdog=0)  # one that has tripped would refuse the next program's goals
+
+    def write(self, goals: Sequence[Goal]) -> None:
+        pairs = zip(goals, self.devices, strict=True)
+        self.write_all("goal_position", [round(goal[0] / TICK) + self._surplus[each.id] for goal, each in pairs])
 
     def watch(self, on: bool) -> None:
+        # A trip in a multi-turn mode is reported to set a servo with a homing offset turning. Those hold their goal.
+        safe = [device.wraps or not device.settings["homing_offset"] for device in self.devices]
         for _ in range(2):  # nothing acknowledges it
-            self.write_all("watchdog", [WATCHDOG * on] * len(self.devices))
+            self.write_all("watchdog", [WATCHDOG * (on and each) for each in safe])
 
     def read_instruction(self, recovering: bool) -> int:
         # One silent servo spoils the whole of a fast reply.
@@ -308,7 +369,10 @@ class Dynamixel(ServoBus):
     def explain(self, device: Device, code: int) -> str:
         if code & RESTARTED:
             return LOST_TORQUE
-        return self._problem(self.fetch(device)) or "raised its alert flag. Switch its power off and on."
+        return (
+            self._problem(self._tables[device.id] | self.fetch(device, "hardware_error", "torque_enable", "voltage"))
+            or "raised its alert flag. Switch its power off and on."
+        )
 
     def refusal(self, error: int) -> str:
         causes = {4: "out of range", 6: "beyond a limit", 7: "access denied"}

@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 from armloop.common.errors import Fault
@@ -21,6 +22,10 @@ CONDITIONS = {
 }
 TOP_SPEED = 3400  # ticks a second
 WRAP_MARGIN = 48  # ticks (4°) that goals keep from the wrap: a servo that overshoots it sets off round the other way
+MAX_ACCELERATION = 254  # × 100 ticks/s²
+PAST_LIMITS = range(
+    8, 170
+)  # ticks past its stored limits from which a joint is led out: less is a nudge; more, no sweep's error
 
 REGISTERS = {
     "firmware_major": Register(0, 1, writable=False),
@@ -66,6 +71,7 @@ REGISTERS = {
     "status": Register(65, 1, writable=False),
     "moving": Register(66, 1, writable=False),
     "current": Register(69, 2, sign_bit=15, writable=False),
+    "max_acceleration": Register(85, 1),
 }
 _WINDOW = struct.Struct("<BxH2xH8xHHHBB")  # torque_enable, goal_position, goal_speed, position to temperature
 
@@ -79,9 +85,15 @@ STS3215_12V = ServoMotor(
 )  # fmt: skip
 
 
-def winding(max_voltage: int) -> ServoMotor:
-    """Both types of STS3215 report one model number; the voltage limit (in 0.1 V) tells them apart."""
-    return STS3215_12V if max_voltage > 100 else STS3215
+def winding(motor: ServoMotor, volts: float) -> ServoMotor:
+    """Return the type of STS3215 that is made for this supply. No register tells the two apart."""
+    if motor.number != STS3215.number:
+        return motor
+    return STS3215_12V if volts > 9 else STS3215
+
+
+def _limits(table: Mapping[str, int]) -> tuple[int, int]:
+    return table["min_position"], min(table["max_position"] or 4095, 4095)
 
 
 class FeetechFraming(Framing):
@@ -117,22 +129,34 @@ class Feetech(ServoBus):
     def __init__(self, link: Link, baud: int) -> None:
         super().__init__(link, baud)
         self._driven: set[int] = set()
+        self._stored: dict[int, tuple[int, int]] = {}  # the position limits that have been widened, as they were
+
+    def runs(self, id: int) -> Sequence[tuple[int, int]]:
+        return (0, 71), (85, 1)
+
+    @staticmethod
+    def shift(settings: Mapping[str, int]) -> float:
+        return -settings["homing_offset"] * TICK
 
     def identify(self, id: int) -> Identity | None:
-        if (table := self.table(id)) is None:
+        if (table := self.table(id, "model")) is None:
             return None
         return Identity(id, self.model_name(table["model"]), "{firmware_major}.{firmware_minor}".format(**table))
 
     def inspect(self, device: Device) -> None:
         table = self.inspect_table(device)
-        motor = device.motor = winding(table["max_voltage"])
         volts = table["voltage"] / 10
-        device.settings = {name: table[name] for name in ("homing_offset", "min_position", "max_position")}
+        motor = device.motor = winding(cast(ServoMotor, device.motor), volts)
+        device.settings = {"homing_offset": table["homing_offset"]}
         device.wraps, device.angle = not table["phase"] & MULTI_TURN, table["position"] * TICK
-        low, high = table["min_position"], min(table["max_position"] or 4095, 4095)
+        (low, high), position = _limits(table), table["position"]
+        device.swept = None if (low, high) == (0, 4095) else (low * TICK, high * TICK)
+        if not device.enabled and max(low - position, position - high) in PAST_LIMITS:  # see `enable`
+            low, high = min(low, position - PAST_LIMITS[0]), max(high, position + PAST_LIMITS[0])
         device.travel = max(low, WRAP_MARGIN) * TICK, min(high, 4095 - WRAP_MARGIN) * TICK
         device.kp = motor.output(table["p"] * motor.duty_gain, volts, 0)
-        device.effort = device.kp * (min(max(table["goal_position"], low), high) - table["position"]) * TICK
+        goal = min(max(table["goal_position"], low), high) if table["goal_position"] else math.nan  # 0 from power-up
+        device.effort = device.kp * (goal - position) * TICK
         device.strength = motor.output(table["torque_limit"] / 1000, volts, 0)
         # 80% of the duty that counts as an overload, and at most 30% of full duty.
         device.gentle = motor.output(min(0.3, 0.008 * table["overload_threshold"]), volts, 0)
@@ -163,26 +187,59 @@ class Feetech(ServoBus):
 
     def centre(self, device: Device, low: float, high: float) -> float:
         turn = math.tau * ((low + high) / 2 // math.tau)
-        if device.travel[0] - 0.05 <= low - turn and high - turn <= device.travel[1] + 0.05:
+        lost = max(device.travel[0] - low + turn, 0) + max(high - turn - device.travel[1], 0)
+        if lost <= 0.1:
             return 0.0
-        old = device.settings["homing_offset"]
-        new = max((old + round((low + high) / 2 / TICK)) % 4096 - 2048, -2047)  # mid-range then reads 2048
-        self.store(device, lock=0, homing_offset=new, min_position=0, max_position=4095)
-        self.store(device, lock=1)
+        if (device.settings["homing_offset"] or device.swept) and lost < 0.3 * (high - low):
+            log.warning(
+                f"{device} keeps the offset and limits that are stored in it, since LeRobot may rely on them. "
+                f"They cut {math.degrees(lost):.0f}° off its range."
+            )
+            return 0.0
+        # Firmwares may differ on how a negative offset is written, so what each one does is measured.
+        at_first = self._offset_to(device, 0, min_position=0, max_position=4095)
+        wanted = max(round(((low + high) / 2 + at_first) / TICK) % 4096 - 2048, -2047)  # mid-range then reads 2048
+        shift = self._offset_to(device, wanted)
+        if wanted < 0 and shift != -wanted * TICK:
+            shift += self._offset_to(device, -2048 - wanted)
         self.inspect(device)
-        return (old - new) * TICK
+        return at_first + shift
+
+    def _offset_to(self, device: Device, offset: int, **others: int) -> float:
+        """Store a homing offset, and return what that adds to the readings."""
+        before = self.fetch(device, "position")
+        self.store(device, lock=0, homing_offset=offset, **others)
+        self.store(device, lock=1)
+        moved, old = self.fetch(device, "position")["position"] - before["position"], before["homing_offset"]
+        twos_complement = [-2048 - each if each < 0 else each for each in (old, offset)]
+        shifts = old - offset, twos_complement[0] - twos_complement[1]  # the joint may have moved a little too
+        return min(shifts, key=lambda shift: abs(math.remainder(shift - moved, 4096))) * TICK
 
     def enable(self, device: Device, goal: Goal) -> None:
-        ticks = round(goal.angle / TICK)
-        # The goal goes first, because writing any of these may turn torque on.
-        self.store(device, goal_position=ticks, goal_time=0, goal_speed=TOP_SPEED, acceleration=0, torque_enable=1)
-        self.store(device, goal_position=ticks)
+        ticks, table = round(goal.angle / TICK), self._tables[device.id]
+        # The servo would snatch a joint that lies past its limits, so they are wider until it has been led inside.
+        low, high = self._stored.pop(device.id, _limits(table))
+        if not low <= ticks <= high:
+            self._stored[device.id] = low, high
+            low, high = min(low, round(device.travel[0] / TICK)), max(high, round(device.travel[1] / TICK))
+        limits = {"min_position": low, "max_position": high} if (low, high) != _limits(table) else {}
+        self.store(device, lock=1, **limits)
+        # The goal goes first, because writing any of the others may turn torque on.
+        self.store(device, goal_position=ticks, goal_time=0, goal_speed=TOP_SPEED)
+        # A maximum of 0 turns the motion profile off, once `acceleration` is written. Should a firmware keep its
+        # profile all the same, that value makes it the quickest.
+        if table["max_acceleration"]:
+            self.store(device, acceleration=0, max_acceleration=0)
+        self.store(device, acceleration=MAX_ACCELERATION, torque_enable=1, goal_position=ticks)
+        table |= limits | {"max_acceleration": 0}
         device.enabled = True
         self._driven.add(device.id)
 
     def disable(self, device: Device) -> None:
         self._driven.discard(device.id)
         super().disable(device)
+        if limits := self._stored.pop(device.id, None):
+            self.store(device, min_position=limits[0], max_position=limits[1])
 
     def assign(self, id: int, new_id: int, baud: int) -> None:
         self.store(Device("The servo", id, STS3215, "position"), lock=0)
@@ -208,6 +265,11 @@ class Feetech(ServoBus):
         if code == RESTARTED:
             return LOST_TORQUE
         causes = " and ".join(cause for bit, cause in CONDITIONS.items() if code & bit) or f"error {code:#04x}"
+        if code == OVERLOAD:
+            return (
+                "reports overload. Take the load off it, or support the arm and run `armloop release --now`. "
+                "If it stays, switch its power off and on."
+            )
         return f"reports {causes}. Support the arm, remove the cause, and switch its power off and on."
 
     def cycle_time(self) -> float:

@@ -1,5 +1,6 @@
 """Emulated Dynamixel X servos."""
 
+import math
 import struct
 
 from armloop.hw.drivers import dynamixel
@@ -30,6 +31,20 @@ RANGES = {"id": 252, "baud": 7, "torque_enable": 1, "led": 1, "status_level": 2,
 RANGES |= dict.fromkeys(("p", "i", "d", "velocity_p", "velocity_i"), 16383)
 RANGES |= {"min_position": 4095, "max_position": 4095, "watchdog": 127}
 INDIRECT_ADDRESSES, INDIRECT_DATA, SLOTS = 168, 224, 28
+DOCUMENTED = (
+    (0, 13),
+    (20, 27),
+    (31, 39),
+    (44, 55),
+    (60, 60),
+    (63, 65),
+    (68, 70),
+    (76, 85),
+    (88, 91),
+    (98, 98),
+    (100, 147),
+)
+CURRENT_LOOPS = {"stiff_current_loop": 2.0, "soft_current_loop": 0.5}
 OVERLOAD_TIME = 3.0  # s at full output without moving; the manual gives no figure
 
 SERIES = {  # P, D, current limit, velocity limit, °C, least and most 0.1 V, shutdown
@@ -58,6 +73,13 @@ class DynamixelServo(Servo):
         self._booted = self.heard = self.now
         self._pointers = [INDIRECT_DATA + slot for slot in range(SLOTS)]
         self._strain = 0.0
+        self._current_gain = math.prod(CURRENT_LOOPS.get(quirk, 1.0) for quirk in self.quirks)
+        self._defined = {at for first, last in DOCUMENTED for at in range(first, last + 1)}
+        self._defined |= set(range(INDIRECT_ADDRESSES, INDIRECT_DATA + SLOTS))
+        if not self.motor.amps:
+            self._defined -= {38, 39, 102, 103}
+        if not dynamixel.has_fast_read(self.motor.name, self.registers["firmware"]):  # which came with `startup`
+            self._defined.remove(60)
         self._fold()
         self._enter_mode()
         self.registers["goal_position"] = self._position()
@@ -86,7 +108,7 @@ class DynamixelServo(Servo):
 
     def reporting(self) -> tuple[int, float, dict[str, int]]:
         settings = {"homing_offset": self.registers["homing_offset"], "reversed": self.registers["drive_mode"] & 1}
-        return self._direction(), self._offset() * TICK, settings
+        return self._direction(), dynamixel.Dynamixel.shift(settings), settings
 
     def _aim_here(self) -> None:
         self._target, self._pace = float(self._position()), 0.0
@@ -115,6 +137,11 @@ class DynamixelServo(Servo):
         memory = super().read(0, INDIRECT_ADDRESSES) + struct.pack(f"<{SLOTS}H", *self._pointers)
         return b"".join(memory[at : at + 1] or b"\0" for at in map(self._behind, range(address, address + size)))
 
+    def reply(self, address: int, size: int) -> Status:
+        if self.lenient or self._defined.issuperset(range(address, address + size)):
+            return super().reply(address, size)
+        return self, NO_ACCESS, b""
+
     def write(self, address: int, data: bytes) -> int:
         if address >= INDIRECT_ADDRESSES:
             return self._write_indirect(address, data)
@@ -122,7 +149,7 @@ class DynamixelServo(Servo):
         touched = [REGISTERS[name] for name in values]
         if not touched or touched[0].address != address or not all(each.writable for each in touched):
             return NO_ACCESS
-        if address < 64 and self.enabled:
+        if address not in self._defined or (address < 64 and self.enabled):
             return NO_ACCESS
         if touched[-1].address + touched[-1].size > address + len(data):
             return TOO_SHORT
@@ -229,6 +256,7 @@ class DynamixelServo(Servo):
         most = abs(r["goal_pwm"]) / FULL_PWM
         if mode not in (CURRENT, CURRENT_POSITION):
             return self.drive(sign * min(max(output / FULL_PWM, -most), most))
+        output *= self._current_gain if mode == CURRENT_POSITION else 1.0
         amps = sign * min(max(output, -abs(r["goal_current"])), abs(r["goal_current"])) * motor.amps
         duty = (amps * motor.resistance + motor.ke * self.speed) / self.voltage
         torque, damping = self.drive(min(max(duty, -most), most))
@@ -282,7 +310,7 @@ class EmulatedDynamixel(ServoChain):
         packet = DynamixelFraming.header + struct.pack("<BHB", BROADCAST, length & 0xFFFF, STATUS)
         statuses: list[Status] = self.grouped(spans)
         for servo, error, data in statuses:
-            if not dynamixel.has_fast_read(servo.motor.name, servo.registers["firmware"]):
+            if error or not dynamixel.has_fast_read(servo.motor.name, servo.registers["firmware"]):
                 break
             packet += bytes((error | servo.flags(), servo.registers["id"])) + data
             packet += dynamixel.crc(packet)

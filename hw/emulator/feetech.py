@@ -1,5 +1,6 @@
 """Emulated Feetech STS servos."""
 
+import math
 from collections.abc import Mapping
 
 from armloop.hw.drivers import feetech
@@ -18,10 +19,13 @@ from armloop.hw.servos import TICK
 
 MAX_DUTY = 0.97  # the bridge is taken never to be fully on
 RECENTRE = 128  # written to torque_enable
+SPEED_STEP = 50  # ticks/s: one tick in the time over which the speed is measured
+ACCELERATION_UNIT, USUAL_ACCELERATION = 100, 50  # ticks/s², and what an `acceleration` of 0 acts as
+LASTING = {name for name, register in REGISTERS.items() if not 40 <= register.address < 80}
 
 
 class FeetechServo(Servo):
-    """A proportional loop toward a target that slews to the goal. The scales of I and D are not known."""
+    """A proportional loop on a target that a motion profile takes to the goal. The scales of I and D are unknown."""
 
     driver = feetech.Feetech
 
@@ -31,26 +35,40 @@ class FeetechServo(Servo):
             "status_level": 1, "max_position": 4095, "max_temperature": 70, "max_voltage": 80, "min_voltage": 40,
             "max_torque": 1000, "phase": FINE_SPEED | ZERO_IS_FULL_SPEED, "protection": 44, "led_mask": 47,
             "p": 32, "d": 32, "dead_zone_cw": 1, "dead_zone_ccw": 1, "protection_current": 500,
-            "overload_torque": 20, "overload_time": 200, "overload_threshold": 80,
+            "overload_torque": 20, "overload_time": 200, "overload_threshold": 80, "max_acceleration": 50,
         }  # fmt: skip
 
     def install(self, id: int | None, baud: int, registers: Mapping[str, float]) -> None:
         super().install(id, baud, {"p": 32 if id is None else 16, **registers})  # 16 is what LeRobot leaves
-        self.motor = feetech.winding(self.registers["max_voltage"])
+        self.motor = feetech.winding(self.motor, self.voltage)
+        if "other_winding" in self.quirks:
+            self.motor = feetech.winding(self.motor, 7.4 if self.motor.volts == 12 else 12.0)
+        self._start_profile()
 
     def restart(self) -> None:
         r = self.registers
-        r |= {name: self.kept[name] if each.address < 40 else 0 for name, each in REGISTERS.items()}
-        r |= {"lock": 1, "torque_limit": r["max_torque"], "goal_position": self._position() % 4096}
-        self._target, self._strain = 0.0, 0.0
+        r |= {name: self.kept[name] if name in LASTING else 0 for name in REGISTERS}
+        r |= {"lock": 1, "torque_limit": r["max_torque"]}
+        self._target = self._pace = self._strain = 0.0
+        self._has_goal = self._jammed = False
+        self._start_profile()
+
+    def _start_profile(self) -> None:
+        """Take up the two acceleration registers. Only the lower counts, and a maximum of 0 means no profile."""
+        r = self.registers
+        most = r["max_acceleration"] or 254 * ("profile_stays_on" in self.quirks)
+        self._acceleration = ACCELERATION_UNIT * min(r["acceleration"] or USUAL_ACCELERATION, most)
+
+    def _offset(self) -> int:
+        offset = self.registers["homing_offset"]
+        return -2048 - offset if offset < 0 and "twos_complement_offset" in self.quirks else offset
 
     def _position(self) -> int:
-        position = round(self.angle / TICK) - self.registers["homing_offset"]
+        position = round(self.angle / TICK) - self._offset()
         return position if self.registers["phase"] & MULTI_TURN else position % 4096
 
     def reporting(self) -> tuple[int, float, dict[str, int]]:
-        offset = self.registers["homing_offset"]
-        return 1, -offset * TICK, {"homing_offset": offset}
+        return 1, -self._offset() * TICK, {"homing_offset": self.registers["homing_offset"]}
 
     def flags(self) -> int:
         return self.registers["status"]
@@ -58,7 +76,7 @@ class FeetechServo(Servo):
     def measure(self) -> None:
         r = self.registers
         r["position"] = self._position()
-        r["speed"] = round(self.speed / TICK / (1 if r["phase"] & FINE_SPEED else 50))
+        r["speed"] = round(self.speed / TICK / SPEED_STEP) * (SPEED_STEP if r["phase"] & FINE_SPEED else 1)
         r["load"] = round(1000 * self.duty) * (1 if self.lenient else -1)
         r["current"] = round(abs(self.torque) / self.motor.kt / self.motor.amps)
         r["voltage"], r["temperature"] = min(round(10 * self.voltage), 255), min(round(self.temperature), 255)
@@ -70,33 +88,56 @@ class FeetechServo(Servo):
         if values.get("torque_enable") == RECENTRE:
             values = {"homing_offset": max(round(self.angle / TICK) % 4096 - 2048, -2047)}
         r |= values
-        if lasting := {name: value for name, value in values.items() if REGISTERS[name].address < 40 and not r["lock"]}:
+        if lasting := {name: value for name, value in values.items() if name in LASTING and not r["lock"]}:
             self.kept |= lasting
             self.eeprom_writes += 1
+        if "acceleration" in values:
+            self._start_profile()
         if "goal_position" in values:
-            r["torque_enable"] = values.get("torque_enable", 1)
+            r["torque_enable"], self._has_goal = values.get("torque_enable", 1), True
             if self.lenient:
-                r["status"] &= ~OVERLOAD
+                self._relieve()
         if self.enabled and not was_on:
-            self._target = self._position()
+            self._target, self._pace = self._position(), 0.0
             if self.lenient and "goal_position" not in values:
                 r["goal_position"] = self._position()
+        if was_on and not self.enabled:
+            self._relieve()
         return 0
 
     def overload(self) -> None:
+        """As if from a load that stays."""
         self.registers["status"] |= OVERLOAD
+        self._jammed = True
+
+    def _relieve(self) -> None:
+        if "latched_overload" not in self.quirks:
+            self.registers["status"] &= ~OVERLOAD
+            self._jammed, self._strain = False, 0.0
+
+    def _follow_profile(self, goal: int, top: float, dt: float) -> None:
+        """Move the target at constant acceleration, braking in time to stop on the goal."""
+        gap = goal - self._target
+        speed = min(top, abs(gap) / dt)
+        if change := self._acceleration * dt:
+            speed = min(speed, math.sqrt(2 * self._acceleration * abs(gap) + change**2 / 4) - change / 2)
+            self._pace += min(max(math.copysign(speed, gap) - self._pace, -change), change)
+        else:
+            self._pace = math.copysign(speed, gap)
+        self._target += self._pace * dt
 
     def _wanted_duty(self, goal: int, dt: float) -> float:
         r = self.registers
         if r["mode"] == 2:
             return r["goal_time"] / 1000
-        speed = r["goal_speed"] * (1 if r["phase"] & FINE_SPEED else 50)
+        speed = r["goal_speed"] * (1 if r["phase"] & FINE_SPEED else SPEED_STEP)
         if r["mode"] == 1:
             return (self.motor.ke * speed * TICK + 5 * (speed * TICK - self.speed)) / self.voltage
         if r["max_position"] or r["min_position"]:
             goal = min(max(goal, r["min_position"]), r["max_position"])
-        slew = dt * min(abs(speed) or TOP_SPEED * bool(r["phase"] & ZERO_IS_FULL_SPEED), TOP_SPEED)
-        self._target += min(max(goal - self._target, -slew), slew)
+        if self._has_goal:
+            top = min(abs(speed) or TOP_SPEED * bool(r["phase"] & ZERO_IS_FULL_SPEED), TOP_SPEED)
+            self._follow_profile(goal, top, dt)
         error = round(self._target) - self._position()
         inside = -r["dead_zone_ccw"] <= error <= r["dead_zone_cw"]
         return 0.0 if inside else r["p"] * self.motor.duty_gain * error * TICK
@@ -112,11 +153,16 @@ class FeetechServo(Servo):
         if not r["torque_enable"]:
             self.duty = 0.0
             return 0.0, 0.0
-        self._strain = self._strain + dt if 100 * abs(self.duty) > r["overload_threshold"] else 0.0
-        if self._strain > 0.01 * r["overload_time"]:
-            self.overload()
-        most = min(MAX_DUTY, r["torque_limit"] / 1000, r["overload_torque"] / 100 if r["status"] & OVERLOAD else 1)
-        return self.drive(min(max(self._wanted_duty(goal, dt), -most), most))
+        duty, most = self._wanted_duty(goal, dt), min(MAX_DUTY, r["torque_limit"] / 1000)
+        if 100 * min(abs(duty), most) > r["overload_threshold"]:
+            self._strain += dt
+            r["status"] |= OVERLOAD * (self._strain > 0.01 * r["overload_time"])
+        elif not self._jammed:
+            self._strain = 0.0
+            self._relieve()
+        if r["status"] & OVERLOAD:
+            most = min(most, r["overload_torque"] / 100)
+        return self.drive(min(max(duty, -most), most))
 
 
 class EmulatedFeetech(ServoChain):
@@ -125,4 +171,4 @@ class EmulatedFeetech(ServoChain):
     actuator, full_status_level = FeetechServo, 1
 
     def skips_the_silent(self) -> bool:
-        return self.actuators[0].lenient
+        return "silence_spreads" not in self.actuators[0].quirks

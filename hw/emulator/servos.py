@@ -81,6 +81,10 @@ class Servo(Actuator):
                 memory[register.address : register.address + register.size] = register.encode(self.registers[name])
         return bytes(memory[address:end])
 
+    def reply(self, address: int, size: int) -> Status:
+        """Answer a read."""
+        return self, 0, self.read(address, min(size, 250))
+
     def written(self, address: int, data: bytes) -> dict[str, int]:
         """Return the registers that a write touches, with the values that it would give them."""
         end, values = address + len(data), {}
@@ -159,13 +163,13 @@ class ServoChain(Chain):
         return replies
 
     def grouped(self, spans: Iterable[tuple[int, int, int]]) -> list[Status]:
-        """Read an address and a length from each id. A silent servo silences those after it."""
+        """Read an address and a length from each id. A silent servo may silence those after it."""
         statuses: list[Status] = []
         for id, address, size in spans:
             servos = self.listeners(id) if id != BROADCAST else []
             if not servos and not self.skips_the_silent():
                 break
-            statuses += [(servo, 0, servo.read(address, min(size, 250))) for servo in servos]
+            statuses += [servo.reply(address, size) for servo in servos]
         return statuses
 
     def skips_the_silent(self) -> bool:
@@ -189,7 +193,7 @@ class ServoChain(Chain):
         if instruction == READ and len(parameters) == span.size:
             address, size = span.unpack(parameters)
             level = self.full_status_level - 1
-            statuses = [(servo, 0, servo.read(address, min(size, 250))) for servo in servos]
+            statuses = [servo.reply(address, size) for servo in servos]
         elif instruction == ACTION or (instruction in (WRITE, REG_WRITE) and len(parameters) > width):
             write = int.from_bytes(parameters[:width], "little"), parameters[width:]
             level = self.full_status_level
