@@ -1,4 +1,4 @@
-"""Dynamixel X series, Protocol 2.0. Figures are from the ROBOTIS e-Manual and Rhoban's BAM fits."""
+"""Dynamixel X series, Protocol 2.0. Figures are from the ROBOTIS e-Manual."""
 
 import math
 import struct
@@ -7,14 +7,14 @@ from typing import cast
 
 from armloop.common.errors import Fault, InputError
 from armloop.common.progress import log
+from armloop.dynamics.servo_motors import DYNAMIXEL, FULL_PWM, TICK, ServoMotor
 from armloop.hw.bus import LOST_TORQUE, PATIENCE, Device, Goal, Identity, Sample, wrong_mode
-from armloop.hw.servos import BROADCAST, SYNC_READ, TICK, Framing, Packet, Register, ServoBus, ServoMotor
+from armloop.hw.servos import BROADCAST, SYNC_READ, Framing, Packet, Register, ServoBus
 from armloop.hw.transport.port import Link
 
 STATUS, FAST_SYNC_READ = 0x55, 0x8A
 CURRENT, VELOCITY, POSITION, MULTI_TURN, CURRENT_POSITION, PWM = 0, 1, 3, 4, 5, 16  # operating modes
 ALERT, RESTARTED = 0x80, 0x100  # a bit of the error byte, and a code of ours beyond it
-FULL_PWM = 885  # counts for a duty of 1
 WATCHDOG = 25  # × 20 ms: just longer than the stall after which the plant stops the run itself
 SPEED_UNIT = 0.229 * math.tau / 60  # rad/s in one count
 PROBE = 12  # ticks (1°) by which a goal is moved for a moment, to see what current that draws
@@ -77,33 +77,6 @@ _RAM = [name for name, register in REGISTERS.items() if register.address >= 64]
 _WINDOW = struct.Struct("<H4xhii8xHB")  # tick, current, velocity, position, voltage, temperature
 
 
-def _motor(name: str, number: int, stall: float, amps: float, rpm: float, *rotor: float) -> ServoMotor:
-    """Derive the motor constants from the stall and no-load figures."""
-    small = name.startswith("XL330")
-    volts, speed = 5.0 if small else 12.0, rpm * math.tau / 60
-    return ServoMotor(
-        name, number, stall, speed, volts, rotor[0], rotor[1], rotor[2],
-        backlash=math.radians(0.25),
-        kt=stall / amps,
-        ke=volts / speed,
-        resistance=volts / amps,
-        duty_gain=1 / (TICK * FULL_PWM * (256 if small else 128)),  # as measured; the manual has 128 for all
-        amps=0.001 if small else 0.0 if name.startswith("XL430") else 0.00269,
-    )  # fmt: skip
-
-
-# Rotor inertia and friction were fitted for the XL330-M288 only; the rest are scaled from it, the MX-64 and MX-106.
-MOTORS = [
-    _motor("XL330-M288", 1200, 0.52, 1.47, 103, 0.0018, 0.013, 0.0037),
-    _motor("XL330-M077", 1190, 0.215, 1.47, 383, 0.00013, 0.004, 0.0003),
-    _motor("XL430-W250", 1060, 1.5, 1.4, 61, 0.006, 0.04, 0.006),
-    _motor("XM430-W350", 1020, 4.1, 2.3, 46, 0.012, 0.09, 0.012),
-    _motor("XM430-W210", 1030, 3.0, 2.3, 77, 0.0043, 0.055, 0.004),
-    _motor("XM540-W270", 1120, 10.6, 4.4, 30, 0.027, 0.10, 0.035),
-    _motor("XM540-W150", 1130, 7.3, 4.4, 53, 0.0083, 0.06, 0.011),
-]
-
-
 _FOLDS = [(step, 15 * step, (1 << 15 * step) - 1) for step in (64, 32, 16, 8, 4, 2, 1)]
 
 
@@ -122,7 +95,7 @@ def crc(data: bytes) -> bytes:
 
 def has_fast_read(motor: str, firmware: int) -> bool:
     """Return whether this firmware knows Fast Sync Read."""
-    return firmware >= (46 if motor.startswith("XL330") else 45)
+    return firmware >= (46 if "330" in motor else 45)
 
 
 def torque_unit(motor: ServoMotor) -> float:
@@ -185,7 +158,7 @@ class Dynamixel(ServoBus):
     bauds = tuple(baud_codes)
     kinds = ("position", "torque")
     ids = range(253)
-    motors = {motor.name: motor for motor in MOTORS}  # noqa: RUF012
+    motors = {motor.name: motor for motor in DYNAMIXEL}  # noqa: RUF012
     framing, registers, window = DynamixelFraming, REGISTERS, (120, _WINDOW.size)
 
     def __init__(self, link: Link, baud: int) -> None:
@@ -268,7 +241,9 @@ class Dynamixel(ServoBus):
         mode, shift = table["mode"], self.shift(device.settings)
         if device.kind == "torque":
             if not cast(ServoMotor, device.motor).amps:
-                raise InputError(f"{device} is an XL430, which has no current sensor. Use `actuators: position`.")
+                raise InputError(
+                    f"{device} is an {device.motor.name}, which has no current sensor. Use `actuators: position`."
+                )
             mode = CURRENT_POSITION
         elif mode == CURRENT_POSITION and device.grips and device.enabled:
             pass  # as LeRobot drives a gripper; a change of mode would drop what it holds
@@ -290,9 +265,10 @@ class Dynamixel(ServoBus):
     def enable(self, device: Device, goal: Goal) -> None:
         table, ticks = self._tables[device.id], round(goal.angle / TICK) + self._surplus[device.id]
         # The goal goes first, because drive mode bit 3 makes any goal register turn torque on.
-        settings = {"watchdog": 0, "goal_position": ticks, "goal_pwm": table["pwm_limit"], "i": 0}
+        settings = {"watchdog": 0, "goal_position": ticks, "goal_pwm": table["pwm_limit"], "i": 0, "d": 0}
+        # The model has no D, which would kick at each new goal. Back-EMF damps the joint, except in current mode.
         in_current_mode = table["mode"] == CURRENT_POSITION
-        if in_current_mode:  # D is kept to 4 ms of P, so that the spring stays a spring
+        if in_current_mode:  # there D is kept to 4 ms of P, so that the spring stays a spring
             settings |= {"goal_current": table["current_limit"], "d": table["p"] // 2}
         self.store(device, **settings, profile_acceleration=0, profile_velocity=0, torque_enable=1)
         device.enabled = True

@@ -1,4 +1,4 @@
-"""Feetech STS servos, as in the SO-100 and SO-101. Registers follow LeRobot; motor constants, Rhoban's BAM."""
+"""Feetech STS servos, as in the SO-100 and SO-101. Registers follow LeRobot."""
 
 import math
 import struct
@@ -7,8 +7,9 @@ from typing import cast
 
 from armloop.common.errors import Fault
 from armloop.common.progress import log
+from armloop.dynamics.servo_motors import FEETECH, STS3215, STS3215_12V, TICK, TOP_SPEED, ServoMotor
 from armloop.hw.bus import LOST_TORQUE, Device, Goal, Identity, Sample, wrong_mode
-from armloop.hw.servos import TICK, Framing, Packet, Register, ServoBus, ServoMotor
+from armloop.hw.servos import Framing, Packet, Register, ServoBus
 from armloop.hw.transport.port import Link
 
 FINE_SPEED, ZERO_IS_FULL_SPEED, MULTI_TURN = 0x04, 0x08, 0x10  # bits of `phase`
@@ -20,7 +21,6 @@ CONDITIONS = {
     0x08: "too much current",
     OVERLOAD: "overload",
 }
-TOP_SPEED = 3400  # ticks a second
 WRAP_MARGIN = 48  # ticks (4°) that goals keep from the wrap: a servo that overshoots it sets off round the other way
 MAX_ACCELERATION = 254  # × 100 ticks/s²
 PAST_LIMITS = range(
@@ -75,15 +75,6 @@ REGISTERS = {
 }
 _WINDOW = struct.Struct("<BxH2xH8xHHHBB")  # torque_enable, goal_position, goal_speed, position to temperature
 
-STS3215 = ServoMotor(
-    "STS3215", 777, 1.9, TOP_SPEED * TICK, 7.4, 0.0284, 0.0524, 0.0591,
-    backlash=math.radians(0.5), kt=1.212, ke=1.212, resistance=2.676, duty_gain=0.166, amps=0.0065,
-)  # fmt: skip
-STS3215_12V = ServoMotor(
-    "STS3215", 777, 2.9, TOP_SPEED * TICK, 12.0, 0.0325, 0.196, 0.0305,
-    backlash=math.radians(0.5), kt=1.444, ke=1.444, resistance=2.030, duty_gain=0.162, amps=0.0065,
-)  # fmt: skip
-
 
 def winding(motor: ServoMotor, volts: float) -> ServoMotor:
     """Return the type of STS3215 that is made for this supply. No register tells the two apart."""
@@ -123,7 +114,7 @@ class Feetech(ServoBus):
     bauds = tuple(baud_codes)
     kinds = ("position",)
     ids = range(254)
-    motors = {"STS3215": STS3215}  # noqa: RUF012
+    motors = {motor.name: motor for motor in FEETECH}  # noqa: RUF012
     framing, registers, window = FeetechFraming, REGISTERS, (40, _WINDOW.size)
 
     def __init__(self, link: Link, baud: int) -> None:

@@ -3,13 +3,13 @@
 import math
 import struct
 
+from armloop.dynamics.servo_motors import FULL_PWM, TICK
 from armloop.hw.drivers import dynamixel
 from armloop.hw.drivers.dynamixel import (
     ALERT,
     CURRENT,
     CURRENT_POSITION,
     FAST_SYNC_READ,
-    FULL_PWM,
     MULTI_TURN,
     POSITION,
     PWM,
@@ -21,7 +21,7 @@ from armloop.hw.drivers.dynamixel import (
 )
 from armloop.hw.emulator.device import Reply
 from armloop.hw.emulator.servos import Servo, ServoChain, Status
-from armloop.hw.servos import BROADCAST, TICK, Packet
+from armloop.hw.servos import BROADCAST, Packet
 
 REBOOT, BULK_READ, BULK_WRITE, FAST_BULK_READ = 0x08, 0x92, 0x93, 0x9A
 BAD_INSTRUCTION, BAD_CRC, OUT_OF_RANGE, TOO_SHORT, BEYOND_LIMIT, NO_ACCESS = 2, 3, 4, 5, 6, 7
@@ -47,11 +47,14 @@ DOCUMENTED = (
 CURRENT_LOOPS = {"stiff_current_loop": 2.0, "soft_current_loop": 0.5}
 OVERLOAD_TIME = 3.0  # s at full output without moving; the manual gives no figure
 
-SERIES = {  # P, D, current limit, velocity limit, °C, least and most 0.1 V, shutdown
-    "XL330": (400, 0, 1750, 445, 70, 35, 70, 53),
-    "XL430": (640, 4000, 0, 265, 72, 60, 140, 52),
-    "XM430": (800, 0, 1193, 350, 80, 95, 160, 52),
-    "XM540": (800, 0, 2047, 128, 80, 95, 160, 52),
+SERIES = {  # D, current limit, velocity limit, °C, least and most 0.1 V, shutdown
+    "XL330": (0, 1750, 445, 70, 35, 70, 53),
+    "XC330": (0, 910, 320, 70, 55, 140, 52),
+    "XL430": (4000, 0, 265, 72, 60, 140, 52),
+    "XC430": (0, 0, 460, 80, 60, 160, 52),
+    "XM430": (0, 1193, 350, 80, 95, 160, 52),
+    "XM540": (0, 2047, 128, 80, 95, 160, 52),
+    "XH540": (0, 2047, 128, 80, 95, 160, 52),
 }
 
 
@@ -62,7 +65,7 @@ class DynamixelServo(Servo):
 
     def factory_settings(self) -> dict[str, int]:
         names = "current_limit", "velocity_limit", "max_temperature", "min_voltage", "max_voltage", "shutdown"
-        return dict(zip(names, SERIES[self.motor.name[:5]][2:], strict=True)) | {
+        return dict(zip(names, SERIES[self.motor.name[:5]][1:], strict=True)) | {
             "model": self.motor.number, "firmware": 48, "id": 1, "baud": 1, "return_delay": 250, "mode": POSITION,
             "secondary_id": 255, "protocol": 2, "moving_threshold": 10, "pwm_limit": FULL_PWM, "max_position": 4095,
         }  # fmt: skip
@@ -86,7 +89,7 @@ class DynamixelServo(Servo):
         self._aim_here()
 
     def _enter_mode(self) -> None:
-        r, (p, d) = self.registers, SERIES[self.motor.name[:5]][:2]
+        r, p, d = self.registers, self.motor.p, SERIES[self.motor.name[:5]][0]
         r |= {"p": p, "i": 0, "d": d, "velocity_p": 100, "velocity_i": 1920, "goal_velocity": 0}
         r |= {"profile_velocity": 0, "profile_acceleration": 0}
         r |= {"goal_pwm": r["pwm_limit"], "goal_current": r["current_limit"]}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from armloop.dynamics.servo_motors import TICK, TOP_SPEED
 from armloop.hw.drivers import feetech
 from armloop.hw.drivers.feetech import (
     FINE_SPEED,
@@ -10,14 +11,11 @@ from armloop.hw.drivers.feetech import (
     OVERHEATED,
     OVERLOAD,
     REGISTERS,
-    TOP_SPEED,
     VOLTAGE,
     ZERO_IS_FULL_SPEED,
 )
 from armloop.hw.emulator.servos import Servo, ServoChain
-from armloop.hw.servos import TICK
 
-MAX_DUTY = 0.97  # the bridge is taken never to be fully on
 RECENTRE = 128  # written to torque_enable
 SPEED_STEP = 50  # ticks/s: one tick in the time over which the speed is measured
 ACCELERATION_UNIT, USUAL_ACCELERATION = 100, 50  # ticks/s², and what an `acceleration` of 0 acts as
@@ -32,14 +30,15 @@ class FeetechServo(Servo):
     def factory_settings(self) -> dict[str, int]:
         return {
             "firmware_major": 3, "firmware_minor": 10, "model": self.motor.number, "id": 1, "return_delay": 250,
-            "status_level": 1, "max_position": 4095, "max_temperature": 70, "max_voltage": 80, "min_voltage": 40,
+            "status_level": 1, "max_position": 4095, "max_temperature": 70, "min_voltage": 40,
+            "max_voltage": 80 if self.motor.volts < 12 else 140,
             "max_torque": 1000, "phase": FINE_SPEED | ZERO_IS_FULL_SPEED, "protection": 44, "led_mask": 47,
             "p": 32, "d": 32, "dead_zone_cw": 1, "dead_zone_ccw": 1, "protection_current": 500,
             "overload_torque": 20, "overload_time": 200, "overload_threshold": 80, "max_acceleration": 50,
         }  # fmt: skip
 
     def install(self, id: int | None, baud: int, registers: Mapping[str, float]) -> None:
-        super().install(id, baud, {"p": 32 if id is None else 16, **registers})  # 16 is what LeRobot leaves
+        super().install(id, baud, {"p": 32 if id is None else self.motor.p, **registers})
         self.motor = feetech.winding(self.motor, self.voltage)
         if "other_winding" in self.quirks:
             self.motor = feetech.winding(self.motor, 7.4 if self.motor.volts == 12 else 12.0)
@@ -153,7 +152,7 @@ class FeetechServo(Servo):
         if not r["torque_enable"]:
             self.duty = 0.0
             return 0.0, 0.0
-        duty, most = self._wanted_duty(goal, dt), min(MAX_DUTY, r["torque_limit"] / 1000)
+        duty, most = self._wanted_duty(goal, dt), min(self.motor.max_duty, r["torque_limit"] / 1000)
         if 100 * min(abs(duty), most) > r["overload_threshold"]:
             self._strain += dt
             r["status"] |= OVERLOAD * (self._strain > 0.01 * r["overload_time"])

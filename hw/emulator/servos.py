@@ -6,20 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
 from armloop.common.errors import InputError, unknown
+from armloop.dynamics.servo_motors import ServoMotor
 from armloop.hw.emulator.device import Actuator, Chain, Reply
-from armloop.hw.servos import (
-    ACTION,
-    BROADCAST,
-    PING,
-    READ,
-    REG_WRITE,
-    SYNC_READ,
-    SYNC_WRITE,
-    WRITE,
-    Packet,
-    ServoBus,
-    ServoMotor,
-)
+from armloop.hw.servos import ACTION, BROADCAST, PING, READ, REG_WRITE, SYNC_READ, SYNC_WRITE, WRITE, Packet, ServoBus
 
 Status = tuple["Servo", int, bytes]
 """Who answers, with which error byte and data."""

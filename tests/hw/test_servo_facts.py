@@ -7,9 +7,10 @@ import pytest
 from emulated import Stepped, wired
 
 from armloop.common.errors import Fault
+from armloop.dynamics.servo_motors import TICK
 from armloop.hw.bus import Goal
 from armloop.hw.drivers.feetech import OVERLOAD
-from armloop.hw.servos import READ, TICK
+from armloop.hw.servos import READ
 from armloop.hw.wiring import connect
 from armloop.runtime.interface import Command
 
