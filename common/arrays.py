@@ -1,5 +1,6 @@
 """Array types, and the check on arrays that callers hand in."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ def for_each(name: str, value: ArrayLike, count: int) -> Array:
 
 def whole(name: str, value: float, least: int, most: int) -> int:
     """Return a count as an int. A float that is whole but for rounding, such as `2 / 0.1`, will do."""
+    if not isinstance(value, Real):
+        raise InputError(f"{name} is {value!r:.80}, and must be a whole number of at least {least}.")
     require_at_most(name, value, most)
     if value < least or abs(value - round(value)) > 1e-6:
         raise InputError(f"{name} is {value:g}, and must be a whole number of at least {least}.")

@@ -47,7 +47,12 @@ class PlanningController:
         return trajectory
 
     def reset(self, state: State) -> None:
-        self.follow(self.validated(self.plan(state)), state)
+        trajectory = self.validated(self.plan(state))
+        if broken := self.task.broken_constraint(trajectory):
+            raise InputError(
+                f"In the planned motion {broken}. Only ilqr and mpc hold constraints; if they cannot, loosen it."
+            )
+        self.follow(trajectory, state)
 
     def follow(self, trajectory: Trajectory, state: State) -> None:
         """Get ready to track `trajectory` from `state`, unchecked."""

@@ -13,7 +13,7 @@ from armloop.controllers.kinds import IlqrOptions
 from armloop.controllers.solvers.ilqr import solve_ilqr
 from armloop.controllers.solvers.plan import Plan
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.problem import Problem
+from armloop.dynamics.problem import PENALTY, Problem
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import State
@@ -25,7 +25,8 @@ _TOLERANCE = 1e-5  # share of the cost that a step must promise: far less than e
 def optimise(problem: Problem, x0: Array, states: Array, controls: Array, options: IlqrOptions, **more: Any) -> Plan:
     """Return iLQR's plan from `x0`. Its first rollout tracks the guess `states`, `controls`."""
     guess = with_lqr_gains(problem.system, states, controls, bandwidth(problem.system.dt))
-    return solve_ilqr(problem, x0, guess, iterations=options.iterations, tolerance=_TOLERANCE, ddp=options.ddp, **more)
+    more |= {"iterations": options.iterations, "ddp": options.ddp}
+    return solve_ilqr(problem, x0, guess, tolerance=_TOLERANCE, penalty=PENALTY, **more)
 
 
 class IlqrController(PlanningController):
@@ -35,7 +36,7 @@ class IlqrController(PlanningController):
         solution: The solver's Plan, with its cost and its report.
     """
 
-    strict = False  # limits are costs, so an optimum may graze them
+    strict = False  # an optimum may ride on a limit
 
     def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
         self._options = validate(IlqrOptions, options, "controller")

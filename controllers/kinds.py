@@ -8,6 +8,7 @@ from armloop.common.kinds import Kind
 from armloop.common.schema import FilePath, Section
 
 MAX_SAMPLES = 1_000_000  # so that a slip of the finger is refused before it fills the memory
+MAX_THREADS = 256
 
 
 class LqrOptions(Section):
@@ -59,7 +60,7 @@ class MppiOptions(RecedingOptions):
     samples: int | None = Field(default=None, ge=2, le=MAX_SAMPLES)
     noise: float = Field(default=0.05, gt=0, le=10)
     effective: float = Field(default=0.1, gt=0, le=1)
-    threads: int = Field(default=1, ge=1, le=256)
+    threads: int = Field(default=1, ge=1, le=MAX_THREADS)
     seed: int = Field(default=0, ge=0)
 
 
@@ -95,7 +96,7 @@ class Pi2Options(LqrOptions):
     timing: float = Field(default=0.01, ge=0, le=0.03)
     masses: float = Field(default=0.1, ge=0, le=0.5)
     demonstration: FilePath | None = None
-    threads: int = Field(default=1, ge=1, le=256)
+    threads: int = Field(default=1, ge=1, le=MAX_THREADS)
     seed: int = Field(default=0, ge=0)
 
 

@@ -64,7 +64,7 @@ class Pi2Controller(PlanningController):
         return Trajectory(self._states, self.task.step)
 
     def _learn(self, state: State) -> Array:
-        task, options, problem = self.task, self._options, self.task.problem
+        task, options, problem = self.task, self._options, self.task.problem.penalized()
         x0, guide, steps = np.r_[state.q, state.v], first_guess(task, state), problem.horizon
         cost_of = PrimitiveCost(problem, x0, self._around(guide), threads=options.threads, dtype=np.float32)
         affordable = _MOST_STEPS / (options.samples * steps) / (1 if problem.system.function else _MUJOCO_SLOWER)

@@ -1,7 +1,7 @@
 """The controllers that replan beside the loop: `mpc` and `mppi`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from armloop.controllers.solvers.mppi import Mppi
 from armloop.controllers.solvers.plan import Plan
 from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.problem import Problem
+from armloop.dynamics.problem import PENALTY, Problem
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import State
@@ -33,6 +33,7 @@ _FIRST_ROUNDS = 10  # improvements of the first plan, which has no warm start
 _FADING = 0.8  # the share of its difference in speed from the guess that a plan keeps at each knot past its end
 _PERIOD, _PERIOD_ON_MUJOCO = 0.02, 0.1  # s between plans: time enough for one core to make one
 _TOLERANCE = 1e-4  # of iLQR's cost: a smaller gain is left to the next plan, which starts from this one
+_ROUNDS = 4  # estimates of the multipliers for a plan, while its constraints are not held
 _BUMP_SPACING = 0.15  # s: about the time in which the feedback follows an offset
 _FEWEST_BUMPS, _MOST_BUMPS = 5, 30  # fewer cannot shape a motion, and more need more samples
 _SAMPLES, _SAMPLES_ON_MUJOCO = 256, 32  # what one core rolls out within a period
@@ -67,6 +68,7 @@ class RecedingHorizon:
         self._first = 0  # the knot at which `_states` and `_controls` begin
         self._states, self._controls = self._guess[: self._steps + 1], controls[: self._steps]
         self._gains: Array | None = None  # the tracker's along `_states`, where they suit the rollouts too
+        self._last: tuple[int, Plan] | None = None  # the last plan and its first knot, for its multipliers
         for _ in range(_FIRST_ROUNDS):
             plan = self._improved(0, np.r_[state.q, state.v])
             self._states, self._controls = plan.states, plan.controls
@@ -93,7 +95,11 @@ class RecedingHorizon:
         else:
             knots = first - self._first + np.arange(self._steps)
             warm = Plan(states, controls, self._gains.take(knots, axis=0, mode="clip"))
-        return self._improve(window, x0, warm)
+        if self._last and (multipliers := self._last[1].multipliers) is not None:
+            knots = first - self._last[0] + np.arange(self._steps + 1)
+            warm = replace(warm, multipliers=multipliers.take(knots, 0, mode="clip"), penalties=self._last[1].penalties)
+        self._last = first, self._improve(window, x0, warm)
+        return self._last[1]
 
     def _publish(self, plan: Plan) -> None:
         motion = trajectory_of(self._problem.system, self._states, self._controls, self._first * self._step)
@@ -102,6 +108,7 @@ class RecedingHorizon:
             self._gains = motion.gains
         arrays = np.array([motion.start, motion.step]), motion.states, motion.torques, motion.gains
         report = {"cost": plan.cost if np.isfinite(plan.cost) else None, "iterations": plan.iterations, **plan.report}
+        report["violation"] = plan.violation
         self.update = TrajectoryUpdate(tuple(part for part in arrays if part is not None), report, trajectory=motion)
 
     def replan(self, time: float, x: Array) -> Update:
@@ -123,7 +130,7 @@ class RecedingHorizon:
 class RecedingController(PlanningController):
     """Follows the newest plan of a `RecedingHorizon`. Subclasses say how a plan is improved."""
 
-    strict = False  # limits are costs, so an optimum may graze them
+    strict = False  # an optimum may ride on a limit
     _accepted: type[RecedingOptions]
 
     def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
@@ -148,7 +155,8 @@ class MpcController(RecedingController):
     _accepted = MpcOptions
 
     def improver(self) -> Improve:
-        return partial(solve_ilqr, iterations=self._options.iterations, tolerance=_TOLERANCE, ddp=self._options.ddp)
+        given = self._options.model_dump(include={"iterations", "ddp"})
+        return partial(solve_ilqr, tolerance=_TOLERANCE, rounds=_ROUNDS, penalty=PENALTY, **given)
 
 
 class MppiController(RecedingController):

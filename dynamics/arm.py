@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,17 @@ from armloop.common.errors import InputError, unknown
 from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.dynamics.compiler import equations
-from armloop.dynamics.compiler.kernel import Kernel
+from armloop.dynamics.compiler.kernel import Expression, Kernel
+from armloop.dynamics.compiler.memo import compiled, remembered
 from armloop.dynamics.compiler.rollouts import Rollouts
 from armloop.dynamics.compiler.stepping import CREEP_RATE, advance, servo
-from armloop.dynamics.compiler.tree import Tree, read_tree
+from armloop.dynamics.compiler.terms import is_list
+from armloop.dynamics.compiler.tree import Attachment, Tree, read_tree
+from armloop.dynamics.kinematics import Kinematics
 from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.mujoco_system import MujocoSystem, generalized_force, motor_torques
-from armloop.dynamics.problem import Problem, System, is_list
-from armloop.dynamics.robot import Robot
+from armloop.dynamics.problem import Problem, System
+from armloop.dynamics.robot import Actuators, Limits, Robot
 from armloop.dynamics.scene_spec import SceneSpec
 from armloop.dynamics.spec import ActuatorKind, ArmSpec, arm_spec
 
@@ -32,16 +35,28 @@ def _has_symbols(values: Any) -> bool:
     return any(isinstance(value, ca.SX | ca.MX) for value in values)
 
 
+@remembered
+def _trace(size: int, arguments: int, write: Callable[..., Any]) -> Expression:
+    inputs = [ca.SX.sym(name, size) for name in "qva"[:arguments]]
+    return Expression(ca.Function("formula", inputs, [write(*inputs)]))
+
+
 class Formula:
-    """A function of joint vectors. It takes CasADi symbols, or arrays (..., n), for which it compiles itself."""
+    """A function of joint vectors. It takes CasADi symbols, or arrays (..., n), for which it compiles itself.
+
+    If `write` is a `partial` of a module-level function, it is traced only once: see `remembered`.
+    """
 
     def __init__(self, size: int, arguments: int, write: Callable[..., Any]) -> None:
-        inputs = [ca.SX.sym(name, size) for name in "qva"[:arguments]]
-        self.function = ca.Function("formula", inputs, [write(*inputs)])
+        self._expression = _trace(size, arguments, write)
+
+    @property
+    def function(self) -> Any:
+        return self._expression.function
 
     @cached_property
     def kernel(self) -> Kernel:
-        return Kernel(self.function)
+        return compiled(self._expression)
 
     def __call__(self, *values: Any) -> Any:
         values = tuple(ca.vertcat(*value) if is_list(value) and _has_symbols(value) else value for value in values)
@@ -50,22 +65,128 @@ class Formula:
         return self.kernel(*(value.full().ravel() if isinstance(value, ca.DM) else value for value in values))
 
 
-class Arm:
+def _tool(tree: Tree, part: int, q: Any) -> Any:
+    return equations.pose(tree, q, tree.tool)[part]
+
+
+def _rate(formula: Formula, q: Any, v: Any) -> Any:
+    return ca.jtimes(formula(q), q, v)
+
+
+def _gaps(tree: Tree, points: list[Attachment], q: Any) -> Any:
+    places = [equations.pose(tree, q, point)[0] for point in points]
+    return ca.vertcat(*places[::2]) - ca.vertcat(*places[1::2])
+
+
+def _torque_per_kg(mechanism: "Mechanism", q: Any) -> Any:
+    return ca.densify(ca.gradient(ca.dot(mechanism.tool_position(q), ca.SX(-mechanism.tree.gravity)), q))
+
+
+class Mechanism:
+    """An arm's equations, without its scene or MuJoCo's model. It is plain data, so what is traced from it is kept.
+
+    Attributes:
+        slides: For each joint, whether it slides rather than turns.
+    """
+
+    def __init__(self, tree: Tree, limits: Limits, actuators: Actuators, home: Array, slides: Array) -> None:
+        self.tree, self.limits, self.actuators = tree, limits, actuators
+        self.home, self.slides, self.n = home, slides, len(home)
+
+    @property
+    def mechanism(self) -> "Mechanism":
+        """The equations alone, to hand to a `remembered` function. Their tree has no `bodies`."""
+        return Mechanism(dataclasses.replace(self.tree, bodies={}), self.limits, self.actuators, self.home, self.slides)
+
+    @cached_property
+    def tool_position(self) -> Formula:
+        """`tool_position(q)`: the tool in the world, m, (3,)."""
+        return Formula(self.n, 1, partial(_tool, self.mechanism.tree, 0))
+
+    @cached_property
+    def tool_rotation(self) -> Formula:
+        """`tool_rotation(q)`: the tool's axes in the world, as the columns of a (3, 3) matrix."""
+        return Formula(self.n, 1, partial(_tool, self.mechanism.tree, 1))
+
+    @cached_property
+    def tool_velocity(self) -> Formula:
+        """`tool_velocity(q, v)`: in the world, m/s, (3,)."""
+        return Formula(self.n, 2, partial(_rate, self.tool_position))
+
+    @cached_property
+    def inverse_dynamics(self) -> Formula:
+        """`inverse_dynamics(q, v, a)`: the torques that give accelerations `a`, Coulomb friction aside; N m, (n,)."""
+        return Formula(self.n, 3, partial(equations.inverse_dynamics, self.mechanism.tree))
+
+    @cached_property
+    def mass_matrix(self) -> Formula:
+        """`mass_matrix(q)`: kg m², (n, n)."""
+        return Formula(self.n, 1, partial(equations.mass_matrix, self.mechanism.tree))
+
+    def holding_torque(self, q: Any) -> Any:
+        """Return the torques that keep the arm at rest at `q`, N m, (n,)."""
+        return self.inverse_dynamics(q, np.zeros(self.n), np.zeros(self.n))
+
+    @cached_property
+    def inertias(self) -> Array:
+        """The inertia that each joint's motor feels at `home` when the other joints are free, kg m², (n,)."""
+        return 1 / np.diag(np.linalg.inv(self.mass_matrix.function(self.home).full()))
+
+    @cached_property
+    def size(self) -> float:
+        """The length of the chain from the first joint to the tool, m."""
+        length, index = float(np.linalg.norm(self.tree.tool.origin)), self.tree.tool.link
+        while index >= 0:
+            link = self.tree.links[index]
+            length += float(np.linalg.norm(link.origin)) * (link.parent >= 0)
+            length += link.slides * min(1.0, self.limits.high[link.joint] - self.limits.low[link.joint])
+            index = link.parent
+        return length or 1.0
+
+    def actuate(self, x: Any, u: Any, inputs: ActuatorKind) -> tuple[Any, Any]:
+        """On symbols: the torque and damping that the control `u` gives, for `stepping.advance`."""
+        if inputs == "torque":
+            return u * (self.limits.torque > 0).astype(float), 0.0
+        goal, speed, torque = (u, 0.0, 0.0) if inputs == "position" else ca.vertsplit(u, self.n)
+        kp, kd = ca.SX(self.actuators.kp), ca.SX(self.actuators.kd)
+        return servo(x, goal, speed, kp, kd, torque, self.limits.torque)
+
+    def controls(self, inputs: str, q: Array, v: Array, torque: Array) -> Array:
+        """Return the control (..., nu) of a system with these `inputs` that gives `torque` in the state `q`, `v`."""
+        if inputs == "position":
+            return q + (torque + self.actuators.kd * v) / np.where(self.actuators.kp > 0, self.actuators.kp, np.inf)
+        return np.concatenate([q, v, torque], axis=-1) if inputs == "impedance" else torque
+
+    def substeps(self, dt: float, inputs: ActuatorKind) -> int:
+        """Return how many steps `dt` must be split into to keep springs and servos well within stability."""
+        stiffness = self.tree.stiffness + (inputs != "torque") * self.actuators.kp
+        damping = self.tree.damping + (inputs != "torque") * self.actuators.kd
+        with np.errstate(divide="ignore", invalid="ignore"):  # half the limit k h² = 4 m + 2 d h
+            longest = (damping + np.sqrt(damping**2 + 8 * stiffness * self.inertias)) / (2 * stiffness)
+        return max(1, int(np.ceil(dt / longest[stiffness > 0].min(initial=np.inf))))
+
+    def _step(self, inputs: ActuatorKind, substeps: int, friction: bool, stops: bool, x: Any, u: Any, dt: Any) -> Any:
+        none = np.zeros(self.n)
+        tree = self.tree if friction else dataclasses.replace(self.tree, friction=none, load_friction=none)
+        for _ in range(substeps):
+            torque, damping = self.actuate(x, u, inputs)
+            x = advance(tree, x, torque, dt / substeps, damping, self.limits if stops else None)
+        return x
+
+
+class Arm(Mechanism):
     """An arm in its scene. SI units, joints in model order, and the state is `x = [q, v]`.
 
     Attributes:
         robot: What was loaded, with MuJoCo's model.
         joints, limits, actuators, home: The robot's.
         gripper: Its `gripper` setting; None if it has none.
-        slides: For each joint, whether it slides rather than turns.
     """
 
     def __init__(self, robot: Robot) -> None:
-        self.robot, self.name, self.joints, self.n = robot, robot.name, robot.joints, len(robot.joints)
-        self.limits, self.actuators, self.home = robot.limits, robot.actuators, robot.home
-        self.gripper = robot.spec.gripper
-        self.tree: Tree = read_tree(robot)
-        self.slides = robot.model.jnt_type[robot.model.dof_jntid[robot.dofs]] == mujoco.mjtJoint.mjJNT_SLIDE
+        slides = robot.model.jnt_type[robot.model.dof_jntid[robot.dofs]] == mujoco.mjtJoint.mjJNT_SLIDE
+        super().__init__(read_tree(robot), robot.limits, robot.actuators, robot.home, slides)
+        self.robot, self.name, self.joints, self.gripper = robot, robot.name, robot.joints, robot.spec.gripper
         self._systems: dict[Any, System] = {}
         self._rollouts: dict[Any, Rollouts] = {}
         self.beyond_equations = robot.beyond_equations or self._disagreement()
@@ -79,31 +200,6 @@ class Arm:
         return f"<Arm {self.name}: {self.n} joints, {self.actuators.kind} actuators>"
 
     @cached_property
-    def tool_position(self) -> Formula:
-        """`tool_position(q)`: the tool in the world, m, (3,)."""
-        return Formula(self.n, 1, lambda q: equations.pose(self.tree, q, self.tree.tool)[0])
-
-    @cached_property
-    def tool_rotation(self) -> Formula:
-        """`tool_rotation(q)`: the tool's axes in the world, as the columns of a (3, 3) matrix."""
-        return Formula(self.n, 1, lambda q: equations.pose(self.tree, q, self.tree.tool)[1])
-
-    @cached_property
-    def tool_velocity(self) -> Formula:
-        """`tool_velocity(q, v)`: in the world, m/s, (3,)."""
-        return Formula(self.n, 2, lambda q, v: ca.jtimes(self.tool_position(q), q, v))
-
-    @cached_property
-    def inverse_dynamics(self) -> Formula:
-        """`inverse_dynamics(q, v, a)`: the torques that give accelerations `a`, Coulomb friction aside; N m, (n,)."""
-        return Formula(self.n, 3, lambda q, v, a: equations.inverse_dynamics(self.tree, q, v, a))
-
-    @cached_property
-    def mass_matrix(self) -> Formula:
-        """`mass_matrix(q)`: kg m², (n, n)."""
-        return Formula(self.n, 1, lambda q: equations.mass_matrix(self.tree, q))
-
-    @cached_property
     def loop_gaps(self) -> Formula | None:
         """`loop_gaps(q)`: how far apart the points are that `connect` constraints join, m; None without any."""
         model, points = self.robot.model, []
@@ -114,16 +210,28 @@ class Arm:
             places = model.site_pos[ends] if by_site else model.eq_data[index, :6].reshape(2, 3)
             if all(bodies):
                 points += [body.shifted(place) for body, place in zip(bodies, places, strict=True) if body]
+        return Formula(self.n, 1, partial(_gaps, self.mechanism.tree, points)) if points else None
 
-        def write(q: Any) -> Any:
-            places = [equations.pose(self.tree, q, point)[0] for point in points]
-            return ca.vertcat(*places[::2]) - ca.vertcat(*places[1::2])
+    @cached_property
+    def kinematics(self) -> Kinematics:
+        """The solvers behind `ik`, for planners."""
+        return Kinematics(self.mechanism.tree, self.limits, self.home, self.size, self.loop_gaps)
 
-        return Formula(self.n, 1, write) if points else None
+    def ik(
+        self, position: ArrayLike, orientation: ArrayLike | None = None, near: ArrayLike | None = None
+    ) -> Array | None:
+        """Return joint positions (n,) inside the limits that put the tool there, or None. Collisions do not count.
 
-    def holding_torque(self, q: Any) -> Any:
-        """Return the torques that keep the arm at rest at `q`, N m, (n,)."""
-        return self.inverse_dynamics(q, np.zeros(self.n), np.zeros(self.n))
+        Args:
+            position: In the world, m.
+            orientation: Roll, pitch and yaw, or a quaternion (w, x, y, z). Without one, any will do.
+            near: The solution nearest to these joint positions is wanted. Without them, the first that is found.
+        """
+        return self.kinematics.ik(position, orientation, near)
+
+    def jacobian(self, q: ArrayLike) -> Array:
+        """Return the tool's linear, then angular velocity in the world for a unit speed of each joint, (..., 6, n)."""
+        return self.kinematics.jacobian(q)
 
     def torques(self, q: Array, v: Array, a: Array) -> Array:
         """`inverse_dynamics` on arrays (samples, n), with the tendons and loops that only MuJoCo knows."""
@@ -135,34 +243,15 @@ class Arm:
         return CREEP_RATE / self.robot.model.dof_invweight0[self.robot.dofs]
 
     @cached_property
-    def inertias(self) -> Array:
-        """The inertia that each joint's motor feels at `home` when the other joints are free, kg m², (n,)."""
-        return 1 / np.diag(np.linalg.inv(self.mass_matrix.function(self.home).full()))
-
-    @cached_property
     def rated_payload(self) -> float:
         """`arm.payload`, or else the most that the motors hold at the tool at `home`, up to the arm's own mass; kg."""
         if self.robot.spec.payload:
             return self.robot.spec.payload
-        q, own = ca.SX.sym("q", self.n), float(sum(link.mass for link in self.tree.links))
-        lever = ca.gradient(ca.dot(self.tool_position(q), ca.SX(-self.tree.gravity)), q)
-        per_kg, holding = (
-            each.full().ravel() for each in ca.Function("loads", [q], [lever, self.holding_torque(q)])(self.home)
-        )
+        own, holding = float(sum(link.mass for link in self.tree.links)), self.holding_torque(self.home)
+        per_kg = Formula(self.n, 1, partial(_torque_per_kg, self.mechanism)).function(self.home).full().ravel()
         spare = np.maximum(self.limits.torque - np.sign(per_kg) * holding, 0.0)
         felt = (np.abs(per_kg) > 1e-9) & (spare > 0)
         return float((spare[felt] / np.abs(per_kg[felt])).min(initial=own))
-
-    @cached_property
-    def size(self) -> float:
-        """The length of the chain from the first joint to the tool, m."""
-        length, index = float(np.linalg.norm(self.tree.tool.origin)), self.tree.tool.link
-        while index >= 0:
-            link = self.tree.links[index]
-            length += float(np.linalg.norm(link.origin)) * (link.parent >= 0)
-            length += link.slides * min(1.0, self.limits.high[link.joint] - self.limits.low[link.joint])
-            index = link.parent
-        return length or 1.0
 
     def system(
         self,
@@ -197,43 +286,13 @@ class Arm:
         low, high = bounds[inputs]
         if contacts or self.beyond_equations:
             return MujocoSystem(self.robot, dt, inputs, low, high, contacts, friction, stops)
-        substeps, none = self.substeps(dt, inputs), np.zeros(self.n)
         friction = friction and bool(self.tree.friction.any() or self.tree.load_friction.any())
-        tree = self.tree if friction else dataclasses.replace(self.tree, friction=none, load_friction=none)
-
-        def step(x: Any, u: Any, dt: Any) -> Any:
-            for _ in range(substeps):
-                torque, damping = self.actuate(x, u, inputs)
-                x = advance(tree, x, torque, dt / substeps, damping, limits if stops else None)
-            return x
-
-        key = inputs, substeps, friction, stops
+        key = inputs, self.substeps(dt, inputs), friction, stops
         if key not in self._systems:
+            step = partial(self.mechanism._step, *key)
             self._systems[key] = System(step, 2 * self.n, len(low), dt, low=low, high=high)
             self._systems[key].inputs = inputs
         return self._systems[key].with_dt(dt)
-
-    def actuate(self, x: Any, u: Any, inputs: ActuatorKind) -> tuple[Any, Any]:
-        """On symbols: the torque and damping that the control `u` gives, for `stepping.advance`."""
-        if inputs == "torque":
-            return u * (self.limits.torque > 0).astype(float), 0.0
-        goal, speed, torque = (u, 0.0, 0.0) if inputs == "position" else ca.vertsplit(u, self.n)
-        kp, kd = ca.SX(self.actuators.kp), ca.SX(self.actuators.kd)
-        return servo(x, goal, speed, kp, kd, torque, self.limits.torque)
-
-    def controls(self, inputs: str, q: Array, v: Array, torque: Array) -> Array:
-        """Return the control (..., nu) of a system with these `inputs` that gives `torque` in the state `q`, `v`."""
-        if inputs == "position":
-            return q + (torque + self.actuators.kd * v) / np.where(self.actuators.kp > 0, self.actuators.kp, np.inf)
-        return np.concatenate([q, v, torque], axis=-1) if inputs == "impedance" else torque
-
-    def substeps(self, dt: float, inputs: ActuatorKind) -> int:
-        """Return how many steps `dt` must be split into to keep springs and servos well within stability."""
-        stiffness = self.tree.stiffness + (inputs != "torque") * self.actuators.kp
-        damping = self.tree.damping + (inputs != "torque") * self.actuators.kd
-        with np.errstate(divide="ignore", invalid="ignore"):  # half the limit k h² = 4 m + 2 d h
-            longest = (damping + np.sqrt(damping**2 + 8 * stiffness * self.inertias)) / (2 * stiffness)
-        return max(1, int(np.ceil(dt / longest[stiffness > 0].min(initial=np.inf))))
 
     def rollout(self, x0: ArrayLike, controls: ArrayLike, dt: float, threads: int = 1, **model: Any) -> Array:
         """Return states (batch, steps + 1, 2n) from `x0`, (2n,) or (batch, 2n), under `controls` (batch, steps, nu).

@@ -1,5 +1,6 @@
 """Tasks that first find a motion which does the job, and then let the controller improve on it."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -7,11 +8,9 @@ import casadi as ca
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.dynamics.arm import Arm
+from armloop.dynamics.arm import Arm, Mechanism
 from armloop.dynamics.problem import LeastSquares, Problem
 from armloop.planning.arguments import require_small
-from armloop.planning.ik import close_loops
-from armloop.planning.penetration import penetration
 from armloop.planning.rrt import RrtConnect
 from armloop.planning.trajectory import Trajectory
 from armloop.tasks.task import Task
@@ -22,8 +21,31 @@ TOOL_ON_THE_WAY, TOOL = 3.0, 300.0  # the tool may leave the guide on the way, a
 _TURN = 0.2  # arm lengths that an error of the tool's axes counts as
 _POSTURE, _SPEED = 10.0, 1.0  # draw the joints along the guide, far more weakly than the tool to its goal
 _EFFORT = 0.1  # only smooths the torques
-_LIMITS, _CLEARANCE = 30.0, 300.0  # zero while all is well, and steep beyond
 _FINAL = 0.3  # the final cost is worth about 0.1 s of the running cost
+
+
+@dataclass(frozen=True)
+class _GuideCost:
+    """The residuals, on symbols. All that differs between two tasks on one arm is a parameter."""
+
+    arm: Mechanism
+    unit: Array
+    per_torque: Array
+
+    def _of_state(self, x: Any, guide: Any, aim: Any, weight: Any) -> dict[str, Any]:
+        arm, n = self.arm, self.arm.n
+        q, v = ca.vertsplit(x, n)
+        tool = [(arm.tool_position(q) - aim[:3]) / arm.size]
+        if aim.numel() > 3:
+            tool.append(_TURN * (ca.vec(arm.tool_rotation(q)) - aim[3:]))
+        posture = ca.vertcat(_POSTURE * (q - guide[:n]) / self.unit, _SPEED * (v - guide[n:]) / self.unit)
+        return {"tool": weight * ca.vertcat(*tool), "posture": posture}
+
+    def running(self, x: Any, u: Any, guide: Any, aim: Any, weight: Any, steady: Any) -> dict[str, Any]:
+        return self._of_state(x, guide, aim, weight) | {"effort": self.per_torque * (u - steady)}
+
+    def final(self, x: Any, guide: Any, aim: Any, weight: Any) -> dict[str, Any]:
+        return {name: _FINAL * term for name, term in self._of_state(x, guide, aim, weight).items()}
 
 
 class GuidedTask(Task):
@@ -47,39 +69,16 @@ class GuidedTask(Task):
 
     def guide(self, poses: Array, urgency: Array) -> None:
         """Set the motion: `poses` (steps + 1, n), and at each knot how much the tool matters, from 0 to 1."""
-        self.reference = Trajectory.through(close_loops(self.arm, poses), self.step).states
+        self.reference = Trajectory.through(self.arm.kinematics.close_loops(poses), self.step).states
         self._weight = TOOL_ON_THE_WAY * (TOOL / TOOL_ON_THE_WAY) ** urgency
 
     def make_problem(self) -> Problem:
-        arm, envelope, n = self.arm, self.envelope, self.arm.n
+        arm, unit, n = self.arm, self.envelope.unit, self.arm.n
         assert self.reference is not None
         poses, speeds = self.reference[:, :n], self.reference[:, n:]
-        depth = penetration(arm, envelope.sample(np.random.default_rng(0), 128), self.checker.margin / 2)
         # Dividing by each joint's own inertia would overcharge a wrist for riding along with the shoulder.
         inertias = np.diag(arm.mass_matrix(arm.home).reshape(n, n))
-        per_torque = _EFFORT / np.sqrt(inertias * (inertias * envelope.unit**2).max())
-
-        def state_terms(x: Any, guide: Any, aim: Any, weight: Any, allowed: Any) -> dict[str, Any]:
-            q, v = ca.vertsplit(x, n)
-            tool = [(arm.tool_position(q) - aim[:3]) / arm.size]
-            if self.oriented:
-                tool.append(_TURN * (ca.vec(arm.tool_rotation(q)) - aim[3:]))
-            return {
-                "tool": weight * ca.vertcat(*tool),
-                "posture": ca.vertcat(
-                    _POSTURE * (q - guide[:n]) / envelope.unit, _SPEED * (v - guide[n:]) / envelope.unit
-                ),
-                "limits": _LIMITS * envelope.excess(q, v) / envelope.unit,
-                # The guide is clear by MuJoCo's exact shapes, so as much as it intrudes on the rough ones is allowed.
-                "clearance": _CLEARANCE / arm.size * ca.fmax(depth(q) - allowed, 0),
-            }
-
-        def running(x: Any, u: Any, guide: Any, aim: Any, weight: Any, allowed: Any, steady: Any) -> dict[str, Any]:
-            return state_terms(x, guide, aim, weight, allowed) | {"effort": per_torque * (u - steady)}
-
-        def final(x: Any, guide: Any, aim: Any, weight: Any, allowed: Any) -> dict[str, Any]:
-            return {name: _FINAL * term for name, term in state_terms(x, guide, aim, weight, allowed).items()}
-
+        cost = _GuideCost(arm.mechanism, unit, _EFFORT / np.sqrt(inertias * (inertias * unit**2).max()))
         aims = [arm.tool_position(poses)]
         if self.oriented:
             aims.append(arm.tool_rotation(poses).mT.reshape(-1, 9))
@@ -87,7 +86,6 @@ class GuidedTask(Task):
             "guide": self.reference,
             "aim": np.hstack(aims),
             "weight": self._weight[:, None],
-            "allowed": depth(poses),
             "steady": arm.torques(poses, speeds, np.zeros_like(poses)),
         }
-        return Problem(self.system, self.steps, LeastSquares(running), LeastSquares(final), parameters)
+        return Problem(self.system, self.steps, LeastSquares(cost.running), LeastSquares(cost.final), parameters)

@@ -100,7 +100,7 @@ class SwingUp(GuidedTask):
     def make_problem(self) -> Problem:
         if not self.swings:
             return super().make_problem()
-        arm, envelope, n = self.arm, self.envelope, self.arm.n
+        arm, n = self.arm, self.arm.n
         per_torque = np.divide(0.3, arm.limits.torque, out=np.zeros(n), where=arm.limits.torque > 0)
         holding = arm.holding_torque(self.goal)
 
@@ -110,7 +110,6 @@ class SwingUp(GuidedTask):
         def running(x: Any, u: Any) -> dict[str, Any]:
             return {
                 "posture": ca.vertcat(offset(x), 0.1 * x[n:]),
-                "limits": 30 * envelope.excess(x[:n], x[n:]),
                 "effort": per_torque * (u - holding) + 0.01 * (per_torque == 0) * u,
             }
 

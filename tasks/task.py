@@ -1,12 +1,13 @@
 """The base of every task."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
@@ -14,11 +15,14 @@ from armloop.dynamics.arm import Arm
 from armloop.dynamics.limits import Envelope
 from armloop.dynamics.loading.home import given_pose
 from armloop.dynamics.poses import PoseSampler
-from armloop.dynamics.problem import Problem, System
+from armloop.dynamics.problem import Cost, LeastSquares, Problem, System
 from armloop.planning.collision import CollisionChecker
-from armloop.planning.trajectory import PLANNING_STEP
+from armloop.planning.trajectory import PLANNING_STEP, Trajectory, feed_forward
 from armloop.runtime.history import History
+from armloop.tasks.constraints import clear_of_scene, within_limits
 from armloop.tasks.throw.ball import HeldBall
+
+_BROKEN = 1e-3  # by which a plan may pass a constraint: ten times what iLQR leaves, for replanning and resampling
 
 
 class Stage(Protocol):
@@ -54,6 +58,7 @@ class Task:
         oriented: The tool's orientation matters, and not only its position.
         swings: The motors cannot lift the arm straight to the goal, so the cost does not follow `reference`.
         may_touch: Parts of the scene, such as "floor" or "obstacle 1", which plans need not avoid nor stop for.
+        constrained: `problem` gets constraints for the joints' limits and the scene. Turn it off if it has its own.
         uncertain: The model may be far off. The estimator then runs by default, to learn the load that it misses.
         held_object: What is in the hand at the start. Simulations add it to their world.
         shortfall: Why the arm cannot get to the goal, in a sentence, if that is known beforehand. A simulation goes as
@@ -63,6 +68,8 @@ class Task:
     goal: Array | None = None
     may_touch: Sequence[str] = ()
     oriented = swings = uncertain = False
+    constrained = True
+    _additions: tuple[dict[str, Any], ...] = ()
     held_object: HeldBall | None = None
     shortfall: str | None = None
 
@@ -87,10 +94,59 @@ class Task:
         """The motions that the safety layer leaves alone."""
         return Envelope(self.arm, self.dt)
 
+    def add_cost(self, cost: Cost | LeastSquares | Callable[..., Any], **parameters: ArrayLike) -> Self:
+        """Add a running cost, with any parameters of its own; see `Problem`. A plain function gives residuals."""
+        running = LeastSquares(cost) if callable(cost) else cost
+        return self._add(running=running, parameters=parameters)
+
+    def add_constraint(self, constraint: Callable[..., Any], **parameters: ArrayLike) -> Self:
+        """Add `constraint(x, u)`, whose values must each be at most 0, with any parameters of its own."""
+        return self._add(constraints=constraint, parameters=parameters)
+
+    def _add(self, **addition: Any) -> Self:
+        self._additions = (*self._additions, addition)
+        for name in ("_own_problem", "problem"):
+            vars(self).pop(name, None)
+        return self
+
+    @property
+    def _has_problem(self) -> bool:
+        return type(self).make_problem is not Task.make_problem or bool(self._additions)
+
+    @cached_property
+    def _own_problem(self) -> Problem:
+        problem = self.make_problem()
+        if not isinstance(problem, Problem):
+            raise InputError(f"{type(self).__name__}.make_problem() must return a Problem, not {problem!r:.80}.")
+        for addition in self._additions:
+            problem = problem.extended(**addition)
+        return problem
+
     @cached_property
     def problem(self) -> Problem:
-        """What `make_problem` returns, made once."""
-        return self.make_problem()
+        """What `make_problem` returns, with what was added, within the joints' limits and clear of the scene."""
+        problem, n = self._own_problem, self.arm.n
+        if not self.constrained or problem.system.nx != 2 * n:
+            return problem
+        states = np.r_[self.start, np.zeros(n)][None]
+        if self.reference is not None:
+            states = self.reference.take(range((problem.steps or 0) + 1), axis=0, mode="clip")
+        problem = within_limits(problem, self.envelope, states)
+        return clear_of_scene(problem, self.checker, self.envelope, states[:, :n])
+
+    def broken_constraint(self, trajectory: Trajectory) -> str | None:
+        """Return which of the task's own constraints a motion passes most, in words; None if it keeps them."""
+        if not (self._has_problem and len(self._own_problem.controlled)):
+            return None
+        problem, n = self._own_problem, self.arm.n
+        times = np.arange(round(trajectory.duration / problem.system.dt) + 1) * problem.system.dt
+        states = np.column_stack([np.interp(times, trajectory.times, column) for column in trajectory.states.T])
+        torques = feed_forward(self.arm, states, problem.system.dt)
+        controls = self.arm.controls(problem.system.inputs, states[:-1, :n], states[:-1, n:], torques)
+        violations = problem.window(0, len(controls)).violations(states, controls)
+        name = max(violations, key=lambda name: violations[name].max())
+        worst, when = violations[name].max(), times[violations[name].argmax()]
+        return f"the task's {name!r} would be passed by {worst:.3g} at {when:.2f} s" if worst > _BROKEN else None
 
     @cached_property
     def surroundings(self) -> Arm:
@@ -137,14 +193,18 @@ class Task:
 
         `reached` decides the exit status. It is False after a collision, and otherwise None: a task that can measure
         its goal sets it. `cost` is the task's own cost of what the arm really did: one yardstick for all controllers.
+        If the task has constraints of its own, `violations` says by how much the arm passed each.
         """
         collisions = sum(event.kind == "collision" for event in history.events)
         metrics: dict[str, Any] = {"reached": False if collisions else None, "collisions": collisions}
-        if type(self).make_problem is not Task.make_problem:
-            problem = self.problem
+        if self._has_problem:
+            problem = self.problem.penalized()
             table = problem.table()
             q, v, effort = (history.at(table[:, 0], values) for values in (history.q, history.v, history.effort))
             controls = self.arm.controls(problem.system.inputs, q, v, effort)
-            terms = problem.cost_terms(np.hstack([q, v]), controls[:-1])
+            motion = np.hstack([q, v]), controls[:-1]
+            terms, violations = problem.cost_terms(*motion), self._own_problem.violations(*motion)
             metrics |= {"cost": sum(terms.values()), "cost_terms": terms}
+            if violations:
+                metrics["violations"] = {name: float(values.max()) for name, values in violations.items()}
         return metrics

@@ -77,7 +77,7 @@ class ArmTable:
         # Steps much shorter than a cell would be blurred by the interpolation.
         step = float(np.clip(1.3 * min(axes[j].spacing / self.speeds[j] for j in range(n)), task.step, 0.05))
         # The task's cost as it stands at the end, but without the final pull on the tool, which no grid resolves.
-        stationary = task.problem.with_parameters(weight=TOOL_ON_THE_WAY) if self.lifts else task.problem
+        stationary = (task.problem.with_parameters(weight=TOOL_ON_THE_WAY) if self.lifts else task.problem).penalized()
         row, constants = stationary.table()[-1], list(task.system.parameters.values())[1:]
 
         def rate(x: Any, u: Any) -> Any:

@@ -1,4 +1,4 @@
-"""iLQR and DDP with control limits (Tassa, Mansard and Todorov, "Control-limited DDP", 2014)."""
+"""iLQR and DDP with control limits (Tassa, Mansard and Todorov, "Control-limited DDP", 2014) and constraints."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from armloop.common.arrays import Array, checked
+from armloop.common.arrays import Array, checked, whole
 from armloop.common.errors import InputError
 from armloop.common.jit import jit
+from armloop.controllers.solvers.multipliers import FEASIBLE, Multipliers
 from armloop.controllers.solvers.plan import Plan, as_plan, feedback_sizes, follow
 from armloop.controllers.solvers.riccati import COST, DYNAMICS, POLICY, ROOM, VALUE, riccati_step, work_space
 from armloop.dynamics.compiler.callbacks import raise_failure
@@ -20,10 +21,16 @@ from armloop.dynamics.problem import Problem, once
 # The line search tries these together, one a lane, so eight fill the widest vector.
 _STEP_LENGTHS = np.array([1.0, 0.7, 0.5, 0.3, 0.15, 0.06, 0.02, 0.004])
 _LEAST_DAMPING, _MOST_DAMPING = 1e-6, 1e8  # Levenberg-Marquardt: less counts as none, and more means no progress
+_ROUND_DAMPING = 1.0  # the most that a round inherits from one that got stuck
+# For steps uphill, all chosen by trial: how many a round may take; the share of its promise below which a step creeps;
+# and the shares of the cost that it may add, and that it may promise. One that promises more could jump an obstacle.
+_LEAPS, _CREEP, _UPHILL, _LOCAL = 4, 0.3, 1.0, 0.1
+_MOST_COUNT = 10**9
 
 # Both passes work on one array with a row for each knot: [the problem's table, u, x, gain, step].
 # A compiled function is (address, places), and evaluates a vector of knots at a time.
 Compiled = tuple[int, Array]
+_ABSENT: Compiled = 0, np.empty(0, np.uint32)
 
 
 def _stepped(x: Any, u: Any, nominal: Any, path: Any, gain: Any, step: Any, _length: Any) -> Any:
@@ -94,10 +101,12 @@ def _backward(
 
 @jit
 def _forward(
-    kernels: tuple[int, int, int], lanes: int, lengths: Array, x0: Array, knots: Array, nu: int, cost: float
-) -> float:
+    kernels: tuple[int, int, int], lanes: int, lengths: Array, x0: Array, knots: Array, nu: int, cost: float,
+    enough: float, bearable: float,
+) -> float:  # fmt: skip
     """Try the step lengths, one a lane, until one costs less than `cost`. The best becomes the trajectory.
 
+    If that costs more than `enough`, the first length is taken instead, provided that it costs less than `bearable`.
     The block of lanes is laid out as `Rollouts` has it. Returns the new cost, or `cost` if none was better.
     """
     (advance, external, finish), nx, last = kernels, len(x0), len(knots) - 1
@@ -121,6 +130,8 @@ def _forward(
         for lane in range(lanes):
             if -np.inf < block[0, lane] < cost:
                 best, cost = lane, block[0, lane]
+        if base == 0 and cost > enough and -np.inf < block[0, 0] < bearable:
+            best, cost = 0, block[0, 0]
         if best >= 0:
             for k in range(last + 1):
                 for i in range(nx):
@@ -131,6 +142,44 @@ def _forward(
     return cost
 
 
+class _Search:
+    """A trajectory with its gains and `cost`, and the two passes that improve them."""
+
+    def __init__(self, problem: Problem, x0: Array, guess: Plan, ddp: bool) -> None:
+        system, steps, nx, nu = problem.system, problem.horizon, problem.system.nx, problem.system.nu
+        shared = feedback_sizes(problem) | {"step": nu}
+        rollouts = once(problem, "ilqr", lambda: Rollouts(problem, _stepped, shared=shared, varied={"_length": 1}))
+        derivatives = jacobian_kernel(system), *cost_kernels(problem), curvature_kernel(system) if ddp else None
+        self._alive = forward, _ = rollouts.kernels(), derivatives
+        self._forward = tuple(each.address if each else 0 for each in forward)
+        self._backward = tuple((each.address, each.places) if each else _ABSENT for each in derivatives)
+        self._lanes, self._x0, self._bounds = rollouts.lanes, x0, np.array([system.low, system.high])
+        self._work, table = work_space(nx, nu), problem.table()
+        self._knots, first = np.zeros((steps + 1, table.shape[1] + sum(shared.values()))), table.shape[1]
+        self.table, self.controls = self._knots[:, :first], self._knots[:-1, first : first + nu]
+        self.states, self.gains = self._knots[:, first + nu : first + nu + nx], self._knots[:-1, first + nu + nx : -nu]
+        self.table[:], self.controls[:], self.states[:] = table, guess.controls, guess.states
+        self.gains[:], self.cost = guess.gains.reshape(steps, -1), np.inf
+
+    def forward(self, lengths: Array = _STEP_LENGTHS, promised: float = 0.0) -> bool:
+        """Take the best of these shares of the step, if it lowers the cost. Returns whether a step was taken.
+
+        A penalty is unseen until it acts, so a line search creeps up to one constraint after another. With the
+        `promised` fall in cost, a step that would creep is taken whole, uphill: the next one sees them all at once.
+        """
+        before, nu = self.cost, self.controls.shape[1]
+        leap = (before - _CREEP * promised, before + _UPHILL * abs(before)) if promised else (np.inf, np.inf)
+        self.cost = _forward(self._forward, self._lanes, lengths, self._x0, self._knots, nu, before, *leap)
+        raise_failure()
+        return self.cost != before
+
+    def backward(self, damping: float) -> float:
+        """Find gains and a step. Returns the fall in cost that they promise, or NaN."""
+        promised = _backward(self._backward, self._lanes, self._bounds, self._knots, len(self._x0), damping, self._work)
+        raise_failure()
+        return promised
+
+
 def solve_ilqr(
     problem: Problem,
     x0: ArrayLike,
@@ -139,56 +188,60 @@ def solve_ilqr(
     iterations: int = 200,
     tolerance: float = 1e-9,
     ddp: bool = False,
+    rounds: int = 40,
+    penalty: float = 1.0,
     on_iteration: Callable[[int, float], None] | None = None,
 ) -> Plan:
-    """Return a locally optimal plan from `x0`, within the system's control limits.
+    """Return a locally optimal plan from `x0`, within the system's control limits and the problem's constraints.
 
     Args:
         controls: The first guess, (steps, nu); or a Plan, whose feedback then stabilises the first rollout.
+        iterations: The most in one round. Without constraints there is only one.
         tolerance: Stop when a further step promises less than this share of the cost. The plan's
-            `report["converged"]` says whether it came to that.
+            `report["converged"]` says whether it came to that, with the constraints held to 1e-4.
+            If they cannot be, `plan.violation` says by how much.
         ddp: Keep the dynamics' second derivatives: fewer, dearer iterations near the optimum.
+        rounds: The most estimates of the constraints' multipliers.
+        penalty: The least weight with which the constraints start. A costly first guess gives them more.
         on_iteration: Called with the count and the cost.
     """
-    system, steps = problem.system, problem.horizon
-    nx, nu, start, guess = system.nx, system.nu, checked("x0", x0, system.nx), as_plan(problem, controls)
-    if ddp and system.function is None:
+    start, guess = checked("x0", x0, problem.system.nx), as_plan(problem, controls)
+    iterations, rounds = whole("iterations", iterations, 0, _MOST_COUNT), whole("rounds", rounds, 1, _MOST_COUNT)
+    if not (0 <= checked("tolerance", tolerance) < 1 and checked("penalty", penalty) > 0):
+        raise InputError(f"tolerance must be from 0 to below 1 and penalty above 0, not {tolerance} and {penalty}.")
+    if ddp and problem.system.function is None:
         raise InputError("ddp needs second derivatives, which MuJoCo does not give. Leave it off for this arm.")
-    shared = feedback_sizes(problem) | {"step": nu}
-    rollouts = once(problem, "ilqr", lambda: Rollouts(problem, _stepped, shared=shared, varied={"_length": 1}))
-    forward, lanes = rollouts.kernels(), rollouts.lanes
-    derivatives = jacobian_kernel(system), *cost_kernels(problem), curvature_kernel(system) if ddp else None
-    backward = tuple((each.address, each.places) if each else (0, np.empty(0, np.uint32)) for each in derivatives)
-
-    table, bounds, work = problem.table(), np.array([system.low, system.high]), work_space(nx, nu)
-    knots, first = np.zeros((steps + 1, table.shape[1] + sum(shared.values()))), table.shape[1]
-    us, xs = knots[:-1, first : first + nu], knots[:, first + nu : first + nu + nx]
-    gains = knots[:-1, first + nu + nx : -nu]
-    knots[:, :first], us[:], xs[:], gains[:] = table, guess.controls, guess.states, guess.gains.reshape(steps, -1)
-    addresses = tuple(each.address if each else 0 for each in forward)
-    cost = _forward(addresses, lanes, _STEP_LENGTHS[:1], start, knots, nu, np.inf)
-    raise_failure()
-    if not np.isfinite(cost):
+    search, held = _Search(problem.penalized(), start, guess, ddp), None
+    if not search.forward(_STEP_LENGTHS[:1]):
         raise InputError("The first guess diverges, or its cost is not a number. Give a steadier one, or a smaller dt.")
+    if len(problem.controlled):
+        held = Multipliers(problem, search.table, search.states, search.controls)
+        search.cost += held.begin(search.cost - held.penalty(), penalty, guess)
 
-    damping, converged, count = 0.0, False, 0
-    while count < iterations and damping < _MOST_DAMPING:
-        count, before = count + 1, cost
-        promised = _backward(backward, lanes, bounds, knots, nx, damping, work)
-        if converged := promised * (1 + damping) <= tolerance * abs(cost):
-            break
-        if promised > 0:
-            cost = _forward(addresses, lanes, _STEP_LENGTHS, start, knots, nu, cost)
-        raise_failure()
-        if cost < before:
-            damping = damping / 10 if damping > _LEAST_DAMPING else 0.0
+    damping, converged, count, left, leaps = 0.0, False, 0, iterations, 0
+    while left:
+        count, left, promised = count + 1, left - 1, search.backward(damping)
+        gain, before = promised * (1 + damping), search.cost
+        converged, may_leap = gain <= tolerance * abs(before), leaps and left and gain < _LOCAL * abs(before)
+        if not converged and promised > 0 and search.forward(promised=promised if may_leap else 0.0):
+            damping, leaps = damping / 10 if damping > _LEAST_DAMPING else 0.0, leaps - (search.cost > before)
             if on_iteration:
-                on_iteration(count, cost)
-        else:
+                on_iteration(count, search.cost)
+        elif not converged:
             damping = max(10 * damping, _LEAST_DAMPING)
+        ended = converged or not left or damping >= _MOST_DAMPING
+        if held and (ended or max(gain, search.cost - before) <= held.tolerance * abs(before)):
+            held.measure()
+            if held.error > FEASIBLE / 2 and rounds > 1:
+                search.cost += held.update()
+                damping, rounds, left, leaps = min(damping, _ROUND_DAMPING), rounds - 1, iterations, _LEAPS
+                continue
+        if ended:
+            break
     # Heavy damping leaves next to no feedback, so the gains come from the least damping that gives any.
     for least in _LEAST_DAMPING * 10.0 ** np.arange(15) if damping > _LEAST_DAMPING else ():
-        if np.isfinite(_backward(backward, lanes, bounds, knots, nx, least, work)):
+        if np.isfinite(search.backward(least)):
             break
-    raise_failure()
-    return Plan(xs.copy(), us.copy(), gains.reshape(steps, nu, nx).copy(), cost, count, {"converged": converged})
+    gains, report = search.gains.reshape(guess.gains.shape).copy(), {"converged": bool(converged)}
+    plan = Plan(search.states.copy(), search.controls.copy(), gains, search.cost, count, report)
+    return held.completed(plan) if held else plan

@@ -8,18 +8,21 @@ import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from armloop.common.arrays import Array, checked, for_each
-from armloop.common.errors import InputError, require_at_most
-from armloop.controllers.kinds import MAX_SAMPLES
+from armloop.common.arrays import Array, checked, for_each, whole
+from armloop.common.errors import InputError
+from armloop.common.progress import log
+from armloop.controllers.kinds import MAX_SAMPLES, MAX_THREADS
+from armloop.controllers.solvers.multipliers import FEASIBLE
 from armloop.controllers.solvers.plan import Plan, as_plan, feedback_sizes, follow
 from armloop.dynamics.compiler.rollouts import Rollouts
-from armloop.dynamics.problem import Problem, once
+from armloop.dynamics.problem import PENALTY, Problem, once
 
 MAX_BUMPS = 100  # each is compiled into the rollout
 
 # Multiples of the weighted mean to try. With the best sample they make eight, which fill the widest vector.
 _STRETCHES = np.array([0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0])[:, None]
 _LEAST_SCALE = 1e-3  # of the noise, so that it can grow back within some twenty updates
+_STIFFER, _SOFTER, _MOST_PENALTY = 1.5, 0.95, 1e4 * PENALTY  # an update after a violation, and after none; by trial
 
 
 def temperature_for(costs: Array, effective: float) -> float:
@@ -68,7 +71,9 @@ def _perturbed(x: Any, u: Any, nominal: Any, path: Any, gain: Any, bumps: Any, s
 
 
 class Mppi:
-    """Improves a plan by sampling. Between updates it keeps only its random state and the scale of its noise.
+    """Improves a plan by sampling. Between updates it keeps only its random state and a few scales.
+
+    Constraints are penalties, whose weight grows while they are passed. The plan's `violation` says what is left.
 
     Args:
         samples: Rollouts an update, in mirrored pairs.
@@ -86,16 +91,18 @@ class Mppi:
         threads: int = 1,
         dtype: DTypeLike = np.float32,
     ) -> None:
-        require_at_most("The number of samples", samples, MAX_SAMPLES)
-        require_at_most("The number of bumps", bumps, MAX_BUMPS)
-        if samples < 2 or bumps < 1 or not 0 < effective <= 1:
-            raise InputError("MPPI needs at least 2 samples, at least 1 bump, and `effective` between 0 and 1.")
-        nu = problem.system.nu
+        samples = whole("The number of samples", samples, 2, MAX_SAMPLES)
+        bumps, threads = whole("The number of bumps", bumps, 1, MAX_BUMPS), whole("threads", threads, 1, MAX_THREADS)
+        if not 0 < checked("effective", effective) <= 1:
+            raise InputError(f"effective is {effective}, and must be a share of the samples: above 0 and at most 1.")
+        if np.dtype(dtype) not in (np.float32, np.float64):
+            raise InputError(f"dtype is {np.dtype(dtype)}, and must be float32 or float64.")
+        problem, nu, self._penalty = problem.penalized(), problem.system.nu, PENALTY
         shared, varied = feedback_sizes(problem) | {"bumps": bumps, "spread": nu * nu}, {"_heights": nu * bumps}
         build = partial(Rollouts, problem, _perturbed, shared=shared, varied=varied, dtype=dtype)
         self._rollouts = once(problem, ("mppi", bumps, np.dtype(dtype)), build)
         self._shape, self._bumps, self._effective = (samples // 2, nu * bumps), bumps, effective * samples
-        self._random, self._threads, self._scale = np.random.default_rng(seed), threads, 1.0
+        self._random, self._threads, self._scale = np.random.default_rng(whole("seed", seed, 0, 2**128)), threads, 1.0
 
     def update(self, problem: Problem, x0: Array, plan: Plan, spread: Array) -> Plan:
         """Return a plan from `x0` that costs no more than following `plan`, whose gains stabilise the samples.
@@ -105,7 +112,7 @@ class Mppi:
 
         The report counts the samples that `diverged` and those with an `undefined` cost, and `usable` ones.
         """
-        table, rollouts = problem.table(), self._rollouts
+        table, rollouts = problem.penalized(self._penalty).table(), self._rollouts
         shared: dict[str, Any] = plan.feedback() | {
             "bumps": smooth_bumps(problem.horizon, self._bumps),
             "spread": spread.reshape(*spread.shape[:-2], -1),
@@ -129,7 +136,11 @@ class Mppi:
         self._scale *= 1.3 if np.count_nonzero(costs < scores[0]) > len(costs) / 5 else 0.8
         self._scale = min(1.0, max(_LEAST_SCALE, self._scale))
         states, controls = final.states[best].astype(float), final.controls[best].astype(float)
-        return Plan(states, controls, plan.gains, float(scores[best]), 1, report)
+        excess = np.maximum(problem.constraint_values(states, controls, table), 0.0)
+        cost = float(scores[best] - problem.system.dt / 2 * np.square(self._penalty * excess).sum())
+        change = _STIFFER if excess[1:].max(initial=0.0) > FEASIBLE else _SOFTER
+        self._penalty = min(max(change * self._penalty, PENALTY), _MOST_PENALTY)
+        return Plan(states, controls, plan.gains, cost, 1, report, float(excess.max(initial=0.0)))
 
 
 def solve_mppi(
@@ -146,7 +157,12 @@ def solve_mppi(
     `controls` is the first guess, as for `solve_ilqr`; `options` are those of `Mppi`.
     """
     start, plan = checked("x0", x0, problem.system.nx), as_plan(problem, controls)
-    sampler, spread = Mppi(problem, **options), np.diag(for_each("noise", noise, problem.system.nu))
+    spread, iterations = for_each("noise", noise, problem.system.nu), whole("iterations", iterations, 1, 10**9)
+    if not (np.isfinite(spread).all() and spread.min() >= 0 and spread.any()):
+        raise InputError(f"noise is {noise!r}. It must be finite and not negative, and above 0 for some control.")
+    sampler = Mppi(problem, **options)
     for _ in range(iterations):
-        plan = sampler.update(problem, start, plan, spread)
+        plan = sampler.update(problem, start, plan, np.diag(spread))
+    if plan.violation > FEASIBLE:
+        log.warning("MPPI only penalises constraints, and passes one by %.2g. solve_ilqr holds them.", plan.violation)
     return dataclasses.replace(plan, iterations=iterations)

@@ -17,6 +17,9 @@ class Plan:
     Attributes:
         states, controls, gains: (steps + 1, nx), (steps, nu) and (steps, nu, nx).
         report: What else the solver has to say, such as `converged`; it fits in JSON.
+        violation: The most by which the plan passes any of the problem's constraints, or 0.
+        multipliers, penalties: From iLQR, for a warm start: the constraints' Lagrange multipliers for each second,
+            (steps + 1, count), and the weights of their penalties, (count,).
     """
 
     states: Array
@@ -25,6 +28,9 @@ class Plan:
     cost: float = np.nan
     iterations: int = 0
     report: dict[str, Any] = field(default_factory=dict)
+    violation: float = 0.0
+    multipliers: Array | None = None
+    penalties: Array | float = 0.0
 
     def feedback(self) -> dict[str, Any]:
         """Return the shared parameters of `follow`, for `Rollouts.run`."""

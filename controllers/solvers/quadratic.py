@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.dynamics.compiler.kernel import flatten
-from armloop.dynamics.problem import Problem, symbols
+from armloop.dynamics.compiler.terms import symbols
+from armloop.dynamics.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class LinearQuadratic:
 def stage_function(problem: Problem) -> ca.Function:
     """Return (x, u, a row of the problem's table) -> (next x, running cost, final cost)."""
     system = problem.system
+    problem.require_unconstrained()
     if system.function is None:
         raise InputError("This solver needs the system's equations, and only MuJoCo can simulate this one.")
     x, u, named = ca.SX.sym("x", system.nx), ca.SX.sym("u", system.nu), symbols(problem.parameters)

@@ -12,6 +12,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.dynamics.compiler.callbacks import raise_failure
 from armloop.dynamics.compiler.kernel import Kernel, evaluate, flatten, vector_bits
+from armloop.dynamics.compiler.memo import compiled, remembered
 from armloop.dynamics.problem import Problem, System, once
 
 
@@ -52,12 +53,17 @@ def jacobian_kernel(system: System) -> Any:
     """
     if system.function is None:
         return system.differences(vector_bits() // 64, padded_width(system.nx + system.nu))
-    return once(system, "jacobian", lambda: Kernel(system.function, _jacobian))
+    return once(system, "jacobian", lambda: compiled(system.expression, _jacobian))
+
+
+@remembered
+def _expansions(problem: Problem) -> tuple[Kernel, Kernel]:
+    return Kernel(problem.running, _expansion), Kernel(problem.final, _expansion)
 
 
 def cost_kernels(problem: Problem) -> tuple[Kernel, Kernel]:
     """Return the kernels from [x, u, a row of the problem's table] to a knot's running and final cost."""
-    return once(problem, "costs", lambda: (Kernel(problem.running, _expansion), Kernel(problem.final, _expansion)))
+    return once(problem, "costs", lambda: _expansions(problem.outline()))
 
 
 def curvature_kernel(system: System) -> Kernel:

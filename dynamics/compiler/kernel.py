@@ -1,6 +1,7 @@
 """Kernels: CasADi functions compiled for this CPU, cached on disk, and callable from Numba loops."""
 
 import functools
+import hashlib
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -97,6 +98,28 @@ def flatten(matrices: Sequence[Any]) -> Any:
     return ca.vertcat(ca.SX(0, 1), *[ca.vec(ca.SX(matrix).T) for matrix in matrices])
 
 
+class Expression:
+    """A CasADi function as text, which is only parsed again if it is needed.
+
+    Attributes:
+        digest: Differs for any other function.
+        sizes: Of its inputs.
+    """
+
+    def __init__(self, function: Any) -> None:
+        self.function, self._text = function, function.serialize()
+        self.digest = hashlib.sha256(self._text.encode()).hexdigest()
+        self.sizes = [function.numel_in(i) for i in range(function.n_in())]
+
+    @functools.cached_property
+    def function(self) -> Any:
+        """The function itself."""
+        return ca.Function.deserialize(self._text)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "function"}
+
+
 class Kernel:
     """A CasADi SX function in machine code that evaluates `lanes` samples at once.
 
@@ -105,7 +128,7 @@ class Kernel:
     outputs' structural nonzeros. `places` says where those lie in the outputs laid end to end, row by row.
 
     Args:
-        function: What to compile.
+        function: What to compile; an `Expression` will do.
         derive: Makes the function to compile from `function`, such as its Jacobian.
             It runs only when the cache has no entry, so it must be a module-level function.
         shared: How many of the last inputs have one value for all lanes.
@@ -123,15 +146,16 @@ class Kernel:
     ) -> None:
         dtype = np.dtype(dtype)
         self.lanes = lanes or vector_bits() // (8 * dtype.itemsize)
-        self._sizes = [function.numel_in(i) for i in range(function.n_in())]
+        source = function if isinstance(function, Expression) else Expression(function)
+        self._sizes = source.sizes
 
         def build() -> bytes:
             with progress("Compiling the model (once)"):
-                return _compile(derive(function) if derive else function, shared, dtype, self.lanes)
+                return _compile(derive(source.function) if derive else source.function, shared, dtype, self.lanes)
 
         recipe = (derive.__name__, source_of(derive)) if derive else ()
         tools = (ca.__version__, llvmlite.__version__, source_of(codegen), source_of(Kernel), host_cpu())
-        built = cached(repr((function.serialize(), recipe, shared, dtype, self.lanes, tools)), build)
+        built = cached(repr((source.digest, recipe, shared, dtype, self.lanes, tools)), build)
         outputs, nonzeros = np.frombuffer(built, np.int32, 2)
         layout = np.frombuffer(built, np.int32, 2 * outputs + nonzeros, offset=8)
         self._shapes = layout[: 2 * outputs].reshape(-1, 2).tolist()

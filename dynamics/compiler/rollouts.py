@@ -16,7 +16,9 @@ from armloop.common.errors import InputError, require_at_most
 from armloop.common.jit import jit
 from armloop.dynamics.compiler.callbacks import raise_failure
 from armloop.dynamics.compiler.kernel import Kernel, call, flatten
-from armloop.dynamics.problem import Problem, symbols, trace
+from armloop.dynamics.compiler.memo import remembered
+from armloop.dynamics.compiler.terms import symbols, trace
+from armloop.dynamics.problem import Problem
 
 MAX_SAMPLES, MAX_BYTES = 10_000_000, 16e9  # more is taken for a mistake, before it fills the memory
 
@@ -120,8 +122,29 @@ class Trajectories:
     spent: Array
 
 
+@remembered
+def _fuse(
+    problem: Problem, policy: Callable[..., Any] | None, shared: Mapping[str, int], varied: Mapping[str, int],
+    dtype: np.dtype, lanes: int | None,
+) -> tuple[Kernel, Kernel | None]:  # fmt: skip
+    """Return the kernel for a step, and the one for the final cost if there is any."""
+    system, own = problem.system, symbols(problem.parameters)
+    total, x, u = ca.SX.sym("total"), ca.SX.sym("x", system.nx), ca.SX.sym("u", system.nu)
+    by_step = {name: ca.SX.sym(name, size) for name, size in shared.items()}
+    by_sample = {name: ca.SX.sym(name, size) for name, size in varied.items()}
+    control = clip(trace(policy, [x, u], own | by_step | by_sample) if policy else u, system.low, system.high)
+    following, running, final = problem.stage(x, control, own | by_sample)
+    inputs = [total, x, u, flatten(list(by_sample.values())), flatten([*own.values(), *by_step.values()])]
+
+    def kernel(*outputs: Any) -> Kernel:
+        function = ca.Function("rollout", inputs, [ca.densify(ca.vertcat(*outputs))])
+        return Kernel(function, shared=1, dtype=dtype, lanes=lanes)
+
+    return kernel(total + running, following, control), None if final.is_zero() else kernel(total + final)
+
+
 class Rollouts:
-    """Runs a problem many times over.
+    """Runs a problem many times over. Its constraints play no part: see `Problem.penalized`.
 
     Args:
         policy: `policy(x, u)` gives the control from the state and the given control. It may also ask by name
@@ -142,21 +165,8 @@ class Rollouts:
         lanes: int | None = None,
     ) -> None:
         self.dtype, self._shared, self._varied = np.dtype(dtype), dict(shared or {}), dict(varied or {})
-        system = self._system = problem.system
-        total, x, u = ca.SX.sym("total"), ca.SX.sym("x", system.nx), ca.SX.sym("u", system.nu)
-        own = symbols(problem.parameters)
-        by_step = {name: ca.SX.sym(name, size) for name, size in self._shared.items()}
-        by_sample = {name: ca.SX.sym(name, size) for name, size in self._varied.items()}
-        control = clip(trace(policy, [x, u], own | by_step | by_sample) if policy else u, system.low, system.high)
-        following, running, final = problem.stage(x, control, own | by_sample)
-        inputs = [total, x, u, flatten(list(by_sample.values())), flatten([*own.values(), *by_step.values()])]
-
-        def compiled(*outputs: Any) -> Kernel:
-            function = ca.Function("rollout", inputs, [ca.densify(ca.vertcat(*outputs))])
-            return Kernel(function, shared=1, dtype=dtype, lanes=lanes)
-
-        self._advance = compiled(total + running, following, control)
-        self._finish = None if final.is_zero() else compiled(total + final)
+        self._system = problem.system
+        self._advance, self._finish = _fuse(problem.outline(), policy, self._shared, self._varied, self.dtype, lanes)
         self.lanes = self._advance.lanes
 
     def kernels(self) -> tuple[Any, Any, Any]:

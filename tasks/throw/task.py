@@ -47,6 +47,8 @@ class Throw(Task):
         values: The parameters of the throw's costs. Changing them compiles nothing.
     """
 
+    constrained = False  # a throw works near its limits, and `excess` has its own
+
     def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
         given = self.options = validate(ThrowOptions, options, "task")
         super().__init__(arm, dt)

@@ -15,7 +15,8 @@ from armloop.controllers.solvers.dp.axis import Axis
 from armloop.controllers.solvers.dp.convergence import check_discount
 from armloop.controllers.solvers.quadratic import stage_function
 from armloop.dynamics.compiler.kernel import Kernel, flatten
-from armloop.dynamics.problem import Problem, symbols, trace
+from armloop.dynamics.compiler.terms import symbols, trace
+from armloop.dynamics.problem import Problem
 
 Region = Callable[..., Any]
 MAX_OUTCOMES = 1_000  # of the noise, each of which costs a look-up for every node and action

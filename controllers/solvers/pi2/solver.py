@@ -46,6 +46,7 @@ class PrimitiveCost:
         threads: int = 1,
         dtype: DTypeLike = np.float64,
     ) -> None:
+        problem.require_unconstrained()
         if len(primitive.basis) != problem.horizon:
             raise InputError(f"The primitive has {len(primitive.basis)} steps, and the problem {problem.horizon}.")
         self.primitive, self._problem = primitive, problem

@@ -1,0 +1,99 @@
+"""Constraints: iLQR holds them, no solver ignores them, and every task has those of its arm and scene."""
+
+import casadi as ca
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+
+from armloop.common.errors import InputError
+from armloop.controllers import Axis, LinearMPC, solve_grid, solve_ilqr, solve_mppi
+from armloop.dynamics import Cost, LeastSquares, Problem, System, load_arm
+from armloop.launch import run
+from armloop.tasks import Reach
+
+STEPS, DT = 30, 0.1
+CART = System(lambda x, u, dt: [x[0] + dt * x[1], x[1] + dt * u], nx=2, nu=1, dt=DT)
+
+
+def parking(scale=1.0, speed=0.4):
+    """A bound on the state, and one on its product with the control."""
+    return Problem(
+        CART,
+        STEPS,
+        LeastSquares(lambda x, u, scale: [scale * (x[0] - 1), 0.2 * scale * u]),
+        LeastSquares(lambda x, scale: 5 * scale * (x[0] - 1)),
+        {"scale": scale, "speed": speed},
+        constraints=lambda x, u, speed: [x[1] - speed, u * (1 + x[1]) - 1.2],
+    )
+
+
+@pytest.mark.parametrize("scale", [1e-2, 1.0, 1e3])
+def test_ilqr_finds_scipys_constrained_optimum_whatever_the_scale_of_the_cost(scale):
+    def states(u):
+        v = np.r_[0, np.cumsum(DT * u)]
+        return np.r_[0, np.cumsum(DT * v[:-1])], v
+
+    def cost(u):
+        error = states(u)[0] - 1
+        return (DT * (error[:-1] @ error[:-1] + 0.04 * u @ u) + 25 * error[-1] ** 2) / 2
+
+    def room(u):
+        return np.r_[0.4 - states(u)[1], 1.2 - u * (1 + states(u)[1][:-1])]
+
+    best = minimize(cost, np.zeros(STEPS), constraints={"type": "ineq", "fun": room}, tol=1e-12)
+    plan = solve_ilqr(parking(scale), [0, 0])
+    assert plan.report["converged"] and plan.violation <= 1e-4
+    assert plan.violation == pytest.approx(max(0, -room(plan.controls[:, 0]).min()), abs=1e-12)
+    assert plan.cost / scale**2 == pytest.approx(best.fun, rel=1e-3)
+    np.testing.assert_allclose(plan.controls[:, 0], best.x, atol=5e-3)
+    assert solve_ilqr(parking(scale), [0, 0], plan).iterations < plan.iterations
+
+
+def test_a_plan_says_when_it_cannot_hold_its_constraints():
+    weak = System(lambda x, u, dt: [x[0] + dt * x[1], x[1] + dt * u], nx=2, nu=1, dt=DT, low=-1, high=1)
+    late = Problem(weak, 10, Cost(lambda x, u: u**2), constraints=lambda x, u, t: (t > 0.95) * (1 - x[0]))
+    plan = solve_ilqr(late, [0, 0])
+    assert not plan.report["converged"] and plan.violation == pytest.approx(1 - 0.45, abs=1e-3)
+    plan = solve_ilqr(parking(), [0, 0.7])  # nothing can mend the start, and all the rest is held
+    assert plan.violation == pytest.approx(0.3) and plan.states[1:, 1].max() < 0.4 + 1e-4
+
+
+def test_no_solver_ignores_constraints():
+    problem = parking()
+    with pytest.raises(InputError, match="cannot hold"):
+        solve_grid(problem, [Axis(-1, 2, 11), Axis(-1, 1, 11)], [[-1], [1]])
+    with pytest.raises(InputError, match="cannot hold"):
+        LinearMPC(problem)
+    plan = solve_mppi(problem, [0, 0], iterations=100, samples=256)
+    assert plan.states[-1, 0] > 0.8 and plan.states[:, 1].max() - 0.4 <= plan.violation + 1e-6 < 0.01
+    assert plan.cost == pytest.approx(sum(problem.cost_terms(plan.states, plan.controls).values()), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "solve, options",
+    [(solve_ilqr, each) for each in ({"iterations": -1}, {"iterations": 2.5}, {"tolerance": -1}, {"rounds": 0})]
+    + [(solve_mppi, each) for each in ({"noise": -1}, {"noise": 0}, {"iterations": 0}, {"threads": 0}, {"seed": -1})],
+)
+def test_options_that_make_no_sense_are_refused(solve, options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        solve(parking(), [0, 0], **options)
+
+
+def slowed_reach():
+    task = Reach(load_arm("so101"), 0.01)
+    fastest = 0.7 * np.abs(task.reference[:, 5:]).max()
+    return task.add_constraint(lambda x, u, most: {"speed": ca.fabs(x[5:]) - most}, most=fastest), fastest
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("controller", ["ilqr", "mpc"])
+def test_a_constraint_is_added_to_a_built_in_task_in_a_line(controller):
+    task, fastest = slowed_reach()
+    trial = run(task=task.add_cost(lambda x, u: {"calm": 0.1 * x[5:]}), controller=controller)
+    assert trial.metrics["reached"] and trial.metrics["cost_terms"]["calm"] > 0
+    assert np.abs(trial.v).max() < 1.05 * fastest and trial.metrics["violations"]["speed"] < 0.05 * fastest
+
+
+def test_lqr_refuses_a_reference_that_breaks_a_constraint():
+    with pytest.raises(InputError, match="'speed' would be passed"):
+        run(task=slowed_reach()[0], controller="lqr")
