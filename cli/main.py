@@ -26,7 +26,7 @@ from armloop.common.errors import ArmloopError
 from armloop.common.progress import log
 
 app = typer.Typer(
-    help="Control robot arms in MuJoCo and on serial buses. Try: armloop run reach",
+    help="Control robot arms in MuJoCo and on serial and CAN buses. Try: armloop run reach",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

@@ -23,7 +23,7 @@ SetOption = Annotated[
 ]
 SeedOption = Annotated[int | None, typer.Option("--seed", metavar="N", help="Seeds all that is random.")]
 EmulateOption = Annotated[bool, typer.Option("--emulate", help="Drive emulated devices through the real driver.")]
-PortOption = Annotated[str | None, typer.Option("--port", metavar="PORT", help="The serial port of a real arm.")]
+PortOption = Annotated[str | None, typer.Option("--port", metavar="PORT", help="A real arm's serial or CAN port.")]
 CalibrationOption = Annotated[
     Path | None, typer.Option("--calibration", metavar="FILE", help="A file from `armloop calibrate`.")
 ]

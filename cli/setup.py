@@ -10,7 +10,7 @@ from armloop.cli import options
 WiredArm = Annotated[
     str, typer.Option("--arm", metavar="NAME|FILE", help="A bundled arm, or a YAML file with a `bus`.")
 ]
-ArmPort = Annotated[str, typer.Option("--port", metavar="PORT", help="The arm's serial port.")]
+ArmPort = Annotated[str, typer.Option("--port", metavar="PORT", help="The arm's serial port or CAN interface.")]
 
 
 def scan(
@@ -19,7 +19,7 @@ def scan(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Draft the arm's YAML file.")] = None,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Find the family, baud rate, ids and models on a port, changing nothing. Without --port, list the ports."""
+    """Find the family, baud rate, ids, models and errors on a port, changing nothing. Without --port, list ports."""
     from armloop.launch.devices import scanning
 
     result = scanning.scan(port, arm=arm, out=out)
@@ -31,7 +31,7 @@ def scan(
 
 def _ports(ports: list[dict[str, str]]) -> list[str]:
     if not ports:
-        return ["No USB serial port was found. Plug the adapter in, or name a port with --port."]
+        return ["No USB serial port or CAN interface was found. Plug the adapter in, or name a port with --port."]
     return [*(f"{each['port']}  {each['description']}" for each in ports), "Scan one with --port."]
 
 
@@ -40,6 +40,8 @@ def _devices(result: dict[str, Any]) -> list[str]:
     for each in result["devices"]:
         apart = f", but at {each['baud']} baud" if each["baud"] != result["baud"] else ""
         lines.append(f"  id {each['id']:<3} {each['motor']}, firmware {each['firmware']}{apart}")
+        if each["problem"]:
+            lines.append(f"         It {each['problem']}")
     if result["rate"]:
         lines.append(f"Reading them all takes {result['round_trip_ms']} ms, which suits {result['rate']} Hz.")
     if "out" in result:

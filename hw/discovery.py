@@ -19,14 +19,13 @@ class Found:
     baud: int
     identities: list[Identity]
 
-    def tick_time(self, link: Link) -> tuple[float, float] | None:
-        """Return the seconds that a read takes, and a whole tick; None if a model is unknown."""
-        if any(each.motor not in self.family.motors for each in self.identities):
-            return None
+    def connect(self, link: Link) -> Bus | None:
+        """Return a bus with those of the devices whose models are known, each inspected; None if none is."""
         bus, kind = self.family(link, self.baud), self.family.kinds[0]
-        bus.connect([Device(each.motor, each.id, bus.motor(each.motor), kind) for each in self.identities])
-        read = bus.round_trip()
-        return read, max(read, bus.cycle_time())
+        known = [each for each in self.identities if each.motor in self.family.motors]
+        if known:
+            bus.connect([Device(each.motor, each.id, bus.motor(each.motor), kind) for each in known])
+        return bus if known else None
 
 
 def search(link: Link, families: Iterable[str] = FAMILIES) -> list[Found]:
@@ -37,8 +36,9 @@ def search(link: Link, families: Iterable[str] = FAMILIES) -> list[Found]:
         for family in drivers:
             if any(_answering(link, family, baud, count) for baud in family.bauds[bauds]):
                 groups = [found for baud in family.bauds if (found := _everything(link, family, baud, count))]
-                # A port that ignores its rate shows the same devices at every one.
-                return groups[:1] if len(groups) == len(family.bauds) else groups
+                if groups:  # else a packet was lost, and a later round tries again
+                    # A port that ignores its rate shows the same devices at every one.
+                    return groups[:1] if len(groups) == len(family.bauds) else groups
     return []
 
 

@@ -64,9 +64,10 @@ def devices_of(robot: Robot) -> list[Device]:
     if bare := [name for name in names if name not in spec.joints]:
         raise InputError(f"bus.joints has no device for {', '.join(bare)}. Give each joint an `id` and a `motor`.")
     kinds = [robot.actuators.kind] * len(robot.joints) + [family.kinds[0]]
+    wired = [(name, spec.joints[name], kind) for name, kind in zip(names, kinds, strict=False)]
     return [
-        Device(name, spec.joints[name].id, family.motor(spec.joints[name].motor), kind, grips=name not in robot.joints)
-        for name, kind in zip(names, kinds, strict=False)
+        Device(name, each.id, family.motor(each.motor), kind, grips=name not in robot.joints, timeout=spec.timeout)
+        for name, each, kind in wired
     ]
 
 

@@ -8,9 +8,10 @@ import threading
 import numpy as np
 
 from armloop.dynamics.spec import arm_spec
+from armloop.hw.emulator.hosting import start_host
 from armloop.hw.emulator.spec import EmulatorSpec
 from armloop.hw.emulator.terminal import Terminal
-from armloop.hw.emulator.wire import Emulator, SteppedLink
+from armloop.hw.emulator.wire import Emulator
 from armloop.hw.plant import SerialPlant
 from armloop.hw.wiring import connect, load_wired
 from armloop.runtime.interface import Command
@@ -33,9 +34,10 @@ class Stepped:
 
     def __init__(self, arm, actuators=None, world=None, **spec):
         self.robot = robot = wired(arm, actuators=actuators) if isinstance(arm, str) else arm
-        spec = EmulatorSpec(**{"start": dict(zip(robot.joints, robot.home, strict=True)), **spec})
+        spec = EmulatorSpec(**{"clock": "stepped", "start": dict(zip(robot.joints, robot.home, strict=True)), **spec})
         self.emulator = Emulator(robot, WorldSpec(**world or {}), spec)
-        self.bench, self.link = self.emulator.bench, SteppedLink(self.emulator)
+        self.bench = self.emulator.bench
+        self.link = start_host(self.emulator).link
         self.calibration, self.dt = self.bench.calibration(), 1 / (robot.spec.rate or 200)
 
     @property

@@ -24,9 +24,10 @@ gripper: {joint: gripper, open: -1.0, closed: 0.0}
 rate: 250
 bus:
   family: damiao
+  baud: 5000000  # CAN FD, as its maker sets it up. Drives that are set for classic CAN are recognised
   joints:
     joint1: {id: 1, motor: DM8009}
-    joint2: {id: 2, motor: DM8009}
+    joint2: {id: 2, motor: DM8009, zero: -1.5708}  # its maker zeroes it hanging down
     joint3: {id: 3, motor: DM4340}
     joint4: {id: 4, motor: DM4340}
     joint5: {id: 5, motor: DM4310}

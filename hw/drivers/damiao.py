@@ -1,13 +1,18 @@
 """Damiao drives in MIT mode, on a CAN bus. Figures are from Damiao's manuals and OpenArm's driver."""
 
+import itertools
+import statistics
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from armloop.common.errors import Fault
+from armloop.common.progress import log
 from armloop.dynamics.motor import DAMIAO
 from armloop.hw.bus import LOST_TORQUE, PATIENCE, TRIES, Bus, Device, Goal, Identity, Sample, wrong_mode
-from armloop.hw.transport.port import Frame, Link
+from armloop.hw.transport.can import BURST, CLASSIC_RATE, REPLY_TIME, Frame
+from armloop.hw.transport.links import adapters
+from armloop.hw.transport.port import Link
 
 ENABLE, DISABLE, SET_ZERO, CLEAR = (b"\xff" * 7 + code.to_bytes() for code in (0xFC, 0xFD, 0xFE, 0xFB))
 SETTINGS_ID, READ, WRITE, SAVE, POLL = 0x7FF, 0x33, 0x55, 0xAA, 0xCC
@@ -22,8 +27,6 @@ FAULTS = {
     OVERLOAD: "overload",
 }
 MAX_KP, MAX_KD = 500.0, 5.0  # N m/rad and N m s/rad at the largest codes of an MIT frame
-FRAME_BITS = 130  # 111 to 135, with CAN's own stuffing
-SLACK = 0.002  # s by which USB may part the replies to one write: two of its frames
 
 REGISTERS = {  # number, and format for `struct`
     "max_temperature": (2, "<f"),
@@ -39,7 +42,12 @@ REGISTERS = {  # number, and format for `struct`
     "baud": (35, "<I"),
     "position": (80, "<f"),
 }
-BAUD_CODES = {1_000_000: 4, 500_000: 3, 250_000: 2, 125_000: 0}
+BAUDS = {  # by their codes, likeliest first. Above 1 Mbit/s they are data rates of CAN FD
+    4: 1_000_000, 9: 5_000_000, 5: 2_000_000, 6: 2_500_000, 7: 3_200_000, 8: 4_000_000,
+    3: 500_000, 2: 250_000, 0: 125_000,
+}  # fmt: skip
+BAUD_CODES = {baud: code for code, baud in BAUDS.items()}
+TIMEOUT_UNIT = 50e-6  # s
 
 
 def setting(id: int, operation: int, register: int = 0, value: bytes = bytes(4)) -> Frame:
@@ -93,10 +101,11 @@ class Damiao(Bus):
     """Each command is answered with feedback, so `read` collects the replies to the last `write`.
 
     Where one is missing or old, `read` polls. A register read goes ahead of the poll as a marker: feedback
-    that follows its echo cannot be a late reply to anything earlier.
+    that follows its echo cannot be a late reply to anything earlier. No drive is sent a frame before it has had time
+    to answer the last, since it may miss one that follows at once.
 
-    The drives' own timeout is kept off, because it lets go of the arm. The plant sends only goals that are
-    safe to be left with.
+    The drives' own timeout is kept off while they hold, because it lets go of the arm. The plant sends only goals
+    that are safe to be left with.
     """
 
     family = "damiao"
@@ -107,18 +116,59 @@ class Damiao(Bus):
     max_gains = MAX_KP, MAX_KD
 
     def __init__(self, link: Link, baud: int) -> None:
-        super().__init__(link, 1_000_000)  # USB adapters ignore the serial rate
         self._scales: dict[int, Scale] = {}
         self._index: dict[tuple[int, int], int] = {}
         self._written: float | None = None  # when the commands went out whose replies are still unread
         self._unsure: set[int] = set()  # devices whose replies may still be under way
-        self._marker = 0
-        self._open(baud)
+        self._marker, self._lockstep = 0, 0.0
+        super().__init__(link, baud)
 
-    def _open(self, baud: int) -> None:
-        from armloop.hw.transport.can import Slcan  # a simulation of this arm needs only its motors
+    def tune(self, baud: int) -> None:
+        self.baud, self._kinds = baud, itertools.cycle(kinds := adapters(self.link))
+        self._can, self._guesses = next(self._kinds)(self.link, baud), len(kinds)
 
-        self.baud, self._can = baud, Slcan(self.link, baud)
+    def _answers(self, ids: Sequence[int], hurry: bool = False) -> list[tuple[int, int]]:
+        """Return each answer's id and bit rate. In a `hurry`, do not wait for second drives with the same ids."""
+        register, found = REGISTERS["baud"][0], []
+        self._can.send([setting(id, READ, register) for id in ids])
+        for _, data in self._can.receive(PATIENCE):
+            if data[0] in ids and data[1:4] == bytes((0, READ, register)):
+                found.append((data[0], BAUDS.get(data[4], 0)))
+                if hurry and len(dict(found)) == len(ids):
+                    break
+        return found
+
+    def _find(self, ids: Sequence[int], tries: int = 1, hurry: bool = False) -> list[tuple[int, int]]:
+        """Take the adapter for each kind in turn until a drive answers. All drives hear the classic frames."""
+        for _ in range(tries * self._guesses):
+            if found := self._answers(ids, hurry):
+                return found
+            if self._guesses > 1:
+                self._can = next(self._kinds)(self.link, self.baud)
+        return []
+
+    def connect(self, devices: Sequence[Device]) -> None:
+        """The bus's rate is the one that most of the drives are set to, whatever the arm's file says."""
+        if found := self._find([device.id for device in devices], TRIES, hurry=True):
+            self.baud = statistics.mode(baud for _, baud in found) or self.baud
+        super().connect(devices)
+        self._can.fd = self.baud > CLASSIC_RATE and not any(device.problem for device in devices)
+        self._pace()
+
+    def _pace(self) -> None:
+        """Send a tick's frames together, unless the adapter then drops replies, as the first CANable can."""
+        ids = [device.id for device in self.devices]
+
+        def ask(window: int) -> tuple[int, float]:
+            self._can.window, began = window, self.link.now()
+            return len(self._answers(ids, hurry=True)), self.link.now() - began
+
+        if all(ask(BURST)[0] == len(ids) for _ in range(3)):
+            return
+        singly, seconds = zip(*(ask(1) for _ in range(8)), strict=True)
+        if sum(ask(BURST)[0] for _ in range(8)) < 0.85 * sum(singly):  # else it is the line that loses them
+            self._can.window, self._lockstep = 1, min(seconds)
+            log.info("The adapter drops replies that come close together, so the drives are asked one at a time.")
 
     def _distrust_replies(self) -> None:
         """Give up on the replies to the last `write`, and take none as fresh until a marker has come back."""
@@ -148,13 +198,15 @@ class Damiao(Bus):
             if self.get(device, name) != value:
                 raise Fault(f"{device} did not take {name} = {value}. Switch its power off and on.")
 
+    def advice(self) -> str:
+        return self._can.trouble or super().advice()
+
     def no_answer(self, who: object) -> Fault:
-        return Fault(f"{super().no_answer(who)} A drive set above 1 Mbit/s answers in CAN FD, which SLCAN misses.")
+        fd = " A drive that is set above 1 Mbit/s answers in CAN FD, which needs an adapter that has it, turned on."
+        return Fault(f"{super().no_answer(who)}{'' if self._can.trouble or self._can.fd else fd}")
 
     def discover(self, ids: Sequence[int]) -> list[int]:
-        self._can.send(setting(id, READ, REGISTERS["id"][0]) for id in ids)
-        frames = self._can.receive(PATIENCE + 2 * FRAME_BITS * len(ids) / self.baud)
-        heard = [data[0] for _, data in frames if _is_echo(data)]
+        heard = [id for id, baud in self._find(ids) if baud == self.baud]
         return [id for id in ids if heard.count(id) == 1]  # drives that share an id cannot be told apart
 
     def identify(self, id: int) -> Identity | None:
@@ -168,7 +220,9 @@ class Damiao(Bus):
         """Send `commands`, then bring the device's angle, effort and state up to date, and return the state."""
         index = self.devices.index(device)
         for _ in range(TRIES):
-            self._can.send((device.id, data) for data in commands)
+            for command in commands:
+                self._can.send([(device.id, command)])
+                self._collect({index}, self.reply_time())  # only to give it time: this reply may be an older one
             self._distrust_replies()
             if data := self._poll([index], PATIENCE).get(index):
                 device.angle, _, device.effort = self._scales[device.id].feedback(data)
@@ -184,6 +238,11 @@ class Damiao(Bus):
         device.gentle = 0.15 * device.motor.torque  # a cautious guess at its continuous torque
         state = self._status(device)
         device.problem = None if state in (DISABLED, ENABLED, TIMED_OUT) else self.explain(device, state)
+        if (baud := BAUDS.get(int(self.get(device, "baud")))) != self.baud:
+            device.problem = (
+                f"is set to {baud} bit/s and the others to {self.baud}, and classic CAN and CAN FD jam each other. "
+                f"Run `armloop setup --joint {device.name} --set arm.bus.baud={self.baud}`."
+            )
         if not min(scale) > 0:
             device.problem = f"has the ranges {scale}, which cannot be right. Set them with Damiao's own tool."
 
@@ -196,42 +255,44 @@ class Damiao(Bus):
         self.store(device, "timeout", 0)
         hold = self._scales[device.id].command(goal)
         for _ in range(TRIES):
-            # The goal goes before as well as after, in case the drive resumes its previous one.
             state = self._status(device, hold, hold)
-            if state == ENABLED:
-                return
             clear = [CLEAR] if state == TIMED_OUT else []
-            self._can.send((device.id, data) for data in (*clear, hold, ENABLE, hold))
+            # The goal goes before as well as after, in case the drive resumes its previous one.
+            if state == ENABLED or self._status(device, *clear, hold, ENABLE, hold, hold) == ENABLED:
+                return
         raise Fault(f"{device} will not turn its torque on. Switch its power off and on.")
 
     def disable(self, device: Device) -> None:
+        if device.id not in self._scales:  # it did not answer when the others did
+            self.inspect(device)
         if all(self._status(device, DISABLE) == ENABLED for _ in range(TRIES)):
             raise Fault(f"{device} will not turn its torque off. Support the arm and switch its power off.")
+        if device.timeout:  # the maker's own software counts on it
+            self.store(device, "timeout", round(device.timeout / TIMEOUT_UNIT))
 
     def assign(self, id: int, new_id: int, baud: int) -> None:
-        device = Device("The drive", id, DAMIAO[0], "impedance")
+        device, self._can.fd = Device("The drive", id, DAMIAO[0], "impedance"), False
         self.store(device, "master_id", new_id + 0x10)
         for name, value in ("id", new_id), ("baud", BAUD_CODES[baud]):
-            if self.get(device, name) != value:  # the echo may come under either the old value or the new
-                self._can.send([setting(device.id, WRITE, REGISTERS[name][0], struct.pack("<I", value))] * 2)
-                self.link.wait(self.link.now() + 0.02)
+            if self.get(device, name) != value:
+                for _ in range(2):  # the echo may come under either the old value or the new
+                    self._can.send([setting(device.id, WRITE, REGISTERS[name][0], struct.pack("<I", value))])
+                    self.link.wait(self.link.now() + 0.02)
             device.id = new_id
-        self._open(baud)
-        self.get(device, "id")
-        self._can.send([setting(new_id, SAVE, 1)])
-        self.link.wait(self.link.now() + PATIENCE)
+        self.tune(baud)
+        if (new_id, baud) not in self._find([new_id], TRIES, hurry=True):
+            raise Fault(
+                f"The drive does not answer at {baud} bit/s, which this link may not carry. Nothing was saved: switch "
+                "its power off and on. For classic CAN, add `--set arm.bus.baud=1000000`."
+            )
+        self._ask(new_id, SAVE, 1)  # a real echo may be too short to be heard, so silence is no failure
 
-    def _collect(self, wanted: set[int], unmarked: set[int], seconds: float) -> dict[int, bytes]:
-        """Return feedback from the `wanted` devices, ignoring each `unmarked` one until it echoes the marker."""
+    def _collect(self, wanted: set[int], seconds: float, marker: int | None = None) -> dict[int, bytes]:
+        """Return feedback from the `wanted` devices, or else their echoes of a `marker`."""
         found: dict[int, bytes] = {}
         for can_id, data in self._can.receive(seconds) if wanted else ():
             index = self._index.get((can_id, data[0] & 0xF))
-            if index not in wanted:
-                continue
-            if _is_echo(data):
-                if data[3] == self._marker:
-                    unmarked.discard(index)
-            elif index not in unmarked:
+            if index in wanted and (data[3] if _is_echo(data) else None) == marker:
                 found[index] = data
                 if len(found) == len(wanted):
                     break
@@ -239,14 +300,13 @@ class Damiao(Bus):
         return found
 
     def _poll(self, indices: Sequence[int], seconds: float) -> dict[int, bytes]:
-        self._marker = 11 + (self._marker - 10) % 9  # registers 11 to 19 hold motor constants
-        unmarked = self._unsure.intersection(indices)
-        frames: list[Frame] = []
-        for index in indices:
-            id = self.devices[index].id
-            frames += [setting(id, READ, self._marker)] * (index in unmarked) + [setting(id, POLL)]
-        self._can.send(frames)
-        return self._collect(set(indices), unmarked, seconds)
+        if unsure := [index for index in indices if index in self._unsure]:
+            self._marker = 11 + (self._marker - 10) % 9  # registers 11 to 19 hold motor constants
+            self._can.send([setting(self.devices[index].id, READ, self._marker) for index in unsure])
+            self._collect(set(unsure), seconds, self._marker)
+        sure = [index for index in indices if index not in self._unsure]
+        self._can.send([setting(self.devices[index].id, POLL) for index in sure])
+        return self._collect(set(sure), seconds)
 
     def read(self) -> list[Sample | None]:
         everyone, written, self._written = range(len(self.devices)), self._written, None
@@ -254,8 +314,8 @@ class Damiao(Bus):
         if written is not None:
             began, wanted = self.link.now(), set(everyone) - self._unsure
             # If some replies come on time, the rest are lost, and waiting would only delay the next command.
-            for patience in self.cycle_time() + self.latency + SLACK, self.reply_time():
-                replies = replies or self._collect(wanted, set(), written + patience - self.link.now())
+            for patience in self.cycle_time() + self.latency + REPLY_TIME, self.reply_time():
+                replies = replies or self._collect(wanted, written + patience - self.link.now())
             if began - written > 1.5 * self.period:  # the host was held up, and these are old news
                 replies = {}
         polled: dict[int, bytes] = {}
@@ -290,7 +350,7 @@ class Damiao(Bus):
         )
 
     def cycle_time(self) -> float:
-        return 2 * FRAME_BITS * len(self.devices) / self.baud
+        return self._lockstep or len(self.devices) * self._can.exchange_time(self.baud)
 
     def delay(self) -> float:
         return self.period

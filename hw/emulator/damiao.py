@@ -1,15 +1,19 @@
-"""Emulated Damiao drives in MIT mode, behind an SLCAN adapter."""
+"""Emulated Damiao drives in MIT mode, on a CAN bus behind an adapter."""
 
 import math
-import re
 import struct
 from collections.abc import Mapping, Sequence
 
 from armloop.common.errors import unknown
+from armloop.dynamics.robot import Robot
 from armloop.hw.bus import Goal
 from armloop.hw.drivers import damiao
-from armloop.hw.drivers.damiao import DISABLED, ENABLED, FRAME_BITS, REGISTERS, Scale, from_code, to_code
+from armloop.hw.drivers.damiao import DISABLED, ENABLED, REGISTERS, Scale, from_code, to_code
+from armloop.hw.emulator.adapters import ADAPTERS, EmulatedAdapter, WireFrame
 from armloop.hw.emulator.device import Actuator, Chain, Reply
+from armloop.hw.emulator.spec import EmulatorSpec, Mounting
+from armloop.hw.transport.can import CLASSIC_RATE, frame_time
+from armloop.hw.wiring import bus_spec, devices_of
 
 SCALES = {
     "DM3507": Scale(12.5, 50, 5),
@@ -20,7 +24,6 @@ SCALES = {
 }
 NAMES = {number: name for name, (number, _) in REGISTERS.items()}
 WRITABLE = {"max_temperature", "master_id", "id", "timeout", "mode", "pmax", "vmax", "tmax", "baud"}
-BITRATES = {b"S8": 1_000_000, b"S6": 500_000, b"S5": 250_000, b"S4": 125_000}  # by SLCAN command
 SUPPLY = 15.0, 32.0  # V
 
 
@@ -32,6 +35,10 @@ class DamiaoDrive(Actuator):
     @property
     def enabled(self) -> bool:
         return self.state == ENABLED
+
+    @property
+    def baud(self) -> int:
+        return damiao.BAUDS.get(self.registers["baud"], 200_000)  # the one rate that the driver does not offer
 
     def install(self, id: int | None, baud: int, registers: Mapping[str, float]) -> None:
         for name in registers.keys() - REGISTERS.keys():
@@ -112,7 +119,7 @@ class DamiaoDrive(Actuator):
             self.state = damiao.COIL_HOT
         elif not SUPPLY[0] <= self.voltage <= SUPPLY[1]:
             self.state = 0x8 if self.voltage > SUPPLY[1] else 0x9
-        elif self.enabled and r["timeout"] and self.now - self._heard > 50e-6 * r["timeout"]:
+        elif self.enabled and r["timeout"] and self.now - self._heard > damiao.TIMEOUT_UNIT * r["timeout"]:
             self.state = damiao.TIMED_OUT
         angle, speed, kp, kd, torque = self.lagging(self._goal)
         if self.state != ENABLED:
@@ -128,52 +135,69 @@ class DamiaoDrive(Actuator):
 
 
 class EmulatedDamiao(Chain):
-    """A lenient adapter acknowledges nothing, as a CANable 2; the other kind answers each line."""
+    """Unless lenient, a drive misses a frame that directly follows another for it, before it has answered."""
 
     actuator = DamiaoDrive
     actuators: Sequence[DamiaoDrive]
+    adapter: EmulatedAdapter
 
-    def __init__(self, actuators: Sequence[DamiaoDrive], baud: int) -> None:
-        super().__init__(actuators, baud)
-        self._text, self._rate, self._open = b"", 0, False
+    @classmethod
+    def as_shipped(cls, robot: Robot, spec: EmulatorSpec) -> EmulatorSpec:
+        bus, gripper, devices = bus_spec(robot.spec), robot.spec.gripper, dict(spec.devices)
+        registers = {"timeout": round(bus.timeout / damiao.TIMEOUT_UNIT)}
+        if not ADAPTERS[spec.adapter].fd:  # whoever has such an adapter has set the drives to suit it
+            registers["baud"] = damiao.BAUD_CODES[min(bus.baud, CLASSIC_RATE)]
+        for name in (device.name for device in devices_of(robot)):
+            given, wired = devices.get(name, Mounting()), bus.joints[name]
+            origin = gripper.open if gripper and name == gripper.joint else 0.0
+            zero = given.sign * wired.ratio * (origin - wired.zero) if given.zero is None else given.zero
+            stored = given.registers if spec.factory else registers | given.registers
+            devices[name] = given.model_copy(update={"zero": zero, "registers": stored})
+        return spec.model_copy(update={"devices": devices})
 
-    def requests(self, data: bytes) -> list[bytes]:
-        *lines, rest = (self._text + data).split(b"\r")
-        self._text = rest[-64:]
-        return lines
+    def plug(self, spec: EmulatorSpec) -> None:
+        self.adapter = ADAPTERS[spec.adapter](self.usual_baud, spec.lenient)
+        self._addressed: Sequence[DamiaoDrive] = ()
+        self._answered_at = self._usb_free_at = 0.0
 
-    def duration(self, request: bytes) -> float:
-        return FRAME_BITS / (self._rate or self.usual_baud) if request.startswith(b"t") else 0.0
+    def requests(self, data: bytes) -> list[WireFrame | bytes]:
+        self._usb_free_at = 0.0
+        return self.adapter.requests(data[: self.adapter.queue])
 
-    def answer(self, request: bytes) -> list[Reply]:
-        if match := re.fullmatch(rb"t([0-7][0-9A-Fa-f]{2})8([0-9A-Fa-f]{16})", request):
-            return self._transmit(int(match[1], 16), bytes.fromhex(match[2].decode())) if self._open else []
-        if request == b"V":
-            return [(0.0, b"V1013\r")]
-        understood = request in (b"O", b"C") or (request[:1] == b"S" and not self._open)
-        if understood and request[:1] == b"S":
-            self._rate = BITRATES.get(request, 0)
-        elif understood:
-            self._open = request == b"O"
-        return [] if self.actuators[0].lenient else [(0.0, b"\r" if understood else b"\a")]
+    def _time(self, frame: WireFrame) -> float:
+        return frame_time(self.adapter.data_rate if frame.switch else self.adapter.rate or CLASSIC_RATE)
 
-    def _transmit(self, can_id: int, data: bytes) -> list[Reply]:
-        replies: list[Reply] = []
-        for drive in self.actuators:
-            r = drive.registers
-            in_fd = r["baud"] > 4 and self._rate == 1_000_000  # it obeys, and answers in frames that we cannot hear
-            if not drive.awake or not (in_fd or r["baud"] == damiao.BAUD_CODES.get(self._rate)):
-                continue
-            master, reply = int(r["master_id"]) & 0x7FF, b""
-            if can_id == r["id"]:
-                reply = drive.command(data)
-            elif can_id == damiao.SETTINGS_ID and int.from_bytes(data[:2], "little") == r["id"]:
-                reply = drive.setting(data)
-            if reply and not in_fd:
-                line = f"t{master:03X}8{reply.hex().upper()}\r".encode()
-                replies.append(((len(replies) + 1) * FRAME_BITS / self._rate, line))
+    def duration(self, request: WireFrame | bytes) -> float:
+        if isinstance(request, bytes):
+            return 0.0
+        return max(self._time(request), self.adapter.intake - self._time(request))  # a reply overlaps the next intake
+
+    def answer(self, request: WireFrame | bytes) -> list[Reply]:
+        adapter = self.adapter
+        if isinstance(request, bytes):
+            return [(0.0, answer)] if (answer := adapter.obey(request)) else []
+        id = int.from_bytes(request.data[:2], "little") if request.id == damiao.SETTINGS_ID else request.id
+        drives = [drive for drive in self.actuators if drive.registers["id"] == id and self._hears(drive, request)]
+        if not adapter.lenient and self.sent_at < self._answered_at:
+            drives = [drive for drive in drives if drive not in self._addressed]
+        self._addressed, replies, after = drives, [], 0.0
+        for drive in drives:
+            master, baud = int(drive.registers["master_id"]) & 0x7FF, drive.baud  # it answers as it was addressed
+            data = drive.setting(request.data) if request.id == damiao.SETTINGS_ID else drive.command(request.data)
+            after += frame_time(baud)
+            self._answered_at, fd = self.actuators[0].now + after - 1e-9, baud > CLASSIC_RATE
+            if data and (not fd or baud == adapter.data_rate) and self._answered_at >= self._usb_free_at:
+                self._usb_free_at = self._answered_at + adapter.busy * (not adapter.lenient)
+                replies.append((after, adapter.pack(WireFrame(master, data, fd, fd))))
         return replies
 
+    def _hears(self, drive: DamiaoDrive, frame: WireFrame) -> bool:
+        """A drive that is set for CAN FD takes classic frames too."""
+        if not drive.awake or min(drive.baud, CLASSIC_RATE) != self.adapter.rate:
+            return False
+        return not frame.fd or (
+            drive.baud > CLASSIC_RATE and (not frame.switch or drive.baud == self.adapter.data_rate)
+        )
+
     def damage(self, reply: bytes, index: int, bit: int) -> bytes:
-        """CAN and USB have checks of their own, so what reaches the host is a line with a character lost or garbled."""
-        return reply[:index] + (b"" if bit % 2 else (reply[index] | 0x80).to_bytes()) + reply[index + 1 :]
+        return self.adapter.damage(reply, index, bit)

@@ -6,7 +6,10 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+from armloop.common.errors import InputError
+from armloop.dynamics.robot import Robot
 from armloop.hw.bus import Motor
+from armloop.hw.emulator.spec import EmulatorSpec
 
 ROOM = 28.0  # °C: the temperature of an idle device
 BOOT_TIME = 0.15  # s for which a restarting device is silent: a guess, since no maker states it
@@ -87,6 +90,7 @@ class Chain(ABC):
 
     Attributes:
         baud: The rate at which the host talks, or None if that cannot be seen.
+        sent_at: When the host sent the request that is being answered.
     """
 
     actuator: ClassVar[type[Actuator]]
@@ -94,6 +98,17 @@ class Chain(ABC):
     def __init__(self, actuators: Sequence[Any], baud: int) -> None:
         self.actuators, self.usual_baud = actuators, baud
         self.baud: int | None = None
+        self.sent_at = 0.0
+
+    @classmethod
+    def as_shipped(cls, robot: Robot, spec: EmulatorSpec) -> EmulatorSpec:
+        """Return `spec`, with the devices as the arm's maker sets them up where it is silent."""
+        return spec
+
+    def plug(self, spec: EmulatorSpec) -> None:
+        """Put the adapter between the host and the devices."""
+        if spec.adapter != EmulatorSpec().adapter:
+            raise InputError("`emulator.adapter` is for a CAN bus, and this arm's is serial. Leave it out.")
 
     @abstractmethod
     def requests(self, data: bytes) -> list[Any]:

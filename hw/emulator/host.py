@@ -42,8 +42,8 @@ class Host(ABC):
 class SteppedHost(Host):
     """In this process, on the stepped clock."""
 
-    def __init__(self, emulator: Emulator) -> None:
-        self._emulator, self.link = emulator, SteppedLink(emulator)
+    def __init__(self, emulator: Emulator, link: Link | None = None) -> None:
+        self._emulator, self.link = emulator, link or SteppedLink(emulator)
 
     def truth(self) -> Array:
         return self._emulator.bench.truth()

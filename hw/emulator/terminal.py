@@ -19,6 +19,7 @@ from armloop.runtime.clock import real_time_priority
 IDLE = 0.002  # s between turns while nothing is due, so that a request finds at most two steps to catch up
 BURST = 0.002  # s within which replies reach the host together, as over USB
 MAX_LAG = 0.1  # s; held up for longer, the emulator's clock skips the rest, so no watchdog trips on its account
+PIECE = 256  # bytes taken at once. More could be this process's own delay, which must overflow no adapter's queue
 
 _BAUDS = {getattr(termios, name): int(name[1:]) for name in dir(termios) if name[0] == "B" and name[1:].isdigit()}
 
@@ -75,7 +76,7 @@ class Terminal:
         with contextlib.suppress(BlockingIOError):  # as on a real port, what nobody reads is lost
             if readable:
                 emulator.chain.baud = self._baud()
-                emulator.take(os.read(self._master, 4096), now)
+                emulator.take(os.read(self._master, PIECE), now)
             if reply := emulator.give(now):
                 os.write(self._master, reply)
 

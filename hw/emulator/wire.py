@@ -3,6 +3,7 @@
 import math
 import random
 from collections import deque
+from typing import Any
 
 from armloop.dynamics.robot import Robot
 from armloop.hw.emulator.bench import Bench
@@ -14,6 +15,7 @@ from armloop.hw.wiring import bus_spec
 from armloop.sim.spec import WorldSpec
 
 SPLIT_GAP = 0.001  # s between the two pieces of a split reply: one USB frame
+QUEUE = 10  # requests that wait while the wire is stuck, as in SocketCAN
 
 
 class Emulator:
@@ -32,19 +34,30 @@ class Emulator:
         bus, self.spec = bus_spec(robot.spec), spec or EmulatorSpec()
         self.recipe, family = (robot, world, spec), bus.family.lower()
         chain: type[Chain] = emulated(family)
-        self.bench = Bench(robot, world or WorldSpec(), self.spec, chain.actuator)
+        self.bench = Bench(robot, world or WorldSpec(), chain.as_shipped(robot, self.spec), chain.actuator)
         self.chain = chain([mount.actuator for mount in self.bench.mounts], bus.baud)
+        self.chain.plug(self.spec)
         self.outbox: deque[tuple[float, bytes]] = deque()
         self._random = random.Random(self.spec.seed)
         self._free_at = 0.0
+        self._queued: list[Any] = []
+
+    def suffers(self, fault: str) -> bool:
+        """Return whether a fault of the link is in force."""
+        return self.bench.time < self.bench.link_faults.get(fault, 0.0)
 
     def _happens(self, share: float) -> bool:
         return share > 0 and self._random.random() < share
 
     def take(self, data: bytes, now: float) -> None:
         """Take bytes from the host."""
-        spec = self.spec
-        for request in self.chain.requests(data):
+        spec, self.chain.sent_at = self.spec, now
+        requests, self._queued = self._queued + self.chain.requests(data), []
+        if self.suffers("bus_off"):
+            return
+        if self.suffers("queue_full"):
+            requests, self._queued = [], requests[:QUEUE]
+        for request in requests:
             ended = self._free_at = max(self._free_at, now) + self.chain.duration(request)
             self.bench.advance(ended)
             if self.chain.duration(request) and self._happens(spec.lost + spec.corrupt):  # devices drop what is damaged

@@ -1,57 +1,66 @@
-"""CAN frames through an SLCAN adapter. Importing python-can is slow, so import this only to open a bus."""
+"""What every kind of CAN adapter does for a driver: it carries frames of eight bytes with 11-bit ids."""
 
-import re
-from collections.abc import Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator, Sequence
 
-from can import Message
-from can.interfaces.slcan import slcanBus
+from armloop.hw.transport.port import Link
 
-from armloop.hw.transport.port import Frame, Link, arrivals
+CLASSIC_RATE = 1_000_000  # bit/s: the most that classic CAN carries, and the rate at which CAN FD arbitrates
+BURST = 10  # frames that fit every send queue: SocketCAN's holds ten, and the first CANable's 320 bytes
+REPLY_TIME = 0.002  # s within which a reply comes through USB, if at all: two of its frames
 
-# python-can trusts its input: it jams on a byte that is not text, and fills a lost digit from the time stamp.
-# So it is given only whole lines: an 11-bit id, eight bytes, and perhaps a time stamp.
-_INTACT_LINE = re.compile(rb"(t[0-7][0-9A-Fa-f]{2}8[0-9A-Fa-f]{16}(?:[0-9A-Fa-f]{4})?)\r")
-_LONGEST_LINE = 25  # characters in such a line
-
-
-class _Codec(slcanBus):
-    """python-can's SLCAN protocol with lists of lines in place of a port, which it would open and time itself."""
-
-    def __init__(self, bitrate: int) -> None:
-        self.outgoing = [""]  # ends any command that an earlier program left unfinished
-        self.incoming: list[bytes] = []
-        super().__init__("loop://", bitrate=bitrate, sleep_after_open=0)
-
-    def _write(self, string: str) -> None:
-        self.outgoing.append(string)
-
-    def _read(self, timeout: float | None) -> str:
-        return self.incoming.pop(0).decode()
-
-    def __del__(self) -> None:
-        """There is no port to warn about leaving open."""
+Frame = tuple[int, bytes]
+"""A CAN frame: its id and its data."""
 
 
-class Slcan:
-    """Opens the adapter on `link` at `bitrate` bit/s. It carries frames of eight bytes."""
+def frame_time(bitrate: int) -> float:
+    """Return the seconds for which a frame occupies the bus, with CAN's own stuffing."""
+    return 130 / bitrate if bitrate <= CLASSIC_RATE else 32 / CLASSIC_RATE + 105 / bitrate
+
+
+class Adapter(ABC):
+    """Made for a bus of `bitrate` bit/s. Raises an InputError if it cannot be set to that.
+
+    Attributes:
+        fd: Send CAN FD frames. Both kinds are received either way, where the adapter can.
+        window: How many frames go out together, before their replies are waited for.
+        trouble: Why frames are not getting through, and the remedy, if the adapter has told.
+    """
 
     def __init__(self, link: Link, bitrate: int) -> None:
-        self._link, self._codec, self._buffer = link, _Codec(bitrate), b""
-        self.send([])
+        self.link, self.bitrate, self.fd, self.window = link, bitrate, False, 1
+        self.trouble: str | None = None
+        self._arrived: deque[Frame] = deque()
 
-    def send(self, frames: Iterable[Frame]) -> None:
-        """Send frames in one write, which USB then carries in one transfer."""
-        for can_id, data in frames:
-            self._codec.send(Message(arbitration_id=can_id, data=data, is_extended_id=False))
-        lines, self._codec.outgoing = self._codec.outgoing, []
-        self._link.send("\r".join([*lines, ""]).encode())
+    @abstractmethod
+    def _transmit(self, frames: Sequence[Frame]) -> None:
+        """Hand frames to the adapter."""
+
+    @abstractmethod
+    def _fetch(self, deadline: float) -> bool:
+        """Wait for anything to come, add its intact frames to `_arrived`, and return whether it did come."""
+
+    def exchange_time(self, bitrate: int) -> float:
+        """Return the seconds that a frame and its reply take, when there are many."""
+        return 2 * frame_time(bitrate)
+
+    def send(self, frames: Sequence[Frame]) -> None:
+        """Send frames that each get one reply. Those that the adapter has no room for are lost."""
+        while len(frames) > self.window:
+            self._transmit(frames[: self.window])
+            frames, expected = frames[self.window :], len(self._arrived) + self.window
+            deadline = self.link.now() + self.window * self.exchange_time(self.bitrate) + REPLY_TIME
+            while len(self._arrived) < expected and self._fetch(deadline) and self.link.now() < deadline:
+                pass
+        if frames:
+            self._transmit(frames)
 
     def receive(self, seconds: float) -> Iterator[Frame]:
-        """Yield the intact frames that arrive in this time, whatever acknowledgements or noise surround them."""
-        for data in arrivals(self._link, seconds):
-            text = self._buffer + data
-            self._buffer = text[text.rfind(b"\r") + 1 :][-_LONGEST_LINE:]
-            self._codec.incoming = _INTACT_LINE.findall(text)
-            while self._codec.incoming:
-                if message := self._codec.recv(0):
-                    yield message.arbitration_id, bytes(message.data)
+        """Yield the frames that have come, and those that come in this time."""
+        arrived, deadline = self._arrived, self.link.now() + max(seconds, 0.0)
+        while True:
+            while arrived:
+                yield arrived.popleft()
+            if self.link.now() > deadline + 0.1 or not self._fetch(deadline):  # that late, something is babbling
+                return

@@ -8,14 +8,14 @@ import sys
 import termios
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Protocol
 
 import serial
 
 from armloop.common.errors import Fault, InputError
 
-Frame = tuple[int, bytes]
-"""A CAN frame: its 11-bit id and its data."""
+NETWORK = Path("/sys/class/net")  # where Linux describes its interfaces
 
 
 class Link(Protocol):
@@ -49,6 +49,14 @@ def arrivals(link: Link, seconds: float) -> Iterator[bytes]:
         yield data
         if link.now() > deadline + 0.1:  # long enough to drain any backlog: something is babbling
             return
+
+
+def is_socketcan(name: str) -> bool:
+    """Return whether the system has a CAN interface of this name."""
+    try:
+        return (NETWORK / name / "type").read_text().strip() == "280"  # ARPHRD_CAN
+    except (OSError, ValueError):
+        return False
 
 
 def disconnected(name: str) -> Fault:

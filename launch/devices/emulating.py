@@ -45,10 +45,10 @@ def _prepared(arm: Any, set: Settings) -> Iterator[tuple[Emulator, Path]]:
 
 @contextmanager
 def emulate(arm: Any = None, *, set: Settings = ()) -> Iterator[Emulation]:
-    """Run an emulator in another process for the length of a `with` block."""
-    from armloop.hw.emulator.host import ProcessHost
+    """Run an emulator for the length of a `with` block: in another process, or for the virtual bus in a thread."""
+    from armloop.hw.emulator.hosting import start_host
 
-    with _prepared(arm, set) as (emulator, calibration), closing(ProcessHost(emulator)) as host:
+    with _prepared(arm, set) as (emulator, calibration), closing(start_host(emulator)) as host:
         host.link.close()
         yield Emulation(host.link.name, calibration, host.order)
 
@@ -59,6 +59,11 @@ def serve(arm: Any, set: Settings, announce: Callable[[str, Path], None], replie
     If standard input is a pipe, it takes orders there, and answers on the file descriptor `replies`.
     """
     with _prepared(arm, set) as (emulator, calibration), ExitStack() as undo:
+        if emulator.spec.adapter == "virtual":
+            raise InputError(
+                "No other program can reach python-can's virtual bus. "
+                "Use it with `armloop run --emulate`, or with `armloop.launch.emulate` in your own process."
+            )
         terminal, orders = undo.enter_context(closing(Terminal(emulator))), Orders(emulator, 0, replies)
         for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
             before = signal.signal(number, lambda *_: setattr(terminal, "running", False))

@@ -11,7 +11,8 @@ from armloop.common.errors import InputError
 from armloop.common.progress import log
 from armloop.dynamics.robot import Robot
 from armloop.hw.joints import Calibration, default_path, load_calibration
-from armloop.hw.transport.port import Link, Port
+from armloop.hw.transport.links import open_link
+from armloop.hw.transport.port import Link
 from armloop.hw.wiring import load_wired, whole_arm
 from armloop.launch.spec import Launch, LaunchLike, LoadedArm, Settings, resolve
 
@@ -41,7 +42,7 @@ def wired_launch(arm: Any, set: Settings = (), source: LaunchLike = "reach") -> 
 def opened(port: str | Path | Link) -> Iterator[Link]:
     """Yield a link to a port, and close it after; or a link that is open already, as it is."""
     with ExitStack() as stack:
-        yield stack.enter_context(closing(Port(str(port)))) if isinstance(port, str | Path) else port
+        yield stack.enter_context(closing(open_link(str(port)))) if isinstance(port, str | Path) else port
 
 
 def calibration_for(robot: Robot, given: str | Path | Calibration | None) -> Calibration:

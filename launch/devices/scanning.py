@@ -15,7 +15,7 @@ from armloop.launch.devices.ports import opened
 def scan(
     port: str | Path | Link | None = None, *, arm: str | Path | None = None, out: str | Path | None = None
 ) -> dict[str, Any]:
-    """Find the family, baud rate, ids and models on a port. Without one, only list the USB serial ports.
+    """Find the family, baud rate, ids, models and device errors on a port. Without one, only list the ports.
 
     Args:
         arm: A robot file, whose joints the draft pairs with the ids in rising order.
@@ -26,24 +26,39 @@ def scan(
     if port is None:
         from serial.tools.list_ports import comports
 
+        from armloop.hw.transport.interfaces import available
+
         if out is not None:
             raise InputError("--out needs a port to scan. `armloop scan` lists them.")
-        return {"ports": [{"port": each.device, "description": each.description} for each in comports() if each.vid]}
+        ports = [*((each.device, each.description) for each in comports() if each.vid), *available()]
+        return {"ports": [{"port": name, "description": description} for name, description in ports]}
     if out is not None:
         require_writable(out)
     with opened(port) as link, progress(f"Scanning {link.name}"):
         if not (groups := search(link)):
             raise Fault(
                 f"Nothing answers on {link.name}. Check the devices' own power supply and the cables. New servos "
-                "all have id 1 and garble each other: connect them one at a time with `armloop setup`."
+                "all have id 1 and garble each other: connect them one at a time with `armloop setup`. "
+                "Drives that are set for CAN FD need an adapter that has it, turned on."
             )
         main = max(groups, key=lambda found: len(found.identities))
-        read, tick = main.tick_time(link) or (None, None)
+        read = tick = None
+        problems: dict[tuple[int, int], str | None] = {}
+        for found in groups:
+            if bus := found.connect(link):
+                problems |= {(found.baud, device.id): device.problem for device in bus.devices}
+                if found is main and len(bus.devices) == len(found.identities):
+                    tick = max(read := bus.round_trip(), bus.cycle_time())
+    devices = [
+        each._asdict() | {"baud": found.baud, "problem": problems.get((found.baud, each.id))}
+        for found in groups
+        for each in found.identities
+    ]
     result: dict[str, Any] = {
         "port": link.name,
         "family": main.family.family,
         "baud": main.baud,
-        "devices": [each._asdict() | {"baud": found.baud} for found in groups for each in found.identities],
+        "devices": devices,
         "round_trip_ms": read and round(1000 * read, 2),
         "rate": tick and min(carried_rate(tick), USUAL_RATE),
     }

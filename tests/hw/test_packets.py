@@ -14,29 +14,55 @@ from armloop.hw.bus import Goal
 from armloop.hw.drivers import damiao, dynamixel, feetech
 from armloop.hw.drivers.dynamixel import DynamixelFraming
 from armloop.hw.drivers.feetech import FeetechFraming
-from armloop.hw.transport.can import Slcan
+from armloop.hw.transport.can import BURST
+from armloop.hw.transport.dongle import Dongle
+from armloop.hw.transport.slcan import Slcan
 
 # Plain random bytes would almost never hold a header.
 fragments = st.sampled_from(
-    [b"\xff\xff\xfd\x00", b"\xff\xff", b"\xff", b"\xfd", b"\x01\x40\x00", b"t0118", b"\r", b"\a"]
+    [
+        b"\xff\xff\xfd\x00",
+        b"\xff\xff",
+        b"\xff",
+        b"\xfd",
+        b"\x01\x40\x00",
+        b"t0118",
+        b"b0118",
+        b"\r",
+        b"\a",
+        b"\xaa\x11\x08\x01\0\0\0",
+        b"U",
+    ]
 )
 noise = st.lists(fragments | st.binary(max_size=12), max_size=30).map(b"".join)
 piece_sizes = st.lists(st.integers(1, 40), min_size=1, max_size=8)
 
 
-class Adapter(Slcan):
-    """The CAN transport on a link that is a pair of lists."""
+class OnLists:
+    """A CAN adapter on a link that is a pair of lists."""
 
     def __init__(self, bitrate=1_000_000):
         self.sent, self.waiting = [], []
         link = SimpleNamespace(
-            now=float, send=self.sent.append, receive=lambda _: self.waiting.pop() if self.waiting else b""
+            now=float,
+            set_baud=int,
+            send=self.sent.append,
+            receive=lambda _: self.waiting.pop() if self.waiting else b"",
         )
         super().__init__(link, bitrate)
+        self.window = BURST
 
     def feed(self, data):
         self.waiting.append(data)
         return list(self.receive(1.0))
+
+
+class ListedSlcan(OnLists, Slcan):
+    pass
+
+
+class ListedDongle(OnLists, Dongle):
+    pass
 
 
 def fed(parser, stream, sizes):
@@ -103,24 +129,51 @@ def test_servo_parsers_find_the_next_good_packet(framing, before, body, sizes):
     assert packet in fed(framing(), before + framing.pack(*packet), sizes)
 
 
+@pytest.mark.parametrize("kind", [b"t", b"b", b"d"])
 @given(before=noise, body=st.binary(min_size=8, max_size=8), stamp=st.sampled_from([b"", b"12AB"]), sizes=piece_sizes)
-def test_the_slcan_parser_finds_the_next_good_frame(before, body, stamp, sizes):
-    line = b"t0118" + body.hex().encode() + stamp + b"\r"
-    assert fed(Adapter(), before + line, sizes)[-1] == (0x11, body)
+def test_the_slcan_parser_finds_the_next_good_frame(kind, before, body, stamp, sizes):
+    line = kind + b"0118" + body.hex().encode() + stamp + b"\r"
+    assert fed(ListedSlcan(), before + line, sizes)[-1] == (0x11, body)
 
 
+@given(before=noise, body=st.binary(min_size=8, max_size=8), sizes=piece_sizes)
+def test_the_dongles_parser_finds_the_next_good_frame(before, body, sizes):
+    frame = bytes.fromhex("AA 11 08 11010000") + body + b"\x55"
+    assert fed(ListedDongle(), before + frame, sizes)[-1] == (0x111, body)
+
+
+def test_a_dongles_frame_with_a_byte_lost_gives_no_frame_and_spoils_no_other():
+    frame = bytes.fromhex("AA 11 08 11000000 118A3C7FF8651E1C 55")
+    following = bytes.fromhex("AA 11 08 00000000 0001020304050607 55")  # the example in its manual
+    for index in range(len(frame)):
+        assert ListedDongle().feed(frame[:index] + frame[index + 1 :] + following) == [(0, bytes(range(8)))]
+    for report in 0x00, 0x01, 0x02, 0x12, 0x13:  # its heartbeat, and what it says of its own work
+        assert not ListedDongle().feed(bytes([0xAA, report]) + frame[2:])
+
+
+def test_the_dongles_requests_equal_the_vendors():
+    adapter = ListedDongle(500_000)
+    adapter.send([damiao.setting(1, damiao.POLL)])
+    assert adapter.sent == [
+        bytes.fromhex("55 05 03 AA 55"),
+        bytes.fromhex("55 AA 1E 03 01 00 00 00 0A 00 00 00 00 FF 07 00 00 00 08 00 00 0100CC0000000000 00"),
+    ]
+
+
+@pytest.mark.parametrize("kind", [b"t", b"b"])
 @pytest.mark.parametrize("stamp", [b"", b"12AB"])
-def test_an_slcan_line_with_a_character_lost_or_garbled_gives_no_frame_and_spoils_no_other(stamp):
-    line, following = b"t0118118A3C7FF8651E1C" + stamp + b"\r", b"t01280102030405060708\r"
+def test_an_slcan_line_with_a_character_lost_or_garbled_gives_no_frame_and_spoils_no_other(stamp, kind):
+    line, following = kind + b"0118118A3C7FF8651E1C" + stamp + b"\r", kind + b"01280102030405060708\r"
     for index, put in itertools.product(range(len(line)), [b"", b"\xb1", b" "]):
-        assert Adapter().feed(line[:index] + put + line[index + 1 :] + following) == [(0x12, bytes(range(1, 9)))]
+        assert ListedSlcan().feed(line[:index] + put + line[index + 1 :] + following) == [(0x12, bytes(range(1, 9)))]
 
 
 def test_the_adapter_is_closed_set_and_opened_and_frames_go_out_in_one_write():
-    adapter = Adapter(500_000)
+    adapter = ListedSlcan(500_000)
     adapter.send([(1, bytes.fromhex("8A3C7FF0A3333865")), damiao.setting(1, damiao.POLL)])
     opening, frames = adapter.sent
     assert opening.split()[:3] == [b"C", b"S6", b"O"]
+    assert ListedSlcan(2_000_000).sent[0].split() == [b"C", b"S8", b"Y2", b"O"]
     assert frames == b"t00188A3C7FF0A3333865\rt7FF80100CC0000000000\r"
 
 
@@ -137,9 +190,9 @@ def test_no_single_flipped_bit_passes(framing):
         assert not framing().feed(packet[:index] + bytes([packet[index] ^ 1 << bit]) + packet[index + 1 :])
 
 
-@pytest.mark.parametrize("parser", [DynamixelFraming, FeetechFraming, Adapter])
+@pytest.mark.parametrize("parser", [DynamixelFraming, FeetechFraming, ListedSlcan, ListedDongle])
 def test_endless_noise_does_not_pile_up(parser):
     stream = parser()
     for _ in range(300):
-        stream.feed(b"\xff\xff\xfd\x00\x01\xff\x07t011" * 4)
+        stream.feed(b"\xff\xff\xfd\x00\x01\xff\x07t011\xaa\x11" * 4)
     assert len(stream._buffer) < 2100

@@ -387,7 +387,7 @@ def test_a_moved_zero_is_noticed_from_the_range():
     [
         ("so101", "elbow_flex", {"voltage": 12}, "supply of 12.0 V, and needs 4.0 to 8.0"),
         ("openarm", "joint3", {"voltage": 48}, "over-voltage"),
-        ("openarm", "joint3", {"registers": {"baud": 9}}, "CAN FD"),
+        ("openarm", "joint3", {"registers": {"baud": 4}}, "classic CAN and CAN FD jam"),
         ("openarm", "joint3", {"motor": "DM4310"}, "is a DM4310"),
         ("openmanipulator", "joint3", {"motor": "XL430-W250"}, "is a XL430-W250"),
         ("openmanipulator", "joint3", {"registers": {"mode": 4, "homing_offset": 300}}, "homing offset"),
@@ -431,7 +431,7 @@ def test_gains_come_from_the_devices():
 
 
 @pytest.mark.parametrize(
-    ("arm", "rate", "latency"), [*((arm, 1000, 0) for arm in ARMS), ("openmanipulator", 200, 0.016)]
+    ("arm", "rate", "latency"), [*((arm, 2000, 0) for arm in ARMS), ("openmanipulator", 200, 0.016)]
 )
 def test_a_rate_beyond_the_bus_is_refused_with_one_that_works(arm, rate, latency):
     rig = Stepped(arm, latency=latency)

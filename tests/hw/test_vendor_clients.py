@@ -7,7 +7,7 @@ import can
 import dynamixel_sdk
 import pytest
 import scservo_sdk
-from emulated import Stepped, served
+from emulated import Stepped, served, wired
 
 from armloop.hw.bus import Goal
 from armloop.hw.servos import TICK
@@ -29,6 +29,10 @@ def eventually(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def message(can_id, data, fd):
+    return can.Message(arbitration_id=can_id, data=data, is_extended_id=False, is_fd=fd, bitrate_switch=fd)
 
 
 def opened(sdk, terminal):
@@ -104,19 +108,20 @@ def test_feetech_sdk_drives_a_joint():
         port.closePort()
 
 
-@pytest.mark.parametrize("lenient", [False, True])
-def test_python_can_drives_a_joint(lenient):
+@pytest.mark.parametrize(("fd", "lenient"), [(False, False), (True, True)])
+def test_python_can_drives_a_joint(fd, lenient):
+    timing = can.BitTimingFd.from_sample_point(80_000_000, 1_000_000, 75, 5_000_000, 75) if fd else None
     with (
-        served("openarm", lenient=lenient) as terminal,
-        can.Bus(terminal.port, "slcan", bitrate=1_000_000, sleep_after_open=0) as bus,
+        served(wired("openarm", bus={"baud": 5_000_000 if fd else 1_000_000}), lenient=lenient) as terminal,
+        can.Bus(terminal.port, "slcan", bitrate=1_000_000, timing=timing, sleep_after_open=0) as bus,
     ):
 
         def ask(can_id, data):
-            bus.send(can.Message(arbitration_id=can_id, data=bytes.fromhex(data), is_extended_id=False))
+            bus.send(message(can_id, bytes.fromhex(data), fd))
             deadline = time.monotonic() + 10
             while (reply := bus.recv(0.1)) is None:
                 assert time.monotonic() < deadline
-            assert reply.arbitration_id == 0x15
+            assert (reply.arbitration_id, reply.is_fd, reply.bitrate_switch) == (0x15, fd, fd)
             return bytes(reply.data)
 
         assert ask(0x7FF, "0500331600000000") == bytes.fromhex("050033160000F041")
@@ -186,12 +191,16 @@ def test_feetech_requests_equal_the_sdks():
     assert sent_by_us(rig, lambda: (bus.read(), bus.write(goals), bus.put(1, "goal_speed", 3400))) == tap.sent
 
 
-def test_slcan_lines_equal_python_cans():
-    rig = Stepped("openarm")
+@pytest.mark.parametrize("baud", [1_000_000, 5_000_000])
+def test_slcan_lines_equal_python_cans(baud):
+    rig = Stepped(wired("openarm", bus={"baud": baud}))
     bus = rig.connect().bus
     (ours,) = sent_by_us(rig, lambda: bus.write([Goal(0.1 * n, -1, 20, 1, 0.5) for n in range(8)]))
     with can.Bus("loop://", "slcan", sleep_after_open=0) as theirs:
         theirs.serialPortOrig.reset_input_buffer()
         for id, line in enumerate(ours.split(), start=1):
-            theirs.send(can.Message(arbitration_id=id, data=bytes.fromhex(line[5:].decode()), is_extended_id=False))
+            theirs.send(message(id, bytes.fromhex(line[5:].decode()), baud > 1_000_000))
         assert theirs.serialPortOrig.read(len(ours)) == ours
+        theirs.serialPortOrig.write(b"".join(line for _, line in rig.emulator.outbox))
+        replies = [theirs.recv(1) for _ in range(8)]
+    assert list(bus._can.receive(0.01)) == [(each.arbitration_id, each.data) for each in replies]

@@ -17,10 +17,20 @@ from armloop.launch.devices.calibrating import stand_in
 def test_scan_finds_the_bus_and_changes_nothing(arm):
     rig = Stepped(arm)
     found, bus = scan(rig.link), rig.robot.spec.bus
-    assert (found["family"], found["baud"]) == (bus.family, 1_000_000)
+    assert (found["family"], found["baud"]) == (bus.family, bus.baud)
     assert [(each["id"], each["motor"]) for each in found["devices"]] == [(d.id, d.motor) for d in bus.joints.values()]
     assert found["rate"] >= rig.robot.spec.rate
     assert not any(mount.actuator.enabled or mount.actuator.eeprom_writes for mount in rig.bench.mounts)
+
+
+@pytest.mark.parametrize("arm", ARMS)
+def test_scan_reports_device_errors(arm):
+    joint = Stepped(arm).robot.joints[1]
+    rig = Stepped(arm, faults=[{"kind": "overload", "joint": joint}], quirks=["latched_overload"])
+    rig.bench.advance = lambda until: None
+    problems = {each["id"]: each["problem"] for each in scan(rig.link)["devices"] if each["problem"]}
+    assert list(problems) == [rig.robot.spec.bus.joints[joint].id]
+    assert "overload" in problems.popitem()[1]
 
 
 def test_scan_finds_high_ids_and_a_servo_at_another_rate():
