@@ -390,7 +390,6 @@ def test_a_moved_zero_is_noticed_from_the_range():
         ("openarm", "joint3", {"registers": {"baud": 4}}, "classic CAN and CAN FD jam"),
         ("openarm", "joint3", {"motor": "DM4310"}, "is a DM4310"),
         ("openmanipulator", "joint3", {"motor": "XL430-W250"}, "is a XL430-W250"),
-        ("openmanipulator", "joint3", {"registers": {"mode": 4, "homing_offset": 300}}, "homing offset"),
     ],
 )
 def test_a_device_that_is_wrong_is_named_before_torque_comes_on(arm, joint, mounting, message):

@@ -169,12 +169,13 @@ def test_dynamixel_requests_equal_the_sdks(firmware):
         reader.fastSyncReadTxPacket if firmware > 44 else reader.txPacket,
         writer.txPacket,
         lambda: sdk.write1ByteTxOnly(tap, 11, 65, 1),
-        lambda: sdk.readTx(tap, 11, 0, 147),
+        lambda: sdk.readTx(tap, 11, 100, 47),
     ):
         tap.is_using = False
         send()
     goals = [Goal(700 * (id - 12) * TICK) for id in range(11, 16)]
-    assert sent_by_us(rig, lambda: (bus.read(), bus.write(goals), bus.put(11, "led", 1), bus.table(11))) == tap.sent
+    ours = sent_by_us(rig, lambda: (bus.read(), bus.write(goals), bus.put(11, "led", 1), bus.table(11, "position")))
+    assert ours == tap.sent
 
 
 def test_feetech_requests_equal_the_sdks():
