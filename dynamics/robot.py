@@ -148,6 +148,11 @@ class Robot:
         zero = np.zeros(len(self.joints))
         return self.actuators.curve or TorqueCurve(zero + np.inf, zero, zero)
 
+    @property
+    def peak_torque(self) -> Array:
+        """The most that `torque_range` allows at any speed."""
+        return np.where(self.curve.back_emf > 0, self.curve.stall, self.limits.torque)
+
     def torque_range(self, v: Any) -> tuple[Any, Any]:
         """Return the least and the most torque at the speeds `v`: arrays (..., n), or symbols (n,).
 

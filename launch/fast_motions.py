@@ -88,9 +88,10 @@ class Coasting:
         q, poses = q + v * self._delay, np.empty((len(q), _STEPS, n))
         for step in range(_STEPS):  # implicit in the springs and dampers, which are stiff on a light wrist
             wanted = push + kp * (goal - q) + kd * (speed - v)
-            linear = np.abs(wanted) < limits.torque
+            given = np.clip(wanted, *arm.robot.torque_range(v))
+            linear = given == wanted
             friction = arm.tree.friction / np.maximum(np.abs(v), _CREEP)
-            torque = np.clip(wanted, -limits.torque, limits.torque) - (friction + h * kp * linear) * v
+            torque = given - (friction + h * kp * linear) * v
             damping = arm.tree.damping + friction + (kd + h * kp) * linear
             inertia = arm.mass_matrix(q).reshape(-1, n, n) + h * damping[:, :, None] * np.eye(n)
             bias = arm.inverse_dynamics(q, v, np.zeros_like(q))

@@ -23,7 +23,7 @@ def spans_of(robot: Robot) -> list[float]:
     return np.linalg.norm(np.diff(anchors, axis=0), axis=1).round(5).tolist()
 
 
-def with_back_emf(damping: float, back_emf: float) -> float:
+def with_back_emf(damping: Any, back_emf: Any) -> Any:
     """Return a servo joint's whole damping. One far below its back-EMF was stated with that in the servo's `kd`."""
     return damping + back_emf * (damping <= back_emf / 2)
 

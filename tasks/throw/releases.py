@@ -20,7 +20,8 @@ def releases(
     """
     gravity = -arm.tree.gravity[2]
     with np.errstate(divide="ignore"):
-        top = np.minimum.reduce([envelope.speed, arm.limits.torque / arm.tree.damping, _STOPPING * envelope.braking])
+        unloaded = arm.robot.peak_torque / arm.tree.damping
+    top = np.minimum.reduce([envelope.speed, unloaded, _STOPPING * envelope.braking])
 
     def speeds(q: Array, elevation: Array) -> tuple[Array, Array]:
         """Return the gentlest speeds that throw at this elevation, and the largest share that they take."""
