@@ -13,6 +13,7 @@ from armloop.common.progress import log
 from armloop.dynamics.robot import Robot
 from armloop.hw.bus import Bus
 from armloop.hw.joints import Calibration, JointCalibration, within_a_turn
+from armloop.hw.sweeps import expected_sweep
 from armloop.hw.wiring import ratios_of
 
 ATTEMPTS = 3  # at each joint, before the fault is taken to be the arm's file and not the person's
@@ -131,19 +132,27 @@ def _joint(robot: Robot, bus: Bus, wording: Wording, angles: UnwrappedAngles, re
         raise Implausible(
             f"{device} moved {swept / (high - low):.1f} times its range in the robot file. Check its `ratio`."
         )
-    zero = float(reference[index]) - sign * ratio * q
+    usual, narrowed = expected_sweep(robot, index), name in robot.spec.limits and robot.spec.limits[name].position
+    known = usual.known and not narrowed
+    if known and (doubt := usual.doubt(swept)):
+        raise Implausible(f"{device} {doubt} Take it to both of its stops, with no cable or table in its way.")
+    held = float(reference[index]) - sign * ratio * q
     by_stops = (top + bottom) / 2 - sign * ratio * (low + high) / 2
-    inside = min(top, bottom) - POSE_ERROR <= reference[index] <= max(top, bottom) + POSE_ERROR
-    stop_to_stop = abs(swept - (high - low)) < STOPS_MATCH / ratio
-    if not inside or (stop_to_stop and abs(by_stops - zero) > POSE_ERROR):
+    # The ends place the zero to within half of what the sweep has more or less than the file's range.
+    surplus = (swept - (high - low)) * ratio
+    stop_to_stop = abs(surplus) < STOPS_MATCH or (known and surplus > 0)
+    leeway = 0.0 if stop_to_stop else abs(surplus) / 2
+    zero = min(max(held, by_stops - leeway), by_stops + leeway)
+    if abs(zero - held) > POSE_ERROR:
         raise Implausible(
-            f"The ends of {device} put its zero {math.degrees(abs(by_stops - zero)):.0f}° from the pose that you held. "
+            f"The ends of {device} put its zero {math.degrees(abs(zero - held)):.0f}° from the pose that you held. "
             "Either it went the other way first, or that pose was off."
         )
-    if stop_to_stop:
-        zero = by_stops
-    else:
-        log.warning(f"{device} has another range than the robot file says, so its zero is the pose that you held.")
+    if leeway:
+        log.warning(
+            f"{device} turns {math.degrees(abs(surplus)):.0f}° {'more' if surplus > 0 else 'less'} than the robot "
+            "file says, so its zero is the pose that you held, as far as its ends allow."
+        )
     return zero, sign, (sign * (bottom - zero) / ratio, sign * (top - zero) / ratio)
 
 

@@ -1,30 +1,41 @@
-"""Importing the calibration that LeRobot made for an SO-100 or SO-101."""
+"""Importing the calibration that LeRobot made for an SO-100, an SO-101 or an OpenArm."""
 
 import json
 import math
 from pathlib import Path
+from typing import Literal
 
-from pydantic import ConfigDict, Field
+import numpy as np
+from pydantic import ConfigDict
 
 from armloop.common.errors import InputError
 from armloop.common.files import MAX_YAML_BYTES, read_text
+from armloop.common.progress import log
 from armloop.common.schema import Section, validate
+from armloop.dynamics.resting import stops_of
 from armloop.dynamics.robot import Robot
-from armloop.hw.joints import Calibration, JointCalibration
-from armloop.hw.servos import TICK
+from armloop.dynamics.servo_motors import TICK
+from armloop.hw.bus import Device
+from armloop.hw.joints import Calibration, JointCalibration, within_a_turn
+from armloop.hw.sweeps import Sweep, expected_sweep
 from armloop.hw.wiring import bus_spec, devices_of, ratios_of
+
+HELD = 2047  # the reading in the pose that LeRobot has its user hold: the middle of each range, by eye
+AGAIN = "Calibrate it again in LeRobot, taking each joint to both stops, or run `armloop calibrate` without the file."
+_GRIPPER = Sweep(math.radians(30), math.radians(130), math.radians(200))  # any opening will do, if it closes
+_NOTABLE = math.radians(8)  # of a zero's possible error
 
 
 class LerobotJoint(Section):
-    """One motor in LeRobot's file. The range is in ticks, after the offset that the servo applies itself."""
+    """One motor in LeRobot's file. A servo's range is in ticks, after the offset that it applies itself."""
 
     model_config = ConfigDict(extra="ignore")
 
     id: int
-    drive_mode: int = Field(default=0, ge=0, le=1)
-    homing_offset: int = Field(ge=-2047, le=2047)
-    range_min: int = Field(ge=0, le=4095)
-    range_max: int = Field(ge=0, le=4095)
+    drive_mode: Literal[0, 1] = 0
+    homing_offset: int
+    range_min: int
+    range_max: int
 
 
 def _read(path: str | Path) -> dict[str, object]:
@@ -34,41 +45,78 @@ def _read(path: str | Path) -> dict[str, object]:
         raise InputError(f"{path} is not the JSON file that LeRobot writes: {error}.") from None
     if not isinstance(document, dict):
         raise InputError(f"{path} is not a LeRobot calibration, which has an entry for each joint's name.")
+    if isinstance(document.get("homing_offset"), list):
+        raise InputError(
+            f"{path} has LeRobot's older layout, with one list for each field. It holds two poses that were held by "
+            f"eye and no sweeps, so it cannot place the zeros. {AGAIN}"
+        )
     return document
 
 
 def from_lerobot(path: str | Path, robot: Robot) -> Calibration:
-    """Return the calibration in a LeRobot JSON file, whose zero is the middle of each joint's sweep."""
-    if (family := bus_spec(robot.spec).family.lower()) != "feetech":
+    """Return the calibration in a LeRobot JSON file. Refuses one that is doubtful."""
+    bus = bus_spec(robot.spec)
+    family, zeroed = bus.family.lower(), any(device.zero for device in bus.joints.values())
+    if family != "feetech" and not (family == "damiao" and zeroed):
         raise InputError(
-            f"Only SO-100 and SO-101 files can be imported, and this arm's bus is {family}. "
-            "Run `armloop calibrate` without --from-lerobot."
+            "Only the files of an SO-100, an SO-101 and an OpenArm can be imported: others do not say which way each "
+            "joint turns. Run `armloop calibrate` without --from-lerobot. LeRobot's own calibration will stay valid."
         )
     entries = {
         str(name).lower(): validate(LerobotJoint, entry, f"{path}: {name}") for name, entry in _read(path).items()
     }
     by_id, joints = {entry.id: entry for entry in entries.values()}, {}
-    for index, (device, ratio) in enumerate(zip(devices_of(robot), ratios_of(robot), strict=True)):
+    for index, device in enumerate(devices_of(robot)):
         entry = entries.get(device.name.lower()) or by_id.get(device.id)
         if entry is None or entry.id != device.id:
             raise InputError(f"{path} has no entry for {device}. Name the file that LeRobot made for this arm.")
-        low, high = entry.range_min * TICK, entry.range_max * TICK
-        is_gripper = index == len(robot.joints)
-        least = 0.1 if is_gripper else min(robot.limits.high[index] - robot.limits.low[index], math.tau) * ratio / 2
-        if high - low < least:
-            raise InputError(
-                f"{path}: {device} was swept through {math.degrees(high - low):.0f}°, too little to place its zero. "
-                "Calibrate it again."
-            )
-        if is_gripper:  # closed is the low end, unless the drive mode mirrors it
-            zero, sign, span = low if entry.drive_mode else high, 2 * entry.drive_mode - 1, (0.0, high - low)
-        else:
-            zero, sign, span = (low + high) / 2, 1, ((low - high) / 2 / ratio, (high - low) / 2 / ratio)
-            if high - low > 6.1 and robot.limits.high[index] - robot.limits.low[index] < 4.5:  # a turn that it lacks
-                raise InputError(f"{path}: the sweep of {device} crossed its encoder's wrap. Calibrate it again.")
-        stored_limits = {"min_position": entry.range_min, "max_position": entry.range_max}
-        settings = {"homing_offset": entry.homing_offset, **stored_limits}
-        joints[device.name] = JointCalibration.model_validate(
-            {"id": entry.id, "zero": zero, "sign": sign, "range": span, "settings": settings}
+        try:
+            joints[device.name] = (_swept if family == "feetech" else _zeroed)(robot, index, device, entry)
+        except InputError as error:
+            raise InputError(f"{path}: {device} {error}") from None
+    if family == "damiao":
+        log.warning(
+            "LeRobot's file does not say which side the arm is for. It is taken to be as the robot file has it."
         )
     return Calibration(family=family, joints=joints)
+
+
+def _swept(robot: Robot, index: int, device: Device, entry: LerobotJoint) -> JointCalibration:
+    """Return a Feetech servo's calibration. LeRobot's zero is the middle of its sweep."""
+    if abs(entry.homing_offset) > 2047 or not 0 <= entry.range_min <= entry.range_max <= 4095:
+        raise InputError(
+            f"has the offset {entry.homing_offset} and the range {entry.range_min} to {entry.range_max}, which its "
+            f"servo cannot hold. Either the file is another arm's, or the sweep crossed its encoder's wrap. {AGAIN}"
+        )
+    low, high, settings = entry.range_min * TICK, entry.range_max * TICK, {"homing_offset": entry.homing_offset}
+    if device.grips:
+        if doubt := _GRIPPER.doubt(high - low):
+            raise InputError(f"{doubt} {AGAIN}")
+        # Closed is the low end, unless the drive mode mirrors it.
+        zero, sign = (low, 1) if entry.drive_mode else (high, -1)
+        return JointCalibration.model_validate(
+            {"id": entry.id, "zero": zero, "sign": sign, "range": (0.0, high - low), "settings": settings}
+        )
+    expected, zero, swept = expected_sweep(robot, index), (low + high) / 2, (high - low) / ratios_of(robot)[index]
+    if doubt := expected.doubt(swept):
+        raise InputError(f"{doubt} {AGAIN}")
+    if (error := min((expected.usual - swept) / 2, abs(zero - HELD * TICK))) > _NOTABLE:
+        log.warning(
+            f"The sweep of {device} is shorter than usual, and its middle is not the pose that was held. "
+            f"Its zero may be {math.degrees(error):.0f}° off: if the arm at `home` looks so, calibrate again."
+        )
+    return JointCalibration(id=entry.id, zero=zero, range=(-swept / 2, swept / 2), settings=settings)
+
+
+def _zeroed(robot: Robot, index: int, device: Device, entry: LerobotJoint) -> JointCalibration:
+    """Return a Damiao drive's calibration. LeRobot zeroes it in the maker's pose, and its file holds nothing more."""
+    if entry.homing_offset or entry.drive_mode or entry.range_max > 360:
+        raise InputError("is no Damiao drive in that file. Name the file that LeRobot made for this arm.")
+    spec, gripper = bus_spec(robot.spec).joints[device.name], robot.spec.gripper
+    if gripper and device.grips:
+        travel = (gripper.closed - gripper.open) * spec.ratio
+        zero = (gripper.open - spec.zero) * spec.ratio
+        return JointCalibration(id=entry.id, zero=zero, sign=1 if travel > 0 else -1, range=(0.0, abs(travel)))
+    low, high = np.clip(stops_of(robot)[index], -1e3, 1e3).tolist()
+    span = within_a_turn((low, high), float(robot.home[index]), spec.ratio)
+    return JointCalibration(id=entry.id, zero=-spec.zero * spec.ratio, range=span)

@@ -11,11 +11,14 @@ from pydantic import Field, model_validator
 from armloop.common.errors import Fault, InputError
 from armloop.common.files import read_yaml, write_yaml
 from armloop.common.outputs import CALIBRATION
+from armloop.common.progress import log
 from armloop.common.schema import Section, validate
-from armloop.hw.bus import Device
+from armloop.hw.bus import Bus, Device
 
 FORMAT = 1
 RANGE_MARGIN = 0.15  # rad at the motor by which a joint may lie outside its range: a sweep by hand can stop short
+STORED_MARGIN = 0.27  # likewise if LeRobot made the sweep: it asks for no second try, and some are this short
+SAME_STOP = 0.06  # rad within which two sweeps by hand find the same stop
 RECALIBRATE = "Run `armloop calibrate`, or name this arm's own file with --calibration."
 
 
@@ -95,6 +98,32 @@ def check(calibration: Calibration, family: str, devices: Sequence[Device]) -> N
                 )
 
 
+def following_offsets(calibration: Calibration, bus: Bus, ratios: Sequence[float]) -> Calibration:
+    """Return the calibration for homing offsets that LeRobot has changed since, if this is surely the same arm.
+
+    LeRobot stores its sweeps beside its offsets, and on another arm they would end elsewhere than ours did.
+    """
+    joints, witnesses = dict(calibration.joints), 0
+    for device, ratio in zip(bus.devices, ratios, strict=True):
+        joint = joints.get(device.name)
+        if joint is None or "homing_offset" not in joint.settings.keys() & device.settings.keys():
+            return calibration
+        if (offset := device.settings["homing_offset"]) != joint.settings["homing_offset"]:
+            zero = joint.zero + bus.shift(device.settings) - bus.shift(joint.settings)
+            update = {"zero": zero, "settings": joint.settings | {"homing_offset": offset}}
+            joint = joints[device.name] = joint.model_copy(update=update)
+        if device.swept:
+            ours = sorted(joint.zero + joint.sign * ratio * end for end in joint.range)
+            low, high = (math.remainder(a - b, math.tau) for a, b in zip(device.swept, ours, strict=True))
+            if min(low, high) > SAME_STOP or max(low, high) < -SAME_STOP:  # neither sweep is part of the other
+                return calibration
+            witnesses += min(abs(low), abs(high)) < SAME_STOP
+    if witnesses < 3 or joints == calibration.joints:
+        return calibration
+    log.info("The servos have been calibrated by another program since. Their stops show that the arm is the same.")
+    return calibration.model_copy(update={"joints": joints})
+
+
 def within_a_turn(span: tuple[float, float], home: float, ratio: float) -> tuple[float, float]:
     """Return a direct-drive joint's range, cut to the one turn about `home` that its encoder can tell apart."""
     half = 3.14 / ratio  # just under half a turn, so that the two ends read differently
@@ -113,7 +142,8 @@ def locate(device: Device, joint: JointCalibration, ratio: float) -> float:
     angle = joint.sign * (device.angle - joint.zero)
     aim = (low + high) / 2 if joint.start is None else (joint.start - joint.trim) * ratio
     angle += math.tau * round((aim - angle) / math.tau)
-    if not low - RANGE_MARGIN <= angle <= high + RANGE_MARGIN:
+    margin = STORED_MARGIN if device.swept else RANGE_MARGIN
+    if not low - margin <= angle <= high + margin:
         raise Fault(
             f"{device} reads {angle / ratio:.2f}, outside its calibrated range of {joint.range[0]:.2f} to "
             f"{joint.range[1]:.2f}. If it is not really there, its zero has moved. {RECALIBRATE}"

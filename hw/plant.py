@@ -12,7 +12,7 @@ from armloop.common.errors import Fault
 from armloop.common.progress import log
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import Robot
-from armloop.hw import joints, preflight
+from armloop.hw import joints, lying, preflight
 from armloop.hw.bus import LOST_TORQUE, Bus, Device, Goal, describe
 from armloop.hw.goals import gripper_goal, impedance_goals, servo_goals
 from armloop.hw.joints import Calibration
@@ -38,9 +38,11 @@ class SerialPlant:
 
     Args:
         passive: Only read: leave the devices' modes and torque as they are.
+        bed: Where the arm lay before torque last came on, if that was not its `rest` pose.
 
     Attributes:
         robot: The arm with the gains and limits that its devices really have. Plan with this one.
+        bed: Likewise, but for a limp arm where it lies now. It is the `robot`'s `rest`.
         dt: The control period, s. By default, one that the bus carries with time to spare.
         command: The last one applied.
         pose: Where the joints were last read, (n,).
@@ -54,11 +56,19 @@ class SerialPlant:
     kind = "hardware"
 
     def __init__(
-        self, robot: Robot, bus: Bus, calibration: Calibration, dt: float | None = None, passive: bool = False
+        self,
+        robot: Robot,
+        bus: Bus,
+        calibration: Calibration,
+        dt: float | None = None,
+        passive: bool = False,
+        bed: Array | None = None,
     ) -> None:
         self.bus, self._n, self.heat_margin = bus, len(robot.joints), HEAT_MARGIN
         devices = bus.devices
+        calibration = joints.following_offsets(calibration, bus, ratios_of(robot))
         joints.check(calibration, bus.family, devices)
+        preflight.require_sound_import(robot, calibration)
         self._joints = [calibration.joints[device.name] for device in devices]
         self._ratios = ratios_of(robot)
         self._gear = np.array([joint.sign for joint in self._joints]) * self._ratios  # motor rad a joint unit
@@ -88,7 +98,11 @@ class SerialPlant:
         self.dt = bus.period = preflight.carried_period(bus, dt)
         self.delay = bus.delay()
         self.resolution = np.array([device.resolution for device in devices[: self._n]]) / self._ratios[: self._n]
-        self.robot = preflight.fitted(robot, bus, self._zero, self._gear, self._ranges)
+        robot, n = preflight.fitted(robot, bus, self._zero, self._gear, self._ranges), self._n
+        if not any(device.enabled for device in devices[:n]):
+            bed = self.pose if lying.lies_at(robot, self.pose) else None
+        travel = preflight.travel_of(devices, self._zero, self._gear)
+        self.bed, self.robot = bed, lying.admitting(robot, self.pose, bed, self._ranges[:n], travel[:n])
         self._survey, self._defaults = PoseSampler(self.robot), CommandDefaults(self.robot, self.dt)
         self._springs = self.robot.actuators  # by which servos' goals are worked out
         self.command = Command()

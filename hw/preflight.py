@@ -10,8 +10,10 @@ from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
 from armloop.common.progress import log
 from armloop.dynamics.robot import Robot
+from armloop.dynamics.servo_motors import TICK
 from armloop.hw.bus import Bus, Device
-from armloop.hw.joints import RECALIBRATE
+from armloop.hw.joints import RECALIBRATE, Calibration
+from armloop.hw.sweeps import expected_sweep
 
 MAX_JUMP = 0.05  # rad (3°) by which a servo may pull its joint inside its limits when torque comes on
 USUAL_RATE = 250  # Hz: the fastest bundled arm's rate, unless the bus is slower or another rate is asked for
@@ -23,6 +25,16 @@ def require_health(devices: Sequence[Device]) -> None:
     if faulty := [device for device in devices if device.problem]:
         others = ", ".join(device.name for device in faulty[1:])
         raise Fault(f"{faulty[0]} {faulty[0].problem}" + (f" Also at fault: {others}." if others else ""))
+
+
+def require_sound_import(robot: Robot, calibration: Calibration) -> None:
+    """Refuse a zero that is the middle of a doubtful sweep. Such a file holds that sweep's ends as `settings`."""
+    for index, name in enumerate(robot.joints):
+        joint = calibration.joints[name]
+        low, high = (joint.settings.get(end, math.nan) * TICK for end in ("min_position", "max_position"))
+        imported = abs(joint.zero - (low + high) / 2) < 1e-9 and not joint.trim
+        if imported and (doubt := expected_sweep(robot, index).doubt(joint.range[1] - joint.range[0])):
+            raise InputError(f"In the calibration that was imported, {name} {doubt} Run `armloop calibrate`.")
 
 
 def require_within_travel(device: Device) -> None:
@@ -48,6 +60,11 @@ def carried_period(bus: Bus, dt: float | None) -> float:
     return dt
 
 
+def travel_of(devices: Sequence[Device], zero: Array, gear: Array) -> Array:
+    """Return the joint positions between which each device can be sent, (devices, 2)."""
+    return np.sort((np.array([device.travel for device in devices]) - zero[:, None]) / gear[:, None])
+
+
 def fitted(robot: Robot, bus: Bus, zero: Array, gear: Array, ranges: Array) -> Robot:
     """Return the arm with its servos' gains, and only the range and torque that calibration and devices allow.
 
@@ -55,7 +72,7 @@ def fitted(robot: Robot, bus: Bus, zero: Array, gear: Array, ranges: Array) -> R
     """
     n, actuators = len(robot.joints), robot.actuators
     devices, squared = bus.devices[:n], gear[:n] ** 2
-    travel = np.sort((np.array([device.travel for device in devices]) - zero[:n, None]) / gear[:n, None])
+    travel = travel_of(devices, zero[:n], gear[:n])
     low = np.maximum.reduce([robot.limits.low, ranges[:n, 0], travel[:, 0]])
     high = np.minimum.reduce([robot.limits.high, ranges[:n, 1], travel[:, 1]])
     for device, least, most, home in zip(devices, low, high, robot.home, strict=True):

@@ -1,0 +1,56 @@
+"""How far a joint should turn from stop to stop. A sweep that falls short puts the zero, its middle, off."""
+
+import math
+from typing import NamedTuple
+
+from armloop.dynamics.resting import stops_of
+from armloop.dynamics.robot import Robot
+from armloop.hw.wiring import bus_spec
+
+# Degrees, from the calibrations that owners have published: a little under the shortest sound sweep, and the median.
+_SO_ARM = {
+    "shoulder_pan": (195, 227),
+    "shoulder_lift": (192, 208),
+    "elbow_flex": (185, 195),
+    "wrist_flex": (173, 202),
+    "wrist_roll": (270, 338),
+}
+_SHORTEST, _LONGEST = 0.88, 1.25  # for other arms, and for all: shares of the usual sweep
+
+
+class Sweep(NamedTuple):
+    """The least, the usual and the most that a sweep covers, in rad or m.
+
+    Attributes:
+        known: They come from real arms of this kind, whose stops lie evenly about those of the model.
+    """
+
+    least: float
+    usual: float
+    most: float
+    known: bool = False
+
+    def doubt(self, swept: float) -> str | None:
+        """Return what is wrong with a sweep this long, if anything."""
+        found = f"was swept through {math.degrees(swept):.0f}°"
+        if swept < self.least:
+            return (
+                f"{found}, and turns about {math.degrees(self.usual):.0f}° from stop to stop. "
+                "The sweep stopped short, and is too little to place its zero."
+            )
+        if swept > self.most:
+            return (
+                f"{found}, and turns only about {math.degrees(self.usual):.0f}°. "
+                "The sweep crossed its encoder's wrap, or was of another arm."
+            )
+        return None
+
+
+def expected_sweep(robot: Robot, index: int) -> Sweep:
+    """Return the sweep of one of the arm's joints."""
+    low, high = stops_of(robot)[index]
+    model = min(float(high - low), math.tau)
+    if bus_spec(robot.spec).family.lower() == "feetech" and set(robot.joints) == set(_SO_ARM):
+        least, usual = map(math.radians, _SO_ARM[robot.joints[index]])
+        return Sweep(min(least, 0.98 * model), usual, _LONGEST * max(usual, model), known=True)
+    return Sweep(_SHORTEST * model, model, _LONGEST * model)
