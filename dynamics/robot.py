@@ -81,6 +81,17 @@ class Actuators:
     bus_servos: bool = False
     curve: TorqueCurve | None = None
 
+    def torque_range(self, limit: Array, v: Any) -> tuple[Any, Any]:
+        """See `Robot.torque_range`. On symbols, bounds that do not depend on the speed stay arrays."""
+        if isinstance(v, np.ndarray):
+            return torque_range(limit, *(self.curve or (np.inf, 0.0, 0.0)), v)
+        if self.curve is None:
+            return -limit, limit
+        import casadi as ca  # loading an arm does without it
+
+        limit, stall, slope, back_emf = map(ca.DM, (limit, *self.curve))
+        return torque_range(limit, stall, slope, back_emf, v, ca)
+
 
 @dataclass(frozen=True)
 class Mimic:
@@ -157,16 +168,8 @@ class Robot:
         """Return the least and the most torque at the speeds `v`: arrays (..., n), or symbols (n,).
 
         They bound what the model's equations call torque, in which a servo's back-EMF is still to be overcome.
-        On symbols, bounds that do not depend on the speed stay arrays.
         """
-        if isinstance(v, np.ndarray):
-            return torque_range(self.limits.torque, *self.curve, v)
-        if self.actuators.curve is None:
-            return -self.limits.torque, self.limits.torque
-        import casadi as ca  # loading an arm does without it
-
-        limit, stall, slope, back_emf = map(ca.DM, (self.limits.torque, *self.curve))
-        return torque_range(limit, stall, slope, back_emf, v, ca)
+        return self.actuators.torque_range(self.limits.torque, v)
 
     @property
     def load_friction(self) -> Array:
