@@ -84,7 +84,8 @@ class Actuators:
     def torque_range(self, limit: Array, v: Any) -> tuple[Any, Any]:
         """See `Robot.torque_range`. On symbols, bounds that do not depend on the speed stay arrays."""
         if isinstance(v, np.ndarray):
-            return torque_range(limit, *(self.curve or (np.inf, 0.0, 0.0)), v)
+            stall, slope, back_emf = self.curve or (np.inf, 0.0, 0.0)
+            return torque_range(limit, stall, slope, back_emf, v)
         if self.curve is None:
             return -limit, limit
         import casadi as ca  # loading an arm does without it
