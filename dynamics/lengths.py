@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
+from armloop.dynamics.obstacles import solid_of
 from armloop.dynamics.scene_spec import Obstacle
 
 ROOM, ROOM_IN_ARMS = 12.0, 10.0
@@ -31,14 +32,22 @@ def room_for(size: float) -> float:
     return max(ROOM, ROOM_IN_ARMS * size)
 
 
-def require_obstacles(obstacles: list[Obstacle], base: Array, size: float) -> None:
+def require_obstacles(obstacles: list[Obstacle], base: Array, size: float, noun: str = "obstacle") -> None:
     """Refuse obstacles far from an arm `size` metres long at `base` (3,), and those that hold all of it."""
     for index, obstacle in enumerate(obstacles, 1):
-        offset = np.abs(np.subtract(obstacle.center, base))
+        name = f"{noun} {index}"
+        solid = solid_of(obstacle, name)
+        offset, radius = np.abs((solid.origin - base) @ solid.rotation), obstacle.radius or 0.0
         if np.linalg.norm(offset) > room_for(size):
-            distance = float(np.linalg.norm(obstacle.center))
-            raise not_metres(f"The center of obstacle {index}", obstacle.center, distance, size / 2)
-        if obstacle.size and (np.divide(obstacle.size, 2) - offset).min() > size:
-            raise not_metres(f"The size of obstacle {index}", obstacle.size, max(obstacle.size), size / 2)
-        if obstacle.radius and obstacle.radius - np.linalg.norm(offset) > size:
-            raise not_metres(f"The radius of obstacle {index}", obstacle.radius, obstacle.radius, size / 8)
+            raise not_metres(f"The center of {name}", obstacle.center, float(np.linalg.norm(solid.origin)), size / 2)
+        if obstacle.size and (solid.size - offset).min() > size:
+            raise not_metres(f"The size of {name}", obstacle.size, max(obstacle.size), size / 2)
+        if obstacle.height and min(radius - np.hypot(*offset[:2]), solid.size[1] - offset[2]) > size:
+            raise not_metres(f"The radius and height of {name}", (radius, obstacle.height), obstacle.height, size / 4)
+        if not obstacle.height and radius - np.linalg.norm(offset) > size:
+            raise not_metres(f"The radius of {name}", radius, radius, size / 8)
+        if solid.vertices is not None and (span := np.ptp(solid.vertices, axis=0).max()) > room_for(size):
+            unit, scale = likely_unit(span, size / 4)
+            raise InputError(
+                f"The mesh of {name} is {span:.3g} m long. If it is in {unit}, give it `scale: {scale:g}`."
+            )

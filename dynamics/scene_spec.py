@@ -1,16 +1,66 @@
-"""The `scene` mapping of a launch file. Imports no numerical library."""
+"""The `scene` mapping of a launch file. Imports no numerical library, unless it has to read a mesh."""
 
-from pydantic import Field, PositiveFloat
+import math
+from pathlib import Path
+from typing import Annotated, Any, Self
 
+from pydantic import Field, PositiveFloat, ValidationInfo, model_validator
+
+from armloop.common.errors import InputError
 from armloop.common.schema import Point, Section
+
+_SHAPES = {"radius"}, {"radius", "height"}, {"size"}, {"vertices"}
 
 
 class Obstacle(Section):
-    """A sphere (`radius`) or an upright box (`size`, full edge lengths) at `center`; m, world frame."""
+    """A sphere, a cylinder, a box or a convex mesh, with its origin at `center`; m, world frame.
+
+    `mesh` (an STL or OBJ file) and `scale` may stand in for `vertices`. The file is read at once, so that a launch and
+    its trial hold the shape itself.
+
+    Attributes:
+        radius: Of a sphere, or with `height`, of a cylinder along its own z.
+        size: The full edges of a box.
+        vertices: Points whose convex hull is the obstacle.
+        orientation: Roll, pitch and yaw (rad), or a quaternion (w, x, y, z).
+    """
 
     center: Point
     radius: PositiveFloat | None = None
+    height: PositiveFloat | None = None
     size: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+    vertices: Annotated[tuple[Point, ...], Field(min_length=4, max_length=1000)] | None = None
+    orientation: Annotated[tuple[float, ...], Field(min_length=3, max_length=4)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_mesh(cls, given: Any, info: ValidationInfo) -> Any:
+        # A stored robot is read without a folder, and may name no file.
+        if not (isinstance(given, dict) and info.context and "mesh" in map(str.lower, map(str, given))):
+            return given
+        from armloop.dynamics.loading.hulls import hull, unusable
+
+        values = {str(key).lower(): value for key, value in given.items()}
+        path, scale = info.context["folder"] / Path(str(values.pop("mesh"))).expanduser(), values.pop("scale", 1.0)
+        if not (isinstance(scale, int | float) and 0 < scale < math.inf) or values.get("vertices") is not None:
+            raise InputError("a `mesh` takes one positive number as its `scale`, and no `vertices`")
+        if problem := unusable(path):
+            raise InputError(f"{problem}. Give an STL or OBJ file as the `mesh`")
+        try:
+            return values | {"vertices": (scale * hull(path).astype(float)).round(7).reshape(-1, 3).tolist()}
+        except ValueError:
+            raise InputError(f"{path} is damaged, empty or flat. Give a `mesh` that has a volume") from None
+
+    @model_validator(mode="after")
+    def _one_shape(self) -> Self:
+        if {key for key in set().union(*_SHAPES) if getattr(self, key)} not in _SHAPES:
+            raise InputError(
+                "an obstacle needs one shape: `radius` for a sphere, `radius` and `height` for a cylinder, "
+                "`size` for a box, or `mesh`"
+            )
+        if self.orientation and len(self.orientation) == 4 and abs(math.hypot(*self.orientation) - 1) > 0.5:
+            raise InputError("`orientation` must be a roll, pitch and yaw, or a unit quaternion (w, x, y, z)")
+        return self
 
 
 class SceneSpec(Section):

@@ -1,6 +1,12 @@
-"""Collision shapes as a smooth cost: a few spheres on each link, against the scene and against each other."""
+"""Collision shapes as a smooth function for optimisers: a few spheres on each link, against the scene and each other.
+
+The scene is a parameter, so one kernel serves any obstacles. Each link sees only the few that are nearest to it, each
+as a rounded box. That is a rough fit: use it to steer a plan, and `CollisionChecker` to check one.
+"""
 
 import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import casadi as ca
@@ -10,82 +16,162 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm, Formula
 from armloop.dynamics.compiler.equations import link_poses
-from armloop.dynamics.compiler.tree import WORLD
+from armloop.dynamics.compiler.tree import WORLD, Tree
+from armloop.dynamics.contacts import scene_bodies
+from armloop.dynamics.robot import FLOOR, PREFIX
 
-# The cost is evaluated at every step of every rollout, so its size is capped. Both caps were chosen by trial.
-_SPHERES_A_LINK = 3
-_MOST_SELF_PAIRS = 40
+# The depth is evaluated at every step of every rollout, so its size is capped. The caps were chosen by trial.
+_SPHERES_A_LINK, _BOXES_A_LINK, _MOST_SELF_PAIRS = 3, 2, 40
 # Points on a shape, as shares of its bounding box: between those of a box and of an ellipsoid.
 _OUTLINE = np.vstack([np.eye(3), -np.eye(3), 0.65 * np.array(list(itertools.product([-1, 1], repeat=3)))])
+_FAR = 1e3  # m
+_NO_BOX = np.r_[np.eye(3).ravel(), np.zeros(6), -_FAR]  # its axes as rows, its centre along them, half edges, rounding
 
 
-def penetration(arm: Arm, poses: Array, margin: float) -> Formula:
-    """Return `penetration(q)`: how deep the arm is within `margin` of the scene, and within itself; m, (2,).
+@dataclass(frozen=True)
+class Penetration:
+    """An arm's spheres. It is plain data, and the same in any scene.
 
-    The spheres are only a rough fit, so use this to steer a plan, and MuJoCo's shapes to check it. Pairs that
-    never come near each other in any of `poses` (samples, n) are left out.
+    Attributes:
+        links, centres, radii: Each sphere's link, its centre in that link, and its radius; m.
+        pairs: The spheres that may meet, (2, count).
+        boxes: How many parts of the scene each link sees at once.
     """
-    model, data = arm.robot.model, mujoco.MjData(arm.robot.model)
-    mujoco.mj_kinematics(model, data)
+
+    tree: Tree
+    links: Array
+    centres: Array
+    radii: Array
+    pairs: Array
+    boxes: int
+
+    @classmethod
+    def of(cls, arm: Arm, poses: Array, boxes: int = _BOXES_A_LINK) -> "Penetration":
+        """Fit spheres to an arm. Those that meet in none of `poses` (samples, n) are not paired."""
+        links, centres, radii = _spheres(arm)
+        seen = _locate(arm.tree, links, centres, np.vstack([arm.home, poses]))
+        touches = np.linalg.norm(seen[:, :, None] - seen[:, None], axis=3) < radii[:, None] + radii
+        parents = np.array([WORLD - 1 if link == WORLD else arm.tree.links[link].parent for link in links])
+        apart = (links[:, None] < links) & (links[:, None] != parents)
+        # Spheres that overlap at home, or in much of the workspace, do so only because they fit badly.
+        often = touches.mean(axis=0) * (apart & ~touches[0] & (touches.mean(axis=0) < 0.4))
+        likeliest = np.argsort(-often, axis=None, kind="stable")[: min(_MOST_SELF_PAIRS, np.count_nonzero(often))]
+        return cls(arm.tree, links, centres, radii, np.array(np.unravel_index(likeliest, often.shape)), boxes)
+
+    @property
+    def size(self) -> int:
+        """The length of a `scene`."""
+        return len(self.links) + len(self._moving) * self.boxes * len(_NO_BOX)
+
+    @property
+    def _moving(self) -> list[int]:
+        return sorted(set(self.links.tolist()) - {WORLD})
+
+    def depth(self, q: Any, scene: Any) -> Any:
+        """On symbols: how deep the arm is within the margin of the scene, and within itself; m, (2,)."""
+        if not len(self.links):
+            return ca.SX.zeros(2)
+        frames, scene = link_poses(self.tree, q), ca.SX(scene)
+        places = zip(self.links, self.centres, strict=True)
+        points = ca.horzcat(*[frames[link][0] + frames[link][1] @ centre for link, centre in places])
+        total = ca.sum2(ca.fmax(scene[: len(self.links)].T - points[2, :], 0))
+        boxes = iter(ca.vertsplit(scene[len(self.links) :], len(_NO_BOX)))
+        for link in self._moving:
+            for box in itertools.islice(boxes, self.boxes):
+                for sphere in np.flatnonzero(self.links == link).tolist():
+                    beyond = ca.fabs(box[:9].reshape((3, 3)).T @ points[:, sphere] - box[9:12]) - box[12:15]
+                    distance = ca.sqrt(ca.sumsqr(ca.fmax(beyond, 0)) + 1e-12) + ca.fmin(ca.mmax(beyond), 0)
+                    total += ca.fmax(self.radii[sphere] + box[15] - distance, 0)
+        first, second = self.pairs.tolist()
+        reach = ca.DM(self.radii[first] + self.radii[second]).T
+        squared = ca.sum1((points[:, first] - points[:, second]) ** 2)
+        return ca.vertcat(total, ca.sum2(ca.fmax(reach / 2 - squared * (0.5 / reach), 0)) if first else 0)
+
+    def scene(self, arm: Arm, poses: Array, margin: float, may_touch: Sequence[str] = ()) -> Array:
+        """Return the `scene` of `depth` for each of `poses` (count, n), as (count, size).
+
+        It holds wherever each link has the same nearest `boxes` as in that pose; with no more than those, everywhere.
+        `margin` (m) is added round all but the parts that the arm `may_touch`.
+        """
+        floor, boxes = _surroundings(arm, may_touch)
+        boxes[:, 15] += margin
+        # What a sphere cannot get away from says nothing.
+        anywhere = np.random.default_rng(0).uniform(-np.pi, np.pi, (32, arm.n)).clip(arm.limits.low, arm.limits.high)
+        points = _locate(self.tree, self.links, self.centres, np.vstack([poses, anywhere]))
+        lowest = floor + margin + self.radii
+        lowest[points[len(poses) :, :, 2].max(axis=0) <= lowest] = -_FAR
+        beyond = np.abs(
+            (points @ boxes[:, :9].reshape(-1, 3).T).reshape(*points.shape[:2], len(boxes), 3) - boxes[:, 9:12]
+        )
+        beyond -= boxes[:, 12:15]
+        gaps = np.linalg.norm(beyond.clip(min=0), axis=3) + beyond.max(axis=3).clip(max=0) - boxes[:, 15]
+        gaps -= self.radii[:, None]
+        columns = [np.tile(lowest, (len(poses), 1))]
+        for link in self._moving:
+            own = gaps[:, self.links == link]
+            counted = (own[len(poses) :].max(axis=0) > 0).all(axis=0)
+            choices = np.vstack([boxes[counted], np.tile(_NO_BOX, (self.boxes, 1))])
+            distances = np.pad(
+                own[: len(poses), :, counted].min(axis=1), [(0, 0), (0, self.boxes)], constant_values=_FAR
+            )
+            columns.append(choices[np.argsort(distances, kind="stable")[:, : self.boxes]].reshape(len(poses), -1))
+        return np.hstack(columns)
+
+
+def _locate(tree: Tree, links: Array, centres: Array, poses: Array) -> Array:
+    """Return the spheres' centres in the world, (poses, spheres, 3). Unlike `link_poses`, it traces nothing."""
+    frames = np.tile(np.eye(4), (len(tree.links) + 1, len(poses), 1, 1))  # the last is the world's
+    for index, link in enumerate(tree.links):
+        moved, place, motion = link.multiplier * poses[:, link.joint] + link.offset, np.eye(4), frames[index]
+        place[:3, :3], place[:3, 3] = link.rotation, link.origin
+        if link.slides:
+            motion[:, 2, 3] = moved
+        else:
+            motion[:, 0, 0] = motion[:, 1, 1] = np.cos(moved)
+            motion[:, 1, 0], motion[:, 0, 1] = np.sin(moved), -np.sin(moved)
+        frames[index] = frames[link.parent] @ place @ motion
+    return (np.matvec(frames[links, :, :3, :3], centres[:, None]) + frames[links, :, :3, 3]).swapaxes(0, 1)
+
+
+def _own_geoms(arm: Arm) -> tuple[list[int], list[int]]:
+    """Return the collision geoms of the arm with its base, and all the others."""
+    model, bodies = arm.robot.model, arm.robot.model.geom_bodyid
     root = model.body_rootid[model.dof_bodyid[arm.robot.dofs[0]]]
     solid = np.flatnonzero(model.geom_contype | model.geom_conaffinity).tolist()
     moving = {body for body, place in arm.tree.bodies.items() if place.link != WORLD}
-    bodies = model.geom_bodyid
     own = [geom for geom in solid if bodies[geom] in moving or model.body_rootid[bodies[geom]] == root]
-    links, centres, radii = _spheres(arm, [geom for geom in own if bodies[geom] in arm.tree.bodies])
-    if not len(links):
-        return Formula(arm.n, 1, lambda q: ca.SX.zeros(2))
+    return [geom for geom in own if bodies[geom] in arm.tree.bodies], sorted(set(solid) - set(own))
 
-    def locate(q: Any) -> Any:
-        frames = link_poses(arm.tree, q)
-        return ca.horzcat(
-            *[frames[link][0] + frames[link][1] @ centre for link, centre in zip(links, centres, strict=True)]
+
+def _surroundings(arm: Arm, may_touch: Sequence[str]) -> tuple[float, Array]:
+    """Return the floor's height, and a rounded box round each other part of the scene."""
+    model, data, kinds = arm.robot.model, mujoco.MjData(arm.robot.model), mujoco.mjtGeom
+    mujoco.mj_kinematics(model, data)
+    allowed, floor, boxes = scene_bodies(arm.robot, may_touch), -_FAR, []
+    for geom in (geom for geom in _own_geoms(arm)[1] if model.geom_bodyid[geom] not in allowed):
+        axes, (middle, half), kind = (
+            data.geom_xmat[geom].reshape(3, 3).T,
+            model.geom_aabb[geom].reshape(2, 3),
+            model.geom_type[geom],
         )
-
-    located = Formula(arm.n, 1, locate).function
-    seen = located(np.vstack([arm.home, poses]).T).full().T.reshape(-1, len(links), 3)
-    touches = np.linalg.norm(seen[:, :, None] - seen[:, None], axis=3) < radii[:, None] + radii
-    parents = np.array([WORLD - 1 if link == WORLD else arm.tree.links[link].parent for link in links])
-    apart = (links[:, None] < links) & (links[:, None] != parents)
-    # Spheres that overlap at home, or in much of the workspace, do so only because they fit badly.
-    often = touches.mean(axis=0) * (apart & ~touches[0] & (touches.mean(axis=0) < 0.4))
-    likeliest = np.argsort(-often, axis=None, kind="stable")[: min(_MOST_SELF_PAIRS, np.count_nonzero(often))]
-    first, second = (each.tolist() for each in np.unravel_index(likeliest, often.shape))
-
-    def write(q: Any) -> Any:
-        points, scene = located(q), ca.SX(0)
-        for geom in sorted(set(solid) - set(own)):
-            distance = _distance_to(model, data, geom)
-            clearances = distance(seen.reshape(-1, 3).T).full().reshape(len(seen), -1) - radii
-            least, most = clearances.min(axis=0), clearances.max(axis=0)
-            near = (least < margin + 0.2 * arm.size) & (most > margin) & (links != WORLD)
-            if near.any():
-                scene += ca.sum2(ca.fmax(ca.DM(radii[near] + margin).T - distance(points[:, np.flatnonzero(near)]), 0))
-        reach = ca.DM(radii[first] + radii[second]).T
-        squared = ca.sum1((points[:, first] - points[:, second]) ** 2)
-        return ca.vertcat(scene, ca.sum2(ca.fmax(reach / 2 - squared * (0.5 / reach), 0)) if first else 0)
-
-    return Formula(arm.n, 1, write)
+        rounding = 0.0
+        if model.geom(geom).name == PREFIX + FLOOR:
+            floor = data.geom_xpos[geom, 2]
+            continue
+        if kind == kinds.mjGEOM_PLANE:
+            middle, half = np.array([0, 0, -10 * arm.size]), np.array([_FAR, _FAR, 10 * arm.size])
+        elif kind in (kinds.mjGEOM_SPHERE, kinds.mjGEOM_CAPSULE):
+            half, rounding = half - half[0], half[0]
+        elif kind == kinds.mjGEOM_CYLINDER and half[2] > 2 * half[0]:
+            half, rounding = half * [0, 0, 1], half[0]
+        boxes.append(np.r_[axes.ravel(), axes @ data.geom_xpos[geom] + middle, half, rounding])
+    return floor, np.reshape(boxes, (-1, len(_NO_BOX)))
 
 
-def _distance_to(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> Any:
-    """Return the signed distance from a point to a plane, a sphere, or any other shape's bounding box."""
-    point, size, kinds = ca.SX.sym("point", 3), model.geom_aabb[geom, 3:], mujoco.mjtGeom
-    local = ca.SX(data.geom_xmat[geom].reshape(3, 3).T) @ (point - data.geom_xpos[geom])
-    if model.geom_type[geom] == kinds.mjGEOM_PLANE:
-        distance = local[2]
-    elif model.geom_type[geom] == kinds.mjGEOM_SPHERE:
-        distance = ca.sqrt(ca.sumsqr(local) + 1e-12) - size[0]
-    else:
-        beyond = ca.fabs(local - model.geom_aabb[geom, :3]) - size
-        distance = ca.sqrt(ca.sumsqr(ca.fmax(beyond, 0)) + 1e-12) + ca.fmin(ca.mmax(beyond), 0)
-    return ca.Function("distance", [point], [distance])
-
-
-def _spheres(arm: Arm, geoms: list[int]) -> tuple[Array, Array, Array]:
+def _spheres(arm: Arm) -> tuple[Array, Array, Array]:
     """Return each sphere's link, its centre in that link, and its radius."""
     model, clouds, rotation = arm.robot.model, dict[int, list[Array]](), np.empty(9)
-    for geom in geoms:
+    for geom in _own_geoms(arm)[0]:
         body, box = arm.tree.bodies[model.geom_bodyid[geom]], model.geom_aabb[geom]
         mujoco.mju_quat2Mat(rotation, model.geom_quat[geom])
         points = model.geom_pos[geom] + (box[:3] + _OUTLINE * box[3:]) @ rotation.reshape(3, 3).T
@@ -102,4 +188,10 @@ def _spheres(arm: Arm, geoms: list[int]) -> tuple[Array, Array, Array]:
         links += [link] * count
         radii += [radius] * count
         centres += [middle + axis * place for place in np.linspace(first, last, count)]
-    return np.array(links), np.array(centres), np.array(radii)
+    return np.array(links, dtype=int), np.reshape(centres, (-1, 3)), np.array(radii)
+
+
+def penetration(arm: Arm, poses: Array, margin: float) -> Formula:
+    """Return `Penetration.depth` as a function of `q` alone, with the arm's whole scene as constants."""
+    spheres = Penetration.of(arm, poses, len(_surroundings(arm, ())[1]))
+    return Formula(arm.n, 1, lambda q: spheres.depth(q, spheres.scene(arm, arm.home[None], margin)[0]))

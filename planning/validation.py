@@ -9,7 +9,7 @@ from armloop.dynamics.limits import Envelope
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.trajectory import Trajectory, feed_forward
 
-SUNK = 0.03
+SUNK = 0.06
 """By this share of its length, a resting arm may overlap what it lies on, since its shapes are rough."""
 
 PASSIVE_TOLERANCE = 0.01

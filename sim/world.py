@@ -10,6 +10,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import unknown
 from armloop.dynamics.contacts import arm_bodies
 from armloop.dynamics.loading.scene import add_obstacles
+from armloop.dynamics.loading.units import require_obstacles_in_metres
 from armloop.dynamics.robot import PREFIX, TOOL_SITE, Robot
 from armloop.sim.spec import WorldSpec
 
@@ -50,6 +51,7 @@ def true_robot(robot: Robot, world: WorldSpec, edit: Edit | None = None) -> Robo
             inertia=[1e-12] * 3,
             explicitinertial=True,
         )
+    require_obstacles_in_metres(robot, world.obstacles, "world obstacle")
     add_obstacles(source, world.obstacles, "world obstacle")
     if edit:
         edit(source)

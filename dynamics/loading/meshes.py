@@ -1,7 +1,6 @@
 """Meshes. Physics needs only their convex hulls, so the full ones are read again only to be shown."""
 
 import os
-import re
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -9,51 +8,16 @@ import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.common.cache import cached
 from armloop.common.errors import InputError
-from armloop.common.files import read_bytes
+from armloop.dynamics.loading.hulls import MESH, hull, read_vertices, unusable
 from armloop.dynamics.robot import VisualMesh
 
-MAX_MESH_BYTES = 500_000_000  # ten million STL triangles
-HULL_VERTICES = 128  # at most, since every trial stores the hulls and every contact query searches them
 HIDDEN_GROUP = 5  # MuJoCo draws groups 0 to 2
-MESH = mujoco.mjtGeom.mjGEOM_MESH
-FORMATS = (".stl", ".obj", ".msh")
 
 
 def collides(geom: mujoco.MjsGeom) -> bool:
     """Return whether a geom is a collision shape."""
     return bool(geom.contype or geom.conaffinity)
-
-
-def read_vertices(path: Path) -> Array:
-    """Return the vertices, (k, 3), in a mesh file. In an STL file each three in a row are a triangle."""
-    content = read_bytes(path, MAX_MESH_BYTES)
-    if path.suffix.lower() == ".msh":
-        return np.frombuffer(content, "<f4", 3 * int.from_bytes(content[:4], "little"), 16).reshape(-1, 3)
-    count = int.from_bytes(content[80:84], "little")
-    if path.suffix.lower() == ".stl" and count and 0 <= len(content) - 84 - 50 * count < 50:
-        triangle = np.dtype([("normal", "<f4", 3), ("vertices", "<f4", (3, 3)), ("spare", "<u2")])
-        return np.frombuffer(content, triangle, count, 84)["vertices"].reshape(-1, 3)
-    rows = re.findall(rb"(?im)^[ \t]*v(?:ertex)?[ \t]+(\S+[ \t]+\S+[ \t]+\S+)", content)
-    return np.array(b" ".join(rows).split(), dtype=np.float32).reshape(-1, 3)
-
-
-def _hull_of(vertices: Array) -> Array:
-    rows = np.ascontiguousarray(vertices, dtype=np.float32).view("V12")
-    spec = mujoco.MjSpec()
-    spec.add_mesh(name="hull", uservert=np.unique(rows).view(np.float32).tolist(), maxhullvert=HULL_VERTICES)
-    spec.worldbody.add_geom(type=MESH, meshname="hull")
-    model, rotation = spec.compile(), np.zeros(9)
-    mujoco.mju_quat2Mat(rotation, model.mesh_quat[0])
-    return model.mesh_vert[np.unique(model.mesh_face)] @ rotation.reshape(3, 3).T + model.mesh_pos[0]
-
-
-def hull(path: Path) -> Array:
-    """Return the vertices of a mesh file's convex hull, flat. Raises ValueError if it has none."""
-    stat = path.stat()
-    key = f"hull {HULL_VERTICES} {path.resolve()} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-    return np.frombuffer(cached(key, lambda: _hull_of(read_vertices(path)).astype("<f4").tobytes()), "<f4")
 
 
 def mesh_places(uri: str, folder: Path, meshdir: str) -> list[Path]:
@@ -114,7 +78,7 @@ def reduce_meshes(source: mujoco.MjSpec, missing: dict[str, str], notes: list[st
     geoms, exact = [], False
     for geom in [geom for geom in source.geoms if geom.meshname in meshes]:
         name, link, weighs = geom.meshname, geom.parent.name, _weighs(source, geom)
-        problem = missing.get(name) or _unusable(files[name])
+        problem = missing.get(name) or unusable(files[name])
         if not problem and (collides(geom) or weighs or geom.name in paired) and name not in hulls:
             try:
                 hulls[name] = hull(files[name])
@@ -155,12 +119,6 @@ def reduce_meshes(source: mujoco.MjSpec, missing: dict[str, str], notes: list[st
         else:
             source.delete(mesh)
     return visuals
-
-
-def _unusable(path: Path) -> str | None:
-    if not path.is_file():
-        return f"{path} was not found"
-    return None if path.suffix.lower() in FORMATS else f"MuJoCo cannot read {path.suffix.lower()} files"
 
 
 def _drop_textures(source: mujoco.MjSpec) -> None:

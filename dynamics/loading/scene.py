@@ -3,10 +3,10 @@
 import mujoco
 import numpy as np
 
-from armloop.common.errors import InputError
 from armloop.dynamics.loading.meshes import collides
 from armloop.dynamics.loading.motors import require_radians
 from armloop.dynamics.loading.urdf import rpy_quat
+from armloop.dynamics.obstacles import Solid, solid_of
 from armloop.dynamics.robot import FLOOR, PREFIX, TOOL_SITE
 from armloop.dynamics.scene_spec import Obstacle, SceneSpec
 from armloop.dynamics.spec import Base
@@ -47,24 +47,28 @@ def mount(source: mujoco.MjSpec, base: Base) -> None:
 
 def add_scene(source: mujoco.MjSpec, scene: SceneSpec) -> None:
     """Add the floor and the obstacles, each as a body of its own."""
+    source.default.geom.fromto[0] = np.nan  # the file's geoms have it already, and in MJCF no other could undo it
     if scene.floor is not None:
-        _add_solid(source, FLOOR, (0, 0, scene.floor), PLANE, (0, 0, 0.1), (0.82, 0.83, 0.85, 1))
+        floor = Solid(PLANE, np.array([0, 0, 0.1]), np.array([0, 0, scene.floor]), np.array([1.0, 0, 0, 0]))
+        _add_solid(source, FLOOR, floor, (0.82, 0.83, 0.85, 1))
     add_obstacles(source, scene.obstacles)
 
 
 def add_obstacles(source: mujoco.MjSpec, obstacles: list[Obstacle], noun: str = "obstacle") -> None:
     """Add each obstacle as a body, named by `noun` and its number from 1."""
     for index, obstacle in enumerate(obstacles, 1):
-        if (obstacle.radius is None) == (obstacle.size is None):
-            raise InputError(f"{noun.capitalize()} {index} needs either `radius`, for a sphere, or `size`, for a box.")
-        kind = mujoco.mjtGeom.mjGEOM_BOX if obstacle.size else mujoco.mjtGeom.mjGEOM_SPHERE
-        size = np.divide(obstacle.size, 2) if obstacle.size else (obstacle.radius, 0, 0)
-        _add_solid(source, f"{noun} {index}", obstacle.center, kind, size, (0.8, 0.45, 0.3, 1))
+        _add_solid(source, f"{noun} {index}", solid_of(obstacle, f"{noun} {index}"), (0.8, 0.45, 0.3, 1))
 
 
-def _add_solid(source: mujoco.MjSpec, name: str, pos: object, kind: int, size: object, rgba: object) -> None:
-    body = source.worldbody.add_body(name=PREFIX + name, pos=pos)
-    body.add_geom(name=body.name, type=kind, size=size, rgba=rgba, mass=0, group=0, margin=0, material="", **ANYTHING)
+def _add_solid(source: mujoco.MjSpec, name: str, solid: Solid, rgba: object) -> None:
+    body = source.worldbody.add_body(name=PREFIX + name, pos=solid.origin, quat=solid.quat)
+    geom = body.add_geom(name=body.name, type=solid.kind, size=solid.size, rgba=rgba, mass=0, group=0, **ANYTHING)
+    # The file's own defaults would move, turn or stretch the shape.
+    geom.pos, geom.quat, geom.alt.type = [0, 0, 0], [1, 0, 0, 0], mujoco.mjtOrientation.mjORIENTATION_QUAT
+    geom.fromto[0], geom.margin, geom.gap, geom.material, geom.meshname = np.nan, 0, 0, "", ""
+    if solid.vertices is not None:
+        mesh = source.add_mesh(name=body.name, uservert=solid.vertices.ravel().tolist(), scale=[1, 1, 1])
+        geom.meshname, mesh.maxhullvert = mesh.name, -1
 
 
 def add_capsules(source: mujoco.MjSpec, model: mujoco.MjModel, joints: list[str], notes: list[str]) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from emulated import Stepped
 
+from armloop import run
 from armloop.common.errors import InputError
 from armloop.dynamics.arm import load_arm
 from armloop.hw.emulator.remote import obey
@@ -31,8 +32,8 @@ def test_the_contact_force_is_what_statics_says(tmp_path):
 
 
 def test_a_world_obstacle_needs_a_shape():
-    with pytest.raises(InputError, match="World obstacle 1 needs"):
-        MujocoPlant(load_arm("pendulum").robot, WorldSpec(obstacles=[{"center": [1, 0, 0]}]), 0.01)
+    with pytest.raises(InputError, match=r"world\.obstacles\.0: an obstacle needs one shape"):
+        run("reach", arm="pendulum", set={"world.obstacles": [{"center": [1, 0, 0]}]})
 
 
 def test_a_peak_force_is_a_mean_over_50_ms():

@@ -1,0 +1,69 @@
+"""Obstacles as geometry: where each one is, its MuJoCo shape, and the box round it."""
+
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.common.errors import InputError
+from armloop.dynamics.loading.motors import require_radians
+from armloop.dynamics.loading.urdf import rpy_quat
+from armloop.dynamics.scene_spec import Obstacle
+
+_FLAT = 1e-5  # of its length: a hull that is thinner has no volume to speak of
+
+
+class Solid(NamedTuple):
+    """A shape in MuJoCo's terms, placed in some frame; m.
+
+    Attributes:
+        kind, size: As for a geom.
+        origin, quat: Its own frame.
+        vertices: Of a mesh, in that frame, (k, 3).
+    """
+
+    kind: int
+    size: Array
+    origin: Array
+    quat: Array
+    vertices: Array | None = None
+
+    @property
+    def rotation(self) -> Array:
+        """Its axes, as the columns of a (3, 3) matrix."""
+        rotation = np.empty(9)
+        mujoco.mju_quat2Mat(rotation, self.quat)
+        return rotation.reshape(3, 3)
+
+
+def solid_of(obstacle: Obstacle, name: str = "the obstacle") -> Solid:
+    """Return an obstacle in the world frame. Refuses angles in degrees and flat meshes."""
+    turn, kinds = np.array(obstacle.orientation or (1.0, 0, 0, 0)), mujoco.mjtGeom
+    if len(turn) == 3:
+        require_radians(f"The orientation of {name}", *turn)
+        turn = rpy_quat(turn)
+    place = np.array(obstacle.center), turn / np.linalg.norm(turn)
+    if obstacle.vertices:
+        vertices = np.array(obstacle.vertices)
+        spread = np.linalg.svd(vertices - vertices.mean(axis=0), compute_uv=False)
+        if spread[2] <= _FLAT * spread[0]:
+            raise InputError(f"The vertices of {name} lie in one plane. Give it a thickness.")
+        return Solid(int(kinds.mjGEOM_MESH), np.zeros(3), *place, vertices)
+    if obstacle.size:
+        return Solid(int(kinds.mjGEOM_BOX), np.divide(obstacle.size, 2), *place)
+    kind = kinds.mjGEOM_CYLINDER if obstacle.height else kinds.mjGEOM_SPHERE
+    return Solid(int(kind), np.array([obstacle.radius, (obstacle.height or 0) / 2, 0]), *place)
+
+
+def upright_box(obstacle: Obstacle) -> tuple[Array, Array]:
+    """Return the centre and half edges of the least box along the world's axes that holds an obstacle; m."""
+    solid = solid_of(obstacle)
+    rotation, (radius, half, _) = solid.rotation, solid.size
+    if solid.vertices is not None:
+        points = solid.origin + solid.vertices @ rotation.T
+        return (points.max(axis=0) + points.min(axis=0)) / 2, np.ptp(points, axis=0) / 2
+    if obstacle.size:
+        return solid.origin, np.abs(rotation) @ solid.size
+    across = np.linalg.norm(rotation[:, :2], axis=1) if obstacle.height else np.ones(3)
+    return solid.origin, radius * across + half * np.abs(rotation[:, 2])
