@@ -56,7 +56,7 @@ class Penetration:
         # Spheres that overlap at home, or in much of the workspace, do so only because they fit badly.
         often = touches.mean(axis=0) * (apart & ~touches[0] & (touches.mean(axis=0) < 0.4))
         likeliest = np.argsort(-often, axis=None, kind="stable")[: min(_MOST_SELF_PAIRS, np.count_nonzero(often))]
-        return cls(arm.tree, links, centres, radii, np.array(np.unravel_index(likeliest, often.shape)), boxes)
+        return cls(arm.mechanism.tree, links, centres, radii, np.array(np.unravel_index(likeliest, often.shape)), boxes)
 
     @property
     def size(self) -> int:
