@@ -69,7 +69,7 @@ def calibrate_joints(robot: Robot, bus: Bus, guide: Guide) -> Calibration:
     joints = {}
     for device, ratio, (zero, sign, span) in zip(bus.devices, ratios_of(robot), measured, strict=True):
         zero += bus.centre(device, *sorted(zero + sign * ratio * end for end in span))
-        if (span[1] - span[0]) * ratio > math.tau:
+        if (span[1] - span[0]) * ratio > math.tau and not device.grips:
             log.warning(f"{device} turns its motor more than once: give it a `start` in the calibration file.")
         joints[device.name] = JointCalibration(
             id=device.id,
@@ -159,7 +159,7 @@ def _joint(robot: Robot, bus: Bus, wording: Wording, angles: UnwrappedAngles, re
 def _gripper(bus: Bus, angles: UnwrappedAngles) -> Measured:
     name = bus.devices[-1].name
     steps = (
-        Step("Close the gripper.", {name: math.tau}),
+        Step("Close the gripper.", {name: 2 * math.tau}),
         Step("Open the gripper as wide as it should go.", {name: 0.0}),
     )
     closed, opened = _ends(bus, angles, len(bus.devices) - 1, *steps, 0.1)

@@ -133,14 +133,19 @@ def within_a_turn(span: tuple[float, float], home: float, ratio: float) -> tuple
     return middle - half, middle + half
 
 
-def locate(device: Device, joint: JointCalibration, ratio: float) -> float:
+def locate(device: Device, joint: JointCalibration, ratio: float, known: float | None = None) -> float:
     """Return the reading at which the joint is at 0, on the turn that the device is counting in now.
 
-    The turn count is lost at power-up, so it is found from the joint's range.
+    The turn count is lost at power-up, so it is found from the joint's range, unless the answer is `known` from
+    earlier. A gripper that could be at either end is taken for closed, until `feel_for_zero` has told.
     """
     low, high = (end * ratio for end in joint.range)
     angle = joint.sign * (device.angle - joint.zero)
     aim = (low + high) / 2 if joint.start is None else (joint.start - joint.trim) * ratio
+    if known is not None:
+        aim = joint.sign * (device.angle - known) - joint.trim * ratio
+    elif device.grips and joint.start is None:
+        aim = max(aim, high + RANGE_MARGIN - math.pi)
     angle += math.tau * round((aim - angle) / math.tau)
     margin = STORED_MARGIN if device.swept else RANGE_MARGIN
     if not low - margin <= angle <= high + margin:
@@ -148,7 +153,7 @@ def locate(device: Device, joint: JointCalibration, ratio: float) -> float:
             f"{device} reads {angle / ratio:.2f}, outside its calibrated range of {joint.range[0]:.2f} to "
             f"{joint.range[1]:.2f}. If it is not really there, its zero has moved. {RECALIBRATE}"
         )
-    if joint.start is None and any(low <= angle + turn <= high for turn in (-math.tau, math.tau)):
+    if joint.start is None and not device.grips and (low <= angle - math.tau or angle + math.tau <= high):
         raise Fault(
             f"{device} could be at {angle / ratio:.2f} or a motor turn from there: the count is lost at power-up. "
             "Give it a `start` in the calibration file, and put it there before connecting."

@@ -16,6 +16,7 @@ from armloop.hw import joints, lying, preflight
 from armloop.hw.bus import LOST_TORQUE, Bus, Device, Goal, describe
 from armloop.hw.goals import gripper_goal, impedance_goals, servo_goals
 from armloop.hw.joints import Calibration
+from armloop.hw.turns import feel_for_zero
 from armloop.hw.wiring import ratios_of
 from armloop.runtime.actuation import CommandDefaults
 from armloop.runtime.interface import Command, Event, State
@@ -78,6 +79,7 @@ class SerialPlant:
         self._misses, self._trouble = [0] * len(devices), [0] * len(devices)
         self._reported: set[object] = set()
         self._written: float | None = None  # None while the arm is holding by itself
+        self._felt = False  # whether the gripper's turn is certain
         self.events: list[Event] = []
         self.lost_readings = 0
         self.signals = {name: np.zeros(len(devices)) for name in ("temperature", "voltage", "device_error")}
@@ -117,7 +119,10 @@ class SerialPlant:
 
     def _locate(self, index: int) -> None:
         device = self.bus.devices[index]
-        self._zero[index] = joints.locate(device, self._joints[index], self._ratios[index])
+        if device.grips and not device.enabled:  # it may have restarted
+            self._felt = False
+        known = self._zero[index] if device.grips and self._felt and not device.wraps else None
+        self._zero[index] = joints.locate(device, self._joints[index], self._ratios[index], known)
         self._angles[index], self._seen[index] = device.angle, self.bus.link.now()
 
     def refresh(self) -> None:
@@ -173,6 +178,12 @@ class SerialPlant:
         if (measured := [device.kp for device in self.bus.devices]) != assumed:  # only a powered servo shows its gain
             self._springs = replace(self._springs, kp=self._springs.kp * np.divide(measured, assumed)[: self._n])
             self._enable()
+        if self.bus.devices[-1].grips and not self._felt:
+            zero, self._felt = feel_for_zero(self.bus, self._sent, self._joints[-1], self._zero[-1]), True
+            if zero != self._zero[-1]:
+                self._zero[-1] = zero
+                self.refresh()
+                self._enable()
         while (state := self.read(0.0)).age.any():  # ends at the latest with the Fault for silence
             pass
         self._origin = None
