@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching, compiler, serialize
-from numba.core.runtime import rtsys
+from numba.core import caching, compiler, registry, serialize
 
-from armloop.common import cache
+from armloop.common import cache, linking
 
 
 @functools.cache
@@ -42,14 +41,19 @@ class _Cache(caching.NullCache):
         self._function = function
 
     def _key(self, signature: Any, codegen: Any) -> str:
-        tools = source_of(_Cache), numba.__version__, sys.version, codegen.magic_tuple()
+        tools = (
+            source_of(_Cache),
+            source_of(linking),
+            numba.__version__,
+            sys.version,
+            codegen.magic_tuple(),
+        )
         return repr((_ingredients(self._function), str(signature), tools))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         stored = cache.load(self._key(signature, context.codegen()))
         if stored is None:
             return None
-        rtsys.initialize(context)
         return compiler.CompileResult._rebuild(context, *pickle.loads(stored))
 
     def save_overload(self, signature: Any, result: Any) -> None:
@@ -60,14 +64,40 @@ class _Cache(caching.NullCache):
             cache.store(self._key(signature, result.codegen), serialize.dumps((*parts, needed)))
 
 
-def jit(function: Callable[..., Any] | None = None, *, allocates: bool = True) -> Any:
+class _Compiled(registry.CPUDispatcher):
+    """What Python calls. Other compiled functions call a twin, which has no machine code of its own."""
+
+    vectorize = False
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._cache = _Cache(self.py_func)
+
+    @functools.cached_property
+    def _twin(self) -> Any:
+        return registry.CPUDispatcher(self.py_func, {}, self.targetoptions | {"no_cpython_wrapper": True})
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._twin._numba_type_
+
+    def compile(self, signature: Any) -> Any:
+        with linking.optimising_once(self.targetctx, self.vectorize):
+            return super().compile(signature)
+
+
+def jit(function: Callable[..., Any] | None = None, *, allocates: bool = True, vectorize: bool = False) -> Any:
     """Compile a loop with Numba, at its first call. Division by zero gives infinity, as in NumPy.
 
     A function that never `allocates` or returns an array is spared counting references to its arrays.
+    To `vectorize` and unroll loops takes longer to compile, and pays only if they are long. It is the choice of the
+    function that Python calls, for all that it calls in turn.
     """
     if function is None:
-        return functools.partial(jit, allocates=allocates)
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=allocates)(function)
-    if compiled is not function:  # NUMBA_DISABLE_JIT
-        compiled._cache = _Cache(function)
+        return functools.partial(jit, allocates=allocates, vectorize=vectorize)
+    if numba.config.DISABLE_JIT:
+        return function
+    options = {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": allocates}
+    compiled = _Compiled(function, {}, options)
+    compiled.vectorize = vectorize
     return compiled

@@ -49,7 +49,7 @@ class ExpectationPropagation(PathIntegral):
         return Estimate(noise, best + math.log(shares.sum()), converged)
 
 
-@jit
+@jit(vectorize=True)
 def _propagate(
     dynamics: Array,
     offsets: Array,

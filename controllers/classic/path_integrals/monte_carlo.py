@@ -41,7 +41,7 @@ class MonteCarlo(PathIntegral):
         return Estimate(noise / total, top + math.log(total / self._samples), True, total**2 / squares)
 
 
-@jit
+@jit(vectorize=True)
 def _sample(
     dynamics: Array,
     offsets: Array,

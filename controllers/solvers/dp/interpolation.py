@@ -64,7 +64,7 @@ def locate(x: float, low: float, density: float, cells: float, periodic: float) 
     return cell, inside - cell, abs(inside - place) > 1e-9
 
 
-@jit
+@jit(vectorize=True)
 def _look_up(table: Array, geometry: Array, strides: tuple[int, ...], points: Array, out: Array, lean: float) -> None:
     """Fill `out` (n, columns) from `table` (nodes, columns), whose strides these are. See `LEAN`."""
     fractions = np.empty(len(strides))

@@ -100,7 +100,7 @@ def _store(
     return -1
 
 
-@jit
+@jit(vectorize=True)
 def back_up(
     values: Array,
     out: Array,

@@ -136,7 +136,7 @@ class Adapting(Learner):
         self._finish(samples, costs, to_go[:, 0])
 
 
-@jit
+@jit(vectorize=True)
 def _product(left: Array, right: Array) -> Array:
     """A matrix product whose rounding, unlike a BLAS's, cannot depend on the number of threads."""
     out = np.zeros((left.shape[0], right.shape[1]), left.dtype)
