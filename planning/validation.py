@@ -15,7 +15,7 @@ SUNK = 0.06
 PASSIVE_TOLERANCE = 0.01
 """A joint without a motor that stays this near a position (rad) counts as being there."""
 
-_SLACK = 1.001  # an optimised plan rides on the torque limit, and may pass it by rounding
+_SLACK = 0.001  # of the torque limit, which an optimised plan rides on, and may pass by rounding
 _HOLDING_SHARE = 0.95  # of a motor's torque that gravity may take, so that some is left to move with
 
 
@@ -29,15 +29,17 @@ def limit_violation(arm: Arm, envelope: Envelope, trajectory: Trajectory, checke
     """Return the first kind of limit that `trajectory` would pass, or its first collision, in words."""
     limits, q, v, step = arm.limits, trajectory.q, trajectory.v, trajectory.step
     torque = feed_forward(arm, trajectory.states, step) * (limits.torque > 0)
+    least, most = arm.robot.torque_range(v[:-1])
+    slack = _SLACK * limits.torque
     for what, values, low, high in (
         ("position", q, limits.low, limits.high),
         ("speed", v, -limits.speed, limits.speed),
-        ("torque", torque, -_SLACK * limits.torque, _SLACK * limits.torque),
+        ("torque", torque, least - slack, most + slack),
     ):
         beyond = np.nan_to_num(np.maximum(values - high, low - values), nan=np.inf)
         knot, joint = np.unravel_index(beyond.argmax(), beyond.shape)
         if beyond[knot, joint] > 0:
-            limit = (high if values[knot, joint] > high[joint] else low)[joint]
+            limit = np.clip(values, low, high)[knot, joint]
             return (
                 f"joint {arm.joints[joint]!r} would reach a {what} of {values[knot, joint]:.3g} "
                 f"at {knot * step:.2f} s, past its limit of {limit:.3g}"
