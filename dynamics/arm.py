@@ -149,7 +149,7 @@ class Mechanism:
             return u * (self.limits.torque > 0).astype(float), 0.0
         goal, speed, torque = (u, 0.0, 0.0) if inputs == "position" else ca.vertsplit(u, self.n)
         kp, kd = ca.SX(self.actuators.kp), ca.SX(self.actuators.kd)
-        return servo(x, goal, speed, kp, kd, torque, self.limits.torque)
+        return servo(x, goal, speed, kp, kd, torque, self.limits.torque, self.actuators)
 
     def controls(self, inputs: str, q: Array, v: Array, torque: Array) -> Array:
         """Return the control (..., nu) of a system with these `inputs` that gives `torque` in the state `q`, `v`."""

@@ -106,7 +106,7 @@ class Estimator:
         self._variances = np.full(n, np.square(resolution) / 12 + np.square(noise) + _LEAST_NOISE**2)
         x, load, command, payload, step = (ca.SX.sym("input", size) for size in (2 * n, n, 5 * n, 1, 1))
         goal, speed, kp, kd, torque = ca.vertsplit(command, n)
-        torque, damping = servo(x, goal, speed, kp, kd, torque, arm.limits.torque)
+        torque, damping = servo(x, goal, speed, kp, kd, torque, arm.limits.torque, arm.actuators)
         tree = carrying(arm.tree, payload)
         outputs = [advance(tree, x, torque + load, step, damping), ca.densify(mass_matrix(tree, x[:n]))]
         self._model = Kernel(ca.Function("predict", [x, load, command, payload, step], outputs), lanes=1).address

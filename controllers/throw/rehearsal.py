@@ -87,7 +87,7 @@ class _ModelPlant:
         x, fields = ca.SX.sym("x", 2 * n), ca.SX.sym("fields", 5 * n)
         load, dt = ca.SX.sym("load"), ca.SX.sym("dt")
         goal, speed, kp, kd, push = ca.vertsplit(fields, n)
-        torque, damping = servo(x, goal, speed, kp, kd, push, arm.limits.torque)
+        torque, damping = servo(x, goal, speed, kp, kd, push, arm.limits.torque, arm.actuators)
         following = advance(carrying(arm.tree, load), x, torque, dt, damping)
         self._step = Kernel(ca.Function("advance", [x, fields, load, dt], [ca.densify(following)]), lanes=1)
         self._block, self._out, self.leaving = np.zeros(7 * n + 2), np.zeros(2 * n), np.zeros(2 * n)

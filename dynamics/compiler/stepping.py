@@ -7,7 +7,7 @@ from armloop.common.arrays import Array
 from armloop.dynamics.compiler.equations import Symbols, inverse_dynamics, mass_matrix, solve
 from armloop.dynamics.compiler.rollouts import clip
 from armloop.dynamics.compiler.tree import Tree
-from armloop.dynamics.robot import Limits
+from armloop.dynamics.robot import Actuators, Limits
 
 # MuJoCo's default soft constraint: a joint that sticks loses its speed at this rate (1/s), and feels this
 # share of the force that would hold it exactly.
@@ -18,13 +18,21 @@ _SWEEPS = 2  # of Gauss-Seidel: each is unrolled into the kernel, and the second
 
 
 def servo(
-    x: Symbols, goal: Symbols, speed: Symbols, kp: Symbols, kd: Symbols, torque: Symbols, limit: Array
+    x: Symbols,
+    goal: Symbols,
+    speed: Symbols,
+    kp: Symbols,
+    kd: Symbols,
+    torque: Symbols,
+    limit: Array,
+    actuators: Actuators | None = None,
 ) -> tuple[Symbols, Symbols]:
     """Return the torque of a position loop inside the actuators, and its damping, for `advance`."""
     q, v = ca.vertsplit(x, len(limit))
     wanted = torque + kp * (goal - q) + kd * (speed - v)
-    unsaturated = [1 if np.isinf(bound) else ca.fabs(wanted[i]) < bound for i, bound in enumerate(limit)]
-    return clip(wanted, -limit, limit), kd * ca.vertcat(*unsaturated)
+    least, most = actuators.torque_range(limit, v) if actuators else (-limit, limit)
+    given = ca.fmin(ca.fmax(wanted, least), most) if actuators and actuators.curve else clip(wanted, least, most)
+    return given, kd * (given == wanted)
 
 
 def advance(

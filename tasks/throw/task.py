@@ -155,7 +155,8 @@ class Throw(Task):
         """On symbols: how far a state is beyond what a throw may use, without units; 0 inside."""
         arm, envelope, limits, radius = self.arm, self.envelope, self.arm.limits, ball[0]
         strongest = np.minimum(limits.torque, envelope.overdrive)
-        strain = (ca.fabs(torque) + arm.tree.friction) / strongest
+        least, most = arm.robot.torque_range(v) if arm.actuators.curve else (-strongest, strongest)
+        strain = 1 + (ca.fmax(torque - most, least - torque) + arm.tree.friction) / strongest
         # A servo makes torque by aiming past its position, and that goal must be within its range too.
         aim = q + ((torque + arm.actuators.kd * v) / arm.actuators.kp if arm.actuators.kind == "position" else 0)
         inset = 0.03 * envelope.unit
@@ -220,7 +221,7 @@ class Throw(Task):
                 "effort": ca.vertcat(0.05 * (step(x, u, dt, load)[n:] - v) / dt / unit, 0.5 * (q - self.start) / unit),
             }
 
-        limit, values = arm.limits.torque, dict(self.values)
+        limit, values = arm.robot.peak_torque, dict(self.values)
         system = System(step, 2 * n, n, self.step, low=-limit, high=limit, parameters={"load": values.pop("load")})
         values["leaving"] = np.zeros((STEPS + 1, 1))
         values["leaving"][RELEASE - 1 : RELEASE + 2, 0] = _LANDING / 3, _LANDING, _LANDING / 3
