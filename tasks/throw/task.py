@@ -19,6 +19,7 @@ from armloop.dynamics.compiler.stepping import advance
 from armloop.dynamics.compiler.tree import carrying
 from armloop.dynamics.contacts import ContactQuery, part_name
 from armloop.dynamics.lengths import not_metres, room_for
+from armloop.dynamics.obstacles import upright_box
 from armloop.dynamics.problem import LeastSquares, Problem, System
 from armloop.planning.arguments import require_near, require_small
 from armloop.planning.penetration import penetration
@@ -185,15 +186,16 @@ class Throw(Task):
         amiss = [time - longest, steepness + arrival[2] / ca.sqrt(ca.sumsqr(arrival) + 1e-6)]
         way = landing - position
         for obstacle in self.arm.robot.scene.obstacles:
-            half, centre = np.divide(obstacle.size or (0, 0, 0), 2), np.array(obstacle.center)
+            (centre, half), rounding = upright_box(obstacle), 0.0 if obstacle.height else obstacle.radius or 0.0
+            half = half - rounding
             for edge in (-1, 0, 1):
                 beside = centre[:2] + edge * ca.sign(way[:2]) * (half[:2] * (half[:2] < self.arm.size / 2) + radius)
                 share = ca.fmin(ca.fmax(ca.dot(beside - position[:2], way[:2]) / (ca.sumsqr(way[:2]) + 1e-9), 0), 0.95)
                 point = position + share * way + ca.vertcat(0, 0, self.gravity / 2 * time**2 * share * (1 - share))
                 beyond = ca.fabs(point - centre) - half
                 # Inside a box, the way out is up.
-                gap = ca.sqrt(ca.sumsqr(ca.fmax(beyond, 0)) + 1e-12) - (obstacle.radius or 0)
-                over = centre[2] + half[2] + (obstacle.radius or 0) + 2.5 * radius - point[2]
+                gap = ca.sqrt(ca.sumsqr(ca.fmax(beyond, 0)) + 1e-12) - rounding
+                over = centre[2] + half[2] + rounding + 2.5 * radius - point[2]
                 amiss.append(ca.fmin(10 * (2.5 * radius - gap), over) / self.arm.size)
         return (landing - goal) / self.arm.size, ca.fmax(ca.vertcat(*amiss), 0)
 
