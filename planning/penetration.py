@@ -87,11 +87,14 @@ class Penetration:
         squared = ca.sum1((points[:, first] - points[:, second]) ** 2)
         return ca.vertcat(total, ca.sum2(ca.fmax(reach / 2 - squared * (0.5 / reach), 0)) if first else 0)
 
-    def scene(self, arm: Arm, poses: Array, margin: float, may_touch: Sequence[str] = ()) -> Array:
+    def scene(
+        self, arm: Arm, poses: Array, margin: float, may_touch: Sequence[str] = (), room: float | None = None
+    ) -> Array:
         """Return the `scene` of `depth` for each of `poses` (count, n), as (count, size).
 
         It holds wherever each link has the same nearest `boxes` as in that pose; with no more than those, everywhere.
-        `margin` (m) is added round all but the parts that the arm `may_touch`.
+        `margin` (m) is added round all but the parts that the arm `may_touch`. With `room` (m), parts shrink for each
+        link as far as it takes to leave the first pose that much.
         """
         floor, boxes = _surroundings(arm, may_touch)
         boxes[:, 15] += margin
@@ -100,6 +103,8 @@ class Penetration:
         points = _locate(self.tree, self.links, self.centres, np.vstack([poses, anywhere]))
         lowest = floor + margin + self.radii
         lowest[points[len(poses) :, :, 2].max(axis=0) <= lowest] = -_FAR
+        room = -np.inf if room is None else room
+        lowest = np.minimum(lowest, points[0, :, 2] - room)
         beyond = np.abs(
             (points @ boxes[:, :9].reshape(-1, 3).T).reshape(*points.shape[:2], len(boxes), 3) - boxes[:, 9:12]
         )
@@ -111,6 +116,7 @@ class Penetration:
             own = gaps[:, self.links == link]
             counted = (own[len(poses) :].max(axis=0) > 0).all(axis=0)
             choices = np.vstack([boxes[counted], np.tile(_NO_BOX, (self.boxes, 1))])
+            choices[: counted.sum(), 15] += np.minimum(own[0][:, counted].min(axis=0) - room, 0.0)
             distances = np.pad(
                 own[: len(poses), :, counted].min(axis=1), [(0, 0), (0, self.boxes)], constant_values=_FAR
             )
