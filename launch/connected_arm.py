@@ -1,6 +1,6 @@
 """The arm as a script sees it: a Commander that also runs tasks, lets go, and closes."""
 
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +23,7 @@ from armloop.launch.spec import Launch, Settings, is_of_task, pairs_of
 from armloop.launch.storing import PARTS, code_digests, store
 from armloop.planning.moves import MovePlanner
 from armloop.planning.trajectory import Trajectory
+from armloop.runtime.safety.settings import PROVING_WAY
 from armloop.trials.trial import Trial
 
 _LYING = 0.05
@@ -81,8 +82,10 @@ class ConnectedArm(Commander):
         for key, _ in pairs_of(set):
             if not is_of_task(key):
                 raise InputError(f"{key} belongs to the connection. Give it to `connect`.")
+        self._await_arrival(self._turn)
+        if self._connection.status.top_speed:
+            self._prove()
         turn = self._turn
-        self._await_arrival(turn)
         with self._commanding(turn) as connection:
             turn, departure = self._take_turn(), connection.departure(0.0)
         here = departure.x[: self.arm.n] if departure else self.state.q
@@ -105,6 +108,18 @@ class ConnectedArm(Commander):
             status = connection.status
             if self._turn == turn and not (self._closed or status.reason or status.engaged):
                 self._hold(turn)
+
+    def _prove(self) -> None:
+        """A task can be neither slowed nor weakened, so it is no first move. Go a little way and back before it."""
+        here, robot = self.state.q, self.arm.robot
+        for pose in (robot.home, robot.rest):
+            way = np.abs((pose - here) / np.where(self.arm.slides, 0.1, 1.0)).max()
+            if way > 2 * PROVING_WAY:
+                with suppress(InputError):
+                    self.move_joints(here + (pose - here) * 2 * PROVING_WAY / way)
+                    with suppress(InputError):  # an arm is not put back on what it lay on
+                        self.move_joints(here)
+                    return
 
     def _perform(self, parts: Assembly, here: Array, turn: int) -> dict[str, Any]:
         task, self._runs = parts.task, self._runs + 1

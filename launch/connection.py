@@ -24,7 +24,7 @@ from armloop.runtime.inputs import Activity, Input
 from armloop.runtime.interface import Controller, Plant, State, resting_state
 from armloop.runtime.loop import Loop
 from armloop.runtime.planning import ProcessReplanning, Replanning, replans
-from armloop.runtime.safety.settings import AT_REST
+from armloop.runtime.safety.settings import AT_REST, FIRST_SPEED, PROVING_WAY, PROVING_WAY_UNFINISHED
 from armloop.runtime.safety.spec import SafetySpec
 from armloop.runtime.safety.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
 from armloop.runtime.tally import Tally
@@ -73,6 +73,7 @@ class Connection:
     Args:
         sensing: The estimator's settings. What they leave out comes from the plant.
         recorder: The connection closes it, but not the plant.
+        proven: The arm is known to follow its model. Until then, moves are to be slow, and are watched closely.
     """
 
     def __init__(
@@ -84,11 +85,13 @@ class Connection:
         safety: SafetySpec,
         realtime: bool = False,
         recorder: McapRecorder | None = None,
+        proven: bool = True,
     ) -> None:
         self.arm, self.plant, self.dt, self.realtime, self._recorder = arm, plant, dt, realtime, recorder
         self.kind, self.path = plant.kind, recorder.path if recorder else None
-        self.safety = safety
-        self._task, self._activities, self._took_hold = Activity(), 0, False
+        self.safety, self.proven = safety, proven
+        self._found_at: Array | None = None
+        self._task, self.activities, self._took_hold = Activity(), 0, False
         self._trajectory: Trajectory | None = None
         try:
             told = self.sensing = estimator_for(sensing, plant, arm.robot)
@@ -105,7 +108,16 @@ class Connection:
     @property
     def status(self) -> Status:
         loop = self.loop
-        return Status(loop.state, loop.index, loop.is_finished(), loop.engaged, loop.reason, loop.interrupted)
+        finished = loop.is_finished()
+        return Status(loop.state, loop.index, finished, loop.engaged, loop.reason, loop.interrupted, self.top_speed())
+
+    def top_speed(self) -> float | None:
+        """Return the speed (rad/s) of a first move, or None once one has gone well."""
+        loop = self.loop
+        if not (self.proven or self._found_at is None or loop.reason):
+            way = np.abs((loop.state.q - self._found_at) / np.where(self.arm.slides, 0.1, 1.0)).max()
+            self.proven = bool(way > (PROVING_WAY if loop.time_is_up else PROVING_WAY_UNFINISHED))
+        return None if self.proven else FIRST_SPEED
 
     @cached_property
     def tracker(self) -> TrajectoryTracker:
@@ -166,20 +178,21 @@ class Connection:
         loop, moving = self.loop, self._trajectory
         if moving is None or not (loop.engaged and loop.activity.holds):
             at_rest = loop.is_finished() if loop.engaged else np.abs(loop.state.v).max() <= AT_REST
-            return Departure(np.r_[loop.state.q, 0 * loop.state.v], None, self._activities) if at_rest else None
+            return Departure(np.r_[loop.state.q, 0 * loop.state.v], None, self.activities) if at_rest else None
         due = loop.index + round(lead / self.dt) * self.realtime
         knot = min((due - loop.began) * self.dt / moving.step, len(moving.states) - 1.0)
         before, after = moving.states.take([int(knot), int(knot) + 1], axis=0, mode="clip")
-        return Departure(before + knot % 1 * (after - before), None if loop.time_is_up else due, self._activities)
+        return Departure(before + knot % 1 * (after - before), None if loop.time_is_up else due, self.activities)
 
     def move(self, call: str, arguments: dict[str, Any], trajectory: Trajectory, departure: Departure) -> bool:
         """Have the tracker follow a trajectory that it has prepared. Return False if the departure no longer counts."""
         loop = self.loop
-        if loop.reason or departure.after != self._activities or (departure.due or loop.index) < loop.index:
+        if loop.reason or departure.after != self.activities or (departure.due or loop.index) < loop.index:
             return False
         if not loop.engaged:
             self.tracker.follow(trajectory)  # the first time, this compiles
             self.take_hold()
+            self._found_at = None  # it may have been moved by hand, or have stopped short
             shift = np.abs(loop.state.q - departure.x[: self.arm.n]) / np.where(self.arm.slides, 0.1, 1.0)
             if shift.max() > MOVED:
                 self.pause()
@@ -199,8 +212,11 @@ class Connection:
         def on_start(state: State) -> None:
             tracker.follow(trajectory)
             if self.loop.activity.controller is not tracker:
-                tracker.take_over(replace(state, time=0.0))
-            self._trajectory, self._activities = trajectory, self._activities + 1
+                tracker.take_over(replace(state, time=0.0), leaning=self.loop.contact.lying)
+            self._trajectory, self.activities = trajectory, self.activities + 1
+            self.loop.contact.wary = arguments.get("top_speed") is not None
+            if self._found_at is None:
+                self._found_at = state.q.copy()
 
         self.loop.inputs.append(Input(call, arguments, Activity(tracker, trajectory.duration, True, on_start), due=due))
 
@@ -217,7 +233,7 @@ class Connection:
 
     def stop(self, reason: str | None = None) -> bool:
         """Slow down and hold; with a `reason`, as a safety stop. Return False if the tracker holds the arm at rest."""
-        loop, self._activities = self.loop, self._activities + 1
+        loop, self.activities = self.loop, self.activities + 1
         self._drop_waiting(lambda each: each.activity is not None)
         if reason:
             loop.request_stop(reason)
@@ -275,7 +291,8 @@ class Connection:
         """Start the task that was loaded. If it is what the `whole_trial` is about, all before it is the lead-in."""
 
         def on_start(_: State) -> None:
-            loop, self._activities = self.loop, self._activities + 1
+            loop, self.activities = self.loop, self.activities + 1
+            loop.contact.wary = False
             if whole_trial and loop.ticks:
                 loop.tally = Tally()
                 if self._recorder:

@@ -22,7 +22,7 @@ from armloop.hw.subset import Subset
 from armloop.hw.transport.port import Link
 from armloop.hw.wiring import connect, load_wired, whole_arm
 from armloop.launch.assembly import Assembly, Request, assemble, estimator_for
-from armloop.launch.commanding import Commander, require_gripper
+from armloop.launch.commanding import Commander, plan_move, require_gripper
 from armloop.launch.connection import Connection, Departure, move_tracker
 from armloop.launch.devices.ports import Prompt, calibration_for, opened, press_enter
 from armloop.launch.devices.scenes import remember
@@ -31,6 +31,7 @@ from armloop.launch.rehearsal import rehearse, rehearsed, require_strength
 from armloop.launch.results import conclude
 from armloop.launch.spec import Launch
 from armloop.planning.moves import MovePlanner
+from armloop.runtime.safety.settings import FIRST_SPEED
 from armloop.tasks.task import Task
 from armloop.trials.layout import POSITIONING
 from armloop.trials.trial import Trial
@@ -61,7 +62,7 @@ class Deployment:
         passive: bool = False,
     ) -> None:
         self._launch, self._port, self._given, self._prompt = launch, port, calibration, prompt
-        self._passive = passive
+        self._passive, self._proven = passive, False
         self._subset: Subset | None = None
 
     def __enter__(self) -> Self:
@@ -176,24 +177,33 @@ class Deployment:
             recorder = open_trial(
                 launch, arm.robot, plant, start, realtime=self._realtime, out=out, parts=parts, attachments=files
             )
-        return Connection(arm, plant, 1 / self._rate, launch.estimator, launch.safety, self._realtime, recorder)
+        sensing, dt = launch.estimator, 1 / self._rate
+        return Connection(arm, plant, dt, sensing, launch.safety, self._realtime, recorder, self._proven)
 
-    def move(self, connection: Connection, what: str, goal: Array, task: Task | None = None) -> None:
-        """Plan and rehearse a move of the whole arm from where it is found, clear of a task's objects, and make it."""
+    def move(
+        self, connection: Connection, what: str, goal: Array, task: Task | None = None, slow: bool = False
+    ) -> None:
+        """Plan and rehearse a move of the whole arm from where it is found, clear of a task's objects, and make it.
+
+        The first one is `slow`, weak and watched in any case.
+        """
         self.plant.refresh()
         arm, dt, x = self._whole, connection.dt, np.r_[self.plant.pose, np.zeros(self._whole.n)]
-        trajectory = MovePlanner(task.surroundings if task else arm, dt).to_joints(x, goal)
+        top_speed = FIRST_SPEED if slow else connection.top_speed()
+        arguments = {"q": goal.tolist(), "clear_of_task": bool(task), "top_speed": top_speed}
+        trajectory = plan_move(MovePlanner(task.surroundings if task else arm, dt), "move_joints", x, arguments)
         tracker, motion = move_tracker(arm, dt), Task(arm, dt)
         trajectory = tracker.prepare(trajectory)
         motion.start, motion.duration = self.plant.pose, trajectory.duration + SETTLING
         motion.held_object = task.held_object if task else None
         tracker.follow(trajectory)
         rehearse(what, motion, tracker, connection.sensing, connection.safety, SETTLING + 0.2 * trajectory.duration)
-        log.info("The rehearsal went well. Starting %s.", what)
-        arguments = {"q": goal.tolist(), "clear_of_task": bool(task)}
-        connection.move("move_joints", arguments, trajectory, Departure(x, None, 0))
+        if not slow:
+            log.info("The rehearsal went well. Starting %s.", what)
+        connection.move("move_joints", arguments, trajectory, Departure(x, None, connection.activities))
         end = connection.loop.index + round(motion.duration / dt)
         connection.advance(lambda: connection.loop.index >= end or not connection.loop.engaged)
+        self._proven = connection.top_speed() is None
 
     def grip(self, closure: float) -> bool:
         """Open (0) or close (1) the gripper, with the arm holding where it is; see `Commander.grip`."""

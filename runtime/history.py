@@ -1,6 +1,6 @@
 """What a task keeps in memory for its metrics: every tick of a short run, and an even share of a long one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ class History:
         q, v: As measured.
         effort: The torque that the applied command asked for.
         events: All but the `plan` events.
+        grip: The gripper's closure as measured, from 0 (open) to 1, (ticks, 1); (ticks, 0) where it is not.
         simulated: The plant sees every collision and landing, so where it reports none, there was none.
     """
 
@@ -29,6 +30,7 @@ class History:
     work_us: Array
     events: list[Event]
     simulated: bool = False
+    grip: Array = field(default_factory=lambda: np.empty((0, 0)))
 
     def at(self, times: Array, values: Array) -> Array:
         """Return `values`, one of this history's (ticks, n) arrays, interpolated at `times`."""
@@ -44,8 +46,11 @@ class HistoryBuffer:
     def __init__(self, dtype: np.dtype, ticks: int) -> None:
         self._stride, self._count = -(-ticks // MAX_KEPT), 0
         offsets: Any = dtype.fields
-        names = "time", "true_q" if "true_q" in offsets else "q", "v", "effort", "work_us"
-        spans = [np.arange(dtype[name].itemsize // 8) + offsets[name][1] // 8 for name in names]
+        names = "time", "true_q" if "true_q" in offsets else "q", "v", "effort", "work_us", "gripper"
+        spans = [
+            np.arange(dtype[name].itemsize // 8) + offsets[name][1] // 8 if name in offsets else np.arange(0)
+            for name in names
+        ]
         self._columns, self._ends = np.concatenate(spans), np.cumsum([len(span) for span in spans])
         self._rows = np.full((ticks // self._stride + 2, len(self._columns)), 0.0)  # no page faults in the loop
         self._events: list[Event] = []
@@ -61,7 +66,7 @@ class HistoryBuffer:
         if not self._count:
             return None
         kept = self._rows[: -(-(self._count - 1) // self._stride) + 1]
-        time, q, v, effort, work = np.split(kept, self._ends[:-1], axis=1)
+        time, q, v, effort, work, grip = np.split(kept, self._ends[:-1], axis=1)
         began = float(time[0, 0])
         events = [replace(event, time=event.time - began) for event in self._events if event.time > began - 1e-6]
-        return History(time[:, 0] - began, q, v, effort, work[:, 0], events)
+        return History(time[:, 0] - began, q, v, effort, work[:, 0], events, grip=grip)

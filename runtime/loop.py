@@ -188,6 +188,8 @@ class Loop:
             for field, values in self._signals:
                 field[:] = values
         measured.grip = self._grip if self._gripper is None else float(self._gripper[0])
+        if self.engaged:
+            measured.command = self._command
         self.contact.update(measured, self.engaged)
         self.contact.annotate(measured)
         self._observed[:] = self.contact.observer.outputs
@@ -216,7 +218,6 @@ class Loop:
     def _decide(self, measured: State) -> None:
         """Estimate the state, and put the command for it, made safe, in the tick's record."""
         fields, safety, n = self._fields, self._safety, self._arm.n
-        measured.command = self._command
         if self._estimator:
             state = self._estimator.update(measured)
             safety.load[:] = self._estimator.load

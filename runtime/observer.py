@@ -14,9 +14,11 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.jit import jit
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.compiler.callbacks import raise_failure
 from armloop.dynamics.compiler.kernel import Kernel, call
 from armloop.dynamics.limits import Envelope
 from armloop.runtime.interface import State
+from armloop.runtime.linkage_model import LinkageModel
 
 _SMOOTHING = 0.02  # s: the filter's time constant. Shorter lets through the steps of a servo's speed reading
 _NOISE_MEMORY = 0.1  # s over which the residual's roughness is averaged; a contact must rise faster to be seen
@@ -79,8 +81,7 @@ class Residual:
     deviation: float  # the standard deviation of `external` from what has yet to be learned
     doubt: float  # how much of `external` may be static friction, or `unseen`
     roughness: float  # the mean change in `external` from one reading to the next
-    on_stop: bool
-    reports: bool  # its torque has been read as other than 0
+    on_stop: bool  # the torque from outside pushes it away from a mechanical stop, and so may come from that
 
 
 _DTYPE = np.dtype((np.record, np.dtype(list(get_type_hints(Residual).items()), align=True)))
@@ -135,7 +136,6 @@ def _filter(
         mistimed = joint.end_share * abs(torque[j] - joint.torque)  # if it changed just before the later reading
         joint.unseen += share * (mistimed + lost + clipped + pulse - joint.unseen)
         joint.q, joint.v, joint.torque = q[j], v[j], torque[j]
-        joint.on_stop = not joint.low < q[j] < joint.high
 
 
 @jit(allocates=False)
@@ -171,6 +171,7 @@ def _explain(joints: Sequence[Residual], mean: Array, covariance: Array, cross: 
         friction = joint.friction + joint.load_friction * abs(joint.torque) + mean[own]
         joint.doubt = joint.unseen + joint.stuck * (abs(friction) + sqrt(covariance[own, own]))
         joint.external, joint.deviation = -innovation, sqrt(variance)
+        joint.on_stop = joint.q <= joint.low if joint.external > 0 else joint.q >= joint.high
 
 
 @jit(allocates=False)
@@ -184,7 +185,7 @@ def _learn(joints: Sequence[Residual], mean: Array, covariance: Array, prior: Ar
             covariance[i, k] *= cross[i] * cross[k]
     for j in range(len(joints)):
         joint = joints[j]
-        if not joint.on_stop:
+        if joint.low < joint.q < joint.high:
             innovation, variance = _innovation(joint, j, mean, covariance, cross)
             error = _FLOOR * joint.limit + _MODEL_ERROR * abs(joint.expected) + joint.doubt + joint.roughness
             weight = 1 / (variance + error**2 * max(_CORRELATION / h, 1.0))
@@ -225,14 +226,12 @@ def _observe(
     q: Array, v: Array, torque: Array, age: Array, h: float, learns: bool, weighs: bool,
 ) -> bool:  # fmt: skip
     """Do the work of `Observer.update`. Return whether all readings were fresh, and so were used."""
-    reports = moves = False
+    moves = False
     for j in range(len(joints)):
         if age[j] != 0 or not abs(q[j] + v[j] + torque[j]) < 1e9:
             return False
-        joints[j].reports |= torque[j] != 0
-        reports |= joints[j].reports
         moves |= abs(v[j]) > _STILL * joints[j].sliding or abs(torque[j]) >= joints[j].saturation  # or is about to
-    if not reports or h > _LONGEST_GAP or (moves and not h):  # the next readings count from these
+    if h > _LONGEST_GAP or (moves and not h):  # the next readings count from these
         for j in range(len(joints)):
             joints[j].q, joints[j].v, joints[j].torque = q[j], v[j], torque[j]
         return True
@@ -253,7 +252,6 @@ class Observer:
     """Finds external torque from the measured positions, speeds and torques alone, so a delay does not mislead it.
 
     It learns a point mass at the tool, a scale of the links' masses, and each joint's friction and strength.
-    A plant whose torques always read 0 does not measure them, and nothing is observed on it.
 
     Attributes:
         joints: A `Residual` record for each joint.
@@ -262,7 +260,7 @@ class Observer:
 
     def __init__(self, arm: Arm, envelope: Envelope, dt: float) -> None:
         n, tree, actuators = arm.n, arm.tree, arm.actuators
-        self._n, self._gravity, self._model = n, tree.gravity, _compile_model(arm)
+        self._n, self._gravity = n, tree.gravity
         self._x, self._rows, self._out = np.zeros(3 * n), np.zeros((6, n)), np.zeros(4 * n + 4)
         self.outputs = self._out[: n + 4]
         joints: Any = np.zeros(n, _DTYPE)
@@ -281,11 +279,14 @@ class Observer:
         joints["ripple"], joints["device_kd"] = has_loop * actuators.kp * dt, has_loop * actuators.kd
         joints["settles"] = np.clip(2 * joints["device_kd"] * dt / arm.inertias - 1, 0, 1)
         self.joints = joints
+        self._linkage = LinkageModel(arm, joints["torque"]) if arm.beyond_equations else None
+        self._model = self._linkage.address if self._linkage else _compile_model(arm)
 
         # Two things look like viscous friction. A device's torque is read at one point of the sawtooth that a goal held
         # for a tick gives it. And a servo's reading has lost the back-EMF that its model counts as damping.
         viscous = _FRICTION * limit / arm.limits.speed + joints["ripple"] / 2 + tree.damping
-        own = np.column_stack([_FRICTION * limit + tree.friction / 2, viscous, np.full(n, _STRENGTH)])
+        dry = _FRICTION * limit + tree.friction / 2 + (self._linkage.hidden_friction if self._linkage else 0.0)
+        own = np.column_stack([dry, viscous, np.full(n, _STRENGTH)])
         prior = np.square(np.r_[arm.rated_payload, _MASSES, own.ravel()]) + 1e-12
         self._belief = np.vstack([0 * prior, prior, 0 * prior, np.diag(prior)])  # mean, prior, scratch, covariance
         self._time: float | None = None
@@ -293,6 +294,11 @@ class Observer:
     def restart(self) -> None:
         """Keep what was learned, but take the next reading as the first: time has passed unseen."""
         self._time = None
+
+    def skip(self, measured: State) -> None:
+        """Observe nothing in these readings, but count the next from them."""
+        self.joints["q"], self.joints["v"], self.joints["torque"] = measured.q, measured.v, measured.torque
+        self._time = measured.time
 
     def distrust(self) -> None:
         """Count what was learned as no more than a first guess."""
@@ -311,6 +317,12 @@ class Observer:
             measured.q, measured.v, measured.torque, measured.age, h, learns, weighs,
         ):  # fmt: skip
             self._time = measured.time
+        raise_failure()
+
+    @property
+    def mass_ratio(self) -> tuple[float, float]:
+        """The links' weight as it is felt over the model's, and the standard deviation of that."""
+        return 1 + self._belief.item(0, _SCALE), sqrt(self._belief.item(3 + _SCALE, _SCALE))
 
     def annotate(self, state: State) -> None:
         """Put copies of the latest outputs in `state`."""

@@ -1,3 +1,4 @@
+import importlib
 import signal
 from pathlib import Path
 
@@ -18,6 +19,13 @@ def shared():
     if not (folder / "models").is_dir():
         pytest.skip("the third-party files are not beside the checkout")
     return folder
+
+
+@pytest.fixture
+def benchmark_module(monkeypatch):
+    """Imports a module of benchmarks/, whose campaigns the tests make a small share of."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[1])
+    return lambda name: importlib.import_module(f"benchmarks.{name}")
 
 
 @pytest.fixture(autouse=True)

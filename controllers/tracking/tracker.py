@@ -112,11 +112,15 @@ class TrajectoryTracker:
         self._command(state, self._joints, self._payload)
         self._joints["integral"], self._joints["learned_friction"], self._payload["mass"] = 0.0, 0.0, 0.0
 
-    def take_over(self, state: State) -> None:
+    def take_over(self, state: State, leaning: bool = False) -> None:
         """Bumpless transfer: set the integral term so that the actuators go on with the torque of `state.command`.
 
         Call it after `follow`, with the arm about at rest. That torque includes any load that the model lacks.
+        If the arm may be `leaning` on something, it includes that force too, and so is not taken over.
         """
+        if leaning:
+            self._joints["integral"] = 0.0
+            return
         joints = self._joints.copy()
         joints["limit"] = np.inf  # so that the command is linear in the integral term
         ours = self._actuator_torque(self._command(state, joints, self._payload.copy()), state)

@@ -113,7 +113,7 @@ class Recomputation:
                 around = self._task if arguments.get("clear_of_task") else None
                 planner = MovePlanner(around.surroundings, connection.dt) if around else self._planner
                 trajectory = plan_move(planner, call, checked("The move's start", x, 2 * self._arm.n), {**arguments})
-                connection.submit_move(call, {}, connection.tracker.prepare(trajectory), due)
+                connection.submit_move(call, {**arguments}, connection.tracker.prepare(trajectory), due)
             case {"call": "grip", "arguments": {"closure": int(closure) | float(closure)}}:
                 connection.grip(float(np.clip(closure, 0, 1)))
             case {"call": "may_touch", "arguments": {"names": list(names)}}:

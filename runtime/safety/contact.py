@@ -11,12 +11,14 @@ from armloop.dynamics.arm import Arm
 from armloop.dynamics.contacts import scene_bodies
 from armloop.dynamics.limits import Envelope
 from armloop.planning.collision import CollisionChecker
+from armloop.runtime.actuation import drive
 from armloop.runtime.interface import State
 from armloop.runtime.observer import Observer, Residual
 from armloop.runtime.safety.settings import (
     DEVIATIONS,
     GRIP_CHANGE,
     LIFT_OFF,
+    NO_SENSORS_SECONDS,
     OVERLOAD_FACTOR,
     PRESSING_SECONDS,
     ROUGHNESS_FACTOR,
@@ -24,6 +26,8 @@ from armloop.runtime.safety.settings import (
     WEIGHING_SECONDS,
 )
 from armloop.runtime.safety.spec import SafetySpec
+
+_SUSPECT = "A joint's direction, zero or id may be wrong: `armloop calibrate --tour` checks them."
 
 
 @jit(allocates=False)
@@ -37,6 +41,16 @@ def _compare(joints: Sequence[Residual], least: Array, model_share: float, ratio
         ratios[j] = 0.0 if joint.on_stop else abs(joint.external) / threshold
         worst = max(worst, ratios[j])
     return worst
+
+
+@jit(allocates=False)
+def _strain(joints: Sequence[Residual], share: float) -> int:
+    """Return a joint whose motor gives `share` of its limit more than its load and its friction take, or -1."""
+    for j in range(len(joints)):
+        joint = joints[j]
+        if abs(joint.excess + joint.model) > abs(joint.expected) + joint.doubt + share * joint.limit:
+            return j
+    return -1
 
 
 @jit(allocates=False)
@@ -56,26 +70,34 @@ class ContactMonitor:
 
     Attributes:
         alarm: Why the arm must stop, as of the last reading.
+        wary: The calibration is unproven, so the motors may give little more than the load takes, and that load
+            must be about the model's.
+        lying: The arm is near where it was found close to something, or near such a `rest` pose.
         touching: Something seems to push on the arm, whether or not it may.
     """
 
     def __init__(self, arm: Arm, envelope: Envelope, dt: float, spec: SafetySpec, state: State) -> None:
         self.observer = Observer(arm, envelope, dt)
         self._arm, self._spec, self._checker = arm, spec, CollisionChecker(arm)
-        self._watches = not arm.beyond_equations  # forces that the equations lack would all look external
+        self._has_sensors = self.wary = False
+        self._silent_for = 0.0
         # A joint without a motor cannot press.
         self._least = np.where(arm.limits.torque > 0, spec.contact_torque * self.observer.joints["limit"], np.inf)
         self._ratios, self._lift_off = np.zeros(arm.n), LIFT_OFF * envelope.unit
         self._allowed: list[int] = []
         self._heaviest = OVERLOAD_FACTOR * arm.rated_payload
         self.reset(state)
-        self.update(replace(state, torque=np.zeros(arm.n)), False)  # compiles, and without torques observes nothing
+        unread = replace(state, age=np.ones(arm.n))  # compiles, and observes nothing
+        self.observer.update(unread, False, False)
+        _compare(self.observer.joints, self._least, 1.0, self._ratios)
+        _strain(self.observer.joints, 1.0)
+        _is_near(state.q, self._beds, self._lift_off)
 
     def reset(self, state: State) -> None:
         """Start to watch an arm that has just been taken hold of. Its payload may have changed meanwhile."""
         self.observer.restart()
         self.alarm: str | None = None
-        self.touching = self._declared = self._lying = False
+        self.touching = self._declared = self.lying = False
         self._weighs_until, self._free_at = state.time + WEIGHING_SECONDS, state.time
         self._time = state.time
         poses = np.array([state.q, self._arm.robot.rest])
@@ -88,35 +110,63 @@ class ContactMonitor:
 
     def update(self, measured: State, engaged: bool) -> None:
         """Take in a tick's readings. Unless the loop commands the arm, it is only observed."""
+        self._has_sensors = self._has_sensors or bool(measured.torque.any())
+        if not self._has_sensors:
+            if (torque := self._commanded_torque(measured) if engaged else None) is None:
+                self.observer.skip(measured)
+                self._time = self._free_at = measured.time
+                self._weighs_until, self.touching, self.alarm = measured.time + WEIGHING_SECONDS, False, None
+                return
+            measured = replace(measured, torque=torque)
         q = measured.q
         if abs(measured.grip - self._grip) > GRIP_CHANGE:
             self._grip, self._gripped_at = measured.grip, np.array([q])
         # What the hand takes up or puts down shows its weight only as the arm leaves that place.
         if len(self._gripped_at) and not _is_near(q, self._gripped_at, self._lift_off):
             self._gripped_at = self._gripped_at[:0]
-        lay, lying = self._lying, _is_near(q, self._beds, self._lift_off)
-        self._lying = lying
+        lay, lying = self.lying, _is_near(q, self._beds, self._lift_off)
+        self.lying = lying
         if lay and not lying:  # what it learned there, it learned with support
             self.observer.distrust()
         if lying or len(self._gripped_at):
             self._weighs_until = measured.time + WEIGHING_SECONDS
-        active, weighs = engaged and self._watches, measured.time < self._weighs_until
-        self.observer.update(measured, active and not self.touching, active and weighs)
+        weighs = engaged and measured.time < self._weighs_until
+        self.observer.update(measured, engaged and not self.touching, weighs)
 
         # What the arm lies on may bear all of its weight.
         ratio = _compare(self.observer.joints, self._least, self._spec.model_error + lying, self._ratios)
-        self.touching, self.alarm = active and ratio > TOUCHING, None
+        self.touching, self.alarm = engaged and ratio > TOUCHING, None
         self._declared = self.touching and bool(self._allowed) and self._checker.is_near(q, self._allowed)
         self._time = measured.time
         if self._declared or not self.touching:
             self._free_at = measured.time
-        if active and ratio > 1 and not self._declared:
+        if engaged and ratio > 1 and not self._declared:
             self.alarm = self._describe_contact()
-        elif active and self.observer.outputs[-1] > self._heaviest:
+        elif engaged and self.observer.outputs[-1] > self._heaviest:
             self.alarm = (
                 f"The arm carries about {self.observer.outputs[-1]:.2g} kg, and is rated for "
                 f"{self._arm.rated_payload:.2g}. Take the load off, or correct `arm.payload` or the links' masses."
             )
+        elif engaged and self.wary and not self._declared:
+            self.alarm = self._misfit()
+
+    def _commanded_torque(self, state: State) -> Array | None:
+        """Return what the last command makes the motors give, once readings of 0 can only mean that none is sensed."""
+        law, limit = drive(self._arm.actuators, state.command, state.q, state.v), self._arm.limits.torque
+        torque = np.clip(law.torque + law.kp * (law.q - state.q) + law.kd * (law.v - state.v), -limit, limit)
+        self._silent_for += (state.time - self._time) * bool((np.abs(torque) > self._least).any())
+        return torque if self._silent_for > NO_SENSORS_SECONDS else None
+
+    def _misfit(self) -> str | None:
+        """Return how the arm differs from its model by more than a first move allows."""
+        (ratio, deviation), most = self.observer.mass_ratio, self._spec.mass_ratio
+        if (joint := _strain(self.observer.joints, self._spec.first_torque)) >= 0:
+            cause, key = f"Joint {self._arm.joints[joint]!r} needs far more torque than its load takes", "first_torque"
+        elif not (self.lying or 1 / most - DEVIATIONS * deviation < ratio < most + DEVIATIONS * deviation):
+            cause, key = f"The motors feel {ratio:.0%} of the links' weight", "mass_ratio"
+        else:
+            return None
+        return f"{cause}, so the arm is not as its model says. {_SUSPECT} If that is sound, raise `safety.{key}`."
 
     def annotate(self, state: State) -> None:
         """Put the observer's outputs in `state`, and whether the arm presses on what it may touch."""
@@ -135,5 +185,5 @@ class ContactMonitor:
         return (
             f"Joint {arm.joints[joint]!r} is blocked, or the arm has hit something at link {link!r} or beyond: "
             f"{abs(self.observer.outputs[joint]):.2g} {'N' if arm.slides[joint] else 'N m'} came from outside. "
-            "Clear its way, or add what is there to `scene`."
+            "Clear its way, or add what is there to `scene`." + f" Or: {_SUSPECT}" * self.wary
         )

@@ -48,8 +48,19 @@ WEIGHING_SECONDS, GRIP_CHANGE, LIFT_OFF = 0.2, 0.1, 0.15
 """The payload is weighed afresh for so long after taking hold. So it is where the arm lies on something, or where the
 gripper has moved by this share of its stroke, until a joint has left that pose by this much. Chosen by trial."""
 
+NO_SENSORS_SECONDS = 0.1
+"""Torques that still read 0 after being asked for so long, which is more than any usable delay, are not measured."""
+
 OVERLOAD_FACTOR = 1.25
 """A payload of this many times the rated one stops the arm. The margin covers the error of weighing."""
+
+# The first move on a bus
+
+FIRST_SPEED = 0.6
+"""rad/s. A joint that rebounds from something, or drops because its weight is not the model's, reaches twice this."""
+
+PROVING_WAY, PROVING_WAY_UNFINISHED = 0.1, 0.5
+"""A first move counts once it has ended with a joint this far from where it was found, or has taken one that far."""
 
 # Limits
 

@@ -1,8 +1,11 @@
 """The observer, payloads and the collision reflex, judged by the simulation's true values."""
 
+import contextlib
+
 import mujoco
 import numpy as np
 import pytest
+from closed_loop import PARALLELOGRAM
 from emulated import Stepped
 
 import armloop
@@ -152,10 +155,59 @@ def test_a_run_that_ends_oscillating_is_not_completed(damping, outcome):
     assert trial.outcome == outcome and ("oscillates" in (trial.summary["reason"] or "")) == (outcome == "stopped")
 
 
-def test_nothing_is_observed_on_a_plant_that_measures_no_torque(monkeypatch):
+@pytest.mark.parametrize("obstructed", [False, True])
+def test_a_plant_that_measures_no_torque_is_judged_by_its_commands(monkeypatch, obstructed):
+    world = {"world.obstacles": sphere_at_target("so101") * obstructed, "world.mass_scale": 1.15, "world.delay": 0.004}
     monkeypatch.setattr("armloop.sim.physics.Physics.torque", property(lambda physics: np.zeros(5)))
-    trial = run("reach", arm="so101", controller="lqr", set={"task.duration": 1.0})
-    assert trial.outcome == "completed" and not trial.signals["external_torque"].any()
+    trial = run("reach", arm="so101", controller="lqr", set=world)
+    assert not trial.torque.any() and ("has hit something" in (trial.summary["reason"] or "")) == obstructed
+    assert trial.signals["contact_force"][-1] < 3 and replay(trial).identical
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("obstructed", [False, True])
+def test_an_arm_with_a_closed_loop_feels_a_collision(tmp_path, obstructed):
+    (tmp_path / "loop.xml").write_text(PARALLELOGRAM)
+    arm = str(tmp_path / "loop.xml")
+    world = {"world.obstacles": sphere_at_target(arm) * obstructed, "world.mass_scale": 1.15, "world.friction": 0.02}
+    trial = run("reach", arm=arm, controller="lqr", set=world)
+    assert ("has hit something" in (trial.summary["reason"] or "")) == obstructed
+    assert trial.signals["contact_force"][-1] < 3 and replay(trial).identical
+
+
+@pytest.mark.slow
+def test_a_joint_that_is_jammed_beside_its_stop_is_felt():
+    rig = Stepped("openarm", start={"joint4": 0.005}, faults=[{"kind": "block", "joint": "joint4"}])
+    robot = armloop.connect("openarm", rig.link, calibration=rig.calibration)
+    with robot, pytest.raises(Fault, match="'joint4' is blocked"):
+        robot.move_joints({"joint4": 1.0})
+    assert np.abs(robot.trial.torque[:, 3]).max() < 0.3 * 27
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("arm", "point"), [("so101", [0.22, 0.0, -0.025]), ("openarm", None)])
+@pytest.mark.parametrize("known", [True, False])
+def test_a_new_connection_lets_go_of_what_a_dead_host_left_the_arm_pressing_on(arm, point, known, monkeypatch):
+    tool = load_arm(arm).tool_position(load_arm(arm).home)
+    shelf = [] if point else [{"center": (tool - [0, 0, 0.1]).tolist(), "size": [0.1, 0.1, 0.04]}]
+    rig = Stepped(arm, world={"obstacles": shelf})
+    with monkeypatch.context() as dying:
+        scene = {"scene.obstacles": shelf}
+        with armloop.connect(arm, rig.link, calibration=rig.calibration, set=scene) as robot:
+            robot.may_touch("obstacle 1" if shelf else "floor")
+            robot.move_to(point or tool - [0, 0, 0.08])
+            dying.setattr(robot._connection, "come_to_rest", lambda: None)
+            dying.setattr(robot._connection.plant, "hold", lambda: None)
+    rig.wait(1.0)
+    before = obey(rig.emulator, {})
+    assert before["contact_force"] > 4
+    scene = scene if known else {"scene.floor": -0.1}
+    with contextlib.suppress(Fault), armloop.connect(arm, rig.link, calibration=rig.calibration, set=scene) as robot:
+        robot.wait(1.0)
+    rig.wait(1.0)
+    after = obey(rig.emulator, {})
+    assert after["contact_force"] < 3 and after["peak_speed"] < 1.2
+    assert after["tool"] == pytest.approx(before["tool"], abs=0.01)
 
 
 @pytest.mark.parametrize("start", [1.0, 2.0])

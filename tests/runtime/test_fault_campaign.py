@@ -1,17 +1,13 @@
 """A small share of the campaign in benchmarks/faults.py."""
 
-import importlib
-from pathlib import Path
-
 import pytest
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def faults(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2])
-    return importlib.import_module("benchmarks.faults")
+def faults(benchmark_module):
+    return benchmark_module("faults")
 
 
 @pytest.mark.parametrize("seed", [0, 4, 11, 13])
