@@ -87,6 +87,15 @@ def test_a_real_throw_that_nobody_saw_claims_nothing(monkeypatch):
     assert series.misses_m == [None] and series.reached is None
 
 
+@pytest.mark.slow
+def test_a_real_throw_whose_gripper_never_opened_is_a_miss(monkeypatch):
+    monkeypatch.setattr("builtins.input", lambda: "")
+    rig = Stepped("so101", faults=[{"kind": "block", "joint": "gripper"}])
+    rig.calibration.save("arm.yaml")
+    trial = armloop.run("throw", arm="so101", set=THROW, port=rig.link, calibration="arm.yaml")
+    assert trial.metrics["reached"] is False and trial.metrics["release_time"] is None
+
+
 def test_a_comparison_counts_no_miss_where_nothing_was_measured():
     trials = [
         made_up(f"{kind}{seed}.mcap", metrics={"reached": reached}, seed=seed, task={"kind": kind})
