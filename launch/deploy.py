@@ -13,7 +13,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
 from armloop.common.progress import log, progress
 from armloop.dynamics.arm import Arm
-from armloop.hw.emulator.host import ProcessHost, SteppedHost
+from armloop.hw.emulator.hosting import start_host
 from armloop.hw.emulator.plant import EmulatedPlant
 from armloop.hw.emulator.wire import Emulator
 from armloop.hw.joints import Calibration
@@ -25,7 +25,7 @@ from armloop.launch.assembly import Assembly, Request, assemble, estimator_for
 from armloop.launch.commanding import Commander, plan_move, require_gripper
 from armloop.launch.connection import Connection, Departure, move_tracker
 from armloop.launch.devices.ports import Prompt, calibration_for, opened, press_enter
-from armloop.launch.devices.scenes import remember
+from armloop.launch.devices.scenes import recall_bed, remember
 from armloop.launch.recording import new_trial_path, open_trial
 from armloop.launch.rehearsal import rehearse, rehearsed, require_strength
 from armloop.launch.results import conclude
@@ -81,13 +81,13 @@ class Deployment:
             if self._port is None:
                 emulator = Emulator(robot, launch.world, launch.emulator)
                 self.calibration = calibration_for(robot, self._given or emulator.bench.calibration())
-                host = ProcessHost(emulator) if launch.emulator.clock == "wall" else SteppedHost(emulator)
-                undo.enter_context(closing(host))
+                host = undo.enter_context(closing(start_host(emulator)))
                 self.plant: SerialPlant = EmulatedPlant(robot, host, self.calibration, dt, self._passive)
             else:
                 self.calibration = calibration_for(robot, self._given)
                 bus = connect(robot, undo.enter_context(opened(self._port)))
-                self.plant = SerialPlant(robot, bus, self.calibration, dt, self._passive)
+                bed = recall_bed(robot.name, bus.link.name, self.calibration, launch)
+                self.plant = SerialPlant(robot, bus, self.calibration, dt, self._passive, bed)
             self._realtime, self._rate = not self.plant.bus.link.stepped, round(1 / self.plant.dt, 6)
             if self._realtime and self._port is not None and current_thread() is not main_thread():
                 raise InputError(
@@ -169,7 +169,7 @@ class Deployment:
         if self._subset and not parts:  # a resolution for each joint was meant for fewer of them
             launch = launch.model_copy(update={"estimator": launch.estimator.model_copy(update={"resolution": None})})
         if self._port is not None and not self._passive:
-            remember(self.plant.robot.name, self.plant.bus.link.name, self.calibration, self._launch)
+            remember(self.plant.robot.name, self.plant.bus.link.name, self.calibration, self._launch, self.plant.bed)
         files = {"calibration": yaml.safe_dump(self.calibration.as_json(), sort_keys=False).encode()}
         start, recorder = parts.task.start if parts else self.plant.pose, None
         if record:

@@ -1,5 +1,6 @@
 """Trying a motion in MuJoCo before a real arm makes it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from armloop.common.errors import Fault, InputError
 from armloop.common.progress import progress
 from armloop.controllers.kinds import CONTROLLERS
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.robot import TOOL_SITE
+from armloop.dynamics.resting import bedded
 from armloop.launch.assembly import Assembly
 from armloop.launch.connection import Connection
 from armloop.launch.fast_motions import Coasting, Instant, require_permission
@@ -19,14 +20,11 @@ from armloop.launch.spec import EstimatorSpec
 from armloop.runtime.history import History
 from armloop.runtime.interface import Controller, State
 from armloop.runtime.safety.spec import SafetySpec
+from armloop.sim.falling import SAFE_FALL, fall
 from armloop.sim.plant import MujocoPlant
 from armloop.sim.spec import WorldSpec
 from armloop.tasks.task import Task
 
-SAFE_FALL = 0.1
-"""The share of its length by which an arm may sink, with nobody supporting it."""
-
-_FALLING_SECONDS, _LOOK_EVERY = 2.0, 0.05  # s; an arm that gears slow down has come to lie by then
 _COAST_EVERY = 0.01  # s between instants at which the host may die: little beside the 0.1 s that coasting takes
 
 
@@ -48,6 +46,7 @@ def rehearse(
         on_tick: Is given each tick's readings.
     """
     believed = replace(task.arm.robot, nominal=None)  # with whatever was identified, which a `world` would set aside
+    believed = bedded(believed, [task.start, believed.rest] if resting else [task.start])
     plant = MujocoPlant(believed, WorldSpec(delay=sensing.delay or 0.0), task.dt, task.start, held=task.held_object)
     with Connection(task.arm, plant, task.dt, sensing, safety) as connection:
         connection.load(controller, task.start, task.duration)
@@ -58,7 +57,9 @@ def rehearse(
         history, status = connection.end_task(), connection.status
     if status.interrupted:
         raise KeyboardInterrupt
-    hits = [event for event in history.events if event.kind == "collision"] if history else []
+    events = history.events if history else []
+    stopped = min((event.time for event in events if event.kind == "stop" and status.reason), default=math.inf)
+    hits = [event for event in events if event.kind == "collision" and event.time <= stopped]  # not a stop's doing
     beds = [hit.details for hit in hits if resting and not resting < hit.time < task.duration - resting]
     for hit in hits:
         if hit.details not in beds:
@@ -116,11 +117,5 @@ def require_strength(arm: Arm, pose: Array) -> None:
 
 def ask_for_support(arm: Arm, ask: Callable[[str], object]) -> None:
     """Ask for a hand, if the arm would fall far once torque goes off at its `rest` pose."""
-    plant = MujocoPlant(arm.robot, WorldSpec(), _LOOK_EVERY, arm.robot.rest)
-    plant.release()
-    tool, before, drop = plant.physics.data.site(TOOL_SITE).xpos, arm.tool_position(arm.robot.rest), 0.0
-    for _ in range(round(_FALLING_SECONDS / _LOOK_EVERY)):
-        plant.physics.advance(_LOOK_EVERY)
-        drop = max(drop, float(np.linalg.norm(tool - before)))
-    if drop > SAFE_FALL * arm.size:
+    if (drop := fall(arm.robot, arm.robot.rest)) > SAFE_FALL * arm.size:
         ask(f"From its `rest` pose the arm would fall {100 * drop:.0f} cm. Support it.")

@@ -48,11 +48,11 @@ def learn_friction(joint: Any, feedback: float, direction: float, dt: float) -> 
 
 
 @jit(allocates=False)
-def integrate(joint: Any, spring: float, total: float, dt: float) -> None:
+def integrate(joint: Any, spring: float, unsaturated: bool, dt: float) -> None:
     """Update `joint.integral` with the torque `spring` that the position error causes.
 
-    Against wind-up, it may only shrink while the actuator's `total` torque is at its limit.
+    Against wind-up, it may only shrink unless the actuator is `unsaturated`.
     """
-    if abs(total) < joint.limit or spring * joint.integral < 0:
+    if unsaturated or spring * joint.integral < 0:
         joint.integral += joint.integral_rate * dt * spring
     joint.integral *= 1 - joint.leak_rate * dt

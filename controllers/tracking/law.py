@@ -15,11 +15,16 @@ from armloop.controllers.tracking.compensation import (
     load_friction,
 )
 from armloop.controllers.tracking.payload import add_payload_feedback, carry, learn_payload
+from armloop.dynamics.robot import torque_range
 
+_torque_range = jit(torque_range, allocates=False)
 _JOINT_FIELDS = (
     "device_kp",  # N m/rad of the loop inside the device; 0 for a torque actuator
     "servo_kd",  # N m s/rad with which a position servo, which takes no goal speed, brakes the planned motion
     "limit",  # N m
+    "stall",  # this and the next two as in `TorqueCurve`
+    "slope",
+    "back_emf",
     "friction",  # Coulomb friction, N m
     "creep",  # see `Arm.creep`
     "unsticking_rate",  # 1/s: turns the position error into a speed, which also steers the friction's compensation
@@ -106,7 +111,8 @@ def track(
         torque += load_friction(torque, direction, joint.load_friction) + joint.integral
         lead = backlash_offset(torque - joint.integral, joint.backlash, joint.crossing)
         out[0, j], out[1, j] = goal + lead, speed
-        out[2, j] = min(max(torque, -joint.limit), joint.limit) + joint.servo_kd * speed
+        least, most = _torque_range(joint.limit, joint.stall, joint.slope, joint.back_emf, speed)
+        out[2, j] = min(max(torque, least), most) + joint.servo_kd * speed
 
         if in_contact:
             continue
@@ -114,7 +120,7 @@ def track(
         integrate(
             joint,
             spring + device_spring,
-            torque + device_spring,
+            least < torque + device_spring < most,
             dt / (1 + joint.integral_rate * joint.integral_lag * inertia),
         )
         if joint.learning_rate:

@@ -70,6 +70,7 @@ class TrajectoryTracker:
         joints = self._joints = np.zeros(arm.n, JOINT)
         joints["device_kp"], joints["servo_kd"] = self._kp, self._kd * self._is_servo
         joints["limit"], joints["load_friction"] = arm.limits.torque, arm.tree.load_friction
+        joints["stall"], joints["slope"], joints["back_emf"] = arm.robot.curve
         joints["friction"], joints["creep"] = arm.tree.friction, arm.creep
         joints["unsticking_rate"] = _UNSTICKING_RATE * (self._kp == 0)
         if arm.robot.identified and arm.actuators.bus_servos:
@@ -122,7 +123,7 @@ class TrajectoryTracker:
             self._joints["integral"] = 0.0
             return
         joints = self._joints.copy()
-        joints["limit"] = np.inf  # so that the command is linear in the integral term
+        joints["limit"] = joints["stall"] = np.inf  # so that the command is linear in the integral term
         ours = self._actuator_torque(self._command(state, joints, self._payload.copy()), state)
         limit = self._arm.limits.torque
         self._joints["integral"] += np.clip(self._actuator_torque(state.command, state), -limit, limit) - ours
