@@ -1,5 +1,6 @@
 """A robot's model, made to admit the poses in which the real arm is found lying."""
 
+import copy
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -7,11 +8,13 @@ import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.dynamics.contacts import ContactQuery
+from armloop.dynamics.contacts import ContactQuery, arm_bodies
 from armloop.dynamics.loading.bundle import as_xml, compile_exactly
+from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import PREFIX, Robot
 
 _PLAY = 5e-4  # m by which bedded parts may sink further before they press, so that rounding makes no contact
+_MOST_LIFT = 0.15  # rad or m; further than this, the slopes at the first pose no longer hold
 
 
 def stops_of(robot: Robot) -> Array:
@@ -71,6 +74,34 @@ def bedded(robot: Robot, poses: Iterable[Array]) -> Robot:
 
     nominal = robot.nominal and bedded(robot.nominal, poses)
     return replace(_edited(robot, bed) if pairs else robot, nominal=nominal)
+
+
+def lifted(robot: Robot, q: Array, height: float) -> Array:
+    """Return the pose nearest to `q` that is `height` (m) further from what the arm lies on, or else `q`.
+
+    It is within the limits, and brings no link nearer to another that it is close to.
+    """
+    from scipy.optimize import LinearConstraint, minimize  # slow to load, and most arms lie at `rest`
+
+    model = copy.copy(robot.model)
+    model.opt.enableflags |= int(mujoco.mjtEnableBit.mjENBL_OVERRIDE)
+    model.opt.o_margin = height
+    query, fold = ContactQuery(robot, model), PoseSampler(robot).fold
+    own = model.body_rootid == model.body_rootid[arm_bodies(robot)][0]
+    slopes, rises, jacobians = [], [], np.zeros((2, 3, model.nv))
+    for contact in list(query.at(q)):
+        mujoco.mj_comPos(model, query.data)
+        found = query.data.contact[contact.place]
+        for jacobian, geom in zip(jacobians, contact.geoms, strict=True):
+            mujoco.mj_jac(model, query.data, jacobian, None, found.pos, model.geom_bodyid[geom])
+        slopes.append(found.frame[:3] @ (jacobians[1] - jacobians[0]) @ fold / height)
+        rises.append(0.0 if own[list(contact.bodies)].all() else 1 - max(contact.distance, 0.0) / height)
+    if not any(rises):
+        return q
+    bounds = np.column_stack([robot.limits.low - q, robot.limits.high - q])
+    constraints = LinearConstraint(slopes, rises)
+    step = minimize(lambda x: (x @ x, 2 * x), 0 * q, jac=True, method="SLSQP", bounds=bounds, constraints=constraints)
+    return q + step.x if step.success and np.abs(step.x).max() < _MOST_LIFT else q
 
 
 def _edited(robot: Robot, edit: Callable[[mujoco.MjSpec], None]) -> Robot:

@@ -7,11 +7,12 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.limits import STOP_MARGIN
-from armloop.dynamics.resting import covering, stops_of, with_stops
+from armloop.dynamics.resting import covering, lifted, stops_of, with_stops
 from armloop.dynamics.robot import Robot
 from armloop.sim.falling import SAFE_FALL, fall
 
 _AT_REST = 0.05  # rad from its `rest` pose within which an arm counts as lying there
+_HOVER = 0.015  # of its length above the table at which it is let go, so that an error in tracking drags nothing
 _STEP = 0.02  # rad by which limits widen: kernels are compiled for them, and the next start should find the same
 
 
@@ -23,7 +24,7 @@ def lies_at(robot: Robot, q: Array) -> bool:
 
 
 def admitting(robot: Robot, pose: Array, bed: Array | None, ranges: Array, travel: Array) -> Robot:
-    """Return the robot with limits that take in the `pose` that it has, and with the `bed` as its `rest`.
+    """Return the robot with limits that take in the `pose` that it has, and with its `rest` just above the `bed`.
 
     A range that the user gave stays as it is: the safety layer leads the joint back into it.
 
@@ -39,7 +40,8 @@ def admitting(robot: Robot, pose: Array, bed: Array | None, ranges: Array, trave
     high = np.where(free & (high > limits.high + room), np.ceil((high + room) / step) * step, limits.high)
     low, high = np.maximum(low, travel[:, 0]), np.minimum(high, travel[:, 1])
     robot = with_stops(robot, covering(stops_of(robot), ranges, low, high, pose))
-    return replace(robot, limits=replace(limits, low=low, high=high), rest=np.clip(rest, low, high))
+    robot = replace(robot, limits=replace(limits, low=low, high=high), rest=np.clip(rest, low, high))
+    return robot if bed is None else replace(robot, rest=lifted(robot, robot.rest, _HOVER * Arm(robot).size))
 
 
 def _units(robot: Robot) -> Array:

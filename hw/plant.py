@@ -43,7 +43,7 @@ class SerialPlant:
 
     Attributes:
         robot: The arm with the gains and limits that its devices really have. Plan with this one.
-        bed: Likewise, but for a limp arm where it lies now. It is the `robot`'s `rest`.
+        bed: Likewise, but for a limp arm where it lies now. The `robot`'s `rest` is just above it.
         dt: The control period, s. By default, one that the bus carries with time to spare.
         command: The last one applied.
         pose: Where the joints were last read, (n,).
