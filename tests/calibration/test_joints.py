@@ -1,18 +1,20 @@
 """The guided calibration and the LeRobot import, judged by the emulator's true pose."""
 
+import contextlib
 import json
 import math
 from pathlib import Path
 
+import numpy as np
 import pytest
-from emulated import ARMS, Stepped, askew
+from emulated import ARMS, Stepped, askew, wired
 
 from armloop.calibration.guidance import Step, Wording
 from armloop.calibration.joints import calibrate_joints
 from armloop.calibration.lerobot import from_lerobot
 from armloop.common.errors import InputError
+from armloop.dynamics.servo_motors import TICK
 from armloop.hw.joints import load_calibration
-from armloop.hw.servos import TICK
 from armloop.hw.wiring import connect
 from armloop.launch.devices.calibrating import calibrate, stand_in
 
@@ -88,6 +90,31 @@ def test_an_implausible_calibration_is_not_saved(altered, message, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_stops_wider_than_the_models_place_the_zero_and_a_short_sweep_is_asked_for_again():
+    halves = dict(zip(wired("so101").joints, np.radians([119, 104, 97.5, 102, 169]), strict=True))
+    middles = dict.fromkeys(halves, 0.0) | {"wrist_roll": 0.04868}
+    devices = {name: {"stops": (middles[name] - half, middles[name] + half)} for name, half in halves.items()}
+    rig = Stepped("so101", devices=devices)
+
+    def by_eye_and_to_the_stops(step):
+        return {name: 0.2 if len(step.pose) > 1 else 9 * q for name, q in step.pose.items()}
+
+    rig.calibration = calibrated(rig, by_eye_and_to_the_stops)
+    go_home(rig)
+    assert rig.connect().pose == pytest.approx(rig.q, abs=0.003)
+    with pytest.raises(InputError, match=r"shoulder_pan.*stopped short.*both of its stops.*Nothing was saved"):
+        calibrated(rig, lambda step: {name: max(q, -1.2) for name, q in step.pose.items()})
+
+
+def test_on_another_arm_wider_stops_bound_the_error_of_the_pose_that_was_held():
+    rig = Stepped("openmanipulator", devices={"joint2": {"stops": (-1.7, 1.5)}})
+    rig.calibration = calibrated(
+        rig, lambda step: {name: 9 * q or 0.2 * (name == "joint2") for name, q in step.pose.items()}
+    )
+    go_home(rig)
+    assert rig.connect().pose == pytest.approx(rig.q, abs=0.003)
+
+
 def test_directions_are_put_in_words():
     wording = Wording(Stepped("so101").robot)
     assert wording.shape() == "up to elbow_flex, then forward to the tool"
@@ -133,6 +160,8 @@ def test_a_lerobot_file_gives_lerobots_angles(tmp_path):
     [
         ({"homing_offset": 5}, "was calibrated with 5"),
         ({"range_max": 1200}, "too little"),
+        ({"range_max": 2900}, r"elbow_flex.*swept through 16\d°.*stopped short.*again in LeRobot"),
+        ({"range_min": -300}, "cannot hold"),
         ({"range_min": 0, "range_max": 4095}, "crossed its encoder's wrap"),
         ({"id": 9}, "no entry for elbow_flex"),
         ({"range_min": "low"}, "elbow_flex: range_min"),
@@ -145,6 +174,61 @@ def test_a_lerobot_file_that_cannot_be_right_is_refused(tmp_path, change, messag
     with pytest.raises(InputError, match=message):
         calibrate("so101", rig.link, from_lerobot="arm.json", out="c.yaml")
     assert not (tmp_path / "c.yaml").exists()
+
+
+def test_owners_files_import_unless_they_are_unsound(shared):
+    causes = {"arm-02": "shoulder_pan.*140°.*stopped short", "arm-10": "shoulder_pan.* 4°", "old-15": "older layout"}
+    paths = sorted((shared / "data/lerobot_calibrations").glob("*.json"))
+    assert len(paths) > 10
+    for path in paths:
+        with pytest.raises(InputError, match=causes[path.stem]) if path.stem in causes else contextlib.nullcontext():
+            from_lerobot(path, wired("so101"))
+
+
+def test_lerobots_older_layout_is_named(tmp_path):
+    (tmp_path / "arm.json").write_text(json.dumps({"homing_offset": [0] * 6, "motor_names": list("abcdef")}))
+    with pytest.raises(InputError, match=r"older layout.*Calibrate it again"):
+        from_lerobot("arm.json", wired("so101"))
+
+
+def test_a_short_sweep_that_was_imported_unchecked_is_refused_on_connecting():
+    rig = Stepped("so101")
+    short = {"zero": 1499 * TICK, "range": (-1.218, 1.218), "settings": {"min_position": 705, "max_position": 2293}}
+    rig.calibration.joints["shoulder_pan"] = rig.calibration.joints["shoulder_pan"].model_copy(update=short)
+    with pytest.raises(InputError, match=r"shoulder_pan was swept through 140°.*armloop calibrate"):
+        rig.connect()
+
+
+def test_calibrating_by_hand_leaves_lerobots_registers_alone(tmp_path):
+    rig, _ = lerobot_arm(tmp_path)
+    calibrated(rig)
+    assert not any(mount.actuator.eeprom_writes for mount in rig.bench.mounts)
+
+
+@pytest.mark.parametrize("remounted", [0.0, 0.25])
+def test_a_calibration_follows_lerobots_new_offsets_only_on_the_same_arm(tmp_path, remounted):
+    rig, _ = lerobot_arm(tmp_path)
+    for name, joint in rig.calibration.joints.items():  # as it was before LeRobot stored its offsets
+        zero = joint.zero + joint.settings["homing_offset"] * TICK + remounted * (name == "elbow_flex")
+        rig.calibration.joints[name] = joint.model_copy(update={"zero": zero, "settings": {"homing_offset": 0}})
+    if remounted:
+        with pytest.raises(InputError, match="was calibrated with 0"):
+            rig.connect()
+    else:
+        assert rig.connect().pose == pytest.approx(rig.q, abs=0.003)
+
+
+def test_an_openarm_that_lerobot_zeroed_hanging_down_is_imported(tmp_path):
+    rig = Stepped("openarm")
+    entry = {"drive_mode": 0, "homing_offset": 0, "range_min": -90, "range_max": 90}
+    names = [*(f"joint_{id}" for id in range(1, 8)), "gripper"]
+    (tmp_path / "arm.json").write_text(json.dumps({name: {"id": id, **entry} for id, name in enumerate(names, 1)}))
+    rig.calibration = from_lerobot("arm.json", rig.robot)
+    state = rig.start()
+    assert state.q == pytest.approx(rig.q, abs=0.003) and state.command.grip == pytest.approx(0, abs=0.01)
+    assert rig.plant.bus.devices[1].angle == pytest.approx(rig.q[1] + math.pi / 2, abs=0.003)
+    with pytest.raises(InputError, match=r"which way each joint turns.*stay valid"):
+        from_lerobot("arm.json", wired("koch"))
 
 
 def test_calibration_files_are_told_apart_and_the_old_one_is_kept(tmp_path):
