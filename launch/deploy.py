@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from threading import current_thread, main_thread
 from typing import Self
@@ -189,9 +190,10 @@ class Deployment:
         """
         self.plant.refresh()
         arm, dt, x = self._whole, connection.dt, np.r_[self.plant.pose, np.zeros(self._whole.n)]
+        planner = MovePlanner(task.surroundings, dt) if task and task.held_object else self._planner
         top_speed = FIRST_SPEED if slow else connection.top_speed()
         arguments = {"q": goal.tolist(), "clear_of_task": bool(task), "top_speed": top_speed}
-        trajectory = plan_move(MovePlanner(task.surroundings if task else arm, dt), "move_joints", x, arguments)
+        trajectory = plan_move(planner, "move_joints", x, arguments)
         tracker, motion = move_tracker(arm, dt), Task(arm, dt)
         trajectory = tracker.prepare(trajectory)
         motion.start, motion.duration = self.plant.pose, trajectory.duration + SETTLING
@@ -204,6 +206,10 @@ class Deployment:
         end = connection.loop.index + round(motion.duration / dt)
         connection.advance(lambda: connection.loop.index >= end or not connection.loop.engaged)
         self._proven = connection.top_speed() is None
+
+    @cached_property
+    def _planner(self) -> MovePlanner:
+        return MovePlanner(self._whole, 1 / self._rate)
 
     def grip(self, closure: float) -> bool:
         """Open (0) or close (1) the gripper, with the arm holding where it is; see `Commander.grip`."""

@@ -55,6 +55,7 @@ class Residual:
     friction: float  # the model's
     load_friction: float
     damping: float  # N m s/rad
+    back_emf: float  # the part of that which a servo's torque reading has lost already
     backlash_impulse: float  # N m s that take the motor across its backlash
     ripple: float  # N m s/rad: for its speed, how far a device's torque falls while a goal is held for a tick
     device_kd: float  # N m s/rad
@@ -115,7 +116,8 @@ def _filter(
         motor = joint.torque + joint.end_share * (torque[j] - joint.torque)
         direction = (tanh(joint.v / joint.sliding) + tanh(v[j] / joint.sliding)) / 2
         friction = joint.friction + joint.load_friction * abs(motor)
-        joint.excess += share * (motor - friction * direction - rows[_TORQUE, j] - joint.excess)
+        driving = motor + joint.back_emf * x[n + j] - friction * direction
+        joint.excess += share * (driving - rows[_TORQUE, j] - joint.excess)
         joint.model += share * (rows[_TORQUE, j] - joint.model)
         joint.links += share * (rows[_LINKS, j] - joint.links)
         joint.per_kg += share * (rows[_PER_KG, j] - joint.per_kg)
@@ -274,6 +276,7 @@ class Observer:
         joints["saturation"] = _SATURATED * arm.limits.torque
         joints["friction"], joints["load_friction"] = tree.friction, tree.load_friction
         joints["damping"], joints["backlash_impulse"] = tree.damping, tree.damping * _BACKLASH * actuators.bus_servos
+        joints["back_emf"] = arm.robot.curve.back_emf
         has_loop = actuators.kind != "torque"
         joints["end_share"] = 0.5 if has_loop else 1.0  # a torque is held from one tick to the next
         joints["ripple"], joints["device_kd"] = has_loop * actuators.kp * dt, has_loop * actuators.kd
@@ -282,9 +285,8 @@ class Observer:
         self._linkage = LinkageModel(arm, joints["torque"]) if arm.beyond_equations else None
         self._model = self._linkage.address if self._linkage else _compile_model(arm)
 
-        # Two things look like viscous friction. A device's torque is read at one point of the sawtooth that a goal held
-        # for a tick gives it. And a servo's reading has lost the back-EMF that its model counts as damping.
-        viscous = _FRICTION * limit / arm.limits.speed + joints["ripple"] / 2 + tree.damping
+        # A device's torque is read at one point of the sawtooth that a goal held for a tick gives it. It looks viscous.
+        viscous = _FRICTION * limit / arm.limits.speed + joints["ripple"] / 2 + np.abs(tree.damping - joints["back_emf"])
         dry = _FRICTION * limit + tree.friction / 2 + (self._linkage.hidden_friction if self._linkage else 0.0)
         own = np.column_stack([dry, viscous, np.full(n, _STRENGTH)])
         prior = np.square(np.r_[arm.rated_payload, _MASSES, own.ravel()]) + 1e-12

@@ -47,6 +47,7 @@ def calibrate(
         tour_only: Check the calibration that is saved already, and change nothing.
     """
     from armloop.calibration import joints, lerobot
+    from armloop.calibration.guidance import Step
     from armloop.hw import joints as mapping
     from armloop.hw.wiring import connect
     from armloop.launch.devices import touring
@@ -87,6 +88,8 @@ def calibrate(
             mapping.check(calibration, bus.family, bus.devices)
     toured = bool(port and confirm and confirm(touring.GO_AHEAD))
     if port and confirm and toured:
+        if guide:  # a person has been told so already
+            guide(Step("Lay the arm down.", dict(zip(robot.joints, robot.rest.tolist(), strict=True))), lambda: None)
         try:
             touring.tour(launch, port, calibration, confirm)
         except (ArmloopError, KeyboardInterrupt) as error:

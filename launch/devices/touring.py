@@ -43,8 +43,8 @@ class Question:
 Confirm = Callable[[Question], bool]
 
 GO_AHEAD = Question(
-    "A check tour comes next: the arm moves by itself, slowly, for about a minute. Empty its hand, clear all that it "
-    "can reach, and keep a hand on the power switch. Start the tour?"
+    "A check tour comes next: the arm moves by itself, slowly, for about a minute. Lay it down with its hand empty, "
+    "clear all that it can reach, and keep a hand on the power switch. Start the tour?"
 )
 
 
