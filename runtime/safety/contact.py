@@ -48,7 +48,9 @@ def _strain(joints: Sequence[Residual], share: float) -> int:
     """Return a joint whose motor gives `share` of its limit more than its load and its friction take, or -1."""
     for j in range(len(joints)):
         joint = joints[j]
-        if abs(joint.excess + joint.model) > abs(joint.expected) + joint.doubt + share * joint.limit:
+        shaft = joint.excess + joint.model - joint.back_emf * joint.speed
+        load = abs(joint.expected - joint.damping * joint.speed) + abs((joint.damping - joint.back_emf) * joint.speed)
+        if abs(shaft) > load + joint.doubt + share * joint.limit:
             return j
     return -1
 
