@@ -3,10 +3,9 @@
 import json
 import math
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from armloop.common.errors import InputError
 from armloop.common.files import MAX_YAML_BYTES, read_text
@@ -32,7 +31,7 @@ class LerobotJoint(Section):
     model_config = ConfigDict(extra="ignore")
 
     id: int
-    drive_mode: Literal[0, 1] = 0
+    drive_mode: int = Field(default=0, ge=0, le=1)
     homing_offset: int
     range_min: int
     range_max: int
