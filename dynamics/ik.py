@@ -11,6 +11,7 @@ from armloop.common.arrays import Array
 from armloop.common.jit import jit
 from armloop.dynamics.compiler import equations
 from armloop.dynamics.compiler.kernel import Kernel, call
+from armloop.dynamics.compiler.memo import remembered
 from armloop.dynamics.compiler.tree import WORLD, Tree
 
 Match = Literal["position", "tilt", "pose"]
@@ -26,13 +27,13 @@ _LEAST_DAMPING = 1e-11  # keeps the equations solvable for an arm with fewer joi
 
 
 @dataclass(frozen=True)
-class Chain:
+class KinematicChain:
     """All that inverse kinematics knows of an arm.
 
     Attributes:
         size: Its length, m.
         unit: What counts as a radian at each joint, (n,).
-        loop_gaps: A CasADi function of the pose, which is zero when the arm's loops are closed; None without any.
+        loop_gaps: A Formula of the pose, which is zero when the arm's loops are closed; None without any.
     """
 
     tree: Tree
@@ -73,7 +74,13 @@ def tool_motion(tree: Tree, q: Any) -> tuple[Any, Any, Any]:
     return position, rotation, jacobian
 
 
-def _linearised(chain: Chain, match: Match, q: Any, goal: Any, axis: Any) -> tuple[Any, Any, Any]:
+def openings(chain: KinematicChain) -> Any:
+    """Return the CasADi function from a pose to the gaps in the arm's loops, and their Jacobian."""
+    q = ca.SX.sym("q", len(chain.unit))
+    return ca.Function("gaps", [q], [chain.loop_gaps(q), ca.jacobian(chain.loop_gaps(q), q)])
+
+
+def _linearised(chain: KinematicChain, match: Match, q: Any, goal: Any, axis: Any) -> tuple[Any, Any, Any]:
     """On symbols: the motion that would meet `goal`, how the joints give it, and the squared error; in arm lengths."""
     position, rotation, jacobian = tool_motion(chain.tree, q)
     errors, rows = [(goal[:3] - position) / chain.size], [jacobian[:3, :] / chain.size]
@@ -92,8 +99,8 @@ def _linearised(chain: Chain, match: Match, q: Any, goal: Any, axis: Any) -> tup
         errors, rows = [*errors, _TURN_WEIGHT * sine / half_cosine], [*rows, _TURN_WEIGHT * turning]
         squared += _TURN_WEIGHT**2 * 8 * half_sine_squared / (1 + half_cosine)
     if chain.loop_gaps:
-        gaps = _CLOSING_WEIGHT / chain.size * chain.loop_gaps(q)
-        errors, rows, squared = [*errors, -gaps], [*rows, ca.jacobian(gaps, q)], squared + ca.sumsqr(gaps)
+        gaps, opening = (_CLOSING_WEIGHT / chain.size * each for each in openings(chain)(q))
+        errors, rows, squared = [*errors, -gaps], [*rows, opening], squared + ca.sumsqr(gaps)
     return ca.vertcat(*errors), ca.vertcat(*rows), squared
 
 
@@ -101,12 +108,14 @@ def _goal_symbols(match: Match) -> Any:
     return ca.SX.sym("goal", 3 if match == "position" else 12)
 
 
-def _linearisation_kernel(chain: Chain, match: Match) -> Kernel:
+@remembered
+def _linearisation_kernel(chain: KinematicChain, match: Match) -> Kernel:
     inputs = ca.SX.sym("q", len(chain.unit)), _goal_symbols(match), ca.SX.sym("axis", 3)
     return Kernel(ca.Function("linearised", inputs, _linearised(chain, match, *inputs)[1:]))
 
 
-def _step_kernel(chain: Chain, match: Match) -> Kernel:
+@remembered
+def _step_kernel(chain: KinematicChain, match: Match) -> Kernel:
     """One iteration of Levenberg-Marquardt, which updates a lane's state in place. See `descend` for the layout."""
     n, unit = len(chain.unit), ca.SX(chain.unit)
     state, goal, settings = ca.SX.sym("state", 3 * n + 5), _goal_symbols(match), ca.SX.sym("settings", 3 * n + 7)
@@ -175,7 +184,7 @@ class InverseKinematics:
         free_axis: What the tool may turn about if only its tilt counts: a unit vector in the world, (3,).
     """
 
-    def __init__(self, chain: Chain, match: Match, movable: Array, free_axis: Array | None = None) -> None:
+    def __init__(self, chain: KinematicChain, match: Match, movable: Array, free_axis: Array | None = None) -> None:
         self.chain, self.match, self.movable, self.oriented = chain, match, movable, match != "position"
         self.free_axis = np.zeros(3) if free_axis is None else free_axis
         self.kernel = _step_kernel(chain, match)

@@ -11,8 +11,19 @@ from armloop.common.arrays import Array
 from armloop.common.jit import jit
 from armloop.dynamics.arguments import floats, rotation_entries
 from armloop.dynamics.compiler.kernel import Kernel
+from armloop.dynamics.compiler.memo import remembered
 from armloop.dynamics.compiler.tree import WORLD, Tree
-from armloop.dynamics.ik import SOLVED, THOROUGH, Chain, Effort, InverseKinematics, Match, descend, tool_motion
+from armloop.dynamics.ik import (
+    SOLVED,
+    THOROUGH,
+    Effort,
+    InverseKinematics,
+    KinematicChain,
+    Match,
+    descend,
+    openings,
+    tool_motion,
+)
 from armloop.dynamics.robot import Limits
 
 _HASTY = Effort(1.0, 0.8, 3, 40)  # a new guess is cheaper than a slow one; chosen by trial
@@ -23,14 +34,15 @@ _SLIDES = 12  # most rounds of sliding along the solutions of a redundant arm, e
 _ROUNDING = 1e-4  # m; with too few joints, an orientation that was typed with four decimals is not met more exactly
 
 
-def _jacobian_kernel(chain: Chain) -> Kernel:
+@remembered
+def _jacobian_kernel(chain: KinematicChain) -> Kernel:
     q = ca.SX.sym("q", len(chain.unit))
     return Kernel(ca.Function("jacobian", [q], [tool_motion(chain.tree, q)[2]]))
 
 
-def _gaps_kernel(chain: Chain) -> Kernel:
-    q = ca.SX.sym("q", len(chain.unit))
-    return Kernel(ca.Function("gaps", [q], [chain.loop_gaps(q), ca.jacobian(chain.loop_gaps(q), q)]))
+@remembered
+def _gaps_kernel(chain: KinematicChain) -> Kernel:
+    return Kernel(openings(chain))
 
 
 class Kinematics:
@@ -51,7 +63,7 @@ class Kinematics:
             link = tree.links[index]
             places[link.joint], turns[link.joint] = places.any() or link.slides or point[:2].any(), True
             index, point = link.parent, link.origin + link.rotation @ point
-        self._chain = Chain(tree, size, np.where(slides, 0.1, 1.0), loop_gaps and loop_gaps.function)
+        self._chain = KinematicChain(tree, size, np.where(slides, 0.1, 1.0), loop_gaps)
         in_loop = np.isin(range(n), loop_gaps.function.sparsity_jac(0, 0).get_col() if loop_gaps else [])
         self._placing, self._turning = ((each & (limits.torque > 0)) | in_loop for each in (places, turns))
         self._repeats = ~slides & (links == 1)  # a whole turn of these changes nothing

@@ -17,7 +17,7 @@ _LEAD_IN = 0.2  # rad/s at which a joint that starts outside its range is led ba
 _MOST_BRAKING = 300.0  # rad/s²; a light wrist has the torque for more, but this stops 1 rad/s in a tick already
 _COUPLING = 3.0  # how many joints may be braking against one motor at once; chosen by trial
 _RESERVE = 1.25  # times the torque that all joints need to brake at once, for the poses that were not sampled
-_RAMP = 0.03  # s; spreads a step in torque over several ticks, and adds only that much to a move
+_RAMP = 0.02  # s; spreads a step in torque over several ticks, and adds only that much to a move
 
 
 class Envelope:
@@ -83,14 +83,14 @@ class Envelope:
 
         return toward(self.low, -1), toward(self.high, 1)
 
-    def approach_speed(self, q: Array, direction: Array, share: float) -> Array:
-        """On arrays (..., n): the speed in `direction` that is `share` of what `speeds` allows a reaction time later.
+    def approach_speed(self, q: Array, direction: Array, share: float, lag: float = 0.0) -> Array:
+        """On arrays (..., n): the speed in `direction` that is `share` of what `speeds` allows `lag` (s) later.
 
         Only the ends of the ranges count, so it may pass the speed limit.
         """
         room = np.where(direction > 0, self.high - q, q - self.low)
-        lag = share * self.braking * (self._approach + share * self.reaction)
-        return np.sqrt(lag**2 + 2 * share**2 * self.braking * np.maximum(room, 0)) - lag
+        knee = share * self.braking * (self._approach + share * (self.reaction + lag))
+        return np.sqrt(knee**2 + 2 * share**2 * self.braking * np.maximum(room, 0)) - knee
 
     def accelerations(self, q: Any, v: Any) -> tuple[Any, Any]:
         """On symbols: the least and the greatest acceleration allowed in the state `q`, `v`."""

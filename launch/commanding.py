@@ -53,8 +53,8 @@ def plan_move(planner: MovePlanner, call: str, x: Array, arguments: dict[str, An
         return planner.hold(x[: len(x) // 2])
     if call == "move_joints":
         return planner.to_joints(x, arguments.get("q", ()), arguments.get("speed"))
-    plan = planner.line if call == "move_line" else planner.to_pose
-    return plan(x, arguments.get("position", ()), arguments.get("orientation"), arguments.get("speed"))
+    goal = arguments.get("position", ()), arguments.get("orientation"), arguments.get("speed")
+    return planner.line(x, *goal) if call == "move_line" else planner.to_pose(x, *goal, arguments.get("max_tilt"))
 
 
 def require_gripper(arm: Arm, on_bus: bool) -> None:
@@ -107,11 +107,16 @@ class Commander:
         position: ArrayLike,
         orientation: ArrayLike | None = None,
         speed: float | None = None,
+        max_tilt: float | None = None,
         *,
         wait: bool = True,
     ) -> None:
-        """Move the tool round the scene to a position, and to an orientation if one is given."""
-        self._move("move_to", {"position": position, "orientation": orientation, "speed": speed}, wait)
+        """Move the tool round the scene to a position, and to an orientation if one is given.
+
+        With `max_tilt` (rad), what points up in the tool now stays that near to upright, as a cup must.
+        """
+        tilt = {} if max_tilt is None else {"max_tilt": max_tilt}
+        self._move("move_to", {"position": position, "orientation": orientation, "speed": speed} | tilt, wait)
 
     def move_line(
         self,

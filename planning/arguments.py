@@ -4,26 +4,19 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
-import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError, unknown
+from armloop.dynamics.arguments import floats, numbers
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.lengths import not_metres, room_for
+from armloop.dynamics.limits import Envelope
 from armloop.dynamics.loading.home import ROUNDING
 from armloop.dynamics.loading.motors import require_radians
-from armloop.dynamics.loading.urdf import rpy_quat
 
+_LEEWAY = 0.1  # rad past its range at which a joint may start, and is led back
 _LEAST_BOUND = 2.0  # m; a smaller tolerance or extent could be meant, however short the arm
-
-
-def numbers(name: str, value: Any, size: int | None) -> Array:
-    """Return `value` as a finite array (size,). NumPy alone would take "1" and True for numbers."""
-    array = checked(name, value, size)
-    if any(isinstance(entry, str | bytes | bool) for entry in np.array(value, dtype=object).flat):
-        raise InputError(f"{name} must hold numbers, not {value!r:.80}.")
-    return array
 
 
 def require_near(arm: Arm, what: str, points: Any, farthest: float | None = None) -> None:
@@ -48,17 +41,12 @@ def speed_share(speed: Any) -> float | None:
     return None if speed is None else float(speed)
 
 
-def rotation_matrix(name: str, orientation: Any) -> Array:
-    """Return the rotation (3, 3) of a roll, pitch and yaw, or of a quaternion (w, x, y, z)."""
-    values = numbers(name, orientation, None)
-    if len(values) == 3:
-        require_radians(name, *values)
-        values = rpy_quat(values)
-    if len(values) != 4 or abs(np.linalg.norm(values) - 1) > 0.5:
-        raise InputError(f"{name} must be a roll, pitch and yaw, or a unit quaternion (w, x, y, z).")
-    rotation = np.empty(9)
-    mujoco.mju_quat2Mat(rotation, values / np.linalg.norm(values))
-    return rotation.reshape(3, 3)
+def tilt_bound(max_tilt: Any) -> float | None:
+    """Return an angle as a float, or None for no bound."""
+    angle = None if max_tilt is None else floats("max_tilt", max_tilt, 1)[0]
+    if angle is not None and not 0 < angle <= np.pi:
+        raise InputError(f"max_tilt is {angle:g}, and must be above 0 and at most π. Give radians, not degrees.")
+    return angle
 
 
 def joint_positions(arm: Arm, q: Any, present: Array) -> Array:
@@ -79,3 +67,23 @@ def joint_positions(arm: Arm, q: Any, present: Array) -> Array:
         )
     require_radians("The way to q", *(pose - present)[np.isinf(low) & ~arm.slides])
     return pose
+
+
+def waypoints(arm: Arm, envelope: Envelope, path: Any) -> Array:
+    """Return a path (k, n) within the joints' ranges. All but its start is moved inside the safety layer's margin."""
+    if path is None:
+        raise InputError("The path is None, so none was found. The planner's `failure` says why.")
+    poses, low, high = checked("The path", path, None, arm.n), arm.limits.low, arm.limits.high
+    if not len(poses):
+        raise InputError("The path is empty, and needs at least its start.")
+    beyond = np.maximum(low - poses, poses - high)
+    beyond[0] -= _LEEWAY * envelope.unit
+    if beyond.max() > ROUNDING:
+        k, j = np.unravel_index(beyond.argmax(), beyond.shape)
+        raise InputError(
+            f"Waypoint {k + 1} puts {arm.joints[j]!r} at {poses[k, j]:g}, outside its range of {low[j]:.4g} to "
+            f"{high[j]:.4g} (rad or m)."
+        )
+    low, high = envelope.inset(0.001)
+    poses[1:] = np.minimum(np.maximum(poses[1:], low), high)
+    return poses

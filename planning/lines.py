@@ -8,9 +8,9 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.ik import InverseKinematics
 from armloop.dynamics.limits import Envelope
 from armloop.planning.goals import EXACT
-from armloop.planning.ik import InverseKinematics
 
 STRAIGHT = 5e-4
 """How far a plan may stray from the line, m: a quarter of what the executed move may."""
@@ -26,7 +26,7 @@ class StraightLines:
 
     def __init__(self, arm: Arm, envelope: Envelope) -> None:
         self._arm, self._envelope = arm, envelope
-        self._position, self._pose = InverseKinematics(arm, envelope), InverseKinematics(arm, envelope, oriented=True)
+        self._position, self._pose = arm.kinematics.solver("position"), arm.kinematics.solver("pose")
 
     @cached_property
     def _keepers(self) -> list[InverseKinematics]:
@@ -36,7 +36,7 @@ class StraightLines:
         arm, envelope = self._arm, self._envelope
         turned = arm.home + (np.arange(arm.n) == arm.slides.argmin())  # the first joint that turns, by 1 rad
         axis = Rotation.from_matrix(arm.tool_rotation(turned) @ arm.tool_rotation(arm.home).T).as_rotvec()
-        solvers = [self._pose, InverseKinematics(arm, envelope, oriented=True, free_axis=axis), self._position]
+        solvers = [self._pose, arm.kinematics.solver("tilt", axis), self._position]
         generic = envelope.sample(np.random.default_rng(0), 1)[0]
 
         def suits(solver: InverseKinematics) -> bool:
@@ -75,7 +75,7 @@ class StraightLines:
         arm = self._arm
         origin, facing = arm.tool_position(start), arm.tool_rotation(start)
         change = Rotation.from_matrix(rotation @ facing.T)
-        if solver.free_axis is not None and solver.free_axis.any():  # the least turn that gives the same tilt
+        if solver.free_axis.any():  # the least turn that gives the same tilt
             change = Rotation.align_vectors(solver.free_axis, change.inv().apply(solver.free_axis))[0]
         turn = change.as_rotvec()
         length = float(np.linalg.norm(position - origin) / arm.size + np.linalg.norm(turn) / np.pi)  # in arm lengths
@@ -85,15 +85,17 @@ class StraightLines:
         goals = solver.goal(origin + np.outer(shares, position - origin), rotations)
         tolerances = np.where(shares < 1, STRAIGHT, EXACT)
 
+        low, high = self._envelope.inset(_MARGIN)
+        bounds = np.minimum(low, start), np.maximum(high, start)
         coarse, knots, poses = slice(None, None, 2 * _REFINEMENT), slice(None, None, 2), [start]
         for index in range(len(shares))[coarse][1:]:
-            (pose,), (error,) = solver.solve(goals[index], poses[-1][None], _MARGIN, including=start)
+            (pose,), (error,) = solver.solve(goals[index], poses[-1][None], bounds)
             if error > tolerances[index]:
                 cause = "the line cannot be reached" + " in the orientation wanted" * solver.oriented
                 return None, self._trouble(pose, shares[index], cause)
             poses.append(pose)
         guesses = CubicSpline(shares[coarse], poses)(shares[knots])
-        spline = CubicSpline(shares[knots], solver.solve(goals[knots], guesses, _MARGIN, including=start)[0])
+        spline = CubicSpline(shares[knots], solver.solve(goals[knots], guesses, bounds)[0])
 
         rates = np.abs(spline(shares, 1)) / self._envelope.unit * (arm.limits.torque > 0)
         singular = rates.max(axis=1) > _SINGULAR * max(length, EXACT / arm.size)

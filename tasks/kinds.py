@@ -1,5 +1,6 @@
 """The tasks that launch files can name, and their options. Imports no numerical library."""
 
+import math
 from typing import Annotated, Any, Self
 
 from pydantic import Field, PositiveFloat, model_validator
@@ -12,6 +13,7 @@ Duration = Annotated[float, Field(gt=0, le=MAX_DURATION)]
 Coordinate = Annotated[float, Field(ge=-1e4, le=1e4)]
 Place = tuple[Coordinate, Coordinate]
 Spread = Annotated[float, Field(ge=0.001, le=1.5)]
+Share = Annotated[float, Field(gt=0, le=1)]
 Pose = list[float] | dict[str, float]
 
 
@@ -43,14 +45,26 @@ class ReachOptions(MotionOptions):
     Attributes:
         target: For the tool, m, world frame; the default is a point that this arm can reach.
         orientation: For the tool: roll, pitch and yaw in rad, or a quaternion (w, x, y, z).
+        goal: Joint positions to go to, in place of `target` and `orientation`.
+        speed: A share of the limits, up to 1; the default is gentle.
+        max_tilt: What points up in the tool at the start stays within this angle of that, rad.
         tolerance: The distance that counts as reached, m; the default is 5 mm, or 10 mm on position servos.
         spread: For `armloop train`: how far each joint may start from `start`, rad.
     """
 
     target: Point | None = None
     orientation: Annotated[list[float], Field(min_length=3, max_length=4)] | None = None
+    goal: Pose | None = None
+    speed: Share | None = None
+    max_tilt: Annotated[float, Field(gt=0, le=math.pi)] | None = None
     tolerance: PositiveFloat | None = None
     spread: Spread = 0.3
+
+    @model_validator(mode="after")
+    def _one_goal(self) -> Self:
+        if self.goal is not None and (self.target or self.orientation):
+            raise ValueError("goal is in joints, and leaves no choice of target or orientation. Give one or the other")
+        return self
 
 
 class ViaOptions(MotionOptions):
@@ -59,17 +73,21 @@ class ViaOptions(MotionOptions):
     Attributes:
         points: For the tool to pass through, m, world frame; it stops at the last.
         times: When it is to be at each, s; the default is a comfortable pace.
+        speed: A share of the limits, up to 1, in place of `times`.
         tolerance: As for reach.
     """
 
     points: Annotated[list[Point], Field(min_length=1, max_length=100)] | None = None
     times: list[Duration] | None = None
+    speed: Share | None = None
     tolerance: PositiveFloat | None = None
 
     @model_validator(mode="after")
     def _one_time_each(self) -> Self:
         if self.times and (len(self.times) != len(self.points or ()) or self.times != sorted({*self.times})):
             raise ValueError("times needs one rising time for each of the points")
+        if self.times and self.speed:
+            raise ValueError("times leave no choice of speed. Give one or the other")
         return self
 
 

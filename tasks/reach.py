@@ -1,26 +1,33 @@
 """Move the tool to a point, and optionally an orientation, and hold it there."""
 
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from armloop.common.arrays import Array
+from armloop.common.errors import InputError
 from armloop.common.progress import log
 from armloop.common.schema import validate
+from armloop.dynamics.arguments import rotation_matrix
 from armloop.dynamics.arm import Arm
-from armloop.planning.arguments import require_near, rotation_matrix
-from armloop.planning.goals import EXACT, GOALS_TRIED, ROUNDS, Candidates, angle_between, candidates, usable
-from armloop.planning.ik import InverseKinematics, close_loops
-from armloop.planning.timing import least_times, minimum_jerk
-from armloop.planning.validation import torque_shortfall
+from armloop.planning.arguments import require_near
+from armloop.planning.goals import EXACT, GOALS_TRIED, ROUNDS, Candidates, ToolGoal, angle_between, usable
+from armloop.planning.pacing import Pacer
+from armloop.planning.tilt import TiltLimit, tilt_excess
+from armloop.planning.validation import require_feasible, torque_shortfall
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import ReachOptions
 
 TURN_TOLERANCE = 0.03  # rad that count as reached: 5 mm at the end of a 0.17 m hand
-HELD_SECONDS = 0.2  # the tool must stay this long at the end, so that swinging through does not count
+HELD_SECONDS, _HELD_SHARE = 0.2, 0.1  # the tool must stay for the shorter at the end: swinging through does not count
 
-_MOVING_SHARE = 0.55  # of the duration; the rest is for settling. Chosen by trial
+_MOVING_SHARE, _LONGEST_DAWDLE = 0.55, 3.0  # of the duration, and s, that a short way is drawn out to; chosen by trial
+_SETTLING, _LEAST_SETTLING = 1.2, 0.05  # s for the error in tracking to die away: by default, and when time is short
+_RAN_OUT = "The target itself is fine, but the straight way is blocked, and the search for another ran out of time."
+_INSTEAD = "The arm goes as near as it can."
 
 
 class Reach(GuidedTask):
@@ -35,43 +42,90 @@ class Reach(GuidedTask):
     def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
         given = self.options = validate(ReachOptions, options, "task")
         super().__init__(arm, dt, given.tolerance)
-        self.may_touch = given.may_touch
-        self.start, self.oriented = self.pose("start", given.start), given.orientation is not None
-        self.rotation = None if given.orientation is None else rotation_matrix("task.orientation", given.orientation)
-        self.target = easy_target(self, arm.home) if given.target is None else np.array(given.target)
-        require_near(arm, "task.target", self.target)
-        solver = InverseKinematics(arm, self.envelope, self.oriented)
-        waypoints = approach(self, solver, self.start, solver.goal(self.target, self.rotation))
-        durations = least_times(self.arm, self.envelope, waypoints)
-        self.duration = given.duration or max(3.0, float(np.ceil(10 * durations.sum()) / 10 + 1.2))
-        durations *= max(1.0, min(_MOVING_SHARE * self.duration, 3.0) / durations.sum())
-        self.goal, self.markers = waypoints[-1], self.target[None]
-        self.guide(minimum_jerk(waypoints, durations, self.times), np.clip(4 * self.times / durations.sum() - 3, 0, 1))
+        self.may_touch, self.start = given.may_touch, self.pose("start", given.start)
+        self._tilt = TiltLimit(arm, self.envelope, self.start, given.max_tilt) if given.max_tilt else None
+        self._joints = None if given.goal is None else self.pose("goal", given.goal)
+        if self._joints is None:
+            orientation = given.orientation
+            self.rotation = None if orientation is None else rotation_matrix("task.orientation", orientation)
+            self.target = easy_target(self, arm.home) if given.target is None else np.array(given.target)
+            require_near(arm, "task.target", self.target)
+            waypoints = approach(self, self.start, ToolGoal(arm, self.target, self.rotation, self._tilt))
+        else:
+            self.target, self.rotation = arm.tool_position(self._joints), arm.tool_rotation(self._joints)
+            waypoints = self._to_joints(self._joints)
+        self.goal, self.markers, self.oriented = waypoints[-1], self.target[None], self.rotation is not None
+        poses, knots = self._timed(waypoints), np.arange(self.steps + 1)
+        self.guide(poses.take(knots, axis=0, mode="clip"), np.clip(4 * knots / (len(poses) - 1) - 3, 0, 1))
+        if self._tilt:
+            self.add_constraint(
+                partial(tilt_excess, arm.mechanism), tilt_axis=self._tilt.axis, max_tilt=self._tilt.bound
+            )
+
+    def _to_joints(self, asked: Array) -> list[Array]:
+        """Return the waypoints of a path to a pose, or to the nearest that the safety layer allows."""
+        goal = np.clip(asked, *self.envelope.inset(ROUNDS[-1][1]))
+        require_feasible(self.checker, goal[None], "At `task.goal`")
+        if self._tilt:
+            self._tilt.admit(self.arm.tool_rotation(goal))
+        if waypoints := self.rrt.path(self.start, [goal]):
+            return waypoints
+        raise InputError(f"{_why_not(self, self.rrt.segment(self.start, goal), None, True)[0]} Change task.goal.")
+
+    def _timed(self, waypoints: list[Array]) -> Array:
+        """Set `duration`, and return the poses (knots, n) up to the arrival."""
+        given, pacer = self.options, Pacer(self.arm, self.envelope, self.checker, self.step)
+        poses = pacer.along(waypoints, pacer.pace(given.speed), self._tilt)
+        usual = (len(poses) - 1) * self.step
+        self.duration = given.duration or max(math.ceil(10 * (usual + _SETTLING)) / 10, 0.0 if given.speed else 3.0)
+        if not given.speed:
+            wanted = max(usual, min(_MOVING_SHARE * self.duration, _LONGEST_DAWDLE))
+            moving = min(wanted, max(self.duration - _SETTLING, _MOVING_SHARE * self.duration))
+            poses = poses if moving == usual else pacer.lasting(waypoints, moving, self._tilt)
+        arrival = (len(poses) - 1) * self.step + _LEAST_SETTLING
+        least = math.ceil(100 * min(arrival + HELD_SECONDS, arrival / (1 - _HELD_SHARE))) / 100
+        if self.duration < least and np.ptp(poses, axis=0).any():
+            pace = f"at task.speed {given.speed:g}" if given.speed else "at its limits"
+            self.refusal = f"task.duration is {self.duration:g} s, and the arm needs {least:g} s {pace}. Allow more."
+        return poses
 
     def pose_near(self, pose: Array) -> Array:
         """Return the pose for this target that is nearest to `pose`; or `goal`, if that one will not do."""
-        solver = InverseKinematics(self.arm, self.envelope, self.oriented)
-        (near,), (error,) = solver.solve(solver.goal(self.target, self.rotation), pose[None], ROUNDS[-1][1])
-        return near if error < EXACT and self.checker.clearance(near) > 0 else self.goal
+        goal = ToolGoal(self.arm, self.target, self.rotation)
+        (near,), (error,) = goal.solve(pose[None], self.envelope.inset(ROUNDS[-1][1]))
+        return near if self._joints is None and error < EXACT and self.checker.clearance(near) > 0 else self.goal
 
     def metrics(self, history: History) -> dict[str, Any]:
         """`error_m` is the distance at the end, and `held_m` the largest in the last moments."""
-        ending = history.q[history.time >= history.time[-1] - min(HELD_SECONDS, self.duration / 10)]
-        distances = np.linalg.norm(self.arm.tool_position(ending) - self.target, axis=1)
-        metrics = {"error_m": float(distances[-1]), "held_m": float(distances.max()), "target": self.target.tolist()}
-        metrics |= super().metrics(history)
-        metrics["reached"] = not metrics["collisions"] and bool(distances.max() <= self.tolerance)
+        distances = np.linalg.norm(self.arm.tool_position(history.q) - self.target, axis=1)
+        held = distances[history.time >= history.time[-1] - min(HELD_SECONDS, _HELD_SHARE * self.duration)].max()
+        metrics = {"error_m": float(distances[-1]), "held_m": float(held), "target": self.target.tolist()}
+        metrics |= {"arrival_s": arrival_time(history.time, distances, self.tolerance)} | super().metrics(history)
+        metrics["reached"] = not metrics["collisions"] and bool(held <= self.tolerance)
         if self.rotation is not None:
-            metrics["error_rad"] = float(angle_between(self.rotation, self.arm.tool_rotation(ending[-1])))
+            metrics["error_rad"] = float(angle_between(self.rotation, self.arm.tool_rotation(history.q[-1])))
+            if self._joints is not None:
+                at_joints = float(np.abs((history.q[-1] - self._joints) / self.envelope.unit).max())
+                metrics["error_rad"] = max(metrics["error_rad"], at_joints)
             metrics["reached"] &= metrics["error_rad"] <= TURN_TOLERANCE
+        if self._tilt:
+            metrics["tilt_rad"] = float(self._tilt.of(history.q).max())
+            metrics["reached"] &= metrics["tilt_rad"] <= self._tilt.most
         return metrics
+
+
+def arrival_time(times: Array, distances: Array, tolerance: float) -> float | None:
+    """Return when `distances` came within `tolerance` for good (s), or None if they end outside."""
+    outside = np.flatnonzero(~(distances <= tolerance))
+    first = outside[-1] + 1 if len(outside) else 0
+    return float(times[first]) if first < len(times) else None
 
 
 def easy_target(task: GuidedTask, start: Array, seed: int = 1) -> Array:
     """Return a point about a third of the arm's length from where `start` puts the tool, with an open way there."""
     arm, random = task.arm, np.random.default_rng(seed)
     shares = random.uniform(0.02, 0.4, (200, 1)) * (arm.limits.torque > 0)
-    poses = close_loops(arm, start + shares * (task.envelope.sample(random, 200) - start))
+    poses = arm.kinematics.close_loops(start + shares * (task.envelope.sample(random, 200) - start))
     points = arm.tool_position(poses)
     distances = np.linalg.norm(points - arm.tool_position(start), axis=1)
     for index in np.argsort(np.abs(distances - arm.size / 3)):
@@ -80,41 +134,52 @@ def easy_target(task: GuidedTask, start: Array, seed: int = 1) -> Array:
     return arm.tool_position(start)
 
 
-def approach(task: GuidedTask, solver: InverseKinematics, start: Array, goal: Array) -> list[Array]:
+def approach(task: GuidedTask, start: Array, goal: ToolGoal) -> list[Array]:
     """Return the waypoints of a path from `start` to `goal`, or else to as near it as the arm can get."""
-    for found in candidates(solver, start, goal):
-        if waypoints := task.rrt.path(start, usable(task.checker, found.exact), found.attempts):
+    for found in goal.candidates(task.envelope, start):
+        ends = usable(task.checker, found.exact)
+        if waypoints := task.rrt.path(start, ends, found.attempts):
             return waypoints
-    task.shortfall, instead = _why_not(task, task.rrt.segment(start, found.poses[0]), found.errors[0])
+    far = None
+    if found.errors[0] >= EXACT:
+        cause = f"is out of reach{' within max_tilt' * bool(goal.tilt)}, by {1000 * found.errors[0]:.1f} mm"
+        far = f"The target {goal.only_at_a_limit(found) or cause}."
+    task.shortfall, instead = _why_not(task, task.rrt.segment(start, (ends or found.poses)[0]), far, bool(ends))
     log.warning("%s %s", task.shortfall, instead)
-    return _as_near_as_possible(task, start, goal[:3], found)
+    return _as_near_as_possible(task, start, goal, found)
 
 
-def _as_near_as_possible(task: GuidedTask, start: Array, target: Array, found: Candidates) -> list[Array]:
+def _as_near_as_possible(task: GuidedTask, start: Array, goal: ToolGoal, found: Candidates) -> list[Array]:
     """The target is too far, inside something, cut off, or too heavy to hold."""
-    checker, poses, errors = task.checker, found.poses, found.errors
+    checker, poses, errors, tilt = task.checker, found.poses, found.errors, goal.tilt
     ends, clearance = [start], 0.5 * checker.clearance(start)
-    for pose in poses[np.r_[:GOALS_TRIED, GOALS_TRIED : len(poses) : 64]]:  # go straight, while all is well
+    for pose in poses[np.r_[:GOALS_TRIED, GOALS_TRIED : len(poses) : 128]]:  # go straight, while all is well
         line = task.rrt.segment(start, pose)
-        for q, lacking in zip(line, torque_shortfall(task.arm, line), strict=True):
-            if lacking.max() > 0 or checker.clearance(q) <= clearance:
+        bad = torque_shortfall(task.arm, line).max(axis=1) > 0
+        if tilt:
+            bad |= tilt.of(line) > tilt.planned
+        for q, is_bad in zip(line, bad, strict=True):
+            if is_bad or checker.clearance(q) <= clearance:
                 break
             ends.append(q)
-    distances = np.linalg.norm(task.arm.tool_position(np.array(ends)) - target, axis=1)
+    distances = np.linalg.norm(task.arm.tool_position(np.array(ends)) - goal.position, axis=1)
     nearer = (errors >= EXACT) & (errors < min(errors[0] + EXACT, distances.min() - EXACT))
+    if tilt:
+        nearer &= tilt.of(poses) < tilt.planned
     straight = [start, ends[int(np.floor(distances / EXACT).argmin())]]
     return task.rrt.path(start, usable(checker, poses[nearer]), attempts=400) or straight
 
 
-def _why_not(task: GuidedTask, line: Array, error: float) -> tuple[str, str]:
+def _why_not(task: GuidedTask, line: Array, far: str | None, is_fine: bool) -> tuple[str, str]:
     """Return what is wrong with the best pose found, or with the straight way to it: `line` (count, n).
 
-    The second sentence says what the arm does instead.
+    That pose may be `far` from the target, or else it `is_fine` or not. The second sentence says what the arm does.
     """
     arm, lacking = task.arm, torque_shortfall(task.arm, line)
-    far = f"The target is out of reach, by {1000 * error:.1f} mm." * bool(error >= EXACT)
     if task.checker.clearance(line[-1]) <= 0 or lacking.max() <= 0:
-        return far or "The arm cannot get to the target without a collision.", "The arm goes as near as it can."
+        return far or (
+            _RAN_OUT if is_fine else "No pose was found that is at the target without a collision."
+        ), _INSTEAD
     knot = len(line) - 1 if lacking[-1].max() > 0 else lacking.max(axis=1).argmax()
     joint = lacking[knot].argmax()
     needed, limit = abs(arm.holding_torque(line[knot])[joint]), arm.limits.torque[joint]
@@ -122,6 +187,6 @@ def _why_not(task: GuidedTask, line: Array, error: float) -> tuple[str, str]:
     lack = f"{needed - limit:.4g} N m short" if needed > limit else "too little to spare"
     heavy = f"Holding {place} takes {needed:.4g} N m at joint {arm.joints[joint]!r}, which has {limit:.4g}: {lack}."
     return (
-        f"{far} {heavy}".lstrip(),
+        f"{far or ''} {heavy}".lstrip(),
         "The arm goes as far as it can hold. To pass through such a pose, track a trajectory (`track`, `swingup`).",
     )

@@ -10,8 +10,8 @@ from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
 from armloop.planning.arguments import require_small
-from armloop.planning.ik import InverseKinematics
-from armloop.planning.timing import least_times, minimum_jerk
+from armloop.planning.goals import EXACT, ToolGoal
+from armloop.planning.pacing import Pacer
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import TrackOptions
@@ -20,6 +20,8 @@ from armloop.tasks.waypoints import Waypoints
 
 _EIGHT_SIZE = 0.15  # of the arm's length: the first size tried, which then shrinks until it fits
 _EASING, _SETTLING = 1.0, 0.5  # s to gather and lose speed without a jolt, and for the error to die away at the end
+_PAUSE = 0.2  # s at the first waypoint, for the error of the way there to die away
+_KEEP_UP = 0.5  # of the way to a pose that falls short, that the next guess goes
 _MARGIN = 0.02  # rad kept from the joints' limits, so that an error in tracking does not set off the safety layer
 
 
@@ -37,7 +39,7 @@ class Track(GuidedTask):
         require_small(arm, "task.size", given.size, _EIGHT_SIZE * arm.size)
         self.may_touch = given.may_touch
         self.start, self.begins = self.pose("start", given.start), 0.0
-        self._solver = InverseKinematics(arm, self.envelope)
+        self._solver = arm.kinematics.solver()
         poses = (
             self._through(Waypoints(given.waypoints, arm), given.duration) if given.waypoints else self._eight(given)
         )
@@ -91,10 +93,11 @@ class Track(GuidedTask):
                     f"{waypoints.source}: the arm cannot get to the first waypoint. Move it, or task.start."
                 )
         else:
-            lead_in = approach(self, self._solver, self.start, first)
+            lead_in = approach(self, self.start, ToolGoal(self.arm, first))
         there = np.abs(lead_in[-1] - self.start).max() < 1e-3
-        durations = np.zeros(1) if there else 1.5 * least_times(self.arm, self.envelope, lead_in) + 0.3
-        self.begins = float(np.ceil(durations.sum() / self.step) * self.step)
+        pacer = Pacer(self.arm, self.envelope, self.checker, self.step)
+        way_in = pacer.along(lead_in, pacer.pace(None))
+        self.begins = 0.0 if there else (len(way_in) + round(_PAUSE / self.step)) * self.step
         span = waypoints.span(duration and duration - self.begins - _SETTLING * (not waypoints.timed))
         self.duration = duration or round(self.begins + span + _SETTLING, 6)
         wanted = waypoints.at(self.times - self.begins, span)
@@ -111,19 +114,20 @@ class Track(GuidedTask):
         if there:
             return poses
         log.info("The arm moves to the first waypoint, and the path begins at %.2f s.", self.begins)
-        return poses + minimum_jerk(lead_in, durations, self.times) - lead_in[-1]
+        return poses + way_in.take(range(len(poses)), axis=0, mode="clip") - lead_in[-1]
 
     def _follow(self, path: Array, pose: Array) -> Array:
         """Return poses along `path` that vary smoothly from `pose`."""
-        poses, first = np.empty((len(path), self.arm.n)), 0
+        poses, first, bounds = np.empty((len(path), self.arm.n)), 0, self.envelope.inset(_MARGIN)
         while first < len(path):  # all of a stretch is solved from one pose, so that laps repeat exactly
             ahead = np.linalg.norm(path[first : first + 20_000] - path[first], axis=1) > 0.25 * self.arm.size
             last = first + int(np.argmax([*ahead, True]))
-            poses[first:last] = self._solver.solve(path[first:last], np.tile(pose, (last - first, 1)), _MARGIN)[0]
-            first, pose = last, poses[last - 1]
+            poses[first:last], errors = self._solver.solve(path[first:last], np.tile(pose, (last - first, 1)), bounds)
+            # Beyond its reach the arm is stretched out, and from there its elbow could come back either way.
+            first, pose = last, poses[last - 1] if errors[-1] < EXACT else pose + _KEEP_UP * (poses[last - 1] - pose)
         for _ in range(3):  # smooth over the seams and the solver's own unevenness, then put the tool back
             padded = np.cumsum(np.pad(poses - poses[0], ((6, 5), (0, 0)), "edge"), axis=0)
-            poses[1:] = self._solver.solve(path, poses[0] + (padded[11:] - padded[:-11]) / 11, _MARGIN, 8)[0][1:]
+            poses[1:] = self._solver.solve(path, poses[0] + (padded[11:] - padded[:-11]) / 11, bounds)[0][1:]
         return poses
 
     def _trouble(self, poses: Array) -> str | None:
@@ -151,5 +155,6 @@ class Track(GuidedTask):
             "max_error_m": float(distances.max()),
         }
         metrics |= super().metrics(history)
-        metrics["reached"] = not metrics["collisions"] and metrics["error_m"] <= self.tolerance
+        judged = "max_error_m" if self.shortfall else "error_m"  # a mean would hide the part that is out of reach
+        metrics["reached"] = not metrics["collisions"] and metrics[judged] <= self.tolerance
         return metrics

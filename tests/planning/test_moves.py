@@ -88,7 +88,7 @@ def execute(arm, states, step, **settings):
 def assert_a_script_runs(planner, speed):
     """From rest: a joint move, a pose move that takes over from it halfway, and a line."""
     arm, servos = planner.arm, planner.arm.actuators.kind == "position"
-    target, end = seen(arm, [arm.home - 0.03, arm.home + (0.03 if arm.n == 1 else -0.15)])[0]
+    target, end = seen(arm, [arm.home - 0.03, arm.home + (0.03 if arm.n == 1 else -0.1)])[0]
     first = planner.to_joints(at_rest(arm.robot.rest), arm.home + 0.15, speed)
     half = len(first.states) // 2
     second = planner.to_pose(first.states[half], target, speed=speed)
@@ -340,7 +340,7 @@ def test_an_arm_slightly_outside_its_range_is_led_back():
         ("to_joints", ({}, 50), "share of the limits"),
         ("to_joints", ({}, "fast"), "share of the limits"),
         ("to_joints", ({}, np.nan), "share of the limits"),
-        ("to_joints", ({}, 1e-9), "duration"),
+        ("to_joints", ({"shoulder_pan": 1}, 1e-9), "duration"),
         ("to_pose", ([0.2, 0.1],), "shape"),
         ("to_pose", ([200, 0, 100],), "cannot be reached"),
         ("to_pose", ([0.2, 0, -0.03],), "'floor'"),
