@@ -15,7 +15,7 @@ from armloop.hw.families import driver
 from armloop.hw.goals import impedance_goals, servo_goals
 from armloop.hw.wiring import bus_spec, ratios_of
 from armloop.planning.collision import CollisionChecker
-from armloop.planning.moves import GENTLE_SPEED
+from armloop.planning.pacing import GENTLE_SPEED
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.interface import Command
 from armloop.runtime.safety.spec import SafetySpec
