@@ -43,7 +43,8 @@ class Predictor:
             # A servo's gain acts before its limit, and a drive's after it.
             strength = strength if geared else gain
             law = kp * (gain / strength), kd * (gain / strength), bias * (gain / strength)
-            torque, damping = (strength * part for part in servo(ca.vertcat(q, v), 0, 0, *law, arm.limits.torque))
+            given = servo(ca.vertcat(q, v), 0, 0, *law, arm.limits.torque, arm.actuators)
+            torque, damping = (strength * part for part in given)
             if not geared:
                 return advance(tree, ca.vertcat(q, v), torque, dt, damping)
             # Inside the backlash nothing but its own back-EMF holds the motor back, and the joint feels none of it.
