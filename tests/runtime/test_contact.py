@@ -12,12 +12,13 @@ import armloop
 from armloop import Fault, InputError, load_arm, replay, run
 from armloop.hw.emulator.remote import obey
 from armloop.runtime.interface import Command
+from armloop.tasks import Reach
 
 STEPPED = {"emulator.clock": "stepped"}
 
 
 def sphere_at_target(arm):
-    target = run("reach", arm=arm, set={"task.duration": 0.1}).metrics["target"]
+    target = Reach(load_arm(arm), 0.01).target.tolist()
     return [{"center": target, "radius": 0.07 * load_arm(arm).size}]
 
 

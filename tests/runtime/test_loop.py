@@ -108,10 +108,9 @@ def test_stale_readings_stop_the_arm():
 
 
 def test_plans_arrive_after_a_fixed_delay_in_lockstep():
+    short = {"task.duration": 0.2, "task.goal": [0.001]}
     plans = [
-        event
-        for event in run("reach", arm="pendulum", controller="mpc", set={"task.duration": 0.2}).events
-        if event.kind == "plan"
+        event for event in run("reach", arm="pendulum", controller="mpc", set=short).events if event.kind == "plan"
     ]
     assert [event.details["tick"] for event in plans] == list(range(10, 100, 10))
     assert all(event.time - event.details["asked"] == pytest.approx(0.02) for event in plans)
