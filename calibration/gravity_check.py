@@ -21,6 +21,7 @@ _OFFSETS = 20, -20, 45, -45, 90, -90, 180  # degrees; a horn's splines are about
 # links' mass. Of friction, and of a sample's own error, as shares of the torque limit and of the torque.
 _MASS, _STRENGTH, _MOUNTED, _FRICTION, _FLOOR, _ERROR = 0.2, 0.1, 0.02, 0.1, 0.004, 0.05
 _EVIDENCE = 25.0  # of chi-squared by which a mistake must fit better: five standard deviations
+_BETTER = 0.5  # and by this share of the misfit that is left, since a real arm's errors are not independent noise
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,17 @@ def likely_mistakes(
     windows = np.flatnonzero(np.diff(time // _WINDOW, prepend=-1))
     counts = np.diff(windows, append=len(time))[:, None]
     slowest, fastest = np.minimum.reduceat(v, windows), np.maximum.reduceat(v, windows)
+    a = (v[windows + counts[:, 0] - 1] - v[windows]) / _WINDOW
     q, v, torque = (np.add.reduceat(each, windows) / counts for each in (q, v, torque))
     sampler = PoseSampler(robot)
     sliding = (slowest * fastest > 0) & (np.abs(v) > _SLIDING * np.where(sampler.turns, 1.0, 0.1))
     moving = sliding.any(axis=1)
-    q, v, torque, sliding = q[moving], v[moving], torque[moving], sliding[moving]
+    q, v, a, torque, sliding = q[moving], v[moving], a[moving], torque[moving], sliding[moving]
     if not torque.any():
         return []
+    for k in range(len(q)):  # leave gravity and friction
+        sampler.load(q[k])
+        torque[k] -= sampler.inertia() @ a[k]
 
     def misfit(mix: Array, offset: Array) -> float:
         loads, shares = _weights(sampler, q @ mix.T + offset)
@@ -57,7 +62,9 @@ def likely_mistakes(
     n = len(robot.joints)
     as_calibrated = misfit(np.eye(n), np.zeros(n))
     scores = sorted((misfit(each.mix, each.offset), each.text) for each in _mistakes(robot, calibration, sampler.turns))
-    bound = min(as_calibrated - _EVIDENCE, scores[0][0] + _EVIDENCE)
+    best = scores[0][0]
+    evidence = max(_EVIDENCE, _BETTER * best)
+    bound = min(as_calibrated - evidence, best + evidence)
     return [text for score, text in scores if score < bound]
 
 

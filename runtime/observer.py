@@ -324,7 +324,11 @@ class Observer:
     @property
     def mass_ratio(self) -> tuple[float, float]:
         """The links' weight as it is felt over the model's, and the standard deviation of that."""
-        return 1 + self._belief.item(0, _SCALE), sqrt(self._belief.item(3 + _SCALE, _SCALE))
+        # Heavy links and a weak motor feel alike, so only the sum of the two is well known.
+        strength = _SHARED + 3 * int(np.abs(self.joints["links"] / self.joints["limit"]).argmax()) + 2
+        mean, covariance = self._belief[0], self._belief[3:]
+        variance = covariance[_SCALE, _SCALE] + 2 * covariance[_SCALE, strength] + covariance[strength, strength]
+        return 1 + mean[_SCALE] + mean[strength], sqrt(variance)
 
     def annotate(self, state: State) -> None:
         """Put copies of the latest outputs in `state`."""
