@@ -37,12 +37,15 @@ def part_name(model: mujoco.MjModel, geom: int) -> str:
     return (model.body(body).name if body else model.geom(geom).name or "world").removeprefix(PREFIX)
 
 
-def scene_bodies(robot: Robot, names: Sequence[str]) -> list[int]:
-    """Return the bodies that `names` stand for: "floor", "obstacle 1", or any in the robot file but the arm's links."""
-    if not names:
-        return []
+def scene_parts(robot: Robot) -> dict[str, int]:
+    """Return by name the bodies that the arm may be allowed to touch: "floor", "obstacle 1", and the file's own."""
     others = np.flatnonzero(~arm_bodies(robot) & (robot.model.body_geomnum > 0)).tolist()
-    known = {robot.model.body(body).name.removeprefix(PREFIX): body for body in others if body}
+    return {robot.model.body(body).name.removeprefix(PREFIX): body for body in others if body}
+
+
+def scene_bodies(robot: Robot, names: Sequence[str], parts: dict[str, int] | None = None) -> list[int]:
+    """Return the bodies that `names` stand for, among `parts` or else the `scene_parts`."""
+    known = scene_parts(robot) if parts is None and names else parts or {}
     for name in names:
         if not (isinstance(name, str) and name in known):
             raise unknown("part of the scene in `may_touch`", str(name), known)

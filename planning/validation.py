@@ -16,13 +16,13 @@ PASSIVE_TOLERANCE = 0.01
 """A joint without a motor that stays this near a position (rad) counts as being there."""
 
 _SLACK = 0.001  # of the torque limit, which an optimised plan rides on, and may pass by rounding
-_HOLDING_SHARE = 0.95  # of a motor's torque that gravity may take, so that some is left to move with
+HOLDING_SHARE = 0.95  # of a motor's torque that gravity may take, so that some is left to move with
 
 
 def torque_shortfall(arm: Arm, q: Array) -> Array:
     """Return the torque that each motor lacks to hold `q` (..., n), with a little to spare; 0 or less if none."""
     limit = arm.limits.torque
-    return np.where(limit > 0, np.abs(arm.holding_torque(q)) - _HOLDING_SHARE * limit, 0.0)
+    return np.where(limit > 0, np.abs(arm.holding_torque(q)) - HOLDING_SHARE * limit, 0.0)
 
 
 def limit_violation(arm: Arm, envelope: Envelope, trajectory: Trajectory, checker: CollisionChecker) -> str | None:

@@ -1,0 +1,105 @@
+"""`Planner`: paths round obstacles and their timing, for a program of your own."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armloop.common.arrays import Array
+from armloop.common.errors import InputError
+from armloop.common.schema import validate
+from armloop.dynamics.arm import Arm
+from armloop.dynamics.limits import Envelope
+from armloop.dynamics.loading.home import ROUNDING
+from armloop.dynamics.loading.units import require_obstacles_in_metres
+from armloop.dynamics.scene_spec import Obstacle, SceneSpec
+from armloop.planning.arguments import joint_positions, numbers
+from armloop.planning.collision import CollisionChecker
+from armloop.planning.geometry.search import GAVE_UP, OUTSIDE
+from armloop.planning.rrt import RrtConnect
+from armloop.planning.trajectory import PLANNING_STEP
+from armloop.planning.validation import SUNK, torque_shortfall
+
+CLEARANCE = 0.005
+"""What a path keeps by default, as a share of the arm's length."""
+
+_DEFAULT_RATE = 500.0  # Hz, as for a run
+_ATTEMPTS = 1500  # of `RrtConnect`: about a quarter of a second
+
+
+class Planner:
+    """Plans for one arm in its scene. The same arguments give the same bits. Use it from one thread.
+
+    Args:
+        dt: The control period, s; by default the arm's.
+        clearance: What a path keeps from the scene and between the arm's links, m. It keeps less near an end that has
+            less, and where there is no other way.
+
+    Attributes:
+        failure: Why the last `path` was None, in a sentence.
+    """
+
+    def __init__(self, arm: Arm, dt: float | None = None, clearance: float | None = None) -> None:
+        if not isinstance(arm, Arm):
+            raise InputError(f"A Planner needs an arm from `load_arm`, not {arm!r:.80}.")
+        if clearance is not None and not 0 <= numbers("clearance", [clearance], 1)[0] <= arm.size / 4:
+            raise InputError(f"clearance is {clearance}, and must be between 0 and {arm.size / 4:.2g} m.")
+        dt = dt or 1 / (arm.robot.spec.rate or _DEFAULT_RATE)
+        self.arm, self.step, self.envelope = arm, max(dt, PLANNING_STEP), Envelope(arm, dt)
+        self.checker = CollisionChecker(arm)
+        self.failure: str | None = None
+        self._rrt = RrtConnect(arm, self.envelope, self.checker)
+        self._rrt.clearance = CLEARANCE * arm.size if clearance is None else float(clearance)
+        self._shape = 2, arm.n
+        self._rrt.prepare()
+
+    def set_obstacles(self, obstacles: Sequence[Mapping[str, Any] | Obstacle]) -> None:
+        """Replace the scene's obstacles with these, given as in `scene.obstacles`. The floor stays."""
+        checked = validate(SceneSpec, {"obstacles": obstacles}, "set_obstacles").obstacles
+        require_obstacles_in_metres(self.arm.robot, checked)
+        self.checker.set_obstacles(checked)
+        self._rrt.prepare()
+
+    def may_touch(self, *names: str) -> None:
+        """Let paths pass through these parts of the scene, such as "floor" or "obstacle 1", and no others."""
+        self.checker.allow(names)
+
+    def path(self, start: ArrayLike, goal: ArrayLike) -> Array | None:
+        """Return waypoints (k, n) from `start` to `goal` (n,); or None, and then `failure` says why.
+
+        The motors can hold the arm all along the straight lines between them, and nothing touches there. But a start
+        may lie on the floor or on the arm itself, and so may `robot.rest` as the goal.
+        """
+        try:
+            ends = np.array((start, goal), dtype=float)
+        except (TypeError, ValueError):
+            ends = np.empty(0)
+        count = self._rrt.search(ends, _ATTEMPTS) if ends.shape == self._shape else OUTSIDE
+        self.failure = None
+        if count < 0:
+            here = numbers("start", start, self.arm.n)
+            ends = np.array([here, joint_positions(self.arm, goal, here)])
+            self.failure = self._obstruction(*ends)
+            count = GAVE_UP if self.failure else self._rrt.search(ends, _ATTEMPTS, may_touch=True)
+        if count > 0:
+            return self._rrt.waypoints(count)
+        if not self.failure and (torque_shortfall(self.arm, ends[1]) > 0).any():
+            self.failure = "At the goal, the arm is too heavy to hold."
+        self.failure = self.failure or "The search ran out of time. A path may still exist: try a pose in between."
+        return None
+
+    def _obstruction(self, start: Array, goal: Array) -> str | None:
+        """Return what rules out any path between two poses, of which one touches something or is past a limit."""
+        limits, leeway = self.arm.limits, 0.1 * self.envelope.unit
+        for j in np.flatnonzero((start < limits.low - leeway) | (start > limits.high + leeway)):
+            raise InputError(
+                f"start puts joint {self.arm.joints[j]!r} at {start[j]:g}, and its range is "
+                f"{limits.low[j]:.4g} to {limits.high[j]:.4g} (rad or m)."
+            )
+        resting = np.allclose(goal, self.arm.robot.rest, atol=ROUNDING)
+        for name, pose, may_lie in (("start", start, True), ("goal", goal, resting)):
+            sunk = self.checker.clearance(pose) < -SUNK * self.arm.size
+            if collision := self.checker.collision(pose, obstacles_only=may_lie and not sunk):
+                return f"At the {name}, {collision}."
+        return None
