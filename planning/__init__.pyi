@@ -1,5 +1,4 @@
 from .collision import CollisionChecker as CollisionChecker
-from .ik import InverseKinematics as InverseKinematics
 from .moves import MovePlanner as MovePlanner
 from .planner import Planner as Planner
 from .rrt import RrtConnect as RrtConnect

@@ -9,16 +9,18 @@ from numpy.typing import ArrayLike
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.common.schema import validate
+from armloop.dynamics.arguments import numbers
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.limits import Envelope
 from armloop.dynamics.loading.home import ROUNDING
 from armloop.dynamics.loading.units import require_obstacles_in_metres
 from armloop.dynamics.scene_spec import Obstacle, SceneSpec
-from armloop.planning.arguments import joint_positions, numbers
+from armloop.planning.arguments import joint_positions
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.geometry.search import GAVE_UP, OUTSIDE
+from armloop.planning.pacing import Pacer
 from armloop.planning.rrt import RrtConnect
-from armloop.planning.trajectory import PLANNING_STEP
+from armloop.planning.trajectory import PLANNING_STEP, Trajectory
 from armloop.planning.validation import SUNK, torque_shortfall
 
 CLEARANCE = 0.005
@@ -51,7 +53,7 @@ class Planner:
         self.failure: str | None = None
         self._rrt = RrtConnect(arm, self.envelope, self.checker)
         self._rrt.clearance = CLEARANCE * arm.size if clearance is None else float(clearance)
-        self._shape = 2, arm.n
+        self._pacer, self._shape = Pacer(arm, self.envelope, self.checker, self.step), (2, arm.n)
         self._rrt.prepare()
 
     def set_obstacles(self, obstacles: Sequence[Mapping[str, Any] | Obstacle]) -> None:
@@ -88,6 +90,13 @@ class Planner:
             self.failure = "At the goal, the arm is too heavy to hold."
         self.failure = self.failure or "The search ran out of time. A path may still exist: try a pose in between."
         return None
+
+    def trajectory(self, path: ArrayLike, speed: float | None = None) -> Trajectory:
+        """Return the motion along `path` (k, n), from rest to rest, through rounded corners that touch nothing.
+
+        `speed` is a share of the limits, in (0, 1]; the default is gentle.
+        """
+        return self._pacer.trajectory(path, speed)
 
     def _obstruction(self, start: Array, goal: Array) -> str | None:
         """Return what rules out any path between two poses, of which one touches something or is past a limit."""

@@ -32,7 +32,7 @@ def with_neighbours(arm: Arm, shapes: ArmShapes, clearance: float) -> Tables:
 def _pairs(arm: Arm, shapes: ArmShapes, clearance: float) -> Any:
     tables, links = shapes.tables, np.array(shapes.links)
     pairs, partners, bodies = tables.pairs.copy(), partners_of(tables), tables.shapes["body"]
-    for a, b, distance, _ in measure(tables, arm.home, clearance):
+    for a, b, distance, _ in measure(tables, arm.home, 2 * clearance):
         same = np.outer(bodies[: len(pairs)] == bodies[int(a)], bodies == bodies[int(b)])
         pairs["keep"][same] = np.minimum(pairs["keep"][same], _CLOSE_SHARE * max(distance, 0.0))
     for link, other in itertools.product(shapes.extents, sorted(set(shapes.links))):

@@ -33,7 +33,7 @@ def depths(query, path):
 def test_paths_between_any_free_poses_touch_nothing(arm):
     planner, query = Planner(arm), ContactQuery(load_arm("so101", {"obstacles": SHELF}, home=LEFT.tolist()).robot)
     planner.set_obstacles(SHELF)
-    poses = np.random.default_rng(3).uniform(arm.limits.low, arm.limits.high, (60, arm.n))
+    poses = np.random.default_rng(3).uniform(arm.limits.low, arm.limits.high, (150, arm.n))
     detours = 0
     for start, goal in itertools.pairwise(q for q in poses if not list(query.at(q))):
         path = planner.path(start, goal)
