@@ -358,6 +358,9 @@ class SerialPlant:
     def add_object(self, held: object) -> None:
         pass
 
+    def set_obstacles(self, obstacles: Sequence[object]) -> None:
+        pass
+
     def may_touch(self, names: Sequence[str]) -> None:
         pass
 
