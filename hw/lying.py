@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from armloop.common.arrays import Array
+from armloop.common.progress import log
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.limits import STOP_MARGIN
 from armloop.dynamics.resting import covering, lifted, stops_of, with_stops
@@ -35,6 +36,11 @@ def admitting(robot: Robot, pose: Array, bed: Array | None, ranges: Array, trave
     rest = robot.rest if bed is None else np.clip(bed, *ranges.T)
     low, high = np.minimum(pose, rest), np.maximum(pose, rest)
     free = np.array([name not in given or given[name].position is None for name in robot.joints])
+    for j in np.flatnonzero(~free & (np.maximum(limits.low - pose, pose - limits.high) > _AT_REST * unit)):
+        log.warning(
+            f"{robot.joints[j]} is at {pose[j]:.2f}, outside the range that `limits` gives it, and no path can be "
+            "planned there. If the first move is refused, move it inside by hand, or widen that range."
+        )
     step, room = _STEP * unit, 2 * STOP_MARGIN * unit  # the safety layer itself leads a joint in by that much
     low = np.where(free & (low < limits.low - room), np.floor((low - room) / step) * step, limits.low)
     high = np.where(free & (high > limits.high + room), np.ceil((high + room) / step) * step, limits.high)
