@@ -41,13 +41,7 @@ class _Cache(caching.NullCache):
         self._function = function
 
     def _key(self, signature: Any, codegen: Any) -> str:
-        tools = (
-            source_of(_Cache),
-            source_of(linking),
-            numba.__version__,
-            sys.version,
-            codegen.magic_tuple(),
-        )
+        tools = (source_of(_Cache), source_of(linking), numba.__version__, sys.version, codegen.magic_tuple())
         return repr((_ingredients(self._function), str(signature), tools))
 
     def load_overload(self, signature: Any, context: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from armloop.common.arrays import Array
+from armloop.common.errors import InputError
 from armloop.common.progress import progress
 from armloop.common.schema import validate
 from armloop.controllers.base import PlanningController
@@ -20,6 +21,7 @@ from armloop.runtime.interface import State
 from armloop.tasks.task import Task
 
 _TOLERANCE = 1e-5  # share of the cost that a step must promise: far less than errors in the model change it
+_WIDER_MARGINS = 1.5, 2.2, 3.2, 4.5  # times the usual one: the last is a tenth of the arm's length
 
 
 def optimise(problem: Problem, x0: Array, states: Array, controls: Array, options: IlqrOptions, **more: Any) -> Plan:
@@ -27,6 +29,22 @@ def optimise(problem: Problem, x0: Array, states: Array, controls: Array, option
     guess = with_lqr_gains(problem.system, states, controls, bandwidth(problem.system.dt))
     more |= {"iterations": options.iterations, "ddp": options.ddp}
     return solve_ilqr(problem, x0, guess, tolerance=_TOLERANCE, penalty=PENALTY, **more)
+
+
+def optimise_task(task: Task, state: State, options: IlqrOptions) -> tuple[Problem, Plan]:
+    """Return the task's problem, with margins round the scene as wide as it takes to keep clear, and its plan."""
+    problem, clearance, guess = task.problem, task.clearance, first_guess(task, state)
+    x0, controls = np.r_[state.q, state.v], controls_for(task.arm, problem.system, guess)
+    with progress("Planning", options.iterations) as show:
+        for margins in (*_WIDER_MARGINS, None):
+            plan = optimise(
+                problem, x0, guess, controls, options, on_iteration=lambda count, cost: show(count, f"cost {cost:.4g}")
+            )
+            poses = plan.states[:, : task.arm.n]
+            if not (clearance and margins) or clearance.guided or clearance.is_clear(poses):
+                break
+            problem = clearance.widened(task.problem, poses, margins)
+    return problem, plan
 
 
 class IlqrController(PlanningController):
@@ -43,15 +61,14 @@ class IlqrController(PlanningController):
         super().__init__(arm, task, dt, self._options.bandwidth)
 
     def plan(self, state: State) -> Trajectory:
-        problem, guess = self.task.problem, first_guess(self.task, state)
-        x0, controls = np.r_[state.q, state.v], controls_for(self.arm, problem.system, guess)
-        with progress("Planning", self._options.iterations) as show:
-            self.solution = optimise(
-                problem,
-                x0,
-                guess,
-                controls,
-                self._options,
-                on_iteration=lambda count, cost: show(count, f"cost {cost:.4g}"),
+        problem, self.solution = optimise_task(self.task, state, self._options)
+        motion, clearance = (
+            trajectory_of(problem.system, self.solution.states, self.solution.controls),
+            self.task.clearance,
+        )
+        if clearance and not clearance.guided and not clearance.is_clear(motion.q, 0.0):
+            raise InputError(
+                "iLQR found no plan that keeps clear of the scene and the arm itself. Give the task a `reference` "
+                "that does, such as one from `Planner`, or name what it may touch in `may_touch`."
             )
-        return trajectory_of(problem.system, self.solution.states, self.solution.controls)
+        return motion

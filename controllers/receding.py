@@ -12,7 +12,8 @@ from armloop.common.errors import Fault
 from armloop.common.schema import validate
 from armloop.controllers.base import PlanningController
 from armloop.controllers.guess import controls_for, first_guess, trajectory_of, with_lqr_gains
-from armloop.controllers.kinds import MpcOptions, MppiOptions, RecedingOptions
+from armloop.controllers.ilqr import optimise_task
+from armloop.controllers.kinds import IlqrOptions, MpcOptions, MppiOptions, RecedingOptions
 from armloop.controllers.solvers.ilqr import solve_ilqr
 from armloop.controllers.solvers.mppi import Mppi
 from armloop.controllers.solvers.plan import Plan
@@ -54,9 +55,15 @@ class RecedingHorizon:
     """
 
     def __init__(
-        self, task: Task, state: State, options: RecedingOptions, improve: Improve, tracker: TrajectoryTracker
+        self,
+        task: Task,
+        problem: Problem,
+        state: State,
+        options: RecedingOptions,
+        improve: Improve,
+        tracker: TrajectoryTracker,
     ) -> None:
-        self._arm, self._problem, self._improve, self._tracker = task.arm, task.problem, improve, tracker
+        self._arm, self._problem, self._improve, self._tracker = task.arm, problem, improve, tracker
         self._step = self._problem.system.dt
         self.period = max(task.dt, options.period or (_PERIOD if self._problem.system.function else _PERIOD_ON_MUJOCO))
         # Knots from a state to the start of its plan, which must not begin before it arrives.
@@ -141,8 +148,14 @@ class RecedingController(PlanningController):
         """Return `improve(window, x0, warm start)`. It is copied to the planner's process."""
         raise NotImplementedError
 
+    def problem_from(self, state: State) -> Problem:
+        """Return the problem to take windows of."""
+        return self.task.problem
+
     def plan(self, state: State) -> Trajectory:
-        self.planner = RecedingHorizon(self.task, state, self._options, self.improver(), self.tracker)
+        self.planner = RecedingHorizon(
+            self.task, self.problem_from(state), state, self._options, self.improver(), self.tracker
+        )
         return self.planner.update.trajectory
 
     def adopt(self, update: TrajectoryUpdate) -> None:
@@ -153,6 +166,13 @@ class MpcController(RecedingController):
     """iLQR, replanned with a warm start."""
 
     _accepted = MpcOptions
+
+    def problem_from(self, state: State) -> Problem:
+        """A replan has no time to check exact shapes. So without a guide, one whole plan finds the margins first."""
+        task = self.task
+        if task.clearance and not task.clearance.guided and task.arm.robot.scene.obstacles:
+            return optimise_task(task, state, IlqrOptions())[0]
+        return task.problem
 
     def improver(self) -> Improve:
         given = self._options.model_dump(include={"iterations", "ddp"})

@@ -310,7 +310,9 @@ class Problem:
         values = np.empty((len(states), len(controlled)))
         if expression:
             table = (self.table() if table is None else table)[: len(states), : expression.sizes[2]]
-            rows = np.ascontiguousarray(np.hstack([states, np.vstack([controls, controls[-1:]]), table]), float)
+            rows = np.ascontiguousarray(
+                np.hstack([states, controls.take(range(len(states)), axis=0, mode="clip"), table]), float
+            )
             once(self, "constraints", lambda: compiled(expression)).into(rows, values)
             values[np.isnan(values)], values[-1, controlled] = np.inf, -np.inf
         return values

@@ -19,7 +19,7 @@ from armloop.dynamics.problem import Cost, LeastSquares, Problem, System
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.trajectory import PLANNING_STEP, Trajectory, feed_forward
 from armloop.runtime.history import History
-from armloop.tasks.constraints import clear_of_scene, within_limits
+from armloop.tasks.constraints import Clearance, within_limits
 from armloop.tasks.throw.ball import HeldBall
 
 _BROKEN = 1e-3  # by which a plan may pass a constraint: ten times what iLQR leaves, for replanning and resampling
@@ -125,14 +125,22 @@ class Task:
     @cached_property
     def problem(self) -> Problem:
         """What `make_problem` returns, with what was added, within the joints' limits and clear of the scene."""
-        problem, n = self._own_problem, self.arm.n
-        if not self.constrained or problem.system.nx != 2 * n:
-            return problem
-        states = np.r_[self.start, np.zeros(n)][None]
-        if self.reference is not None:
-            states = self.reference.take(range((problem.steps or 0) + 1), axis=0, mode="clip")
-        problem = within_limits(problem, self.envelope, states)
-        return clear_of_scene(problem, self.checker, self.envelope, states[:, :n])
+        if self.clearance is None:
+            return self._own_problem
+        return self.clearance.added_to(within_limits(self._own_problem, self.arm, self.envelope, self._known_states))
+
+    @cached_property
+    def clearance(self) -> Clearance | None:
+        """What keeps `problem` clear of the scene, if it is `constrained`."""
+        if not self.constrained or self._own_problem.system.nx != 2 * self.arm.n:
+            return None
+        return Clearance(self.arm, self.envelope, self.checker, self.may_touch, self._known_states[:, : self.arm.n])
+
+    @property
+    def _known_states(self) -> Array:
+        if self.reference is None:
+            return np.r_[self.start, np.zeros(self.arm.n)][None]
+        return self.reference.take(range((self._own_problem.steps or 0) + 1), axis=0, mode="clip")
 
     def broken_constraint(self, trajectory: Trajectory) -> str | None:
         """Return which of the task's own constraints a motion passes most, in words; None if it keeps them."""

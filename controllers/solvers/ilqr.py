@@ -218,7 +218,7 @@ def solve_ilqr(
         held = Multipliers(problem, search.table, search.states, search.controls)
         search.cost += held.begin(search.cost - held.penalty(), penalty, guess)
 
-    damping, converged, count, left, leaps = 0.0, False, 0, iterations, 0
+    damping, converged, count, left, leaps, updated = 0.0, False, 0, iterations, 0, np.nan
     while left:
         count, left, promised = count + 1, left - 1, search.backward(damping)
         gain, before = promised * (1 + damping), search.cost
@@ -232,8 +232,9 @@ def solve_ilqr(
         ended = converged or not left or damping >= _MOST_DAMPING
         if held and (ended or max(gain, search.cost - before) <= held.tolerance * abs(before)):
             held.measure()
-            if held.error > FEASIBLE / 2 and rounds > 1:
-                search.cost += held.update()
+            stuck = damping >= _MOST_DAMPING and search.cost == updated  # as at a kink; more weight would not help
+            if held.error > FEASIBLE / 2 and rounds > 1 and not stuck:
+                updated = search.cost = search.cost + held.update()
                 damping, rounds, left, leaps = min(damping, _ROUND_DAMPING), rounds - 1, iterations, _LEAPS
                 continue
         if ended:

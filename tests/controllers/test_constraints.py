@@ -1,15 +1,18 @@
 """Constraints: iLQR holds them, no solver ignores them, and every task has those of its arm and scene."""
 
 import casadi as ca
+import mujoco
 import numpy as np
 import pytest
 from scipy.optimize import minimize
 
 from armloop.common.errors import InputError
 from armloop.controllers import Axis, LinearMPC, solve_grid, solve_ilqr, solve_mppi
+from armloop.controllers.ilqr import IlqrController
 from armloop.dynamics import Cost, LeastSquares, Problem, System, load_arm
 from armloop.launch import run
-from armloop.tasks import Reach
+from armloop.runtime import Command, State
+from armloop.tasks import Reach, Task
 
 STEPS, DT = 30, 0.1
 CART = System(lambda x, u, dt: [x[0] + dt * x[1], x[1] + dt * u], nx=2, nu=1, dt=DT)
@@ -77,6 +80,48 @@ def test_no_solver_ignores_constraints():
 def test_options_that_make_no_sense_are_refused(solve, options):
     with pytest.raises(InputError, match=next(iter(options))):
         solve(parking(), [0, 0], **options)
+
+
+class Lift(Task):
+    """Knows nothing of obstacles or limits."""
+
+    def make_problem(self):
+        arm, n, height = self.arm, self.arm.n, self.arm.tool_position(self.arm.home)[2] + 0.25
+
+        def running(x, u):
+            q, v = x[:n], x[n:]
+            return [100 * (arm.tool_position(q)[2] - height), q - arm.home, v, 0.1 * (u - arm.holding_torque(q))]
+
+        return Problem(self.system, self.steps, LeastSquares(running))
+
+
+def shelf_over(arm):
+    centre = arm.tool_position(arm.home) + np.array([0.05, 0, 0.16])
+    return {"obstacles": [{"center": centre.tolist(), "size": [0.2, 0.4, 0.01]}]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["openarm", "so101"])
+def test_a_users_task_is_planned_round_the_scene_and_within_the_limits(name):
+    arm = load_arm(name, scene=shelf_over(load_arm(name)))
+    still, data = np.zeros(arm.n), mujoco.MjData(arm.robot.model)
+    plan = IlqrController(arm, Lift(arm, 0.004), 0.004).plan(State(0.0, arm.home, still, still, still, Command()))
+    assert np.diff(arm.tool_position(plan.q[[0, -1]])[:, 2]) == pytest.approx(0.25, abs=0.005)
+    assert 0.8 < np.abs(plan.v / arm.limits.speed).max() < 0.9
+    assert (plan.q > arm.limits.low).all() and (plan.q < arm.limits.high).all()
+    for q in plan.q:
+        arm.robot.place(data, q, still)
+        mujoco.mj_forward(arm.robot.model, data)
+        assert not data.ncon
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("controller", ["mpc", "mppi"])
+def test_a_users_task_is_replanned_clear_of_the_scene(controller):
+    arm = load_arm("openarm")
+    trial = run({"scene": shelf_over(arm)}, task=Lift, controller=controller, set={"world.mass_scale": 1.05})
+    assert not trial.metrics["collisions"] and trial.summary["interventions"] < 0.05 * trial.summary["ticks"]
+    assert np.diff(arm.tool_position(trial.q[[0, -1]])[:, 2]) > 0.03
 
 
 def slowed_reach():
