@@ -58,15 +58,43 @@ def potential_energy(tree: Tree, q: Symbols) -> Symbols:
     return energy
 
 
+def _regrouped(tree: Tree, placements: list[tuple[Symbols, Symbols]] | None = None) -> list[list[Symbols]]:
+    """Return each link's mass, and its first and second moments `Σ m r` and `Σ m r rᵀ`, with fewer of them nonzero.
+
+    Mass on a joint's axis does not feel that joint turn, so it may as well belong to the parent (Gautier and Khalil,
+    1990). With `placements`, all the rest is handed up too, which gives each link with all that it carries.
+    """
+    bodies = [[ca.SX(link.mass), ca.SX(link.moment), ca.SX(link.inertia)] for link in tree.links]
+    bodies = [[mass, moment, ca.trace(inertia) / 2 * ca.SX.eye(3) - inertia] for mass, moment, inertia in bodies]
+
+    def hand_up(parent: int, rotation: Symbols, origin: Symbols, mass: Any, moment: Symbols, second: Symbols) -> None:
+        if parent != WORLD:
+            moment = rotation @ moment
+            shift = (moment + mass / 2 * origin) @ origin.T
+            second = ca.triu2symm(ca.triu(rotation @ second @ rotation.T + (shift + shift.T)))
+            bodies[parent] = [a + b for a, b in zip(bodies[parent], (mass, moment + mass * origin, second), strict=True)]
+
+    for index, link in reversed(list(enumerate(tree.links))):
+        if not link.slides:
+            mass, moment, second = bodies[index]
+            axial = mass, _Z * moment[2], _Z @ _Z.T * second[2, 2]
+            bodies[index] = [whole - part for whole, part in zip(bodies[index], axial, strict=True)]
+            hand_up(link.parent, ca.SX(link.rotation), ca.SX(link.origin), *axial)
+    for index in reversed(range(len(placements or ()))):
+        hand_up(tree.links[index].parent, *(placements or ())[index], *bodies[index])
+    return bodies
+
+
 def inverse_dynamics(tree: Tree, q: Symbols, v: Symbols, a: Symbols) -> Symbols:
     """Return the joint torques (n,) that give accelerations `a`, against gravity, damping and springs."""
-    placements = _placements(tree, q)
+    placements, bodies = _placements(tree, q), _regrouped(tree)
     # Angular velocity (omega) and acceleration (alpha), acceleration of the origin, and gravity's part of that.
     motions = {WORLD: (_ZERO, _ZERO, ca.SX(-tree.gravity), ca.SX(-tree.gravity))}
+    fields = {WORLD: ca.SX.zeros(3, 3)}  # a point `r` of a link has the acceleration of its origin plus `field @ r`
     forces, torques = {WORLD: _ZERO}, {WORLD: _ZERO}
     for index, (link, (rotation, origin)) in enumerate(zip(tree.links, placements, strict=True)):
         omega, alpha, acceleration, up = motions[link.parent]
-        acceleration = acceleration + ca.cross(alpha, origin) + ca.cross(omega, ca.cross(omega, origin))
+        acceleration = acceleration + fields[link.parent] @ origin
         omega, alpha, acceleration, up = (rotation.T @ each for each in (omega, alpha, acceleration, up))
         speed, speed_rate = _Z * link.multiplier * v[link.joint], _Z * link.multiplier * a[link.joint]
         if link.slides:
@@ -74,11 +102,12 @@ def inverse_dynamics(tree: Tree, q: Symbols, v: Symbols, a: Symbols) -> Symbols:
         else:
             omega, alpha = omega + speed, alpha + ca.cross(omega, speed) + speed_rate
         motions[index] = omega, alpha, acceleration, up
-        moment, inertia = ca.SX(link.moment), ca.SX(link.inertia)
-        force = link.mass * acceleration + ca.cross(alpha, moment) + ca.cross(omega, ca.cross(omega, moment))
-        torque = inertia @ alpha + ca.cross(omega, inertia @ omega) + ca.cross(moment, acceleration)
-        forces[index] = force - link.lifted_mass * up
-        torques[index] = torque - ca.cross(ca.SX(link.lifted_moment), up)
+        field = fields[index] = ca.skew(alpha) + ca.triu2symm(ca.triu(ca.skew(omega) @ ca.skew(omega)))
+        mass, moment, second = bodies[index]
+        spread = field @ second
+        torque = ca.vertcat(*(spread[k, j] - spread[j, k] for j, k in ((1, 2), (2, 0), (0, 1))))
+        forces[index] = mass * acceleration + field @ moment - link.lifted_mass * up
+        torques[index] = torque + ca.cross(moment, acceleration) - ca.cross(ca.SX(link.lifted_moment), up)
     result = ca.SX(tree.armature) * a + ca.SX(tree.damping) * v + ca.SX(tree.stiffness) * q - tree.preload
     for index, link in reversed(list(enumerate(tree.links))):
         result[link.joint] += link.multiplier * (forces if link.slides else torques)[index][2]
@@ -96,11 +125,11 @@ def _to_parent(placement: tuple[Symbols, Symbols], force: Symbols, torque: Symbo
 def mass_matrix(tree: Tree, q: Symbols) -> Symbols:
     """Return the joint-space inertia (n, n), armature included."""
     placements = _placements(tree, q)
-    composites = [[link.mass, ca.SX(link.moment), ca.SX(link.inertia)] for link in tree.links]
-    matrix = ca.densify(ca.diag(ca.SX(tree.armature)))
+    composites, matrix = _regrouped(tree, placements), ca.densify(ca.diag(ca.SX(tree.armature)))
     for index, link in reversed(list(enumerate(tree.links))):
-        mass, moment, inertia = composites[index]
-        force, torque = (mass * _Z, ca.cross(moment, _Z)) if link.slides else (ca.cross(_Z, moment), inertia[:, 2])
+        mass, moment, second = composites[index]
+        spin = ca.vertcat(-second[0, 2], -second[1, 2], second[0, 0] + second[1, 1])
+        force, torque = (mass * _Z, ca.cross(moment, _Z)) if link.slides else (ca.cross(_Z, moment), spin)
         above = index
         while above != WORLD:
             other = tree.links[above]
@@ -110,13 +139,6 @@ def mass_matrix(tree: Tree, q: Symbols) -> Symbols:
                 matrix[other.joint, link.joint] += entry
             force, torque = _to_parent(placements[above], force, torque)
             above = other.parent
-        if link.parent != WORLD:
-            rotation, origin = placements[index]
-            moment = rotation @ moment
-            shift = ca.skew(origin) @ ca.skew(moment + mass / 2 * origin)
-            inertia = ca.triu2symm(ca.triu(rotation @ inertia @ rotation.T - (shift + shift.T)))
-            moved = mass, moment + mass * origin, inertia
-            composites[link.parent] = [a + b for a, b in zip(composites[link.parent], moved, strict=True)]
     return matrix
 
 
