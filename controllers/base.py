@@ -28,6 +28,8 @@ class PlanningController:
     advice = "Change the plan, or set the controller's `strict` to False."
 
     def __init__(self, arm: Arm, task: Task, dt: float, bandwidth: float | None = None) -> None:
+        if task.refusal:
+            raise InputError(task.refusal)
         self.arm, self.task, self.dt = arm, task, dt
         self.tracker = TrajectoryTracker(arm, dt, bandwidth, task.uncertain)
 

@@ -1,5 +1,6 @@
 """Swing up and balance, with motors too weak to lift the arm straight there."""
 
+import copy
 from typing import Any
 
 import casadi as ca
@@ -12,8 +13,7 @@ from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.equations import potential_energy
 from armloop.dynamics.compiler.rollouts import Rollouts
 from armloop.dynamics.problem import LeastSquares, Problem
-from armloop.planning.ik import InverseKinematics
-from armloop.planning.timing import least_times, minimum_jerk
+from armloop.planning.pacing import Pacer
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import SwingUpOptions
@@ -23,6 +23,7 @@ BALANCED = 0.05  # rad from the goal, throughout the last half second
 _PUMPING_SHARE = 0.8  # of the torque limit; the rest is for feedback
 _LONGEST_SWING = 20.0  # s of pumping that are simulated; bounds the time that the search takes
 _BALANCING = 2.0  # s at the top: enough to settle before the half second that is judged
+_LIFTING_SPEED = 0.35  # of the limits, for an arm that is strong enough to go straight up
 
 
 class SwingUp(GuidedTask):
@@ -41,8 +42,8 @@ class SwingUp(GuidedTask):
         waypoints = self.rrt.path(self.start, [self.goal], attempts=200) if arm.limits.torque.all() else None
         self.swings = waypoints is None
         if waypoints:
-            durations = 1.5 * least_times(self.arm, self.envelope, waypoints)
-            motion = minimum_jerk(waypoints, durations, np.arange(0, durations.sum() + self.step, self.step))
+            pacer = Pacer(arm, self.envelope, self.checker, self.step)
+            motion = pacer.along(waypoints, pacer.pace(_LIFTING_SPEED))
         else:
             motion = self._pumped()
             self.horizon = len(motion) * self.step + 0.5
@@ -52,10 +53,12 @@ class SwingUp(GuidedTask):
         self.guide(motion.take(knots, axis=0, mode="clip"), np.clip(4 * knots / len(motion) - 3, 0, 1))
 
     def _upright(self) -> Array:
-        solver = InverseKinematics(self.arm, self.envelope)
+        solver = copy.copy(self.arm.kinematics.solver())
         solver.movable = solver.movable | (self.arm.limits.torque == 0)
         guesses = np.where(solver.movable, self.envelope.sample(np.random.default_rng(0), 32), self.start)
-        poses = solver.climb(np.vstack([self.start, guesses]))
+        poses, above = np.vstack([self.start, guesses]), np.array([0, 0, self.arm.size])
+        for _ in range(8):  # aim straight above wherever the tool has got to
+            poses = solver.solve(self.arm.tool_position(poses) + above, poses, self.envelope.inset(0.1))[0]
         heights = np.round(self.arm.tool_position(poses)[:, 2] / self.arm.size, 5)
         ranked = poses[np.lexsort((np.linalg.norm(poses - self.start, axis=1), -heights))]
         goal = next((pose for pose in ranked if self.checker.clearance(pose) > 0), self.start)

@@ -61,6 +61,7 @@ class Task:
         constrained: `problem` gets constraints for the joints' limits and the scene. Turn it off if it has its own.
         uncertain: The model may be far off. The estimator then runs by default, to learn the load that it misses.
         held_object: What is in the hand at the start. Simulations add it to their world.
+        refusal: Why no plan can do what was asked, such as too short a duration. Controllers that plan raise it.
         shortfall: Why the arm cannot get to the goal, in a sentence, if that is known beforehand. A simulation goes as
             near as it can; on a bus, the task starts only if its rehearsal meets the goal all the same.
     """
@@ -72,6 +73,7 @@ class Task:
     _additions: tuple[dict[str, Any], ...] = ()
     held_object: HeldBall | None = None
     shortfall: str | None = None
+    refusal: str | None = None
 
     def __init__(self, arm: Arm, dt: float) -> None:
         self.arm, self.dt, self.step = arm, dt, max(dt, PLANNING_STEP)
