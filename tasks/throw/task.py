@@ -35,6 +35,7 @@ STEPS, RELEASE = 160, 100
 _USUAL_DISTANCES = (1.65, 1.4, 1.2, 1.0, 0.8, 0.6)  # arm lengths to the default target: the first that works
 _FARTHEST = 40.0  # m; a ball would have to leave at 20 m/s, so such a target is in another unit
 _SHARE = 0.92  # of each limit; the rest is for feedback. Chosen by trial
+_OPENED = 0.02  # of its stroke: a gripper that has opened by less has not moved, but for its encoder's noise
 _LANDING = 3000.0  # the weight of a miss, in arm lengths: it outweighs all effort. Chosen by trial
 _SETTLING = 0.5  # s after the latest landing, to see whether the ball stays in a bin
 
@@ -287,6 +288,8 @@ class Throw(Task):
             if self.bin:
                 hit = metrics["in_bin"] = "bin" in last and last["bin"].details["inside"]
             metrics["reached"] = not metrics["collisions"] and hit
+        elif history.grip.size and history.grip[0, 0] - history.grip.min() < _OPENED:
+            metrics["reached"] = False  # the ball is still in the hand
         elif history.time[-1] >= self.opens_at:  # on a real arm, nothing watches the ball
             released = self.opens_at + self.release_delay
         where = {"miss_m": miss, "landing": landing, "target": self.target[:2].tolist()}
