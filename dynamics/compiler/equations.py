@@ -72,7 +72,9 @@ def _regrouped(tree: Tree, placements: list[tuple[Symbols, Symbols]] | None = No
             moment = rotation @ moment
             shift = (moment + mass / 2 * origin) @ origin.T
             second = ca.triu2symm(ca.triu(rotation @ second @ rotation.T + (shift + shift.T)))
-            bodies[parent] = [a + b for a, b in zip(bodies[parent], (mass, moment + mass * origin, second), strict=True)]
+            bodies[parent] = [
+                a + b for a, b in zip(bodies[parent], (mass, moment + mass * origin, second), strict=True)
+            ]
 
     for index, link in reversed(list(enumerate(tree.links))):
         if not link.slides:
