@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array
+from armloop.dynamics.loading.rearranging import among
 from armloop.dynamics.robot import Robot
+from armloop.dynamics.scene_spec import Obstacle
 from armloop.runtime.actuation import CommandDefaults, drive
 from armloop.runtime.interface import Command, Event, State
 from armloop.sim.ball import BallInPlay
@@ -55,6 +57,11 @@ class MujocoPlant:
         """Build the simulation anew, with the arm at rest where it is and this in its hand."""
         if held or self._ball:
             self._build(self.physics.q, held, self.physics.time)
+
+    def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
+        """Build the simulation anew, with the arm at rest where it is, among these obstacles."""
+        self.robot = among(self.robot, obstacles)
+        self._build(self.physics.q, None, self.physics.time)
 
     def may_touch(self, names: Sequence[str]) -> None:
         """See `Physics.may_touch`."""

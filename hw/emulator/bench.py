@@ -10,8 +10,10 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, unknown
+from armloop.dynamics.loading.rearranging import among
 from armloop.dynamics.resting import bedded, covering, stops_of, with_stops
 from armloop.dynamics.robot import Robot
+from armloop.dynamics.scene_spec import Obstacle
 from armloop.hw.emulator.device import ROOM, Actuator
 from armloop.hw.emulator.spec import LINK_FAULTS, EmulatorSpec, FaultSpec, Mounting
 from armloop.hw.families import driver
@@ -151,6 +153,11 @@ class Bench:
                 damping[dof] = max(damping[dof] - mount.actuator.motor.damping * mount.gear**2, 0.0)
         self._armature = self.physics.model.dof_armature[robot.dofs]
         self._hold_joints()
+
+    def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
+        """Build the simulation anew, with these in place of the scene's obstacles, and an empty hand."""
+        self._robot = among(self._robot, obstacles)
+        self.add_objects(None)
 
     def may_touch(self, names: Sequence[str]) -> None:
         """See `Physics.may_touch`."""

@@ -8,6 +8,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import Fault
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.loading.rearranging import checked_obstacles
 from armloop.launch.replays import restoring
 from armloop.runtime.interface import Command
 from armloop.runtime.tick import KP
@@ -66,6 +67,9 @@ class Resimulation:
                 self._loaded = event.details.get("arguments") or {}
             elif event.details.get("call") == "may_touch":
                 plant.may_touch((event.details.get("arguments") or {}).get("names", ()))
+            elif event.details.get("call") == "set_obstacles":
+                given = (event.details.get("arguments") or {}).get("obstacles")
+                plant.set_obstacles(checked_obstacles(plant.robot, given))
             elif event.details.get("call") == "add_object":
                 with self._restore_run(self._loaded) as restored:
                     plant.add_object(restored.task().held_object)
