@@ -65,14 +65,11 @@ def describe(found: "Identified") -> str:
         ["payload, kg", figure("payload", "", found.payload.mass if found.payload else 0.0)],
     ]
     parts = [
-        f"{found.arm}, from {report['seconds']:g} s of motion; SI units, ± one standard deviation\n{_table(overall)}",
-        _table(joints),
-        "mass" in deviations and _table([["link", "mass"], *links]),
-        vague and f"The data do not determine these one by one, so they stay near the robot file's:\n{_table(vague)}",
+        f"{found.arm}, from {report['seconds']:g} s of motion; SI units, ± one standard deviation\n"
+        + options.table(overall),
+        options.table(joints),
+        "mass" in deviations and options.table([["link", "mass"], *links]),
+        vague
+        and f"The data do not determine these one by one, so they stay near the robot file's:\n{options.table(vague)}",
     ]
     return "\n\n".join(part for part in parts if isinstance(part, str))
-
-
-def _table(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -12,6 +12,7 @@ import typer
 from armloop.cli import options
 from armloop.cli.adapt import adapt
 from armloop.cli.calibrate import calibrate
+from armloop.cli.check import check
 from armloop.cli.compare import compare, export
 from armloop.cli.emulate import emulate
 from armloop.cli.identify import identify
@@ -45,6 +46,7 @@ app.command()(emulate)
 app.command()(scan)
 app.command()(setup)
 app.command()(calibrate)
+app.command()(check)
 app.command()(release)
 app.command("list")(list_kinds)
 

@@ -55,3 +55,9 @@ def print_json(result: dict[str, Any]) -> None:
 def status_of(reached: bool | None) -> int:
     """Return the exit status of a job that ran to its end. Only a miss that was measured is a failure."""
     return 1 if reached is False else 0
+
+
+def table(rows: list[list[str]]) -> str:
+    """Return the rows in aligned columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -3,6 +3,7 @@ from .comparing import compare as compare
 from .comparing import export as export
 from .connecting import connect as connect
 from .devices.calibrating import calibrate as calibrate
+from .devices.checking import check as check
 from .devices.commissioning import setup as setup
 from .devices.emulating import emulate as emulate
 from .devices.releasing import release as release

@@ -19,9 +19,7 @@ HORIZON = 0.5  # s of open-loop prediction on which a model is validated
 MAX_SECONDS = 7200.0  # more is taken for a mistake in the unit of time
 _MOST_FITTED = 400.0  # s; more data than this is thinned evenly, since each Jacobian simulates all of it
 _HELD_OUT = 5  # one window in so many: the usual 80/20 split
-# Observer bandwidths, rad/s. A model that is still far off is kept near the readings, where its errors are nearly
-# linear in the parameters. An arm without a loop in its devices always needs some of that, or it falls over.
-_CLOSE, _LOOSE = 40.0, 10.0
+_LOOSE = 10.0  # rad/s: the observer that an arm without a loop in its devices always needs, or it falls over
 _NEGLIGIBLE = 1e-4  # rad: a difference in error well under one encoder count
 _UNDETERMINED = 0.6  # a parameter that keeps this share of its prior standard deviation is reported as undetermined
 
@@ -54,19 +52,19 @@ def fit(
     arm, seconds = model.parameters.arm, float(sum(recording.time[-1] for recording in recordings))
     require_at_most("The recordings' length in seconds", seconds, MAX_SECONDS)
     window = window or (2 * HORIZON if seconds >= 12 else HORIZON)
-    places, nominal = _places(recordings, window), np.zeros(len(model.parameters.entries))
+    places, nominal = places_in(recordings, window), np.zeros(len(model.parameters.entries))
     held_out = places[_HELD_OUT // 2 :: _HELD_OUT]
     search = _search(model, recordings, [place for place in places if place not in held_out], window, nominal, only)
 
     parts = [(index, start + lag) for index, start in held_out for lag in np.arange(0, window - 0.01, HORIZON)]
     unseen, z = Windows(model, recordings, parts, HORIZON), search.z
     starts = unseen.states(z)[:, 0]  # the same for both, so that the file's model gets a fair start
-    before, after = (_rms(unseen, unseen.errors(each, starts=starts)) for each in (nominal, z))
+    before, after = (rms(unseen, unseen.errors(each, starts=starts)) for each in (nominal, z))
     if _overall(before) <= _overall(after) <= 1.2 * _overall(before) + _NEGLIGIBLE:  # the file was right
         z, after = nominal, before
     else:  # now that the fit has been validated, it may learn from those windows too
         search.windows = Windows(model, recordings, places, window)
-        if bandwidth := _bandwidth(recordings):  # with no stiff loop, a rough Jacobian stalls short of the delay
+        if bandwidth := bandwidth_for(recordings):  # with no stiff loop, a rough Jacobian stalls short of the delay
             search.descend(bandwidth, 6, 1e-4, rough=False)
         else:
             search.descend(bandwidth, 2, 0.01)
@@ -78,7 +76,7 @@ def fit(
         **_uncertainty(model.parameters, search),
     }
     errors = _overall(before), _overall(after)
-    moved = _overall(_rms(unseen, unseen.readings - starts[:, None, : arm.n]))
+    moved = _overall(rms(unseen, unseen.readings - starts[:, None, : arm.n]))
     return Identification(_identified(model, recordings, z, report), *errors, z, _refusal(*errors, moved))
 
 
@@ -88,7 +86,7 @@ def refine(model: Predictor, recordings: Sequence[Recording], known: Identified 
     Where the data say nothing they stay as `known`, or else as in the robot file.
     """
     prior = model.parameters.vector(known) if known else np.zeros(len(model.parameters.entries))
-    search = _search(model, recordings, _places(recordings, HORIZON), HORIZON, prior)
+    search = _search(model, recordings, places_in(recordings, HORIZON), HORIZON, prior)
     return _identified(model, recordings, search.z, _uncertainty(model.parameters, search)), search.z
 
 
@@ -110,7 +108,7 @@ def _refusal(before: float, after: float, moved: float) -> str | None:
     return None
 
 
-def _places(recordings: Sequence[Recording], window: float) -> list[tuple[int, float]]:
+def places_in(recordings: Sequence[Recording], window: float) -> list[tuple[int, float]]:
     """Return where the windows start. A last one may run past its recording's end."""
     places = []
     for index, recording in enumerate(recordings):
@@ -137,7 +135,7 @@ def _search(
 ) -> LevenbergMarquardt:
     parameters, arm, windows = model.parameters, model.parameters.arm, Windows(model, recordings, places, window)
     servo, limp = arm.actuators.kind == "position", any(not each.powered.all() for each in recordings)
-    bandwidth = _bandwidth(recordings)
+    bandwidth = bandwidth_for(recordings)
     with progress("Fitting") as show:
         search = LevenbergMarquardt(parameters, windows, prior, lambda: show(0))
         search.free[parameters.places("backlash", "strength")] = servo
@@ -145,7 +143,7 @@ def _search(
         search.free[parameters.places("offset")[[mimic.leader for mimic in arm.robot.mimics]]] = False
         if only:
             search.free &= np.isin(np.arange(len(prior)), parameters.places(*only))
-        search.descend(_CLOSE, 8, 0.3)
+        search.approach()
         search.descend(bandwidth, 20, 0.03)
         # A false offset would move the tool, and a false gain every torque. So these must be proven, and
         # too large to stand in for some small thing that the model lacks.
@@ -155,11 +153,12 @@ def _search(
     return search
 
 
-def _bandwidth(recordings: Sequence[Recording]) -> float:
+def bandwidth_for(recordings: Sequence[Recording]) -> float:
+    """Return the bandwidth of the observer that a fit ends with, rad/s."""
     return 0.0 if all(each.kp.any(axis=0).all() for each in recordings) else _LOOSE
 
 
-def _rms(windows: Windows, errors: Array) -> Array:
+def rms(windows: Windows, errors: Array) -> Array:
     """Return each joint's root-mean-square error, where being half a turn off is as bad as it gets."""
     return np.sqrt(np.mean(np.nan_to_num(errors[windows.counted], nan=np.pi).clip(-np.pi, np.pi) ** 2, axis=0))
 

@@ -22,12 +22,13 @@ _RUN_IN_BANDWIDTH = 25.0  # rad/s: the run-in is then nearly four time constants
 class Predictor:
     """One kernel for all values of the parameters. Each step starts with an optional observer correction.
 
-    The state is the encoders' positions, the joints' speeds and, on servos, how far each is across its backlash.
+    The state is the encoders' positions, the joints' speeds and, on servos or with `backlash`, how far each is
+    across its backlash.
     """
 
-    def __init__(self, parameters: ModelParameters) -> None:
+    def __init__(self, parameters: ModelParameters, backlash: bool = False) -> None:
         self.parameters, arm = parameters, parameters.arm
-        n, geared = arm.n, arm.actuators.kind == "position"
+        n, geared = arm.n, backlash or arm.actuators.kind == "position"
         self.nx = (2 + geared) * n
 
         def step(x: Any, u: Any, dt: Any, physical: Any) -> Any:

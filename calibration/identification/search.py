@@ -11,6 +11,7 @@ from armloop.common.boxqp import box_qp
 from armloop.dynamics.parameters import ModelParameters
 
 _DIFFERENCE_STEP = 1e-4  # prior standard deviations
+_CLOSE = 40.0  # rad/s: the observer for a model that is still far off
 _FINEST = 2e-5  # rad: a floor on the noise, so that noise-free data does not get infinite weight
 _OUTLIER = 4.0  # the Cauchy loss's scale, in typical errors: wide enough that Gaussian noise keeps nearly full weight
 _PROVEN, _LARGE = 4.0, 0.5  # posterior and prior standard deviations by which a doubtful entry must have moved
@@ -40,6 +41,10 @@ class LevenbergMarquardt:
         """Return the errors in bins, (windows, bins, n). A window that has diverged is wrong by a great deal."""
         errors = self.windows.errors(z, bandwidth, rough) * self.windows.counted[..., None]
         return np.nan_to_num(_means(errors, self._bin), nan=10.0).clip(-10.0, 10.0)
+
+    def approach(self) -> None:
+        """Take the first steps, with the model kept near the readings, where its errors are nearly linear."""
+        self.descend(_CLOSE, 8, 0.3)
 
     def descend(self, bandwidth: float, iterations: int, tolerance: float, rough: bool = True) -> None:
         """Take steps until the cost falls by less than the share `tolerance`. See `Windows.errors`."""
