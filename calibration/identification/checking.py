@@ -97,7 +97,8 @@ class Examination:
     def _fit(self, recording: Recording, start: Array | None) -> tuple[LevenbergMarquardt, Array]:
         """Return the search once it has ended, and each joint's root-mean-square error."""
         windows = Windows(self._model, [recording], places_in([recording], HORIZON), HORIZON)
-        search, bandwidth = LevenbergMarquardt(self._parameters, windows, self._prior, int), bandwidth_for([recording])
+        search = LevenbergMarquardt(self._parameters, windows, self._prior, lambda: None)
+        bandwidth = bandwidth_for([recording])
         search.free[:] = False
         search.free[self._parameters.places(*_FITTED)] = True
         if start is None:
