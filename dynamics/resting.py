@@ -1,6 +1,8 @@
 """A robot's model, made to admit the poses in which the real arm is found lying."""
 
 import copy
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -8,7 +10,7 @@ import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.dynamics.contacts import ContactQuery, arm_bodies
+from armloop.dynamics.contacts import BodyPair, ContactQuery, arm_bodies
 from armloop.dynamics.loading.bundle import as_xml, compile_exactly
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import PREFIX, Robot
@@ -46,31 +48,33 @@ def with_stops(robot: Robot, stops: Array) -> Robot:
 
 
 def bedded(robot: Robot, poses: Iterable[Array]) -> Robot:
-    """Return a robot to simulate, whose shapes that overlap in one of `poses` press only once they overlap further.
+    """Return a robot to simulate, whose parts that overlap in one of `poses` press only once they overlap further.
 
-    An arm that really lies there shows that those shapes are too large, or a little out of place. MuJoCo would
+    An arm that really lies there shows that their shapes are too large, or a little out of place. MuJoCo would
     throw them apart.
     """
-    poses, query = list(poses), ContactQuery(robot)
-    pairs: dict[tuple[int, ...], dict] = {}
+    poses, query, model = list(poses), ContactQuery(robot), robot.model
+    pairs: dict[BodyPair, dict] = {}
     for q in poses:
         for contact in query.at(q):
-            geoms, found = tuple(sorted(contact.geoms)), query.data.contact[contact.place]
-            if -contact.distance > pairs.get(geoms, {"gap": _PLAY})["gap"] - _PLAY:
-                pairs[geoms] = {name: getattr(found, name).copy() for name in ("friction", "solref", "solimp")}
-                depth = _PLAY - contact.distance  # the gap keeps MuJoCo from shrinking convex shapes by the margin
-                pairs[geoms] |= {"condim": found.dim, "margin": -depth, "gap": depth}
+            depth, found = _PLAY - contact.distance, query.data.contact[contact.place]
+            if depth > pairs.get(contact.bodies, {"gap": _PLAY})["gap"]:
+                settings = {name: getattr(found, name).copy() for name in ("friction", "solref", "solimp")}
+                # The gap keeps MuJoCo from shrinking convex shapes by the margin.
+                pairs[contact.bodies] = settings | {"condim": found.dim, "margin": -depth, "gap": depth}
 
     def bed(source: mujoco.MjSpec) -> None:
         source.compile()  # gives each geom its id
-        by_id = {geom.id: geom for geom in source.geoms}
-        for geoms, settings in pairs.items():
-            for id in geoms:
-                by_id[id].name = by_id[id].name or f"{PREFIX}geom {id}"
-            first, second = (by_id[id].name for id in geoms)
-            for pair in [pair for pair in source.pairs if {pair.geomname1, pair.geomname2} == {first, second}]:
-                source.delete(pair)
-            source.add_pair(geomname1=first, geomname2=second, **settings)
+        solid = [geom for geom in source.geoms if model.geom_contype[geom.id] | model.geom_conaffinity[geom.id]]
+        names: dict[int, list[str]] = defaultdict(list)
+        for geom in solid:
+            geom.name = geom.name or f"{PREFIX}geom {geom.id}"
+            names[model.geom_bodyid[geom.id]].append(geom.name)
+        for (a, b), settings in pairs.items():
+            for first, second in itertools.product(names[a], names[b]):
+                for pair in [pair for pair in source.pairs if {pair.geomname1, pair.geomname2} == {first, second}]:
+                    source.delete(pair)
+                source.add_pair(geomname1=first, geomname2=second, **settings)
 
     nominal = robot.nominal and bedded(robot.nominal, poses)
     return replace(_edited(robot, bed) if pairs else robot, nominal=nominal)
