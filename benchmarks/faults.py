@@ -8,13 +8,17 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 from armloop.common.errors import ArmloopError
 from armloop.dynamics.arm import load_arm
+from armloop.hw.emulator.spec import FaultSpec
 from armloop.launch.deploy import Deployment
 from armloop.launch.running import request
+from armloop.runtime.safety.stop import Stop
+from armloop.tasks.reach import Reach
 from armloop.trials.trial import Trial
 
 from .harness import Row
@@ -22,6 +26,7 @@ from .harness import Row
 ARMS = "openarm", "so101", "openmanipulator"
 FIRST_SEED = 1000  # thresholds were tuned on seeds below this
 RUNS = {"harmless": 240, "payload": 60, "contact": 120, "jam": 90}  # about half an hour of one core
+TOOL_SPEED = 0.5  # m/s
 JOBS = [
     ("reach", "lqr"),
     ("reach", "ilqr"),
@@ -58,23 +63,44 @@ class Outcome:
     weighed: float
 
 
-def perform(arm, task="reach", controller="lqr", settings=None, keep=None):
-    """Run once from `rest`, leave the arm to itself, and return the Outcome. `keep` is a path for the trial."""
+def perform(arm, task="reach", controller="lqr", settings=None, keep=None, jam=None):
+    """Run once, leave the arm to itself, and return the Outcome.
+
+    Args:
+        keep: A path for the trial.
+        jam: A joint's index, and how far it goes (rad) before it is blocked.
+    """
     robot, settings = model(arm), {"emulator.clock": "stepped", **(settings or {})}
     asked = request(task, arm=arm, controller=controller, set=settings)
     with tempfile.TemporaryDirectory() as folder, Deployment(asked.launch) as deployment:
-        trial = deployment.run(asked, keep or Path(folder) / "trial.mcap")
-        whole, host = trial.whole, deployment.plant.host
-        reports = []
+        host = deployment.plant.host
+        bench = host.link.emulator.bench
+        jammed = [fault.joint for fault in asked.launch.emulator.faults if fault.kind == "block"]
+        touched, start = [], bench.physics.q
+
+        def watch(*_):  # at every step of the physics, since a light touch may come and go between two ticks
+            physics = bench.physics
+            if jam and not jammed and abs(physics.q - start)[jam[0]] > jam[1] and abs(physics.v[jam[0]]) > 0.2:
+                jammed.append(robot.joints[jam[0]])
+                bench.inject(FaultSpec(kind="block", joint=jammed[0]))
+                touched.append(bench.time)
+            elif physics.contact_force and not touched:
+                touched.append(bench.time)
+
+        stops, slow_down = [], Stop.__init__
+
+        def note_stop(stop, *arguments):
+            stops.append(bench.time)
+            slow_down(stop, *arguments)
+
+        if jam or asked.launch.world.obstacles:
+            bench.physics.on_step = watch
+        with mock.patch.object(Stop, "__init__", note_stop):
+            trial = deployment.run(asked, keep or Path(folder) / "trial.mcap")
+        whole, reports = trial.whole, []
         for seconds in (0.7, 4.3):  # the stop itself has lasted 0.3 s
             host.link.wait(host.link.now() + seconds)
             reports.append(host.order())
-        jams = [fault for fault in asked.launch.emulator.faults if fault.kind == "block"]
-        touched = list(whole.time[whole.signals["contact_force"][:, 0] > 0])
-        for jam in jams:  # the emulator's clock runs on while the loop pauses, so `at` is not the trial's time
-            angles = whole.signals["true_q"][:, robot.joints.index(jam.joint)]
-            touched.append(whole.time[np.flatnonzero(angles != angles[-1])[-1]])
-        stops = [event.time for event in whole.events if event.kind == "stop" and event.details["reason"]]
         limits = dict(zip(robot.joints, deployment.arm.limits.torque, strict=True))
         return Outcome(
             arm,
@@ -83,8 +109,8 @@ def perform(arm, task="reach", controller="lqr", settings=None, keep=None):
             max(report["peak_speed"] for report in reports),
             max(report["peak_contact_force"] for report in reports),
             max(report["contact_force"] for report in reports),
-            stops[0] - touched[0] if stops and touched else None,
-            max((abs(each["torques"][jam.joint]) / limits[jam.joint] for jam in jams for each in reports), default=0),
+            stops[-1] - touched[0] if touched and trial.summary["reason"] else None,
+            max((abs(each["torques"][joint]) / limits[joint] for joint in jammed for each in reports), default=0),
             trial.summary["metrics"].get("error_m", np.nan),
             asked.launch.world.payload,
             float(whole.signals["payload"][-1, 0]),
@@ -109,12 +135,12 @@ def mismatch(arm, random):
 
 
 @functools.cache
-def clear_run(arm):
-    """Return the times, true poses and speeds of the default reach, with nothing in its way."""
+def clear_run(arm, from_home):
+    """Return the true poses of the default reach, with nothing in its way."""
     with tempfile.TemporaryDirectory() as folder:
         perform(arm, keep=(path := Path(folder) / "trial.mcap"))
-        whole = Trial(path).whole
-        return whole.time, whole.signals["true_q"], whole.v
+        trial = Trial(path)
+        return (trial if from_home else trial.whole).signals["true_q"]
 
 
 def harmless(seed, **options):
@@ -128,27 +154,44 @@ def payload(seed, **options):
     return perform("openarm", "reach", controller, {"world.payload": mass}, **options)
 
 
+def pace(arm, random):
+    """Return settings for a reach from `rest`, or for a quicker one from `home`, whose tool passes up to 0.5 m/s."""
+    robot, quick = model(arm), random.integers(2)
+    if not quick:
+        return {}
+    start = dict(zip(robot.joints, robot.home.tolist(), strict=True))
+    return {"emulator.start": start, "task.speed": random.uniform(0.4, 1.0) * speed_for(arm, TOOL_SPEED)}
+
+
+@functools.cache
+def speed_for(arm, tool_speed):
+    """Return the greatest `task.speed` at which the tool of the default reach stays under `tool_speed`."""
+    robot = model(arm)
+    for share in np.geomspace(1, 0.02, 18):
+        q, v = np.hsplit(Reach(robot, 0.01, speed=share).reference, 2)
+        if np.linalg.norm(robot.tool_velocity(q, v), axis=1).max() <= tool_speed:
+            break
+    return share
+
+
 def contact(seed, **options):
     """A sphere that the controller does not know of, somewhere on the tool's way."""
     arm, random = ARMS[seed % 3], np.random.default_rng(seed)
-    robot = model(arm)
-    path, radius = robot.tool_position(clear_run(arm)[1]), 0.1 * robot.size
+    robot, settings = model(arm), pace(arm, random)
+    path, radius = robot.tool_position(clear_run(arm, bool(settings))), 0.1 * robot.size
     point = random.choice(path[np.linalg.norm(path - path[0], axis=1) > 2.5 * radius])
     sphere = {"center": (point + random.uniform(-0.3, 0.3, 3) * radius).tolist(), "radius": radius}
-    return perform(
-        arm,
-        settings=mismatch(arm, random) | {"world.obstacles": [sphere], "task.duration": random.uniform(1.0, 3.0)},
-        **options,
-    )
+    return perform(arm, settings=mismatch(arm, random) | settings | {"world.obstacles": [sphere]}, **options)
 
 
 def jam(seed, **options):
-    """A joint that jams at a moment when it turns at 0.25 rad/s or more in the clear run."""
+    """A joint that jams somewhere on its way, at the first moment there that it turns at 0.2 rad/s or more."""
     arm, random = ARMS[seed % 3], np.random.default_rng(seed)
-    time, _, v = clear_run(arm)
-    tick, joint = random.choice(np.argwhere(np.abs(v) > 0.25))
-    fault = {"kind": "block", "joint": model(arm).joints[joint], "at": float(time[tick])}
-    return perform(arm, settings=mismatch(arm, random) | {"emulator.faults": [fault]}, **options)
+    settings = pace(arm, random)
+    way = np.ptp(clear_run(arm, bool(settings)), axis=0)
+    joint = random.choice(np.flatnonzero(way > 0.5 * way.max()))
+    at = joint, random.uniform(0.05, 0.6) * way[joint]
+    return perform(arm, settings=mismatch(arm, random) | settings, jam=at, **options)
 
 
 KINDS = {"harmless": harmless, "payload": payload, "contact": contact, "jam": jam}

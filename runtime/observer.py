@@ -286,7 +286,9 @@ class Observer:
         self._model = self._linkage.address if self._linkage else _compile_model(arm)
 
         # A device's torque is read at one point of the sawtooth that a goal held for a tick gives it. It looks viscous.
-        viscous = _FRICTION * limit / arm.limits.speed + joints["ripple"] / 2 + np.abs(tree.damping - joints["back_emf"])
+        viscous = (
+            _FRICTION * limit / arm.limits.speed + joints["ripple"] / 2 + np.abs(tree.damping - joints["back_emf"])
+        )
         dry = _FRICTION * limit + tree.friction / 2 + (self._linkage.hidden_friction if self._linkage else 0.0)
         own = np.column_stack([dry, viscous, np.full(n, _STRENGTH)])
         prior = np.square(np.r_[arm.rated_payload, _MASSES, own.ravel()]) + 1e-12

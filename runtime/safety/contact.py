@@ -22,6 +22,10 @@ from armloop.runtime.safety.settings import (
     OVERLOAD_FACTOR,
     PRESSING_SECONDS,
     ROUGHNESS_FACTOR,
+    STEADY_LAG,
+    STEADY_ROUGHNESS_FACTOR,
+    STEADY_SHARE,
+    STEADY_SMOOTHING,
     TOUCHING,
     WEIGHING_SECONDS,
 )
@@ -39,6 +43,29 @@ def _compare(joints: Sequence[Residual], least: Array, model_share: float, ratio
         threshold = least[j] + model_share * abs(joint.expected) + joint.doubt
         threshold += DEVIATIONS * joint.deviation + ROUGHNESS_FACTOR * joint.roughness
         ratios[j] = 0.0 if joint.on_stop else abs(joint.external) / threshold
+        worst = max(worst, ratios[j])
+    return worst
+
+
+@jit(allocates=False)
+def _compare_steady(
+    joints: Sequence[Residual], least: Array, model_share: float, h: float, memory: Array, ratios: Array
+) -> float:
+    """Raise `ratios` to those of a smoother residual over a lower threshold, and return the greatest.
+
+    A soft servo builds up force slowly, so waiting for the usual threshold takes long. And the jolt of the contact
+    itself raises that threshold, which here counts only as it was before. `memory` (3, n) holds the filters.
+    """
+    worst, quick, slow = 0.0, h / (h + STEADY_SMOOTHING), h / (h + STEADY_LAG)
+    for j in range(len(joints)):
+        joint = joints[j]
+        load = abs(joint.expected - joint.back_emf * joint.speed)
+        noise = DEVIATIONS * joint.deviation + STEADY_ROUGHNESS_FACTOR * joint.roughness
+        memory[0, j] += quick * (joint.external - memory[0, j])
+        memory[1, j] += quick * (model_share * load + joint.doubt - memory[1, j])
+        memory[2, j] += slow * (noise - memory[2, j])
+        if not joint.on_stop:
+            ratios[j] = max(ratios[j], abs(memory[0, j]) / (least[j] + memory[1, j] + min(noise, memory[2, j])))
         worst = max(worst, ratios[j])
     return worst
 
@@ -86,12 +113,15 @@ class ContactMonitor:
         # A joint without a motor cannot press.
         self._least = np.where(arm.limits.torque > 0, spec.contact_torque * self.observer.joints["limit"], np.inf)
         self._ratios, self._lift_off = np.zeros(arm.n), LIFT_OFF * envelope.unit
+        self._steady_least, self._steady = STEADY_SHARE * self._least, np.zeros((3, arm.n))
         self._allowed: list[int] = []
         self._heaviest = OVERLOAD_FACTOR * arm.rated_payload
         self.reset(state)
         unread = replace(state, age=np.ones(arm.n))  # compiles, and observes nothing
         self.observer.update(unread, False, False)
         _compare(self.observer.joints, self._least, 1.0, self._ratios)
+        if arm.actuators.bus_servos:
+            _compare_steady(self.observer.joints, self._least, 1.0, 0.0, self._steady, self._ratios)
         _strain(self.observer.joints, 1.0)
         _is_near(state.q, self._beds, self._lift_off)
 
@@ -102,6 +132,7 @@ class ContactMonitor:
         self.touching = self._declared = self.lying = False
         self._weighs_until, self._free_at = state.time + WEIGHING_SECONDS, state.time
         self._time = state.time
+        self._steady[0], self._steady[1:] = 0.0, self.observer.joints["limit"]  # it counts once it has settled
         poses = np.array([state.q, self._arm.robot.rest])
         self._beds = poses[[self._checker.clearance(q) < self._checker.margin for q in poses]]
         self._grip, self._gripped_at = state.command.grip or 0.0, poses[:0]
@@ -137,6 +168,9 @@ class ContactMonitor:
 
         # What the arm lies on may bear all of its weight.
         ratio = _compare(self.observer.joints, self._least, self._spec.model_error + lying, self._ratios)
+        if self._arm.actuators.bus_servos:
+            share, h = STEADY_SHARE * self._spec.model_error + lying, float(measured.time - self._time)
+            ratio = _compare_steady(self.observer.joints, self._steady_least, share, h, self._steady, self._ratios)
         self.touching, self.alarm = engaged and ratio > TOUCHING, None
         self._declared = self.touching and bool(self._allowed) and self._checker.is_near(q, self._allowed)
         self._time = measured.time

@@ -38,6 +38,10 @@ DEVIATIONS, ROUGHNESS_FACTOR = 3.0, 3.0
 """The threshold of a contact includes this many standard deviations of what the observer has yet to learn, and this
 many times the residual's mean change from tick to tick, which measures noise and the jolts of a violent command."""
 
+STEADY_SHARE, STEADY_ROUGHNESS_FACTOR, STEADY_SMOOTHING, STEADY_LAG = 0.5, 2.0, 0.02, 0.15
+"""Bus servos have a second threshold, with this share of both settings and this factor, for the residual smoothed over
+so many more seconds. Its noise counts with this lag. Chosen so that harmless runs come as near it as the first."""
+
 TOUCHING = 0.6
 """From this share of the threshold a stop gives way, and the observer learns nothing, lest it explain contact away."""
 
