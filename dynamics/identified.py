@@ -59,7 +59,6 @@ class JointFit(Section):
         strength: The most torque that a servo gives, as a multiple of its limit.
         offset: What the encoder reads when the joint is at the robot file's zero, rad or m.
         backlash: Between a servo's encoder and its joint, rad. On a bus the goals make up for it.
-            Simulations leave it out.
     """
 
     armature: NonNegativeFloat
@@ -77,9 +76,10 @@ class Identified(Section):
 
     Attributes:
         arm, spans: The arm's name, and the distances between its joints (m), by which it is recognised.
+        with_back_emf: The joints' damping is known to include the servos' back-EMF.
         delay: From a reading to the effect of the command that answers it, s.
         bus_delay: The part of that which the bus accounted for at the time; None if the data did not say.
-        release_delay: Further seconds before the gripper lets go.
+        release_delay: Further seconds before the gripper lets go; 0 if no throw has told.
         drag_scale: Multiplies the air's drag on a thrown ball.
         report: Uncertainties and prediction errors, for people to read.
     """
@@ -88,6 +88,7 @@ class Identified(Section):
     arm: str
     spans: list[float]
     actuators: ActuatorKind
+    with_back_emf: bool = False
     delay: Delay
     bus_delay: Delay | None = None
     release_delay: float = Field(default=0.0, ge=-0.1, le=1)

@@ -63,6 +63,15 @@ def torque_range(limit: Any, stall: Any, slope: Any, back_emf: Any, v: Any, usin
     return least + back_emf * v, most + back_emf * v
 
 
+def cross_backlash(slack: float, backlash: float, torque: float, damping: float, step: float) -> tuple[float, float]:
+    """Return a motor's new `slack`, rad from the middle of its backlash, and the torque that reaches its joint.
+
+    Unloaded, it crosses against its own `damping`, and it drives the joint for what is left of the `step`.
+    """
+    crossed = min(max(slack + torque / damping * step, -backlash / 2), backlash / 2)
+    return crossed, torque - damping * (crossed - slack) / step
+
+
 @dataclass(frozen=True)
 class Actuators:
     """The actuators' kind, and the gains (N m/rad, N m s/rad) of the position loop inside them.
@@ -70,7 +79,9 @@ class Actuators:
     A position servo always runs these gains, an impedance drive by default, and a torque actuator only to hold.
     They are 0 for a joint without a motor. `gain`, if identified, is the torque that each really gives for
     one N m by its own reckoning; the gains and all commands are in real N m.
-    `bus_servos` are position servos on a bus. Unlike MuJoCo's, they have gears with backlash.
+    `bus_servos` are position servos on a bus. Unlike MuJoCo's, they have gears with `backlash`, rad,
+    and the target of their loop may move toward a goal no faster than `goal_speed`, rad/s.
+    `release_delay` is the time that the gripper's servo takes to let go, unless that was identified; s.
     `curve` is known only for the motors of a bus; others have their torque limit at any speed.
     """
 
@@ -80,6 +91,9 @@ class Actuators:
     gain: Array | None = None
     bus_servos: bool = False
     curve: TorqueCurve | None = None
+    backlash: Array | None = None
+    goal_speed: Array | None = None
+    release_delay: float = 0.0
 
     def torque_range(self, limit: Array, v: Any) -> tuple[Any, Any]:
         """See `Robot.torque_range`. On symbols, bounds that do not depend on the speed stay arrays."""
@@ -180,7 +194,7 @@ class Robot:
     @property
     def release_delay(self) -> float:
         """The seconds that the gripper is known to take to let go, beyond the delay of any command."""
-        return self.identified.release_delay if self.identified else 0.0
+        return self.actuators.release_delay + (self.identified.release_delay if self.identified else 0.0)
 
     @property
     def fingerprint(self) -> str:

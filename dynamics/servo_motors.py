@@ -18,6 +18,7 @@ class ServoMotor(Motor):
     Attributes:
         duty_gain: The duty for one unit of the P register and one radian of error.
         p: What that register usually holds.
+        goal_speed: The fastest that the target of its position loop moves toward a goal, rad/s.
         amps: The unit of the current registers, or 0 without a current sensor.
     """
 
@@ -28,6 +29,7 @@ class ServoMotor(Motor):
     amps: float = 0.0
     p: int = 0
     max_duty: float = 1.0
+    goal_speed: float = math.inf
 
     def output(self, duty: float, volts: float, speed: float) -> float:
         """Return the torque in N m, whatever its peak."""
@@ -60,7 +62,8 @@ def _feetech(name: str, number: int, peak: float, volts: float, *rotor: float, *
     """P is 16 as LeRobot leaves it, and the bridge is never fully on."""
     return ServoMotor(
         name, number, peak, TOP_SPEED * TICK, volts, rotor[0], rotor[1], rotor[2], math.radians(0.5),
-        winding["kt"], winding["ke"], winding["resistance"], winding["duty_gain"], amps=0.0065, p=16, max_duty=0.97,
+        winding["kt"], winding["ke"], winding["resistance"], winding["duty_gain"],
+        amps=0.0065, p=16, max_duty=0.97, goal_speed=TOP_SPEED * TICK,
     )  # fmt: skip
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,13 @@ from armloop.hw.plant import SerialPlant
 from armloop.runtime.interface import Command, State
 
 _FIELDS = "q", "v", "kp", "kd", "torque"
+
+
+def _of_joints(actuators: Actuators, joints: list[int]) -> Actuators:
+    figures: dict[str, Any] = {
+        name: value[joints] for name, value in vars(actuators).items() if isinstance(value, np.ndarray)
+    }
+    return replace(actuators, **figures, curve=actuators.curve and TorqueCurve(*np.array(actuators.curve)[:, joints]))
 
 
 class Subset:
@@ -34,8 +42,7 @@ class Subset:
                     f"`joints` leaves out {name!r}, so its device is to hold it still. "
                     "Name it in `home`, with a position inside its limits."
                 )
-        kind, kp, kd, gain, bus_servos, curve = vars(robot.actuators).values()
-        if kind == "torque" and whole.bus.max_gains:
+        if robot.actuators.kind == "torque" and whole.bus.max_gains:
             raise InputError(
                 "Drives that take only torques cannot hold the joints that `joints` leaves out. "
                 "Set `actuators: impedance`, which takes torques too."
@@ -43,11 +50,10 @@ class Subset:
         self._whole, self._survey = whole, PoseSampler(robot)
         driven = self._driven = [robot.joints.index(name) for name in part.joints]
         low, high = robot.limits.low[driven], robot.limits.high[driven]
-        gain, curve = None if gain is None else gain[driven], curve and TorqueCurve(*np.array(curve)[:, driven])
         self.robot = replace(
             part,
             limits=replace(part.limits, low=low, high=high, torque=robot.limits.torque[driven]),
-            actuators=Actuators(kind, kp[driven], kd[driven], gain, bus_servos, curve),
+            actuators=_of_joints(robot.actuators, driven),
             rest=np.clip(part.rest, low, high),
         )
         self.kind, self.delay, self.events = whole.kind, whole.delay, whole.events

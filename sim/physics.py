@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import mujoco
 import numpy as np
@@ -14,19 +15,21 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import Fault
 from armloop.dynamics.contacts import ContactQuery, part_name
 from armloop.dynamics.poses import PoseSampler
-from armloop.dynamics.robot import Robot, torque_range
+from armloop.dynamics.robot import Robot
 from armloop.runtime.actuation import scaled
 from armloop.runtime.interface import Command, Event
 from armloop.sim.gauges import PeakForce
 from armloop.sim.spec import WorldSpec
 from armloop.sim.world import Edit, true_robot, truth
 
+if TYPE_CHECKING:  # it is compiled, which the emulator does without
+    from armloop.sim.motors import BusMotors
+
 MAX_STEP = 1e-3  # s: the period of the devices' own loops. Stiff gains shorten it
 MIN_STEP = 2e-5  # s, so that absurd gains cost at most 50 times the usual work
 INSTANT = 1e-9  # s; times closer than this differ only by rounding
 CONTACT_GAP = 0.1  # s apart before touching again counts as a new collision, so that a bounce counts once
 MAX_SPEED = 1e4  # rad/s or m/s; beyond it the simulation has diverged
-_BELOW_KNEE = 0.5  # of the speed at which a motor's torque begins to fall: too far below it to get there in a tick
 
 
 class Physics:
@@ -37,6 +40,7 @@ class Physics:
     Attributes:
         robot: The arm as it is in this world; `model` and `data` are MuJoCo's.
         time: Seconds simulated.
+        motors: If set, they give the torque. Otherwise each actuator has its limit at any speed.
         grip: Where the gripper is, from 0 (open) to 1, once its delays have passed.
         on_grip: Called at the instant that `grip` changes.
         on_step: Called before each of MuJoCo's steps, with the time and the length of the step.
@@ -53,6 +57,7 @@ class Physics:
         self.model, self.data = self.robot.model, mujoco.MjData(self.robot.model)
         self.model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_AUTORESET)
         self.time, self.grip = 0.0, 0.0
+        self.motors: BusMotors | None = None
         self.on_grip: Callable[[], None] = lambda: None
         self.on_step: Callable[[float, float], None] | None = None
         self._contacts = ContactQuery(self.robot, data=self.data)
@@ -71,15 +76,6 @@ class Physics:
         self._warnings, self._option = self.data.warning.number, self.model.opt
         self._no_warnings = bytes(self._warnings.nbytes)
         self._least_torque, self._most_torque = -robot.limits.torque, robot.limits.torque
-        stall, slope, back_emf = self._curve = robot.curve
-        self._forcerange = self.model.actuator_forcerange[: len(start)].T
-        self._back_emf, self._follows_speed = back_emf if back_emf.any() else None, False
-        with np.errstate(divide="ignore", invalid="ignore"):  # below these speeds, the limits are all that counts
-            knees = np.where(back_emf > 0, -1.0, _BELOW_KNEE * (stall - robot.limits.torque) / slope)
-        self._knees = knees if robot.actuators.curve else None
-        if robot.actuators.curve:
-            self.model.actuator_forcelimited[: len(start)] = True
-            self._limit_torque(0 * start)
         self._gain, self._friction = robot.actuators.gain, self.model.dof_frictionloss[robot.dofs]
         self._load_friction = robot.load_friction if robot.load_friction.any() else None
         self.robot.place(self.data, start)
@@ -91,21 +87,23 @@ class Physics:
         return self._qpos[self.robot.qpos]
 
     @property
+    def encoders(self) -> Array:
+        """Positions at the motors, which backlash parts from `q`; (n,), a copy."""
+        return self.q + self.motors.slack if self.motors else self.q
+
+    @property
     def v(self) -> Array:
         """True speeds, (n,); a copy."""
         return self._qvel[self.robot.dofs]
 
     @property
     def torque(self) -> Array:
-        """The torques at the motors' shafts at this instant, (n,). MuJoCo's own figure is one step old."""
-        torque = self._torque_before_back_emf()
-        return torque if self._back_emf is None else torque - self._back_emf * self.v
+        """The devices' torques at this instant, (n,). MuJoCo's own figure is one step old."""
+        return self.motors.torque() if self.motors else self._limited_torque()
 
-    def _torque_before_back_emf(self) -> Array:
-        return np.minimum(np.maximum(self._wanted_torque(), self._least_torque), self._most_torque)
-
-    def _wanted_torque(self) -> Array:
-        return self._ctrl - self._kp * self.q - self._kd * self.v if self._servoing else self._ctrl
+    def _limited_torque(self) -> Array:
+        torque = self._ctrl - self._kp * self.q - self._kd * self.v if self._servoing else self._ctrl
+        return np.minimum(np.maximum(torque, self._least_torque), self._most_torque)
 
     def command(self, command: Command) -> None:
         """Have the devices run `command`, whose fields are arrays, from `world.delay` on. All zeros is limp."""
@@ -117,15 +115,23 @@ class Physics:
             self._apply(control, command.kp, command.kd)
         if command.grip is not None and command.grip != self._asked_grip:
             self._asked_grip = command.grip
-            self.after(self.world.delay + self.world.release_delay, partial(self._set_grip, command.grip))
+            opening = self.robot.actuators.release_delay if self.motors and command.grip < self.grip else 0.0
+            self.after(self.world.delay + self.world.release_delay + opening, partial(self._set_grip, command.grip))
 
     def hold(self) -> Command:
         """Have the devices hold the present pose, at once and without sagging. Return that command."""
-        q, gains = self.q, self.robot.actuators
-        load = np.clip(self._sampler.load(q), -self.robot.limits.torque, self.robot.limits.torque)
+        q, gains = self.encoders, self.robot.actuators
+        load = np.clip(self._sampler.load(q), self._least_torque, self._most_torque)
         self._pending[:] = sorted(entry for entry in self._pending if getattr(entry[2], "func", None) != self._apply)
         self._apply(load + gains.kp * q, gains.kp, gains.kd)
         return Command(q, np.zeros_like(q), gains.kp.copy(), gains.kd.copy(), load, self._asked_grip)
+
+    def use(self, motors: "BusMotors") -> None:
+        """Have these motors drive an arm that is at rest. Its encoders stay, and its links sink by the backlash."""
+        q, self.motors = self.q, motors
+        load = self._sampler.load(q)
+        motors.take_up(load * (np.abs(load) > self._friction))
+        self.robot.place(self.data, q - motors.slack)
 
     def after(self, delay: float, action: Callable[[], None]) -> None:
         """Call `action` exactly `delay` seconds from now, between two physics steps."""
@@ -169,35 +175,25 @@ class Physics:
         self._splits = min(math.ceil(chatter * self._step), round(self._step / MIN_STEP))
 
     def _saturated(self) -> bool:
-        wanted = self._wanted_torque()
-        return bool((((wanted <= self._least_torque) | (wanted >= self._most_torque)) & (self._kd > 0)).any())
-
-    def _limit_torque(self, v: Array) -> None:
-        """Give MuJoCo the motors' range at these speeds."""
-        self._least_torque, self._most_torque = bounds = torque_range(self.robot.limits.torque, *self._curve, v)
-        self._forcerange[0], self._forcerange[1] = bounds
+        return bool(((np.abs(self._limited_torque()) >= self._most_torque) & (self._kd > 0)).any())
 
     def _run(self, duration: float) -> None:
         if duration < INSTANT:
             return
         count = math.ceil(duration / self._step - 1e-6) or 1
         model, data, step = self.model, self.data, duration / count
-        if self._knees is not None:
-            followed, self._follows_speed = self._follows_speed, bool((np.abs(self.v) > self._knees).any())
-            if followed != self._follows_speed:
-                self._limit_torque(self.v)
         try:
             for index in range(count):
                 splits = self._splits if self._splits > 1 and self._saturated() else 1
                 self._option.timestep = step / splits
+                if self.motors:
+                    self.motors.drive(step)
                 if self._load_friction is not None:
-                    load = np.abs(self._torque_before_back_emf())
+                    load = np.abs(self.motors.driven if self.motors else self._limited_torque())
                     model.dof_frictionloss[self.robot.dofs] = self._friction + self._load_friction * load
                 if self.on_step:
                     self.on_step(self.time + index * step, step)
                 mujoco.mj_step(model, data, splits)
-                if self._follows_speed:
-                    self._limit_torque(self.v)
                 self.contact_force = 0.0
                 if data.ncon:
                     self._note_contacts(self.time + index * step, step)

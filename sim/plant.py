@@ -12,6 +12,7 @@ from armloop.dynamics.scene_spec import Obstacle
 from armloop.runtime.actuation import CommandDefaults, drive
 from armloop.runtime.interface import Command, Event, State
 from armloop.sim.ball import BallInPlay
+from armloop.sim.motors import BusMotors
 from armloop.sim.physics import Physics
 from armloop.sim.spec import WorldSpec
 from armloop.tasks.throw.ball import HeldBall
@@ -21,6 +22,7 @@ class MujocoPlant:
     """A simulated arm that starts at rest at `start` (default: home) and advances `dt` seconds at each `write`.
 
     The same `seed` and commands give the same readings, bit for bit. The signal `contact_force` is the true one.
+    With `backlash`, the servos of a bus have theirs. Readings are then the motors', and `true_q` has the joints'.
     """
 
     kind, delay, resolution = "mujoco", None, 0.0  # its `world` is hidden from the controller
@@ -33,6 +35,7 @@ class MujocoPlant:
         start: ArrayLike | None = None,
         seed: int = 0,
         held: HeldBall | None = None,
+        backlash: bool = False,
     ) -> None:
         self.robot, self.world, self.dt = robot, world, dt
         self.signals: dict[str, Array] = {"contact_force": np.zeros(1)}
@@ -40,6 +43,7 @@ class MujocoPlant:
         self._random, self._defaults = np.random.default_rng(seed), CommandDefaults(robot, dt)
         self._age = np.zeros(len(robot.joints))
         self._may_touch: Sequence[str] = ()
+        self._backlash = backlash
         self._build(robot.home if start is None else start, held, 0.0)
 
     def _build(self, q: ArrayLike, held: HeldBall | None, time: float) -> None:
@@ -47,21 +51,25 @@ class MujocoPlant:
         self.physics = Physics(self.robot, self.world, q, ball.edit if ball else None)
         self.physics.time, self.physics.events = time, self.events
         self.physics.may_touch(self._may_touch)
+        if self.robot.actuators.curve:
+            self.physics.use(motors := BusMotors(self.physics.robot, self.physics.data, self._backlash))
+            if motors.has_backlash:
+                self.signals.setdefault("true_q", self.physics.q)
         if ball:
             ball.attach(self.physics)
             self.signals["ball"] = ball.position()
         self._command = self.physics.hold()
-        self._q, self._v = self.physics.q, self.physics.v
+        self._q, self._v = self.physics.encoders, self.physics.v
 
     def add_object(self, held: HeldBall | None) -> None:
         """Build the simulation anew, with the arm at rest where it is and this in its hand."""
         if held or self._ball:
-            self._build(self.physics.q, held, self.physics.time)
+            self._build(self.physics.encoders, held, self.physics.time)
 
     def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
         """Build the simulation anew, with the arm at rest where it is, among these obstacles."""
         self.robot = among(self.robot, obstacles)
-        self._build(self.physics.q, None, self.physics.time)
+        self._build(self.physics.encoders, None, self.physics.time)
 
     def may_touch(self, names: Sequence[str]) -> None:
         """See `Physics.may_touch`."""
@@ -82,7 +90,9 @@ class MujocoPlant:
         if self._ball:
             self.signals["ball"][:] = self._ball.position()
         self.signals["contact_force"][0] = physics.contact_force
-        q, v = physics.q, physics.v
+        if "true_q" in self.signals:
+            self.signals["true_q"][:] = physics.q
+        q, v = physics.encoders, physics.v
         if world.position_noise:
             q += self._random.normal(0.0, world.position_noise, len(q))
         if world.speed_noise:

@@ -23,7 +23,8 @@ class Bench:
     """Runs commands through the safety layer into MuJoCo, and keeps `q` and `v` of every physics step.
 
     Attributes:
-        torque: For each tick, the mean torque that MuJoCo applied.
+        torque: For each tick, the mean torque at the motors' shafts.
+        effort: The same, before a servo's back-EMF is taken off.
         reason: Why the layer stopped the arm. A `Stop` is in charge from then on.
     """
 
@@ -34,6 +35,7 @@ class Bench:
         self.physics.on_step = self._note
         self.command, self.reason, self.stop, self._length = self.physics.hold(), None, None, 0.0
         self.q, self.v, self.torque, self.flags = [self.physics.q], [self.physics.v], [], []
+        self.effort = []
         self.safety = Safety(arm, self.dt, self.read())
         if estimator:
             estimator.reset(self.read())
@@ -48,7 +50,8 @@ class Bench:
         physics, n = self.physics, self.arm.n
         if self._length:
             torque = physics.data.actuator_force[:n] + self._damping * (physics.v - self.v[-1])
-            self.torque[-1] += torque * self._length / self.dt
+            self.effort[-1] += torque * self._length / self.dt
+            self.torque[-1] += (torque - self.arm.robot.curve.back_emf * physics.v) * self._length / self.dt
             self.q.append(physics.q)
             self.v.append(physics.v)
         self._length, self._damping = length, physics.model.actuator_biasprm[:n, 2].copy()
@@ -69,6 +72,7 @@ class Bench:
                 self._filter((asked.q, asked.v, asked.kp, asked.kd, asked.torque))
             self.physics.command(drive(self.arm.actuators, self.command, state.q, state.v))
             self.torque.append(np.zeros(self.arm.n))
+            self.effort.append(np.zeros(self.arm.n))
             self.physics.advance(self.dt)
             self._note(self.physics.time, 0.0)
         return self

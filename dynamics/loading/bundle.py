@@ -109,7 +109,8 @@ def _robot(stored: dict) -> Robot:
     kp, kd = arrays(actuators, "kp", "kd")
     # Bundles from before this flag tell bus servos by their lack of damping.
     bus_servos = bool(actuators.get("bus_servos", actuators["kind"] == "position" and not kd.any()))
-    gain = arrays(actuators, "gain")[0] if actuators.get("gain") else None
+    optional = {key: arrays(actuators, key)[0] for key in ("gain", "backlash", "goal_speed") if actuators.get(key)}
+    release_delay = float(actuators.get("release_delay", 0.0))
     curve = TorqueCurve(*np.array(actuators["curve"], float).reshape(3, len(ids))) if actuators.get("curve") else None
     return Robot(
         name=stored["name"],
@@ -122,7 +123,9 @@ def _robot(stored: dict) -> Robot:
         dofs=model.jnt_dofadr[ids].astype(int),
         mimics=tuple(Mimic(**mimic) for mimic in stored["mimics"]),
         limits=Limits(low, high, speed, torque, tuple(limits["unstated"])),
-        actuators=Actuators(actuators["kind"], kp, kd, gain, bus_servos, curve),
+        actuators=Actuators(
+            actuators["kind"], kp, kd, bus_servos=bus_servos, curve=curve, release_delay=release_delay, **optional
+        ),
         home=home,
         rest=rest,
         beyond_equations=stored["beyond_equations"],

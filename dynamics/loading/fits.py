@@ -60,7 +60,8 @@ def with_identified(robot: Robot, fit: Identified | None) -> Robot:
     for index, (name, found) in enumerate(fit.joints.items()):
         joint = source.joint(name)
         joint.armature, joint.frictionloss = found.armature, found.friction
-        joint.damping[0] = with_back_emf(found.damping, found.gain * robot.curve.back_emf[index])
+        back_emf = 0.0 if fit.with_back_emf else found.gain * robot.curve.back_emf[index]
+        joint.damping[0] = with_back_emf(found.damping, back_emf)
         in_degrees = source.compiler.degree and joint.type == mujoco.mjtJoint.mjJNT_HINGE
         joint.ref += np.degrees(found.offset) if in_degrees else found.offset
         source.actuators[index].forcerange *= share[index]
@@ -70,6 +71,10 @@ def with_identified(robot: Robot, fit: Identified | None) -> Robot:
         actuators = replace(actuators, kp=actuators.kp * gain, kd=actuators.kd * gain)
     if actuators.curve:
         actuators = replace(actuators, curve=TorqueCurve(*share * actuators.curve))
+    if actuators.backlash is not None:
+        actuators = replace(actuators, backlash=fit.of_joints("backlash"))
+    if fit.release_delay:
+        actuators = replace(actuators, release_delay=0.0)
     limits = replace(robot.limits, torque=share * robot.limits.torque)
     return replace(robot, source=source, model=model, actuators=actuators, limits=limits, identified=fit, nominal=robot)
 

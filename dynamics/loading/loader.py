@@ -16,6 +16,7 @@ from armloop.dynamics.loading import joints as jointing
 from armloop.dynamics.loading import reading
 from armloop.dynamics.loading import scene as scenery
 from armloop.dynamics.loading.bundle import as_xml, compile_exactly
+from armloop.dynamics.loading.bus import Family, with_motors
 from armloop.dynamics.loading.fits import with_identified
 from armloop.dynamics.loading.home import home_and_rest
 from armloop.dynamics.loading.meshes import reduce_meshes
@@ -28,12 +29,17 @@ from armloop.dynamics.scene_spec import SceneSpec
 from armloop.dynamics.spec import ArmSpec
 
 
-def load_robot(spec: ArmSpec, scene: SceneSpec | None = None) -> Robot:
-    """Load an arm into a scene. A floor that `scene` does not state suits itself to the file."""
+def load_robot(spec: ArmSpec, scene: SceneSpec | None = None, family: Family | None = None) -> Robot:
+    """Load an arm into a scene. A floor that `scene` does not state suits itself to the file.
+
+    An arm with a `bus` gets its motors, of a built-in family or else of this one.
+    """
+    driven = spec.model_copy(update={"actuators": spec.actuators or family.kinds[0]}) if family else spec
     fit = load_identified(spec.identified) if spec.identified else None
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # MuJoCo's remarks on style
-            return with_identified(_load(spec, scene or SceneSpec()), fit)
+            robot = replace(_load(driven, scene or SceneSpec()), spec=spec)
+            return with_identified(with_motors(robot, family) if family else robot, fit)
     except InputError as error:
         raise InputError(str(error) if spec.model in str(error) else f"{Path(spec.model).name}: {error}") from None
     except (ValueError, mujoco.FatalError) as error:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 import mujoco
@@ -10,9 +10,10 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, unknown
+from armloop.dynamics.gripping import SLIP, turn_gripper
 from armloop.dynamics.loading.rearranging import among
 from armloop.dynamics.resting import bedded, covering, stops_of, with_stops
-from armloop.dynamics.robot import Robot
+from armloop.dynamics.robot import Robot, cross_backlash
 from armloop.dynamics.scene_spec import Obstacle
 from armloop.hw.emulator.device import ROOM, Actuator
 from armloop.hw.emulator.spec import LINK_FAULTS, EmulatorSpec, FaultSpec, Mounting
@@ -27,7 +28,6 @@ from armloop.sim.spec import WorldSpec
 STEP = 1e-3  # s: the period of a Dynamixel's own control loop
 HAND_SPEED = 3.0  # rad/s at the motor: a brisk hand
 RIGID = 1e6  # kg m² added to a joint that is held, so that the other joints feel it as fixed
-SLIP = 0.01  # rad by which a gripper opens before what it holds comes free
 HEATING, COOLING_TIME = 120.0, 600.0  # °C of steady rise at peak torque, and s: guesses
 
 
@@ -140,17 +140,16 @@ class Bench:
 
     def add_objects(self, prop: Prop | None) -> None:
         """Build the simulation anew, with the arm where it is and this in its hand."""
-        # The devices work out their own torque, back-EMF included.
-        robot = replace(self._robot, actuators=replace(self._robot.actuators, curve=None))
+        robot = self._robot
         self.physics, self._prop = Physics(robot, self._world, self._q[: self._n], prop.edit if prop else None), prop
         self.physics.time, damping = self.time, self.physics.model.dof_damping
+        if robot.actuators.kind == "position":  # the devices supply their back-EMF themselves
+            for dof, mount in zip(robot.dofs, self.mounts, strict=False):
+                damping[dof] = max(damping[dof] - mount.actuator.motor.damping * mount.gear**2, 0.0)
         self.physics.peak_force = self._peak_force
         self.physics.may_touch(self._may_touch)
         if prop:
             prop.attach(self.physics)
-        if robot.actuators.kind == "position":  # the devices supply their back-EMF themselves
-            for dof, mount in zip(robot.dofs, self.mounts, strict=False):
-                damping[dof] = max(damping[dof] - mount.actuator.motor.damping * mount.gear**2, 0.0)
         self._armature = self.physics.model.dof_armature[robot.dofs]
         self._hold_joints()
 
@@ -289,20 +288,16 @@ class Bench:
         if mount.propped and actuator.enabled:
             self._armed_at = min(self._armed_at, self.time)
             self.move_by_hand({mount.name: None})
-        if mount.backlash and torque:
-            # The unloaded motor crosses the backlash, and drives the joint for what is left of the step.
-            run = torque / (actuator.motor.damping or 0.5) * STEP
-            slack = min(max(mount.slack + run, -mount.backlash / 2), mount.backlash / 2)
-            torque, mount.slack = torque * (1 - (slack - mount.slack) / run), slack
+        if mount.backlash:
+            mount.slack, torque = cross_backlash(
+                mount.slack, mount.backlash, torque, actuator.motor.damping or 0.5, STEP
+            )
         mount.torque = mount.strength * torque * mount.gear
         return mount.torque, mount.strength * damping * mount.gear**2
 
     def _turn_gripper(self, torque: float, damping: float) -> tuple[float, float]:
         mount, q, v = self.mounts[-1], self._q[-1], self._v[-1]
-        motor = mount.actuator.motor
-        inertia = 1.2 * motor.armature + STEP * (damping + motor.viscous)
-        v += STEP * (torque - motor.viscous * v) / inertia
-        v = math.copysign(max(abs(v) - STEP * max(motor.friction, 0.01) / inertia, 0.0), v)
+        v = turn_gripper(mount.actuator.motor, v, torque, damping, STEP)
         moved = min(max(q + STEP * v, 0.0), mount.span[1])
         self._tightest = max(self._tightest, moved) if self._law.grip else min(self._tightest, moved)
         if self._law.grip and moved < self._tightest - SLIP:

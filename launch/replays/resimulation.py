@@ -39,14 +39,16 @@ class Resimulation:
             bus_delay = None if simulated else number(self._trial.header.get("bus_delay"))
             world = {
                 "delay": new_fit.delay_on(bus_delay) if new_fit else launch.estimator.delay or 0.0,
-                "release_delay": max(arm.robot.release_delay, 0.0),
+                "release_delay": max(fit.release_delay, 0.0) if fit else 0.0,
                 **{key: getattr(launch.world, key) for key in changed},
             }
             launch = launch.model_copy(update={"world": validate(WorldSpec, world, str(self._trial.path))})
             arm = Arm(replace(arm.robot, nominal=None))  # so that an identified model is the one simulated
             task.start = next(self._trial.blocks())["q"][0]
         self._ratio = restoring.gain_ratio(arm.robot, restored.stored)
-        self._plant = MujocoPlant(arm.robot, launch.world, restored.dt, task.start, launch.seed, task.held_object)
+        backlash = not simulated or "true_q" in self._trial.header["signals"]
+        held = task.held_object
+        self._plant = MujocoPlant(arm.robot, launch.world, restored.dt, task.start, launch.seed, held, backlash)
         self._script = restoring.events(
             self._trial, lambda event: event.kind in ("start", "pause", "torque_off", "input")
         )

@@ -167,8 +167,8 @@ def test_on_a_bus_the_link_and_not_the_encoder_reaches_the_goal():
     assert misses[0] < 0.3 * misses[1], misses
 
 
-def test_in_mujoco_no_backlash_is_made_up_for_even_on_undamped_servos():
-    robot = load_arm("so101").robot
+def test_without_a_bus_no_backlash_is_made_up_for_even_on_undamped_servos():
+    robot = load_arm({"model": "so101", "bus": None}).robot
     arm = identified(replace(robot, actuators=replace(robot.actuators, kd=np.zeros(5))), backlash=0.03)
     bench = ready(arm, still(arm.home))
     assert np.array_equal(bench.tracker.act(bench.state).q, arm.home)

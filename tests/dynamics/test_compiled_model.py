@@ -81,7 +81,7 @@ def test_nan_is_not_hidden_by_the_torque_limit():
 
 @pytest.mark.parametrize("name, inputs", [("so101", "position"), ("openarm", "impedance")])
 def test_loops_inside_the_actuators_equal_mujocos(name, inputs):
-    arm, random = load_arm(name), np.random.default_rng(0)
+    arm, random = load_arm({"model": name, "bus": None}), np.random.default_rng(0)
     x0 = np.r_[arm.home, np.zeros(arm.n)]
     goal, speed, torque = random.uniform(-0.25, 0.25, (3, 4, 30, arm.n))  # enough to saturate
     goal, speed, torque = goal + arm.home, *(each * (inputs == "impedance") for each in (speed, torque))

@@ -57,7 +57,7 @@ def test_a_load_that_comes_late_is_found_too():
 
 
 def test_a_stale_reading_is_ignored_and_a_saturated_servo_gives_only_its_limit():
-    arm = load_arm("so101")
+    arm = load_arm({"model": "so101", "bus": None})
     zero, far = np.zeros(arm.n), arm.home + np.eye(arm.n)[0] * 1.5
     bench, estimator = Bench(arm, strong=False), Estimator(arm, 0.01)
     estimator.reset(bench.read())

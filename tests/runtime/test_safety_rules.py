@@ -1,13 +1,14 @@
 """Each rule of the safety layer, judged by what MuJoCo's arm does at every physics step."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from random_arms import random_arm
 from strong_arm import Bench
 
-from armloop.dynamics import load_arm
+from armloop.dynamics import Arm, load_arm
 from armloop.runtime import Estimator
 from armloop.runtime.tick import Intervention
 
@@ -53,7 +54,7 @@ def test_a_device_loop_that_chases_jumping_goals_passes_no_limit(name):
     jump = 0.3 * np.resize([1, -0.5], arm.n)
     bench = Bench(arm).run(0.8, spring(arm, lambda time: arm.home + (jump if time < 0.5 else -jump)))
     bench.assert_within_limits()
-    assert (np.abs(bench.torque) / arm.limits.torque).max() > 0.95
+    assert (np.abs(bench.effort) / arm.limits.torque).max() > 0.95
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -129,7 +130,8 @@ def test_a_joint_without_a_motor_restrains_no_other(tmp_path):
 
 @pytest.mark.parametrize("limits", [{}, {name: {"torque": 1.0} for name in SO101}])
 def test_a_bus_changes_no_command(limits):
-    arms = [load_arm({"model": "so101", "gains": STIFF, "limits": limits, **bus}) for bus in ({}, {"bus": None})]
+    robot = load_arm("so101", gains=STIFF, limits=limits).robot
+    arms = [Arm(robot), Arm(replace(robot, spec=robot.spec.model_copy(update={"bus": None})))]
     ramp = lambda time: arms[0].home + np.eye(5)[0] * time**2 * 2  # noqa: E731
     wired, plain = (Bench(arm, 0.002, strong=False, delay=0.01).run(0.3, spring(arm, ramp)) for arm in arms)
     np.testing.assert_array_equal(wired.q, plain.q)

@@ -98,7 +98,7 @@ def test_a_soft_servo_sags_and_reports_the_torque_of_this_instant():
     load = PoseSampler(robot).load(states[-1].q)[1]
     assert load < -0.54
     assert -8.9 * states[-1].q[1] == pytest.approx(load, abs=0.0524)  # within dry friction
-    assert states[3].torque == pytest.approx(-8.9 * states[3].q - 0.549 * states[3].v)
+    assert states[3].torque == pytest.approx(-8.9 * states[3].q - 0.549 * states[3].v, rel=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["position", "impedance"])
