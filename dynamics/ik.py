@@ -20,6 +20,7 @@ Match = Literal["position", "tilt", "pose"]
 SOLVED = 1e-7
 """Iterations end once the error is this share of the arm's length."""
 
+_GOAL_SIZES = {"position": 3, "tilt": 12, "pose": 12}  # a position, and a rotation row by row
 _TURN_WEIGHT = 0.42  # of the arm's length, for each radian: about what the forearm moves the tool by
 _CLOSING_WEIGHT = 10.0  # a loop that comes apart is worse than a miss
 _FIRST_DAMPING, _EASING, _STIFFENING = 0.2, 0.4, 20.0  # times the squared error; its factor after a good or a bad step
@@ -104,13 +105,9 @@ def _linearised(chain: KinematicChain, match: Match, q: Any, goal: Any, axis: An
     return ca.vertcat(*errors), ca.vertcat(*rows), squared
 
 
-def _goal_symbols(match: Match) -> Any:
-    return ca.SX.sym("goal", 3 if match == "position" else 12)
-
-
 @remembered
 def _linearisation_kernel(chain: KinematicChain, match: Match) -> Kernel:
-    inputs = ca.SX.sym("q", len(chain.unit)), _goal_symbols(match), ca.SX.sym("axis", 3)
+    inputs = ca.SX.sym("q", len(chain.unit)), ca.SX.sym("goal", _GOAL_SIZES[match]), ca.SX.sym("axis", 3)
     return Kernel(ca.Function("linearised", inputs, _linearised(chain, match, *inputs)[1:]))
 
 
@@ -118,7 +115,11 @@ def _linearisation_kernel(chain: KinematicChain, match: Match) -> Kernel:
 def _step_kernel(chain: KinematicChain, match: Match) -> Kernel:
     """One iteration of Levenberg-Marquardt, which updates a lane's state in place. See `descend` for the layout."""
     n, unit = len(chain.unit), ca.SX(chain.unit)
-    state, goal, settings = ca.SX.sym("state", 3 * n + 5), _goal_symbols(match), ca.SX.sym("settings", 3 * n + 7)
+    state, goal, settings = (
+        ca.SX.sym("state", 3 * n + 5),
+        ca.SX.sym("goal", _GOAL_SIZES[match]),
+        ca.SX.sym("settings", 3 * n + 7),
+    )
     trial, best, push = ca.vertsplit(state[: 3 * n], n)
     count, stalls, damping, least, _ = ca.vertsplit(state[3 * n :])
     low, high, movable = ca.vertsplit(settings[: 3 * n], n)
@@ -188,6 +189,7 @@ class InverseKinematics:
         self.chain, self.match, self.movable, self.oriented = chain, match, movable, match != "position"
         self.free_axis = np.zeros(3) if free_axis is None else free_axis
         self.kernel = _step_kernel(chain, match)
+        self.lanes_shape = 3 * len(movable) + 6 + _GOAL_SIZES[match], self.kernel.lanes
 
     @cached_property
     def _linearisation(self) -> Kernel:
@@ -216,6 +218,6 @@ class InverseKinematics:
     def solve(self, goals: Array, guesses: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
         """Return the poses (count, n) within `bounds` that `guesses` lead to, and their `errors`."""
         goals, poses = (np.array(each, float, order="C", ndmin=2) for each in (goals, guesses))
-        lanes, squared = np.zeros((3 * poses.shape[1] + 6 + goals.shape[1], self.kernel.lanes)), np.empty(len(poses))
+        lanes, squared = np.zeros(self.lanes_shape), np.empty(len(poses))
         descend(self.kernel.address, lanes, self.settings(bounds, THOROUGH), goals, poses, squared, len(poses))
         return poses, self.chain.size * np.sqrt(squared)

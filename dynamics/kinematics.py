@@ -85,18 +85,19 @@ class Kinematics:
         if orientation is not None:
             goal = goal + rotation_entries("orientation", orientation)
         q = self._home.copy() if near is None else np.array(floats("near", near, len(self._home)), float)
-        search = self._searches.get(match) or self._searches.setdefault(match, self._search_for(match))
-        error = _search(*search, np.array(goal, float), q, near is not None)
+        *fixed, shape = self._searches.get(match) or self._searches.setdefault(match, self._search_for(match))
+        room = np.zeros(shape), np.empty((_BATCH + 2, len(q))), np.zeros(_BATCH + 2)  # anew, for any thread
+        error = _search(*fixed, *room, np.array((goal,), float), q, near is not None)
         return q if error * self._chain.size < _ROUNDING else None
 
     def _search_for(self, match: Match) -> tuple[Any, ...]:
-        """Return the arguments of `_search` that never change."""
+        """Return the arguments of `_search` that never change, and the shape of its `lanes`."""
         solver, low, high = self.solver(match), self._limits.low, self._limits.high
         ends = np.where(np.isinf(low), self._home - np.pi, low), np.where(np.isinf(high), self._home + np.pi, high)
         guesses = np.random.default_rng(0).uniform(*ends, (_GUESSES, len(low)))
         settings = np.array([solver.settings((low, high), effort) for effort in (_HASTY, THOROUGH)])
         table = np.vstack([low, high, solver.movable, solver.movable & self._repeats, self._chain.unit, guesses])
-        return solver.kernel.address, solver.kernel.lanes, settings, table
+        return solver.kernel.address, settings, table, solver.lanes_shape
 
     @cached_property
     def _jacobian(self) -> Kernel:
@@ -142,37 +143,47 @@ def _keep_best(table: Array, near: Array, poses: Array, squared: Array, best: Ar
                 best[j] = poses[i, j]
 
 
-@jit
-def _search(address: int, width: int, settings: Array, table: Array, goal: Array, q: Array, nearest: bool) -> float:
+@jit(allocates=False)
+def _search(
+    address: int, settings: Array, table: Array, lanes: Array, room: Array, scores: Array, goals: Array, q: Array,
+    nearest: bool,
+) -> float:  # fmt: skip
     """Replace `q` with a solution, the `nearest` or else the first that is found. Return its error, in arm lengths.
 
     The rows of `table` are the joints' low and high limits, whether they are movable, whether they repeat after a
-    turn, their unit, and then the guesses. Those of `settings` are for haste, and for thoroughness.
+    turn, their unit, and then the guesses. Those of `settings` are for haste, and for thoroughness. `lanes` is for
+    `descend`, and `room` (_BATCH + 2, n) holds a batch of poses, the first `q` and the one before the last slide.
+    `scores` (_BATCH + 2,) holds the batch's squared errors, and the merit of `q`.
     """
-    n, near, goals, merit = len(q), q.copy(), goal.reshape(1, -1), np.full(2, 1e300)
-    lanes, poses, squared = np.zeros((3 * n + 6 + len(goal), width)), np.empty((_BATCH, n)), np.empty(_BATCH)
-    for batch in range(_GUESSES // _BATCH):
-        for i in range(_BATCH):  # the first guesses lie ever farther from `near`
-            k = batch * _BATCH + i
-            share, squared[i] = min(1.0, k / (2 * _BATCH if nearest else 2)), np.inf
-            for j in range(n):
-                poses[i, j] = near[j] + share * table[2, j] * (table[5 + k, j] - near[j])
-        descend(address, lanes, settings[0], goals, poses, squared, _BATCH if nearest else 1)
-        _keep_best(table, near, poses, squared, q, merit)
-        if merit[0] > SOLVED * SOLVED and batch & (batch + 1) == 0 and batch > 2:  # haste gives up near a singularity
-            for j in range(n):
-                poses[0, j] = q[j]
-            descend(address, lanes, settings[1], goals, poses[:1], squared, 1)
-            _keep_best(table, near, poses[:1], squared, q, merit)
-        if merit[0] <= SOLVED * SOLVED and (not nearest or batch + 1 >= _COMPARED or merit[1] < _CLOSE * _CLOSE):
+    n, near, former, squared, merit = len(q), room[_BATCH], room[_BATCH + 1], scores[:_BATCH], scores[_BATCH:]
+    merit[0], batch, slides, polished = np.inf, 0, 0, False
+    for j in range(n):
+        near[j] = q[j]
+    while True:
+        solved, distance = merit[0] <= SOLVED * SOLVED, merit[1]
+        enough = batch == _GUESSES // _BATCH or (solved and (batch >= _COMPARED or distance < _CLOSE * _CLOSE))
+        if (solved or enough) and not nearest:
             break
-    for _ in range(_SLIDES if nearest else 0):  # go part of the way toward `near`, and from there back to a solution
-        before = merit[1]
-        for i in range(4):
+        # Haste gives up near a singularity, so the least miss is pursued after 4, 8, 16 and so on batches.
+        polished = not (solved or polished or enough) and batch >= 4 and batch & (batch - 1) == 0
+        count = 1 if polished else 4 if enough else _BATCH
+        for i in range(count):
+            k, squared[i] = batch * _BATCH + i, np.inf
             for j in range(n):
-                poses[i, j] = q[j] + 0.5**i * (near[j] - q[j]) / max(1.0, np.sqrt(before))
-        descend(address, lanes, settings[0], goals, poses[:4], squared, 4)
-        _keep_best(table, near, poses[:4], squared, q, merit)
-        if merit[1] >= 0.999 * before:
+                if polished:
+                    room[i, j] = q[j]
+                elif not enough:  # the first guesses lie ever farther from `near`
+                    share = min(1.0, k / (2 * _BATCH if nearest else 2))
+                    room[i, j] = near[j] + share * table[2, j] * (table[5 + k, j] - near[j])
+                elif i < 2 or not slides:  # part of the way to `near`, and from there back to a solution
+                    room[i, j] = q[j] + (near[j] - q[j]) / ((1 + 2 * i) * max(1.0, np.sqrt(distance)))
+                else:  # or on along the last slide
+                    room[i, j] = q[j] + (2 * i - 3) * (q[j] - former[j])
+        for j in range(n):
+            former[j] = q[j]
+        descend(address, lanes, settings[int(polished)], goals, room[:count], squared, count if nearest else 1)
+        _keep_best(table, near, room[:count], squared, q, merit)
+        batch, slides = batch + (count == _BATCH), slides + enough
+        if enough and (slides == _SLIDES or merit[1] >= 0.9999 * distance):
             break
     return float(np.sqrt(merit[0]))

@@ -23,7 +23,7 @@ from armloop.trials.ring import scratch_file
 _QUICK = ("departure", "move", "grip", "may_touch", "stop", "recover")
 """The calls that fit between two ticks."""
 
-_SLOW = ("load", "note_task", "add_object", "start_task", "end_task", "pause", "release", "close")
+_SLOW = ("load", "note_task", "add_object", "set_obstacles", "start_task", "end_task", "pause", "release", "close")
 """The calls for which the arm is first brought to rest, and its devices are left holding by themselves."""
 
 _BOARD_BYTES = 1 << 16  # a status of 32 joints takes 4 kB

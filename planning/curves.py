@@ -42,7 +42,9 @@ class Curve:
         indexes = np.concatenate([[0], counts.cumsum()])
         grid = _refined(int(indexes[-1]))
         places, segments = np.interp(grid, indexes, joints), np.interp(grid, indexes, np.arange(len(joints)) // 2)
-        slopes = np.maximum(1 - np.abs(segments[:, None] - np.arange(len(spans))), 0) @ (spans / lengths[:, None])
+        directions, before = spans / lengths[:, None], segments.astype(int)
+        slopes = directions[before]
+        slopes += (segments - before)[:, None] * (directions.take(before + 1, axis=0, mode="clip") - slopes)
         strides = (slopes[1:] + slopes[:-1]) * ((places[1:] - places[:-1]) / 2)[:, None]
         q = np.concatenate([path[:1], strides]).cumsum(axis=0)
         q[-1] = path[-1]

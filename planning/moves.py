@@ -1,6 +1,7 @@
 """The motions behind a script's `move_joints`, `move_to` and `move_line`."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from armloop.dynamics.arguments import numbers, rotation_matrix
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.limits import Envelope
 from armloop.dynamics.loading.home import ROUNDING
-from armloop.planning import pacing, timing
+from armloop.planning import timing
 from armloop.planning.arguments import joint_positions, require_near, speed_share, tilt_bound
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.curves import Curve
@@ -31,7 +32,6 @@ from armloop.planning.validation import (
     torque_shortfall,
 )
 
-GENTLE_SPEED = pacing.GENTLE_SPEED
 _MARGIN = 0.001  # rad kept inside the envelope, at whose very edge the safety layer allows no speed at all
 _RESOLUTION = 0.01  # rad between poses checked for collisions: the tool moves by half of the checker's margin
 _SHORTEST_LINE = 0.4  # s; on a quicker one, a light arm at full speed strays by over 2 mm
@@ -64,11 +64,21 @@ class MovePlanner:
         self.checker = CollisionChecker(arm)
         self.top_speed: float | None = None
         self._powered, self._range = arm.limits.torque > 0, self.envelope.inset(_MARGIN)
+        self._rrt = RrtConnect(arm, self.envelope, self.checker)
         self._pacer = Pacer(arm, self.envelope, self.checker, self.step)
 
     @cached_property
     def _lines(self) -> StraightLines:
         return StraightLines(self.arm, self.envelope)
+
+    def prepare(self) -> None:
+        """Load or compile now what moves to joints and poses need, so that the first is planned as fast as any."""
+        home = self.arm.home
+        self._rrt.prepare()
+        for rotation in (None, self.arm.tool_rotation(home)):
+            ToolGoal(self.arm, self.arm.tool_position(home), rotation).solve(home[None], self._range)
+        with suppress(InputError):  # an arm that is too weak for this learns so when it is asked to move
+            self._pacer.along([home, home + _MARGIN * self._powered], self._pace(None))
 
     def hold(self, q: ArrayLike) -> Trajectory:
         """Stand still at `q` (n,), or as near it as the safety layer allows."""
@@ -84,7 +94,7 @@ class MovePlanner:
         goal = self._joint_goal(x[: self.arm.n], joint_positions(self.arm, q, x[: self.arm.n]))
 
         def search(start: Array) -> Path:
-            if path := self._rrt(start, goal).path(start, [goal]):
+            if path := self._rrt.path(start, [goal]):
                 return path
             raise self._no_path(start, goal)
 
@@ -113,7 +123,7 @@ class MovePlanner:
                 near = distances <= distances.min(initial=np.inf) + _SAME_CONFIGURATION
                 for poses in (found.exact[near], found.exact[~near]):  # a detour before a change of configuration
                     goals = usable(self.checker, poses)
-                    if path := self._rrt(start, *goals).path(start, goals, found.attempts):
+                    if path := self._rrt.path(start, goals, found.attempts, tilt):
                         return path
             if found.errors[0] >= EXACT:
                 raise self._out_of_reach(goal, found)
@@ -186,7 +196,7 @@ class MovePlanner:
         if not within[:, self._powered].all() or (tilt and tilt.of(poses).max() > tilt.bound):
             return None
         checker = self.checker.tolerating([q, path[1], path[-1]], envelope.unit)
-        return motion if checker.all_clear(self._resampled(poses), checker.margin / 10) else None
+        return motion if checker.first_blocked(poses, checker.margin / 10) < 0 else None
 
     def _stop(self, x: Array) -> Array:
         """Return the poses (knots, n) that bring the arm to rest: at half of its braking, or else at all of it."""
@@ -197,7 +207,7 @@ class MovePlanner:
         checker = self.checker.tolerating([q], envelope.unit, share=0.0)
         for duration in (max(2 * least, usual, _SHORTEST_STOP), least):
             poses = timing.braking(envelope, q, v, duration, self.step)
-            if checker.all_clear(self._resampled(poses)):
+            if checker.first_blocked(poses) < 0:
                 return poses
         raise InputError("The arm is too fast to stop clear of the scene from here. Let its present move end first.")
 
@@ -214,9 +224,6 @@ class MovePlanner:
         way = np.cumsum(strides)
         places = np.linspace(0, way[-1], 2 + int(way[-1] / _RESOLUTION))
         return np.column_stack([np.interp(places, way, joint) for joint in poses.T])
-
-    def _rrt(self, *ends: Array) -> RrtConnect:
-        return RrtConnect(self.arm, self.envelope, self.checker.tolerating(ends, self.envelope.unit), _RESOLUTION)
 
     def _start(self, x: ArrayLike) -> Array:
         state = numbers("The arm's state", x, 2 * self.arm.n)

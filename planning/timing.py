@@ -43,9 +43,3 @@ def usable_torque(arm: Arm, holding: Array, v: Array) -> tuple[Array, Array]:
     limit, (least, most) = arm.limits.torque, arm.robot.torque_range(v)
     reserve = np.where((limit > 0) & (limit < np.inf), _RESERVE * (limit - np.abs(holding)), -np.inf)
     return least + reserve, most - reserve
-
-
-def least_times(arm: Arm, envelope: Envelope, waypoints: Sequence[Array]) -> Array:
-    """Return how long `minimum_jerk` needs for each segment (s) to stay well within speed and braking."""
-    spans = np.abs(np.diff(waypoints, axis=0))
-    return np.maximum(2.5 * spans / envelope.speed, np.sqrt(8 * spans / envelope.braking)).max(axis=1, initial=0.2)

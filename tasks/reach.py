@@ -68,7 +68,7 @@ class Reach(GuidedTask):
         require_feasible(self.checker, goal[None], "At `task.goal`")
         if self._tilt:
             self._tilt.admit(self.arm.tool_rotation(goal))
-        if waypoints := self.rrt.path(self.start, [goal]):
+        if waypoints := self.rrt.path(self.start, [goal], constraint=self._tilt):
             return waypoints
         raise InputError(f"{_why_not(self, self.rrt.segment(self.start, goal), None, True)[0]} Change task.goal.")
 
@@ -82,6 +82,7 @@ class Reach(GuidedTask):
             wanted = max(usual, min(_MOVING_SHARE * self.duration, _LONGEST_DAWDLE))
             moving = min(wanted, max(self.duration - _SETTLING, _MOVING_SHARE * self.duration))
             poses = poses if moving == usual else pacer.lasting(waypoints, moving, self._tilt)
+        self.keeps_pace = bool(given.speed) or (len(poses) - 1) * self.step < usual
         arrival = (len(poses) - 1) * self.step + _LEAST_SETTLING
         least = math.ceil(100 * min(arrival + HELD_SECONDS, arrival / (1 - _HELD_SHARE))) / 100
         if self.duration < least and np.ptp(poses, axis=0).any():
@@ -138,7 +139,7 @@ def approach(task: GuidedTask, start: Array, goal: ToolGoal) -> list[Array]:
     """Return the waypoints of a path from `start` to `goal`, or else to as near it as the arm can get."""
     for found in goal.candidates(task.envelope, start):
         ends = usable(task.checker, found.exact)
-        if waypoints := task.rrt.path(start, ends, found.attempts):
+        if waypoints := task.rrt.path(start, ends, found.attempts, goal.tilt):
             return waypoints
     far = None
     if found.errors[0] >= EXACT:
@@ -167,7 +168,7 @@ def _as_near_as_possible(task: GuidedTask, start: Array, goal: ToolGoal, found: 
     if tilt:
         nearer &= tilt.of(poses) < tilt.planned
     straight = [start, ends[int(np.floor(distances / EXACT).argmin())]]
-    return task.rrt.path(start, usable(checker, poses[nearer]), attempts=400) or straight
+    return task.rrt.path(start, usable(checker, poses[nearer]), 400, tilt) or straight
 
 
 def _why_not(task: GuidedTask, line: Array, far: str | None, is_fine: bool) -> tuple[str, str]:

@@ -103,6 +103,8 @@ class Track(GuidedTask):
         wanted = waypoints.at(self.times - self.begins, span)
         poses = wanted if waypoints.in_joints else self._follow(wanted, lead_in[-1])
         self.path = self.arm.tool_position(poses) if waypoints.in_joints else wanted
+        if np.linalg.norm(self.arm.tool_position(poses) - self.path, axis=1).max() > self.tolerance:
+            poses = _smoothed(_smoothed(_smoothed(poses)))  # at the edge of its reach, an exact arm would snap straight
         if trouble := self._trouble(poses):
             raise InputError(f"{waypoints.source}: the path {trouble}. Move the waypoints.")
         usage = np.abs(np.diff(poses, axis=0)).max(axis=0) / self.step / self.envelope.speed
@@ -126,8 +128,7 @@ class Track(GuidedTask):
             # Beyond its reach the arm is stretched out, and from there its elbow could come back either way.
             first, pose = last, poses[last - 1] if errors[-1] < EXACT else pose + _KEEP_UP * (poses[last - 1] - pose)
         for _ in range(3):  # smooth over the seams and the solver's own unevenness, then put the tool back
-            padded = np.cumsum(np.pad(poses - poses[0], ((6, 5), (0, 0)), "edge"), axis=0)
-            poses[1:] = self._solver.solve(path, poses[0] + (padded[11:] - padded[:-11]) / 11, bounds)[0][1:]
+            poses[1:] = self._solver.solve(path, _smoothed(poses), bounds)[0][1:]
         return poses
 
     def _trouble(self, poses: Array) -> str | None:
@@ -158,3 +159,9 @@ class Track(GuidedTask):
         judged = "max_error_m" if self.shortfall else "error_m"  # a mean would hide the part that is out of reach
         metrics["reached"] = not metrics["collisions"] and metrics[judged] <= self.tolerance
         return metrics
+
+
+def _smoothed(poses: Array) -> Array:
+    """Return the mean of each pose and the five on either side."""
+    sums = np.cumsum(np.pad(poses - poses[0], ((6, 5), (0, 0)), "edge"), axis=0)
+    return poses[0] + (sums[11:] - sums[:-11]) / 11

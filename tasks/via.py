@@ -31,7 +31,7 @@ class Via(GuidedTask):
     def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
         given = validate(ViaOptions, options, "task")
         super().__init__(arm, dt, given.tolerance)
-        self.may_touch = given.may_touch
+        self.may_touch, self.keeps_pace = given.may_touch, bool(given.speed)
         start = self.pose("start", given.start)
         usual = [] if given.points else [easy_target(self, start, seed) for seed in (2, 1)]
         self.points = self.markers = np.array(given.points if given.points else usual)

@@ -108,7 +108,7 @@ class Playback:
     def hold(self, *_: Any) -> None:
         """Do nothing: the readings are as they were."""
 
-    release = add_object = may_touch = close = hold
+    release = add_object = set_obstacles = may_touch = close = hold
 
     def note(self, event: Event) -> None:
         if event.kind == "plan" and self.same_plans and self._plan:

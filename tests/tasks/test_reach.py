@@ -1,8 +1,11 @@
+import re
+
 import casadi as ca
 import numpy as np
 import pytest
 from random_arms import random_arm
 
+from armloop import connect, replay
 from armloop.common.errors import InputError
 from armloop.dynamics import Cost, LeastSquares, Problem, load_arm
 from armloop.dynamics.poses import PoseSampler
@@ -188,3 +191,66 @@ def test_a_start_gets_round_an_obstacle_at_home():
     arm = load_arm("so101")
     settings = {"scene.obstacles": [{"center": arm.tool_position(arm.home).tolist(), "radius": 0.03}]}
     assert run("reach", arm="so101", set=settings | {"task.start": arm.home + np.eye(5)[0]}).metrics["reached"]
+
+
+def test_a_goal_in_joints_at_full_speed():
+    goal = {"shoulder_pan": 1.2, "wrist_roll": -1.0}
+    gentle, fast = (run("reach", arm="so101", set={"task.goal": goal, "task.speed": speed}) for speed in (None, 1))
+    for trial in (gentle, fast):
+        assert trial.metrics["reached"] and not trial.summary["interventions"]
+        assert trial.q[-1] == pytest.approx([1.2, -0.5, 0.4, 0.7, -1.0], abs=0.01)
+        away = np.linalg.norm(load_arm("so101").tool_position(trial.q) - trial.metrics["target"], axis=1) > 0.01
+        assert trial.metrics["arrival_s"] == pytest.approx(trial.time[away][-1] + 0.01)
+    assert np.abs(gentle.v).max() < 1.2 and fast.metrics["arrival_s"] < 0.65
+    with pytest.raises(InputError, match="one or the other"):
+        run("reach", arm="so101", set={"task.goal": goal, "task.target": [0.2, 0, 0.2]})
+
+
+@pytest.mark.parametrize("controller", ["lqr", "ilqr"])
+def test_a_duration_is_met_or_refused_with_the_least_that_can_be(controller):
+    def lasting(seconds):
+        return run(
+            "reach", arm="so101", controller=controller, set={"task.target": [0.1, 0.25, 0.1], "task.duration": seconds}
+        )
+
+    with pytest.raises(InputError, match=r"task.duration is 0.2 s, and the arm needs") as refusal:
+        lasting(0.2)
+    least = float(re.search(r"needs ([\d.]+) s", str(refusal.value))[1])
+    with pytest.raises(InputError, match=f"needs {least} s"):
+        lasting(least - 0.02)
+    for trial in map(lasting, (least, 1.5 * least)):
+        assert trial.metrics["reached"] and not trial.summary["interventions"]
+
+
+def test_a_search_that_gives_up_does_not_call_the_target_unreachable(tmp_path, caplog):
+    (tmp_path / "arm.xml").write_text(SCENE.format("", ""))
+    posts = [{"center": [side * 0.3, 0, 1], "radius": 0.03} for side in (-1, 1)]
+    trial = run(
+        "reach", arm=tmp_path / "arm.xml", set={"arm.home": [0], "task.target": [0, 0, 1.4], "scene.obstacles": posts}
+    )
+    assert not trial.metrics["reached"] and trial.metrics["arrival_s"] is None
+    assert "ran out of time" in caplog.text and "out of reach" not in caplog.text
+
+
+@pytest.mark.slow
+def test_a_cup_is_carried_round_a_box(shared):
+    panda, target = shared / "models/panda/panda.yaml", [0.5, 0.35, 0.25]
+    arm = load_arm(panda)
+    start = arm.ik([0.5, -0.35, 0.25], [np.pi, 0, 0], near=arm.home)
+    scene = {"scene.obstacles": [{"center": [0.5, 0, 0.3], "size": [0.3, 0.15, 0.6]}], "arm.home": start}
+    scene["world.mass_scale"] = 1.03
+
+    def tilt(trial):
+        return np.degrees(np.arccos(-arm.tool_rotation(trial.q)[:, 2, 2].clip(-1, 1)).max())
+
+    assert tilt(run("reach", arm=panda, set=scene | {"task.target": target})) > 10
+    trial = run("reach", arm=panda, set=scene | {"task.target": target, "task.max_tilt": 0.087})
+    assert trial.metrics["reached"] and tilt(trial) == pytest.approx(np.degrees(trial.metrics["tilt_rad"]), abs=0.01)
+    with connect(panda, set=scene) as robot:
+        with pytest.raises(InputError, match=r"tilts the tool by 0.3 rad"):
+            robot.move_to(target, [np.pi, 0.3, 0], max_tilt=0.087)
+        with pytest.raises(InputError, match="not degrees"):
+            robot.move_to(target, max_tilt=5)
+        robot.move_to(target, speed=1, max_tilt=0.087)
+    assert max(tilt(trial), tilt(robot.trial)) < 5 and replay(robot.trial).identical
+    assert arm.tool_position(robot.trial.q[-1]) == pytest.approx(target, abs=0.002)

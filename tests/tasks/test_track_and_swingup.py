@@ -81,3 +81,29 @@ def test_a_pause_in_the_waypoints_holds_still(tmp_path):
 def test_degrees_on_a_joint_without_limits_are_refused(tmp_path):
     with pytest.raises(InputError, match="looks like degrees"):
         Track(load_arm("pendulum"), 0.01, waypoints=write(tmp_path, "pivot\n0\n90\n"))
+
+
+def test_a_path_that_leaves_the_arms_reach_is_followed_as_near_as_can_be_and_refused_on_a_bus(tmp_path):
+    path = tmp_path / "path.csv"
+    path.write_text("time,x,y,z\n0,0.25,-0.05,0.12\n5,0.52,-0.05,0.12\n10,0.25,-0.05,0.12\n")
+    settings = {"task.waypoints": str(path), "task.tolerance": 0.03}
+    trial = run("track", arm="so101", controller="lqr", set=settings)
+    assert not trial.metrics["collisions"] and not trial.metrics["reached"] and trial.metrics["error_m"] < 0.03
+    assert trial.q[:, 2].min() < -1.2 and trial.q[-1, 2] > 0  # the elbow straightens, and bends back the same way
+    for task, more in (("track", settings), ("via", {"task.points": [[0.55, 0, 0.1], [0.25, 0, 0.2]]})):
+        with pytest.raises(InputError, match="out of reach"):
+            run(task, arm="so101", controller="lqr", emulate=True, set=more | {"emulator.clock": "stepped"})
+
+
+def test_via_keeps_its_times_or_says_what_it_needs():
+    def via(**options):
+        settings = {f"task.{key}": value for key, value in options.items()}
+        return run(
+            "via", arm="so101", controller="lqr", set=settings | {"task.points": [[0.2, 0.2, 0.2], [0.2, -0.2, 0.1]]}
+        )
+
+    with pytest.raises(InputError, match=r"leaves 0.10 s to get to point 2, and the arm needs 0\.\d+ s"):
+        via(times=[1, 1.1])
+    fast, usual, timed = via(speed=1), via(), via(times=[0.7, 1.6])
+    assert all(trial.metrics["reached"] and not trial.summary["interventions"] for trial in (fast, usual, timed))
+    assert fast.metrics["arrival_s"] < timed.metrics["arrival_s"] <= 1.6 < usual.metrics["arrival_s"]
