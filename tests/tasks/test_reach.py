@@ -28,7 +28,7 @@ def assert_every_controller_reaches(arm, target):
     for controller in CONTROLLERS:
         trial = run("reach", arm=arm, controller=controller, set={"task.target": target})
         allowed = 0.005 if controller == "mppi" or arm.actuators.kind == "position" else 0.002
-        error = np.linalg.norm(arm.tool_position(trial.q[-1]) - target)
+        error = np.linalg.norm(arm.tool_position(trial.signals.get("true_q", trial.q)[-1]) - target)
         assert error < allowed and trial.metrics["error_m"] == pytest.approx(error), controller
         assert trial.metrics["reached"] and not trial.summary["interventions"], controller
 
