@@ -173,17 +173,15 @@ class SerialPlant:
         self._reported.clear()
         for device in self.bus.devices:
             preflight.require_within_travel(device)
+        if self.bus.devices[-1].grips and not self._felt:  # first, since a joint that holds may sag meanwhile
+            holding = self._goals(self.holding_command())
+            self._zero[-1], self._felt = feel_for_zero(self.bus, holding, self._joints[-1], self._zero[-1]), True
+            self._angles[-1] = self.bus.devices[-1].angle
         assumed = [device.kp for device in self.bus.devices]
         self._enable()
         if (measured := [device.kp for device in self.bus.devices]) != assumed:  # only a powered servo shows its gain
             self._springs = replace(self._springs, kp=self._springs.kp * np.divide(measured, assumed)[: self._n])
             self._enable()
-        if self.bus.devices[-1].grips and not self._felt:
-            zero, self._felt = feel_for_zero(self.bus, self._sent, self._joints[-1], self._zero[-1]), True
-            if zero != self._zero[-1]:
-                self._zero[-1] = zero
-                self.refresh()
-                self._enable()
         while (state := self.read(0.0)).age.any():  # ends at the latest with the Fault for silence
             pass
         self._origin = None
