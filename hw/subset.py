@@ -59,6 +59,7 @@ class Subset:
         self.kind, self.delay, self.events = whole.kind, whole.delay, whole.events
         self.resolution, self.release, self.add_object = whole.resolution[driven], whole.release, whole.add_object
         self.hold, self.close, self.may_touch = whole.hold, whole.close, whole.may_touch
+        self.set_obstacles = whole.set_obstacles
         self.signals = dict(whole.signals)
         if "true_q" in self.signals:
             self.signals["true_q"] = np.zeros(len(driven))
