@@ -51,8 +51,12 @@ class CollisionChecker:
 
     def allow(self, names: Sequence[str]) -> None:
         """Ignore these parts of the scene, in place of those that were named before."""
-        allowed = np.isin(self._bodies, scene_bodies(self.arm.robot, names, self._parts))
+        allowed = np.isin(self._bodies, self.bodies(names))
         self.tables, self._allowed = with_partners(self.tables, self._partners & ~allowed), tuple(names)
+
+    def bodies(self, names: Sequence[str]) -> list[int]:
+        """Return the bodies that these parts of the scene are, among the present obstacles."""
+        return scene_bodies(self.arm.robot, names, self._parts)
 
     def is_near(self, q: Array, bodies: Sequence[int]) -> bool:
         """Return whether the arm at `q` is within `margin` of one of these bodies."""

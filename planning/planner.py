@@ -8,13 +8,12 @@ from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
-from armloop.common.schema import validate
 from armloop.dynamics.arguments import numbers
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.limits import Envelope
 from armloop.dynamics.loading.home import ROUNDING
-from armloop.dynamics.loading.units import require_obstacles_in_metres
-from armloop.dynamics.scene_spec import Obstacle, SceneSpec
+from armloop.dynamics.loading.rearranging import checked_obstacles
+from armloop.dynamics.scene_spec import Obstacle
 from armloop.planning.arguments import joint_positions
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.geometry.search import GAVE_UP, OUTSIDE
@@ -58,9 +57,7 @@ class Planner:
 
     def set_obstacles(self, obstacles: Sequence[Mapping[str, Any] | Obstacle]) -> None:
         """Replace the scene's obstacles with these, given as in `scene.obstacles`. The floor stays."""
-        checked = validate(SceneSpec, {"obstacles": obstacles}, "set_obstacles").obstacles
-        require_obstacles_in_metres(self.arm.robot, checked)
-        self.checker.set_obstacles(checked)
+        self.checker.set_obstacles(checked_obstacles(self.arm.robot, obstacles))
         self._rrt.prepare()
 
     def may_touch(self, *names: str) -> None:

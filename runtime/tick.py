@@ -22,6 +22,7 @@ class Intervention(IntFlag):
     TORQUE = 4
     STEP = 8
     STOP = 16
+    GUARD = 32
 
 
 def signal_sizes(joints: int, of_plant: Mapping[str, Array]) -> dict[str, int]:

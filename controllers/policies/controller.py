@@ -31,6 +31,11 @@ class BasisController:
         except (KeyError, TypeError, ValueError, IndexError) as error:
             raise InputError(f"{path} is damaged ({error!r}). Train the policy again.") from None
 
+    @property
+    def trajectory(self) -> Any:
+        """What the policy has planned, for the guard; None if it plans nothing."""
+        return getattr(self._inner, "trajectory", None)
+
     def reset(self, state: State) -> None:
         self._inner.reset(state)
 

@@ -317,21 +317,25 @@ def excuse(address: int, pose: Any, within: float, share: float) -> float:
     They then need keep only `share` of their distance.
     """
     tables, least = _header(address, 0), within
-    work = doubles(tables.work, 0)
+    work, n = doubles(tables.work, 0), tables.n
     work[FOUND] = 0
     sweep(address, pose, pose, within, integer(MEASURING))
     for index in range(int(work[FOUND])):
-        found, end = (
-            doubles(tables.work, FOUND + 1 + 4 * index),
-            doubles(tables.ends, int(work[EXCUSES]) * (3 + tables.n)),
-        )
-        least = min(least, found[2])
-        if work[EXCUSES] < MOST_EXCUSES:
-            end[0], end[1] = _shape(tables.shapes, int(found[0])).body, _shape(tables.shapes, int(found[1])).body
-            end[2] = share * found[2] if found[2] > 0 else found[2] - _ROUGHNESS
-            for j in range(tables.n):
+        found, row = doubles(tables.work, FOUND + 1 + 4 * index), int(work[EXCUSES])
+        first, second = _shape(tables.shapes, int(found[0])).body, _shape(tables.shapes, int(found[1])).body
+        least, allowed = min(least, found[2]), share * found[2] if found[2] > 0 else found[2] - _ROUGHNESS
+        for earlier in range(row):  # the many poses of a motion share a few rows
+            end = doubles(tables.ends, earlier * (3 + n))
+            same = (end[0] == first) & (end[1] == second) & (min(allowed, end[2]) > 0)
+            for j in range(n):
+                same &= abs(end[3 + j] - pose[j]) < LIFT_OFF / 2 * doubles(tables.motion, n * n)[j]
+            if same:
+                end[2], row = min(end[2], allowed), MOST_EXCUSES
+        if row < MOST_EXCUSES:
+            end = doubles(tables.ends, row * (3 + n))
+            end[0], end[1], end[2], work[EXCUSES] = first, second, allowed, row + 1
+            for j in range(n):
                 end[3 + j] = pose[j]
-            work[EXCUSES] += 1
     return least
 
 

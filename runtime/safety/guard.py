@@ -1,0 +1,240 @@
+"""The guard: whatever the controller, the arm brakes before it would touch itself, the floor or a known obstacle.
+
+A command passes if the arm could still stop in the clear after it. Otherwise the arm brakes and waits, and each new
+command is tried in the same way. So this is an intervention, and no fault.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.common.jit import jit
+from armloop.dynamics.arm import Arm
+from armloop.dynamics.scene_spec import Obstacle
+from armloop.planning.collision import CollisionChecker
+from armloop.planning.geometry.sweep import BLOCKED, CLEAR, EXCUSES, excuse_all, leniently
+from armloop.planning.trajectory import Trajectory
+from armloop.runtime.interface import Command, State
+from armloop.runtime.safety.joint import Joint
+from armloop.runtime.safety.settings import SHORTEST_STOP
+from armloop.runtime.safety.stop import Stop
+from armloop.runtime.tick import KD, KP, TORQUE, Intervention, Q, V
+
+MARGIN = 0.015
+"""The arm stops this share of its length short of anything. That covers backlash, and sag under a load not modelled."""
+
+_DELAY = 0.012  # s for which a command may go on acting after its tick, unknown to the estimator
+_BRAKING = 0.6  # of the way that the stopping time would cover at full speed: a half when braking evenly, and a margin
+_BENDS, _BENDING = 4, 0.05  # pieces of a way on which a joint meets its limit, after more than so many rad
+_RESUMING = 0.05  # s for which a waiting arm must be able to follow a command, so that it does not go in jerks
+_EDGING, _EDGING_TIME = 0.1, 0.2  # a waiting arm moves as if to cover up to so many rad in so many seconds
+_PLANNED_SHARE = 0.25  # near a plan, the margin is this share of the plan's own clearance, or all of that but a margin
+_LYING = 0.001  # of the arm's length: parts that are nearer at a plan's end lie on each other
+_ON_PLAN, _ON_PLAN_LAG = 0.05, 0.05  # rad, and s of the plan's motion, within which the arm counts as following it
+_SPACING = 0.02  # rad between the poses at which a plan is looked at
+_GUARD = int(Intervention.GUARD)
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What an activity means the arm to do.
+
+    Attributes:
+        plan: Its motion, if that touches nothing.
+        excuses: Rows of `Tables.ends`: where it comes nearer to things than the guard would allow.
+        recipe: The arguments of `Guard.prepare`.
+    """
+
+    plan: Trajectory | None
+    excuses: Array
+    recipe: tuple[Trajectory | None, Array | None, bool]
+
+
+@jit(allocates=False)
+def _stopping_path(
+    joints: Sequence[Joint], planned: Array, ahead: float, pushed: float, loaded: float, path: Array
+) -> int:
+    """Fill `path` (_BENDS + 2, n) with the way to a stop that begins in `ahead` seconds. Return how many poses it has.
+
+    The last is where the arm would stop if the predicted acceleration acted for `pushed` of those seconds, and the one
+    before, if it did not. Only the speed beyond `planned` (n,) counts.
+    """
+    count, longest, pushed_longest = 1, 0.0, 0.0
+    for j in range(len(joints)):
+        joint = joints[j]
+        most = max(joint.max_speed, abs(joint.v))
+        path[0, j] = min(max(joint.v + pushed * joint.acceleration, -most), most) - planned[j]
+        longest = max(longest, abs(joint.v - planned[j]) / joint.braking)
+        pushed_longest = max(pushed_longest, abs(path[0, j]) / joint.braking)
+    coasting = ahead + _BRAKING * max(SHORTEST_STOP, loaded * longest)
+    braking = ahead / 2 + _BRAKING * max(SHORTEST_STOP, loaded * pushed_longest)
+    for j in range(len(joints)):
+        joint = joints[j]
+        end = joint.q + (joint.v - planned[j]) * coasting
+        if abs(end - joint.q) > _BENDING * joint.unit and not joint.low < end < joint.high:
+            count = _BENDS  # this joint stops at its limit, and the others go on
+    for j in range(len(joints)):
+        joint = joints[j]
+        v, low, high = joint.v - planned[j], min(joint.low, joint.q), max(joint.high, joint.q)
+        path[count + 1, j] = min(max(joint.q + v * ahead / 2 + path[0, j] * braking, low), high)
+        for k in range(count + 1):
+            path[k, j] = min(max(joint.q + v * coasting * k / count, low), high)
+    return count + 2
+
+
+class Guard:
+    """Stands in for `Safety.filter` while a controller drives the arm.
+
+    Parts that are nearer than the margin already may stay so, and may part. An arm that follows its activity's plan is
+    judged by its departure from that: the plan, which ends at rest, is its way to stop.
+    """
+
+    def __init__(self, arm: Arm, safety: Any, dt: float) -> None:
+        self._arm, self._safety, self._dt, self._margin = arm, safety, dt, MARGIN * arm.size
+        self._checker, self._unit = CollisionChecker(arm), safety.envelope.unit
+        self._path, self._still, self._brake = np.zeros((_BENDS + 2, arm.n)), np.zeros(arm.n), np.zeros((5, arm.n))
+        self._q, self._braked_at, self._waits_at, self._lift = self._path[0], 0.0, arm.home, self._still
+        self._held_back = False
+        self.expect(None, arm.home)
+        self._verdict(self._still, dt, dt)  # compiles
+
+    def allow(self, names: Sequence[str]) -> None:
+        """Let the arm touch these parts of the scene, and no others."""
+        self._checker.allow(names)
+
+    def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
+        """Replace the scene's obstacles. A plan that they block is no longer trusted. Call it between ticks."""
+        self._checker.set_obstacles(obstacles)
+        self.expect(self.prepare(*self._expected.recipe), self._anchor)
+
+    def prepare(self, plan: Trajectory | None, guide: Array | None = None, may_end_lying: bool = False) -> Expectation:
+        """Between ticks: look at an activity's `plan`, and at poses (count, n) that it may follow in some way."""
+        excusing = self._checker.tolerating([]).tables
+
+        def is_clear(poses: Array) -> bool:
+            way = np.cumsum(np.abs(np.diff(poses, axis=0, prepend=poses[:1]) / self._unit).max(axis=1)) // _SPACING
+            poses = np.vstack([poses[np.diff(way, prepend=-1) > 0], poses[-1]])
+            ends = poses[[0, -1] if may_end_lying else [0]]
+            if clear := self._checker.tolerating(ends, share=0.0).first_blocked(poses) < 0:
+                excuse_all(excusing, np.vstack([ends, poses]), 2 * self._margin, 1.0)
+            return clear
+
+        trusted = replace(plan, states=plan.states.copy()) if plan is not None and is_clear(plan.q) else None
+        if guide is not None:
+            is_clear(guide)
+        rows = excusing.ends[: int(excusing.work[EXCUSES])]
+        self._loosen(rows)
+        return Expectation(trusted, rows, (plan, guide, may_end_lying))
+
+    def expect(self, expectation: Expectation | None, q: Array) -> None:
+        """Begin an activity, with the arm at `q` (n,). What it lies on there, it may stay on."""
+        self._expected = expectation or Expectation(None, np.empty((0, 3 + len(q))), (None, None, False))
+        tables, count = self._checker.tables, len(self._expected.excuses)
+        tables.ends[:count], tables.work[EXCUSES] = self._expected.excuses, count
+        if not self._held_back:  # or else each new activity would get nearer
+            excuse_all(tables, q, self._margin, 1.0)
+            self._loosen(tables.ends[count : int(tables.work[EXCUSES])])
+        self._anchor = q.copy()
+        self._stop: Stop | None = None
+
+    def filter(
+        self, time: float, requested: Array, age: Array, elapsed: float, applied: Array, effort: Array
+    ) -> int | str:
+        """As `Safety.filter`, but a command that would lead to a collision gives way to braking.
+
+        `time` is the activity's, s.
+        """
+        safety, n = self._safety, self._arm.n
+        flags = safety.filter(requested, age, elapsed, False, applied, effort)
+        if isinstance(flags, str) or self._passes(time):
+            return flags
+        state = State(time, safety.x[:n], safety.x[n:], effort, age, Command())
+        if not self._stop:
+            self._stop, seconds = Stop(self._arm, safety, self._dt, state), safety.stopping_time(state.v)
+            self._braked_at, self._waits_at = time + seconds, state.q + state.v * seconds / 2
+            self._lift, self._held_back = self._still, True
+        elif time >= self._braked_at:
+            self._edge(self._stop, requested[Q], elapsed)
+        command, brake = self._stop.act(state), self._brake
+        brake[Q], brake[V], brake[KP], brake[KD] = command.q, command.v, command.kp, command.kd
+        brake[TORQUE] = command.torque
+        safety.withdraw(brake[Q])
+        return int(safety.filter(brake, age, elapsed, True, applied, effort)) | _GUARD
+
+    def _loosen(self, excuses: Array) -> None:
+        """Turn the distances in rows of `Tables.ends` into the least that the arm must keep there."""
+        gaps = excuses[:, 2]
+        share = np.where(gaps < _LYING * self._arm.size, -np.inf, _PLANNED_SHARE * gaps)
+        gaps[:] = np.maximum(gaps - self._margin, share)
+
+    def _verdict(self, planned: Array, ahead: float, pushed: float) -> int:
+        safety = self._safety
+        count = _stopping_path(safety.joints, planned, ahead, pushed, safety.loaded, self._path)
+        return leniently(self._checker.tables, self._path[:count], self._margin)
+
+    def _passes(self, time: float) -> bool:
+        """Return whether the arm could stop in the clear after the command that has just been filtered."""
+        if self._stop and time < self._braked_at:  # a stop that began anew in every tick would hold nothing
+            return False
+        ahead = self._dt + (_RESUMING if self._stop else _DELAY)
+        verdict = self._verdict(self._still, ahead, ahead)
+        if verdict == CLEAR:
+            self._anchor[:], self._held_back = self._q, False
+        elif verdict != BLOCKED and self._is_no_nearer(self._q):
+            self._move_anchor(self._q)
+        elif (planned := self._planned_speed(time)) is not None and self._verdict(planned, ahead, 0.0) != BLOCKED:
+            self._anchor[:] = self._q
+        else:
+            return False
+        self._stop = None
+        return True
+
+    def _planned_speed(self, time: float) -> Array | None:
+        """Return the plan's speed (n,) at this time, if the arm is following it."""
+        if (plan := self._expected.plan) is None:
+            return None
+        knot = round((time - plan.start) / plan.step)
+        q, v = plan.states[min(max(knot, 0), len(plan.states) - 1)].reshape(2, -1)
+        near = np.abs(self._q - q) <= _ON_PLAN * self._unit + _ON_PLAN_LAG * np.abs(v)
+        return v.copy() if near.all() else None
+
+    def _is_no_nearer(self, pose: Array) -> bool:
+        """Return whether the arm could go from the anchor to `pose`: what is too near there already gets no nearer.
+
+        Each command is judged from where the arm is, so without this memory, errors in the model would let it creep in.
+        """
+        return leniently(self._checker.tables, np.array([self._anchor, pose]), self._margin) != BLOCKED
+
+    def _move_anchor(self, pose: Array) -> None:
+        # In smaller steps, rounding could hide an approach.
+        if np.abs((pose - self._anchor) / self._unit).max() > _SPACING and self._is_no_nearer(pose):
+            self._anchor[:] = pose
+
+    def _edge(self, stop: Any, goal: Array, elapsed: float) -> None:
+        """Move the waiting arm slowly: back if it is too near, and else where the controller wants it, if it may.
+
+        A violent command never passes near anything, even one that would lead away.
+        """
+        joints, envelope, here = self._safety.joints, self._safety.envelope, self._waits_at
+
+        def way_to(pose: Array, start: Array = here) -> Array:
+            way = (np.clip(pose, envelope.low, envelope.high) - start) * (joints["max_torque"] > 0)
+            return way / max(1.0, float(np.abs(way / self._unit).max()) / _EDGING)
+
+        if not self._is_no_nearer(self._q):  # it sags under a load that the model lacks
+            lift = self._lift + way_to(self._anchor, self._q) * elapsed / _EDGING_TIME
+            lift = np.clip(lift, -_EDGING * self._unit, _EDGING * self._unit)
+            stop.shift(lift - self._lift)
+            self._lift = lift
+        if np.array_equal(goal, self._q):  # a command without a goal has the arm's own pose there
+            goal = here + joints["acceleration"] * _EDGING_TIME**2 / 2
+        ways = (share * way_to(goal) for share in (1.0, 0.25, 0.06))
+        way = next((way for way in ways if self._is_no_nearer(here + way)), None)
+        if way is None:
+            way = self._still if self._is_no_nearer(here) else way_to(self._anchor)
+        self._waits_at = here + way * elapsed / _EDGING_TIME
+        self._move_anchor(self._waits_at)
+        stop.shift(self._waits_at - here)
