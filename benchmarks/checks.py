@@ -19,7 +19,7 @@ STRENGTH = {"stiffness", "torque_scale"}
 CASES: dict[str, tuple[tuple[str, ...], dict[str, Any], set[str]]] = {  # arms, settings, and what is to be named
     "nothing": (EVERY, {}, set()),
     "lenient devices": (EVERY[::-1], {"emulator.lenient": True, "task.seed": 1}, set()),
-    "more friction and noise": (EVERY[2:] + EVERY[:2], {"world": {"damping": 0.02, "position_noise": 2e-4}}, set()),
+    "more damping and noise": (EVERY[2:] + EVERY[:2], {"world": {"damping": 0.02, "position_noise": 2e-4}}, set()),
     "16 ms in the adapter": (DYNAMIXEL + FEETECH + DAMIAO, {"emulator.latency": 0.016}, {"round_trip"}),
     "6 ms more delay": (DAMIAO + FEETECH + DYNAMIXEL, {"world.delay": 0.006, "task.seed": 2}, {"delay"}),
     "motors 30% weak": (EVERY[::-1], {"*.strength": 0.7, "task.seed": 3}, STRENGTH),
