@@ -195,7 +195,13 @@ class ModelParameters:
         joints = {joint: {name: _rounded(columns[name][j]) for name in _IN_FILE} for j, joint in enumerate(arm.joints)}
         payload, delay = _rounded(values[self.places("payload", "delay")].clip(0))
         tip = _rounded(frame.rotation.T @ (arm.tree.tool.origin - frame.origin))
-        header = {"format": FORMAT, "arm": arm.name, "spans": spans_of(arm.robot), "actuators": arm.actuators.kind}
+        header: dict[str, Any] = {
+            "format": FORMAT,
+            "arm": arm.name,
+            "spans": spans_of(arm.robot),
+            "actuators": arm.actuators.kind,
+        }
+        header["with_back_emf"] = arm.actuators.bus_servos
         load = {"mass": payload, "link": hand.name, "position": tip}
         return Identified.model_validate(header | {"delay": delay, "payload": load, "joints": joints, "links": links})
 

@@ -1,15 +1,9 @@
 """An arm on its bus: which device drives which joint, and what the devices mean for the arm's model."""
 
-from dataclasses import replace
-
-import numpy as np
-
 from armloop.common.errors import InputError, unknown
-from armloop.dynamics.loading.bundle import as_xml, compile_exactly
-from armloop.dynamics.loading.fits import with_identified
+from armloop.dynamics.loading.bus import Family
 from armloop.dynamics.loading.loader import load_robot
-from armloop.dynamics.poses import PoseSampler
-from armloop.dynamics.robot import Actuators, Robot
+from armloop.dynamics.robot import Robot
 from armloop.dynamics.scene_spec import SceneSpec
 from armloop.dynamics.spec import ArmSpec, BusSpec
 from armloop.hw.bus import Bus, Device
@@ -86,41 +80,8 @@ def connect(robot: Robot, link: Link) -> Bus:
 
 
 def load_wired(arm: ArmSpec, scene: SceneSpec | None = None) -> Robot:
-    """Load an arm as its motors make it, whatever its robot file says.
-
-    Its actuators are of the bus's kind, and its limits are within the motors'. Where the file gives a joint no
-    rotor inertia or friction, it gets the motor's. A position servo's back-EMF counts as the joint's damping.
-    """
+    """Load an arm for its bus, which may be of a user's family. Refuses a `bus` that does not suit the arm."""
     family = driver(bus_spec(arm).family)
-    loaded = load_robot(arm.model_copy(update={"actuators": arm.actuators or family.kinds[0]}), scene)
-    robot = loaded.nominal or loaded
-    n, source = len(robot.joints), robot.source.copy()
-    motors, ratios = [device.motor for device in devices_of(robot)[:n]], np.array(ratios_of(robot)[:n])
-    bare = robot.model.dof_armature[robot.dofs] == 0
-    for name, motor, ratio in zip(robot.joints, motors, ratios, strict=True):
-        joint, back_emf = source.joint(name), motor.damping * ratio**2
-        if not joint.armature:
-            joint.armature = motor.armature * ratio**2
-            joint.frictionloss = joint.frictionloss or motor.friction * ratio
-        if joint.damping[0] <= back_emf / 2:
-            joint.damping[0] = max(joint.damping[0], motor.viscous * ratio**2) + back_emf
-        if robot.actuators.kind != "position":
-            joint.damping[0] = max(joint.damping[0] - back_emf, motor.viscous * ratio**2)
-    source, model = compile_exactly(as_xml(source))
-    robot = replace(robot, source=source, model=model)
-    if bare.any():  # gains that were derived from the inertia must be derived again
-        derived = np.where(bare & [name not in arm.gains for name in robot.joints], np.nan, 1.0)
-        unset = replace(robot.actuators, kp=robot.actuators.kp * derived, kd=robot.actuators.kd * derived)
-        robot = replace(robot, actuators=PoseSampler(replace(robot, actuators=unset)).holding_gains())
-    kind, kp, kd = robot.actuators.kind, robot.actuators.kp, robot.actuators.kd
-    if bus_servos := kind == "position" and not family.max_gains:
-        kd = np.zeros(n)  # it is in the joints' damping now
-    if family.max_gains:
-        kp, kd = np.minimum(kp, family.max_gains[0] * ratios**2), np.minimum(kd, family.max_gains[1] * ratios**2)
-    limits = replace(
-        robot.limits,
-        speed=np.minimum(robot.limits.speed, [motor.speed for motor in motors] / ratios),
-        torque=np.minimum(robot.limits.torque, [motor.torque for motor in motors] * ratios),
-    )
-    actuators = Actuators(kind, kp, kd, bus_servos=bus_servos)
-    return with_identified(replace(robot, limits=limits, actuators=actuators), loaded.identified)
+    robot = load_robot(arm, scene, Family(family.kinds, family.motors, family.max_gains))
+    devices_of(robot)
+    return robot

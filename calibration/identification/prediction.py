@@ -95,7 +95,7 @@ class Windows:
             firsts = np.array([round(start / self.knot) for owner, start in places if owner == index])
             if len(firsts):
                 times = (np.maximum(firsts, self._lead)[:, None] + knots) * self.knot
-                self._parts.append((times[:, 0], recording.time, *_integrated(recording)))
+                self._parts.append((times[:, 0], *_integrated(recording, arm.actuators.goal_speed)))
                 known = recording.time[recording.usable]
                 readings.append(np.stack([np.interp(times, known, q) for q in recording.q[recording.usable].T], -1))
                 after = np.searchsorted(known, times).clip(1, len(known) - 1)
@@ -156,8 +156,27 @@ class Windows:
         return np.maximum(growing, [1 - pole**2, (1 - pole) ** 2]).T / [1, self.knot]
 
 
-def _integrated(recording: Recording) -> tuple[Array, Array]:
-    """Return the inputs at each tick, and their integral up to it."""
+def _integrated(recording: Recording, goal_speed: Array | None) -> tuple[Array, Array, Array]:
+    """Return the times at which the inputs change, the inputs from then on, and their integral up to then."""
+    time = recording.time
     values = np.column_stack([recording.bias, recording.kp, recording.kd, recording.powered, recording.carried])
-    areas = values[:-1] * np.diff(recording.time)[:, None]
-    return values, np.vstack([np.zeros_like(values[0]), np.cumsum(areas, axis=0)])
+    if goal_speed is not None:
+        time, ticks, bias = _slewed(recording, goal_speed)
+        values = np.hstack([bias, values[ticks, bias.shape[1] :]])
+    areas = values[:-1] * np.diff(time)[:, None]
+    return time, values, np.vstack([np.zeros_like(values[0]), np.cumsum(areas, axis=0)])
+
+
+def _slewed(recording: Recording, goal_speed: Array) -> tuple[Array, Array, Array]:
+    """Return each step of servos whose target moves to the goal at this speed: its time, its tick and its bias."""
+    kp, periods = recording.kp, np.r_[np.diff(recording.time), _STEP]
+    goals = np.divide(recording.bias, kp, out=recording.q.copy(), where=kp > 0)  # a limp one aims where it is
+    targets = np.vstack([goals[:1], goals])  # as each tick begins
+    for tick, strides in enumerate(np.outer(periods, goal_speed)):
+        targets[tick + 1] = np.minimum(np.maximum(goals[tick], targets[tick] - strides), targets[tick] + strides)
+    counts = np.clip(np.rint(periods / _STEP), 1, 1000).astype(int)
+    ticks = np.repeat(np.arange(len(counts)), counts)
+    steps, lengths = np.arange(len(ticks)) - (np.cumsum(counts) - counts)[ticks], (periods / counts)[ticks]
+    strides = np.outer((steps + 1) * lengths, goal_speed)
+    behind = goals[ticks] - np.clip(goals[ticks], targets[ticks] - strides, targets[ticks] + strides)
+    return recording.time[ticks] + steps * lengths, ticks, recording.bias[ticks] - kp[ticks] * behind
