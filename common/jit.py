@@ -64,12 +64,14 @@ class _Compiled(registry.CPUDispatcher):
     vectorize = False
 
     def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+        super().__init__(*arguments, pipeline_class=linking.Pipeline)
         self._cache = _Cache(self.py_func)
 
     @functools.cached_property
     def _twin(self) -> Any:
-        return registry.CPUDispatcher(self.py_func, {}, self.targetoptions | {"no_cpython_wrapper": True})
+        return registry.CPUDispatcher(
+            self.py_func, {}, self.targetoptions | {"no_cpython_wrapper": True}, linking.Pipeline
+        )
 
     @property
     def _numba_type_(self) -> Any:

@@ -1,4 +1,4 @@
-"""Makes Numba optimise a loop once, together with all that it calls.
+"""Makes Numba compile faster, above all by optimising a loop once, together with all that it calls.
 
 By itself Numba optimises every function and makes machine code of it, and does both again inside each caller.
 That is half of its time, and only the outermost function's code ever runs.
@@ -6,12 +6,15 @@ That is half of its time, and only the outermost function's code ever runs.
 
 import contextlib
 from collections.abc import Iterator
+from types import BuiltinFunctionType, CodeType, SimpleNamespace
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba.core import codegen
+from numba.core import codegen, compiler, errors, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
+from numba.core.typed_passes import NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
 
 
 class _Library(codegen.JITCodeLibrary):
@@ -49,19 +52,56 @@ class _Library(codegen.JITCodeLibrary):
         return super().get_pointer_to_function(name) if self._runs else 0
 
 
+class Pipeline(compiler.CompilerBase):
+    """Numba's passes, without those that only search for what armloop's loops do not use."""
+
+    def define_pipelines(self) -> list[Any]:
+        passes, idle = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state), [NopythonRewrites]
+        if not any(isinstance(constant, CodeType) for constant in self.state.func_id.code.co_consts):
+            idle.append(InlineClosureLikes)
+        passes.passes = [each for each in passes.passes if each[0] not in idle]
+        passes.finalize()
+        return [passes]
+
+
+_PLAIN_TEXT = SimpleNamespace(**dict.fromkeys(errors._ColorScheme.__abstractmethods__, str))
+_arithmetic: dict[Any, Any] = {}  # signatures of operators on numbers, which Numba looks up among all NumPy's loops
+
+
+@contextlib.contextmanager
+def _replaced(owner: Any, **values: Any) -> Iterator[None]:
+    before = {name: vars(owner)[name] for name in values if name in vars(owner)}
+    vars(owner).update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del vars(owner)[name]
+        vars(owner).update(before)
+
+
 @contextlib.contextmanager
 def optimising_once(context: Any, vectorize: bool) -> Iterator[None]:
     """Within this, the functions that Numba compiles for its target `context` get no code unless Python calls them."""
-    generator = context.codegen()
+    generator, typing = context.codegen(), context.typing_context
 
     def set_env(name: str, environment: Any) -> None:
         if generator._engine.get_global_value_address(name):
             type(generator).set_env(generator, name, environment)
 
+    def resolve(function: Any, arguments: Any, keywords: Any) -> Any:
+        numbers = all(isinstance(each, types.Number | types.Boolean) for each in arguments)
+        if keywords or not (numbers and isinstance(function, BuiltinFunctionType)):
+            return type(typing).resolve_function_type(typing, function, arguments, keywords)
+        key = function, *arguments
+        _arithmetic[key] = _arithmetic.get(key) or type(typing).resolve_function_type(typing, function, arguments, {})
+        return _arithmetic[key]
+
     with global_compiler_lock:
         rtsys.initialize(context)
-        generator._library_class, generator.set_env, generator.vectorize = _Library, set_env, vectorize
-        try:
+        with (
+            _replaced(generator, _library_class=_Library, set_env=set_env, vectorize=vectorize),
+            _replaced(typing, resolve_function_type=resolve),
+            _replaced(errors, _termcolor_inst=_PLAIN_TEXT),  # it colours messages that nobody will see
+        ):
             yield
-        finally:
-            del generator._library_class, generator.set_env, generator.vectorize

@@ -174,6 +174,15 @@ class Mechanism:
         return x
 
 
+@remembered
+def _balance(arm: Mechanism, inputs: ActuatorKind, nu: int) -> Expression:
+    """Return the `System.balance` of one step without friction or stops."""
+    x, u, dt, a = (ca.SX.sym("input", size) for size in (2 * arm.n, nu, 1, arm.n))
+    (q, v), (torque, damping) = ca.vertsplit(x, arm.n), arm.actuate(x, u, inputs)
+    outputs = torque - arm.inverse_dynamics(q, v, a), dt * (ca.SX(arm.tree.damping) + damping), arm.mass_matrix(q)
+    return Expression(ca.Function("balance", [x, u, dt, a], outputs))
+
+
 class Arm(Mechanism):
     """An arm in its scene. SI units, joints in model order, and the state is `x = [q, v]`.
 
@@ -292,6 +301,8 @@ class Arm(Mechanism):
             step = partial(self.mechanism._step, *key)
             self._systems[key] = System(step, 2 * self.n, len(low), dt, low=low, high=high)
             self._systems[key].inputs = inputs
+            if key[1:] == (1, False, False):
+                self._systems[key].balance = _balance(self.mechanism, inputs, len(low))
         return self._systems[key].with_dt(dt)
 
     def rollout(self, x0: ArrayLike, controls: ArrayLike, dt: float, threads: int = 1, **model: Any) -> Array:

@@ -53,9 +53,13 @@ class System:
 
     Attributes:
         inputs: For an arm, what the control is; see `Arm.system`.
+        balance: For a step `v += dt * a; q += dt * v`, which gives quicker derivatives: (x, u, dt, a) ->
+            (excess, damping, mass), where `a` makes `excess - damping * a` zero and `mass` is minus the Jacobian of
+            `excess` in `a`. `damping` counts as constant.
     """
 
     inputs = "torque"
+    balance: Expression | None = None
 
     def __init__(
         self,

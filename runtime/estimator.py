@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array
 from armloop.common.jit import jit
-from armloop.dynamics.arm import Arm
+from armloop.dynamics.arm import Arm, Mechanism
 from armloop.dynamics.compiler.equations import mass_matrix
 from armloop.dynamics.compiler.kernel import Kernel, call
+from armloop.dynamics.compiler.memo import remembered
 from armloop.dynamics.compiler.stepping import advance, servo
 from armloop.dynamics.compiler.tree import carrying
 from armloop.runtime.interface import Command, State
@@ -84,6 +85,18 @@ def _correct(estimate: Array, mass: Array, covariances: Array, q: Array, age: Ar
                     p[i, k] -= column[i] * column[k] / variance
 
 
+@remembered
+def _compile_model(arm: Mechanism) -> Kernel:
+    """Return the kernel from `[x, load, command, payload, step]` to the next state and the mass matrix."""
+    n = arm.n
+    x, load, command, payload, step = (ca.SX.sym("input", size) for size in (2 * n, n, 5 * n, 1, 1))
+    goal, speed, kp, kd, torque = ca.vertsplit(command, n)
+    torque, damping = servo(x, goal, speed, kp, kd, torque, arm.limits.torque, arm.actuators)
+    tree = carrying(arm.tree, payload)
+    outputs = [advance(tree, x, torque + load, step, damping), ca.densify(mass_matrix(tree, x[:n]))]
+    return Kernel(ca.Function("predict", [x, load, command, payload, step], outputs), lanes=1)
+
+
 class Estimator:
     """Estimates the state at the moment when the next command will take effect.
 
@@ -104,12 +117,7 @@ class Estimator:
         self._dt, self._delay = dt, delay
         self._longest = _LONGEST_STEP / arm.substeps(_LONGEST_STEP, arm.actuators.kind)
         self._variances = np.full(n, np.square(resolution) / 12 + np.square(noise) + _LEAST_NOISE**2)
-        x, load, command, payload, step = (ca.SX.sym("input", size) for size in (2 * n, n, 5 * n, 1, 1))
-        goal, speed, kp, kd, torque = ca.vertsplit(command, n)
-        torque, damping = servo(x, goal, speed, kp, kd, torque, arm.limits.torque, arm.actuators)
-        tree = carrying(arm.tree, payload)
-        outputs = [advance(tree, x, torque + load, step, damping), ca.densify(mass_matrix(tree, x[:n]))]
-        self._model = Kernel(ca.Function("predict", [x, load, command, payload, step], outputs), lanes=1).address
+        self._model = _compile_model(arm.mechanism).address
         self._inputs, self._outputs = np.zeros(8 * n + 2), np.zeros(2 * n + n * n)
         self.load, self._mass = self._inputs[2 * n : 3 * n], self._outputs[2 * n :].reshape(n, n)
 

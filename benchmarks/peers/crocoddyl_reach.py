@@ -40,7 +40,7 @@ problem.nthreads = 1
 solver, best = crocoddyl.SolverFDDP(problem), np.inf
 states, controls = [x0] * (request["steps"] + 1), [np.array(request["holding"])] * request["steps"]
 for _ in range(request["rounds"]):
-    start = time.perf_counter()
+    start = time.process_time()
     solver.solve(states, controls, 200, True)
-    best = min(best, time.perf_counter() - start)
+    best = min(best, time.process_time() - start)
 print(json.dumps({"seconds": best, "cost": solver.cost, "iterations": solver.iter, "version": crocoddyl.__version__}))

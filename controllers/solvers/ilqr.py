@@ -13,7 +13,7 @@ from armloop.controllers.solvers.multipliers import FEASIBLE, Multipliers
 from armloop.controllers.solvers.plan import Plan, as_plan, feedback_sizes, follow
 from armloop.controllers.solvers.riccati import COST, DYNAMICS, POLICY, ROOM, VALUE, riccati_step, work_space
 from armloop.dynamics.compiler.callbacks import raise_failure
-from armloop.dynamics.compiler.derivatives import cost_kernels, curvature_kernel, jacobian_kernel
+from armloop.dynamics.compiler.derivatives import cost_kernels, curvature_kernel, is_large, jacobian_kernel
 from armloop.dynamics.compiler.kernel import call
 from armloop.dynamics.compiler.rollouts import Rollouts
 from armloop.dynamics.problem import Problem, once
@@ -211,6 +211,8 @@ def solve_ilqr(
         raise InputError(f"tolerance must be from 0 to below 1 and penalty above 0, not {tolerance} and {penalty}.")
     if ddp and problem.system.function is None:
         raise InputError("ddp needs second derivatives, which MuJoCo does not give. Leave it off for this arm.")
+    if ddp and is_large(problem.system):
+        raise InputError("ddp needs second derivatives, and this system's are too large to compile. Leave it off.")
     search, held = _Search(problem.penalized(), start, guess, ddp), None
     if not search.forward(_STEP_LENGTHS[:1]):
         raise InputError("The first guess diverges, or its cost is not a number. Give a steadier one, or a smaller dt.")

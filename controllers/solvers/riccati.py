@@ -18,6 +18,16 @@ VALUE, DYNAMICS, COST, POLICY, ROOM, _ZERO, _CARRIED, _LOCAL, _INVERSE, _MATRICE
 """The matrices of a `work_space`. The value, the cost-to-go, is laid out as a knot's cost."""
 
 _TILE_ROWS, _TILE_COLUMNS = 8 if vector_bits() == 512 else 4, 8  # eight registers of sums
+_VECTOR = ir.VectorType(ir.DoubleType(), _TILE_COLUMNS)
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(_VECTOR(ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _TILE_COLUMNS)(None))
+
+
+def _fused(builder: Any, base: Any, left: Any, right: Any) -> Any:
+    return builder.fadd(base, builder.fmul(left, right, flags=["contract"]), flags=["contract"])
 
 
 @intrinsic
@@ -32,14 +42,13 @@ def _multiply_add(_: Any, out: Any, base: Any, left: Any, right: Any, rows: Any,
             context.make_array(kind)(context, builder, array)
             for kind, array in zip(signature.args[:4], arguments, strict=False)
         )
-        whole, vector = ir.IntType(64), ir.VectorType(ir.DoubleType(), _TILE_COLUMNS)
-        width, lane = builder.extract_value(out.shape, 1), ir.IntType(32)(0)
+        whole, width = ir.IntType(64), builder.extract_value(out.shape, 1)
 
-        def at(matrix: Any, row: Any, column: Any, kind: Any = vector) -> Any:
+        def at(matrix: Any, row: Any, column: Any, kind: Any = _VECTOR) -> Any:
             index = builder.add(builder.mul(row, width), column)
             return builder.bitcast(builder.gep(matrix.data, [index]), kind.as_pointer())
 
-        sums = [cgutils.alloca_once(builder, vector) for _ in range(_TILE_ROWS)]
+        sums = [cgutils.alloca_once(builder, _VECTOR) for _ in range(_TILE_ROWS)]
         with (
             cgutils.for_range_slice(builder, whole(0), arguments[4], whole(_TILE_ROWS)) as (top, _),
             cgutils.for_range_slice(builder, whole(0), width, whole(_TILE_COLUMNS)) as (column, _),
@@ -51,14 +60,29 @@ def _multiply_add(_: Any, out: Any, base: Any, left: Any, right: Any, rows: Any,
                 values = builder.load(at(right, loop.index, column), align=8)
                 for row, total in tile:
                     factor = builder.load(at(left, loop.index, row, ir.DoubleType()))
-                    spread = builder.insert_element(vector(ir.Undefined), factor, lane)
-                    spread = builder.shuffle_vector(spread, spread, ir.VectorType(lane.type, _TILE_COLUMNS)(None))
-                    product = builder.fmul(spread, values, flags=["contract"])
-                    builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+                    builder.store(_fused(builder, builder.load(total), _spread(builder, factor), values), total)
             for row, total in tile:
                 builder.store(builder.load(total), at(out, row, column), align=8)
 
     return types.void(out, base, left, right, types.int64, types.int64), generate
+
+
+@intrinsic
+def _add_row(_: Any, out: Any, base: Any, factor: Any, row: Any) -> Any:
+    """`out[:] = base + factor * row`, for rows of one padded width."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        out, base, row = (context.make_array(signature.args[i])(context, builder, arguments[i]) for i in (0, 1, 3))
+        whole, spread = ir.IntType(64), _spread(builder, arguments[2])
+        with cgutils.for_range_slice(builder, whole(0), out.nitems, whole(_TILE_COLUMNS)) as (column, _):
+            out, base, row = (
+                builder.bitcast(builder.gep(each.data, [column]), _VECTOR.as_pointer()) for each in (out, base, row)
+            )
+            builder.store(
+                _fused(builder, builder.load(base, align=8), spread, builder.load(row, align=8)), out, align=8
+            )
+
+    return types.void(out, base, types.float64, row), generate
 
 
 def work_space(nx: int, nu: int) -> Array:
@@ -70,20 +94,18 @@ def work_space(nx: int, nu: int) -> Array:
 
 
 @jit(allocates=False)
-def _eliminate(work: Array, nx: int, nu: int) -> bool:
+def _eliminate(coupling: Array, policy: Array, zero: Array, nx: int, nu: int) -> bool:
     """Set the policy to the unbounded minimiser, by Gauss-Jordan; False if the Hessian is not positive definite."""
-    policy, factors, pivot_row = work[POLICY], work[_INVERSE], work[_CARRIED]
+    rows = coupling
     for k in range(nu):
-        pivot = policy[k, nx + k]
+        pivot = rows[k, nx + k]
         if not pivot > 0:
             return False
-        scale = -1 / pivot
+        _add_row(policy[k], zero, -1 / pivot, rows[k])
         for i in range(nu):
-            factors[0, i] = policy[i, nx + k] * scale
-        for j in range(np.uint64(policy.shape[1])):
-            pivot_row[0, j], policy[k, j] = policy[k, j], 0.0
-        factors[0, k] = scale
-        _multiply_add(policy, policy, factors, pivot_row, nu, 1)
+            if i != k:
+                _add_row(policy[i], rows[i], rows[i, nx + k], policy[k])
+        rows = policy
     return True
 
 
@@ -109,11 +131,8 @@ def riccati_step(work: Array, nx: int, nu: int, damping: float, free: Array) -> 
     _multiply_add(local, work[COST], work[DYNAMICS], carried, nx + nu, nx)
     coupling = local[nx:]
     for i in range(u):
-        if damping:
-            coupling[i, x + i] += damping * (abs(coupling[i, x + i]) or 1.0)
-        for j in range(np.uint64(policy.shape[1])):
-            policy[i, j] = coupling[i, j]
-    inside = _eliminate(work, nx, nu)
+        coupling[i, x + i] += damping * (abs(coupling[i, x + i]) or 1.0)
+    inside = _eliminate(coupling, policy, work[_ZERO, 0], x, u)
     for i in range(u):
         inside &= room[0, i] <= policy[i, z] <= room[1, i]
     if not inside:

@@ -1,13 +1,15 @@
 """From a CasADi function to LLVM IR that evaluates one sample in each lane of a vector."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
 
 from armloop.common.errors import InputError
 
+_PART_LENGTH = 2500  # operations: the step of a seven-joint arm, with its cost, stays in one piece
 _ARITHMETIC = {ca.OP_ADD: "fadd", ca.OP_SUB: "fsub", ca.OP_MUL: "fmul", ca.OP_DIV: "fdiv"}
 _COMPARISONS = {ca.OP_LT: "olt", ca.OP_LE: "ole", ca.OP_EQ: "oeq", ca.OP_NE: "une"}
 _INTRINSICS = {getattr(ca, f"OP_{name.upper()}"): name for name in ["sqrt", "fabs", "floor", "ceil", "copysign"]}
@@ -21,7 +23,7 @@ _PI_PARTS = {64: (3.1415926218032837, 3.1786509424591713e-08, 1.2246467991473532
 
 
 class _Writer:
-    """Collects the instructions of one function. Values are IR names or constants."""
+    """Collects the instructions of a function. Values are IR names or constants."""
 
     def __init__(self, dtype: np.dtype, lanes: int) -> None:
         self.dtype, self.lanes, self.bits = dtype, lanes, dtype.itemsize * 8
@@ -30,19 +32,32 @@ class _Writer:
         self.lines: list[str] = []
         self.declarations: set[str] = set()
         self._sincos: dict[str, tuple[str, str]] = {}
+        self._constants: dict[str, str] = {}
 
     def emit(self, instruction: str) -> str:
         name = f"%v{len(self.lines)}"
         self.lines.append(f"{name} = {instruction}")
         return name
 
+    def taken(self) -> list[str]:
+        """Return the instructions so far, and begin another function."""
+        lines, self.lines, self._sincos, self._constants = self.lines, [], {}, {}
+        return lines
+
     def constant(self, value: float) -> str:
         with np.errstate(over="ignore"):
-            bits = np.float64(self.dtype.type(value)).view(np.uint64)
-        return f"splat ({self.scalar} 0x{int(bits):016X})"
+            bits = f"{int(np.float64(self.dtype.type(value)).view(np.uint64)):016X}"
+        splat = f"splat ({self.scalar} 0x{bits})"
+        if self.lanes * self.bits != 256:
+            return splat
+        if bits not in self._constants:  # AVX2 spends an instruction on each use of a splat, and none on a whole vector
+            self.declarations.add(f"@c{bits} = private constant {self.vector} {splat}, align 32")
+            self._constants[bits] = self.emit(f"load {self.vector}, ptr @c{bits}, align 32, !invariant.load !0")
+        return self._constants[bits]
 
-    def load(self, shared: bool, index: int) -> str:
-        kind, source = (self.scalar, "%shared") if shared else (self.vector, "%varied")
+    def load(self, source: str, index: int) -> str:
+        shared = source == "%shared"
+        kind = self.scalar if shared else self.vector
         pointer = self.emit(f"getelementptr {self.scalar}, ptr {source}, i64 {index * (shared or self.lanes)}")
         value = self.emit(f"load {kind}, ptr {pointer}, align {self.dtype.itemsize}")
         if not shared:
@@ -51,8 +66,8 @@ class _Writer:
         mask = f"<{self.lanes} x i32> zeroinitializer"
         return self.emit(f"shufflevector {self.vector} {first}, {self.vector} poison, {mask}")
 
-    def store(self, index: int, value: str) -> None:
-        pointer = self.emit(f"getelementptr {self.scalar}, ptr %out, i64 {index * self.lanes}")
+    def store(self, target: str, index: int, value: str) -> None:
+        pointer = self.emit(f"getelementptr {self.scalar}, ptr {target}, i64 {index * self.lanes}")
         self.lines.append(f"store {self.vector} {value}, ptr {pointer}, align {self.dtype.itemsize}")
 
     def binary(self, name: str, a: str, b: str) -> str:
@@ -140,47 +155,94 @@ class _Writer:
         raise InputError(f"The compiler has no {name[3:].lower()} operation. Write it with elementary functions.")
 
 
-class _Slots:
-    """CasADi's working values, kept in one array on the stack."""
+class _Step(NamedTuple):
+    """One of CasADi's instructions. A value is known by the index of the step that makes it."""
 
-    def __init__(self, writer: _Writer, count: int) -> None:
-        self._writer, self._array = writer, writer.emit(f"alloca {writer.vector}, i64 {count}")
-
-    def _pointer(self, index: int) -> str:
-        return self._writer.emit(f"getelementptr {self._writer.vector}, ptr {self._array}, i64 {index}")
-
-    def __getitem__(self, index: int) -> str:
-        return self._writer.emit(f"load {self._writer.vector}, ptr {self._pointer(index)}")
-
-    def __setitem__(self, index: int, value: str) -> None:
-        self._writer.lines.append(f"store {self._writer.vector} {value}, ptr {self._pointer(index)}")
+    code: int
+    sources: Sequence[int] = ()
+    detail: Any = None  # a constant's value, an output's element, or whether an input is shared and its element
 
 
-def write_ir(function: Any, dtype: np.dtype, lanes: int, optimised: bool = True) -> str:
-    """Return IR for `void kernel(varied, shared, out)`, from a function of two vectors to one.
-
-    `varied` and `out` are laid out (element, lane); `shared` has one value an element, for all lanes.
-    Every load comes before the first store, so `out` may be `varied`.
-    Unless the code is to be `optimised`, LLVM would give every value its own room and overflow the stack.
-    """
-    writer = _Writer(dtype, lanes)
-    outputs, first_output = range(function.nnz_out(0)), function.sz_w()
-    registers: dict[int, str] | _Slots = {} if optimised else _Slots(writer, first_output + len(outputs))
+def _steps(function: Any) -> list[_Step]:
+    steps, makers = list[_Step](), dict[int, int]()
     for k in range(function.n_instructions()):
         code = function.instruction_id(k)
         sources, targets = function.instruction_input(k), function.instruction_output(k)
         if code == ca.OP_OUTPUT:
-            registers[first_output + targets[1]] = registers[sources[0]]
-        elif code == ca.OP_INPUT:
-            registers[targets[0]] = writer.load(sources[0] == 1, sources[1])
+            steps.append(_Step(code, [makers[sources[0]]], targets[1]))
+            continue
+        if code == ca.OP_INPUT:
+            steps.append(_Step(code, (), (sources[0] == 1, sources[1])))
         elif code == ca.OP_CONST:
-            constant = function.instruction_constant(k)
-            if math.isnan(constant):
+            steps.append(_Step(code, (), function.instruction_constant(k)))
+            if math.isnan(steps[-1].detail):
                 raise InputError("A function holds NaN. Python's `math` turns symbols into it: use casadi's.")
-            registers[targets[0]] = writer.constant(constant)
         else:
-            registers[targets[0]] = writer.operation(code, [registers[source] for source in sources])
-    for index in outputs:
-        writer.store(index, registers[first_output + index])
-    head = "define void @kernel(ptr %varied, ptr %shared, ptr %out) nounwind {"
-    return "\n".join([*sorted(writer.declarations), head, *writer.lines, "ret void", "}"])
+            steps.append(_Step(code, [makers[source] for source in sources]))
+        makers[targets[0]] = k
+    return steps
+
+
+class _Parts:
+    """Writes a long function as several short ones, which hand values on through slots in one array.
+
+    LLVM's time grows faster than a function's length, and unoptimised code gives every value its own stack space.
+    """
+
+    def __init__(self, steps: list[_Step]) -> None:
+        self._steps, self._slots, self._free, self.slot_count = steps, dict[int, int](), list[int](), 0
+        self._last_use = {source: k for k, step in enumerate(steps) for source in step.sources}
+        self._inputs = {step.detail: k for k, step in enumerate(steps) if step.code == ca.OP_INPUT}
+
+    def write(self, writer: _Writer, part: range) -> None:
+        """Write the steps `part`. They follow those of the last call."""
+        values, outputs, slots = dict[int, str](), [], self._slots
+
+        def value(k: int) -> str:
+            if k not in values:
+                code, _, detail = self._steps[k]
+                if k in slots:
+                    values[k] = writer.load("%slots", slots[k])
+                elif code == ca.OP_CONST:
+                    values[k] = writer.constant(detail)
+                else:
+                    values[k] = writer.load("%shared" if detail[0] else "%varied", detail[1])
+            return values[k]
+
+        kept = []
+        for k in part:
+            code, sources, detail = self._steps[k]
+            if code == ca.OP_OUTPUT:
+                outputs.append((detail, value(sources[0])))
+                kept.append(self._inputs.get((False, detail), -1))  # the store may overwrite this input
+            elif sources:
+                values[k] = writer.operation(code, [value(source) for source in sources])
+                kept.append(k)
+        saved = {k: value(k) for k in kept if self._last_use.get(k, -1) >= part.stop}
+        self._free += [slots.pop(k) for k in list(slots) if self._last_use[k] < part.stop]
+        for k, name in saved.items():
+            slots[k] = self._free.pop() if self._free else self.slot_count
+            self.slot_count = max(self.slot_count, slots[k] + 1)
+            writer.store("%slots", slots[k], name)
+        for element, name in outputs:
+            writer.store("%out", element, name)
+
+
+def write_ir(function: Any, dtype: np.dtype, lanes: int) -> str:
+    """Return IR for `void kernel(varied, shared, out)`, from a function of two vectors to one.
+
+    `varied` and `out` are laid out (element, lane); `shared` has one value an element, for all lanes.
+    `out` may be `varied`.
+    """
+    steps, writer = _steps(function), _Writer(dtype, lanes)
+    parts, count, text, calls = _Parts(steps), max(1, round(len(steps) / _PART_LENGTH)), [], []
+    arguments = "ptr %varied, ptr %shared, ptr %out"
+    for index in range(count):
+        parts.write(writer, range(index * len(steps) // count, (index + 1) * len(steps) // count))
+        if count > 1:
+            calls.append(f"call void @part{index}({arguments}, ptr %slots)")
+            head = f"define internal void @part{index}({arguments}, ptr noalias %slots) nounwind {{"
+            text += [head, *writer.taken(), "ret void", "}"]
+    body = [f"%slots = alloca {writer.vector}, i64 {parts.slot_count}", *calls] if calls else writer.taken()
+    text += [f"define void @kernel({arguments}) nounwind {{", *body, "ret void", "}", "!0 = !{}"]
+    return "\n".join([*sorted(writer.declarations), *text])

@@ -7,8 +7,9 @@ Algorithms". CasADi drops products with 0 and 1, so what remains is the work tha
 from typing import Any
 
 import casadi as ca
+import numpy as np
 
-from armloop.dynamics.compiler.tree import WORLD, Attachment, Tree
+from armloop.dynamics.compiler.tree import WORLD, Attachment, RigidBody, Tree
 
 Symbols = Any
 _Z = ca.SX([0, 0, 1])
@@ -121,26 +122,32 @@ def inverse_dynamics(tree: Tree, q: Symbols, v: Symbols, a: Symbols) -> Symbols:
 def _to_parent(placement: tuple[Symbols, Symbols], force: Symbols, torque: Symbols) -> tuple[Symbols, Symbols]:
     rotation, origin = placement
     force = rotation @ force
-    return force, rotation @ torque + ca.cross(origin, force)
+    return force, rotation @ torque + ca.skew(origin) @ force
 
 
 def mass_matrix(tree: Tree, q: Symbols) -> Symbols:
     """Return the joint-space inertia (n, n), armature included."""
     placements = _placements(tree, q)
     composites, matrix = _regrouped(tree, placements), ca.densify(ca.diag(ca.SX(tree.armature)))
+    # What it takes to accelerate each link at or below this one, as felt here: the links, and a column for each.
+    below: dict[int, list[tuple[list[RigidBody], Symbols, Symbols]]] = {}
     for index, link in reversed(list(enumerate(tree.links))):
         mass, moment, second = composites[index]
         spin = ca.vertcat(-second[0, 2], -second[1, 2], second[0, 0] + second[1, 1])
-        force, torque = (mass * _Z, ca.cross(moment, _Z)) if link.slides else (ca.cross(_Z, moment), spin)
-        above = index
-        while above != WORLD:
-            other = tree.links[above]
-            entry = link.multiplier * other.multiplier * (force if other.slides else torque)[2]
-            matrix[link.joint, other.joint] += entry
-            if above != index:
-                matrix[other.joint, link.joint] += entry
-            force, torque = _to_parent(placements[above], force, torque)
-            above = other.parent
+        own = (mass * _Z, ca.cross(moment, _Z)) if link.slides else (ca.cross(_Z, moment), spin)
+        groups, forces, torques = zip(([link], *own), *below.pop(index, []), strict=True)
+        others, force, torque = (
+            [other for group in groups for other in group],
+            ca.horzcat(*forces),
+            ca.horzcat(*torques),
+        )
+        joints = np.eye(matrix.size1())[[other.joint for other in others]]
+        shares = ca.sparsify(ca.DM(link.multiplier * joints * [[other.multiplier] for other in others]))
+        entries = (force if link.slides else torque)[2, :]
+        matrix[link.joint, :] += entries @ shares
+        if len(others) > 1:
+            matrix[:, link.joint] += (entries[:, 1:] @ shares[1:, :]).T
+        below.setdefault(link.parent, []).append((others, *_to_parent(placements[index], force, torque)))
     return matrix
 
 
@@ -148,7 +155,7 @@ def solve(matrix: Symbols, right: Symbols) -> Symbols:
     """Solve a symmetric positive definite system by an unrolled LDL, from the last joint to the first."""
     rows, sides = ca.vertsplit(matrix), ca.vertsplit(right)
     for k in reversed(range(len(rows))):
-        pivot = 1 / rows[k][k]
+        pivot = 0.5 / (0.5 * rows[k][k])  # CasADi would turn each product with `1 / x` into a division
         for i in range(k):
             factor = rows[k][i] * pivot
             rows[i], sides[i] = rows[i] - factor * rows[k], sides[i] - factor * sides[k]

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import casadi as ca
 import llvmlite
@@ -23,7 +23,8 @@ from armloop.common.jit import jit, source_of
 from armloop.common.progress import progress
 from armloop.dynamics.compiler import codegen
 
-_MOST_OPTIMISED = 100_000  # operations; past this LLVM would take minutes to make the code three times as fast
+# Operations that are optimised, by how often a kernel runs. That takes four times as long, for code four times as fast.
+_MOST_OPTIMISED = {"seldom": 1_000, "usual": 6_000, "often": 30_000, "most": 100_000}
 
 
 @functools.cache
@@ -104,12 +105,14 @@ class Expression:
     Attributes:
         digest: Differs for any other function.
         sizes: Of its inputs.
+        operations: About how many it takes.
     """
 
     def __init__(self, function: Any) -> None:
         self.function, self._text = function, function.serialize()
         self.digest = hashlib.sha256(self._text.encode()).hexdigest()
         self.sizes = [function.numel_in(i) for i in range(function.n_in())]
+        self.operations: int = function.n_instructions()
 
     @functools.cached_property
     def function(self) -> Any:
@@ -133,6 +136,7 @@ class Kernel:
             It runs only when the cache has no entry, so it must be a module-level function.
         shared: How many of the last inputs have one value for all lanes.
         lanes: 1 gives scalar code; the default fills this CPU's vectors.
+        use: How much of the time it runs, which decides how long a kernel is still worth optimising.
     """
 
     def __init__(
@@ -143,6 +147,7 @@ class Kernel:
         shared: int = 0,
         dtype: DTypeLike = np.float64,
         lanes: int | None = None,
+        use: Literal["seldom", "usual", "often", "most"] = "usual",
     ) -> None:
         dtype = np.dtype(dtype)
         self.lanes = lanes or vector_bits() // (8 * dtype.itemsize)
@@ -151,11 +156,11 @@ class Kernel:
 
         def build() -> bytes:
             with progress("Compiling the model (once)"):
-                return _compile(derive(source.function) if derive else source.function, shared, dtype, self.lanes)
+                return _compile(derive(source.function) if derive else source.function, shared, dtype, self.lanes, use)
 
         recipe = (derive.__name__, source_of(derive)) if derive else ()
         tools = (ca.__version__, llvmlite.__version__, source_of(codegen), source_of(Kernel), host_cpu())
-        built = cached(repr((source.digest, recipe, shared, dtype, self.lanes, tools)), build)
+        built = cached(repr((source.digest, recipe, shared, dtype, self.lanes, use, tools)), build)
         outputs, nonzeros = np.frombuffer(built, np.int32, 2)
         layout = np.frombuffer(built, np.int32, 2 * outputs + nonzeros, offset=8)
         self._shapes = layout[: 2 * outputs].reshape(-1, 2).tolist()
@@ -191,14 +196,14 @@ class Kernel:
         return results[0] if len(results) == 1 else results
 
 
-def _compile(function: Any, shared: int, dtype: np.dtype, lanes: int) -> bytes:
+def _compile(function: Any, shared: int, dtype: np.dtype, lanes: int, use: str) -> bytes:
     """Return the outputs' layout as int32, followed by an object file."""
     inputs = function.sx_in()
     outputs = function.call(inputs)
     flat, varied = ca.cse(flatten(outputs)), len(inputs) - shared
     packed = ca.Function("kernel", [flatten(inputs[:varied]), flatten(inputs[varied:])], [flat])
-    optimised = packed.n_instructions() < _MOST_OPTIMISED
-    module = llvm.parse_assembly(codegen.write_ir(packed, dtype, lanes, optimised))
+    optimised = packed.n_instructions() < _MOST_OPTIMISED[use]
+    module = llvm.parse_assembly(codegen.write_ir(packed, dtype, lanes))
     module.triple = llvm.get_process_triple()
     shapes = [size for output in outputs for size in output.shape]
     layout = np.array([len(outputs), flat.nnz(), *shapes, *flat.sparsity().row()], np.int32)

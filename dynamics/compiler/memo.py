@@ -105,6 +105,6 @@ def remembered(function: Callable[Arguments, Made]) -> Callable[Arguments, Made]
 
 
 @remembered
-def compiled(expression: Expression, derive: Callable[[Any], Any] | None = None) -> Kernel:
-    """Return `Kernel(expression, derive)`, which all callers share."""
-    return Kernel(expression, derive)
+def compiled(expression: Expression, derive: Callable[[Any], Any] | None = None, **options: Any) -> Kernel:
+    """Return `Kernel(expression, derive, **options)`, which all callers share."""
+    return Kernel(expression, derive, **options)

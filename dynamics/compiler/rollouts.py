@@ -1,13 +1,15 @@
 """Batches of trajectories: policy, dynamics and cost fused into one kernel, one sample a lane."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import casadi as ca
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -15,13 +17,14 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError, require_at_most
 from armloop.common.jit import jit
 from armloop.dynamics.compiler.callbacks import raise_failure
-from armloop.dynamics.compiler.kernel import Kernel, call, flatten
+from armloop.dynamics.compiler.kernel import Kernel, call, flatten, vector_bits
 from armloop.dynamics.compiler.memo import remembered
 from armloop.dynamics.compiler.terms import symbols, trace
 from armloop.dynamics.problem import Problem
 
 MAX_SAMPLES, MAX_BYTES = 10_000_000, 16e9  # more is taken for a mistake, before it fills the memory
 
+_VECTOR_BITS = vector_bits()
 _workers = ThreadPoolExecutor(thread_name_prefix="armloop-rollouts")
 
 
@@ -76,9 +79,7 @@ def _simulate(
             if k == steps:
                 break
             if len(given):
-                for lane in range(used):
-                    for i in range(np.uint64(nu)):
-                        block[np.uint64(1 + nx) + i, lane] = given[base + lane, k, i]
+                _gather(block, 1 + nx, given, base, used, k)
             call(advance, block, table[k], block)
             if external:
                 call(external, block, table[k], block)
@@ -96,10 +97,77 @@ def _simulate(
         pass
 
 
-@jit
-def _scatter(block: Array, row: int, out: Array, base: int, used: int, k: int) -> None:
+@intrinsic(prefer_literal=True)
+def _transpose(_: Any, block: Any, row: Any, samples: Any, base: Any, k: Any, column: Any, inward: Any) -> Any:
+    """Copy between four rows of a block that fills the CPU's vectors and `samples[base:, k, column : column + 4]`.
+
+    Scalar copies would take a quarter of a rollout's time, since a vector load has to wait for the stores before it.
+    """
+    if not isinstance(inward, types.BooleanLiteral):
+        return None
+    lanes = max(4, _VECTOR_BITS // block.dtype.bitwidth)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        scalar, whole = context.get_value_type(block.dtype), ir.IntType(64)
+
+        def pointer(which: int, indices: list[Any], count: int) -> Any:
+            kind = signature.args[which]
+            array = context.make_array(kind)(context, builder, arguments[which])
+            start = cgutils.get_item_pointer(context, builder, kind, array, indices)
+            return builder.bitcast(start, ir.VectorType(scalar, count).as_pointer())
+
+        def shuffled(a: Any, b: Any, picks: Iterable[int]) -> Any:
+            mask = list(picks)
+            return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(mask))(mask))
+
+        def mixed(a: Any, b: Any, picks: tuple[int, ...]) -> Any:  # in each group of four; from 4 on, picks are b's
+            return shuffled(a, b, (first + i % 4 + lanes * (i // 4) for first in range(0, lanes, 4) for i in picks))
+
+        def turned(vectors: list[Any]) -> list[Any]:
+            pairs = [mixed(*vectors[i : i + 2], picks) for i in (0, 2) for picks in ((0, 4, 2, 6), (1, 5, 3, 7))]
+            return [mixed(pairs[i], pairs[i + 2], picks) for picks in ((0, 1, 4, 5), (2, 3, 6, 7)) for i in (0, 1)]
+
+        def joined(parts: list[Any]) -> Any:
+            half = len(parts) // 2
+            return shuffled(joined(parts[:half]), joined(parts[half:]), range(8 * half)) if half else parts[0]
+
+        rows = [pointer(0, [builder.add(arguments[1], whole(i)), whole(0)], lanes) for i in range(4)]
+        fours = [pointer(2, [builder.add(arguments[3], whole(i)), *arguments[4:6]], 4) for i in range(lanes)]
+        if inward.literal_value:
+            values = [builder.load(four, align=4) for four in fours]
+            for vector, target in zip(turned([joined(values[i::4]) for i in range(4)]), rows, strict=True):
+                builder.store(vector, target, align=4)
+        else:
+            vectors = turned([builder.load(source, align=4) for source in rows])
+            for lane, target in enumerate(fours):
+                vector, first = vectors[lane % 4], lane // 4 * 4
+                builder.store(shuffled(vector, vector, range(first, first + 4)), target, align=4)
+
+    index = types.int64
+    return types.void(block, index, samples, index, index, index, inward), generate
+
+
+@jit(allocates=False)
+def _gather(block: Array, row: int, given: Array, base: int, used: int, k: int) -> None:
+    count = given.shape[2]
+    if min(count, used) >= 4 and 8 * used * block.itemsize == _VECTOR_BITS and used == block.shape[1]:
+        for first in range(0, count, 4):
+            _transpose(block, row + min(first, count - 4), given, base, k, min(first, count - 4), True)
+        return
     for lane in range(used):
-        for i in range(np.uint64(out.shape[2])):  # unsigned, so that Numba does not test for negative indices
+        for i in range(np.uint64(count)):  # unsigned, so that Numba does not test for negative indices
+            block[np.uint64(row) + i, lane] = given[base + lane, k, i]
+
+
+@jit(allocates=False)
+def _scatter(block: Array, row: int, out: Array, base: int, used: int, k: int) -> None:
+    count = out.shape[2]
+    if min(count, used) >= 4 and 8 * used * block.itemsize == _VECTOR_BITS and used == block.shape[1]:
+        for first in range(0, count, 4):
+            _transpose(block, row + min(first, count - 4), out, base, k, min(first, count - 4), False)
+        return
+    for lane in range(used):
+        for i in range(np.uint64(count)):
             out[base + lane, k, i] = block[np.uint64(row) + i, lane]
 
 
@@ -136,11 +204,13 @@ def _fuse(
     following, running, final = problem.stage(x, control, own | by_sample)
     inputs = [total, x, u, flatten(list(by_sample.values())), flatten([*own.values(), *by_step.values()])]
 
-    def kernel(*outputs: Any) -> Kernel:
+    def kernel(use: Any, *outputs: Any) -> Kernel:
         function = ca.Function("rollout", inputs, [ca.densify(ca.vertcat(*outputs))])
-        return Kernel(function, shared=1, dtype=dtype, lanes=lanes)
+        return Kernel(function, shared=1, dtype=dtype, lanes=lanes, use=use)
 
-    return kernel(total + running, following, control), None if final.is_zero() else kernel(total + final)
+    return kernel("often", total + running, following, control), None if final.is_zero() else kernel(
+        "seldom", total + final
+    )
 
 
 class Rollouts:
