@@ -106,9 +106,14 @@ class _ModelPlant:
     def write(self, command: Command) -> None:
         law = drive(self._actuators, command, self._q, self._v)
         rows = self._law
-        rows[Q], rows[V], rows[KP], rows[KD], rows[TORQUE] = law.q, law.v, law.kp, law.kd, law.torque
-        _integrate(self._step.address, self._block, self._out, self.leaving, self._done, self._substeps, self._release)
-        self._done += self._substeps
+        rows[V], rows[KP], rows[KD], rows[TORQUE] = law.v, law.kp, law.kd, law.torque
+        goal_speed, step = self._actuators.goal_speed, self._step.address
+        count = self._substeps if goal_speed is None else 1  # steps for which the devices' target stays where it is
+        for _ in range(self._substeps // count):
+            stride = np.inf if goal_speed is None or not self._done else goal_speed * self._block[-1]
+            rows[Q] = np.minimum(np.maximum(law.q, rows[Q] - stride), rows[Q] + stride)
+            _integrate(step, self._block, self._out, self.leaving, self._done, count, self._release)
+            self._done += count
 
     def hold(self, *_: object) -> None:
         """Do nothing: each rehearsal starts anew."""
