@@ -124,7 +124,9 @@ def _transpose(_: Any, block: Any, row: Any, samples: Any, base: Any, k: Any, co
             return shuffled(a, b, (first + i % 4 + lanes * (i // 4) for first in range(0, lanes, 4) for i in picks))
 
         def turned(vectors: list[Any]) -> list[Any]:
-            pairs = [mixed(*vectors[i : i + 2], picks) for i in (0, 2) for picks in ((0, 4, 2, 6), (1, 5, 3, 7))]
+            pairs = [
+                mixed(a, b, picks) for a, b in (vectors[:2], vectors[2:]) for picks in ((0, 4, 2, 6), (1, 5, 3, 7))
+            ]
             return [mixed(pairs[i], pairs[i + 2], picks) for picks in ((0, 1, 4, 5), (2, 3, 6, 7)) for i in (0, 1)]
 
         def joined(parts: list[Any]) -> Any:

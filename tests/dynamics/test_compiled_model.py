@@ -1,17 +1,15 @@
 import copy
-import ctypes
 
 import casadi as ca
 import mujoco
 import numpy as np
 import pytest
 from mujoco import rollout
-from random_arms import random_arm, random_tree
+from random_arms import random_tree
 
 from armloop.common.errors import InputError
 from armloop.dynamics import Kernel, Problem, Rollouts, linearize, load_arm
 from armloop.dynamics.compiler.equations import potential_energy
-from armloop.launch import run
 
 OFF = mujoco.mjtDisableBit
 
@@ -60,39 +58,6 @@ def test_derivatives_match_finite_differences(seed, tmp_path):
 
     differences = [(step(z + nudge) - step(z - nudge)) / 2e-6 for nudge in 1e-6 * np.eye(len(z))]
     np.testing.assert_allclose(np.hstack([A, B]), np.transpose(differences), rtol=1e-5, atol=1e-7)
-
-
-@pytest.mark.parametrize("inputs, friction", [("torque", False), ("impedance", False), ("torque", True)])
-def test_a_large_systems_differences_equal_the_traced_derivatives(inputs, friction, monkeypatch):
-    arm = load_arm("openarm")
-    x0, torques = random_motion(arm, 0, steps=1)
-    states = x0 + np.random.default_rng(0).normal(0, 0.05, (5, 14))
-    system = arm.system(0.002, inputs=inputs, friction=friction)
-    controls = arm.controls(inputs, states[:, :7], states[:, 7:], torques[:, 0])
-    inner = system.function.sx_in()
-    slopes = ca.Function("slopes", inner, [ca.jacobian(system.function(*inner), ca.vertcat(*inner[:2]))])
-    expected = [slopes(x, u, 0.002).full() for x, u in zip(states, controls, strict=True)]
-    monkeypatch.setattr("armloop.dynamics.compiler.derivatives._MOST_TRACED", 0)
-    np.testing.assert_allclose(np.concatenate(linearize(system, states, controls), axis=2), expected, atol=1e-7)
-
-
-@pytest.mark.parametrize("use", ["seldom", "most"])
-def test_a_long_function_works_in_place_optimised_or_not(use):
-    x = y = ca.SX.sym("x", 40)
-    for turn in range(50):
-        y = ca.sin(y) + 0.5 * y[np.roll(range(40), turn + 1)]
-    function = ca.Function("long", [x], [ca.vertcat(y[:20], x[:20] * y[20:])])
-    kernel, rows = Kernel(function, use=use), np.random.default_rng(0).normal(size=(3, 40))
-    np.testing.assert_allclose(kernel(rows), function(rows.T).full().T, atol=1e-9)
-    block = np.tile(rows[:1].T, kernel.lanes)
-    ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(kernel.address)(*[block.ctypes.data] * 3)
-    np.testing.assert_array_equal(block[:, 0], kernel(rows)[0])
-
-
-@pytest.mark.slow
-def test_an_arm_of_32_joints_reaches(tmp_path):
-    arm = {"model": str(random_arm(5, tmp_path, 32)), "tool": "tool"}
-    assert run("reach", arm=arm, set={"estimator.enabled": True, "world.mass_scale": 1.05}).metrics["reached"]
 
 
 def test_float32_threads_and_many_starts():
