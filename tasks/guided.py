@@ -50,7 +50,13 @@ class _GuideCost:
 
 class GuidedTask(Task):
     """A local optimiser that only knows the goal gets stuck at joint limits and behind obstacles. So the cost
-    also draws it weakly along a motion that is known to work, which makes the same weights suit any arm."""
+    also draws it weakly along a motion that is known to work, which makes the same weights suit any arm.
+
+    Attributes:
+        keeps_pace: The guide's timing was asked for, so its accelerations cost nothing, and are not smoothed away.
+    """
+
+    keeps_pace = False
 
     def __init__(self, arm: Arm, dt: float, tolerance: float | None) -> None:
         super().__init__(arm, dt)
@@ -82,10 +88,11 @@ class GuidedTask(Task):
         aims = [arm.tool_position(poses)]
         if self.oriented:
             aims.append(arm.tool_rotation(poses).mT.reshape(-1, 9))
+        accelerations = self.keeps_pace * Trajectory(self.reference, self.step).a
         parameters = {
             "guide": self.reference,
             "aim": np.hstack(aims),
             "weight": self._weight[:, None],
-            "steady": arm.torques(poses, speeds, np.zeros_like(poses)),
+            "steady": arm.torques(poses, speeds, accelerations),
         }
         return Problem(self.system, self.steps, LeastSquares(cost.running), LeastSquares(cost.final), parameters)

@@ -92,7 +92,8 @@ class _ModelPlant:
         self._step = Kernel(ca.Function("advance", [x, fields, load, dt], [ca.densify(following)]), lanes=1)
         self._block, self._out, self.leaving = np.zeros(7 * n + 2), np.zeros(2 * n), np.zeros(2 * n)
         self._q, self._v, self._law = self._block[:n], self._block[n : 2 * n], self._block[2 * n : -2].reshape(5, n)
-        self._at_rest, self._unmeasured = resting_state(arm, task.start), np.zeros(n)
+        # Torques that are no numbers are not observed. Zeros would be taken for a plant without sensors.
+        self._at_rest, self._unmeasured = resting_state(arm, task.start), np.full(n, np.nan)
 
     def start(self) -> State:
         task, h = self._task, self._task.dt / self._substeps
@@ -118,7 +119,7 @@ class _ModelPlant:
     def hold(self, *_: object) -> None:
         """Do nothing: each rehearsal starts anew."""
 
-    release = add_object = may_touch = close = hold
+    release = add_object = set_obstacles = may_touch = close = hold
 
 
 class Rehearsal:
