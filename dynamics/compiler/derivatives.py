@@ -11,8 +11,8 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.dynamics.compiler.callbacks import Callback, raise_failure
-from armloop.dynamics.compiler.equations import solve
 from armloop.dynamics.compiler.kernel import Kernel, evaluate, flatten, vector_bits
+from armloop.dynamics.compiler.ldl import solve
 from armloop.dynamics.compiler.memo import compiled, remembered
 from armloop.dynamics.problem import Problem, System, once
 

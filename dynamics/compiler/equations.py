@@ -9,6 +9,7 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
+from armloop.dynamics.compiler.ldl import solve as solve
 from armloop.dynamics.compiler.tree import WORLD, Attachment, RigidBody, Tree
 
 Symbols = Any
@@ -149,17 +150,3 @@ def mass_matrix(tree: Tree, q: Symbols) -> Symbols:
             matrix[:, link.joint] += (entries[:, 1:] @ shares[1:, :]).T
         below.setdefault(link.parent, []).append((others, *_to_parent(placements[index], force, torque)))
     return matrix
-
-
-def solve(matrix: Symbols, right: Symbols) -> Symbols:
-    """Solve a symmetric positive definite system by an unrolled LDL, from the last joint to the first."""
-    rows, sides = ca.vertsplit(matrix), ca.vertsplit(right)
-    for k in reversed(range(len(rows))):
-        pivot = 0.5 / (0.5 * rows[k][k])  # CasADi would turn each product with `1 / x` into a division
-        for i in range(k):
-            factor = rows[k][i] * pivot
-            rows[i], sides[i] = rows[i] - factor * rows[k], sides[i] - factor * sides[k]
-        rows[k], sides[k] = rows[k] * pivot, sides[k] * pivot
-    for k in range(1, len(rows)):
-        sides[k] -= rows[k][:k] @ ca.vertcat(*sides[:k])
-    return ca.vertcat(*sides)

@@ -4,7 +4,8 @@ import casadi as ca
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.dynamics.compiler.equations import Symbols, inverse_dynamics, mass_matrix, solve
+from armloop.dynamics.compiler.equations import Symbols, inverse_dynamics, mass_matrix
+from armloop.dynamics.compiler.ldl import solve
 from armloop.dynamics.compiler.rollouts import clip
 from armloop.dynamics.compiler.tree import Tree
 from armloop.dynamics.robot import Actuators, Limits
