@@ -11,6 +11,7 @@ from armloop.common.arrays import Array
 from armloop.common.jit import jit
 from armloop.dynamics.compiler import equations
 from armloop.dynamics.compiler.kernel import Kernel, call
+from armloop.dynamics.compiler.ldl import solve
 from armloop.dynamics.compiler.memo import remembered
 from armloop.dynamics.compiler.tree import WORLD, Tree
 
@@ -136,7 +137,7 @@ def _step_kernel(chain: KinematicChain, match: Match) -> Kernel:
     held = ca.logic_or(ca.logic_and(q <= low, push < 0), ca.logic_and(q >= high, push > 0))
     weights = movable * ca.logic_not(held) * unit**2
     normal = ca.triu2symm(ca.triu(ca.densify(jacobian @ ca.diag(weights) @ jacobian.T)))
-    push = jacobian.T @ equations.solve(normal + (damping * squared + _LEAST_DAMPING) * ca.SX.eye(error.numel()), error)
+    push = jacobian.T @ solve(normal + (damping * squared + _LEAST_DAMPING) * ca.SX.eye(error.numel()), error)
     step = weights * push
     step *= stride / ca.fmax(stride, ca.mmax(ca.fabs(step / unit)))
     done = ca.logic_or(least < SOLVED**2, ca.logic_or(stalls >= patience, count >= iterations))

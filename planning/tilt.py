@@ -9,8 +9,8 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.dynamics.arm import Arm, Mechanism
-from armloop.dynamics.compiler import equations
 from armloop.dynamics.compiler.kernel import Kernel
+from armloop.dynamics.compiler.ldl import solve
 from armloop.dynamics.compiler.memo import remembered
 from armloop.dynamics.compiler.tree import Tree
 from armloop.dynamics.ik import tool_motion
@@ -38,7 +38,7 @@ def _projection_kernel(tree: Tree, weights: Array, low: Array, high: Array) -> K
     chord = ca.norm_2(upright - UP)
     error = ca.cross(upright, ca.SX(UP))[:2] * ca.fmax(1 - _AIMED * given[3] / ca.fmax(chord, 1e-12), 0)
     weighted = turning @ ca.diag(ca.SX(weights))
-    step = weighted.T @ equations.solve(ca.densify(weighted @ turning.T + _DAMPING * ca.SX.eye(2)), error)
+    step = weighted.T @ solve(ca.densify(weighted @ turning.T + _DAMPING * ca.SX.eye(2)), error)
     moved = ca.fmin(ca.fmax(q + step, ca.fmin(q, low)), ca.fmax(q, high))
     return Kernel(ca.Function("upright", [q, given], [ca.densify(moved), chord - given[3]]), shared=1)
 
