@@ -43,7 +43,7 @@ def require_within_travel(device: Device) -> None:
     where = f"{device} rests {math.degrees(outside):.1f}° outside the limits stored in it"
     if outside > MAX_JUMP:
         raise Fault(f"{where}, and would jump. Move it toward the middle of its range by hand.")
-    if outside > 0:
+    if outside > MAX_JUMP / 3:  # a sweep by hand misses a stop by less
         log.warning(f"{where}, and will move that far when torque comes on.")
 
 

@@ -65,13 +65,17 @@ def test_an_arm_that_was_held_in_the_air_is_not_put_back_there():
     assert rig.connect().bed is None and (rig.plant.robot.rest == rig.robot.rest).all()
 
 
-def test_a_joint_that_lies_past_its_stored_limits_is_not_snatched_and_they_are_put_back():
+@pytest.mark.parametrize("led_inside", [False, True])
+def test_a_joint_that_lies_past_its_stored_limits_is_not_snatched_and_they_are_put_back(led_inside):
     stored = {"min_position": 2048 - 1000, "max_position": 2048 + 1000}  # 88°
     rig = lying_at(OWNERS[2], devices={"wrist_flex": {"zero": np.pi, "registers": stored}})
     rig.start()
     rig.drive(0.3)
     assert rig.q == pytest.approx(OWNERS[2], abs=0.02)
-    rig.plant.release()
+    if led_inside:
+        rig.first.command.q[3] += 0.4
+        rig.drive(0.5)
+    rig.plant.hold() if led_inside else rig.plant.release()
     servo = rig.device("wrist_flex")
     assert stored.items() <= servo.registers.items() and not servo.eeprom_writes
 
