@@ -37,6 +37,10 @@ class EmulatedPlant(SerialPlant):
         else:
             self.signals.pop("ball", None)
 
+    def set_obstacles(self, obstacles: Sequence[Any]) -> None:
+        self.add_object(None)
+        self.host.call(lambda emulator: emulator.bench.set_obstacles(obstacles))
+
     def may_touch(self, names: Sequence[str]) -> None:
         self.host.call(lambda emulator: emulator.bench.may_touch(names))
 
