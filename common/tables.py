@@ -5,6 +5,7 @@ import re
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from itertools import chain, islice
 from pathlib import Path
 from statistics import mode
@@ -13,7 +14,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, require_at_most
-from armloop.common.files import read_text
+from armloop.common.files import read_bytes
 
 MAX_TABLE_BYTES = 500_000_000
 MAX_COLUMNS = 10_000
@@ -23,6 +24,8 @@ _NUMBER = re.compile(r"[-+−]?((\d+([.,]\d+|\.)?|[.,]\d+)(e[-+]?\d+)?|nan|inf(i
 _QUANTITY = re.compile(rf"['$€]?({_NUMBER.pattern})([.,' ]\d+)*\s*[^\d]{{0,5}}", re.IGNORECASE)
 _BRACKETS = re.compile(r"[(\[]([^()\[\]]*)[)\]]$")
 _UNIT = re.compile(r"[(\[].*[)\]]|-?|([mcuµ]?[smA]|sec|rad|deg|°|N[ .·*]?m?)(/s)?")
+_CLOCK = re.compile(r"(?:(\d+) days?,? )?(?:(?P<hours>\d+):)?(\d+):(?P<seconds>\d\d?(?:[.,]\d+)?)")
+_SWITCHES = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "on": 1.0, "off": 0.0}
 
 Row = tuple[int, list[str]]
 """A line's number and its cells."""
@@ -35,7 +38,7 @@ class Table:
     Looking up a name ignores letter case, spaces, underscores and a unit in brackets.
 
     Attributes:
-        unusable: By name, the columns that were left out for a NaN or an infinity, each with the message that
+        unusable: By name, the columns that were left out for text, a NaN or an infinity, each with the message that
             looking it up raises.
     """
 
@@ -60,18 +63,28 @@ class Table:
 
     def unit(self, index: int) -> str:
         """Return the unit in brackets, in lower case, of the column at `index`; "" without one."""
-        match = _BRACKETS.search(self.columns[index]) if self.columns else None
-        return match[1].strip().lower() if match else ""
+        return split_unit(self.columns[index])[1] if self.columns else ""
+
+
+def split_unit(name: str) -> tuple[str, str]:
+    """Return a header without its unit in brackets, and that unit in lower case."""
+    match = _BRACKETS.search(name)
+    return _without_unit(name), match[1].strip().lower() if match else ""
 
 
 def read_table(path: str | Path) -> Table:
     """Read numbers separated by commas, semicolons, tabs or spaces, with or without a header.
 
-    Titles above the header, empty rows, `#` comments and columns without any number are left out.
+    Titles above the header, empty rows, `#` comments and columns of remarks are left out. A column of clock times or
+    dates becomes seconds, and one of True and False 1 and 0. Under PlotJuggler's header, an empty cell is NaN.
     Any other cell that is not a finite number is refused with its line; NaN or infinity under a name only once
     that name is looked up, since a log may hold them in columns that nobody needs.
     """
-    lines = read_text(path, MAX_TABLE_BYTES).splitlines(keepends=True)
+    from bs4 import UnicodeDammit
+
+    # Excel saves UTF-16 with a byte-order mark, which comes first, or else one of these.
+    text = UnicodeDammit(read_bytes(path, MAX_TABLE_BYTES), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    lines = (text or "").splitlines(keepends=True)
     try:
         return _parse(lines, str(path))
     except csv.Error as error:
@@ -82,7 +95,7 @@ def _parse(lines: list[str], source: str) -> Table:
     separator = max("\t;, ", key=lambda separator: _fit(lines, separator))
     rows = _rows(lines, separator)
     top = list(islice(rows, _LOOKAHEAD))
-    start = _first_data_row(top, source)
+    start = 1 if top and top[0][1][0] == "__time" and len(top) > 1 else _first_data_row(top, source)
     body = [cells for _, cells in top[start:] if not _is_comment(cells)]
     width = mode(len(cells) for cells in body)
     require_at_most(f"The number of columns in {source}", width, MAX_COLUMNS)
@@ -94,6 +107,7 @@ def _parse(lines: list[str], source: str) -> Table:
     while remarks and (cells := next(rest, None)):
         remarks -= {i for i in remarks if i < len(cells) and _QUANTITY.fullmatch(cells[i].strip())}
     kept = [i for i in range(width) if i not in remarks]
+    words, sparse = {i: list[str]() for i in remarks}, header[:1] == ["__time"]
     commas = any("," in cell and _is_number(cell) for cells in body for cell in cells)
 
     numbers = array("d")
@@ -101,9 +115,13 @@ def _parse(lines: list[str], source: str) -> Table:
     for line, cells in chain(top[start:], rows):
         if _is_comment(cells):
             continue
+        if sparse:  # each row holds the signals of one message
+            cells = [cell or "nan" for cell in cells] + ["nan"] * (width - len(cells))
         if not kept[-1] < len(cells) <= width:
             raise InputError(f"{source}, line {line}: it has {len(cells)} values, and the table has {width}.")
         if remarks:
+            for i, seen in words.items():
+                seen.append(cells[i].strip() if i < len(cells) else "")
             cells = [cells[i] for i in kept]
         try:
             row = None if commas else list(map(float, cells))
@@ -112,9 +130,21 @@ def _parse(lines: list[str], source: str) -> Table:
         numbers.extend(row or [_number(cell, commas, f"{source}, line {line}") for cell in cells])
         line_numbers.append(line)
     values = np.frombuffer(numbers).reshape(-1, len(kept))
-    finite, unusable = np.all(np.isfinite(values), axis=0), {}
+    unusable = {}
+    for i, cells in words.items():
+        worded = list(map(_worded, cells))
+        if None not in worded:
+            place = sum(column < i for column in kept)
+            values = np.insert(values, place, np.array(worded), axis=1)
+            kept.insert(place, i)
+        elif any(cells) and i < len(header):
+            at = worded.index(None)
+            unusable[header[i]] = _no_number(cells[at], f"{source}, line {line_numbers[at]}")
+        elif any(":" in cell for cell in cells):  # without a name, nobody would ask for these times
+            raise InputError(_no_number(cells[worded.index(None)], source))
+    finite = np.all(np.isfinite(values) | (np.isnan(values) & sparse), axis=0)
     for column in np.flatnonzero(~finite):
-        at = np.isfinite(values[:, column]).argmin()
+        at = int(np.isfinite(values[:, column]).argmin())
         message = (
             f"{source}, line {line_numbers[at]}: column {kept[column] + 1} holds {values[at, column]}. "
             "Give a finite number or delete the row."
@@ -123,7 +153,7 @@ def _parse(lines: list[str], source: str) -> Table:
             raise InputError(message)
         unusable[header[kept[column]]] = message
     names = tuple(header[i] for i in np.compress(finite, kept)) if header else ()
-    return Table(names, values[:, finite] if unusable else values, source, unusable)
+    return Table(names, values if finite.all() else values[:, finite], source, unusable)
 
 
 def _rows(lines: list[str], separator: str) -> Iterator[Row]:
@@ -185,10 +215,29 @@ def _header(above: list[Row], width: int, source: str) -> list[str]:
 
 def _number(cell: str, commas: bool, where: str) -> float:
     if not _is_number(cell):
-        raise InputError(f"{where}: {cell.strip()!r:.40} is not a number. Correct it or delete the row.")
+        raise InputError(_no_number(cell, where))
     if ("." if commas else ",") in cell:
         raise InputError(f"{where}: the file mixes points and commas in numbers ({cell.strip()}). Use one.")
     return float(cell.replace(",", ".").replace("−", "-"))
+
+
+def _no_number(cell: str, where: str) -> str:
+    advice = "Give times in seconds, or as h:mm:ss." if ":" in cell else "Correct it or delete the row."
+    return f"{where}: {cell.strip()!r:.40} is not a number. {advice}"
+
+
+def _worded(cell: str) -> float | None:
+    """Return a switch as 1 or 0, and a time as seconds. 1:30 may be hours or minutes, so it is neither."""
+    if cell.lower() in _SWITCHES:
+        return _SWITCHES[cell.lower()]
+    if (clock := _CLOCK.fullmatch(cell)) and (clock["hours"] or not clock["seconds"].isdigit()):
+        days, hours, minutes, seconds = (float((part or "0").replace(",", ".")) for part in clock.groups())
+        return ((24 * days + hours) * 60 + minutes) * 60 + seconds
+    try:
+        moment = datetime.fromisoformat(cell) if ":" in cell else None
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None
 
 
 def _is_number(cell: str) -> bool:

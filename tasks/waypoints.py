@@ -1,30 +1,26 @@
-"""Waypoints from a CSV file: tool positions or joint positions, with or without times."""
+"""Waypoints from a file: the tool's positions or poses, or joint positions; with or without times and a gripper."""
 
 import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, require_at_most
-from armloop.common.tables import Table, read_table
+from armloop.common.log_spec import LogSpec
+from armloop.common.logs import CLOCKS, UNITS, Log, filled
+from armloop.common.progress import log
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.lengths import ROOM_IN_ARMS, likely_unit
 from armloop.dynamics.loading.motors import require_radians
 from armloop.tasks.kinds import MAX_DURATION
+from armloop.tasks.recorded import closures_in, quaternions_in
+from armloop.tasks.tidying import DENSE, denoised, unwrapped
 
-_UNITS = {
-    "time": {"": 1.0, "s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3},
-    "length": {"": 1.0, "m": 1.0, "cm": 1e-2, "mm": 1e-3},
-    "angle": {"": 1.0, "rad": 1.0, "deg": np.pi / 180, "degrees": np.pi / 180, "°": np.pi / 180},
-}
-_CLOCKS = ("time", "t", "time_s", "t_s", "seconds", "sec", "timestamp", "stamp")
 _PACE = 0.2  # arm lengths a second, where the file gives no times: a pace that is easy to watch
-
-
-def in_si(table: Table, index: int, quantity: str) -> Array:
-    """Return a column that holds a "time", "length" or "angle" in s, m or rad, by the unit in its header."""
-    if table.unit(index) not in _UNITS[quantity]:
-        known = ", ".join(filter(None, _UNITS[quantity]))
-        raise InputError(f"{table.source}: column {table.columns[index]!r} must be in one of {known}.")
-    return table.values[:, index] * _UNITS[quantity][table.unit(index)]
+_LEVER = 0.2  # arm lengths that a radian counts as there
+_GRIPPING = 1.0  # s that such a path gives the gripper for its whole stroke
+_NOISE = 0.01  # rad, or a fifth of that in m. Rougher than this, a path is meant to be so
+_PAST_LIMIT, _INSET = 0.1, 0.005  # rad by which a real joint reads past its model's stop; and kept from it instead
+_SAME_INSTANT = 0.05  # rad or m between rows whose times are equal only because they were rounded
+_MOST_NAMED = 8
 
 
 class Waypoints:
@@ -33,61 +29,98 @@ class Waypoints:
     Attributes:
         timed: The rows have times.
         in_joints: The rows are joint positions, not the tool's.
-        values: (rows, 3) in m, or (rows, n).
+        values: (rows, n); or for the tool its position in m and any quaternion (w, x, y, z), (rows, 3 or 7).
+        closures: Of the gripper, from 0 (open) to 1, (rows,); None if the file has none.
     """
 
-    def __init__(self, path: str, arm: Arm) -> None:
-        table, self.source = read_table(path), path
-        width = table.values.shape[1]
-        clock, columns = table.find(*_CLOCKS), [table.find(axis) for axis in "xyz"]
-        if not table.columns and width in (3, 4):
-            clock, columns = 0 if width == 4 else None, list(range(width - 3, width))
-        self.in_joints = None in columns
-        if self.in_joints:
-            columns = [table.find(name, f"q_{name}") for name in arm.joints]
-        if None in columns:
-            raise InputError(
-                f"{path} needs the columns x, y and z, or {', '.join(arm.joints)}; time is optional. "
-                f"It has {', '.join(table.columns) or f'{width} columns and no header'}."
-            )
-        for index, name in enumerate(table.columns if clock is None else ()):
-            if index not in columns and (np.diff(table.values[:, index]) > 0).all():
-                raise InputError(f"{path}: column {name!r} may hold times. Name it time, or remove it.")
-        kinds = ["length" if slides else "angle" for slides in arm.slides] if self.in_joints else ["length"] * 3
-        self.values = np.column_stack([in_si(table, int(i or 0), kind) for i, kind in zip(columns, kinds, strict=True)])
-        points = arm.tool_position(self.values) if self.in_joints else self.values
-        self._check(arm, points)
+    def __init__(self, path: str, arm: Arm, spec: LogSpec | None = None) -> None:
+        self.source = path
+        clock, self.values, self.closures = self._read(Log(path, spec), arm)
         self.timed = clock is not None
-        if clock is not None:
-            self._times = in_si(table, clock, "time") - in_si(table, clock, "time")[0]
-            if (backward := np.diff(self._times) <= 0).any():
-                raise InputError(f"{path}: time must rise, and does not at waypoint {backward.argmax() + 2}.")
-        else:
+        self._times = self._drop_repeats(clock) if clock is not None else np.arange(len(self.values)) / DENSE
+        if len(self.values) < 2:
+            raise InputError(f"{path} needs at least two waypoints. For one, use `reach`.")
+        self._tidy(arm)
+        points = arm.tool_position(self.values) if self.in_joints else self.values[:, :3]
+        self._require_metres(arm, points)
+        if not self.timed:
             strides = np.linalg.norm(np.diff(points, axis=0), axis=1) / arm.size
-            if self.in_joints:
-                strides = np.maximum(strides, 0.2 * np.abs(np.diff(self.values, axis=0)).max(axis=1))
+            turns = np.diff(self.values if self.in_joints else 2 * self.values[:, 3:], axis=0)
+            strides = np.maximum(strides, _LEVER * np.abs(turns).max(axis=1, initial=0))
+            if self.closures is not None:
+                strides = np.maximum(strides, _PACE * _GRIPPING * np.abs(np.diff(self.closures)))
             self._times = np.r_[0, np.cumsum(np.maximum(strides, 0.1 * strides.mean() + 1e-3))] / _PACE
         require_at_most(f"The duration of {path} in s", self._times[-1], MAX_DURATION)
 
-    def _check(self, arm: Arm, points: Array) -> None:
-        if len(points) < 2:
-            raise InputError(f"{self.source} needs at least two waypoints. For one, use `reach`.")
+    def _read(self, file: Log, arm: Arm) -> tuple[Array | None, Array, Array | None]:
+        """Return the rows' times, values and closures."""
+        table, width = file.table, file.table.values.shape[1]
+        if not table.columns and width in (3, 4):
+            self.in_joints = False
+            return table.values[:, 0] if width == 4 else None, table.values[:, -3:], None
+        clock, self.in_joints = file.column("time", *CLOCKS), None in (table.find(axis) for axis in "xyz")
+        if self.in_joints:
+            values = file.of_joints("position", arm.joints, np.where(arm.slides, "length", "angle").tolist())
+        else:
+            parts = file.columns("length", *zip("xyz")), quaternions_in(file)
+            values = np.hstack([part for part in parts if part is not None])
+        if values is None:
+            raise InputError(
+                f"{self.source} needs the columns x, y and z, or {', '.join(arm.joints)}; time is optional. It has "
+                f"{_listed([*table.columns, *table.unusable]) or f'{width} columns and no header'}. "
+                "`log.columns` says which is which."
+            )
+        closures = closures_in(file, arm, self.in_joints)
+        for index, name in enumerate(table.columns if clock is None else ()):
+            if index not in file.used and (np.diff(table.values[:, index]) > 0).all():
+                raise InputError(f"{self.source}: column {name!r} may hold times. Name it time, or remove it.")
+        if unused := file.unused():
+            log.info("%s: these columns are not used: %s.", self.source, _listed(unused))
+        rows, order = np.isfinite(values).any(axis=1), np.arange(len(values)) if clock is None else clock
+        closures = None if closures is None else filled(order, closures[:, None], self.source)[rows, 0]
+        return None if clock is None else clock[rows], filled(order, values, self.source)[rows], closures
+
+    def _drop_repeats(self, clock: Array) -> Array:
+        """Keep the last of the rows that a logger gave one time, and return the times from 0."""
+        steps, strides = np.diff(clock), np.abs(np.diff(self.values, axis=0)).max(axis=1)
+        if (wrong := (steps < 0) | ((steps == 0) & (strides > _SAME_INSTANT * (len(clock) >= DENSE)))).any():
+            raise InputError(f"{self.source}: time must rise, and does not at waypoint {wrong.argmax() + 2}.")
+        kept = np.r_[steps > 0, True]
+        self.values, self.closures = self.values[kept], None if self.closures is None else self.closures[kept]
+        return clock[kept] - clock[0]
+
+    def _tidy(self, arm: Arm) -> None:
+        """Undo wraps, take out noise, and bring what is a hair past a limit inside it."""
+        values, low, high = self.values.copy(), arm.limits.low, arm.limits.high
+        if not self.in_joints:
+            self.values = denoised(self._times, values, np.full(values.shape[1], _NOISE / 5))
+            return
+        unit = np.where(arm.slides, 0.1, 1.0)
+        for j in np.flatnonzero(~arm.slides):
+            typed = arm.limits.speed[j] * np.diff(self._times) if self.timed else np.inf  # a whole turn may be meant
+            values[:, j] = unwrapped(values[:, j], low[j], high[j], typed if len(values) < DENSE else 0.0)
+            if np.isinf(low[j]):
+                require_radians(f"{self.source}: a step of {arm.joints[j]!r}", *np.diff(values[:, j], prepend=0))
+        beyond = np.maximum(low - values, values - high) / unit
+        row, j = np.unravel_index(beyond.argmax(), beyond.shape)
+        where = f"{self.source}: waypoint {row + 1} puts {arm.joints[j]!r} at {values[row, j]:g}, outside its range"
+        if beyond.max() > _PAST_LIMIT:
+            in_degrees = abs(values[row, j]) > 2 * max(abs(low[j]), abs(high[j])) and not arm.slides[j]
+            advice = (
+                f"Give radians, a header such as {arm.joints[j]} [deg], or `log.unit`." if in_degrees else "Move it."
+            )
+            raise InputError(f"{where} of {low[j]:.4g} to {high[j]:.4g}. {advice}")
+        if beyond.max() > 0:
+            log.info("%s. The path keeps just inside.", where)
+        self.values = denoised(self._times, values, _NOISE * unit).clip(low + _INSET * unit, high - _INSET * unit)
+
+    def _require_metres(self, arm: Arm, points: Array) -> None:
         if np.linalg.norm(points - arm.tool_position(arm.home), axis=1).max() > ROOM_IN_ARMS * arm.size:
             unit, scale = likely_unit(float(np.linalg.norm(points, axis=1).max()), arm.size)
-            symbol = next(symbol for symbol, size in _UNITS["length"].items() if size == scale)
+            symbol = next(symbol for symbol, size in UNITS["length"].items() if size == scale)
             raise InputError(
                 f"{self.source} goes far beyond the arm's reach, and may be in {unit}. "
                 f"Give metres, or a header such as x [{symbol}]."
-            )
-        for joint in np.flatnonzero(np.isinf(arm.limits.low) & ~arm.slides) if self.in_joints else ():
-            require_radians(
-                f"{self.source}: a step of {arm.joints[joint]!r}", *np.diff(self.values[:, joint], prepend=0)
-            )
-        if self.in_joints and (outside := (self.values < arm.limits.low) | (self.values > arm.limits.high)).any():
-            row, joint = np.argwhere(outside)[0]
-            raise InputError(
-                f"{self.source}: waypoint {row + 1} puts {arm.joints[joint]!r} at {self.values[row, joint]:g}, outside "
-                f"its range. Give radians, or a header such as {arm.joints[joint]} [deg]."
             )
 
     def span(self, available: float | None) -> float:
@@ -105,6 +138,17 @@ class Waypoints:
 
         tangents = PchipInterpolator(self._times, self.values)(self._times, 1)
         tangents[[0, -1]] = 0
+        return CubicHermiteSpline(self._times, self.values, tangents)(self._phase(times, span))
+
+    def closures_at(self, times: Array, span: float) -> Array | None:
+        """Return the gripper's closure at `times`, likewise. It changes evenly from one row to the next."""
+        return None if self.closures is None else np.interp(self._phase(times, span), self._times, self.closures)
+
+    def _phase(self, times: Array, span: float) -> Array:
         phase = np.clip(times / span, 0, 1)
-        phase = phase if self.timed else phase**2 * (3 - 2 * phase)
-        return CubicHermiteSpline(self._times, self.values, tangents)(phase * self._times[-1])
+        return np.asarray((phase if self.timed else phase**2 * (3 - 2 * phase)) * self._times[-1])
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
