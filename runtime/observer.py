@@ -13,9 +13,10 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.jit import jit
-from armloop.dynamics.arm import Arm
+from armloop.dynamics.arm import Arm, Mechanism
 from armloop.dynamics.compiler.callbacks import raise_failure
 from armloop.dynamics.compiler.kernel import Kernel, call
+from armloop.dynamics.compiler.memo import remembered
 from armloop.dynamics.limits import Envelope
 from armloop.runtime.interface import State
 from armloop.runtime.linkage_model import LinkageModel
@@ -88,14 +89,15 @@ class Residual:
 _DTYPE = np.dtype((np.record, np.dtype(list(get_type_hints(Residual).items()), align=True)))
 
 
-def _compile_model(arm: Arm) -> int:
-    """Return the address of a kernel that takes `[q, v, a]`, and gives the rows `_TORQUE` to `_JACOBIAN`, (6, n)."""
+@remembered
+def _compile_model(arm: Mechanism) -> Kernel:
+    """Return a kernel that takes `[q, v, a]`, and gives the rows `_TORQUE` to `_JACOBIAN`, (6, n)."""
     q, v, a = (ca.SX.sym(name, arm.n) for name in "qva")
     tree, torque, jacobian = arm.tree, arm.inverse_dynamics(q, v, a), ca.jacobian(arm.tool_position(q), q)
     links = torque - (tree.armature * a + tree.damping * v + tree.stiffness * q - tree.preload)
     per_kg = jacobian.T @ (jacobian @ a + ca.jtimes(jacobian @ v, q, v) - tree.gravity)
     rows = ca.densify(ca.horzcat(torque, links, per_kg, jacobian.T).T)
-    return Kernel(ca.Function("residual", [q, v, a], [rows]), lanes=1).address
+    return Kernel(ca.Function("residual", [q, v, a], [rows]), lanes=1)
 
 
 @jit(allocates=False)
@@ -283,7 +285,7 @@ class Observer:
         joints["settles"] = np.clip(2 * joints["device_kd"] * dt / arm.inertias - 1, 0, 1)
         self.joints = joints
         self._linkage = LinkageModel(arm, joints["torque"]) if arm.beyond_equations else None
-        self._model = self._linkage.address if self._linkage else _compile_model(arm)
+        self._model = self._linkage.address if self._linkage else _compile_model(arm.mechanism).address
 
         # A device's torque is read at one point of the sawtooth that a goal held for a tick gives it. It looks viscous.
         viscous = (

@@ -8,9 +8,10 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.jit import jit
-from armloop.dynamics.arm import Arm
+from armloop.dynamics.arm import Arm, Mechanism
 from armloop.dynamics.compiler.equations import inverse_dynamics, mass_matrix
 from armloop.dynamics.compiler.kernel import Kernel, call
+from armloop.dynamics.compiler.memo import remembered
 from armloop.dynamics.compiler.tree import carrying
 from armloop.dynamics.limits import Envelope
 from armloop.planning.collision import CollisionChecker
@@ -32,8 +33,9 @@ class ModelTerms(NamedTuple):
     mass: Any
 
 
-def _compile_model(arm: Arm, envelope: Envelope) -> int:
-    """Return the address of a kernel from the state and a payload to the `ModelTerms` as rows, (4 + n, n)."""
+@remembered
+def _compile_model(arm: Mechanism, envelope: Envelope) -> Kernel:
+    """Return a kernel from the state and a payload to the `ModelTerms` as rows, (4 + n, n)."""
     n = arm.n
     q, v = ca.SX.sym("q", n), ca.SX.sym("v", n)
     payload, zero = ca.SX.sym("payload"), ca.SX.zeros(n)
@@ -46,7 +48,7 @@ def _compile_model(arm: Arm, envelope: Envelope) -> int:
         max_acceleration=most,
         mass=mass_matrix(tree, q),
     )
-    return Kernel(ca.Function("terms", [q, v, payload], [ca.densify(ca.horzcat(*terms).T)]), shared=1, lanes=1).address
+    return Kernel(ca.Function("terms", [q, v, payload], [ca.densify(ca.horzcat(*terms).T)]), shared=1, lanes=1)
 
 
 @jit(allocates=False)
@@ -96,7 +98,10 @@ class Safety:
         self.envelope, self.x = Envelope(arm, dt), np.r_[state.q, state.v]
         self.payload, self._rated_payload = np.zeros(1), arm.rated_payload
         self._names, self._dt, self._checker = arm.joints, dt, CollisionChecker(arm)
-        self._joints, self._model = joint_records(arm, self.envelope, dt), _compile_model(arm, self.envelope)
+        self._joints, self._model = (
+            joint_records(arm, self.envelope, dt),
+            _compile_model(arm.mechanism, self.envelope).address,
+        )
         self._rows = np.zeros((4 + arm.n, arm.n))
         self.bias, self.mass, self.load = self._rows[0], self._rows[4:], self._joints["load"]
         resting = np.zeros((5, arm.n))
