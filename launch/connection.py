@@ -92,6 +92,7 @@ class Connection:
         self.safety, self.proven = safety, proven
         self._found_at: Array | None = None
         self._task, self.activities, self._took_hold = Activity(), 0, False
+        self._guide: Array | None = None
         self._trajectory: Trajectory | None = None
         try:
             told = self.sensing = estimator_for(sensing, plant, arm.robot)
@@ -218,11 +219,14 @@ class Connection:
             if self._found_at is None:
                 self._found_at = state.q.copy()
 
-        self.loop.inputs.append(Input(call, arguments, Activity(tracker, trajectory.duration, True, on_start), due=due))
+        expectation = self.loop.guard.prepare(trajectory, may_end_lying=True)
+        activity = Activity(tracker, trajectory.duration, True, on_start, expectation=expectation)
+        self.loop.inputs.append(Input(call, arguments, activity, due=due))
 
     def may_touch(self, names: Sequence[str]) -> None:
         """From the next tick on, contacts with these parts of the scene, and no others, are no fault."""
         self.loop.contact.allow(names)
+        self.loop.guard.allow(names)
         self.plant.may_touch(names)
         self.loop.note("input", call="may_touch", arguments={"names": list(names)})
 
@@ -254,8 +258,12 @@ class Connection:
         start: Array,
         duration: float,
         replanning: Callable[[Any], Replanning] | None = None,
+        reference: Array | None = None,
     ) -> None:
-        """Do all that is slow for a task: reset its controller to `start`, and start any planner's process."""
+        """Do all that is slow for a task: reset its controller to `start`, and start any planner's process.
+
+        `reference` is the task's: the guard lets the arm come as near to things as that does.
+        """
         if self.realtime:
             self.pause()
         self._end_replanning()
@@ -267,6 +275,7 @@ class Connection:
         except Exception as error:
             raise InputError(f"The controller's reset() raised {error!r}. Nothing has moved.") from error
         replanning = replanning or (lambda each: ProcessReplanning(each, state) if self.realtime else Replanning(each))
+        self._guide = None if reference is None else np.asarray(reference)[:, : self.arm.n]
         self._task = Activity(
             controller,
             duration,
@@ -299,8 +308,15 @@ class Connection:
                     self._recorder.mark(TASK, {"tick": loop.ticks, "time": loop.index * self.dt})
 
         if not self.loop.reason:
+            controller = self._task.controller
+            plan = getattr(controller, "trajectory", None)
+            task = replace(
+                self._task,
+                on_start=on_start,
+                expectation=self.loop.guard.prepare(plan if isinstance(plan, Trajectory) else None, self._guide),
+            )
             self.take_hold()
-            self.loop.inputs.append(Input("run", activity=replace(self._task, on_start=on_start)))
+            self.loop.inputs.append(Input("run", activity=task))
 
     def end_task(self) -> History | None:
         """Pause, and return what the task did; None if it never began."""

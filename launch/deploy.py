@@ -130,7 +130,7 @@ class Deployment:
             Path(out).unlink()
 
         with self.connect(out, parts, attachments) as connection:
-            connection.load(parts.controller, task.start, task.duration)
+            connection.load(parts.controller, task.start, task.duration, reference=task.reference)
             if not self._subset:
                 self.move(connection, "the move to the task's start", start, task)
             try:

@@ -7,6 +7,7 @@ from typing import Any
 from armloop.runtime.history import HistoryBuffer
 from armloop.runtime.interface import Controller, State
 from armloop.runtime.planning import Replanning
+from armloop.runtime.safety.guard import Expectation
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Activity:
         holds: The controller does that itself, and stays in charge.
         on_start: Called in the first tick, before the controller.
         history: Keeps the activity's ticks and events, for a task's metrics.
+        expectation: What the guard knows of its plan.
     """
 
     controller: Controller | None = None
@@ -27,6 +29,7 @@ class Activity:
     on_start: Callable[[State], None] | None = None
     replanning: Replanning | None = None
     history: HistoryBuffer | None = None
+    expectation: Expectation | None = None
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import contextlib
 import traceback
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from time import perf_counter
@@ -13,12 +13,14 @@ import numpy as np
 
 from armloop.common.errors import ArmloopError, Fault
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.scene_spec import Obstacle
 from armloop.runtime.actuation import CommandDefaults
 from armloop.runtime.clock import Ticks
 from armloop.runtime.estimator import Estimator
 from armloop.runtime.inputs import Activity, Input
 from armloop.runtime.interface import Command, Event, Plant, Recorder, State, resting_state
 from armloop.runtime.safety.contact import ContactMonitor
+from armloop.runtime.safety.guard import Guard
 from armloop.runtime.safety.layer import Safety
 from armloop.runtime.safety.spec import SafetySpec
 from armloop.runtime.safety.stop import AT_REST, Stop
@@ -55,6 +57,7 @@ class Loop:
         self._arm, self._plant, self._dt, self._estimator = arm, plant, dt, estimator
         self.state = resting_state(arm, arm.home)
         self._safety, self._defaults = Safety(arm, dt, self.state), CommandDefaults(arm.robot, dt)
+        self.guard = Guard(arm, self._safety, dt)
         self.contact = ContactMonitor(arm, self._safety.envelope, dt, spec or SafetySpec(), self.state)
         if estimator:
             estimator.reset(self.state)
@@ -82,6 +85,7 @@ class Loop:
         if self._estimator:
             self._estimator.reset(first)
         self._safety.forget()
+        self.guard.expect(None, first.q)
         self.contact.reset(first)
         self._safety.x[:] = np.r_[first.q, first.v]
         self.inputs.clear()
@@ -100,6 +104,11 @@ class Loop:
                 self.request_stop(str(fault))
             self._drain()
             self.note("pause", reason=self.reason)
+
+    def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
+        """Replace the scene's obstacles, between ticks."""
+        self.guard.set_obstacles(obstacles)
+        self.contact.set_obstacles(obstacles)
 
     def request_stop(self, reason: str) -> None:
         """Slow down from the next command on, and then pause. The first reason stands."""
@@ -236,8 +245,8 @@ class Loop:
 
         verdict, in_time = None, self.index < self._end or self.activity.holds
         if in_time and not (self._stop or self.reason) and self._ask(state):
-            verdict = safety.filter(
-                fields["requested"], fields["age"], elapsed, False, fields["applied"], fields["effort"]
+            verdict = self.guard.filter(
+                state.time, fields["requested"], fields["age"], elapsed, fields["applied"], fields["effort"]
             )
         if isinstance(verdict, int):
             flags, self._grip = verdict, min(max(float(fields["requested_grip"]), 0.0), 1.0)
@@ -269,6 +278,7 @@ class Loop:
                 self.tally.expect_plans()
             if activity.controller:
                 self._stop = None
+                self.guard.expect(activity.expectation, state.q)
             else:  # the stop belongs to the story of what it ends
                 activity, index = replace(activity, history=self.activity.history), self.began
             self.activity, self.began, self._end = activity, index, index + round(activity.duration / self._dt)

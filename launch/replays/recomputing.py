@@ -86,7 +86,7 @@ class Recomputation:
             )
 
         self._task = parts.task
-        self._connection.load(parts.controller, parts.task.start, parts.task.duration, replanning)
+        self._connection.load(parts.controller, parts.task.start, parts.task.duration, replanning, parts.task.reference)
 
     def _repeat(self, event: Event) -> None:
         connection, loop = self._connection, self._connection.loop

@@ -8,8 +8,8 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.jit import jit
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.contacts import scene_bodies
 from armloop.dynamics.limits import Envelope
+from armloop.dynamics.scene_spec import Obstacle
 from armloop.planning.collision import CollisionChecker
 from armloop.runtime.actuation import drive
 from armloop.runtime.interface import State
@@ -139,7 +139,11 @@ class ContactMonitor:
 
     def allow(self, names: Sequence[str]) -> None:
         """Excuse external torque while the model has the arm near these parts of the scene, and no others."""
-        self._allowed = scene_bodies(self._arm.robot, names)
+        self._allowed = self._checker.bodies(names)
+
+    def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
+        """Replace the scene's obstacles. What may be touched stays so, by its name."""
+        self._checker.set_obstacles(obstacles)
 
     def update(self, measured: State, engaged: bool) -> None:
         """Take in a tick's readings. Unless the loop commands the arm, it is only observed."""

@@ -14,12 +14,11 @@ from armloop.dynamics.compiler.kernel import Kernel, call
 from armloop.dynamics.compiler.memo import remembered
 from armloop.dynamics.compiler.tree import carrying
 from armloop.dynamics.limits import Envelope
-from armloop.planning.collision import CollisionChecker
 from armloop.runtime.interface import State
 from armloop.runtime.safety.joint import Joint, JointMemory, joint_records
 from armloop.runtime.safety.limits import apply_limits
-from armloop.runtime.safety.monitors import ALARMS, OVERDRIVEN, first_alarm, heads_for_collision
-from armloop.runtime.safety.settings import LOADED_BRAKING, LOOK_AHEAD_BRAKING, LOOK_AHEAD_TICKS, SHORTEST_STOP, SWINGS
+from armloop.runtime.safety.monitors import ALARMS, first_alarm
+from armloop.runtime.safety.settings import LOADED_BRAKING, SHORTEST_STOP, SWINGS
 from armloop.runtime.tick import KD, KP, TORQUE, Q, V
 
 
@@ -52,7 +51,7 @@ def _compile_model(arm: Mechanism, envelope: Envelope) -> Kernel:
 
 
 @jit(allocates=False)
-def _guard(
+def _filter(
     joints: Sequence[Joint], model: int, rows: Array, x: Array, payload: Array,
     requested: Array, age: Array, elapsed: float, stopping: bool, applied: Array, effort: Array,
 ) -> tuple[int, int, int]:  # fmt: skip
@@ -72,13 +71,12 @@ def _guard(
         joint = joints[j]
         joint.bias = terms.bias[j]
         joint.min_acceleration, joint.max_acceleration = terms.min_acceleration[j], terms.max_acceleration[j]
-    flags, worst = apply_limits(joints, terms.mass, terms.holding, elapsed), 0
+    flags = apply_limits(joints, terms.mass, terms.holding, elapsed)
     for j in range(n):
         joint = joints[j]
         applied[Q, j], applied[V, j], applied[TORQUE, j] = joint.goal, joint.goal_speed, joint.feedforward
         applied[KP, j], applied[KD, j], effort[j] = joint.kp, joint.kd, joint.effort
-        worst = j if joint.demand > joints[worst].demand else worst
-    return flags, OVERDRIVEN * (joints[worst].demand > 1 and not stopping), worst
+    return flags, 0, 0
 
 
 class Safety:
@@ -91,19 +89,17 @@ class Safety:
         x: The state `[q, v]` that the next command is judged in. The loop sets it.
         load: The estimated torque from outside the model, (n,). The loop sets it too.
         payload: The mass at the tool, kg, (1,). Likewise.
+        joints: A `Joint` record for each, as the last command left it.
         bias, mass: The model at the last state, with that payload and without that load: `torque = mass @ a + bias`.
     """
 
     def __init__(self, arm: Arm, dt: float, state: State) -> None:
         self.envelope, self.x = Envelope(arm, dt), np.r_[state.q, state.v]
         self.payload, self._rated_payload = np.zeros(1), arm.rated_payload
-        self._names, self._dt, self._checker = arm.joints, dt, CollisionChecker(arm)
-        self._joints, self._model = (
-            joint_records(arm, self.envelope, dt),
-            _compile_model(arm.mechanism, self.envelope).address,
-        )
+        self._names, self.joints = arm.joints, joint_records(arm, self.envelope, dt)
+        self._model = _compile_model(arm.mechanism, self.envelope).address
         self._rows = np.zeros((4 + arm.n, arm.n))
-        self.bias, self.mass, self.load = self._rows[0], self._rows[4:], self._joints["load"]
+        self.bias, self.mass, self.load = self._rows[0], self._rows[4:], self.joints["load"]
         resting = np.zeros((5, arm.n))
         resting[Q] = state.q
         self.filter(resting, state.age, dt, True, resting.copy(), np.empty(arm.n))  # compiles
@@ -111,7 +107,7 @@ class Safety:
     def forget(self) -> None:
         """Start afresh, as if no command had passed."""
         for name in JointMemory.__annotations__:
-            self._joints[name] = 0.0
+            self.joints[name] = 0.0
 
     def filter(
         self, requested: Array, age: Array, elapsed: float, stopping: bool, applied: Array, effort: Array
@@ -122,8 +118,8 @@ class Safety:
             elapsed: Seconds since the last tick.
             stopping: The arm is already stopping, so limit the command whatever else is wrong.
         """
-        flags, alarm, joint = _guard(
-            self._joints,
+        flags, alarm, joint = _filter(
+            self.joints,
             self._model,
             self._rows,
             self.x,
@@ -135,14 +131,15 @@ class Safety:
             applied,
             effort,
         )
-        # Overdrive alone is only limited. But an impact would knock joints past their limits, whatever their torque.
-        if alarm and (alarm != OVERDRIVEN or self._stop_would_collide()):
-            return ALARMS[alarm].format(self._names[joint])
-        return int(flags)
+        return ALARMS[alarm].format(self._names[joint]) if alarm else int(flags)
+
+    def withdraw(self, goal: Array) -> None:
+        """Forget the command that was just filtered, for one that brakes toward `goal` (n,). Waiting is no stall."""
+        self.joints["last_goal"], self.joints["stalled_for"], self.joints["swings"] = goal, 0.0, 0.0
 
     def oscillation(self) -> str | None:
         """Return what is wrong, if a joint keeps swinging round its goal."""
-        swings = self._joints["swings"]
+        swings = self.joints["swings"]
         if swings.max() < SWINGS:
             return None
         return (
@@ -150,14 +147,11 @@ class Safety:
             "Lower the gains, or tell the model of the arm's load and delay."
         )
 
+    @property
+    def loaded(self) -> float:
+        """How many times longer a stop takes for the payload."""
+        return 1 + LOADED_BRAKING * float(self.payload.item()) / self._rated_payload
+
     def stopping_time(self, v: Array) -> float:
         """Return how long a stop from the speeds `v` takes, s."""
-        loaded = 1 + LOADED_BRAKING * self.payload.item() / self._rated_payload
-        return max(SHORTEST_STOP, loaded * float((np.abs(v) / self.envelope.braking).max()))
-
-    def _stop_would_collide(self) -> bool:
-        """Return whether a stop would come too late after a few more ticks like this one."""
-        q, v = self.x.reshape(2, -1)
-        v = v + LOOK_AHEAD_TICKS * self._dt * self._joints["acceleration"]
-        travel = v * ((LOOK_AHEAD_TICKS + 1) * self._dt + LOOK_AHEAD_BRAKING * self.stopping_time(v))
-        return heads_for_collision(self._checker, self.envelope, q, travel)
+        return max(SHORTEST_STOP, self.loaded * float((np.abs(v) / self.envelope.braking).max()))

@@ -2,17 +2,10 @@
 
 from math import isfinite
 
-import numpy as np
-
-from armloop.common.arrays import Array
 from armloop.common.jit import jit
-from armloop.dynamics.limits import Envelope
-from armloop.planning.collision import CollisionChecker
 from armloop.runtime.safety.joint import Joint
 from armloop.runtime.safety.settings import (
     GOAL_JUMP,
-    LOOK_AHEAD_POSES,
-    LOOK_AHEAD_SPACING,
     OVERSPEED_FACTOR,
     OVERSPEED_MARGIN,
     OVERTRAVEL,
@@ -25,15 +18,13 @@ from armloop.runtime.safety.settings import (
     TRACKING_SECONDS,
 )
 
-BAD_READING, STALE_READING, BAD_COMMAND, RUNAWAY, STALLED, OVERDRIVEN = range(1, 7)
+BAD_READING, STALE_READING, BAD_COMMAND, RUNAWAY, STALLED = range(1, 6)
 ALARMS = {
     BAD_READING: "The reading of joint {!r} is not a finite number.",
     STALE_READING: f"Joint {{!r}} has given no reading for {STALE_SECONDS} s. Check its cable and power.",
     BAD_COMMAND: "The command for joint {!r} is not a finite number.",
     RUNAWAY: "Joint {!r} has passed its range or its speed limit. Something pushes it, or the model is wrong.",
     STALLED: "Joint {!r} is far from its goal and is not getting closer. It may be blocked, or too weak.",
-    OVERDRIVEN: "The controller asks joint {!r} for far more torque than it has, and is driving the arm into a "
-    "collision. The joint may be blocked.",
 }
 
 
@@ -85,10 +76,3 @@ def _is_stalled(joint: Joint, elapsed: float) -> bool:
     if is_near or has_jumped or error < TRACKING_PROGRESS * joint.least_error:
         joint.least_error, joint.stalled_for = error, 0.0
     return joint.stalled_for > TRACKING_SECONDS
-
-
-def heads_for_collision(checker: CollisionChecker, envelope: Envelope, q: Array, travel: Array) -> bool:
-    """Return whether moving by `travel` (n,) from `q` halves the clearance that the arm has, or should keep."""
-    count = min(LOOK_AHEAD_POSES, 1 + int(np.abs(travel / envelope.unit).max() / LOOK_AHEAD_SPACING))
-    poses = np.clip(q + np.arange(1, count + 1)[:, None] / count * travel, envelope.low, envelope.high)
-    return min(map(checker.clearance, poses)) < min(checker.margin, checker.clearance(q)) / 2

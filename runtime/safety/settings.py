@@ -25,13 +25,6 @@ SWING_SPEED, SWINGS, SWING_SECONDS = 0.5, 4, 0.6
 """A joint oscillates if it passes this speed (rad/s) so many times, each the other way and within so long of the last,
 while its goal moves at under half of it. Chosen by trial: an overshoot makes two swings, and slower ones are motion."""
 
-LOOK_AHEAD_TICKS, LOOK_AHEAD_BRAKING = 2, 0.6
-"""An overdriven arm is stopped if it could not do so in time after this many more ticks. It then covers its speed
-times this share of the stopping time: a half at constant deceleration, and a margin."""
-
-LOOK_AHEAD_SPACING, LOOK_AHEAD_POSES = 0.1, 8
-"""Poses on that way are checked for collision this far apart, and at most this many, to bound a tick's work."""
-
 # Contacts. See also `SafetySpec`.
 
 DEVIATIONS, ROUGHNESS_FACTOR = 3.0, 3.0

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
 from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import Command, State
@@ -61,6 +62,10 @@ class Stop:
                 load = load + contact.observer.inertia() @ feedback
             kp = kd = np.zeros(len(q))
         return Command(q, v, kp, kd, safety.mass @ a + safety.bias - load + drag)
+
+    def shift(self, by: Array) -> None:
+        """Move the whole stop, and so the pose that it holds, `by` (n,)."""
+        self._q = self._q + by
 
     def is_over(self, state: State) -> bool:
         """Return whether the arm is at rest, or has had all the time that it gets."""
