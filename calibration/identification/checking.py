@@ -51,23 +51,23 @@ class Examination:
     Args:
         robot: As it was driven, with anything that was identified before.
         bus_delay: The delay that its bus accounts for, s.
-        play: Each joint's backlash by its motor's data sheet, rad, (n,).
 
     Attributes:
         identified: What was assumed, with what `measure` has found to differ.
     """
 
-    def __init__(self, robot: Robot, bus_delay: float, play: Array) -> None:
+    def __init__(self, robot: Robot, bus_delay: float) -> None:
         self._robot, known = robot, robot.identified
         parameters = self._parameters = ModelParameters(Arm(robot.nominal or robot))
         self._prior = parameters.vector(known) if known else np.zeros(len(parameters.entries))
+        backlash = parameters.places("backlash")
+        if not known and robot.actuators.backlash is not None:
+            self._prior[backlash] = robot.actuators.backlash / parameters.spreads[backlash]
         delay = known.delay_on(bus_delay) if known else bus_delay
         self.identified = (known or parameters.identified(self._prior)).model_copy(
             update={"delay": delay, "bus_delay": bus_delay, "report": {}}
         )
-        self._play = np.maximum(play, parameters.values(self._prior)[parameters.places("backlash")])
-        backlash = parameters.places("backlash")  # which must start above 0, where it has no derivative
-        self._prior[backlash] = np.maximum(self._play / parameters.spreads[backlash], 0.5)
+        self._prior[backlash] = np.maximum(self._prior[backlash], 0.5)  # at 0 it has no derivative
 
     def measure(self, recording: Recording, speeds: Array, torques: Array) -> list[Measurement]:
         """Return the figures, given a recording and the devices' own readings in it, each (ticks, n)."""
@@ -135,7 +135,7 @@ class Examination:
                 shown = doubt / 2 < _KNOWN_GAIN * max(ratio, 1.0)
                 differs = shown and abs(ratio - assumed) - doubt > TOLERANCE[quantity] * assumed
                 yield Measurement(quantity, joint, ratio * unit if shown else None, assumed * unit, differs)
-            (backlash, doubt), play = self._figure("backlash", index), float(self._play[index])
+            (backlash, doubt), play = self._figure("backlash", index), self.identified.joints[joint].backlash
             differs = backlash - doubt > play + TOLERANCE["backlash"]
             yield Measurement("backlash", joint, backlash if differs or crossed[index] else None, play, differs)
 

@@ -85,15 +85,11 @@ def check(
 def _report(
     plant: "SerialPlant", trial: "Trial", slowed: bool, calibration: dict[str, Any], out: str | Path
 ) -> dict[str, Any]:
-    import numpy as np
-
     from armloop.calibration.identification.checking import Examination
     from armloop.calibration.identification.recordings import from_trial
-    from armloop.hw.wiring import ratios_of
 
     bus, robot, stopped = plant.bus, plant.robot, trial.summary["reason"]
-    play = np.divide([device.motor.backlash for device in bus.devices], ratios_of(robot))[: len(robot.joints)]
-    examination, found = Examination(robot, plant.delay, play), list(_of_link(plant, trial, slowed))
+    examination, found = Examination(robot, plant.delay), list(_of_link(plant, trial, slowed))
     sound = trial.time < trial.time.max(initial=0.0) - _BEFORE_A_STOP * bool(stopped)
     if trial.first_tick and (sound & ~trial.age.any(axis=1)).sum() * plant.dt >= _ENOUGH:
         recording = from_trial(trial, robot)
