@@ -16,12 +16,12 @@ from armloop.dynamics.robot import Robot
 from armloop.dynamics.servo_motors import TICK
 from armloop.hw.bus import Device
 from armloop.hw.joints import Calibration, JointCalibration, within_a_turn
-from armloop.hw.sweeps import Sweep, expected_sweep
+from armloop.hw.sweeps import ExpectedSweep, expected_sweep
 from armloop.hw.wiring import bus_spec, devices_of, ratios_of
 
 HELD = 2047  # the reading in the pose that LeRobot has its user hold: the middle of each range, by eye
 AGAIN = "Calibrate it again in LeRobot, taking each joint to both stops, or run `armloop calibrate` without the file."
-_GRIPPER = Sweep(math.radians(30), math.radians(130), math.radians(200))  # any opening will do, if it closes
+_GRIPPER = ExpectedSweep(math.radians(30), math.radians(130), math.radians(200))  # any opening will do, if it closes
 _NOTABLE = math.radians(8)  # of a zero's possible error
 
 

@@ -18,7 +18,7 @@ _SO_ARM = {
 _SHORTEST, _LONGEST = 0.88, 1.25  # for other arms, and for all: shares of the usual sweep
 
 
-class Sweep(NamedTuple):
+class ExpectedSweep(NamedTuple):
     """The least, the usual and the most that a sweep covers, in rad or m.
 
     Attributes:
@@ -46,11 +46,11 @@ class Sweep(NamedTuple):
         return None
 
 
-def expected_sweep(robot: Robot, index: int) -> Sweep:
+def expected_sweep(robot: Robot, index: int) -> ExpectedSweep:
     """Return the sweep of one of the arm's joints."""
     low, high = stops_of(robot)[index]
     model = min(float(high - low), math.tau)
     if bus_spec(robot.spec).family.lower() == "feetech" and set(robot.joints) == set(_SO_ARM):
         least, usual = map(math.radians, _SO_ARM[robot.joints[index]])
-        return Sweep(min(least, 0.98 * model), usual, _LONGEST * max(usual, model), known=True)
-    return Sweep(_SHORTEST * model, model, _LONGEST * model)
+        return ExpectedSweep(min(least, 0.98 * model), usual, _LONGEST * max(usual, model), known=True)
+    return ExpectedSweep(_SHORTEST * model, model, _LONGEST * model)
