@@ -25,6 +25,7 @@ from armloop.tasks.throw.task import STEPS, Throw
 UPDATES = 300  # of PI², unless `updates` is given
 _STARTS, _TRYOUT = 4, 40  # first guesses, and the updates that each gets before the best goes on
 _ATTEMPTS = 3  # searches before a target is refused
+_BEYOND = 2.0  # times as far as a target that was missed: where the next search takes its first guesses from
 _RETREATS = (0.9, 0.75, 0.5)  # of the distance that a throw beyond the limits went: where the range is looked for
 _FIRST_NOISE, _LATER_NOISE = 0.03, 0.01  # on the weights, roughly rad: wide to leave a guess, then narrow to refine
 
@@ -35,7 +36,9 @@ def learn(search: ThrowSearch, rehearsal: Rehearsal, updates: int, seed: int, gu
     for attempt in range(_ATTEMPTS):
         own, count = seed * _ATTEMPTS + attempt, (updates or UPDATES) * (1 + attempt) if attempt else updates
         with progress("Learning the throw, again" if attempt else "Learning the throw", count) as show:
-            poses = _first_motion(search, _STARTS * (1 + attempt), own) if guess is None or attempt else guess
+            # The swing that goes farthest can be slowed down, but one that fell short can rarely be stretched.
+            first = search.toward(task.base + _BEYOND * (task.target[:2] - task.base)) if safe_misses else search
+            poses = _first_motion(first, _STARTS * (1 + attempt), own) if guess is None or attempt else guess
             if count:
                 learned = search.improve(
                     search.weights(poses), count, _LATER_NOISE, own,
