@@ -73,8 +73,8 @@ class RemoteConnection:
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in (*_QUICK, *_SLOW):
             raise AttributeError(name)
-        return lambda *arguments: self._ask(
-            (name, pickled(arguments, "In real time the loop has its own process, but the controller"))
+        return lambda *arguments, **options: self._ask(
+            (name, pickled((arguments, options), "In real time the loop has its own process, but the controller"))
         )
 
     def _ask(self, request: object) -> Any:
@@ -157,7 +157,8 @@ class _Server:
             if name in _SLOW:
                 connection.come_to_rest()
                 connection.pause()
-            answer = getattr(connection, name)(*pickle.loads(arguments))
+            positional, named = pickle.loads(arguments)
+            answer = getattr(connection, name)(*positional, **named)
             if name == "close":
                 self._let_go()
         except ArmloopError as error:
