@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PositiveFloat, model_validator
 
 from armloop.common.kinds import Kind
+from armloop.common.log_spec import LogSpec
 from armloop.common.schema import FilePath, Point, Section
 
 MAX_DURATION = 7200.0
@@ -95,12 +96,15 @@ class TrackOptions(MotionOptions):
     """The options of `track`.
 
     Attributes:
-        waypoints: A CSV file with columns x, y, z (m) or one for each joint, and optionally time (s).
+        waypoints: A path or a log, with columns x, y, z (m) and any orientation, or one for each joint; and optionally
+            time (s) and grip.
+        log: How to read it, if its headers do not say.
         size, period: Of the figure eight that is drawn without waypoints: half its width (m), and one lap (s).
         tolerance: The root-mean-square error that counts as tracked, m; the default is as for reach.
     """
 
     waypoints: FilePath | None = None
+    log: LogSpec = LogSpec()
     size: PositiveFloat | None = None
     period: Annotated[float, Field(ge=0.1)] = 4.0
     tolerance: PositiveFloat | None = None

@@ -10,12 +10,12 @@ from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
 from armloop.planning.arguments import require_small
-from armloop.planning.goals import EXACT, ToolGoal
+from armloop.planning.goals import EXACT, ToolGoal, angle_between
 from armloop.planning.pacing import Pacer
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import TrackOptions
-from armloop.tasks.reach import approach
+from armloop.tasks.reach import TURN_TOLERANCE, approach
 from armloop.tasks.waypoints import Waypoints
 
 _EIGHT_SIZE = 0.15  # of the arm's length: the first size tried, which then shrinks until it fits
@@ -30,6 +30,7 @@ class Track(GuidedTask):
 
     Attributes:
         path: Where the tool should be at each knot, m, (steps + 1, 3).
+        rotations: How it should be turned there, (steps + 1, 3, 3); None if the waypoints do not say.
         begins: When the path starts, after any move to its first waypoint, s.
     """
 
@@ -40,13 +41,20 @@ class Track(GuidedTask):
         self.may_touch = given.may_touch
         self.start, self.begins = self.pose("start", given.start), 0.0
         self._solver = arm.kinematics.solver()
+        self.rotations: Array | None = None
         poses = (
-            self._through(Waypoints(given.waypoints, arm), given.duration) if given.waypoints else self._eight(given)
+            self._through(Waypoints(given.waypoints, arm, given.log), given.duration)
+            if given.waypoints
+            else self._eight(given)
         )
         followed = self.times >= self.begins
         worst = np.linalg.norm(arm.tool_position(poses) - self.path, axis=1)[followed].max()
-        if worst > self.tolerance:
-            self.shortfall = f"Part of the path is out of reach, by {1000 * worst:.1f} mm."
+        turn = (
+            0.0 if self.rotations is None else angle_between(self.rotations, arm.tool_rotation(poses))[followed].max()
+        )
+        if worst > self.tolerance or turn > TURN_TOLERANCE:
+            turned = f" and {np.degrees(turn):.1f}°" * self.oriented
+            self.shortfall = f"Part of the path is out of reach, by {1000 * worst:.1f} mm{turned}."
             log.warning("%s The arm goes as near as it can.", self.shortfall)
         self.markers = self.path[:: len(self.path) // 100 + 1]
         self.guide(poses, np.clip(4 * self.times / self.begins - 3, 0, 1) if self.begins else np.ones(len(poses)))
@@ -85,7 +93,9 @@ class Track(GuidedTask):
         return bool(exact and within[:, limits.torque > 0].all())
 
     def _through(self, waypoints: Waypoints, duration: float | None) -> Array:
-        first = waypoints.values[0]
+        first, self.oriented = waypoints.values[0], not waypoints.in_joints and waypoints.values.shape[1] > 3
+        if self.oriented:
+            self._solver = self.arm.kinematics.solver("pose")
         if waypoints.in_joints:
             lead_in = self.rrt.path(self.start, [first]) if self.checker.clearance(first) > 0 else None
             if lead_in is None:
@@ -93,7 +103,9 @@ class Track(GuidedTask):
                     f"{waypoints.source}: the arm cannot get to the first waypoint. Move it, or task.start."
                 )
         else:
-            lead_in = approach(self, self.start, ToolGoal(self.arm, first))
+            lead_in = approach(
+                self, self.start, ToolGoal(self.arm, first[:3], _rotations(first) if self.oriented else None)
+            )
         there = np.abs(lead_in[-1] - self.start).max() < 1e-3
         pacer = Pacer(self.arm, self.envelope, self.checker, self.step)
         way_in = pacer.along(lead_in, pacer.pace(None))
@@ -101,8 +113,14 @@ class Track(GuidedTask):
         span = waypoints.span(duration and duration - self.begins - _SETTLING * (not waypoints.timed))
         self.duration = duration or round(self.begins + span + _SETTLING, 6)
         wanted = waypoints.at(self.times - self.begins, span)
-        poses = wanted if waypoints.in_joints else self._follow(wanted, lead_in[-1])
-        self.path = self.arm.tool_position(poses) if waypoints.in_joints else wanted
+        self.closures = waypoints.closures_at(self.times - self.begins, span)
+        if self.closures is not None and not self.arm.gripper:
+            log.warning("%s has a gripper's column, but the arm has no `gripper`, so it is ignored.", waypoints.source)
+        self.rotations = _rotations(wanted) if self.oriented else None
+        self.path = self.arm.tool_position(wanted) if waypoints.in_joints else wanted[:, :3]
+        poses = (
+            wanted if waypoints.in_joints else self._follow(self._solver.goal(self.path, self.rotations), lead_in[-1])
+        )
         if np.linalg.norm(self.arm.tool_position(poses) - self.path, axis=1).max() > self.tolerance:
             poses = _smoothed(_smoothed(_smoothed(poses)))  # at the edge of its reach, an exact arm would snap straight
         if trouble := self._trouble(poses):
@@ -119,10 +137,11 @@ class Track(GuidedTask):
         return poses + way_in.take(range(len(poses)), axis=0, mode="clip") - lead_in[-1]
 
     def _follow(self, path: Array, pose: Array) -> Array:
-        """Return poses along `path` that vary smoothly from `pose`."""
+        """Return poses along `path`, the solver's goals, that vary smoothly from `pose`."""
         poses, first, bounds = np.empty((len(path), self.arm.n)), 0, self.envelope.inset(_MARGIN)
         while first < len(path):  # all of a stretch is solved from one pose, so that laps repeat exactly
-            ahead = np.linalg.norm(path[first : first + 20_000] - path[first], axis=1) > 0.25 * self.arm.size
+            away = (path[first : first + 20_000] - path[first]) / np.r_[[self.arm.size] * 3, [2.0] * 9][: path.shape[1]]
+            ahead = np.linalg.norm(away, axis=1) > 0.25
             last = first + int(np.argmax([*ahead, True]))
             poses[first:last], errors = self._solver.solve(path[first:last], np.tile(pose, (last - first, 1)), bounds)
             # Beyond its reach the arm is stretched out, and from there its elbow could come back either way.
@@ -158,6 +177,11 @@ class Track(GuidedTask):
         metrics |= super().metrics(history)
         judged = "max_error_m" if self.shortfall else "error_m"  # a mean would hide the part that is out of reach
         metrics["reached"] = not metrics["collisions"] and metrics[judged] <= self.tolerance
+        if self.rotations is not None:
+            knots = np.rint(history.time[counted] / self.step).astype(int).clip(max=self.steps)
+            angles = angle_between(self.rotations[knots], self.arm.tool_rotation(history.q[counted]))
+            metrics |= {"error_rad": float(np.sqrt(np.mean(angles**2))), "max_error_rad": float(angles.max())}
+            metrics["reached"] &= metrics[judged.removesuffix("m") + "rad"] <= TURN_TOLERANCE
         return metrics
 
 
@@ -165,3 +189,10 @@ def _smoothed(poses: Array) -> Array:
     """Return the mean of each pose and the five on either side."""
     sums = np.cumsum(np.pad(poses - poses[0], ((6, 5), (0, 0)), "edge"), axis=0)
     return poses[0] + (sums[11:] - sums[:-11]) / 11
+
+
+def _rotations(poses: Array) -> Array:
+    """Return the matrices (..., 3, 3) of the quaternions in the tool's `poses` (..., 7)."""
+    from scipy.spatial.transform import Rotation
+
+    return np.asarray(Rotation.from_quat(poses[..., 3:], scalar_first=True).as_matrix())
