@@ -16,7 +16,7 @@ from armloop.dynamics.loading import joints as jointing
 from armloop.dynamics.loading import reading
 from armloop.dynamics.loading import scene as scenery
 from armloop.dynamics.loading.bundle import as_xml, compile_exactly
-from armloop.dynamics.loading.bus import Family, with_motors
+from armloop.dynamics.loading.bus import Family, family_of, with_motors
 from armloop.dynamics.loading.fits import with_identified
 from armloop.dynamics.loading.home import home_and_rest
 from armloop.dynamics.loading.meshes import reduce_meshes
@@ -34,6 +34,7 @@ def load_robot(spec: ArmSpec, scene: SceneSpec | None = None, family: Family | N
 
     An arm with a `bus` gets its motors, of a built-in family or else of this one.
     """
+    family = family or family_of(spec)
     driven = spec.model_copy(update={"actuators": spec.actuators or family.kinds[0]}) if family else spec
     fit = load_identified(spec.identified) if spec.identified else None
     try:

@@ -143,9 +143,7 @@ class Bench:
         robot = self._robot
         self.physics, self._prop = Physics(robot, self._world, self._q[: self._n], prop.edit if prop else None), prop
         self.physics.time, damping = self.time, self.physics.model.dof_damping
-        if robot.actuators.kind == "position":  # the devices supply their back-EMF themselves
-            for dof, mount in zip(robot.dofs, self.mounts, strict=False):
-                damping[dof] = max(damping[dof] - mount.actuator.motor.damping * mount.gear**2, 0.0)
+        damping[robot.dofs] = np.maximum(damping[robot.dofs] - robot.curve.back_emf, 0.0)  # the devices supply that
         self.physics.peak_force = self._peak_force
         self.physics.may_touch(self._may_touch)
         if prop:

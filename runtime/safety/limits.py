@@ -34,7 +34,7 @@ _torque_range = jit(torque_range, allocates=False)
 @jit(allocates=False)
 def apply_limits(joints: Sequence[Joint], mass: Array, holding: Array, elapsed: float) -> int:
     """Filter the command. `holding` (n,) is the bias without centrifugal and Coriolis torque."""
-    flags, overloaded, overdriven = 0, False, False
+    flags, overloaded, overdriven = 0, np.bool_(False), False  # a literal would have `_keep_envelope` compiled twice
     for j in range(len(joints)):
         joint = joints[j]
         joint.min_effort, joint.max_effort = _torque_range(

@@ -208,8 +208,9 @@ def test_any_parameters_give_a_robot_with_the_fitted_dynamics(name):
 
 
 def test_the_exported_model_moves_like_the_fit(case):
-    _, trial, fit, _ = case
-    identify(trial, mjcf="fitted.xml")
+    # MJCF has no place for a bus servo's backlash and goal speed.
+    trial = run("excite", arm={"model": "so101", "bus": None}, set={"world": case[0], "task.duration": 12})
+    fit = identify(trial, mjcf="fitted.xml")
     model = mujoco.MjModel.from_xml_path("fitted.xml")
     data, model.opt.timestep = mujoco.MjData(model), 0.001
     data.qpos[:] = trial.q[0]
@@ -256,14 +257,15 @@ def test_a_file_of_format_1_still_opens():
     assert arm.holding_torque([np.pi / 2]) == pytest.approx([9.81 * (0.8 * 0.5 + 0.05 * 0.5)], rel=1e-4)
 
 
-def test_backlash_is_not_made_up_for_in_a_simulation_that_has_none(case):
+def test_backlash_is_found_in_a_simulation_and_made_up_for(case):
     world, _, fit, path = case
-    joints = {name: joint.model_copy(update={"backlash": 0.01}) for name, joint in fit.identified.joints.items()}
-    fit.identified.model_copy(update={"joints": joints}).save("play.yaml")
-    plain, other = (
-        run("track", arm="so101", set={"world": world, "arm.identified": each}) for each in (path, "play.yaml")
+    joints = {name: joint.model_copy(update={"backlash": 0.0}) for name, joint in fit.identified.joints.items()}
+    fit.identified.model_copy(update={"joints": joints}).save("tight.yaml")
+    found, ignored = (
+        run("track", arm="so101", set={"world": world, "arm.identified": each}) for each in (path, "tight.yaml")
     )
-    np.testing.assert_array_equal(plain.q, other.q)
+    assert fit.identified.of_joints("backlash")[:3] == pytest.approx([np.radians(0.5)] * 3, rel=0.3)
+    assert found.metrics["error_m"] < 0.6 * ignored.metrics["error_m"]
 
 
 @pytest.mark.slow
