@@ -31,7 +31,7 @@ def simulate(
         Connection(parts.arm, plant, parts.dt, launch.estimator, launch.safety, realtime, recorder) as connection,
         ExitStack() as shown,
     ):
-        connection.load(parts.controller, task.start, task.duration)
+        connection.load(parts.controller, task.start, task.duration, reference=task.reference)
         if view:
             from armloop.sim.viewer import window
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from armloop.runtime import Command, State
 from armloop.runtime.actuation import drive
+from armloop.runtime.safety.guard import Guard
 from armloop.runtime.safety.layer import Safety
 from armloop.runtime.safety.stop import Stop
 from armloop.sim import WorldSpec
@@ -37,6 +38,8 @@ class Bench:
         self.q, self.v, self.torque, self.flags = [self.physics.q], [self.physics.v], [], []
         self.effort = []
         self.safety = Safety(arm, self.dt, self.read())
+        self.guard = Guard(arm, self.safety, self.dt)
+        self.guard.expect(None, self.physics.q)
         if estimator:
             estimator.reset(self.read())
 
@@ -80,7 +83,10 @@ class Bench:
     def _filter(self, fields):
         n = self.arm.n
         requested, applied = np.array([np.broadcast_to(field, n) for field in fields], float), np.empty((5, n))
-        verdict = self.safety.filter(requested, self.state.age, self.dt, bool(self.stop), applied, np.empty(n))
+        if self.stop:
+            verdict = self.safety.filter(requested, self.state.age, self.dt, True, applied, np.empty(n))
+        else:
+            verdict = self.guard.filter(self.state.time, requested, self.state.age, self.dt, applied, np.empty(n))
         if isinstance(verdict, str):
             self.reason = verdict
         else:

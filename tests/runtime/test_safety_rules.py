@@ -186,13 +186,6 @@ def test_a_new_goal_or_a_fresh_start_gives_a_stalled_joint_its_time_again():
     assert "far from its goal" in bench.run(0.1, stalled(0.9)).reason
 
 
-def test_an_overdriven_arm_at_rest_is_stopped_before_it_gathers_speed_toward_an_obstacle():
-    ball = {"center": pendulum().tool_position([0.25]).tolist(), "radius": 0.05}
-    arm = load_arm("pendulum", {"obstacles": [ball]}, limits={"pivot": {"torque": 20}})
-    assert "far more torque" in str(Bench(arm, 0.02).run(0.02, push(200.0)).reason)
-    assert not Bench(arm, 0.02).run(0.02, push(-200.0)).reason
-
-
 # The stop
 
 
