@@ -14,6 +14,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import ArmloopError, Fault, InputError
 from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.scene_spec import Obstacle
 from armloop.launch.assembly import estimator_for
 from armloop.launch.spec import EstimatorSpec
 from armloop.planning.trajectory import Trajectory
@@ -295,6 +296,14 @@ class Connection:
         self.pause()
         self.plant.add_object(held)
         self.loop.note("input", call="add_object", arguments={})
+
+    def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
+        """Pause, and replace the scene's obstacles: for the safety layer, and in a simulated world."""
+        self.pause()
+        self.loop.set_obstacles(obstacles)
+        self.plant.set_obstacles(obstacles)
+        given = [each.model_dump(mode="json", exclude_none=True) for each in obstacles]
+        self.loop.note("input", call="set_obstacles", arguments={"obstacles": given})
 
     def start_task(self, whole_trial: bool = False) -> None:
         """Start the task that was loaded. If it is what the `whole_trial` is about, all before it is the lead-in."""

@@ -9,6 +9,8 @@ import numpy as np
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.loading.rearranging import among, checked_obstacles
+from armloop.dynamics.scene_spec import Obstacle
 from armloop.launch.assembly import assemble
 from armloop.launch.commanding import MOVES, plan_move
 from armloop.launch.connection import Connection
@@ -42,6 +44,7 @@ class Recomputation:
         self._connection = Connection(self._arm, self.playback, restored.dt, launch.estimator, launch.safety)
         self._connection.loop.recorder = self.playback
         self._task: Task | None = None
+        self._obstacles: list[Obstacle] | None = None  # those that a script has set
         self._held = self._task_began = False
 
     def run(self) -> str | None:
@@ -74,7 +77,8 @@ class Recomputation:
                 f"{self._trial.path} was run with the {what} {kind!r:.200}, and a trial may not start code. "
                 f"If you trust that class, name it again with --{what}."
             )
-        parts, playback = assemble(restored.request, restored.robot), self.playback
+        robot = restored.robot if self._obstacles is None else among(restored.robot, self._obstacles)
+        parts, playback = assemble(restored.request, robot), self.playback
         for name, digest in code_digests(parts.task, parts.controller).items():
             what, recorded = name.removeprefix("code/"), self._trial.attachments.get(restored.folder + name, digest)
             if recorded != digest and f"{what}.kind" not in restored.settings:
@@ -119,6 +123,10 @@ class Recomputation:
             case {"call": "may_touch", "arguments": {"names": list(names)}}:
                 connection.may_touch(names)
                 self._planner.checker.allow(names)
+            case {"call": "set_obstacles", "arguments": {"obstacles": listed}}:
+                self._obstacles = checked_obstacles(self._arm.robot, listed)
+                connection.set_obstacles(self._obstacles)
+                self._planner.checker.set_obstacles(self._obstacles)
             case {"call": "stop"}:
                 connection.loop.inputs.append(Input("stop", activity=Activity()))
             case {"call": "load", "arguments": dict(arguments)}:
