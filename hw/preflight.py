@@ -9,8 +9,10 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
 from armloop.common.progress import log
+from armloop.dynamics.loading.bus import as_found
+from armloop.dynamics.motor import Motor
 from armloop.dynamics.robot import Robot
-from armloop.dynamics.servo_motors import TICK
+from armloop.dynamics.servo_motors import TICK, ServoMotor
 from armloop.hw.bus import Bus, Device
 from armloop.hw.joints import RECALIBRATE, Calibration
 from armloop.hw.sweeps import expected_sweep
@@ -65,13 +67,21 @@ def travel_of(devices: Sequence[Device], zero: Array, gear: Array) -> Array:
     return np.sort((np.array([device.travel for device in devices]) - zero[:, None]) / gear[:, None])
 
 
+def _as_supplied(device: Device) -> Motor:
+    motor = device.motor
+    return motor.supplied(device.voltage) if isinstance(motor, ServoMotor) and device.voltage else motor
+
+
 def fitted(robot: Robot, bus: Bus, zero: Array, gear: Array, ranges: Array) -> Robot:
     """Return the arm with its servos' gains, and only the range and torque that calibration and devices allow.
 
     For each device, `reading = zero + gear × q`, and `ranges` holds its calibrated ends.
     """
-    n, actuators = len(robot.joints), robot.actuators
+    n = len(robot.joints)
     devices, squared = bus.devices[:n], gear[:n] ** 2
+    motors, strengths = [_as_supplied(device) for device in bus.devices], np.array([each.strength for each in devices])
+    robot = as_found(robot, motors[:n], np.abs(gear[:n]), strengths, motors[n] if len(motors) > n else None)
+    actuators = robot.actuators
     travel = travel_of(devices, zero[:n], gear[:n])
     low = np.maximum.reduce([robot.limits.low, ranges[:n, 0], travel[:, 0]])
     high = np.minimum.reduce([robot.limits.high, ranges[:n, 1], travel[:, 1]])
@@ -86,8 +96,7 @@ def fitted(robot: Robot, bus: Bus, zero: Array, gear: Array, ranges: Array) -> R
         if actuators.kind == "position" and actuators.gain is not None:
             kp = kp * actuators.gain
         actuators = replace(actuators, kp=kp, kd=np.zeros(n))  # back-EMF is in the joints' damping
-    torque = np.minimum(robot.limits.torque, [device.strength for device in devices] * np.abs(gear[:n]))
-    limits = replace(robot.limits, low=low, high=high, torque=torque)
+    limits = replace(robot.limits, low=low, high=high)
     return replace(robot, limits=limits, actuators=actuators, rest=np.clip(robot.rest, low, high))
 
 
