@@ -59,7 +59,7 @@ def measure() -> Iterator[Row]:
         yield Row("Paths on MotionBenchMaker", "not run: set ARMLOOP_MBM")
         return
     file = Path(os.environ["ARMLOOP_MBM"]) / "panda_problems.json"
-    problems, arm = json.loads(file.read_text()), load_arm(file.parent / "panda/panda.urdf")
+    problems, arm = json.loads(file.read_text()), load_arm(file.parent / "panda/panda.urdf", {"floor": None})
     planner, paths, times, changes = Planner(arm), [], [], []
     for problem in problems:
         changes.append(timed(planner.set_obstacles, obstacles_of(problem))[0])

@@ -6,7 +6,6 @@ command is tried in the same way. So this is an intervention, and no fault.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from armloop.planning.geometry.sweep import BLOCKED, CLEAR, EXCUSES, excuse_all,
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.interface import Command, State
 from armloop.runtime.safety.joint import Joint
+from armloop.runtime.safety.layer import Safety
 from armloop.runtime.safety.settings import SHORTEST_STOP
 from armloop.runtime.safety.stop import Stop
 from armloop.runtime.tick import KD, KP, TORQUE, Intervention, Q, V
@@ -30,7 +30,7 @@ _DELAY = 0.012  # s for which a command may go on acting after its tick, unknown
 _BRAKING = 0.6  # of the way that the stopping time would cover at full speed: a half when braking evenly, and a margin
 _BENDS, _BENDING = 4, 0.05  # pieces of a way on which a joint meets its limit, after more than so many rad
 _RESUMING = 0.05  # s for which a waiting arm must be able to follow a command, so that it does not go in jerks
-_EDGING, _EDGING_TIME = 0.1, 0.2  # a waiting arm moves as if to cover up to so many rad in so many seconds
+_EDGING, _EDGING_TIME = 0.1, 0.25  # a waiting arm moves as if to cover up to so many rad in so many seconds
 _PLANNED_SHARE = 0.25  # near a plan, the margin is this share of the plan's own clearance, or all of that but a margin
 _LYING = 0.001  # of the arm's length: parts that are nearer at a plan's end lie on each other
 _ON_PLAN, _ON_PLAN_LAG = 0.05, 0.05  # rad, and s of the plan's motion, within which the arm counts as following it
@@ -92,7 +92,7 @@ class Guard:
     judged by its departure from that: the plan, which ends at rest, is its way to stop.
     """
 
-    def __init__(self, arm: Arm, safety: Any, dt: float) -> None:
+    def __init__(self, arm: Arm, safety: Safety, dt: float) -> None:
         self._arm, self._safety, self._dt, self._margin = arm, safety, dt, MARGIN * arm.size
         self._checker, self._unit = CollisionChecker(arm), safety.envelope.unit
         self._path, self._still, self._brake = np.zeros((_BENDS + 2, arm.n)), np.zeros(arm.n), np.zeros((5, arm.n))
@@ -213,28 +213,29 @@ class Guard:
         if np.abs((pose - self._anchor) / self._unit).max() > _SPACING and self._is_no_nearer(pose):
             self._anchor[:] = pose
 
-    def _edge(self, stop: Any, goal: Array, elapsed: float) -> None:
+    def _edge(self, stop: Stop, goal: Array, elapsed: float) -> None:
         """Move the waiting arm slowly: back if it is too near, and else where the controller wants it, if it may.
 
         A violent command never passes near anything, even one that would lead away.
         """
-        joints, envelope, here = self._safety.joints, self._safety.envelope, self._waits_at
+        joints, envelope, before = self._safety.joints, self._safety.envelope, self._waits_at
+        here = np.clip(before, envelope.low, envelope.high)  # as the stop has it
 
         def way_to(pose: Array, start: Array = here) -> Array:
             way = (np.clip(pose, envelope.low, envelope.high) - start) * (joints["max_torque"] > 0)
             return way / max(1.0, float(np.abs(way / self._unit).max()) / _EDGING)
 
-        if not self._is_no_nearer(self._q):  # it sags under a load that the model lacks
+        if sags := not self._is_no_nearer(self._q):  # it sags under a load that the model lacks
             lift = self._lift + way_to(self._anchor, self._q) * elapsed / _EDGING_TIME
             lift = np.clip(lift, -_EDGING * self._unit, _EDGING * self._unit)
             stop.shift(lift - self._lift)
             self._lift = lift
         if np.array_equal(goal, self._q):  # a command without a goal has the arm's own pose there
             goal = here + joints["acceleration"] * _EDGING_TIME**2 / 2
-        ways = (share * way_to(goal) for share in (1.0, 0.25, 0.06))
+        ways = (share * way_to(goal) for share in (1.0, 0.25, 0.06)[sags:])
         way = next((way for way in ways if self._is_no_nearer(here + way)), None)
         if way is None:
             way = self._still if self._is_no_nearer(here) else way_to(self._anchor)
         self._waits_at = here + way * elapsed / _EDGING_TIME
         self._move_anchor(self._waits_at)
-        stop.shift(self._waits_at - here)
+        stop.shift(self._waits_at - before)
