@@ -1,6 +1,7 @@
 """`armloop run`."""
 
 import os
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -29,12 +30,14 @@ def run(
 ) -> None:
     """Run a task in MuJoCo, on the emulator or on a real arm, and record a trial."""
     from armloop.launch import running
+    from armloop.launch.precompiling import precompiling
 
     try:
-        trial = running.run(
-            launch, arm=arm, controller=controller, policy=policy, set=settings or (), seed=seed, out=out,
-            realtime=realtime, view=view, emulate=emulate, port=port, calibration=calibration,
-        )  # fmt: skip
+        with nullcontext() if realtime or view or port else precompiling():  # ticks on the clock need their core
+            trial = running.run(
+                launch, arm=arm, controller=controller, policy=policy, set=settings or (), seed=seed, out=out,
+                realtime=realtime, view=view, emulate=emulate, port=port, calibration=calibration,
+            )  # fmt: skip
     except KeyboardInterrupt as interrupt:
         from armloop.launch.results import Interrupted
 

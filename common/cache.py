@@ -1,9 +1,11 @@
 """A disk cache for compiled code. Losing or damaging it costs time and nothing else."""
 
 import contextlib
+import fcntl
 import hashlib
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import platformdirs
@@ -11,6 +13,7 @@ import platformdirs
 from armloop.common.errors import InputError
 from armloop.common.files import FileKind, written_whole
 
+_PATIENCE = 30.0  # s: longer than any loop takes to compile, so the other process must have been suspended
 _ENTRY = FileKind("an entry of the cache", lambda head: True, 1)  # the folder is ours, and a damaged entry must go
 
 
@@ -40,6 +43,23 @@ def store(key: str, content: bytes) -> None:
     """Keep `content` under `key`, if the cache can be written."""
     with contextlib.suppress(InputError), written_whole(_path(key), _ENTRY) as scratch:
         scratch.write_bytes(_seal(key, content) + content)
+
+
+@contextlib.contextmanager
+def alone(name: str) -> Iterator[None]:
+    """Wait while another process is at work under this name, since it is about to store what this one needs."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            lock, deadline = (
+                stack.enter_context(_path(name).with_suffix(".lock").open("a")),
+                time.monotonic() + _PATIENCE,
+            )
+            while time.monotonic() < deadline:
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                time.sleep(0.02)
+        yield
 
 
 def cached(key: str, make: Callable[[], bytes]) -> bytes:

@@ -78,7 +78,8 @@ class _Compiled(registry.CPUDispatcher):
         return self._twin._numba_type_
 
     def compile(self, signature: Any) -> Any:
-        with linking.optimising_once(self.targetctx, self.vectorize):
+        name = repr((self.py_func.__qualname__, source_of(self.py_func)))
+        with linking.optimising_once(self.targetctx, self.vectorize), cache.alone(name):
             return super().compile(signature)
 
 

@@ -1,5 +1,6 @@
 """The base of every controller that plans a motion and then follows it."""
 
+import math
 from dataclasses import replace
 
 from armloop.common.arrays import checked
@@ -8,6 +9,7 @@ from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
 from armloop.planning.trajectory import Trajectory
 from armloop.planning.validation import limit_violation
+from armloop.runtime.actuation import bandwidth as default_bandwidth
 from armloop.runtime.interface import Command, State
 from armloop.tasks.task import Task
 
@@ -30,6 +32,11 @@ class PlanningController:
     def __init__(self, arm: Arm, task: Task, dt: float, bandwidth: float | None = None) -> None:
         if task.refusal:
             raise InputError(task.refusal)
+        if bandwidth is not None and not 0 < bandwidth < math.pi / dt:
+            raise InputError(
+                f"controller.bandwidth is {bandwidth:g} rad/s, and {1 / dt:g} Hz cannot follow more than "
+                f"{math.pi / dt:.0f}. The default is {default_bandwidth(dt):g}."
+            )
         self.arm, self.task, self.dt = arm, task, dt
         self.tracker = TrajectoryTracker(arm, dt, bandwidth, task.uncertain)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.common.errors import Fault
+from armloop.common.errors import Fault, InputError
 from armloop.common.schema import validate
 from armloop.controllers.base import PlanningController
 from armloop.controllers.guess import controls_for, first_guess, trajectory_of, with_lqr_gains
@@ -143,6 +143,11 @@ class RecedingController(PlanningController):
     def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
         self._options: Any = validate(self._accepted, options, "controller")
         super().__init__(arm, task, dt, self._options.bandwidth)
+        if (self._options.period or 0) > task.duration:
+            raise InputError(
+                f"controller.period is longer than the task's {task.duration:g} s, so nothing would be replanned. "
+                "Shorten it, or use ilqr."
+            )
 
     def improver(self) -> Improve:
         """Return `improve(window, x0, warm start)`. It is copied to the planner's process."""

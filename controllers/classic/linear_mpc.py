@@ -54,7 +54,9 @@ class LinearMPC:
         q, r = g[:-1, :nx].copy(), g[:-1, nx:].copy()
         q[-1], r[-1] = q[-1] + g[-1, :nx] @ model.A[-1], r[-1] + g[-1, :nx] @ model.B[-1]
         Q, R, N = H[:-1, :nx, :nx], H[:-1, nx:, nx:], H[:-1, nx:, :nx]
-        lqr = solve_lqr(model.A, model.B, Q, R, steps=steps, final=H[-1, :nx, :nx], N=N, c=model.c, q=q, r=r)
+        lqr = solve_lqr(
+            model.A, model.B, Q, R, steps=steps, final=H[-1, :nx, :nx], N=N, c=model.c, q=q, r=r, indefinite=True
+        )
         # Scaled so that the departures cost |v|² / 2.
         scales = np.linalg.cholesky(np.linalg.inv(R + model.B.mT @ lqr.cost_to_go[1:] @ model.B))
         state, rows = np.eye(nx, nx + 1 + steps * nu), []  # each a linear function of [x, 1, v]

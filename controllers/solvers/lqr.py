@@ -52,6 +52,7 @@ def solve_lqr(
     s: float = 0.0,
     reference: ArrayLike | None = None,
     names: Sequence[str] | None = None,
+    indefinite: bool = False,
 ) -> Regulator:
     """Minimise the sum of `e'Qe/2 + u'Ru/2 + u'Ne + q'e + r'u + s`, `e = x - reference`, with `x+ = Ax + Bu + c`.
 
@@ -61,14 +62,17 @@ def solve_lqr(
         continuous: `Ax + Bu + c` is dx/dt and the cost is an integral.
         dt: With `continuous`, hold each control for this long (s). A finite horizon needs it.
         names: Of the states, for the error about a system that cannot be stabilised.
+        indefinite: Negative weights are meant. The cost must still have a least value.
     """
     nx = np.shape(A)[-1] if np.ndim(A) else 1
     B = np.reshape(B, (nx, 1)) if np.size(B) == nx and np.ndim(B) < 2 else B
     nu = np.shape(B)[-1] if np.ndim(B) else 1
     nz = nx + nu
     steps = None if steps is None else whole("steps", steps, 1, MAX_STEPS)
-    if dt is not None and not (continuous and dt > 0):
+    if dt is not None and not (continuous and 0 < dt < np.inf):
         raise InputError("dt is for a continuous system, and must be a positive number of seconds.")
+    if final is not None and not steps:
+        raise InputError("`final` weighs the last state, and without `steps` there is none. Give both, or neither.")
 
     def term(name: str, value: ArrayLike | None, *shape: int, knots: int | None = steps) -> Array:
         if value is None:
@@ -80,13 +84,21 @@ def solve_lqr(
     def joined(*parts: Array, axis: int = 2) -> Array:
         return np.concatenate([part.repeat(max(map(len, parts)) // len(part), 0) for part in parts], axis)
 
+    def weight(name: str, value: ArrayLike | None, size: int, knots: int | None = steps) -> Array:
+        matrix = term(name, value, size, size, knots=knots)
+        if not indefinite and matrix.diagonal(axis1=1, axis2=2).min() < -_ROUNDING * np.abs(matrix).max():
+            raise InputError(f"{name} has a negative weight, which rewards an error. If you mean it, set `indefinite`.")
+        return matrix
+
     # Both are matrices on [x, u, 1].
     dynamics = joined(term("A", A, nx, nx), term("B", B, nx, nu), term("c", c, nx)[..., None])
     cross, linear = term("N", N, nu, nx), joined(term("q", q, nx), term("r", r, nu), axis=1)
-    square = joined(joined(term("Q", Q, nx, nx), cross.mT), joined(cross, term("R", R, nu, nu)), axis=1)
-    cost = joined(joined(square, linear[..., None]), joined(linear[:, None], np.full((1, 1, 1), 2 * s)), axis=1)
+    square = joined(joined(weight("Q", Q, nx), cross.mT), joined(cross, weight("R", R, nu)), axis=1)
+    cost = joined(
+        joined(square, linear[..., None]), joined(linear[:, None], np.full((1, 1, 1), 2 * checked("s", s))), axis=1
+    )
     cost, last = (cost + cost.mT) / 2, np.zeros((nz + 1, nz + 1))
-    last[:nx, :nx] = term("final", final, nx, nx, knots=None)[0]
+    last[:nx, :nx] = weight("final", final, nx, None)[0]
     if reference is not None:
         aims = term("reference", reference, nx, knots=steps and steps + 1)
         shift = np.tile(np.eye(nz + 1), (len(aims), 1, 1))

@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import minimize
 
 from armloop.common.errors import InputError
-from armloop.controllers import Axis, LinearMPC, solve_grid, solve_ilqr, solve_mppi
+from armloop.controllers import Axis, LinearMPC, solve_grid, solve_ilqr, solve_lqr, solve_mppi
 from armloop.controllers.ilqr import IlqrController
 from armloop.dynamics import Cost, LeastSquares, Problem, System, load_arm
 from armloop.launch import run
@@ -80,6 +80,16 @@ def test_no_solver_ignores_constraints():
 def test_options_that_make_no_sense_are_refused(solve, options):
     with pytest.raises(InputError, match=next(iter(options))):
         solve(parking(), [0, 0], **options)
+
+
+def test_weights_and_periods_that_make_no_sense_are_refused():
+    with pytest.raises(InputError, match="Q has a negative weight"):
+        solve_lqr(1, 1, -0.1, 1, steps=2)
+    with pytest.raises(InputError, match="`final` weighs"):
+        solve_lqr(1, 1, 1, 1, final=5)
+    for key, value in (("bandwidth", 400), ("period", 9)):
+        with pytest.raises(InputError, match=f"controller.{key} is"):
+            run(task=Lift, arm="pendulum", controller="mpc", set={"rate": 100, f"controller.{key}": value})
 
 
 class Lift(Task):
