@@ -70,7 +70,10 @@ class PlanningController:
         self.tracker.reset(state)
 
     def act(self, state: State) -> Command:
-        return self.tracker.act(state)
+        command, closures = self.tracker.act(state), self.task.closures
+        if closures is not None:
+            command.grip = closures[min(int(state.time / self.task.step), len(closures) - 1)]
+        return command
 
 
 def _well_formed(trajectory: Trajectory, n: int) -> Trajectory:

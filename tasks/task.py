@@ -53,6 +53,7 @@ class Task:
         horizon: How far a replanning controller must look ahead, s.
         reference: A motion that roughly does the task, as states (steps + 1, 2n). Planners start from it, and
             `lqr` follows it. Without one, planners start from holding still.
+        closures: Of the gripper at each knot, from 0 (open) to 1, (steps + 1,); None leaves it as it is.
         markers: Points (count, 3) for the viewer to show, m.
         goal: The pose in which the task ends at rest, (n,); None if there is none. `dp` needs one.
         oriented: The tool's orientation matters, and not only its position.
@@ -67,6 +68,7 @@ class Task:
     """
 
     goal: Array | None = None
+    closures: Array | None = None
     may_touch: Sequence[str] = ()
     oriented = swings = uncertain = False
     constrained = True
