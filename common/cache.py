@@ -48,18 +48,20 @@ def store(key: str, content: bytes) -> None:
 @contextlib.contextmanager
 def alone(name: str) -> Iterator[None]:
     """Wait while another process is at work under this name, since it is about to store what this one needs."""
+    path, deadline = _path(name).with_suffix(".lock"), time.monotonic() + _PATIENCE
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
-            lock, deadline = (
-                stack.enter_context(_path(name).with_suffix(".lock").open("a")),
-                time.monotonic() + _PATIENCE,
-            )
+            lock = stack.enter_context(path.open("a"))
             while time.monotonic() < deadline:
                 with contextlib.suppress(BlockingIOError):
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     break
                 time.sleep(0.02)
-        yield
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                path.unlink()
 
 
 def cached(key: str, make: Callable[[], bytes]) -> bytes:
