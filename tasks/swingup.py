@@ -1,12 +1,12 @@
 """Swing up and balance, with motors too weak to lift the arm straight there."""
 
-import copy
 from typing import Any
 
 import casadi as ca
 import numpy as np
 
 from armloop.common.arrays import Array
+from armloop.common.errors import InputError
 from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
@@ -16,10 +16,12 @@ from armloop.dynamics.problem import LeastSquares, Problem
 from armloop.planning.pacing import Pacer
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
+from armloop.tasks.heights import Heights
 from armloop.tasks.kinds import SwingUpOptions
 
 BALANCED = 0.05  # rad from the goal, throughout the last half second
 
+_LEAST_CLIMB = 0.25  # of the way from hanging to upright; from a higher `home` there is no swing-up to speak of
 _PUMPING_SHARE = 0.8  # of the torque limit; the rest is for feedback
 _LONGEST_SWING = 20.0  # s of pumping that are simulated; bounds the time that the search takes
 _BALANCING = 2.0  # s at the top: enough to settle before the half second that is judged
@@ -29,7 +31,7 @@ _LIFTING_SPEED = 0.35  # of the limits, for an arm that is strong enough to go s
 class SwingUp(GuidedTask):
     """See `SwingUpOptions`. An arm that is strong enough simply lifts itself.
 
-    A joint without limits may be at the `goal` after any number of turns.
+    A joint whose range has a whole turn may be at the `goal` after any number of turns.
     """
 
     goal: Array
@@ -37,8 +39,8 @@ class SwingUp(GuidedTask):
     def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
         given = self.options = validate(SwingUpOptions, options, "task")
         super().__init__(arm, dt, None)
-        self.start, self._endless = self.pose("start", given.start), np.isinf(arm.limits.low) & ~arm.slides
-        self.goal = self._upright() if given.goal is None else self.pose("goal", given.goal)
+        self._endless = (arm.limits.high - arm.limits.low >= 2 * np.pi) & ~arm.slides
+        self.start, self.goal = self._ends(given)
         waypoints = self.rrt.path(self.start, [self.goal], attempts=200) if arm.limits.torque.all() else None
         self.swings = waypoints is None
         if waypoints:
@@ -52,17 +54,22 @@ class SwingUp(GuidedTask):
         knots = np.arange(self.steps + 1)
         self.guide(motion.take(knots, axis=0, mode="clip"), np.clip(4 * knots / len(motion) - 3, 0, 1))
 
-    def _upright(self) -> Array:
-        solver = copy.copy(self.arm.kinematics.solver())
-        solver.movable = solver.movable | (self.arm.limits.torque == 0)
-        guesses = np.where(solver.movable, self.envelope.sample(np.random.default_rng(0), 32), self.start)
-        poses, above = np.vstack([self.start, guesses]), np.array([0, 0, self.arm.size])
-        for _ in range(8):  # aim straight above wherever the tool has got to
-            poses = solver.solve(self.arm.tool_position(poses) + above, poses, self.envelope.inset(0.1))[0]
-        heights = np.round(self.arm.tool_position(poses)[:, 2] / self.arm.size, 5)
-        ranked = poses[np.lexsort((np.linalg.norm(poses - self.start, axis=1), -heights))]
-        goal = next((pose for pose in ranked if self.checker.clearance(pose) > 0), self.start)
-        return np.where(self._endless, np.round(goal, 6) % (2 * np.pi), goal)
+    def _ends(self, given: SwingUpOptions) -> tuple[Array, Array]:
+        """Return the start and the goal. By default the mass ends highest, and a `home` that is high is no start."""
+        heights, start = Heights(self.arm, self.envelope), self.pose("start", given.start)
+
+        def extreme(sign: int, near: Array) -> Array:
+            return heights.extreme(sign, near, lambda pose: self.checker.clearance(pose) > 0)
+
+        goal = extreme(1, start) if given.goal is None else self.pose("goal", given.goal)
+        if given.start is None and given.goal is None:
+            hanging = extreme(-1, start)
+            bottom, home, top = heights.of(np.array([hanging, start, goal]))
+            if top - bottom <= 1e-9 * abs(top):
+                raise InputError("No joint of this arm lifts any mass, so it has nothing to swing up. Use `reach`.")
+            if top - home < _LEAST_CLIMB * (top - bottom) or not self.arm.limits.torque.all():
+                start, goal = hanging, extreme(1, hanging)
+        return start, goal
 
     def _offset(self, q: Array) -> Array:
         """Return `q - goal`, the short way round."""
