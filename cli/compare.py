@@ -9,14 +9,18 @@ from armloop.cli.options import JsonOption, print_json
 
 
 def compare(
-    trials: Annotated[list[Path], typer.Argument(help="Trial files, or folders of them.", show_default=False)],
+    trials: Annotated[list[Path], typer.Argument(help="Trials, folders of them, or others' logs.", show_default=False)],
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with plots.")] = None,
+    arm: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="The logs' arm; default: the trials'.")] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as log.unit=deg.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Compare trials: error, cost, effort, smoothness, safety and timing, and what differs between them."""
     from armloop.launch import comparing
 
-    comparison = comparing.compare(trials, html=html)
+    comparison = comparing.compare(trials, html=html, arm=arm, set=settings or ())
     if as_json:
         print_json(comparison.as_json())
     else:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from armloop.common.errors import InputError, require_at_most
 from armloop.common.files import require_writable
 from armloop.common.outputs import PAGE
 from armloop.common.progress import log, progress
+from armloop.launch.spec import Settings, pairs_of, resolve
 from armloop.trials.comparison import Comparison
 from armloop.trials.curves import Sketch
 from armloop.trials.divergence import Divergence, diverge
@@ -23,35 +25,49 @@ from armloop.trials.tables import Entry
 from armloop.trials.trial import Trial
 
 MAX_TRIALS = 10_000
+_LOGS = ".csv", ".tsv", ".txt", ".bag", ".db3", ".parquet"
 
 Source = str | Path | Trial
 
 
-def compare(trials: Source | Iterable[Source], *more: Source, html: str | Path | None = None) -> Comparison:
+def compare(
+    trials: Source | Iterable[Source],
+    *more: Source,
+    html: str | Path | None = None,
+    arm: Any = None,
+    set: Settings = (),
+) -> Comparison:
     """Compare trials, given as files, as folders (searched in depth) or as loaded. `html` names a page to write.
 
-    Trials are read one at a time, a block at a time.
+    Trials are read one at a time, a block at a time. A file may also be another program's log.
+
+    Args:
+        arm: Whose logs those are. The default is the arm of the first trial.
+        set: How to read them, such as `{"log.unit": "deg"}`.
     """
+    for key, _ in pairs_of(set):
+        if key.split(".")[0].lower() != "log":
+            raise InputError(f"{key} says nothing of a log. `compare` takes only keys such as log.unit.")
     if html is not None:
         from armloop.trials import report
 
         require_writable(html, PAGE)
     named, paths = _find([*([trials] if isinstance(trials, Source) else trials), *more])
     failures: list[str] = []
-    drawn, size = (set(), 0) if html is None else report.share_out(len(paths))
+    drawn, size = (frozenset(), 0) if html is None else report.share_out(len(paths))
     entries: list[Entry] = []
     drawings = []
-    with progress("Comparing", len(paths)) as update, np.errstate(all="ignore"):
+    with progress("Comparing", len(paths)) as update, np.errstate(all="ignore"), TemporaryDirectory() as folder:
         for index, (path, name) in enumerate(zip(paths, _names(paths), strict=True)):
             with _skipping(path not in named, failures):
-                trial = Trial(path)
+                trial = Trial(path) if _is_trial(path) else _logged(path, paths, arm, set, Path(folder, str(index)))
                 meter = Meter(trial)
                 sketch = Sketch(Geometry.of(trial), size) if index in drawn else None
                 for share in _read(trial, meter, sketch):
                     update(index + share, name)
                 if not entries:
                     first = trial
-                entries.append(_entry(trial, name, meter, diverge(first, trial) if entries else None))
+                entries.append(_entry(trial, path, name, meter, diverge(first, trial) if entries else None))
                 points = {key: Geometry(trial, None).point(key) for key in ("landing", "target")}
                 drawings.append(points | (sketch.drawing(meter.work_us) if sketch else {}))
     if not entries:
@@ -91,6 +107,32 @@ def _find(sources: list[Source]) -> tuple[set[Path], list[Path]]:
     return set(named), files
 
 
+def _is_trial(path: Path) -> bool:
+    """Return whether a file is to be opened as a trial. A ROS 2 bag has the same suffix, but another writer."""
+    if path.suffix.lower() != ".mcap":
+        return path.suffix.lower() not in _LOGS
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        head = file.read(100)
+        return b"armloop" in head or b"ros2" not in head or len(head) < 100
+    return True
+
+
+def _logged(path: Path, beside: list[Path], arm: Any, settings: Settings, out: Path) -> Trial:
+    from armloop.common.log_spec import LogSpec
+    from armloop.dynamics.arm import Arm, load_arm
+    from armloop.dynamics.loading.bundle import unpack
+    from armloop.launch.importing import as_trial
+
+    if arm is None:
+        stored = next((Geometry.of(Trial(each)).robot for each in beside if _is_trial(each)), None)
+        if stored is None:
+            raise InputError(f"{path} is another program's log. Name its arm with --arm, or give a trial of that arm.")
+        arm = Arm(unpack(stored))
+    given = resolve("track", set={f"task.{key}": value for key, value in pairs_of(settings)}).as_json()["task"]
+    spec = LogSpec(**given.get("log", {}))
+    return as_trial(path, arm if isinstance(arm, Arm) else load_arm(arm), spec, out)
+
+
 @contextlib.contextmanager
 def _skipping(optional: bool, failures: list[str]) -> Iterator[None]:
     """One bad file in a folder must not cost the comparison of the others."""
@@ -113,11 +155,11 @@ def _read(trial: Trial, meter: Meter, sketch: Sketch | None) -> Iterator[float]:
         yield done / trial.most_ticks
 
 
-def _entry(trial: Trial, name: str, meter: Meter, divergence: Divergence | None) -> Entry:
+def _entry(trial: Trial, path: Path, name: str, meter: Meter, divergence: Divergence | None) -> Entry:
     reason, reached = trial.summary.get("reason"), trial.metrics.get("reached")
     return Entry(
         name=name,
-        path=str(trial.path),
+        path=str(path),
         outcome=trial.outcome,
         reason=None if reason is None else str(reason),
         reached=None if reached is None else bool(reached),

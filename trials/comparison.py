@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from armloop.trials import tables
+from armloop.trials.layout import LOGGED
 from armloop.trials.measures import MEASURES, Measure, mean_and_interval
 from armloop.trials.settings import differing, labels, signature
 from armloop.trials.tables import Entry, Group
@@ -26,7 +27,10 @@ class Comparison:
     def __init__(self, trials: list[Entry], notes: list[str]) -> None:
         self.trials, self.divergence = trials, trials[1].divergence if len(trials) > 1 else None
         self.html: str | None = None
-        self.differing = differing([trial.settings for trial in trials])
+        ours = [trial.settings for trial in trials if trial.settings.get("plant") != LOGGED]  # a log has no settings
+        self.differing = differing(ours)
+        if 0 < len(ours) < len(trials) and "plant" not in self.differing:
+            self.differing.append("plant")
         self._seeds = [key for key in self.differing if key.rpartition(".")[2] == "seed"]
         keys = [key for key in self.differing if key not in self._seeds]
         repeats = defaultdict(list)

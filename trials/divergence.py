@@ -8,6 +8,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.trials.differences import Difference, columns, first_difference
+from armloop.trials.layout import LOGGED
 from armloop.trials.measures import number, resample
 from armloop.trials.trial import Trial
 
@@ -24,7 +25,7 @@ class Divergence:
     """How two trials differ over the time and the joints that they share. Ticks count in the slower one.
 
     Attributes:
-        same_rate: Whether they ran at one rate. If not, only positions are compared.
+        same_rate: Whether armloop ran both, at one rate. If not, only positions are compared.
         first_difference: The first reading or command that differs at all, in the ticks that both have.
         apart: The first position that differs by more than APART.
         largest: The largest difference in position.
@@ -85,7 +86,8 @@ def diverge(one: Trial, other: Trial) -> Divergence | None:
     if not joints:
         return None
     ours, theirs = ([trial.joints.index(joint) for joint in joints] for trial in (slow, fast))
-    result, tick = Divergence(same_rate=slow.header["rate"] == fast.header["rate"]), 0
+    ours_both = LOGGED not in (one.header.get("plant"), other.header.get("plant"))
+    result, tick = Divergence(same_rate=ours_both and slow.header["rate"] == fast.header["rate"]), 0
     for block, around in _side_by_side(slow, fast):
         time = block["time"]
         if result.same_rate and not result.first_difference:

@@ -27,6 +27,9 @@ HEADER, TASK, SUMMARY = "armloop.header", "armloop.task", "armloop.summary"
 
 STATES, COMMANDS, DETAILS, EVENTS = "/joint_states", "/joint_commands", "/armloop/tick", "/armloop/events"
 
+LOGGED = "another program"
+"""The `plant` of a trial that stands for another program's log."""
+
 GOAL = "goal"
 """An attachment that says where the task wants the tool: rows of time, x, y and z, as float64."""
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.runtime.tick import Intervention
+from armloop.trials.layout import LOGGED
 from armloop.trials.trial import Trial
 
 SMOOTHING = 0.07
@@ -103,6 +104,8 @@ class Meter:
             "duration": self._duration,
             **dict(zip(["tick_p50_us", "tick_p99_us", "tick_max_us"], timing, strict=True)),
         }
+        if self._trial.header.get("plant") == LOGGED:
+            figures["interventions"] = None
         return {key: number(value) for key, value in figures.items()}
 
 
