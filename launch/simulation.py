@@ -4,13 +4,24 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
+from armloop.common.errors import InputError
 from armloop.common.progress import progress
+from armloop.controllers.base import PlanningController
 from armloop.launch.assembly import Assembly
 from armloop.launch.connection import Connection
 from armloop.launch.recording import open_trial
 from armloop.launch.results import conclude
+from armloop.planning.coasting import servos_lack_of_room, too_little_room
+from armloop.planning.trajectory import Trajectory
 from armloop.sim.plant import MujocoPlant
+from armloop.tasks.task import Task
 from armloop.trials.trial import Trial
+
+
+def _require_room(task: Task, plan: Trajectory) -> None:
+    """Refuse what a bus of servos would refuse for want of room to coast."""
+    if lack := servos_lack_of_room(task.checker, plan, task.dt):
+        raise InputError(f"{too_little_room('the task', lack)} To simulate it all the same, set arm.bus=null.")
 
 
 def simulate(
@@ -32,6 +43,8 @@ def simulate(
         ExitStack() as shown,
     ):
         connection.load(parts.controller, task.start, task.duration, reference=task.reference)
+        if isinstance(parts.controller, PlanningController) and hasattr(parts.controller, "trajectory"):
+            _require_room(task, parts.controller.trajectory)
         if view:
             from armloop.sim.viewer import window
 

@@ -9,8 +9,9 @@ from emulated import Stepped
 import armloop
 from armloop.common.errors import InputError
 from armloop.launch import deploy, run
-from armloop.launch.fast_motions import LEAST_SPARE, SPARE, Coasting, Instant
+from armloop.launch.fast_motions import Coasting, Instant
 from armloop.launch.running import request
+from armloop.planning.coasting import LEAST_SPARE, SPARE
 
 pytestmark = pytest.mark.slow
 
