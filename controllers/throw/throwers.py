@@ -32,7 +32,7 @@ _FIRST_NOISE, _LATER_NOISE = 0.03, 0.01  # on the weights, roughly rad: wide to 
 
 def learn(search: ThrowSearch, rehearsal: Rehearsal, updates: int, seed: int, guess: Array | None = None) -> Array:
     """Return a motion that has passed its rehearsal, or refuse the throw. Each further attempt is longer."""
-    task, safe_misses = search.task, []
+    task, safe_misses = search.task, list[Array]()
     for attempt in range(_ATTEMPTS):
         own, count = seed * _ATTEMPTS + attempt, (updates or UPDATES) * (1 + attempt) if attempt else updates
         with progress("Learning the throw, again" if attempt else "Learning the throw", count) as show:

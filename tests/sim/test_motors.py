@@ -96,6 +96,15 @@ def test_links_hang_below_their_encoders_by_half_the_backlash():
     assert plant.signals["true_q"] - robot.home == pytest.approx(np.radians([0, 0.25, 0.25, 0.25, 0]), abs=1e-5)
 
 
+def test_a_weak_supply_lowers_what_is_planned_for(tmp_path):
+    robot = wheel(tmp_path, "feetech", "STS3215").robot
+    found = on_emulator(robot, wheel={"voltage": 5.0})
+    _, v, torque = step_response(found, found.robot, 2.0, 0.4)
+    assert v.max() == pytest.approx(found.robot.limits.speed, rel=0.05) and v.max() < 3.7
+    assert found.robot.limits.torque == pytest.approx(1.9 * 5 / 7.4)
+    assert found.robot.torque_range(v[-1:])[1] == pytest.approx(torque[-1] + 0.549 * v[-1], rel=0.01)
+
+
 def test_the_model_travels_with_a_trial_and_only_a_bus_brings_it():
     robot = load_arm("so101").robot
     np.testing.assert_equal(vars(unpack(pack(robot)).actuators), vars(robot.actuators))
