@@ -38,17 +38,20 @@ def _stepped(x: Any, u: Any, nominal: Any, path: Any, gain: Any, step: Any, _len
 
 
 @jit(allocates=False)
-def _unpack(results: Array, lane: int, places: Array, matrix: Array) -> None:
-    for i in range(len(places)):
+def _unpack(results: Array, lane: int, places: Array, matrix: Array, first: int) -> None:
+    for i in range(np.uint64(first), np.uint64(len(places))):
         matrix[places[i]] = results[i, np.uint64(lane)]
 
 
 @jit
 def _backward(
     kernels: tuple[Compiled, Compiled, Compiled, Compiled], lanes: int, bounds: Array, knots: Array, nx: int,
-    damping: float, work: Array,
+    damping: float, work: Array, dt: float,
 ) -> float:  # fmt: skip
-    """Set each knot's gain and step. Returns the fall in cost that they promise, or NaN if there is no minimum."""
+    """Set each knot's gain and step. Returns the fall in cost that they promise, or NaN if there is no minimum.
+
+    For `dt`, see `riccati_step`.
+    """
     (jacobian, in_dynamics), (running, in_cost), (final, in_value), (curvature, in_hessian) = kernels
     nu, last, flat = bounds.shape[1], len(knots) - 1, work.reshape(len(work), -1)
     nz, promised, free = nx + nu, 0.0, np.empty(nu, np.bool_)
@@ -58,7 +61,9 @@ def _backward(
     second, dynamics_matrix, cost_matrix = np.empty(len(in_hessian)), flat[DYNAMICS], flat[COST]
     for i in range(flat.shape[1]):
         flat[VALUE, i] = 0.0
-    end = last + 1
+    end, none, unread = last + 1, np.int64(0), np.int64(0)  # a plain 0 would have Numba compile `_unpack` twice
+    for place in in_dynamics:
+        unread += dt != 0 and place < nx // 2 * work.shape[2]
     while end:
         start = last if end > last else max(0, end - lanes)
         for lane in range(end - start):
@@ -70,15 +75,15 @@ def _backward(
                 block[np.uint64(nz) + i, lane] = knots[start + lane, i]
         if start == last:
             call(final, block, block, costs)
-            _unpack(costs, 0, in_value, flat[VALUE])
+            _unpack(costs, none, in_value, flat[VALUE], none)
         else:
             call(jacobian, block, block, dynamics)
             call(running, block, block, costs)
         for k in range(min(end, last) - 1, start - 1, -1):
-            _unpack(dynamics, k - start, in_dynamics, dynamics_matrix)
+            _unpack(dynamics, k - start, in_dynamics, dynamics_matrix, unread)
             for place in in_hessian:
                 cost_matrix[place] = 0.0
-            _unpack(costs, k - start, in_cost, cost_matrix)
+            _unpack(costs, k - start, in_cost, cost_matrix, none)
             if curvature:
                 for i in range(len(point)):
                     point[i, 0] = work[VALUE, i, nz] if i < nx else block[i - nx, k - start]
@@ -88,7 +93,7 @@ def _backward(
             for i in range(nu):
                 work[ROOM, 0, i] = bounds[0, i] - knots[k, first + i]
                 work[ROOM, 1, i] = bounds[1, i] - knots[k, first + i]
-            promised += riccati_step(work, nx, nu, damping, free)
+            promised += riccati_step(work, nx, nu, damping, free, dt)
             if not np.isfinite(promised):
                 return np.nan
             for i in range(nu):
@@ -155,6 +160,7 @@ class _Search:
         self._backward = tuple((each.address, each.places) if each else _ABSENT for each in derivatives)
         self._lanes, self._x0, self._bounds = rollouts.lanes, x0, np.array([system.low, system.high])
         self._work, table = work_space(nx, nu), problem.table()
+        self._dt = float(table[0, 1]) if system.balance and not np.ptp(table[:, 1]) else 0.0
         self._knots, first = np.zeros((steps + 1, table.shape[1] + sum(shared.values()))), table.shape[1]
         self.table, self.controls = self._knots[:, :first], self._knots[:-1, first : first + nu]
         self.states, self.gains = self._knots[:, first + nu : first + nu + nx], self._knots[:-1, first + nu + nx : -nu]
@@ -175,7 +181,8 @@ class _Search:
 
     def backward(self, damping: float) -> float:
         """Find gains and a step. Returns the fall in cost that they promise, or NaN."""
-        promised = _backward(self._backward, self._lanes, self._bounds, self._knots, len(self._x0), damping, self._work)
+        arrays = self._bounds, self._knots
+        promised = _backward(self._backward, self._lanes, *arrays, len(self._x0), damping, self._work, self._dt)
         raise_failure()
         return promised
 

@@ -140,7 +140,7 @@ def _sweep(work: Array, dynamics: Array, cost: Array, gain: Array, offset: Array
             for i in range(rows if k < len(model) or k == len(gain) - 1 else 0):
                 for j in range(np.uint64(nz + 1)):
                     work[part, i, j] = model[min(k, len(model) - 1), i, j]
-        if not np.isfinite(riccati_step(work, nx, nu, 0.0, free)):
+        if not np.isfinite(riccati_step(work, nx, nu, 0.0, free, 0.0)):
             return False
         for i in range(nu):
             offset[k, i] = work[POLICY, i, nz]

@@ -110,7 +110,7 @@ def _eliminate(coupling: Array, policy: Array, zero: Array, nx: int, nu: int) ->
 
 
 @jit(allocates=False)
-def riccati_step(work: Array, nx: int, nu: int, damping: float, free: Array) -> float:
+def riccati_step(work: Array, nx: int, nu: int, damping: float, free: Array, dt: float) -> float:
     """Move `work[VALUE]` back over the knot whose model is `work[DYNAMICS]` and `work[COST]`.
 
     The best control within the bounds `work[ROOM, :2]` is left in `work[POLICY]`, as a matrix on [x, _, 1].
@@ -118,6 +118,8 @@ def riccati_step(work: Array, nx: int, nu: int, damping: float, free: Array) -> 
     Args:
         damping: Added to the control's Hessian, as a share of its diagonal.
         free: (nu,) booleans, as scratch space.
+        dt: If not 0, the state is `[q, v]` and the next `q` is `q + dt * (the next v)`. That halves the work, and
+            the dynamics' rows for `q` are not read.
 
     Returns:
         About how much the cost will fall; NaN if the control's Hessian is not positive definite.
@@ -125,14 +127,24 @@ def riccati_step(work: Array, nx: int, nu: int, damping: float, free: Array) -> 
     x, u = np.uint64(nx), np.uint64(nu)  # unsigned indices spare Numba's test for negative ones
     z = x + u
     value, carried, local, policy, room = work[VALUE], work[_CARRIED], work[_LOCAL], work[POLICY], work[ROOM]
-    _multiply_add(carried, work[_ZERO], value, work[DYNAMICS], nx, nx)
+    # The next state is `P z + G S z`: P keeps the first `n` entries, S is the dynamics' other rows, G is `[dt I; I]`.
+    n = x // np.uint64(2) if dt else np.uint64(0)
+    speeds, folded, zero = work[DYNAMICS, n:], work[_INVERSE], work[_ZERO, 0]
+    for i in range(x - n):
+        _add_row(folded[i], value[n + i], dt, value[i])
     for i in range(x):
-        carried[i, z] += value[i, z]
-    _multiply_add(local, work[COST], work[DYNAMICS], carried, nx + nu, nx)
+        for j in range(n, z):
+            value[i, j] = 0.0
+    _multiply_add(carried, value, folded, speeds, nx, x - n)
+    for i in range(n):
+        _add_row(carried[n + i], carried[n + i], dt, carried[i])
+    _multiply_add(local, work[COST], speeds, carried[n:], nx + nu, x - n)
+    for i in range(n):
+        _add_row(local[i], local[i], 1.0, carried[i])
     coupling = local[nx:]
     for i in range(u):
         coupling[i, x + i] += damping * (abs(coupling[i, x + i]) or 1.0)
-    inside = _eliminate(coupling, policy, work[_ZERO, 0], x, u)
+    inside = _eliminate(coupling, policy, zero, x, u)
     for i in range(u):
         inside &= room[0, i] <= policy[i, z] <= room[1, i]
     if not inside:
