@@ -22,7 +22,9 @@ from armloop.dynamics.lengths import not_metres, room_for
 from armloop.dynamics.obstacles import upright_box
 from armloop.dynamics.problem import LeastSquares, Problem, System
 from armloop.planning.arguments import require_near, require_small
+from armloop.planning.coasting import SPARE, servos_lack_of_room
 from armloop.planning.penetration import penetration
+from armloop.planning.trajectory import Trajectory
 from armloop.runtime.history import History
 from armloop.tasks.kinds import ThrowOptions
 from armloop.tasks.task import Stage, Task
@@ -37,6 +39,7 @@ _FARTHEST = 40.0  # m; a ball would have to leave at 20 m/s, so such a target is
 _SHARE = 0.92  # of each limit; the rest is for feedback. Chosen by trial
 _OPENED = 0.02  # of its stroke: a gripper that has opened by less has not moved, but for its encoder's noise
 _LANDING = 3000.0  # the weight of a miss, in arm lengths: it outweighs all effort. Chosen by trial
+_SPARE_ROOM = 1.5 * SPARE  # to coast in: more than a bus asks for, since it judges the motion as it is tracked
 _SETTLING = 0.5  # s after the latest landing, to see whether the ball stays in a bin
 
 
@@ -252,7 +255,8 @@ class Throw(Task):
                 if contact.distance < 0:
                     (other,) = set(contact.geoms) - {model.geom(BALL).id}
                     return f"the ball would hit {part_name(model, other)!r} on its way"
-        return None
+        lack = servos_lack_of_room(self.checker, Trajectory.through(poses, self.step), self.dt, _SPARE_ROOM)
+        return lack and f"if {lack}"
 
     def make_ready(self, stage: Stage) -> None:
         """Have the ball put in the hand, and warn whoever stands near."""
