@@ -6,6 +6,7 @@ command is tried in the same way. So this is an intervention, and no fault.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import sqrt
 
 import numpy as np
 
@@ -62,15 +63,17 @@ def _stopping_path(
     The last is where the arm would stop if the predicted acceleration acted for `pushed` of those seconds, and the one
     before, if it did not. Only the speed beyond `planned` (n,) counts.
     """
-    count, longest, pushed_longest = 1, 0.0, 0.0
+    count, longest, pushed_longest, least = 1, 0.0, 0.0, _BRAKING * SHORTEST_STOP
     for j in range(len(joints)):
         joint = joints[j]
         most = max(joint.max_speed, abs(joint.v))
         path[0, j] = min(max(joint.v + pushed * joint.acceleration, -most), most) - planned[j]
+        if joint.is_servo and joint.own_kp:  # it may brake by its spring alone, which gives by speed over frequency
+            least = max(least, sqrt(loaded * joint.inertia / joint.own_kp))
         longest = max(longest, abs(joint.v - planned[j]) / joint.braking)
         pushed_longest = max(pushed_longest, abs(path[0, j]) / joint.braking)
-    coasting = ahead + _BRAKING * max(SHORTEST_STOP, loaded * longest)
-    braking = ahead / 2 + _BRAKING * max(SHORTEST_STOP, loaded * pushed_longest)
+    coasting = ahead + max(least, _BRAKING * loaded * longest)
+    braking = ahead / 2 + max(least, _BRAKING * loaded * pushed_longest)
     for j in range(len(joints)):
         joint = joints[j]
         end = joint.q + (joint.v - planned[j]) * coasting
