@@ -58,6 +58,11 @@ class Penetration:
         likeliest = np.argsort(-often, axis=None, kind="stable")[: min(_MOST_SELF_PAIRS, np.count_nonzero(often))]
         return cls(arm.mechanism.tree, links, centres, radii, np.array(np.unravel_index(likeliest, often.shape)), boxes)
 
+    @classmethod
+    def seeing_all(cls, arm: Arm, poses: Array, obstacles: int) -> "Penetration":
+        """As `of`, with room for the robot file's fixtures and for so many `obstacles` at once."""
+        return cls.of(arm, poses, len(_surroundings(arm, ())[1]) - len(arm.robot.scene.obstacles) + obstacles)
+
     @property
     def size(self) -> int:
         """The length of a `scene`."""
@@ -75,7 +80,7 @@ class Penetration:
         places = zip(self.links, self.centres, strict=True)
         points = ca.horzcat(*[frames[link][0] + frames[link][1] @ centre for link, centre in places])
         total = ca.sum2(ca.fmax(scene[: len(self.links)].T - points[2, :], 0))
-        boxes = iter(ca.vertsplit(scene[len(self.links) :], len(_NO_BOX)))
+        boxes = (scene[first : first + len(_NO_BOX)] for first in range(len(self.links), self.size, len(_NO_BOX)))
         for link in self._moving:
             for box in itertools.islice(boxes, self.boxes):
                 for sphere in np.flatnonzero(self.links == link).tolist():
