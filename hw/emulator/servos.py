@@ -1,6 +1,5 @@
 """What emulated Dynamixel and Feetech servos share: the register table and the common instructions."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
@@ -8,6 +7,7 @@ from typing import ClassVar
 from armloop.common.errors import InputError, unknown
 from armloop.dynamics.servo_motors import ServoMotor
 from armloop.hw.emulator.device import Actuator, Chain, Reply
+from armloop.hw.emulator.saturation import saturated
 from armloop.hw.servos import ACTION, BROADCAST, PING, READ, REG_WRITE, SYNC_READ, SYNC_WRITE, WRITE, Packet, ServoBus
 
 Status = tuple["Servo", int, bytes]
@@ -87,10 +87,9 @@ class Servo(Actuator):
     def drive(self, duty: float) -> tuple[float, float]:
         """Return the torque and damping at this duty."""
         self.duty = duty
-        torque = self.motor.output(duty, self.voltage, self.speed)
-        if abs(torque) > self.motor.torque * self.voltage / self.motor.volts:
-            return math.copysign(self.motor.torque * self.voltage / self.motor.volts, torque), 0.0
-        return torque, self.motor.damping
+        motor, volts, speed = self.motor, self.voltage, self.speed
+        peak = motor.torque * volts / motor.volts
+        return saturated(motor, peak, volts, speed, motor.output(duty, volts, speed), motor.damping)
 
 
 class ServoChain(Chain):
