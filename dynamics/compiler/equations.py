@@ -60,11 +60,20 @@ def potential_energy(tree: Tree, q: Symbols) -> Symbols:
     return energy
 
 
-def _regrouped(tree: Tree, placements: list[tuple[Symbols, Symbols]] | None = None) -> list[list[Symbols]]:
+def _turned(angle: Symbols, moment: Symbols, second: Symbols) -> tuple[Symbols, Symbols]:
+    """Turn a first and a second moment about z, in fewer operations than the matrix products take."""
+    c, s, gap = ca.cos(angle), ca.sin(angle), second[1, 1] - second[0, 0]
+    turn = ca.blockcat([[c, -s, 0], [s, c, 0], [0, 0, 1]])
+    shift, xy = s * s * gap - 2 * (c * s) * second[0, 1], (1 - 2 * (s * s)) * second[0, 1] - c * s * gap
+    xz, yz, zz = ca.vertsplit(turn @ second[:, 2])
+    return turn @ moment, ca.blockcat([[second[0, 0] + shift, xy, xz], [xy, second[1, 1] - shift, yz], [xz, yz, zz]])
+
+
+def _regrouped(tree: Tree, q: Symbols = None) -> list[list[Symbols]]:
     """Return each link's mass, and its first and second moments `Σ m r` and `Σ m r rᵀ`, with fewer of them nonzero.
 
     Mass on a joint's axis does not feel that joint turn, so it may as well belong to the parent (Gautier and Khalil,
-    1990). With `placements`, all the rest is handed up too, which gives each link with all that it carries.
+    1990). With a pose `q`, all the rest is handed up too, which gives each link with all that it carries.
     """
     bodies = [[ca.SX(link.mass), ca.SX(link.moment), ca.SX(link.inertia)] for link in tree.links]
     bodies = [[mass, moment, ca.trace(inertia) / 2 * ca.SX.eye(3) - inertia] for mass, moment, inertia in bodies]
@@ -84,8 +93,11 @@ def _regrouped(tree: Tree, placements: list[tuple[Symbols, Symbols]] | None = No
             axial = mass, _Z * moment[2], _Z @ _Z.T * second[2, 2]
             bodies[index] = [whole - part for whole, part in zip(bodies[index], axial, strict=True)]
             hand_up(link.parent, ca.SX(link.rotation), ca.SX(link.origin), *axial)
-    for index in reversed(range(len(placements or ()))):
-        hand_up(tree.links[index].parent, *(placements or ())[index], *bodies[index])
+    for index, link in reversed(list(enumerate(tree.links))) if q is not None else ():
+        (mass, *moments), moved = bodies[index], link.multiplier * q[link.joint] + link.offset
+        rotation = ca.SX(link.rotation)
+        origin = ca.SX(link.origin) + rotation[:, 2] * moved * link.slides
+        hand_up(link.parent, rotation, origin, mass, *(moments if link.slides else _turned(moved, *moments)))
     return bodies
 
 
@@ -129,7 +141,7 @@ def _to_parent(placement: tuple[Symbols, Symbols], force: Symbols, torque: Symbo
 def mass_matrix(tree: Tree, q: Symbols) -> Symbols:
     """Return the joint-space inertia (n, n), armature included."""
     placements = _placements(tree, q)
-    composites, matrix = _regrouped(tree, placements), ca.densify(ca.diag(ca.SX(tree.armature)))
+    composites, matrix = _regrouped(tree, q), ca.densify(ca.diag(ca.SX(tree.armature)))
     # What it takes to accelerate each link at or below this one, as felt here: the links, and a column for each.
     below: dict[int, list[tuple[list[RigidBody], Symbols, Symbols]]] = {}
     for index, link in reversed(list(enumerate(tree.links))):

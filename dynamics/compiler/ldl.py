@@ -9,11 +9,12 @@ def solve(matrix: Any, right: Any) -> Any:
     """Solve a symmetric positive definite system by an unrolled LDL, from the last joint to the first."""
     rows, sides = ca.vertsplit(matrix), ca.vertsplit(right)
     for k in reversed(range(len(rows))):
-        pivot = 0.5 / (0.5 * rows[k][k])  # CasADi would turn each product with `1 / x` into a division
+        pivot = -1 / rows[k][k]  # CasADi would turn each product with `1 / x` into a division
+        factors = rows[k] * pivot
         for i in range(k):
-            factor = rows[k][i] * pivot
-            rows[i], sides[i] = rows[i] - factor * rows[k], sides[i] - factor * sides[k]
-        rows[k], sides[k] = rows[k] * pivot, sides[k] * pivot
+            rows[i], sides[i] = rows[i] + factors[i] * rows[k], sides[i] + factors[i] * sides[k]
+        rows[k], sides[k] = factors, -(sides[k] * pivot)
     for k in range(1, len(rows)):
-        sides[k] -= rows[k][:k] @ ca.vertcat(*sides[:k])
+        for i in range(k):  # in this order, only the last term waits for the row before
+            sides[k] += rows[k][i] * sides[i]
     return ca.vertcat(*sides)
