@@ -4,7 +4,7 @@ import copy
 import json
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import Fault, InputError
 from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.loading.rearranging import among, checked_obstacles
 from armloop.launch.connection import Connection, Status, move_tracker
 from armloop.launch.devices.ports import Prompt
 from armloop.launch.remote import RemoteConnection
@@ -157,6 +158,27 @@ class Commander:
             connection.may_touch(names)
             self._may_touch = names
 
+    def set_obstacles(self, obstacles: Sequence[Mapping[str, Any]]) -> None:
+        """Replace the scene's obstacles with these, given as in `scene.obstacles`. A move under way is waited for.
+
+        The floor stays. Obstacles are numbered anew, so none of them may be touched any longer.
+        """
+        checked, turn = checked_obstacles(self.arm.robot, obstacles), self._turn
+        arm = Arm(among(self.arm.robot, checked))
+        self._await_arrival(turn)
+        with self._planning, self._commanding(turn) as connection:
+            checker = copy.copy(self._planner.checker)
+            checker.allow(kept := tuple(name for name in self._may_touch if not name.startswith("obstacle ")))
+            checker.set_obstacles(checked)
+            if collision := checker.collision(self.state.q, obstacles_only=True):
+                raise InputError(f"Where the arm is now, {collision}. Move the arm clear first, or leave that one out.")
+            if kept != self._may_touch:
+                self.may_touch(*kept)
+            connection.set_obstacles(checked)
+            self._planner.checker.set_obstacles(checked)
+            self.arm = arm
+        self._hold(turn)
+
     def make_ready(self, task: Task) -> None:
         """Have a task do what needs a person, with this as its stage."""
         if type(task).make_ready is not Task.make_ready:
@@ -200,7 +222,9 @@ class Commander:
 
     @cached_property
     def _planner(self) -> MovePlanner:
-        return MovePlanner(self.arm, self.dt)
+        planner = MovePlanner(self.arm, self.dt)
+        planner.prepare()
+        return planner
 
     @cached_property
     def _tracker(self) -> TrajectoryTracker:

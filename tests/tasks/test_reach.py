@@ -81,12 +81,16 @@ def test_goes_around_what_lies_on_the_direct_way(shape):
 
 
 def test_the_clearance_penalty_peaks_at_the_obstacle():
-    from armloop.planning.penetration import penetration
+    from armloop.planning.penetration import Penetration
 
     tip = load_arm("pendulum").tool_position([1.0])
     arm = load_arm("pendulum", scene={"obstacles": [{"center": tip.tolist(), "radius": 0.05}]})
     poses = np.linspace(-3, 3, 61)[:, None]
-    depths = penetration(arm, poses, 0.01)(poses)[:, 0]
+    spheres = Penetration.of(arm, poses)
+    scenes = spheres.scene(arm, poses, 0.01)
+    depths = np.array(
+        [float(ca.evalf(spheres.depth(ca.SX(q), scene)[0])) for q, scene in zip(poses, scenes, strict=True)]
+    )
     assert poses[depths.argmax(), 0] == pytest.approx(1.0) and not depths[np.abs(poses[:, 0] - 1) > 0.5].any()
 
 
