@@ -10,6 +10,7 @@ as raw numbers, and dynamixel-sdk uses its quickest way, Fast Sync Read.
 The rate rows run `track` with `lqr` for 60 s through the driver and the emulator's process, on the wall clock.
 """
 
+import itertools
 import os
 import select
 import tempfile
@@ -20,14 +21,15 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import can
 import dynamixel_sdk
 import scservo_sdk
 
 from armloop.dynamics.spec import arm_spec
-from armloop.hw import Device, Emulator, Goal, Port, SteppedLink, load_wired
+from armloop.hw import Device, Emulator, Goal, Port, SteppedLink, connect, load_wired
 from armloop.hw.families import driver
 from armloop.launch import emulate, run
-from benchmarks.harness import Row, versus
+from benchmarks.harness import Row, duration, versus
 
 SECONDS = 60
 IDS = range(1, 7)
@@ -133,6 +135,28 @@ def with_instant_replies(family: str) -> list[float]:
         os.close(slave)
 
 
+def damiao_cycles() -> list[float]:
+    """Time the driver's whole tick for eight drives, and python-can's SLCAN for the frames alone, with no port."""
+    robot = load_wired(arm_spec("openarm"))
+    bus = connect(robot, link := SteppedLink(Emulator(robot)))
+    bus.period, goals = 1.0, [Goal(device.angle) for device in bus.devices]
+    bus.read()
+    bus.write(goals)
+    link.wait(link.now() + 0.01)
+    replies = link.receive(0.0)
+    link.send, link.receive = len, lambda _: replies
+    lines = itertools.cycle(replies.decode().splitlines(keepends=True))
+    with can.Bus("loop://", "slcan", sleep_after_open=0) as theirs:
+        theirs._write, theirs._read = len, lambda _: next(lines)
+
+        def frames() -> None:
+            for id in range(1, 9):
+                theirs.send(can.Message(0.0, id, False, data=bytes(8), is_fd=True, bitrate_switch=True))
+                theirs.recv(0)
+
+        return cpu_times([lambda: (bus.read(), bus.write(goals)), frames], 1000, time.thread_time)
+
+
 def measure() -> Iterator[Row]:
     for family, (_, peer, *_) in SDKS.items():
         ours, theirs = with_instant_replies(family)
@@ -140,7 +164,9 @@ def measure() -> Iterator[Row]:
         with emulate(six_servos(family)) as emulation:
             ours, theirs = compared(family, emulation.port, 100)
         yield versus(f"CPU for a six-servo {family} cycle at 1 Mbaud", ours, peer, theirs, 2)
-    for arm in "so101", "openmanipulator", "openarm":
+    ours, theirs = damiao_cycles()
+    yield Row("CPU for an eight-drive Damiao cycle", duration(ours), f"python-can, frames only: {duration(theirs)}")
+    for arm in "so101", "openmanipulator", "openarm", "yam":
         with tempfile.TemporaryDirectory() as folder:
             settings = {"task.duration": SECONDS}
             trial = run("track", arm=arm, controller="lqr", emulate=True, set=settings, out=Path(folder) / "t.mcap")

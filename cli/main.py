@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import logging
 import os
 import sys
@@ -65,6 +66,8 @@ def main() -> None:
     # Imports make a million objects that never die. Searching them for cycles would take a fifth of a short run.
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # results have µ, ° and the like, which the locale may lack
+        sys.stdout.reconfigure(errors="replace")
     log.addHandler(_Notices())
     log.setLevel(logging.INFO)
     as_json = "--json" in sys.argv

@@ -7,7 +7,9 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
-from armloop.common.tables import Table, read_table
+from armloop.common.log_spec import LogSpec
+from armloop.common.logs import CLOCKS, Log, filled
+from armloop.dynamics.loading.joints import HINGE
 from armloop.dynamics.loading.motors import require_radians
 from armloop.dynamics.robot import Robot
 from armloop.runtime.actuation import drive
@@ -15,14 +17,6 @@ from armloop.runtime.interface import Command
 from armloop.trials.trial import Trial
 
 _CONTACT = 0.3  # s after a collision in which the arm is taken not to be moving freely
-_UNITS = {
-    "time": {"s": 1.0, "sec": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9},
-    "position": {"rad": 1.0, "deg": np.pi / 180, "°": np.pi / 180, "m": 1.0, "mm": 1e-3},
-    "speed": {"rad/s": 1.0, "deg/s": np.pi / 180, "°/s": np.pi / 180, "m/s": 1.0, "mm/s": 1e-3},
-    "torque": {"nm": 1.0, "n": 1.0, "mnm": 1e-3},
-    "gain": {"nm/rad": 1.0, "nms/rad": 1.0, "n/m": 1.0, "ns/m": 1.0},
-    "switch": {},
-}
 
 
 @dataclass(frozen=True)
@@ -74,13 +68,13 @@ def from_trial(trial: Trial, robot: Robot) -> Recording:
     return recording
 
 
-def from_csv(path: str | Path, robot: Robot) -> Recording:
-    """Read a log with a column `time` and, for each joint, its position and its goal or torque.
+def from_csv(path: str | Path, robot: Robot, spec: LogSpec | None = None) -> Recording:
+    """Read a log with times and, for each joint, its position and its goal or torque.
 
     docs/identification.md lists the columns. What `armloop export` writes will do.
     """
-    table = read_table(path)
-    time = _column(table, "time", "time", "t", "timestamp")
+    log = Log(path, spec)
+    time = log.column("time", *CLOCKS)
     if time is None:
         raise InputError(f"{path} has no column `time`. Name the columns as docs/identification.md says.")
     if len(time) < 2 or (np.diff(time) < 0).any():
@@ -90,45 +84,30 @@ def from_csv(path: str | Path, robot: Robot) -> Recording:
             f"{path}: rows are {period:g} s apart, and identification needs 0.1 s at most, and more than 0. "
             "If the unit is another, name it: `time [ms]`."
         )
+    slides = robot.model.jnt_type[robot.model.dof_jntid[robot.dofs]] != HINGE
+    positions = np.where(slides, "length", "angle").tolist()
 
-    def by_joint(kind: str, *prefixes: str, needed: bool = False) -> Array | None:
-        columns = []
-        for joint in robot.joints:
-            names = [name for prefix in prefixes for name in (f"{prefix}_{joint}", f"{joint}_{prefix}")]
-            columns.append(_column(table, kind, *names, *(prefixes if len(robot.joints) == 1 else ())))
-        missing = [joint for joint, column in zip(robot.joints, columns, strict=True) if column is None]
-        if missing and (needed or len(missing) < len(columns)):
-            raise InputError(f"{path} has no column `{prefixes[-1]}_{missing[0]}`. Add it, or check --arm.")
-        return None if missing else np.column_stack([column for column in columns if column is not None])
+    def by_joint(signal: str, quantity: str | None = None, needed: bool = False) -> Array | None:
+        values = log.of_joints(signal, robot.joints, [quantity] * len(slides) if quantity else positions)
+        if values is None and needed:
+            prefix = "q" if signal == "position" else signal
+            raise InputError(f"{path} has no column `{prefix}_{robot.joints[0]}`. Add it, or check --arm.")
+        return None if values is None else filled(time, values, str(path))
 
     actuators, servo = robot.actuators, robot.actuators.kind == "position"
-    q = by_joint("position", "position", "q", needed=True)
+    q, goal = by_joint("position", needed=True), by_joint("goal", needed=servo)
     assert q is not None
-    goal = by_joint("position", "applied_q", "goal_position", "goal", needed=servo)
     # Beside a goal, a plain `torque` is a reading of the whole torque, and no feed-forward term.
-    direct = goal is None or actuators.kind == "torque"
-    torque = by_joint("torque", "applied_torque", "feedforward", *["effort", "torque"] * direct, needed=direct)
-    speed, age = by_joint("speed", "applied_v", "goal_speed"), by_joint("time", "age")
-    kp, kd = by_joint("gain", "applied_kp", "kp"), by_joint("gain", "applied_kd", "kd")
+    direct, torque = goal is None or actuators.kind == "torque", by_joint("feedforward", "torque")
+    if direct and torque is None:
+        torque = by_joint("torque", "torque", needed=True)
+    speed, age = by_joint("goal_speed", "speed"), by_joint("age", "time")
+    kp, kd = by_joint("kp", "gain"), by_joint("kd", "gain")
     require_radians(f"A position in {path}", *np.abs(q[:, np.isfinite(robot.limits.low)]).max(axis=0))
     zero = np.zeros_like(q)
     kp = zero if direct else zero + actuators.kp if kp is None else kp
     kd = zero if direct else zero + actuators.kd if kd is None else kd
     goal, speed, torque, age = (zero if part is None else part for part in (goal, speed, torque, age))
-    enabled = _column(table, "switch", "enabled", "torque_enable")
-    powered = np.ones(len(time)) if enabled is None else (enabled != 0).astype(float)
+    enabled = log.column("share", "enabled", "torque_enable")
+    powered = np.ones(len(time)) if enabled is None else (filled(time, enabled[:, None], str(path))[:, 0] != 0) * 1.0
     return _recording(time, q, Command(goal, speed, kp, kd, torque), np.abs(age).sum(axis=1) == 0, powered, None)
-
-
-def _column(table: Table, kind: str, *names: str) -> Array | None:
-    """Return the first of these columns in SI units, or None."""
-    index = table.find(*names)
-    if index is None:
-        return None
-    unit = table.unit(index).translate(str.maketrans("", "", " .·*"))
-    if unit not in ("", "-", *_UNITS[kind]):
-        raise InputError(
-            f"{table.source}: the column {table.columns[index]!r} is in an unknown unit. "
-            f"Choose from: {', '.join(_UNITS[kind]) or 'none'}."
-        )
-    return table.values[:, index] * _UNITS[kind].get(unit, 1.0)

@@ -120,6 +120,7 @@ class Damiao(Bus):
         self._index: dict[tuple[int, int], int] = {}
         self._written: float | None = None  # when the commands went out whose replies are still unread
         self._unsure: set[int] = set()  # devices whose replies may still be under way
+        self._marked: set[int] = set()  # those of them that have been sent the marker, and not echoed it yet
         self._marker, self._lockstep = 0, 0.0
         super().__init__(link, baud)
 
@@ -172,7 +173,7 @@ class Damiao(Bus):
 
     def _distrust_replies(self) -> None:
         """Give up on the replies to the last `write`, and take none as fresh until a marker has come back."""
-        self._written, self._unsure = None, set(range(len(self.devices)))
+        self._written, self._unsure, self._marked = None, set(range(len(self.devices))), set()
 
     def _ask(self, id: int, operation: int, register: int, value: bytes = bytes(4)) -> bytes | None:
         self._distrust_replies()
@@ -287,12 +288,18 @@ class Damiao(Bus):
             )
         self._ask(new_id, SAVE, 1)  # a real echo may be too short to be heard, so silence is no failure
 
-    def _collect(self, wanted: set[int], seconds: float, marker: int | None = None) -> dict[int, bytes]:
-        """Return feedback from the `wanted` devices, or else their echoes of a `marker`."""
+    def _collect(self, wanted: set[int], seconds: float, markers: bool = False) -> dict[int, bytes]:
+        """Return feedback from the `wanted` devices, or else their echoes of the marker.
+
+        A device that has been sent the marker counts only from its echo on.
+        """
         found: dict[int, bytes] = {}
         for can_id, data in self._can.receive(seconds) if wanted else ():
-            index = self._index.get((can_id, data[0] & 0xF))
-            if index in wanted and (data[3] if _is_echo(data) else None) == marker:
+            if (index := self._index.get((can_id, data[0] & 0xF))) not in wanted:
+                continue
+            if (echo := _is_echo(data)) and data[3] == self._marker:
+                self._marked.discard(index)
+            if echo == markers and index not in self._marked:
                 found[index] = data
                 if len(found) == len(wanted):
                     break
@@ -302,8 +309,9 @@ class Damiao(Bus):
     def _poll(self, indices: Sequence[int], seconds: float) -> dict[int, bytes]:
         if unsure := [index for index in indices if index in self._unsure]:
             self._marker = 11 + (self._marker - 10) % 9  # registers 11 to 19 hold motor constants
+            self._marked = set(unsure)
             self._can.send([setting(self.devices[index].id, READ, self._marker) for index in unsure])
-            self._collect(set(unsure), seconds, self._marker)
+            self._collect(set(unsure), seconds, markers=True)
         sure = [index for index in indices if index not in self._unsure]
         self._can.send([setting(self.devices[index].id, POLL) for index in sure])
         return self._collect(set(sure), seconds)
@@ -312,15 +320,18 @@ class Damiao(Bus):
         everyone, written, self._written = range(len(self.devices)), self._written, None
         replies: dict[int, bytes] = {}
         if written is not None:
-            began, wanted = self.link.now(), set(everyone) - self._unsure
+            began, sure = self.link.now(), set(everyone) - self._unsure
             # If some replies come on time, the rest are lost, and waiting would only delay the next command.
-            for patience in self.cycle_time() + self.latency + REPLY_TIME, self.reply_time():
-                replies = replies or self._collect(wanted, written + patience - self.link.now())
+            on_time = written + self.cycle_time() + self.latency + min(REPLY_TIME, self.period / 4)
+            replies = self._collect(sure | self._marked, on_time - began)
+            replies = replies or self._collect(sure, written + self.reply_time() - self.link.now())
             if began - written > 1.5 * self.period:  # the host was held up, and these are old news
                 replies = {}
         polled: dict[int, bytes] = {}
         if missing := [index for index in everyone if index not in replies]:
-            polled = self._poll(missing, self.reply_time() + self.cycle_time())
+            # While the others answer, a tick keeps to its period. An echo that is late for it serves the next.
+            brief = self.cycle_time() * len(missing) / len(everyone) + self.latency + self.period / 16
+            polled = self._poll(missing, brief if replies else self.reply_time() + self.cycle_time())
         self.note_reply(bool(replies or polled))
         samples: list[Sample | None] = [None] * len(everyone)
         for index, data in (replies | polled).items():

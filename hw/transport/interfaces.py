@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import quote
 
 import can
+from can.interfaces import virtual
 
 from armloop.common.cache import cache_folder
 from armloop.common.errors import InputError, unknown
@@ -92,7 +93,12 @@ class CanPort:
         elif bitrate > CLASSIC_RATE:  # each maker's interface takes one form or the other
             timing = can.BitTimingFd.from_sample_point(80_000_000, CLASSIC_RATE, 75.0, bitrate, 75.0)
             options |= {"fd": True, "data_bitrate": bitrate, "timing": timing}
-        channel = int(self.channel) if self.channel.isdecimal() else self.channel
+        if self.interface == "virtual" and self.channel not in virtual.channels:
+            raise InputError(
+                f"Nothing is on {self.name} in this process, and a virtual bus reaches no other. "
+                "Use --emulate, or `emulate=True`, with emulator.adapter=virtual."
+            )
+        channel = int(self.channel) if self.channel.isdecimal() and self.interface != "virtual" else self.channel
         try:
             bus = can.Bus(channel, self.interface, **options)
         except Exception as error:  # makers' libraries raise all kinds

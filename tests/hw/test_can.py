@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from emulated import Stepped, served, wired
 
+import armloop
 from armloop.common.errors import Fault, InputError
 from armloop.hw.bus import Device, Goal
 from armloop.hw.drivers.damiao import Damiao
@@ -179,6 +180,19 @@ def test_a_drive_that_is_absent_does_not_keep_the_others_from_letting_go():
     assert [mount.name for mount in rig.bench.mounts if mount.actuator.enabled] == ["joint7"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("arm", "adapter"), [("yam", "virtual"), ("openarm", "dongle")])
+def test_a_script_reaches_grips_and_releases(arm, adapter):
+    with armloop.connect(arm, emulate=True, set={"emulator": {"adapter": adapter, "clock": "stepped"}}) as robot:
+        robot.move_joints(robot.arm.home)
+        goal = robot.arm.tool_position(robot.state.q) + 0.04
+        robot.move_line(goal)
+        assert robot.arm.tool_position(robot.state.q) == pytest.approx(goal, abs=0.003)
+        assert not robot.grip(1.0)
+        assert robot.state.grip > 0.98
+        robot.release()
+
+
 def test_python_cans_own_slcan_carries_the_driver_in_fd():
     """On the wall clock. It is the one interface of python-can's that can be run here between two ends of a wire."""
     with served("openarm") as terminal, closing(interfaces.CanPort(f"slcan:{terminal.port}")) as link:
@@ -241,6 +255,7 @@ def test_socketcan_is_opened_for_fd_and_its_errors_are_understood(socketcan, mon
         ("openarm", "can7", "no such SocketCAN interface"),
         ("openarm", "pcam:PCAN_USBBUS1", "pcan"),
         ("openarm", "slcan:/dev/absent", "no such port"),
+        ("yam", "virtual:nobody", "in this process"),
         ("so101", "virtual:nobody", "need a serial port"),
     ],
 )
@@ -253,3 +268,27 @@ def test_the_interface_that_listens_on_every_network_is_never_opened(monkeypatch
     monkeypatch.setattr(can, "Bus", pytest.fail)
     with pytest.raises(InputError, match="whole network"):
         open_link("udp_multicast:anything")
+
+
+@pytest.mark.parametrize("adapter", ["slcan", "dongle"])
+def test_lost_frames_hold_up_no_tick(adapter):
+    rig = Stepped("openarm", adapter=adapter, seed=3)
+    rig.start()
+    rig.drive(0.02)
+    rig.spoil(lost=0.03)
+    held, began, ages = rig.first.command, rig.link.now(), []
+    for tick in range(200):
+        rig.link.wait(began + tick * rig.dt)
+        assert rig.link.now() - began - tick * rig.dt < rig.dt / 2
+        ages.append(rig.plant.read(0.0).age.max())
+        rig.plant.write(held)
+    assert max(ages) < 6 * rig.dt
+
+
+def test_a_drive_whose_answers_to_polls_are_all_late_is_heard_again():
+    rig = Stepped("openarm")
+    rig.start()
+    rig.drive(0.02)
+    del rig.emulator.outbox[2]
+    rig.spoil(latency=0.0025)
+    assert not any(state.age.any() for state in rig.drive(0.04)[3:])
