@@ -11,6 +11,7 @@ from armloop.hw.drivers import damiao
 from armloop.hw.drivers.damiao import DISABLED, ENABLED, REGISTERS, Scale, from_code, to_code
 from armloop.hw.emulator.adapters import ADAPTERS, EmulatedAdapter, WireFrame
 from armloop.hw.emulator.device import Actuator, Chain, Reply
+from armloop.hw.emulator.saturation import saturated
 from armloop.hw.emulator.spec import EmulatorSpec, Mounting
 from armloop.hw.transport.can import CLASSIC_RATE, frame_time
 from armloop.hw.wiring import bus_spec, devices_of
@@ -125,13 +126,7 @@ class DamiaoDrive(Actuator):
         if self.state != ENABLED:
             return 0.0, 0.0
         torque += kp * (angle - self.angle + self._zero) + kd * (speed - self.speed)
-        # Torque fades over the last tenth of the speed that the supply allows.
-        top = 1.05 * motor.speed * self.voltage / motor.volts
-        droop = motor.torque / (0.1 * top)
-        most = droop * (top - math.copysign(1.0, torque) * self.speed)
-        if abs(torque) <= min(most, motor.torque):
-            return torque, kd
-        return math.copysign(1.0, torque) * max(min(most, motor.torque), -motor.torque), droop * (most < motor.torque)
+        return saturated(motor, motor.torque, self.voltage, self.speed, torque, kd)
 
 
 class EmulatedDamiao(Chain):
