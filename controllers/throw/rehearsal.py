@@ -141,7 +141,8 @@ class Rehearsal:
         loop.index, loop.tally = 0, Tally()
         loop.take_hold()
         self._controller.follow(self._controller.timed(poses, step), loop.state)
-        loop.inputs.append(Input("run", activity=Activity(self._controller, ticks * task.dt)))
+        expectation = loop.guard.prepare(self._controller.trajectory)  # as in the run itself
+        loop.inputs.append(Input("run", activity=Activity(self._controller, ticks * task.dt, expectation=expectation)))
         loop.run(clock.lockstep(), lambda: loop.index >= ticks or not loop.engaged)
         if loop.interrupted:
             raise KeyboardInterrupt

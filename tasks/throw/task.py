@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.common.schema import validate
-from armloop.dynamics.arm import Arm, Formula
+from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.equations import inverse_dynamics, link_poses
 from armloop.dynamics.compiler.kernel import Kernel
 from armloop.dynamics.compiler.stepping import advance
@@ -23,7 +23,8 @@ from armloop.dynamics.obstacles import upright_box
 from armloop.dynamics.problem import LeastSquares, Problem, System
 from armloop.planning.arguments import require_near, require_small
 from armloop.planning.coasting import SPARE, servos_lack_of_room
-from armloop.planning.penetration import penetration
+from armloop.planning.collision import MARGIN
+from armloop.planning.penetration import Penetration
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.history import History
 from armloop.tasks.kinds import ThrowOptions
@@ -36,6 +37,7 @@ STEPS, RELEASE = 160, 100
 
 _USUAL_DISTANCES = (1.65, 1.4, 1.2, 1.0, 0.8, 0.6)  # arm lengths to the default target: the first that works
 _FARTHEST = 40.0  # m; a ball would have to leave at 20 m/s, so such a target is in another unit
+_SLOTS = 3  # obstacles that can be added before the costs are compiled anew
 _SHARE = 0.92  # of each limit; the rest is for feedback. Chosen by trial
 _OPENED = 0.02  # of its stroke: a gripper that has opened by less has not moved, but for its encoder's noise
 _LANDING = 3000.0  # the weight of a miss, in arm lengths: it outweighs all effort. Chosen by trial
@@ -49,7 +51,7 @@ class Throw(Task):
     Attributes:
         target: On the floor, or the centre of the bin's rim; m, (3,).
         opens_at: The tick at which the gripper is to be told to open, s.
-        values: The parameters of the throw's costs. Changing them compiles nothing.
+        values: The parameters of the throw's costs. Changing them compiles nothing. `ball` ends with the scene.
     """
 
     constrained = False  # a throw works near its limits, and `excess` has its own
@@ -116,7 +118,7 @@ class Throw(Task):
         steepness = min(0.9, (radius + 0.35 * (self.bin.radius - radius)) / self.bin.radius + 0.1) if self.bin else 0.0
         self.values = {
             "goal": self.target + np.r_[given.aim, 0.0 if self.bin else radius],
-            "ball": np.array([radius, self.ball.resistance * self.drag_scale, longest, steepness]),
+            "ball": np.r_[radius, self.ball.resistance * self.drag_scale, longest, steepness, self._scene],
             "load": self.ball.mass * (np.arange(STEPS + 1) < RELEASE)[:, None],
         }
 
@@ -142,9 +144,23 @@ class Throw(Task):
         return other
 
     @cached_property
-    def depth(self) -> Formula:
-        """See `penetration`."""
-        return penetration(self.arm, self.envelope.sample(np.random.default_rng(0), 128), 2.5 * self.checker.margin)
+    def _spheres(self) -> Penetration:
+        return Penetration.seeing_all(self.arm, self.envelope.sample(np.random.default_rng(0), 128), self._slots)
+
+    @cached_property
+    def _slots(self) -> int:
+        """How many obstacles the costs have room for. Each one slows them, so the room grows in steps."""
+        return _SLOTS * -(-len(self.arm.robot.scene.obstacles) // _SLOTS)
+
+    @cached_property
+    def _scene(self) -> Array:
+        """Each obstacle as an upright rounded box, the `scene` of `Penetration`, and its depth at the start."""
+        boxes = np.tile([0, 0, -_FARTHEST + self.floor, 0, 0, 0, 0], (self._slots, 1))
+        for box, obstacle in zip(boxes, self.arm.robot.scene.obstacles, strict=False):
+            (centre, half), rounding = upright_box(obstacle), 0.0 if obstacle.height else obstacle.radius or 0.0
+            box[:] = *centre, *(half - rounding), rounding
+        scene = self._spheres.scene(self.arm, self.start[None], 2.5 * MARGIN * self.arm.size)[0]
+        return np.r_[boxes.ravel(), scene, ca.evalf(self._spheres.depth(ca.SX(self.start), scene)).full().ravel()]
 
     def outward(self, q: Any) -> Any:
         """On symbols: the direction from the hand's last joint to the tool, or zero if they coincide."""
@@ -168,7 +184,7 @@ class Throw(Task):
         low, high = np.minimum(envelope.low + inset, self.start), np.maximum(envelope.high - inset, self.start)
         tool = arm.tool_position(q)
         lowest = min(self.floor + self.ball.radius + 2 * self.checker.margin, float(arm.tool_position(self.start)[2]))
-        depths = [self.depth(q) - self.depth.function(self.start), lowest - tool[2]]
+        depths = [self._spheres.depth(q, ball[4 + 7 * self._slots : -2]) - ball[-2:], lowest - tool[2]]
         if self.bin:
             beside = self.bin.radius + WALL - ca.sqrt(ca.sumsqr(tool[:2] - goal[:2]) + 1e-9)
             depths.append(ca.fmin(beside, goal[2] - tool[2]) + radius + 0.1 * arm.size)
@@ -184,14 +200,13 @@ class Throw(Task):
 
         Both count in arm lengths. A flight must end in time, clear the obstacles and come down steeply into a bin.
         """
-        radius, resistance, longest, steepness = ca.vertsplit(ball)
+        radius, resistance, longest, steepness = ca.vertsplit(ball[:4])
         position, velocity = self.arm.tool_position(q), self.arm.tool_velocity(q, v)
         landing, arrival, time = fly(position, velocity, goal[2], resistance, self.gravity)
         amiss = [time - longest, steepness + arrival[2] / ca.sqrt(ca.sumsqr(arrival) + 1e-6)]
         way = landing - position
-        for obstacle in self.arm.robot.scene.obstacles:
-            (centre, half), rounding = upright_box(obstacle), 0.0 if obstacle.height else obstacle.radius or 0.0
-            half = half - rounding
+        for first in range(4, 4 + 7 * self._slots, 7):
+            centre, half, rounding = ball[first : first + 3], ball[first + 3 : first + 6], ball[first + 6]
             for edge in (-1, 0, 1):
                 beside = centre[:2] + edge * ca.sign(way[:2]) * (half[:2] * (half[:2] < self.arm.size / 2) + radius)
                 share = ca.fmin(ca.fmax(ca.dot(beside - position[:2], way[:2]) / (ca.sumsqr(way[:2]) + 1e-9), 0), 0.95)
@@ -205,7 +220,7 @@ class Throw(Task):
 
     @cached_property
     def _missing(self) -> Kernel:
-        q, v, goal, ball = (ca.SX.sym("x", size) for size in (self.arm.n, self.arm.n, 3, 4))
+        q, v, goal, ball = (ca.SX.sym("x", size) for size in (self.arm.n, self.arm.n, 3, len(self.values["ball"])))
         return Kernel(ca.Function("miss", [q, v, goal, ball], [self.arm.size * self.flight(q, v, goal, ball)[0]]))
 
     def landing(self, q: ArrayLike, v: ArrayLike) -> Array:
