@@ -23,8 +23,8 @@ from armloop.trials.trial import Trial
 
 from .harness import Row
 
-ARMS = "openarm", "so101", "openmanipulator"
-FIRST_SEED = 1000  # thresholds were tuned on seeds below this
+ARMS = "openarm", "so101", "openmanipulator", "yam", "so100", "koch"
+FIRST_SEED = 2000  # thresholds were tuned on seeds below this
 RUNS = {"harmless": 240, "payload": 60, "contact": 120, "jam": 90}  # about half an hour of one core
 TOOL_SPEED = 0.5  # m/s
 JOBS = [
@@ -35,6 +35,9 @@ JOBS = [
     ("throw", "ilqr"),
     ("reach", "mppi"),
     ("excite", "lqr"),
+    ("via", "ilqr"),
+    ("reach", "pi2"),
+    ("swingup", "lqr"),
 ]
 
 model = functools.cache(load_arm)
@@ -143,12 +146,12 @@ def clear_run(arm, from_home):
         return (trial if from_home else trial.whole).signals["true_q"]
 
 
-def harmless(seed, **options):
-    arm, (task, controller) = ARMS[seed % 3], JOBS[seed // 3 % len(JOBS)]
+def harmless(arm, seed, **options):
+    task, controller = JOBS[seed // len(ARMS) % len(JOBS)]
     return perform(arm, task, controller, mismatch(arm, np.random.default_rng(seed)), **options)
 
 
-def payload(seed, **options):
+def payload(_, seed, **options):
     """OpenArm's default reach, with up to 4 kg."""
     mass, controller = np.random.default_rng(seed).uniform(0.5, 4.0), ("lqr", "ilqr", "mpc")[seed % 3]
     return perform("openarm", "reach", controller, {"world.payload": mass}, **options)
@@ -174,9 +177,9 @@ def speed_for(arm, tool_speed):
     return share
 
 
-def contact(seed, **options):
+def contact(arm, seed, **options):
     """A sphere that the controller does not know of, somewhere on the tool's way."""
-    arm, random = ARMS[seed % 3], np.random.default_rng(seed)
+    random = np.random.default_rng(seed)
     robot, settings = model(arm), pace(arm, random)
     path, radius = robot.tool_position(clear_run(arm, bool(settings))), 0.1 * robot.size
     point = random.choice(path[np.linalg.norm(path - path[0], axis=1) > 2.5 * radius])
@@ -184,9 +187,9 @@ def contact(seed, **options):
     return perform(arm, settings=mismatch(arm, random) | settings | {"world.obstacles": [sphere]}, **options)
 
 
-def jam(seed, **options):
+def jam(arm, seed, **options):
     """A joint that jams somewhere on its way, at the first moment there that it turns at 0.2 rad/s or more."""
-    arm, random = ARMS[seed % 3], np.random.default_rng(seed)
+    random = np.random.default_rng(seed)
     settings = pace(arm, random)
     way = np.ptp(clear_run(arm, bool(settings)), axis=0)
     joint = random.choice(np.flatnonzero(way > 0.5 * way.max()))
@@ -201,7 +204,7 @@ def campaign(kind, first, count):
     """Yield each seed with its Outcome. A launch that is refused before anything moves is left out."""
     for seed in range(first, first + count):
         try:
-            yield seed, KINDS[kind](seed)
+            yield seed, KINDS[kind](ARMS[seed % len(ARMS)], seed)
         except ArmloopError as error:
             print(f"{kind} {seed}: {error}", file=sys.stderr)
 
@@ -232,7 +235,7 @@ def measure(runs=RUNS):
             reactions = [each.reaction for each in faults if each.reaction is not None]
             stopped = f"{len(reactions)} of {len(faults)}; {spread(reactions, 'ms', 1000)}"
             yield Row(f"`{arm}`: {name} that stop it", stopped, target="all, 100 ms")
-        target = "25 N in 90%" if arm == "openarm" else "8 N in 90%"
+        target = "8 N in 90%" if model(arm).actuators.bus_servos else "25 N in 90%"
         forces = [each.peak_force for each in hits]
         yield Row(
             f"`{arm}`: peak force", f"{spread(forces, 'N')}; 90% within {np.quantile(forces, 0.9):.3g}", target=target

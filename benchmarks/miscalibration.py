@@ -17,9 +17,10 @@ from armloop.launch.deploy import Deployment
 from armloop.launch.devices import touring
 from armloop.launch.devices.ports import wired_launch
 
-from .faults import ARMS, FIRST_SEED, mismatch, model
+from .faults import FIRST_SEED, mismatch, model
 from .harness import Row
 
+ARMS = "openarm", "so101", "openmanipulator"  # one of each family
 SOUND_TOURS = 6  # for each arm
 
 
