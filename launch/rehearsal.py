@@ -8,7 +8,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
-from armloop.common.progress import progress
+from armloop.common.progress import log, progress
 from armloop.controllers.kinds import CONTROLLERS
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.resting import bedded
@@ -20,6 +20,7 @@ from armloop.launch.spec import EstimatorSpec
 from armloop.runtime.history import History
 from armloop.runtime.interface import Controller, State
 from armloop.runtime.safety.spec import SafetySpec
+from armloop.runtime.tick import Intervention
 from armloop.sim.falling import SAFE_FALL, fall
 from armloop.sim.plant import MujocoPlant
 from armloop.sim.spec import WorldSpec
@@ -72,6 +73,8 @@ def rehearse(
         raise Fault(
             f"The rehearsal of {what} was stopped at {status.state.time:.2f} s, and nothing has moved. {status.reason}"
         )
+    if connection.loop.tally.flags & Intervention.GUARD:
+        log.warning("In the rehearsal of %s, the guard held the arm back from a collision. It will do so again.", what)
     return history
 
 

@@ -256,6 +256,7 @@ class Loop:
             flags = self._slow_down(now, elapsed, keep_request=bool(verdict))
         fields["applied_grip"][()], fields["interventions"][()] = self._grip, flags
         self.tally.interventions += bool(flags & ~_STOP)
+        self.tally.flags |= flags
         self._command, self._commanded = Command(*fields["applied"].copy()), self.index
         self._command.grip = self._grip
 

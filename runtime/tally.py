@@ -11,10 +11,14 @@ _OF_PLANS = ("late", "diverged", "undefined")
 
 
 class Tally:
-    """Counts ticks, those that were `missed`, and those in which the safety layer made `interventions`."""
+    """Counts ticks, those that were `missed`, and those in which the safety layer made `interventions`.
+
+    Attributes:
+        flags: Every Intervention that there has been.
+    """
 
     def __init__(self) -> None:
-        self.missed = self.interventions = 0
+        self.missed = self.interventions = self.flags = 0
         self._work: defaultdict[int, int] = defaultdict(int)  # a histogram, in tenths of a µs
         self._plans: Counter[str] | None = None
 

@@ -126,11 +126,21 @@ def test_a_fault_leaves_a_trial_that_names_it(arm, at, kind, cause):
     assert ("On the way" in reason) == (at < 1)
 
 
-def test_a_motion_that_would_collide_is_refused_before_torque_comes_on(tmp_path):
-    class Plunge(Misbehaving):
-        def act(self, state):
-            return Command(self.arm.home + min(state.time, 1.5) * np.array([0, 1.2, 0, 0, 0]))
+class Plunge(Misbehaving):
+    def act(self, state):
+        return Command(self.arm.home + min(state.time, 1.5) * np.array([0, 1.2, 0, 0, 0]))
 
+
+@pytest.mark.slow
+def test_a_motion_that_the_guard_holds_back_is_announced_and_touches_nothing(caplog):
+    rig = at_rest("so101")
+    trial = run_on(rig, "so101", controller=Plunge)
+    assert "the guard held the arm back" in caplog.text
+    assert trial.outcome == "completed" and not trial.metrics["reached"] and rig.bench.take_peaks()[0] == 0
+
+
+def test_a_motion_that_would_collide_is_refused_before_torque_comes_on(tmp_path, monkeypatch):
+    monkeypatch.setattr("armloop.runtime.safety.guard.Guard._passes", lambda *_: True)  # as if it were too late
     rig = at_rest("so101")
     with pytest.raises(Fault, match=r"rehearsal of the task, .* hits 'floor'"):
         run_on(rig, "so101", controller=Plunge)
