@@ -32,11 +32,11 @@ TASK_SETTINGS = {
     "excite": {"task.duration": 5},
     "throw": {"task.spread": [0.01, 0.01]},
 }
-QUICK = {"pi2": {"updates": 20, "samples": 31}, "dp": {"positions": 13, "speeds": 13, "actions": 3}}
+QUICK = {"pi2": {"updates": 40, "samples": 31}, "dp": {"positions": 13, "speeds": 13, "actions": 3}}
 OTHER_VALUES = {
     "bandwidth": 8.0, "iterations": 1, "ddp": True, "horizon": 0.4, "period": 0.05, "samples": 24, "noise": 0.004,
     "effective": 0.5, "threads": 2, "seed": 1, "positions": 15, "speeds": 15, "actions": 7, "form": "black-box",
-    "updates": 40, "timing": 0.02, "masses": 0.3, "demonstration": "other.csv", "policy": "missing.npz",
+    "updates": 60, "timing": 0.02, "masses": 0.3, "demonstration": "other.csv", "policy": "missing.npz",
 }  # fmt: skip
 
 
