@@ -2,24 +2,27 @@
 
 It is the reach of benchmarks/solvers.py on the iiwa, with speeds held to 70% of their limits and the tool kept out of
 a ball of radius 0.12 m in its way. Both sides start from holding still. fatrop gets the same equations as CasADi
-functions, with multiple shooting and the speeds as bounds.
+functions, with multiple shooting and the speeds as bounds. CasADi interprets those, which is most of fatrop's time,
+so a second row leaves their evaluation out: no compiler could make fatrop faster than that. Times are CPU times.
 """
 
 import functools
+import time
+import timeit
 
 import casadi as ca
 import numpy as np
 
 from armloop.controllers import solve_ilqr
 
-from .harness import fastest, versus
+from .harness import Row, duration, versus
 from .solvers import Reach
 
 STEPS, RADIUS = 100, 0.12
 
 
 def fatrop(reach, problem, speed, outside):
-    """Return a function that solves the problem, and gives its cost."""
+    """Return a function that solves the problem, and gives its cost, its time and the evaluations' part of that."""
     n, table, system = reach.arm.n, problem.table(), problem.system
     running, final = problem.running, problem.final
     variables, guess, most, gaps, equal, cost = [], [], [], [], [], 0
@@ -38,7 +41,14 @@ def fatrop(reach, problem, speed, outside):
     options = {"structure_detection": "auto", "equality": equal, "print_time": False}
     solver = ca.nlpsol("reach", "fatrop", nlp, options | {"fatrop": {"print_level": 0, "tol": 1e-6}})
     most, least = np.concatenate(most), np.where(equal, 0.0, -np.inf)
-    return lambda: float(solver(x0=np.concatenate(guess), lbx=-most, ubx=most, lbg=least, ubg=0)["f"])
+
+    def solve():
+        start = time.process_time()
+        cost = float(solver(x0=np.concatenate(guess), lbx=-most, ubx=most, lbg=least, ubg=0)["f"])
+        seconds = time.process_time() - start
+        return cost, seconds, sum(value for name, value in solver.stats().items() if name.startswith("t_proc_nlp"))
+
+    return solve
 
 
 def measure():
@@ -52,7 +62,12 @@ def measure():
     problem = free.extended(constraints=lambda x, u: [ca.fabs(x[arm.n :]) - speed, outside(x)])
     ours = functools.partial(solve_ilqr, problem, reach.x0, np.tile(reach.holding, (STEPS, 1)))
     plan, theirs = ours(), fatrop(reach, free, speed, outside)
-    np.testing.assert_allclose(plan.cost, theirs(), rtol=1e-4)
+    costs, totals, evaluations = np.transpose([theirs() for _ in range(5)])
+    np.testing.assert_allclose(plan.cost, costs, rtol=1e-4)
     assert plan.violation <= 1e-4
+    seconds, bare = min(timeit.repeat(ours, timer=time.process_time, repeat=50, number=1)), min(totals - evaluations)
     work = f"`solve_ilqr` with constraints, iiwa14, to cost {plan.cost:.5g}, held to {plan.violation:.0e}"
-    yield versus(work, fastest(ours, rounds=50)[0], "fatrop", fastest(theirs, rounds=7)[0], 10)
+    yield versus(work, seconds, "fatrop", min(totals), 10)
+    yield Row(
+        "the same", duration(seconds), f"fatrop, were its functions free: {duration(bare)}", f"{bare / seconds:.1f}×"
+    )
