@@ -44,16 +44,18 @@ class Reach(GuidedTask):
         super().__init__(arm, dt, given.tolerance)
         self.may_touch, self.start = given.may_touch, self.pose("start", given.start)
         self._tilt = TiltLimit(arm, self.envelope, self.start, given.max_tilt) if given.max_tilt else None
-        self._joints = None if given.goal is None else self.pose("goal", given.goal)
-        if self._joints is None:
+        self._joints: Array | None = None
+        if given.goal is None:
             orientation = given.orientation
             self.rotation = None if orientation is None else rotation_matrix("task.orientation", orientation)
             self.target = easy_target(self, arm.home) if given.target is None else np.array(given.target)
             require_near(arm, "task.target", self.target)
             waypoints = approach(self, self.start, ToolGoal(arm, self.target, self.rotation, self._tilt))
         else:
-            self.target, self.rotation = arm.tool_position(self._joints), arm.tool_rotation(self._joints)
-            waypoints = self._to_joints(self._joints)
+            self._joints = joints = arm.kinematics.close_loops(self.pose("goal", given.goal)[None])[0]
+            self.target, self.rotation = arm.tool_position(joints), arm.tool_rotation(joints)
+            self.options = given.model_copy(update={"goal": None})  # training varies the target in its place
+            waypoints = self._to_joints(joints)
         self.goal, self.markers, self.oriented = waypoints[-1], self.target[None], self.rotation is not None
         poses, knots = self._timed(waypoints), np.arange(self.steps + 1)
         self.guide(poses.take(knots, axis=0, mode="clip"), np.clip(4 * knots / (len(poses) - 1) - 3, 0, 1))
