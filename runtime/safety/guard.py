@@ -24,14 +24,16 @@ from armloop.runtime.safety.settings import SHORTEST_STOP
 from armloop.runtime.safety.stop import Stop
 from armloop.runtime.tick import KD, KP, TORQUE, Intervention, Q, V
 
-MARGIN = 0.015
-"""The arm stops this share of its length short of anything. That covers backlash, and sag under a load not modelled."""
+MARGIN, SERVO_MARGIN = 0.015, 0.02
+"""The arm stops this share of its length short of anything. That covers backlash, and sag under a load not modelled;
+position servos have more of both."""
 
 _DELAY = 0.012  # s for which a command may go on acting after its tick, unknown to the estimator
 _BRAKING = 0.6  # of the way that the stopping time would cover at full speed: a half when braking evenly, and a margin
 _BENDS, _BENDING = 4, 0.05  # pieces of a way on which a joint meets its limit, after more than so many rad
 _RESUMING = 0.05  # s for which a waiting arm must be able to follow a command, so that it does not go in jerks
 _EDGING, _EDGING_TIME = 0.1, 0.25  # a waiting arm moves as if to cover up to so many rad in so many seconds
+_LIFTING_TIME = 0.12  # s in which sag into the margin is made up for
 _PLANNED_SHARE = 0.25  # near a plan, the margin is this share of the plan's own clearance, or all of that but a margin
 _LYING = 0.001  # of the arm's length: parts that are nearer at a plan's end lie on each other
 _ON_PLAN, _ON_PLAN_LAG = 0.05, 0.05  # rad, and s of the plan's motion, within which the arm counts as following it
@@ -96,7 +98,8 @@ class Guard:
     """
 
     def __init__(self, arm: Arm, safety: Safety, dt: float) -> None:
-        self._arm, self._safety, self._dt, self._margin = arm, safety, dt, MARGIN * arm.size
+        self._arm, self._safety, self._dt = arm, safety, dt
+        self._margin = (SERVO_MARGIN if arm.actuators.kind == "position" else MARGIN) * arm.size
         self._checker, self._unit = CollisionChecker(arm), safety.envelope.unit
         self._path, self._still, self._brake = np.zeros((_BENDS + 2, arm.n)), np.zeros(arm.n), np.zeros((5, arm.n))
         self._q, self._braked_at, self._waits_at, self._lift = self._path[0], 0.0, arm.home, self._still
@@ -140,7 +143,7 @@ class Guard:
         if not self._held_back:  # or else each new activity would get nearer
             excuse_all(tables, q, self._margin, 1.0)
             self._loosen(tables.ends[count : int(tables.work[EXCUSES])])
-        self._anchor = q.copy()
+        self._anchor, self._waited_at = q.copy(), -np.inf
         self._stop: Stop | None = None
 
     def filter(
@@ -158,10 +161,11 @@ class Guard:
         if not self._stop:
             self._stop, seconds = Stop(self._arm, safety, self._dt, state), safety.stopping_time(state.v)
             self._braked_at, self._waits_at = time + seconds, state.q + state.v * seconds / 2
-            self._lift, self._held_back = self._still, True
+            self._lift, self._held_back = self._lift * (time < self._waited_at + _EDGING_TIME), True
+            self._stop.shift(self._lift)  # after a moment's release, it will sag as before
         elif time >= self._braked_at:
             self._edge(self._stop, requested[Q], elapsed)
-        command, brake = self._stop.act(state), self._brake
+        command, brake, self._waited_at = self._stop.act(state), self._brake, time
         brake[Q], brake[V], brake[KP], brake[KD] = command.q, command.v, command.kp, command.kd
         brake[TORQUE] = command.torque
         safety.withdraw(brake[Q])
@@ -222,14 +226,19 @@ class Guard:
         A violent command never passes near anything, even one that would lead away.
         """
         joints, envelope, before = self._safety.joints, self._safety.envelope, self._waits_at
-        here = np.clip(before, envelope.low, envelope.high)  # as the stop has it
+        here, tables = np.clip(before, envelope.low, envelope.high), self._checker.tables  # clipped as by the stop
 
         def way_to(pose: Array, start: Array = here) -> Array:
             way = (np.clip(pose, envelope.low, envelope.high) - start) * (joints["max_torque"] > 0)
             return way / max(1.0, float(np.abs(way / self._unit).max()) / _EDGING)
 
+        if overshot := not self._is_no_nearer(here):
+            # The straight way from the anchor need not be the one that the arm took.
+            back = leniently(tables, np.array([here, here + way_to(self._anchor)]), self._margin)
+            if back == BLOCKED or leniently(tables, np.array([here, here]), self._margin) == CLEAR:
+                self._anchor[:], overshot = here, False
         if sags := not self._is_no_nearer(self._q):  # it sags under a load that the model lacks
-            lift = self._lift + way_to(self._anchor, self._q) * elapsed / _EDGING_TIME
+            lift = self._lift + way_to(self._anchor, self._q) * elapsed / _LIFTING_TIME
             lift = np.clip(lift, -_EDGING * self._unit, _EDGING * self._unit)
             stop.shift(lift - self._lift)
             self._lift = lift
@@ -238,7 +247,7 @@ class Guard:
         ways = (share * way_to(goal) for share in (1.0, 0.25, 0.06)[sags:])
         way = next((way for way in ways if self._is_no_nearer(here + way)), None)
         if way is None:
-            way = self._still if self._is_no_nearer(here) else way_to(self._anchor)
+            way = way_to(self._anchor) if overshot else self._still
         self._waits_at = here + way * elapsed / _EDGING_TIME
         self._move_anchor(self._waits_at)
         stop.shift(self._waits_at - before)
