@@ -26,7 +26,7 @@ from armloop.runtime.tick import Intervention
 from .harness import Row, duration
 
 ARMS = "openarm", "so101", "iiwa14", "openmanipulator"
-FIRST_SEED, RUNS = 1000, 200  # the guard's figures were chosen on seeds below this
+FIRST_SEED, RUNS = 3000, 200  # the guard's figures were chosen on seeds below this
 SECONDS = 2.5
 
 

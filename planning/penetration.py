@@ -14,7 +14,7 @@ import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.dynamics.arm import Arm, Formula
+from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.equations import link_poses
 from armloop.dynamics.compiler.tree import WORLD, Tree
 from armloop.dynamics.contacts import scene_bodies
@@ -200,9 +200,3 @@ def _spheres(arm: Arm) -> tuple[Array, Array, Array]:
         radii += [radius] * count
         centres += [middle + axis * place for place in np.linspace(first, last, count)]
     return np.array(links, dtype=int), np.reshape(centres, (-1, 3)), np.array(radii)
-
-
-def penetration(arm: Arm, poses: Array, margin: float) -> Formula:
-    """Return `Penetration.depth` as a function of `q` alone, with the arm's whole scene as constants."""
-    spheres = Penetration.of(arm, poses, len(_surroundings(arm, ())[1]))
-    return Formula(arm.n, 1, lambda q: spheres.depth(q, spheres.scene(arm, arm.home[None], margin)[0]))

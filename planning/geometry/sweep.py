@@ -341,12 +341,14 @@ def excuse(address: int, pose: Any, within: float, share: float) -> float:
 
 @jit(allocates=False)
 def _run(address: int, poses: Array, skip: int, clearance: float, mode: int, share: float) -> tuple[int, int]:
-    """Sweep from each pose to the one `skip` later. Return the first that is blocked or -1, and the worst verdict.
+    """Sweep from each pose, or leniently from every other, to the one `skip` later.
+
+    Return the first that is blocked or -1, and the worst verdict.
 
     With a `share` of 0 or more, `excuse` the poses instead. A second entry point would compile everything again.
     """
     first, n, worst = integer(poses.ctypes.data), poses.shape[1], CLEAR
-    for index in range(len(poses) - skip):
+    for index in range(0, len(poses) - skip, 1 + (mode == LENIENT)):
         if share >= 0:
             excuse(address, doubles(first, index * n), clearance, share)
             continue
@@ -368,9 +370,9 @@ def first_blocked(tables: Tables, poses: Any, clearance: float, mode: int = STRI
     return int(_run(tables.address, _rows(tables, poses), int(joined), float(clearance), mode, -1.0)[0])
 
 
-def leniently(tables: Tables, line: Array, clearance: float) -> int:
-    """Return the verdict of a lenient sweep along `line`, a contiguous float64 array (2, n)."""
-    return _run(tables.address, line, 1, clearance, LENIENT, -1.0)[1]
+def leniently(tables: Tables, ends: Array, clearance: float) -> int:
+    """Return the worst lenient verdict on lines between pairs of `ends`, a contiguous float64 array (2 * count, n)."""
+    return _run(tables.address, ends, 1, clearance, LENIENT, -1.0)[1]
 
 
 def excuse_all(tables: Tables, poses: Any, within: float, share: float) -> None:

@@ -31,6 +31,7 @@ position servos have more of both."""
 _DELAY = 0.012  # s for which a command may go on acting after its tick, unknown to the estimator
 _BRAKING = 0.6  # of the way that the stopping time would cover at full speed: a half when braking evenly, and a margin
 _BENDS, _BENDING = 4, 0.05  # pieces of a way on which a joint meets its limit, after more than so many rad
+_SAME = 0.004  # rad within which two ways to a stop are one
 _RESUMING = 0.05  # s for which a waiting arm must be able to follow a command, so that it does not go in jerks
 _EDGING, _EDGING_TIME = 0.1, 0.25  # a waiting arm moves as if to cover up to so many rad in so many seconds
 _LIFTING_TIME = 0.12  # s in which sag into the margin is made up for
@@ -57,37 +58,37 @@ class Expectation:
 
 
 @jit(allocates=False)
-def _stopping_path(
-    joints: Sequence[Joint], planned: Array, ahead: float, pushed: float, loaded: float, path: Array
+def _stopping_lines(
+    joints: Sequence[Joint], planned: Array, ahead: float, pushed: float, loaded: float, lines: Array
 ) -> int:
-    """Fill `path` (_BENDS + 2, n) with the way to a stop that begins in `ahead` seconds. Return how many poses it has.
+    """Put in `lines` (4 * _BENDS + 1, n) the ends of each piece of the ways to a stop. Return how many rows they take.
 
-    The last is where the arm would stop if the predicted acceleration acted for `pushed` of those seconds, and the one
-    before, if it did not. Only the speed beyond `planned` (n,) counts.
+    Braking begins in `ahead` seconds. On one way the arm keeps its speed until then, and on the other, the predicted
+    acceleration acts for `pushed` seconds. Only the speed beyond `planned` (n,) counts.
     """
-    count, longest, pushed_longest, least = 1, 0.0, 0.0, _BRAKING * SHORTEST_STOP
-    for j in range(len(joints)):
-        joint = joints[j]
-        most = max(joint.max_speed, abs(joint.v))
-        path[0, j] = min(max(joint.v + pushed * joint.acceleration, -most), most) - planned[j]
-        if joint.is_servo and joint.own_kp:  # it may brake by its spring alone, which gives by speed over frequency
-            least = max(least, sqrt(loaded * joint.inertia / joint.own_kp))
-        longest = max(longest, abs(joint.v - planned[j]) / joint.braking)
-        pushed_longest = max(pushed_longest, abs(path[0, j]) / joint.braking)
-    coasting = ahead + max(least, _BRAKING * loaded * longest)
-    braking = ahead / 2 + max(least, _BRAKING * loaded * pushed_longest)
-    for j in range(len(joints)):
-        joint = joints[j]
-        end = joint.q + (joint.v - planned[j]) * coasting
-        if abs(end - joint.q) > _BENDING * joint.unit and not joint.low < end < joint.high:
-            count = _BENDS  # this joint stops at its limit, and the others go on
-    for j in range(len(joints)):
-        joint = joints[j]
-        v, low, high = joint.v - planned[j], min(joint.low, joint.q), max(joint.high, joint.q)
-        path[count + 1, j] = min(max(joint.q + v * ahead / 2 + path[0, j] * braking, low), high)
-        for k in range(count + 1):
-            path[k, j] = min(max(joint.q + v * coasting * k / count, low), high)
-    return count + 2
+    rows, n = 0, len(joints)
+    for seconds in (pushed, 0.0):
+        braking, pieces, differs = _BRAKING * SHORTEST_STOP, 1, rows == 0
+        for j in range(n):
+            joint = joints[j]
+            most = max(joint.max_speed, abs(joint.v))
+            speed = lines[-1, j] = min(max(joint.v + seconds * joint.acceleration, -most), most) - planned[j]
+            braking = max(braking, _BRAKING * loaded * abs(speed) / joint.braking)
+            if joint.is_servo and joint.own_kp:  # it may brake by its spring alone, which gives by speed over frequency
+                braking = max(braking, sqrt(loaded * joint.inertia / joint.own_kp))
+        for j in range(n):
+            joint = joints[j]
+            travel = lines[-1, j] = (joint.v - planned[j]) * ahead / 2 + lines[-1, j] * (ahead / 2 + braking)
+            differs |= abs(joint.q + travel - lines[rows - 1, j]) > _SAME * joint.unit
+            if abs(travel) > _BENDING * joint.unit and not joint.low < joint.q + travel < joint.high:
+                pieces = _BENDS  # this joint stops at its limit, and the others go on
+        for row in range(2 * pieces * differs):
+            for j in range(n):
+                joint = joints[j]
+                q = joint.q + lines[-1, j] * ((row + 1) >> 1) / pieces
+                lines[rows, j] = min(max(q, min(joint.low, joint.q)), max(joint.high, joint.q))
+            rows += 1
+    return rows
 
 
 class Guard:
@@ -101,8 +102,8 @@ class Guard:
         self._arm, self._safety, self._dt = arm, safety, dt
         self._margin = (SERVO_MARGIN if arm.actuators.kind == "position" else MARGIN) * arm.size
         self._checker, self._unit = CollisionChecker(arm), safety.envelope.unit
-        self._path, self._still, self._brake = np.zeros((_BENDS + 2, arm.n)), np.zeros(arm.n), np.zeros((5, arm.n))
-        self._q, self._braked_at, self._waits_at, self._lift = self._path[0], 0.0, arm.home, self._still
+        self._lines, self._still, self._brake = np.zeros((4 * _BENDS + 1, arm.n)), np.zeros(arm.n), np.zeros((5, arm.n))
+        self._q, self._braked_at, self._waits_at, self._lift = self._lines[0], 0.0, arm.home, self._still
         self._held_back = False
         self.expect(None, arm.home)
         self._verdict(self._still, dt, dt)  # compiles
@@ -179,8 +180,8 @@ class Guard:
 
     def _verdict(self, planned: Array, ahead: float, pushed: float) -> int:
         safety = self._safety
-        count = _stopping_path(safety.joints, planned, ahead, pushed, safety.loaded, self._path)
-        return leniently(self._checker.tables, self._path[:count], self._margin)
+        count = _stopping_lines(safety.joints, planned, ahead, pushed, safety.loaded, self._lines)
+        return leniently(self._checker.tables, self._lines[:count], self._margin)
 
     def _passes(self, time: float) -> bool:
         """Return whether the arm could stop in the clear after the command that has just been filtered."""
