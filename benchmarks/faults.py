@@ -25,7 +25,7 @@ from .harness import Row
 
 ARMS = "openarm", "so101", "openmanipulator", "yam", "so100", "koch"
 FIRST_SEED = 2000  # thresholds were tuned on seeds below this
-RUNS = {"harmless": 240, "payload": 60, "contact": 120, "jam": 90}  # about half an hour of one core
+RUNS = {"harmless": 240, "payload": 48, "contact": 156, "jam": 96}  # about half an hour of one core
 TOOL_SPEED = 0.5  # m/s
 JOBS = [
     ("reach", "lqr"),
@@ -230,7 +230,7 @@ def measure(runs=RUNS):
         )
     for arm in ARMS:
         hits = [each for each in found["contact"] if each.arm == arm and each.peak_force]
-        jams = [each for each in found["jam"] if each.arm == arm]
+        jams = [each for each in found["jam"] if each.arm == arm and each.torque_left]  # else it was never fast enough
         for name, faults in (("contacts", hits), ("jams", jams)):
             reactions = [each.reaction for each in faults if each.reaction is not None]
             stopped = f"{len(reactions)} of {len(faults)}; {spread(reactions, 'ms', 1000)}"
