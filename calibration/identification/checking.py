@@ -30,7 +30,8 @@ _FITTED = "gain", "delay", "friction", "damping", "armature", "backlash", "paylo
 _KNOWN_GAIN = 0.035  # the standard deviation under which it is a joint's load, and not the prior, that gave its gain
 _REVERSED = 0.1  # the share of the time for which the torque must push each way, for the backlash to be crossed
 _PROFILES = 160 / np.sqrt(2) ** np.arange(11)  # rad/s²: from one that hardly shows, to slower than any from a factory
-_BETTER = 0.9  # the share of the prediction error that a profile must not exceed, to be believed
+_BETTER, _ALIKE = 0.9, 1.05  # ratios of two fits' errors
+_LOOSE = 0.025  # rad of backlash more than is assumed
 _SUBSTEPS = 5  # of the profile in each tick
 _MEAN = 0.25  # s over which torques are averaged before they are compared, so that their timing hardly matters
 
@@ -72,17 +73,10 @@ class Examination:
     def measure(self, recording: Recording, speeds: Array, torques: Array) -> list[Measurement]:
         """Return the figures, given a recording and the devices' own readings in it, each (ticks, n)."""
         parameters, self._model = self._parameters, Predictor(self._parameters, backlash=True)
-        search, errors = self._fit(recording, None)
+        search, errors = self._plain_fit(recording)
         profile, slowed = math.inf, np.zeros(len(errors), bool)
-        if self._robot.actuators.bus_servos:
-            plain, z, best = errors, search.z, _BETTER
-            for acceleration, profiled in zip(_PROFILES.tolist(), _through_profiles(recording), strict=True):
-                other, left = self._fit(profiled, z)
-                z, ratio = other.z, np.exp(np.log(left / plain).mean())
-                if ratio < best:
-                    search, errors, profile, slowed, best = other, left, acceleration, left < plain, ratio
-                elif ratio > 1.5:
-                    break
+        if self._robot.actuators.bus_servos and (better := self._profile_fit(recording, search.z, errors)):
+            slowed, (profile, search, errors) = better[2] < errors, better
         self._values = parameters.values(search.z)
         covariance = np.linalg.inv(search.information) * np.outer(search.free, search.free)
         self._deviations = parameters.deviations(search.z, covariance)
@@ -94,17 +88,43 @@ class Examination:
         self._adopt(parameters.identified(search.z), found)
         return found
 
-    def _fit(self, recording: Recording, start: Array | None) -> tuple[LevenbergMarquardt, Array]:
-        """Return the search once it has ended, and each joint's root-mean-square error."""
+    def _plain_fit(self, recording: Recording) -> tuple[LevenbergMarquardt, Array]:
+        """A search for wide backlash can end at none, so each joint gets the better of a tight and a loose start."""
+        backlash, loose = self._parameters.places("backlash"), self._prior.copy()
+        loose[backlash] += _LOOSE / self._parameters.spreads[backlash]
+        (first, tight_errors), (second, errors) = self._fit(recording, self._prior, True), self._fit(recording, loose)
+        first.z[backlash] = np.where(errors < _BETTER * tight_errors, second.z[backlash], first.z[backlash])
+        return self._fit(recording, first.z)
+
+    def _profile_fit(
+        self, recording: Recording, z: Array, plain: Array
+    ) -> tuple[float, LevenbergMarquardt, Array] | None:
+        """Return a profile's acceleration with its fit, if it errs clearly less than the `plain` one.
+
+        A profile and a delay partly stand in for each other. Of fits that are alike, that with the usual delay wins.
+        """
+        fits = []
+        for acceleration, profiled in zip(_PROFILES.tolist(), _through_profiles(recording), strict=True):
+            search, errors = self._fit(profiled, z)
+            z, ratio = search.z, np.exp(np.log(errors / plain).mean())
+            surprise = abs(self._parameters.values(z)[self._parameters.places("delay")[0]] - self.identified.delay)
+            fits.append((ratio, surprise, (acceleration, search, errors)))
+            if ratio > 1.5:
+                break
+        best = min(ratio for ratio, *_ in fits)
+        alike = [fit for fit in fits if fit[0] <= _ALIKE * best]
+        return min(alike, key=lambda fit: fit[1])[2] if best < _BETTER else None
+
+    def _fit(self, recording: Recording, start: Array, far: bool = False) -> tuple[LevenbergMarquardt, Array]:
+        """Return the search once it has ended, and each joint's root-mean-square error. `start` may be `far` off."""
         windows = Windows(self._model, [recording], places_in([recording], HORIZON), HORIZON)
         search = LevenbergMarquardt(self._parameters, windows, self._prior, lambda: None)
         bandwidth = bandwidth_for([recording])
         search.free[:] = False
         search.free[self._parameters.places(*_FITTED)] = True
-        if start is None:
+        search.z = start.copy()
+        if far:
             search.approach()
-        else:
-            search.z = start.copy()
         search.descend(bandwidth, 20, 0.01, rough=False)
         return search, rms(windows, windows.errors(search.z, bandwidth))
 
