@@ -25,6 +25,7 @@ _ROUND_DAMPING = 1.0  # the most that a round inherits from one that got stuck
 # For steps uphill, all chosen by trial: how many a round may take; the share of its promise below which a step creeps;
 # and the shares of the cost that it may add, and that it may promise. One that promises more could jump an obstacle.
 _LEAPS, _CREEP, _UPHILL, _LOCAL = 4, 0.3, 1.0, 0.1
+_SETTLED, _PATIENCE = 1e-3, 20  # a round may end once a step promises this share of the cost, or after so many
 _MOST_COUNT = 10**9
 
 # Both passes work on one array with a row for each knot: [the problem's table, u, x, gain, step].
@@ -208,7 +209,7 @@ def solve_ilqr(
             `report["converged"]` says whether it came to that, with the constraints held to 1e-4.
             If they cannot be, `plan.violation` says by how much.
         ddp: Keep the dynamics' second derivatives: fewer, dearer iterations near the optimum.
-        rounds: The most estimates of the constraints' multipliers.
+        rounds: The most rounds. One that comes near its minimum ends with a new estimate of the multipliers.
         penalty: The least weight with which the constraints start. A costly first guess gives them more.
         on_iteration: Called with the count and the cost.
     """
@@ -228,6 +229,7 @@ def solve_ilqr(
         search.cost += held.begin(search.cost - held.penalty(), penalty, guess)
 
     damping, converged, count, left, leaps, updated = 0.0, False, 0, iterations, 0, np.nan
+    due = _PATIENCE
     while left:
         count, left, promised = count + 1, left - 1, search.backward(damping)
         gain, before = promised * (1 + damping), search.cost
@@ -243,7 +245,10 @@ def solve_ilqr(
             held.measure()
             stuck = damping >= _MOST_DAMPING and search.cost == updated  # as at a kink; more weight would not help
             if held.error > FEASIBLE / 2 and rounds > 1 and not stuck:
-                updated = search.cost = search.cost + held.update()
+                # Multipliers that are estimated far from the minimum wind up, as when MPC allows few iterations.
+                if gain <= _SETTLED * abs(before) or count >= due:
+                    updated = search.cost = search.cost + held.update()
+                    due = count + _PATIENCE
                 damping, rounds, left, leaps = min(damping, _ROUND_DAMPING), rounds - 1, iterations, _LEAPS
                 continue
         if ended:

@@ -89,6 +89,6 @@ class Multipliers:
             cost=plan.cost - self.penalty(),
             report={"converged": plan.report["converged"] and self.error <= FEASIBLE and violation <= FEASIBLE},
             violation=violation,
-            multipliers=self._weights**2 * np.maximum(self._values + self._shifts, 0.0),
+            multipliers=self._weights**2 * self._shifts,
             penalties=self._weights[0].copy(),
         )

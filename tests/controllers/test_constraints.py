@@ -117,7 +117,10 @@ def test_a_users_task_is_planned_round_the_scene_and_within_the_limits(name):
     still, data = np.zeros(arm.n), mujoco.MjData(arm.robot.model)
     plan = IlqrController(arm, Lift(arm, 0.004), 0.004).plan(State(0.0, arm.home, still, still, still, Command()))
     assert np.diff(arm.tool_position(plan.q[[0, -1]])[:, 2]) == pytest.approx(0.25, abs=0.005)
-    assert 0.8 < np.abs(plan.v / arm.limits.speed).max() < 0.9
+    speed, (least, most) = np.abs(plan.v / arm.limits.speed).max(), arm.robot.torque_range(plan.v[:-1])
+    excess = (np.maximum(plan.torques - most, least - plan.torques) / arm.limits.torque).max()
+    assert speed < 0.9 and excess <= 1e-4
+    assert excess > -1e-3 if arm.actuators.curve else speed > 0.8  # so the limits did bind
     assert (plan.q > arm.limits.low).all() and (plan.q < arm.limits.high).all()
     for q in plan.q:
         arm.robot.place(data, q, still)
@@ -147,6 +150,7 @@ def test_a_constraint_is_added_to_a_built_in_task_in_a_line(controller):
     trial = run(task=task.add_cost(lambda x, u: {"calm": 0.1 * x[5:]}), controller=controller)
     assert trial.metrics["reached"] and trial.metrics["cost_terms"]["calm"] > 0
     assert np.abs(trial.v).max() < 1.05 * fastest and trial.metrics["violations"]["speed"] < 0.05 * fastest
+    assert all(event.details["violation"] <= 1e-4 for event in trial.events if event.kind == "plan")
 
 
 def test_lqr_refuses_a_reference_that_breaks_a_constraint():
