@@ -42,8 +42,8 @@ def pendulum(angle):
 @pytest.mark.parametrize(
     ("pose", "what"),
     [
-        ([0, 1.2, 0.3, 0.5, 0], "floor"),
-        ([0, -1.2, 1.68, 1.6, 0], "shoulder|base|upper_arm"),
+        pytest.param([0, 1.2, 0.3, 0.5, 0], "floor", marks=pytest.mark.slow),
+        pytest.param([0, -1.2, 1.68, 1.6, 0], "shoulder|base|upper_arm", marks=pytest.mark.slow),
         ([1.35, 0, 0, 0.5, 0], "obstacle"),
     ],
     ids=["floor", "itself", "obstacle"],
@@ -64,6 +64,7 @@ def test_the_arm_waits_short_of_a_collision_and_moves_away_again(pose, what, tmp
     assert armloop.replay(tmp_path / "t.mcap", controller=controller).identical
 
 
+@pytest.mark.slow
 def test_what_the_task_declares_may_be_touched():
     settings = {"task.duration": 1.4, "task.may_touch": ["floor"]}
     trial = armloop.run("reach", arm="so101", controller=there_and_back([0, 1.2, 0.3, 0.5, 0]), set=settings)
@@ -80,6 +81,7 @@ def test_ten_times_the_torque_is_held_back_and_is_no_fault(dt):
     assert bench.q[-1][0] < -0.2
 
 
+@pytest.mark.slow
 def test_an_overdriven_arm_does_not_reach_the_floor():
     class Shove(there_and_back(None)):
         def act(self, state):
@@ -96,6 +98,7 @@ def test_new_obstacles_count_at_once():
     assert np.max(bench.run(1.0, lambda state: (state.q, 0, 0, 0, 15.0)).q) < 0.5
 
 
+@pytest.mark.slow
 def test_it_leaves_alone_a_fast_move_that_ends_just_above_the_floor():
     with armloop.connect("so101", set=WORLD) as robot:
         robot.move_to([0.25, 0.0, 0.02], speed=1.0)
