@@ -12,7 +12,7 @@ from unittest import mock
 
 import numpy as np
 
-from armloop.common.errors import ArmloopError
+from armloop.common.errors import ArmloopError, Fault
 from armloop.dynamics.arm import load_arm
 from armloop.hw.emulator.spec import FaultSpec
 from armloop.launch.deploy import Deployment
@@ -201,12 +201,14 @@ KINDS = {"harmless": harmless, "payload": payload, "contact": contact, "jam": ja
 
 
 def campaign(kind, first, count):
-    """Yield each seed with its Outcome. A launch that is refused before anything moves is left out."""
+    """Yield each seed with its Outcome. A launch that is refused is left out, unless that is a false alarm."""
     for seed in range(first, first + count):
         try:
             yield seed, KINDS[kind](ARMS[seed % len(ARMS)], seed)
         except ArmloopError as error:
             print(f"{kind} {seed}: {error}", file=sys.stderr)
+            if kind == "harmless" and isinstance(error, Fault):
+                yield seed, Outcome(ARMS[seed % len(ARMS)], "", str(error), 0, 0, 0, None, 0, np.nan, 0, 0)
 
 
 def spread(values, unit, scale=1):
