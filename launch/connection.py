@@ -195,7 +195,8 @@ class Connection:
             self.tracker.follow(trajectory)  # the first time, this compiles
             self.take_hold()
             self._found_at = None  # it may have been moved by hand, or have stopped short
-            shift = np.abs(loop.state.q - departure.x[: self.arm.n]) / np.where(self.arm.slides, 0.1, 1.0)
+            found = loop.state.command.q  # where torque came on; under a payload, a soft joint has sunk from there
+            shift = np.abs(found - departure.x[: self.arm.n]) / np.where(self.arm.slides, 0.1, 1.0)
             if shift.max() > MOVED:
                 self.pause()
                 loop.request_stop(

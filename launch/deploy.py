@@ -24,7 +24,7 @@ from armloop.hw.transport.port import Link
 from armloop.hw.wiring import connect, load_wired, whole_arm
 from armloop.launch.assembly import Assembly, Request, assemble, estimator_for
 from armloop.launch.commanding import Commander, plan_move, require_gripper
-from armloop.launch.connection import Connection, Departure, move_tracker
+from armloop.launch.connection import MOVED, Connection, Departure, move_tracker
 from armloop.launch.devices.ports import Prompt, calibration_for, opened, press_enter
 from armloop.launch.devices.scenes import recall_bed, remember
 from armloop.launch.recording import new_trial_path, open_trial
@@ -39,6 +39,8 @@ from armloop.trials.trial import Trial
 
 SETTLING = 0.4
 """Seconds that the arm gets after a move, for its integral term to take up what the model misses."""
+
+_ARRIVING = 5.0  # s more that an arm gets which is still short of a task's start, as in a script's move
 
 
 class Deployment:
@@ -123,7 +125,7 @@ class Deployment:
         if self._subset:  # the other joints must get there too, and a trial has one set of joints
             out = out or new_trial_path(parts.launch, self.arm.robot)
             with self.connect(out) as connection:
-                self.move(connection, "the move to the task's start", start)
+                self._go_to_start(connection, start)
                 if connection.loop.reason:
                     return self._conclude(connection, task, lost)
             attachments[POSITIONING] = Path(out).read_bytes()
@@ -132,7 +134,7 @@ class Deployment:
         with self.connect(out, parts, attachments) as connection:
             connection.load(parts.controller, task.start, task.duration, reference=task.reference)
             if not self._subset:
-                self.move(connection, "the move to the task's start", start, task)
+                self._go_to_start(connection, start, task)
             try:
                 Commander(connection, self._prompt).make_ready(task)
             except (Fault, KeyboardInterrupt):
@@ -206,6 +208,21 @@ class Deployment:
         end = connection.loop.index + round(motion.duration / dt)
         connection.advance(lambda: connection.loop.index >= end or not connection.loop.engaged)
         self._proven = connection.top_speed() is None
+
+    def _go_to_start(self, connection: Connection, start: Array, task: Task | None = None) -> None:
+        """Move to a task's start, and wait for an arm that lags. From elsewhere, the task would snatch it there."""
+        self.move(connection, "the move to the task's start", start, task)
+        loop, unit = connection.loop, self._planner.envelope.unit
+        end = loop.index + round(_ARRIVING / connection.dt)
+
+        def distances() -> Array:
+            return np.asarray(np.abs(loop.state.q - start) / unit)
+
+        connection.advance(lambda: distances().max() <= MOVED or loop.index >= end or not loop.engaged)
+        if loop.engaged and distances().max() > MOVED:
+            name = self._whole.joints[distances().argmax()]
+            connection.stop(f"Joint {name!r} does not get there. It may be blocked, or too weak for its load.")
+            connection.advance()
 
     @cached_property
     def _planner(self) -> MovePlanner:

@@ -126,6 +126,21 @@ def test_a_fault_leaves_a_trial_that_names_it(arm, at, kind, cause):
     assert ("On the way" in reason) == (at < 1)
 
 
+@pytest.mark.slow
+def test_a_task_does_not_begin_away_from_its_start(monkeypatch):
+    move = Deployment.move
+    short = np.array([0.2, 0, 0, 0, 0])
+    monkeypatch.setattr(Deployment, "move", lambda self, link, what, goal, task: move(self, link, what, goal + short))
+    trial = run_on(at_rest("so101"), "so101")
+    assert "'shoulder_pan' does not get there" in trial.summary["reason"] and np.abs(trial.whole.v).max() < 0.8
+
+
+@pytest.mark.slow
+def test_a_soft_wrist_that_sinks_under_a_payload_as_torque_comes_on_has_not_been_moved():
+    trial = run("reach", arm="yam", emulate=True, set={"emulator.clock": "stepped", "world.payload": 0.65})
+    assert trial.metrics["reached"]
+
+
 class Plunge(Misbehaving):
     def act(self, state):
         return Command(self.arm.home + min(state.time, 1.5) * np.array([0, 1.2, 0, 0, 0]))
