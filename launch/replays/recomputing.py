@@ -1,6 +1,7 @@
 """A trial's commands, computed again: a client that makes the calls which `run` or a script made."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,7 @@ from armloop.common.errors import InputError
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.loading.rearranging import among, checked_obstacles
 from armloop.dynamics.scene_spec import Obstacle
-from armloop.launch.assembly import assemble
+from armloop.launch.assembly import assemble, assemble_task
 from armloop.launch.commanding import MOVES, plan_move
 from armloop.launch.connection import Connection
 from armloop.launch.replays import restoring
@@ -78,7 +79,10 @@ class Recomputation:
                 f"If you trust that class, name it again with --{what}."
             )
         robot = restored.robot if self._obstacles is None else among(restored.robot, self._obstacles)
-        parts, playback = assemble(restored.request, robot), self.playback
+        launch, task = assemble_task(restored.request, robot)
+        task.refusal = None  # it was run, if by an earlier armloop
+        request = replace(restored.request, launch=launch, task=task, arm=task.arm)
+        parts, playback = assemble(request, robot), self.playback
         for name, digest in code_digests(parts.task, parts.controller).items():
             what, recorded = name.removeprefix("code/"), self._trial.attachments.get(restored.folder + name, digest)
             if recorded != digest and f"{what}.kind" not in restored.settings:

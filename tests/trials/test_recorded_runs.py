@@ -42,7 +42,9 @@ def test_compare_and_export_commands():
     assert json.loads(armloop("export", old, "--csv", "a.csv", "--json").stdout) == {"csv": "a.csv", "ticks": 10}
     table = read_table("a.csv")
     assert table.unit(table.find("effort_pivot")) == "n m"
-    assert armloop("compare", "a.csv", status=2).stderr.startswith("Error: a.csv is not a trial.")
+    assert armloop("compare", "a.csv", status=2).stderr.startswith("Error: a.csv is another program's log.")
+    Path("a.csv").rename("b.mcap")
+    assert armloop("compare", "b.mcap", status=2).stderr.startswith("Error: b.mcap is not a trial.")
 
 
 def test_a_row_holds_the_state_at_its_own_time_stamp():
