@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
 
 
 def random_task(arm, seed):
-    """Return a `task` mapping. Goals and times are drawn so that about a third are beyond the arm."""
+    """Return a `task` mapping. Goals and times are drawn so that some are beyond the arm."""
     random, kind = np.random.default_rng(seed), KINDS[seed % len(KINDS)]
 
     def point(spread):
