@@ -14,9 +14,11 @@ import numpy as np
 
 from armloop.common.errors import ArmloopError, Fault
 from armloop.dynamics.arm import load_arm
+from armloop.dynamics.scene_spec import Obstacle
 from armloop.hw.emulator.spec import FaultSpec
 from armloop.launch.deploy import Deployment
 from armloop.launch.running import request
+from armloop.planning.collision import CollisionChecker
 from armloop.runtime.safety.stop import Stop
 from armloop.tasks.reach import Reach
 from armloop.trials.trial import Trial
@@ -181,9 +183,14 @@ def contact(arm, seed, **options):
     """A sphere that the controller does not know of, somewhere on the tool's way."""
     random = np.random.default_rng(seed)
     robot, settings = model(arm), pace(arm, random)
-    path, radius = robot.tool_position(clear_run(arm, bool(settings))), 0.1 * robot.size
-    point = random.choice(path[np.linalg.norm(path - path[0], axis=1) > 2.5 * radius])
-    sphere = {"center": (point + random.uniform(-0.3, 0.3, 3) * radius).tolist(), "radius": radius}
+    poses, radius, checker = clear_run(arm, bool(settings)), 0.1 * robot.size, CollisionChecker(robot)
+    path = robot.tool_position(poses)
+    while True:
+        point = random.choice(path[np.linalg.norm(path - path[0], axis=1) > 2.5 * radius])
+        sphere = {"center": (point + random.uniform(-0.3, 0.3, 3) * radius).tolist(), "radius": radius}
+        checker.set_obstacles([Obstacle(**sphere)])
+        if not checker.is_near(poses[0], checker.bodies(["obstacle 1"])):  # no arm is found inside a sphere
+            break
     return perform(arm, settings=mismatch(arm, random) | settings | {"world.obstacles": [sphere]}, **options)
 
 
