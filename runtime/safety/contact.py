@@ -172,13 +172,14 @@ class ContactMonitor:
 
         # What the arm lies on may bear all of its weight.
         ratio = _compare(self.observer.joints, self._least, self._spec.model_error + lying, self._ratios)
+        leans = engaged and ratio > TOUCHING  # a joint that sticks short of its goal may stay near the lower threshold
         if self._arm.actuators.bus_servos:
             share, h = STEADY_SHARE * self._spec.model_error + lying, float(measured.time - self._time)
             ratio = _compare_steady(self.observer.joints, self._steady_least, share, h, self._steady, self._ratios)
         self.touching, self.alarm = engaged and ratio > TOUCHING, None
         self._declared = self.touching and bool(self._allowed) and self._checker.is_near(q, self._allowed)
         self._time = measured.time
-        if self._declared or not self.touching:
+        if self._declared or not leans:
             self._free_at = measured.time
         if engaged and ratio > 1 and not self._declared:
             self.alarm = self._describe_contact()
