@@ -22,6 +22,7 @@ from armloop.launch.devices.ports import Prompt
 from armloop.launch.remote import RemoteConnection
 from armloop.planning.moves import MovePlanner
 from armloop.planning.trajectory import Trajectory
+from armloop.planning.validation import heaviest_payload
 from armloop.runtime.interface import State
 from armloop.runtime.safety.stop import AT_REST
 from armloop.tasks.task import Task
@@ -30,6 +31,7 @@ from armloop.trials.layout import to_json
 MOVES = ("hold", "move_joints", "move_to", "move_line")
 
 _SLICE = 0.02  # s of lockstep between two chances for another thread to command the arm
+_SLOWER, _SLOWEST = 0.75, 0.15  # a loaded move is slowed by this factor until it fits, or is as slow as a gentle one
 _POLL = 0.001  # s between looks at a loop in another process: a tick at the highest usual rate
 _LONGEST_WAIT = 1e7  # s; more is a mistake, such as a date
 _FIRST_LEAD = 0.05  # s ahead at which a move takes over from one under way; doubled whenever planning took longer
@@ -277,6 +279,10 @@ class Commander:
             with self._planning:
                 trajectory = self._tracker.prepare(plan_move(planner or self._planner, call, x, arguments))
                 self._vet(trajectory, planner or self._planner)
+            payload, speed = connection.status.state.payload, arguments.get("speed")
+            if payload and speed and heaviest_payload(self.arm, trajectory) < payload:  # the timing knows no load
+                arguments["speed"] = _SLOWER * speed if speed > _SLOWEST else None
+                continue
             if departure is None:  # nothing can join a task or a stop smoothly
                 turn = latest = self._take_turn(latest) if turn is None else turn
                 self._brake(turn)

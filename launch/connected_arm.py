@@ -127,7 +127,9 @@ class ConnectedArm(Commander):
         stored["launch"] = {key: stored["launch"][key] for key in (*PARTS, "seed")}
         files, folder = files | code_digests(task, parts.controller), f"run {self._runs}/"
         with self._commanding(turn) as connection:
-            connection.load(parts.controller, task.start, task.duration, reference=task.reference)
+            connection.load(
+                parts.controller, task.start, task.duration, reference=task.reference, hurried=task.keeps_pace
+            )
             arguments = stored | {"start": here.tolist(), "folder": folder}
             connection.note_task(arguments, {folder + name: content for name, content in files.items()})
         if not np.allclose(task.start, here, rtol=0, atol=1e-6):

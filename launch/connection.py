@@ -17,7 +17,8 @@ from armloop.dynamics.arm import Arm
 from armloop.dynamics.scene_spec import Obstacle
 from armloop.launch.assembly import estimator_for
 from armloop.launch.spec import EstimatorSpec
-from armloop.planning.trajectory import Trajectory
+from armloop.planning.trajectory import PLANNING_STEP, Trajectory
+from armloop.planning.validation import heaviest_payload
 from armloop.runtime import clock
 from armloop.runtime.estimator import Estimator
 from armloop.runtime.history import History, HistoryBuffer
@@ -93,7 +94,8 @@ class Connection:
         self.safety, self.proven = safety, proven
         self._found_at: Array | None = None
         self._task, self.activities, self._took_hold = Activity(), 0, False
-        self._guide: Array | None = None
+        self._guide: Trajectory | None = None
+        self._heaviest = np.inf
         self._trajectory: Trajectory | None = None
         try:
             told = self.sensing = estimator_for(sensing, plant, arm.robot)
@@ -261,10 +263,12 @@ class Connection:
         duration: float,
         replanning: Callable[[Any], Replanning] | None = None,
         reference: Array | None = None,
+        hurried: bool = False,
     ) -> None:
         """Do all that is slow for a task: reset its controller to `start`, and start any planner's process.
 
-        `reference` is the task's: the guard lets the arm come as near to things as that does.
+        `reference` is the task's: the guard lets the arm come as near to things as that does. A `hurried` one was
+        timed near the limits, and does not begin with a payload that it has no torque to spare for.
         """
         if self.realtime:
             self.pause()
@@ -277,7 +281,8 @@ class Connection:
         except Exception as error:
             raise InputError(f"The controller's reset() raised {error!r}. Nothing has moved.") from error
         replanning = replanning or (lambda each: ProcessReplanning(each, state) if self.realtime else Replanning(each))
-        self._guide = None if reference is None else np.asarray(reference)[:, : self.arm.n]
+        self._guide = None if reference is None else Trajectory(np.asarray(reference), max(self.dt, PLANNING_STEP))
+        self._heaviest = heaviest_payload(self.arm, self._guide) if hurried and self._guide else np.inf
         self._task = Activity(
             controller,
             duration,
@@ -309,22 +314,26 @@ class Connection:
     def start_task(self, whole_trial: bool = False) -> None:
         """Start the task that was loaded. If it is what the `whole_trial` is about, all before it is the lead-in."""
 
-        def on_start(_: State) -> None:
+        def on_start(state: State) -> None:
             loop, self.activities = self.loop, self.activities + 1
             loop.contact.wary = False
+            if state.payload > self._heaviest:
+                loop.request_stop(
+                    f"The arm carries about {state.payload:.2g} kg, and at this pace has the torque for "
+                    f"{self._heaviest:.2g}. Lower task.speed, or allow a longer task.duration."
+                )
             if whole_trial and loop.ticks:
                 loop.tally = Tally()
                 if self._recorder:
                     self._recorder.mark(TASK, {"tick": loop.ticks, "time": loop.index * self.dt})
 
         if not self.loop.reason:
-            controller = self._task.controller
-            plan = getattr(controller, "trajectory", None)
-            task = replace(
-                self._task,
-                on_start=on_start,
-                expectation=self.loop.guard.prepare(plan if isinstance(plan, Trajectory) else None, self._guide),
-            )
+            controller, guide = self._task.controller, self._guide
+            # One that replans has only the next moments in its plan, and keeps near the guide.
+            plan = guide if self._task.replanning else getattr(controller, "trajectory", None)
+            plan = plan if isinstance(plan, Trajectory) else None
+            expectation = self.loop.guard.prepare(plan, guide.q if guide else None)
+            task = replace(self._task, on_start=on_start, expectation=expectation)
             self.take_hold()
             self.loop.inputs.append(Input("run", activity=task))
 

@@ -132,7 +132,9 @@ class Deployment:
             Path(out).unlink()
 
         with self.connect(out, parts, attachments) as connection:
-            connection.load(parts.controller, task.start, task.duration, reference=task.reference)
+            connection.load(
+                parts.controller, task.start, task.duration, reference=task.reference, hurried=task.keeps_pace
+            )
             if not self._subset:
                 self._go_to_start(connection, start, task)
             try:

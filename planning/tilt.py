@@ -77,8 +77,8 @@ class TiltLimit:
         """Make room for a goal with this `rotation` (3, 3), or refuse it."""
         if (angle := float(self._angle(rotation))) > self.most:
             raise InputError(
-                f"The orientation tilts the tool by {angle:.3g} rad from the start, and max_tilt is {self.most:g}. "
-                "Raise that, or leave the orientation out."
+                f"The goal tilts the tool by {angle:.3g} rad from the start, and max_tilt is {self.most:g}. "
+                "Raise that, or give only a position."
             )
         self.planned = max(self.planned, (angle + self.most) / 2)
 

@@ -16,6 +16,7 @@ PASSIVE_TOLERANCE = 0.01
 """A joint without a motor that stays this near a position (rad) counts as being there."""
 
 _SLACK = 0.001  # of the torque limit, which an optimised plan rides on, and may pass by rounding
+_BRIEF_OVERLOAD = 1.05  # times the torque limit: a joint that is asked for no more at its peak only lags a little
 HOLDING_SHARE = 0.95  # of a motor's torque that gravity may take, so that some is left to move with
 
 
@@ -23,6 +24,17 @@ def torque_shortfall(arm: Arm, q: Array) -> Array:
     """Return the torque that each motor lacks to hold `q` (..., n), with a little to spare; 0 or less if none."""
     limit = arm.limits.torque
     return np.where(limit > 0, np.abs(arm.holding_torque(q)) - HOLDING_SHARE * limit, 0.0)
+
+
+def heaviest_payload(arm: Arm, trajectory: Trajectory) -> float:
+    """Return the most that the tool can carry (kg) through a motion that was timed without it."""
+    q, v, a, step = trajectory.q, trajectory.v, trajectory.a, trajectory.step
+    jacobian = arm.jacobian(q)[:, :3]
+    velocity = np.matvec(jacobian, v)
+    per_kg = np.vecmat(np.diff(velocity, axis=0, append=velocity[-1:]) / step - arm.tree.gravity, jacobian)
+    spare = _BRIEF_OVERLOAD * arm.limits.torque - np.sign(per_kg) * arm.inverse_dynamics(q, v, a)
+    felt = (np.abs(per_kg) > 1e-9) & (arm.limits.torque > 0)
+    return float((np.maximum(spare[felt], 0) / np.abs(per_kg[felt])).min(initial=np.inf))
 
 
 def limit_violation(arm: Arm, envelope: Envelope, trajectory: Trajectory, checker: CollisionChecker) -> str | None:

@@ -50,13 +50,7 @@ class _GuideCost:
 
 class GuidedTask(Task):
     """A local optimiser that only knows the goal gets stuck at joint limits and behind obstacles. So the cost
-    also draws it weakly along a motion that is known to work, which makes the same weights suit any arm.
-
-    Attributes:
-        keeps_pace: The guide's timing was asked for, so its accelerations cost nothing, and are not smoothed away.
-    """
-
-    keeps_pace = False
+    also draws it weakly along a motion that is known to work, which makes the same weights suit any arm."""
 
     def __init__(self, arm: Arm, dt: float, tolerance: float | None) -> None:
         super().__init__(arm, dt)

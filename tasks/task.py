@@ -58,6 +58,7 @@ class Task:
         goal: The pose in which the task ends at rest, (n,); None if there is none. `dp` needs one.
         oriented: The tool's orientation matters, and not only its position.
         swings: The motors cannot lift the arm straight to the goal, so the cost does not follow `reference`.
+        keeps_pace: The timing of `reference` was asked for, so its accelerations are not smoothed away.
         may_touch: Parts of the scene, such as "floor" or "obstacle 1", which plans need not avoid nor stop for.
         constrained: `problem` gets constraints for the joints' limits and the scene. Turn it off if it has its own.
         uncertain: The model may be far off. The estimator then runs by default, to learn the load that it misses.
@@ -70,7 +71,7 @@ class Task:
     goal: Array | None = None
     closures: Array | None = None
     may_touch: Sequence[str] = ()
-    oriented = swings = uncertain = False
+    oriented = swings = uncertain = keeps_pace = False
     constrained = True
     _additions: tuple[dict[str, Any], ...] = ()
     held_object: HeldBall | None = None

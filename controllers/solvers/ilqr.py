@@ -25,6 +25,8 @@ _ROUND_DAMPING = 1.0  # the most that a round inherits from one that got stuck
 # For steps uphill, all chosen by trial: how many a round may take; the share of its promise below which a step creeps;
 # and the shares of the cost that it may add, and that it may promise. One that promises more could jump an obstacle.
 _LEAPS, _CREEP, _UPHILL, _LOCAL = 4, 0.3, 1.0, 0.1
+# A feasible guess that ends this far outside, with more rounds than MPC allows, is solved again with a greater penalty.
+_FAR_OUTSIDE, _FEW_ROUNDS, _RESTART, _MOST_PENALTY = 100 * FEASIBLE, 10, 6.0, 1e3
 _SETTLED, _PATIENCE = 1e-3, 20  # a round may end once a step promises this share of the cost, or after so many
 _MOST_COUNT = 10**9
 
@@ -221,13 +223,15 @@ def solve_ilqr(
         raise InputError("ddp needs second derivatives, which MuJoCo does not give. Leave it off for this arm.")
     if ddp and is_large(problem.system):
         raise InputError("ddp needs second derivatives, and this system's are too large to compile. Leave it off.")
-    search, held = _Search(problem.penalized(), start, guess, ddp), None
+    search, held, may_restart = _Search(problem.penalized(), start, guess, ddp), None, False
     if not search.forward(_STEP_LENGTHS[:1]):
         raise InputError("The first guess diverges, or its cost is not a number. Give a steadier one, or a smaller dt.")
     if len(problem.controlled):
         held = Multipliers(problem, search.table, search.states, search.controls)
+        may_restart = held.error <= FEASIBLE and guess.multipliers is None and penalty < _MOST_PENALTY
         search.cost += held.begin(search.cost - held.penalty(), penalty, guess)
 
+    options: Any = {"iterations": iterations, "tolerance": tolerance, "ddp": ddp, "rounds": rounds}
     damping, converged, count, left, leaps, updated = 0.0, False, 0, iterations, 0, np.nan
     due = _PATIENCE
     while left:
@@ -253,6 +257,9 @@ def solve_ilqr(
                 continue
         if ended:
             break
+    if held and may_restart and held.error > _FAR_OUTSIDE and options["rounds"] > _FEW_ROUNDS:
+        # Light penalties have let it stray to where no gradient leads back, such as into a servo's saturation.
+        return solve_ilqr(problem, x0, controls, penalty=_RESTART * penalty, on_iteration=on_iteration, **options)
     # Heavy damping leaves next to no feedback, so the gains come from the least damping that gives any.
     for least in _LEAST_DAMPING * 10.0 ** np.arange(15) if damping > _LEAST_DAMPING else ():
         if np.isfinite(search.backward(least)):

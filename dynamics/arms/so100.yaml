@@ -10,6 +10,7 @@ limits:  # 45 turns a minute without load
 home: {shoulder_pan: 0, shoulder_lift: -0.5, elbow_flex: 0.4, wrist_flex: 0.7, wrist_roll: 0}
 rest: {shoulder_pan: 0, shoulder_lift: -1.72, elbow_flex: 1.53, wrist_flex: 1.1, wrist_roll: 0}
 gripper: {joint: gripper, open: 0.7, closed: -0.1}
+payload: 0.4  # with more, the servos saturate on the way to most targets
 rate: 100
 bus:
   family: feetech

@@ -19,6 +19,7 @@ limits:
 home: {joint1: 0, joint2: 1.1, joint3: 1.1, joint4: -0.5, joint5: 0, joint6: 0}
 rest: {joint1: 0, joint2: 0.02, joint3: 0.02, joint4: 0, joint5: 0, joint6: 0}
 gripper: {joint: gripper, open: -6.57, closed: 0.0}
+payload: 1.5  # with more, the wrist has too little torque left to catch the load where it is level
 rate: 250
 bus:
   family: damiao

@@ -1,6 +1,7 @@
 """The check tour: slow moves after which gravity, and a person who watches, say whether a calibration is right."""
 
 import math
+import select
 import sys
 import tempfile
 import termios
@@ -29,6 +30,7 @@ from armloop.trials.trial import Trial
 
 _TURN = 0.4  # rad that each joint is shown to move by: plain to see, and short of most things in its way
 _SPREAD = 0.8  # rad from the first pose at which the last two lie, to load every joint another way
+_PATIENCE = 10.0  # s for a go-ahead that comes through a pipe
 _BY_EYE = math.radians(15)  # by which a person is taken to tell a pose from its description
 
 
@@ -53,6 +55,9 @@ def ask_person(question: Question) -> bool:
     if sys.stdin.isatty():
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
     print(f"{question.text}\n  Press Enter for yes, or type n and Enter for no.", file=sys.stderr, flush=True)
+    with suppress(OSError):  # a program that knows of no tour may keep the pipe open, and never answer
+        if question is GO_AHEAD and not sys.stdin.isatty() and not select.select([sys.stdin], [], [], _PATIENCE)[0]:
+            return False
     try:
         return input().strip().lower() in ("", "y", "yes")
     except (EOFError, OSError):

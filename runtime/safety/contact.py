@@ -115,6 +115,7 @@ class ContactMonitor:
         self._ratios, self._lift_off = np.zeros(arm.n), LIFT_OFF * envelope.unit
         self._steady_least, self._steady = STEADY_SHARE * self._least, np.zeros((3, arm.n))
         self._allowed: list[int] = []
+        self._leaving: list[int] = []
         self._heaviest = OVERLOAD_FACTOR * arm.rated_payload
         self.reset(state)
         unread = replace(state, age=np.ones(arm.n))  # compiles, and observes nothing
@@ -138,7 +139,11 @@ class ContactMonitor:
         self._grip, self._gripped_at = state.command.grip or 0.0, poses[:0]
 
     def allow(self, names: Sequence[str]) -> None:
-        """Excuse external torque while the model has the arm near these parts of the scene, and no others."""
+        """Excuse external torque while the model has the arm near these parts of the scene, and no others.
+
+        A contact that was excused until now stays so, until the arm has left it.
+        """
+        self._leaving = [*self._leaving, *self._allowed] if self._declared else []
         self._allowed = self._checker.bodies(names)
 
     def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
@@ -177,17 +182,20 @@ class ContactMonitor:
             share, h = STEADY_SHARE * self._spec.model_error + lying, float(measured.time - self._time)
             ratio = _compare_steady(self.observer.joints, self._steady_least, share, h, self._steady, self._ratios)
         self.touching, self.alarm = engaged and ratio > TOUCHING, None
-        self._declared = self.touching and bool(self._allowed) and self._checker.is_near(q, self._allowed)
+        if self._leaving and not self._checker.is_near(q, self._leaving):
+            self._leaving = []
+        excused = self._allowed + self._leaving
+        self._declared = self.touching and bool(excused) and self._checker.is_near(q, excused)
         self._time = measured.time
         if self._declared or not leans:
             self._free_at = measured.time
-        if engaged and ratio > 1 and not self._declared:
-            self.alarm = self._describe_contact()
-        elif engaged and self.observer.outputs[-1] > self._heaviest:
+        if engaged and self.observer.outputs[-1] > self._heaviest:
             self.alarm = (
                 f"The arm carries about {self.observer.outputs[-1]:.2g} kg, and is rated for "
                 f"{self._arm.rated_payload:.2g}. Take the load off, or correct `arm.payload` or the links' masses."
             )
+        elif engaged and ratio > 1 and not self._declared:
+            self.alarm = self._describe_contact()
         elif engaged and self.wary and not self._declared:
             self.alarm = self._misfit()
 

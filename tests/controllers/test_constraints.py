@@ -156,3 +156,12 @@ def test_a_constraint_is_added_to_a_built_in_task_in_a_line(controller):
 def test_lqr_refuses_a_reference_that_breaks_a_constraint():
     with pytest.raises(InputError, match="'speed' would be passed"):
         run(task=slowed_reach()[0], controller="lqr")
+
+
+@pytest.mark.slow
+def test_a_speed_limit_is_held_on_servos_that_saturate():
+    arm = load_arm("so101")
+    running = LeastSquares(lambda x, u: [10 * (x[:5] - arm.home - 0.5), 0.1 * x[5:], 0.01 * u])
+    problem = Problem(arm.system(0.01), 80, running, constraints=lambda x, u: [x[5:] - 0.5, -0.5 - x[5:]])
+    plan = solve_ilqr(problem, np.r_[arm.home, np.zeros(5)], np.tile(arm.home, (80, 1)))
+    assert np.abs(plan.states[:, 5:]).max() < 0.5 + 1e-4 and (plan.states[-1, :5] - arm.home > 0.1).all()

@@ -58,6 +58,16 @@ def test_an_unknown_payload_shakes_no_drive(mass, speed, error):
 
 
 @pytest.mark.slow
+def test_a_motion_at_full_speed_does_not_whip_a_heavy_load():
+    trial = run("reach", emulate=True, set=STEPPED | {"world.payload": 3.0, "task.speed": 1})
+    assert "Lower task.speed" in trial.summary["reason"] and np.abs(trial.whole.v).max() < 1.5
+    assert replay(trial).identical
+    with armloop.connect("openarm", set={"world.payload": 3.0}) as robot:
+        robot.move_to([0.2595, 0.0251, 0.2855], speed=1)
+    assert 0.5 < np.abs(robot.trial.v).max() < 2.5 and replay(robot.trial).identical
+
+
+@pytest.mark.slow
 def test_a_load_beyond_the_rating_ends_in_a_gentle_stop():
     trial = run("reach", emulate=True, set=STEPPED | {"world.payload": 3.0, "arm.payload": 1.0})
     assert "rated for 1" in trial.summary["reason"] and np.abs(trial.whole.v).max() < 1.0
@@ -129,6 +139,21 @@ def test_a_script_may_press_on_what_it_declares_and_lets_go_at_its_end():
     assert robot.trial.outcome == "completed" and replay(robot.trial).identical
     rig.wait(1.0)
     assert obey(rig.emulator, {})["contact_force"] < 1
+
+
+@pytest.mark.slow
+def test_a_contact_that_is_no_longer_declared_may_be_left_and_not_made_again():
+    with armloop.connect("openarm") as robot:
+        above = robot.arm.tool_position(robot.arm.home)
+        robot.set_obstacles([{"center": (above - [0, 0, 0.13]).tolist(), "size": [0.1, 0.1, 0.04]}])
+        robot.may_touch("obstacle 1")
+        robot.move_to(above - [0, 0, 0.115])
+        assert robot.state.in_contact
+        robot.may_touch()
+        robot.move_to(above)
+        with pytest.raises(InputError):
+            robot.move_to(above - [0, 0, 0.115])
+    assert robot.trial.outcome == "completed" and replay(robot.trial).identical
 
 
 @pytest.mark.slow

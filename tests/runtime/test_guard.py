@@ -113,3 +113,11 @@ def test_random_controllers_touch_nothing(benchmark_module):
     drive = benchmark_module("guard").drive
     found = [drive(seed) for seed in range(2000, 2024)]
     assert min(each.least for each in found) > 0 and sum(each.acted > 0 for each in found) >= 18
+
+
+@pytest.mark.slow
+def test_mpc_at_full_speed_beside_an_obstacle_is_left_alone():
+    box = {"center": [0.241, 0.133, 0.173], "size": [0.077, 0.12, 0.02], "orientation": [0.85, -0.08, -0.1]}
+    settings = {"task.target": [0.1, 0.153, 0.055], "task.speed": 1, "scene.obstacles": [box]}
+    trial = armloop.run("reach", arm="yam", controller="mpc", set=settings)
+    assert trial.metrics["reached"] and not guarded(trial).any()
