@@ -18,6 +18,8 @@ from armloop.runtime.interface import Command, State
 _FASTEST_INTEGRAL = 4.0  # 1/s: a steady error is gone within a second; chosen by trial
 _GAIN_MARGIN = 4.0  # of the integral term, with any payload that has been weighed; twofold proved too little
 _UNSTICKING_RATE = 5.0  # 1/s: soft gains on a light joint cannot overcome its friction alone; chosen by trial
+_LOADED_DAMPING = 0.25  # the damping ratio of a drive's spring with a payload; a wrist's own gains leave it under 0.1
+_MOST_DAMPING = 3.0  # times a drive's own gain, which its bare rotor must bear if the load is dropped
 _LEAK_RATE = 5.0  # 1/s: without an integral term, the offset of a take-over fades within a second
 
 
@@ -142,7 +144,11 @@ class TrajectoryTracker:
         track(
             self._reference, joints, payload, weighed, jacobian, state.in_contact, state.q, state.v, time, self._dt, out
         )
-        return Command(out[0], out[1], self._kp, self._kd, out[2])
+        kd = self._kd
+        if weighed and self._arm.actuators.kind == "impedance":  # damping inside a drive is passive, whatever the load
+            needed = 2 * _LOADED_DAMPING * np.sqrt(self._kp * weighed * np.square(jacobian).sum(axis=0))
+            kd = np.minimum(np.maximum(needed, kd), _MOST_DAMPING * kd)
+        return Command(out[0], out[1], self._kp, kd, out[2])
 
     def _at_rest(self) -> Trajectory:
         """Return the reference's last pose at rest, with its last gains."""

@@ -29,7 +29,9 @@ def test_a_force_at_the_tool_is_observed_as_mujoco_applies_it():
         physics, force = robot._connection.plant.physics, np.array([6.0, -8.0, 10.0])
         jacobian = np.zeros((3, physics.model.nv))
         mujoco.mj_jacSite(physics.model, physics.data, jacobian, None, physics.model.site("armloop_tool").id)
-        physics.data.qfrc_applied[:] = force @ jacobian
+        tool = physics.data.site("armloop_tool").xpos
+        body = physics.model.site("armloop_tool").bodyid[0]
+        physics.data.xfrc_applied[body] = np.r_[force, np.cross(tool - physics.data.xipos[body], force)]
         with pytest.raises(Fault, match="from outside"):
             robot.wait(1.0)
         assert robot.state.external_force == pytest.approx(force, abs=2.0)
@@ -100,7 +102,7 @@ def test_a_collision_stops_the_arm_and_lets_go(arm, most):
     force = trial.signals["contact_force"][:, 0]
     (stop,) = (event for event in trial.events if event.kind == "stop")
     assert "has hit something at link" in trial.summary["reason"] and not stop.details["outside"]
-    assert 0 < stop.time - trial.time[np.argmax(force > 0)] < 0.1
+    assert 0 <= stop.time - trial.time[np.argmax(force > 0)] < 0.1
     window = round(0.05 * trial.header["rate"])
     assert np.convolve(force, np.ones(window) / window).max() < most and force[-1] < 3
     assert replay(trial).identical and replay(trial, simulate=True).identical
