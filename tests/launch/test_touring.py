@@ -27,8 +27,8 @@ def test_a_sound_arm_passes_though_it_differs_from_its_model(cases, arm):
 
 @pytest.mark.slow
 def test_gravity_names_a_mistake_that_the_person_overlooks(cases):
-    reason, _ = cases.tour("openarm", cases.Mistake(20, "joint6"))
-    assert "They would if the zero of 'joint6' is about 20° off" in reason
+    reason, _ = cases.tour("openmanipulator", cases.Mistake("sign", "joint4"))
+    assert "They would if the direction of 'joint4' is reversed" in reason
 
 
 @pytest.mark.slow
