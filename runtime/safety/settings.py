@@ -103,3 +103,6 @@ YIELD = 0.03
 
 YIELD_SECONDS = 0.25
 """How long it gives way at least. Chosen by trial: a soft servo takes that long to unwind."""
+
+EASING_SECONDS = 0.15
+"""An arm that was at rest lets go evenly over this time, and not at once."""

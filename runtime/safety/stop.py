@@ -8,7 +8,15 @@ from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import Command, State
 from armloop.runtime.safety.contact import ContactMonitor
 from armloop.runtime.safety.layer import Safety
-from armloop.runtime.safety.settings import AT_REST, SHORTEST_STOP, STOP_PATIENCE, STOP_SETTLING, YIELD, YIELD_SECONDS
+from armloop.runtime.safety.settings import (
+    AT_REST,
+    EASING_SECONDS,
+    SHORTEST_STOP,
+    STOP_PATIENCE,
+    STOP_SETTLING,
+    YIELD,
+    YIELD_SECONDS,
+)
 
 
 class Stop:
@@ -29,6 +37,8 @@ class Stop:
         self._duration, self._load = safety.stopping_time(state.v), safety.load.copy()
         self._powered = arm.limits.torque > 0
         self._contact, self._yields_since = contact, np.inf
+        # An arm at rest has run into nothing. What it feels may be a weight, which would snatch a joint that let go.
+        self._eases = bool(np.abs(state.v).max() < AT_REST)
         self._damping, self._slack = arm.tree.damping, np.zeros(arm.n)
 
     def act(self, state: State) -> Command:
@@ -49,12 +59,13 @@ class Stop:
         if contact and state.time >= self._yields_since:
             # The arm is not pulled along its path, nor urged on once it has been slowed, and its damping may brake it.
             q = np.clip(q - self._v * min(spent, SHORTEST_STOP) / 2, envelope.low, envelope.high)
-            ends = np.array([q, self._q, self._q + self._slack])
+            share = min((state.time - self._yields_since) / EASING_SECONDS, 1.0) if self._eases else 1.0
+            ends = np.array([q, self._q, self._q + share * self._slack])
             q = np.clip(state.q, ends.min(axis=0), ends.max(axis=0))
             v = np.clip(state.v, np.minimum(v, 0.0), np.maximum(v, 0.0)) * (self._duration > SHORTEST_STOP)
             a *= state.v * self._v > 0
             drag = -self._damping * state.v
-            load = contact.observer.steady_load(safety.bias + drag)
+            load = share * contact.observer.steady_load(safety.bias + drag) + (1 - share) * load
         if kind == "torque":  # the host closes the loop, critically damped
             feedback = self._bandwidth * (self._bandwidth * (q - state.q) + 2 * (v - state.v)) * self._powered
             a += feedback
