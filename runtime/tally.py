@@ -24,7 +24,8 @@ class Tally:
 
     def add_tick(self, work_us: float) -> None:
         """Count a tick that took this much work."""
-        self._work[int(10 * work_us) if work_us < 1000 else 1000 * int(work_us / 100)] += 1  # few bins for a long tail
+        width = 1 if work_us < 100 else 50 if work_us < 1000 else 1000  # few bins for a long tail
+        self._work[width * int(10 * work_us / width)] += 1
 
     def expect_plans(self) -> None:
         """Report on a planner, even if none of its plans arrives."""
