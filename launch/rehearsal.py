@@ -73,7 +73,7 @@ def rehearse(
         raise Fault(
             f"The rehearsal of {what} was stopped at {status.state.time:.2f} s, and nothing has moved. {status.reason}"
         )
-    if connection.loop.tally.flags & Intervention.GUARD:
+    if connection.loop.tally.flags & Intervention.GUARD and not resting:  # it may also brake a move that lies down
         log.warning("In the rehearsal of %s, the guard held the arm back from a collision. It will do so again.", what)
     return history
 
