@@ -97,6 +97,7 @@ def test_the_report_names_what_the_data_cannot_tell(case):
     assert not fit.identified.of_joints("offset").any()
 
 
+@pytest.mark.slow
 def test_tracking_improves_and_replays_without_the_file(arm, case):
     world, _, _, path = case
     Path("fit.yaml").write_bytes(path.read_bytes())
@@ -179,6 +180,7 @@ def test_other_files_are_never_overwritten(case):
     assert Path("launch.yaml").read_text() == "task: reach"
 
 
+@pytest.mark.slow
 def test_offsets_gains_and_load_friction_are_found(arm):
     parameters = ModelParameters(arm)
     z = np.zeros(len(parameters.entries))

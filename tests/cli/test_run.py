@@ -13,6 +13,7 @@ def armloop(*arguments, flags=()):
     return subprocess.run([sys.executable, *flags, "-m", "armloop.cli", *arguments], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_seeded_mppi_is_the_same_from_the_command_line_and_the_library_under_load():
     ours = run("reach", arm="so101", controller="mppi", seed=4, set={"task.duration": 1})
     with subprocess.Popen([sys.executable, "-c", "import time\nwhile time.process_time() < 20: pass"]) as load:

@@ -57,6 +57,7 @@ print(f"{Kernel(ca.Function('f', [x], [ca.sin(x) * x + 1]))([[2.0]])[0, 0]:.12f}
 """
 
 
+@pytest.mark.slow
 def test_damaged_unwritable_and_contested_caches_and_an_old_cpu_give_right_results(tmp_path):
     def start(cache, **variables):
         environment = os.environ | {"ARMLOOP_CACHE": str(cache)} | variables

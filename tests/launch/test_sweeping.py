@@ -106,6 +106,7 @@ def cluster():
             yield address, {first.pid: first, second.pid: second}, scheduler
 
 
+@pytest.mark.slow
 def test_a_sweep_runs_each_combination_as_run_would_and_resumes():
     targets = [[0.28, 0.03, 0.2], [0.28, -0.03, 0.2]]
     vary = ["controller=lqr,mpc", "task.target=[0.28,0.03,0.2], [0.28,-0.03,0.2]"]

@@ -167,6 +167,7 @@ def test_a_ball_stays_in_the_bin_unless_it_hits_the_rim():
 
 
 @pytest.mark.parametrize(("arm", "x"), [("so101", 3), pytest.param("openarm", 30, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_target_out_of_range_is_refused_with_a_range_that_is_true(tmp_path, arm, x):
     with pytest.raises(InputError, match="whose range that way is about") as refusal:
         throw(arm, target=[x, 0])

@@ -59,6 +59,7 @@ def test_the_learning_curve_stays_in_view_while_training_goes_on(monkeypatch):
     assert shown[1:] == ["cost: 100 █▁ 10", "cost: 100 █▁ 10", "cost: 100 █▆▁ 0.1"]
 
 
+@pytest.mark.slow
 def test_the_aim_of_the_run_counts_and_not_that_of_the_training(small_table):
     trial = run("throw", policy=small_table, set={"task.aim": [0, 0.01]})
     assert trial.metrics["landing"] == pytest.approx([1.2, 0.01], abs=0.001)

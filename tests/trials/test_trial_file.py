@@ -125,6 +125,7 @@ def test_channels_that_no_longer_fit_together_are_refused(trial, change):
         _ = copy_with_mcap("a.mcap", "b.mcap", change).q
 
 
+@pytest.mark.slow
 def test_a_file_cut_at_any_byte_gives_every_whole_chunk():
     whole = made_up("a.mcap", noise_ticks(6, 1, rate=10), joints=["j"], rate=10, events=EVENTS[:1])
     content = whole.path.read_bytes()
