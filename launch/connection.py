@@ -330,7 +330,7 @@ class Connection:
         if not self.loop.reason:
             controller, guide = self._task.controller, self._guide
             # One that replans has only the next moments in its plan, and keeps near the guide.
-            plan = guide if self._task.replanning else getattr(controller, "trajectory", None)
+            plan = guide if guide and self._task.replanning else getattr(controller, "trajectory", None)
             plan = plan if isinstance(plan, Trajectory) else None
             expectation = self.loop.guard.prepare(plan, guide.q if guide else None)
             task = replace(self._task, on_start=on_start, expectation=expectation)
