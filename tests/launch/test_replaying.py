@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -396,6 +397,7 @@ def test_a_changed_model_or_version_is_named(trial):
 def test_memory_does_not_grow_with_the_trial(monkeypatch):
     def peak(seconds):
         trial = run("reach", arm="so101", controller=Hold, set={"task.duration": seconds, "rate": 1000})
+        gc.collect()  # so that the collector runs at the same moments in both replays
         tracemalloc.start()
         assert replay(trial.path, controller=Hold).ticks == 1000 * seconds
         size = tracemalloc.get_traced_memory()[1]
