@@ -124,6 +124,7 @@ def test_identify_never_reads_the_world(case):
     assert identify(stripped).identified == fit.identified
 
 
+@pytest.mark.slow
 def test_csv_files_give_the_same_fit(arm, case):
     _, trial, fit, _ = case
     export(trial.path, csv="exported.csv")

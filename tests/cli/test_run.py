@@ -41,6 +41,7 @@ class Mine:
 """
 
 
+@pytest.mark.slow
 def test_a_users_controller_and_the_exit_statuses(tmp_path):
     (tmp_path / "mine.py").write_text(MINE)
     command = ["run", "reach", "--arm", "pendulum", "--controller", "mine:Mine"]

@@ -35,6 +35,7 @@ def assert_done(trial):
     assert (trial.outcome, trial.metrics["reached"], trial.summary["interventions"]) == ("completed", True, 0)
 
 
+@pytest.mark.slow
 def test_a_weak_pendulum_swings_up_balances_and_replays():
     trial = run("swingup", arm="pendulum", controller="dp", out="swing.mcap")
     assert_done(trial)

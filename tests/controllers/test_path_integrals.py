@@ -70,6 +70,7 @@ def test_truncated_moments(ends, moments):
 
 
 @pytest.mark.parametrize("steps", [1, 10, 200])
+@pytest.mark.slow
 def test_ep_is_exact_without_walls_and_for_one_thin_slit(steps):
     free = PathProblem(particle(steps, 1 / steps), temperature=1)
     assert first(ExpectationPropagation(free), [1]) == pytest.approx((-1.2047189562, -0.8), abs=1e-9)

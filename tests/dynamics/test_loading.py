@@ -137,6 +137,7 @@ def test_bundled_arms_match_figures_from_published_files(name, wrist, load_torqu
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
 def test_random_arms_start_well(tmp_path, seed):
     robot = load(random_arm(seed, tmp_path, urdf=seed % 2))
     assert robot.scene.floor == 0

@@ -38,6 +38,7 @@ def where(frame, colour):
 
 
 @can_draw
+@pytest.mark.slow
 def test_a_gif_shows_the_arm_moving_to_the_target(trial):
     assert headless(trial, "--video", "a.GIF", "--speed", "8")[0] == 0
     frames = [frame.copy() for frame in ImageSequence.Iterator(Image.open("a.GIF"))]
@@ -63,6 +64,7 @@ def test_a_throw_is_filmed_with_its_ball():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere there is always a way to draw")
+@pytest.mark.slow
 def test_nothing_to_draw_with_is_one_message(trial):
     status, result = headless(trial, "--video", "a.mp4", MUJOCO_GL="glfw")
     assert status == 2 and "MUJOCO_GL=osmesa" in result["error"]

@@ -122,6 +122,7 @@ def test_a_ball_that_is_never_let_go_is_a_miss():
     assert metrics["cost"] is None
 
 
+@pytest.mark.slow
 def test_the_cost_counts_the_miss_that_was_measured(again):
     prompt, late = (throw(controller=again, settings={"world.release_delay": t}).metrics for t in (0, 0.03))
     size, step = load_arm().size, 1 / 99.5
@@ -145,6 +146,7 @@ def test_a_throw_forgives_its_release_and_a_heavy_arm(again):
     assert miss(throw(controller=again, settings=heavy)) < 0.005
 
 
+@pytest.mark.slow
 def test_what_is_believed_makes_up_for_what_is_so(again):
     late, thick = {"world.release_delay": 0.0305}, {"world.drag_scale": 5}
     assert miss(throw(controller=again, settings=late)) > 0.01
@@ -154,6 +156,7 @@ def test_what_is_believed_makes_up_for_what_is_so(again):
     assert trial.metrics["release_time"] == pytest.approx(trial.time[np.argmin(trial.applied_grip)] + 0.0305)
 
 
+@pytest.mark.slow
 def test_a_ball_stays_in_the_bin_unless_it_hits_the_rim():
     where = [1.2, 0.1, 0.3]
     again = repeating(learned(bin=where))

@@ -137,6 +137,7 @@ def demonstrate(limit=None):
     return times, angles, reach
 
 
+@pytest.mark.slow
 def test_a_demonstration_is_repeated_from_a_table_and_from_a_trial():
     times, angles, reach = demonstrate()
     trial = reach(1.0)

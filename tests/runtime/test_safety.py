@@ -141,6 +141,7 @@ def test_a_controller_cannot_fool_the_layer_by_editing_its_state():
     assert_within_limits(run("reach", arm=arm, controller=Liar, set={"task.duration": 1}), arm)
 
 
+@pytest.mark.slow
 def test_an_untold_delay_does_not_throttle_stiff_servos():
     stiff = {
         "model": "so101",

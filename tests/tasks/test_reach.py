@@ -47,6 +47,7 @@ def test_makers_files(shared, file):
 
 
 @pytest.mark.parametrize("seed", [11, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 18))])
+@pytest.mark.slow
 def test_random_arms(seed, tmp_path):
     arm = load_arm(random_arm(seed, tmp_path, urdf=bool(seed % 2)))
     assert_every_controller_reaches(arm, arm.tool_position(free_pose(arm, seed)))
@@ -65,6 +66,7 @@ def test_orientation():
 
 
 @pytest.mark.parametrize("shape", [{"radius": 0.05}, {"size": [0.2, 0.03, 0.2]}])
+@pytest.mark.slow
 def test_goes_around_what_lies_on_the_direct_way(shape):
     arm = load_arm("so101")
     turn = np.array([0.8, 0, 0, 0, 0])
@@ -197,6 +199,7 @@ def test_a_start_gets_round_an_obstacle_at_home():
     assert run("reach", arm="so101", set=settings | {"task.start": arm.home + np.eye(5)[0]}).metrics["reached"]
 
 
+@pytest.mark.slow
 def test_a_goal_in_joints_at_full_speed():
     goal = {"shoulder_pan": 1.2, "wrist_roll": -1.0}
     gentle, fast = (run("reach", arm="so101", set={"task.goal": goal, "task.speed": speed}) for speed in (None, 1))
