@@ -22,7 +22,7 @@ from armloop.dynamics.compiler.rollouts import Rollouts
 from armloop.dynamics.compiler.stepping import CREEP_RATE, advance, servo
 from armloop.dynamics.compiler.terms import is_list
 from armloop.dynamics.compiler.tree import Attachment, Tree, read_tree
-from armloop.dynamics.kinematics import Kinematics
+from armloop.dynamics.kinematics import Kinematics, joint_units
 from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.mujoco_system import MujocoSystem, generalized_force, motor_torques
 from armloop.dynamics.problem import Problem, System
@@ -87,11 +87,12 @@ class Mechanism:
 
     Attributes:
         slides: For each joint, whether it slides rather than turns.
+        unit: For each joint, what counts as a radian: see `joint_units`.
     """
 
     def __init__(self, tree: Tree, limits: Limits, actuators: Actuators, home: Array, slides: Array) -> None:
         self.tree, self.limits, self.actuators = tree, limits, actuators
-        self.home, self.slides, self.n = home, slides, len(home)
+        self.home, self.slides, self.unit, self.n = home, slides, joint_units(slides), len(home)
 
     @property
     def mechanism(self) -> "Mechanism":

@@ -45,6 +45,11 @@ def _gaps_kernel(chain: KinematicChain) -> Kernel:
     return Kernel(openings(chain))
 
 
+def joint_units(slides: Array) -> Array:
+    """Return 1 for each joint that turns, and for one that `slides` the metres that count as a radian."""
+    return np.where(slides, 0.1, 1.0)
+
+
 class Kinematics:
     """An arm's inverse kinematics and Jacobian. Each kernel is compiled when it is first needed.
 
@@ -63,7 +68,7 @@ class Kinematics:
             link = tree.links[index]
             places[link.joint], turns[link.joint] = places.any() or link.slides or point[:2].any(), True
             index, point = link.parent, link.origin + link.rotation @ point
-        self._chain = KinematicChain(tree, size, np.where(slides, 0.1, 1.0), loop_gaps)
+        self._chain = KinematicChain(tree, size, joint_units(slides), loop_gaps)
         in_loop = np.isin(range(n), loop_gaps.function.sparsity_jac(0, 0).get_col() if loop_gaps else [])
         self._placing, self._turning = ((each & (limits.torque > 0)) | in_loop for each in (places, turns))
         self._repeats = ~slides & (links == 1)  # a whole turn of these changes nothing

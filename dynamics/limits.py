@@ -31,12 +31,12 @@ class Envelope:
         reaction: The time in which a speed is brought back to what is allowed, s.
         usual_torque: What brisk motion takes at `home`, N m or N.
         overdrive: A torque that no sane command asks for: twice the limit, or else twice what brisk motion takes.
-        unit: 1 for a joint that turns, and 0.1 for one that slides: the metres that count as a radian.
+        unit: The arm's.
     """
 
     def __init__(self, arm: Arm, dt: float) -> None:
         limits = arm.limits
-        self.unit = np.where(arm.slides, 0.1, 1.0)
+        self.unit = arm.unit
         margin = np.minimum(STOP_MARGIN * self.unit, (limits.high - limits.low) / 100)
         self.low, self.high, self.speed = limits.low + margin, limits.high - margin, _SPEED_SHARE * limits.speed
         self.reaction = max(2 * dt, 0.01)

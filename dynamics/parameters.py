@@ -99,7 +99,7 @@ class ModelParameters:
     def _of_joints(self) -> list[Parameter]:
         arm, tree, names = self.arm, self.arm.tree, self.arm.joints
         load, inertia, _ = PoseSampler(arm.robot).burdens()
-        unit = np.where(arm.slides, 0.1, 1.0)
+        unit = arm.unit
         needed = load + 10 * unit * inertia
         torque = np.where((arm.limits.torque > 0) & np.isfinite(arm.limits.torque), arm.limits.torque, 3 * needed)
         torque = np.minimum(torque, 10 * needed.max())

@@ -19,7 +19,7 @@ _STEP = 0.02  # rad by which limits widen: kernels are compiled for them, and th
 
 def lies_at(robot: Robot, q: Array) -> bool:
     """Return whether `q` is a pose other than `rest` in which the arm can be left with its torque off."""
-    if (np.abs(q - robot.rest) < _AT_REST * _units(robot)).all():
+    if (np.abs(q - robot.rest) < _AT_REST * Arm(robot).unit).all():
         return False
     return fall(with_stops(robot, covering(stops_of(robot), q)), q) <= SAFE_FALL * Arm(robot).size
 
@@ -32,7 +32,7 @@ def admitting(robot: Robot, pose: Array, bed: Array | None, ranges: Array, trave
     Args:
         ranges, travel: As calibrated, and as far as the devices can be sent, (n, 2). The model's stops cover the first.
     """
-    limits, unit, given = robot.limits, _units(robot), robot.spec.limits
+    limits, unit, given = robot.limits, Arm(robot).unit, robot.spec.limits
     rest = robot.rest if bed is None else np.clip(bed, *ranges.T)
     low, high = np.minimum(pose, rest), np.maximum(pose, rest)
     free = np.array([name not in given or given[name].position is None for name in robot.joints])
@@ -48,8 +48,3 @@ def admitting(robot: Robot, pose: Array, bed: Array | None, ranges: Array, trave
     robot = with_stops(robot, covering(stops_of(robot), ranges, low, high, pose))
     robot = replace(robot, limits=replace(limits, low=low, high=high), rest=np.clip(rest, low, high))
     return robot if bed is None else replace(robot, rest=lifted(robot, robot.rest, _HOVER * Arm(robot).size))
-
-
-def _units(robot: Robot) -> Array:
-    """Return 1 for a joint that turns, and for one that slides the metres that count as a radian."""
-    return np.where(Arm(robot).slides, 0.1, 1.0)

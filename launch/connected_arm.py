@@ -113,7 +113,7 @@ class ConnectedArm(Commander):
         """A task can be neither slowed nor weakened, so it is no first move. Go a little way and back before it."""
         here, robot = self.state.q, self.arm.robot
         for pose in (robot.home, robot.rest):
-            way = np.abs((pose - here) / np.where(self.arm.slides, 0.1, 1.0)).max()
+            way = np.abs((pose - here) / self.arm.unit).max()
             if way > 2 * PROVING_WAY:
                 with suppress(InputError):
                     self.move_joints(here + (pose - here) * 2 * PROVING_WAY / way)
@@ -127,9 +127,7 @@ class ConnectedArm(Commander):
         stored["launch"] = {key: stored["launch"][key] for key in (*PARTS, "seed")}
         files, folder = files | code_digests(task, parts.controller), f"run {self._runs}/"
         with self._commanding(turn) as connection:
-            connection.load(
-                parts.controller, task.start, task.duration, reference=task.reference, hurried=task.keeps_pace
-            )
+            connection.load(task, parts.controller)
             arguments = stored | {"start": here.tolist(), "folder": folder}
             connection.note_task(arguments, {folder + name: content for name, content in files.items()})
         if not np.allclose(task.start, here, rtol=0, atol=1e-6):

@@ -30,6 +30,7 @@ from armloop.runtime.safety.settings import AT_REST, FIRST_SPEED, PROVING_WAY, P
 from armloop.runtime.safety.spec import SafetySpec
 from armloop.runtime.safety.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
 from armloop.runtime.tally import Tally
+from armloop.tasks.task import Task
 from armloop.trials.layout import TASK
 from armloop.trials.recorder import McapRecorder
 
@@ -91,7 +92,7 @@ class Connection:
     ) -> None:
         self.arm, self.plant, self.dt, self.realtime, self._recorder = arm, plant, dt, realtime, recorder
         self.kind, self.path = plant.kind, recorder.path if recorder else None
-        self.safety, self.proven = safety, proven
+        self.safety, self._proven = safety, proven
         self._found_at: Array | None = None
         self._task, self.activities, self._took_hold = Activity(), 0, False
         self._guide: Trajectory | None = None
@@ -113,14 +114,20 @@ class Connection:
     def status(self) -> Status:
         loop = self.loop
         finished = loop.is_finished()
-        return Status(loop.state, loop.index, finished, loop.engaged, loop.reason, loop.interrupted, self.top_speed())
+        return Status(loop.state, loop.index, finished, loop.engaged, loop.reason, loop.interrupted, self.top_speed)
 
-    def top_speed(self) -> float | None:
-        """Return the speed (rad/s) of a first move, or None once one has gone well."""
+    @property
+    def proven(self) -> bool:
+        """The arm is known to follow its model: a first move has gone well."""
         loop = self.loop
-        if not (self.proven or self._found_at is None or loop.reason):
-            way = np.abs((loop.state.q - self._found_at) / np.where(self.arm.slides, 0.1, 1.0)).max()
-            self.proven = bool(way > (PROVING_WAY if loop.time_is_up else PROVING_WAY_UNFINISHED))
+        if self._proven or self._found_at is None or loop.reason:
+            return self._proven
+        way = np.abs((loop.state.q - self._found_at) / self.arm.unit).max()
+        return bool(way > (PROVING_WAY if loop.time_is_up else PROVING_WAY_UNFINISHED))
+
+    @property
+    def top_speed(self) -> float | None:
+        """The speed (rad/s) of a first move, or None once one has gone well."""
         return None if self.proven else FIRST_SPEED
 
     @cached_property
@@ -193,12 +200,13 @@ class Connection:
         loop = self.loop
         if loop.reason or departure.after != self.activities or (departure.due or loop.index) < loop.index:
             return False
+        self._proven = self.proven  # for this move may lead back to where the arm was found
         if not loop.engaged:
             self.tracker.follow(trajectory)  # the first time, this compiles
             self.take_hold()
             self._found_at = None  # it may have been moved by hand, or have stopped short
             found = loop.state.command.q  # where torque came on; under a payload, a soft joint has sunk from there
-            shift = np.abs(found - departure.x[: self.arm.n]) / np.where(self.arm.slides, 0.1, 1.0)
+            shift = np.abs(found - departure.x[: self.arm.n]) / self.arm.unit
             if shift.max() > MOVED:
                 self.pause()
                 loop.request_stop(
@@ -256,24 +264,16 @@ class Connection:
         for waiting in list(filter(outdated, self.loop.inputs)):
             self.loop.inputs.remove(waiting)
 
-    def load(
-        self,
-        controller: Controller,
-        start: Array,
-        duration: float,
-        replanning: Callable[[Any], Replanning] | None = None,
-        reference: Array | None = None,
-        hurried: bool = False,
-    ) -> None:
-        """Do all that is slow for a task: reset its controller to `start`, and start any planner's process.
+    def load(self, task: Task, controller: Controller, replanning: Callable[[Any], Replanning] | None = None) -> None:
+        """Do all that is slow for a task: reset its controller to the start, and start any planner's process.
 
-        `reference` is the task's: the guard lets the arm come as near to things as that does. A `hurried` one was
-        timed near the limits, and does not begin with a payload that it has no torque to spare for.
+        The guard lets the arm come as near to things as the task's reference does. A task that `keeps_pace` was timed
+        near the limits, and does not begin with a payload that it has no torque to spare for.
         """
         if self.realtime:
             self.pause()
         self._end_replanning()
-        state = resting_state(self.arm, start)
+        state = resting_state(self.arm, task.start)
         try:
             controller.reset(state)
         except ArmloopError:
@@ -281,8 +281,9 @@ class Connection:
         except Exception as error:
             raise InputError(f"The controller's reset() raised {error!r}. Nothing has moved.") from error
         replanning = replanning or (lambda each: ProcessReplanning(each, state) if self.realtime else Replanning(each))
+        reference, duration = task.reference, task.duration
         self._guide = None if reference is None else Trajectory(np.asarray(reference), max(self.dt, PLANNING_STEP))
-        self._heaviest = heaviest_payload(self.arm, self._guide) if hurried and self._guide else np.inf
+        self._heaviest = heaviest_payload(self.arm, self._guide) if task.keeps_pace and self._guide else np.inf
         self._task = Activity(
             controller,
             duration,
@@ -327,6 +328,7 @@ class Connection:
                 if self._recorder:
                     self._recorder.mark(TASK, {"tick": loop.ticks, "time": loop.index * self.dt})
 
+        self._proven = self.proven
         if not self.loop.reason:
             controller, guide = self._task.controller, self._guide
             # One that replans has only the next moments in its plan, and keeps near the guide.

@@ -132,9 +132,7 @@ class Deployment:
             Path(out).unlink()
 
         with self.connect(out, parts, attachments) as connection:
-            connection.load(
-                parts.controller, task.start, task.duration, reference=task.reference, hurried=task.keeps_pace
-            )
+            connection.load(task, parts.controller)
             if not self._subset:
                 self._go_to_start(connection, start, task)
             try:
@@ -195,7 +193,7 @@ class Deployment:
         self.plant.refresh()
         arm, dt, x = self._whole, connection.dt, np.r_[self.plant.pose, np.zeros(self._whole.n)]
         planner = MovePlanner(task.surroundings, dt) if task and task.held_object else self._planner
-        top_speed = FIRST_SPEED if slow else connection.top_speed()
+        top_speed = FIRST_SPEED if slow else connection.top_speed
         arguments = {"q": goal.tolist(), "clear_of_task": bool(task), "top_speed": top_speed}
         trajectory = plan_move(planner, "move_joints", x, arguments)
         tracker, motion = move_tracker(arm, dt), Task(arm, dt)
@@ -209,7 +207,7 @@ class Deployment:
         connection.move("move_joints", arguments, trajectory, Departure(x, None, connection.activities))
         end = connection.loop.index + round(motion.duration / dt)
         connection.advance(lambda: connection.loop.index >= end or not connection.loop.engaged)
-        self._proven = connection.top_speed() is None
+        self._proven = connection.proven
 
     def _go_to_start(self, connection: Connection, start: Array, task: Task | None = None) -> None:
         """Move to a task's start, and wait for an arm that lags. From elsewhere, the task would snatch it there."""

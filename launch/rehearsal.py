@@ -50,7 +50,7 @@ def rehearse(
     believed = bedded(believed, [task.start, believed.rest] if resting else [task.start])
     plant = MujocoPlant(believed, WorldSpec(delay=sensing.delay or 0.0), task.dt, task.start, held=task.held_object)
     with Connection(task.arm, plant, task.dt, sensing, safety) as connection:
-        connection.load(controller, task.start, task.duration, reference=task.reference)
+        connection.load(task, controller)
         if task.may_touch:
             connection.may_touch(task.may_touch)
         connection.start_task()

@@ -42,7 +42,7 @@ def simulate(
         Connection(parts.arm, plant, parts.dt, launch.estimator, launch.safety, realtime, recorder) as connection,
         ExitStack() as shown,
     ):
-        connection.load(parts.controller, task.start, task.duration, reference=task.reference, hurried=task.keeps_pace)
+        connection.load(task, parts.controller)
         if isinstance(parts.controller, PlanningController) and hasattr(parts.controller, "trajectory"):
             _require_room(task, parts.controller.trajectory)
         if view:

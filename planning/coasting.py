@@ -22,13 +22,9 @@ _RESOLUTION = 0.02  # rad between poses checked for collisions: the tool moves b
 _BLOCK = 256  # instants simulated at once, which bounds the memory that a long motion takes
 
 
-def _unit(arm: Arm) -> Array:
-    return np.where(arm.slides, 0.1, 1.0)
-
-
 def is_fast(arm: Arm, v: Array) -> Array:
     """Return for each of the speeds (..., n) whether the arm needs room to coast."""
-    return np.asarray((np.abs(v) > FAST * _unit(arm)).any(axis=-1))
+    return np.asarray((np.abs(v) > FAST * arm.unit).any(axis=-1))
 
 
 def coast(arm: Arm, q: Array, v: Array, laws: Array) -> Array:
@@ -91,7 +87,7 @@ def _collision(checker: CollisionChecker, start: Array, path: Array, spare: floa
     """Return what the arm meets on `path` (steps, n) from `start`, or within the spare room beyond it."""
     if checker.clearance(start) <= 0:  # it is lifting off what it lay on
         return None
-    limits, unit = checker.arm.limits, _unit(checker.arm)
+    limits, unit = checker.arm.limits, checker.arm.unit
     least = LEAST_SPARE * spare / SPARE
     spare = max(spare, least / max(np.abs((path - start) / unit).max(), least))
     poses = np.clip(path + spare * (path - start), limits.low, limits.high)

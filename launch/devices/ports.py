@@ -20,11 +20,16 @@ Prompt = Callable[[str], object]
 """Shows a text, and returns once the person agrees to go on."""
 
 
-def press_enter(text: str) -> None:
-    """The usual Prompt. Neither the end of the input nor an Enter pressed earlier is taken for consent."""
+def pose_question(text: str, how_to_answer: str) -> None:
+    """Show a question, and drop whatever was typed before it."""
     if sys.stdin.isatty():
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
-    print(f"{text}\n  Press Enter when that is done, or Ctrl-C to leave off.", file=sys.stderr, flush=True)
+    print(f"{text}\n  {how_to_answer}", file=sys.stderr, flush=True)
+
+
+def press_enter(text: str) -> None:
+    """The usual Prompt. Neither the end of the input nor an Enter pressed earlier is taken for consent."""
+    pose_question(text, "Press Enter when that is done, or Ctrl-C to leave off.")
     try:
         input()
     except (EOFError, OSError):

@@ -4,7 +4,6 @@ import math
 import select
 import sys
 import tempfile
-import termios
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,6 +21,7 @@ from armloop.dynamics.limits import Envelope
 from armloop.hw.joints import Calibration
 from armloop.hw.transport.port import Link
 from armloop.launch.deploy import Deployment
+from armloop.launch.devices.ports import pose_question
 from armloop.launch.rehearsal import ask_for_support
 from armloop.launch.spec import Launch
 from armloop.planning.collision import CollisionChecker
@@ -52,9 +52,7 @@ GO_AHEAD = Question(
 
 def ask_person(question: Question) -> bool:
     """The usual Confirm. Neither the end of the input nor an Enter pressed earlier is a yes."""
-    if sys.stdin.isatty():
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
-    print(f"{question.text}\n  Press Enter for yes, or type n and Enter for no.", file=sys.stderr, flush=True)
+    pose_question(question.text, "Press Enter for yes, or type n and Enter for no.")
     with suppress(OSError):  # a program that knows of no tour may keep the pipe open, and never answer
         if question is GO_AHEAD and not sys.stdin.isatty() and not select.select([sys.stdin], [], [], _PATIENCE)[0]:
             return False

@@ -94,7 +94,7 @@ class Recomputation:
             )
 
         self._task = parts.task
-        self._connection.load(parts.controller, parts.task.start, parts.task.duration, replanning, parts.task.reference)
+        self._connection.load(parts.task, parts.controller, replanning)
 
     def _repeat(self, event: Event) -> None:
         connection, loop = self._connection, self._connection.loop
