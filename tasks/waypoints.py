@@ -95,7 +95,7 @@ class Waypoints:
         if not self.in_joints:
             self.values = denoised(self._times, values, np.full(values.shape[1], _NOISE / 5))
             return
-        unit = np.where(arm.slides, 0.1, 1.0)
+        unit = arm.unit
         for j in np.flatnonzero(~arm.slides):
             typed = arm.limits.speed[j] * np.diff(self._times) if self.timed else np.inf  # a whole turn may be meant
             values[:, j] = unwrapped(values[:, j], low[j], high[j], typed if len(values) < DENSE else 0.0)
