@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,12 +14,14 @@ from armloop.common.progress import log
 from armloop.dynamics.robot import Robot
 from armloop.hw.bus import Bus
 from armloop.hw.joints import Calibration, JointCalibration, within_a_turn
-from armloop.hw.sweeps import expected_sweep
+from armloop.hw.sweeps import NOTABLE, expected_sweep
 from armloop.hw.wiring import ratios_of
 
 ATTEMPTS = 3  # at each joint, before the fault is taken to be the arm's file and not the person's
 STOPS_MATCH = 0.15  # rad; a sweep this close to the model's range went from stop to stop, and places the zero
 POSE_ERROR = 0.35  # rad (20°) by which a pose held by eye may be off
+
+_Result = TypeVar("_Result")
 
 
 class Implausible(InputError):
@@ -54,11 +57,7 @@ class UnwrappedAngles:
 
 def calibrate_joints(robot: Robot, bus: Bus, guide: Guide) -> Calibration:
     """Guide a person through the procedure. A device's registers change only if its range crosses its wrap."""
-    if any(device.enabled for device in bus.devices):
-        guide(Step("The arm is holding itself up, and its torque must now go off. Support it."), lambda: None)
-        for device in bus.devices:
-            bus.disable(device)
-            bus.inspect(device)
+    _let_go(bus, guide)
     wording, angles = Wording(robot), UnwrappedAngles(bus, guide)
     bent = "".join(f", but {name} at {q:.2f}" for name, q in zip(robot.joints, wording.pose, strict=True) if q)
     text = f"Hold the arm with every joint at the robot file's zero{bent}: it runs {wording.shape()}. {FRAME}"
@@ -81,11 +80,33 @@ def calibrate_joints(robot: Robot, bus: Bus, guide: Guide) -> Calibration:
     return Calibration(family=bus.family, joints=joints)
 
 
+def confirm_sweeps(robot: Robot, bus: Bus, guide: Guide, calibration: Calibration, joints: list[int]) -> None:
+    """Have a person take these `joints` to their stops. Refuse the calibration if one turns further than it says."""
+    _let_go(bus, guide)
+    angles = UnwrappedAngles(bus, guide)
+    for index in joints:
+        device, told = bus.devices[index], float(np.ptp(calibration.joints[robot.joints[index]].range))
+        top, bottom = _until_plausible(partial(_stops, robot, bus, angles, index, f"Move {device.name} one way"))
+        if (swept := abs(top - bottom) / ratios_of(robot)[index]) > told + NOTABLE:
+            raise InputError(
+                f"{device} turns through {math.degrees(swept):.0f}°, and its calibration swept only "
+                f"{math.degrees(told):.0f}°. That sweep stopped short, so its zero is off. Calibrate it again."
+            )
+
+
+def _let_go(bus: Bus, guide: Guide) -> None:
+    if any(device.enabled for device in bus.devices):
+        guide(Step("The arm is holding itself up, and its torque must now go off. Support it."), lambda: None)
+        for device in bus.devices:
+            bus.disable(device)
+            bus.inspect(device)
+
+
 Measured = tuple[float, float, tuple[float, float]]
 """The reading at the joint's zero, its sign, and its range."""
 
 
-def _until_plausible(measure: Callable[[], Measured]) -> Measured:
+def _until_plausible(measure: Callable[[], _Result]) -> _Result:
     for _ in range(ATTEMPTS - 1):
         try:
             return measure()
@@ -113,6 +134,16 @@ def _ends(
     return float(start[index]), float(end[index])
 
 
+def _stops(robot: Robot, bus: Bus, angles: UnwrappedAngles, index: int, way: str) -> tuple[float, float]:
+    """Return a motor's readings at its joint's stops. `way` says how to move it toward the first."""
+    name, low, high = robot.joints[index], float(robot.limits.low[index]), float(robot.limits.high[index])
+    steps = (
+        Step(f"{way}, as far as it goes.", {name: high}),
+        Step(f"Move {name} the other way, as far as it goes.", {name: low}),
+    )
+    return _ends(bus, angles, index, *steps, 0.5 * (high - low) * ratios_of(robot)[index])
+
+
 def _joint(robot: Robot, bus: Bus, wording: Wording, angles: UnwrappedAngles, reference: Array, index: int) -> Measured:
     device, ratio, q = bus.devices[index], ratios_of(robot)[index], float(wording.pose[index])
     name, low, high = device.name, float(robot.limits.low[index]), float(robot.limits.high[index])
@@ -122,11 +153,7 @@ def _joint(robot: Robot, bus: Bus, wording: Wording, angles: UnwrappedAngles, re
         there, back = _ends(bus, angles, index, *steps, 0.5 * ratio)
         sign = math.copysign(1, there - back)
         return float(reference[index]) - sign * ratio * q, sign, (max(span[0], -1e3), min(span[1], 1e3))
-    steps = (
-        Step(f"{way}, as far as it goes.", {name: high}),
-        Step(f"Move {name} the other way, as far as it goes.", {name: low}),
-    )
-    top, bottom = _ends(bus, angles, index, *steps, 0.5 * (high - low) * ratio)
+    top, bottom = _stops(robot, bus, angles, index, way)
     sign, swept = math.copysign(1, top - bottom), abs(top - bottom) / ratio
     if swept > 1.8 * (high - low) + 0.2 / ratio:
         raise Implausible(
@@ -137,7 +164,12 @@ def _joint(robot: Robot, bus: Bus, wording: Wording, angles: UnwrappedAngles, re
     if known and (doubt := usual.doubt(swept)):
         raise Implausible(f"{device} {doubt} Take it to both of its stops, with no cable or table in its way.")
     held = float(reference[index]) - sign * ratio * q
-    by_stops = (top + bottom) / 2 - sign * ratio * (low + high) / 2
+    middle = sign * ratio * (low + high) / 2
+    if known and usual.may_be_short(swept, (top + bottom) / 2 - middle - held):
+        log.warning(f"{device} may have stopped short. Once more, with no cable or table in its way.")
+        ends = sorted((top, bottom, *_stops(robot, bus, angles, index, way)), key=lambda reading: sign * reading)
+        top, bottom, swept = ends[-1], ends[0], abs(ends[-1] - ends[0]) / ratio
+    by_stops = (top + bottom) / 2 - middle
     # The ends place the zero to within half of what the sweep has more or less than the file's range.
     surplus = (swept - (high - low)) * ratio
     stop_to_stop = abs(surplus) < STOPS_MATCH or (known and surplus > 0)

@@ -22,7 +22,6 @@ from armloop.hw.wiring import bus_spec, devices_of, ratios_of
 HELD = 2047  # the reading in the pose that LeRobot has its user hold: the middle of each range, by eye
 AGAIN = "Calibrate it again in LeRobot, taking each joint to both stops, or run `armloop calibrate` without the file."
 _GRIPPER = ExpectedSweep(math.radians(30), math.radians(130), math.radians(200))  # any opening will do, if it closes
-_NOTABLE = math.radians(8)  # of a zero's possible error
 
 
 class LerobotJoint(Section):
@@ -99,12 +98,17 @@ def _swept(robot: Robot, index: int, device: Device, entry: LerobotJoint) -> Joi
     expected, zero, swept = expected_sweep(robot, index), (low + high) / 2, (high - low) / ratios_of(robot)[index]
     if doubt := expected.doubt(swept):
         raise InputError(f"{doubt} {AGAIN}")
-    if (error := min((expected.usual - swept) / 2, abs(zero - HELD * TICK))) > _NOTABLE:
-        log.warning(
-            f"The sweep of {device} is shorter than usual, and its middle is not the pose that was held. "
-            f"Its zero may be {math.degrees(error):.0f}° off: if the arm at `home` looks so, calibrate again."
-        )
     return JointCalibration(id=entry.id, zero=zero, range=(-swept / 2, swept / 2), settings=settings)
+
+
+def unsure_joints(calibration: Calibration, robot: Robot) -> list[int]:
+    """Return the joints of an imported calibration whose sweep only the arm itself can confirm."""
+    joints = [calibration.joints[name] for name in robot.joints] if calibration.family == "feetech" else []
+    return [
+        index
+        for index, joint in enumerate(joints)
+        if expected_sweep(robot, index).may_be_short(float(np.ptp(joint.range)), joint.zero - HELD * TICK)
+    ]
 
 
 def _zeroed(robot: Robot, index: int, device: Device, entry: LerobotJoint) -> JointCalibration:

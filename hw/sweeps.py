@@ -17,6 +17,9 @@ _SO_ARM = {
 }
 _SHORTEST, _LONGEST = 0.88, 1.25  # for other arms, and for all: shares of the usual sweep
 
+NOTABLE = math.radians(5)
+"""A zero that is off by more puts the tool of a desk arm over 2 cm from where it should be."""
+
 
 class ExpectedSweep(NamedTuple):
     """The least, the usual and the most that a sweep covers, in rad or m.
@@ -44,6 +47,13 @@ class ExpectedSweep(NamedTuple):
                 "The sweep crossed its encoder's wrap, or was of another arm."
             )
         return None
+
+    def may_be_short(self, swept: float, off_centre: float) -> bool:
+        """Return whether a sweep that passes is notably short, with its middle notably far from the pose held (rad).
+
+        That is how one looks that missed a stop; but so does a whole one, of narrow stops, after a careless pose.
+        """
+        return min((self.usual - swept) / 2, abs(off_centre)) > NOTABLE
 
 
 def expected_sweep(robot: Robot, index: int) -> ExpectedSweep:

@@ -86,6 +86,13 @@ def calibrate(
             calibration = joints.calibrate_joints(robot, bus, guide or _person)
         elif bus:
             mapping.check(calibration, bus.family, bus.devices)
+        if unsure := lerobot.unsure_joints(calibration, robot) if from_lerobot else []:
+            names = " and ".join(robot.joints[index] for index in unsure)
+            doubt = f"The file cannot tell whether its sweep of {names} reached both stops. If not, the zero is off."
+            if bus and (guide or (confirm and confirm(touring.Question(f"{doubt} Find out now, by hand?")))):
+                joints.confirm_sweeps(robot, bus, guide or _person, calibration, unsure)
+            else:
+                log.warning("%s Importing it with --port, in a terminal, finds out.", doubt)
     toured = bool(port and confirm and confirm(touring.GO_AHEAD))
     if port and confirm and toured:
         if guide:  # a person has been told so already

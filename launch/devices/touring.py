@@ -54,7 +54,7 @@ def ask_person(question: Question) -> bool:
     """The usual Confirm. Neither the end of the input nor an Enter pressed earlier is a yes."""
     pose_question(question.text, "Press Enter for yes, or type n and Enter for no.")
     with suppress(OSError):  # a program that knows of no tour may keep the pipe open, and never answer
-        if question is GO_AHEAD and not sys.stdin.isatty() and not select.select([sys.stdin], [], [], _PATIENCE)[0]:
+        if not question.pose and not sys.stdin.isatty() and not select.select([sys.stdin], [], [], _PATIENCE)[0]:
             return False
     try:
         return input().strip().lower() in ("", "y", "yes")

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -122,7 +123,7 @@ def test_directions_are_put_in_words():
     assert wording.rising(2) == "anticlockwise seen from its left (the tool starts off down)"
 
 
-def lerobot_arm(tmp_path):
+def lerobot_arm(tmp_path, pan=(), **pans_device):
     """An SO-101 as LeRobot leaves it: offsets and limits in the servos, and a JSON file."""
     usual, entries, devices = Stepped("so101"), {}, {}
     for id, mount in enumerate(usual.bench.mounts, start=1):
@@ -140,6 +141,9 @@ def lerobot_arm(tmp_path):
             "zero": (middle + offset + half * (mount.name == "gripper")) * TICK,
             "registers": registers,
         }
+    entries["shoulder_pan"].update(pan)
+    devices["wrist_roll"]["stops"] = (-1700 * TICK, 1700 * TICK)
+    devices["shoulder_pan"] |= pans_device
     (tmp_path / "arm.json").write_text(json.dumps(entries, indent=4))
     return Stepped("so101", devices=devices), entries
 
@@ -183,6 +187,35 @@ def test_owners_files_import_unless_they_are_unsound(shared):
     for path in paths:
         with pytest.raises(InputError, match=causes[path.stem]) if path.stem in causes else contextlib.nullcontext():
             from_lerobot(path, wired("so101"))
+
+
+@pytest.mark.parametrize("short", [0, 30])
+def test_a_sweep_that_the_file_cannot_vouch_for_is_settled_on_the_arm(tmp_path, short):
+    """One file fits narrow stops after a careless pose, and wide ones of which the sweep missed one."""
+    half, middle = round(math.radians(101) / TICK), 2047 - round(math.radians(15) / TICK)
+    pan = {"range_min": middle - half, "range_max": middle + half}
+    rig, _ = lerobot_arm(tmp_path, pan, stops=np.radians([-101, 101 + short]).tolist())
+
+    def to_the_stops(step, sample):
+        stand_in(rig.link)(replace(step, pose={name: 9 * q for name, q in step.pose.items()}), sample)
+
+    with pytest.raises(InputError, match=r"shoulder_pan.*232°.*only 202°") if short else contextlib.nullcontext():
+        calibrate("so101", rig.link, from_lerobot="arm.json", out="c.yaml", guide=to_the_stops)
+    assert (tmp_path / "c.yaml").exists() != bool(short)
+
+
+def test_a_sweep_by_hand_that_may_be_short_is_made_twice():
+    rig, asked = Stepped("so101", devices={"shoulder_pan": {"stops": np.radians([-119, 119]).tolist()}}), []
+
+    def caught_on_a_cable_once(step):
+        if step.pose.keys() != {"shoulder_pan"}:
+            return step.pose
+        asked.append(step)
+        return {"shoulder_pan": math.radians(84) if len(asked) == 1 else 9 * step.pose["shoulder_pan"]}
+
+    rig.calibration = calibrated(rig, caught_on_a_cable_once)
+    go_home(rig)
+    assert rig.connect().pose == pytest.approx(rig.q, abs=0.003)
 
 
 def test_lerobots_older_layout_is_named(tmp_path):
