@@ -12,7 +12,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.launch import running
 from armloop.launch.assembly import Assembly, assemble
-from armloop.launch.commanding import Commander, require_gripper
+from armloop.launch.commanding import require_gripper
 from armloop.launch.connection import Connection
 from armloop.launch.devices.ports import Prompt
 from armloop.launch.fast_motions import Coasting, require_permission
@@ -21,6 +21,7 @@ from armloop.launch.remote import RemoteConnection
 from armloop.launch.results import metrics_of
 from armloop.launch.spec import Launch, Settings, is_of_task, pairs_of
 from armloop.launch.storing import PARTS, code_digests, store
+from armloop.launch.streaming import Streamer
 from armloop.planning.moves import MovePlanner
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.safety.settings import PROVING_WAY
@@ -30,7 +31,7 @@ _LYING = 0.05
 """By this share of its length, an arm may come to lie on something short of `rest`. Further up, it would fall."""
 
 
-class ConnectedArm(Commander):
+class ConnectedArm(Streamer):
     """What `armloop.connect` returns. SI units, radians, the world frame, joints in model order.
 
     An `orientation` is roll, pitch and yaw, or a quaternion (w, x, y, z). A `speed` is a share of the limits, up to 1;

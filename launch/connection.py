@@ -25,6 +25,7 @@ from armloop.runtime.history import History, HistoryBuffer
 from armloop.runtime.inputs import Activity, Input
 from armloop.runtime.interface import Controller, Plant, State, resting_state
 from armloop.runtime.loop import Loop
+from armloop.runtime.messages import Message
 from armloop.runtime.planning import ProcessReplanning, Replanning, replans
 from armloop.runtime.safety.settings import AT_REST, FIRST_SPEED, PROVING_WAY, PROVING_WAY_UNFINISHED
 from armloop.runtime.safety.spec import SafetySpec
@@ -246,6 +247,17 @@ class Connection:
         """Give the gripper a goal, from 0 (open) to 1."""
         self._drop_waiting(lambda each: each.grip is not None)
         self.loop.inputs.appendleft(Input("grip", {"closure": closure}, grip=closure))
+
+    def send(self, message: Message) -> bool:
+        """Queue a message for the next tick. Return False if the controller that is to run then has no use for it."""
+        loop = self.loop
+        activity = next((each.activity for each in reversed(loop.inputs) if each.activity), None)
+        if activity is None and (loop.activity.holds or not loop.time_is_up):
+            activity = loop.activity
+        if not (loop.engaged and not loop.reason and activity and message.is_for(activity.controller)):
+            return False
+        loop.messages.append(message)
+        return True
 
     def stop(self, reason: str | None = None) -> bool:
         """Slow down and hold; with a `reason`, as a safety stop. Return False if the tracker holds the arm at rest."""

@@ -19,6 +19,7 @@ from armloop.runtime.clock import Ticks
 from armloop.runtime.estimator import Estimator
 from armloop.runtime.inputs import Activity, Input
 from armloop.runtime.interface import Command, Event, Plant, Recorder, State, resting_state
+from armloop.runtime.messages import MESSAGE, Message
 from armloop.runtime.safety.contact import ContactMonitor
 from armloop.runtime.safety.guard import Guard
 from armloop.runtime.safety.layer import Safety
@@ -44,6 +45,7 @@ class Loop:
     Attributes:
         dtype: The layout of a tick, for the recorder.
         inputs: Those that have yet to take effect, in order.
+        messages: For the controller, in the next tick. Those that it has no use for then are dropped.
         index: Of the next tick, whose time is `index * dt`. `ticks` counts only those that were recorded.
         state: As last measured.
         engaged: Ticks command the plant.
@@ -70,6 +72,7 @@ class Loop:
         self._gripper = plant.signals.get("gripper")
         self.recorder: Recorder | None = None
         self.inputs: deque[Input] = deque()
+        self.messages: list[Message] = []
         self.tally, self.activity = Tally(), Activity()
         self.index = self.ticks = self.began = self._end = self._faults = 0
         self.reason: str | None = None
@@ -89,6 +92,7 @@ class Loop:
         self.contact.reset(first)
         self._safety.x[:] = np.r_[first.q, first.v]
         self.inputs.clear()
+        self.messages.clear()
         self.activity, self._end, self._stop, self.reason, self._faults = Activity(), 0, None, None, 0
         self.engaged, self.interrupted, self._controller_failed = True, False, False
         readings = {"time": first.time, "q": first.q, "v": first.v, "age": first.age}
@@ -248,6 +252,7 @@ class Loop:
             verdict = self.guard.filter(
                 state.time, fields["requested"], fields["age"], elapsed, fields["applied"], fields["effort"]
             )
+        self.messages.clear()
         if isinstance(verdict, int):
             flags, self._grip = verdict, min(max(float(fields["requested_grip"]), 0.0), 1.0)
         else:
@@ -291,6 +296,8 @@ class Loop:
         try:
             try:
                 self._watchdog.busy_since = perf_counter()
+                for message in self.messages:
+                    self._deliver(message, state.time)
                 if replanning := self.activity.replanning:
                     event = replanning.exchange(self.ticks, state)
                     self._fields["plan_age"][()] = replanning.age
@@ -308,6 +315,14 @@ class Loop:
         else:
             return True
         return False
+
+    def _deliver(self, message: Message, now: float) -> None:
+        if message.is_for(self.activity.controller):
+            self.note("input", call="send", arguments=message.as_json())
+            message = message.arriving(now, self.began * self._dt)
+            for listener in (self.activity.controller, self.activity.replanning):
+                if receive := getattr(listener, "receive", None):
+                    receive(message)
 
     def _act(self, state: State) -> None:
         assert self.activity.controller
@@ -349,7 +364,11 @@ class Loop:
 
     def _drain(self) -> None:
         while self._plant.events:
-            self._note(self._plant.events.pop(0))
+            event = self._plant.events.pop(0)
+            if event.kind != MESSAGE:
+                self._note(event)
+            elif self.engaged:
+                self.messages.append(Message(**event.details))
 
     def _note(self, event: Event) -> None:
         if self.activity.history and event.kind != "plan":

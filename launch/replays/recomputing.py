@@ -21,6 +21,7 @@ from armloop.launch.storing import code_digests
 from armloop.planning.moves import MovePlanner
 from armloop.runtime.inputs import Activity, Input
 from armloop.runtime.interface import Event
+from armloop.runtime.messages import Message
 from armloop.runtime.planning import RecordedReplanning, Replanning
 from armloop.tasks.task import Task
 
@@ -124,6 +125,8 @@ class Recomputation:
                 connection.submit_move(call, {**arguments}, connection.tracker.prepare(trajectory), due)
             case {"call": "grip", "arguments": {"closure": int(closure) | float(closure)}}:
                 connection.grip(float(np.clip(closure, 0, 1)))
+            case {"call": "send", "arguments": {"topic": topic, "values": values, "time": time, "dt": dt}}:
+                connection.loop.messages.append(Message.checked(topic, values, time, dt))
             case {"call": "may_touch", "arguments": {"names": list(names)}}:
                 connection.may_touch(names)
                 self._planner.checker.allow(names)
