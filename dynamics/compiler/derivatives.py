@@ -37,15 +37,16 @@ def _jacobian(step: Any) -> Any:
 
 def _implicit_jacobian(balance: Any) -> Any:
     """Differentiate a `System.balance` at the accelerations that it gives, which spares differentiating the solve."""
-    x, u, dt, a = balance.sx_in()
-    z, n, (excess, damping, mass) = ca.vertcat(x, u), a.numel(), ca.cse(balance.call([x, u, dt, a]))
+    x, u, dt, *parameters, a = inputs = balance.sx_in()
+    z, n, (excess, damping, mass) = ca.vertcat(x, u), a.numel(), ca.cse(balance.call(inputs))
     inertia, slopes = mass + ca.diag(damping), ca.jacobian(excess, z, {"allow_forward": False})
     slopes = ca.substitute(slopes, a, solve(inertia, ca.substitute(excess, a, ca.SX.zeros(n))))
     speeds = ca.triu2symm(ca.triu(dt * solve(inertia, ca.densify(ca.SX.eye(n))))) @ slopes
     speeds[:, n : 2 * n] += ca.SX.eye(n)
     positions = dt * speeds
     positions[:, :n] += ca.SX.eye(n)
-    return ca.Function("jacobian", [x, u, ca.SX.sym("t"), dt], [_padded(ca.vertcat(positions, speeds), z.numel())])
+    jacobian = _padded(ca.vertcat(positions, speeds), z.numel())
+    return ca.Function("jacobian", [x, u, ca.SX.sym("t"), dt, *parameters], [jacobian])
 
 
 def _without_mass(balance: Any) -> Any:
@@ -72,9 +73,9 @@ def _numeric_jacobian(system: System, lanes: int) -> Callback:
         """As `_implicit_jacobian`. The excess is linear in the accelerations, so they may be nudged by 1."""
         dt, points, out = points[:, nz, None, None], np.pad(points, [(0, 0), (0, n)]), np.zeros((lanes, nx))
         kernel.into(points, out)
-        inertia = out[:, n:, None] * np.eye(n) - _differences(kernel, points, range(nz + 1, nz + 1 + n), 1.0)[:, :n]
+        inertia = out[:, n:, None] * np.eye(n) - _differences(kernel, points, range(-n, 0), 1.0)[:, :n]
         response = np.linalg.inv(inertia)
-        points[:, nz + 1 :] = np.matvec(response, out[:, :n])
+        points[:, -n:] = np.matvec(response, out[:, :n])
         speeds = dt * response @ _differences(kernel, points, range(nz), _NUDGE)[:, :n] + np.eye(n, nz, n)
         return np.hstack([dt * speeds + np.eye(n, nz), speeds])
 
