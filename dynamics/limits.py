@@ -20,14 +20,23 @@ _RESERVE = 1.25  # times the torque that all joints need to brake at once, for t
 _RAMP = 0.02  # s; spreads a step in torque over several ticks, and adds only that much to a move
 
 
+def _accelerations(mass: Array, spare: Array, unit: Array) -> Array:
+    """Return what each joint can count on (n,), from the size of `mass` (poses, n, n) and `spare` torque (poses, n)."""
+    least = 1 / (_MOST_BRAKING * unit)
+    strain = (mass / spare[:, :, None]).max(axis=(0, 1)) * min(_COUPLING, 1 + len(unit) / 2)
+    # Where rotors outweigh the links, joints hardly load each other, and all can brake harder at once.
+    together = np.matvec(mass, 1 / np.maximum(strain, least)) / spare
+    return np.asarray(1 / np.maximum(strain * min(1.0, _RESERVE * together.max()), least))
+
+
 class Envelope:
     """The motions that the safety layer leaves alone, for one arm at one control period `dt` (s).
 
     Attributes:
         low, high, speed: The limits less their margins, (n,).
         braking: The deceleration that each joint can count on in any pose, rad/s² or m/s², (n,).
-        acceleration, jerk: What planned moves keep to, (n,): as `arm.limits` states them, or else `braking`, and
-            what builds that up in `_RAMP`.
+        acceleration, jerk: What planned moves keep to, (n,): as `arm.limits` states them, or else as the torque
+            allows, and what builds that up in `_RAMP`.
         reaction: The time in which a speed is brought back to what is allowed, s.
         usual_torque: What brisk motion takes at `home`, N m or N.
         overdrive: A torque that no sane command asks for: twice the limit, or else twice what brisk motion takes.
@@ -49,13 +58,11 @@ class Envelope:
         poses = self.sample(np.random.default_rng(0), 64)
         mass, holding = np.abs(arm.mass_matrix(poses)).reshape(-1, arm.n, arm.n), np.abs(arm.holding_torque(poses))
         spare = np.where(limits.torque > 0, np.maximum(limits.torque - holding, 0.2 * limits.torque), np.inf)
-        strain = (mass / spare[:, :, None]).max(axis=(0, 1)) * min(_COUPLING, 1 + arm.n / 2)
-        # Where rotors outweigh the links, joints hardly load each other, and all can brake harder at once.
-        together = np.matvec(mass, 1 / np.maximum(strain, 1 / (_MOST_BRAKING * self.unit))) / spare
-        strain = strain * min(1.0, _RESERVE * together.max())
-        self.braking = 1 / np.maximum(strain, 1 / (_MOST_BRAKING * self.unit))
+        self.braking = _accelerations(mass, spare, self.unit)
+        # A motor without a limit can stop anything, but a plan that took more than this would count as overdrive.
+        planned = _accelerations(mass, np.where(np.isinf(limits.torque), usual, spare), self.unit)
         stated = [arm.robot.spec.limits.get(name, JointLimits()) for name in arm.joints]
-        self.acceleration = np.array([each.acceleration or self.braking[j] for j, each in enumerate(stated)])
+        self.acceleration = np.array([each.acceleration or planned[j] for j, each in enumerate(stated)])
         self.jerk = np.array([each.jerk or self.acceleration[j] / _RAMP for j, each in enumerate(stated)])
 
     def sample(self, random: np.random.Generator, count: int) -> Array:
