@@ -22,6 +22,8 @@ ROUNDS = ((32, 0.1, 400), (256, 0.02, 400), (2048, 0.001, 1500))
 """Guesses, the margin kept from the joints' limits (rad), and the attempts that a search for a path deserves.
 Most goals are met in the first round, which is cheap and leaves the joints room. Chosen by trial."""
 
+_TILTED_GUESSES = 8  # each takes a general optimiser some 10 ms
+
 
 @dataclass(frozen=True)
 class Candidates:
@@ -79,6 +81,18 @@ class ToolGoal:
             distances = np.linalg.norm((poses - start) / envelope.unit, axis=1)
             order = np.lexsort((distances, np.floor(errors / EXACT)))
             yield Candidates(poses[order], errors[order], attempts)
+        if self.tilt and self.rotation is None and errors.min() >= EXACT:
+            yield self._tilted(self.tilt, np.vstack([start, poses[order[:: count // _TILTED_GUESSES]]]), envelope)
+
+    def _tilted(self, tilt: TiltLimit, guesses: Array, envelope: Envelope) -> Candidates:
+        """Return the poses that get nearest by tilting, where upright ones fall short. Paths may then tilt so far."""
+        _, margin, attempts = ROUNDS[-1]
+        poses = np.array([tilt.nearest(self.position, guess, envelope.inset(margin)) for guess in guesses])
+        poses = np.vstack([poses[tilt.of(poses) < tilt.most], guesses[0]])
+        errors = np.linalg.norm(self._arm.tool_position(poses) - self.position, axis=1)
+        order = np.lexsort((np.linalg.norm((poses - guesses[0]) / envelope.unit, axis=1), np.floor(errors / EXACT)))
+        tilt.admit(self._arm.tool_rotation(poses[order[0]]))
+        return Candidates(poses[order], errors[order], attempts)
 
     def only_at_a_limit(self, found: Candidates) -> str | None:
         """Return in words where the goal is met, if it is inside the joints' ranges but not inside their margins."""

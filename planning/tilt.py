@@ -19,6 +19,7 @@ from armloop.dynamics.limits import Envelope
 UP = np.array([0.0, 0.0, 1.0])
 
 _PLANNED = 0.7  # of the tilt that is allowed; the rest is for errors in tracking
+_STRETCHED = 0.9  # of the same, for a goal that cannot be met with less
 _AIMED = 0.2  # of that, at a search's nodes: the straight way between two of them tilts more
 _DAMPING = 1e-3  # keeps the step short where the wrist is singular
 
@@ -81,6 +82,22 @@ class TiltLimit:
                 "Raise that, or give only a position."
             )
         self.planned = max(self.planned, (angle + self.most) / 2)
+
+    def nearest(self, position: Array, guess: Array, bounds: tuple[Array, Array]) -> Array:
+        """Return the pose near `guess` (n,) that takes the tool nearest to `position`, with all the tilt to spare."""
+        from scipy.optimize import minimize
+
+        arm, least = self._arm, math.cos(_STRETCHED * self.most)
+        upright = {"type": "ineq", "fun": lambda q: (math.cos(self.of(q)) - least) / self.most}
+        pose = minimize(
+            lambda q: np.sum((arm.tool_position(q) - position) ** 2) / arm.size**2,
+            guess,
+            method="SLSQP",
+            bounds=np.transpose(bounds),
+            constraints=upright,
+            tol=1e-12,
+        ).x
+        return np.asarray(pose)
 
     def _angle(self, rotations: Array) -> Array:
         return np.arccos(np.clip(rotations[..., 2, :] @ self.axis, -1, 1))

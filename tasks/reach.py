@@ -114,6 +114,8 @@ class Reach(GuidedTask):
         if self._tilt:
             metrics["tilt_rad"] = float(self._tilt.of(history.q).max())
             metrics["reached"] &= metrics["tilt_rad"] <= self._tilt.most
+            if "violations" in metrics:  # the solver's constraint is tighter, and no angle
+                metrics["violations"]["max_tilt"] = max(metrics["tilt_rad"] - self._tilt.most, 0.0)
         return metrics
 
 
@@ -145,11 +147,7 @@ def approach(task: GuidedTask, start: Array, goal: ToolGoal) -> list[Array]:
             return waypoints
     far = None
     if found.errors[0] >= EXACT:
-        cause = f"is out of reach, by {1000 * found.errors[0]:.1f} mm"
-        if goal.tilt:  # the search tries only upright poses and their neighbours, so it proves nothing
-            cause = (
-                f"was not reached with a tilt of {goal.tilt.planned:.3g} rad, the part of max_tilt that paths may use"
-            )
+        cause = f"is out of reach{' within max_tilt' * bool(goal.tilt)}, by {1000 * found.errors[0]:.1f} mm"
         far = f"The target {goal.only_at_a_limit(found) or cause}."
     task.shortfall, instead = _why_not(task, task.rrt.segment(start, (ends or found.poses)[0]), far, bool(ends))
     log.warning("%s %s", task.shortfall, instead)

@@ -61,7 +61,7 @@ def is_socketcan(name: str) -> bool:
 
 def disconnected(name: str) -> Fault:
     """Return the error for a port that has gone away."""
-    return Fault(f"The port {name} was disconnected. Joints that have power keep holding. Check the USB cable.")
+    return Fault(f"The link to {name} was disconnected. Joints that have power keep holding. Check the USB cable.")
 
 
 class Port:

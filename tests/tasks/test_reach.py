@@ -261,3 +261,18 @@ def test_a_cup_is_carried_round_a_box(shared):
         robot.move_to(target, speed=1, max_tilt=0.087)
     assert max(tilt(trial), tilt(robot.trial)) < 5 and replay(robot.trial).identical
     assert arm.tool_position(robot.trial.q[-1]) == pytest.approx(target, abs=0.002)
+
+
+@pytest.mark.slow
+def test_max_tilt_is_used_up_before_a_target_counts_as_out_of_reach():
+    tilted = load_arm("yam").tool_position([-0.519, 1.6848, 2.9819, -1.6551, 0.5142, 0.1849])
+    metrics = run("reach", arm="yam", set={"task.target": tilted, "task.max_tilt": 0.22}).metrics
+    assert metrics["reached"] and 0.7 * 0.22 < metrics["tilt_rad"] <= 0.22
+    metrics = run("reach", arm="koch", set={"task.target": [0.014, -0.058, 0.333], "task.max_tilt": 0.2}).metrics
+    assert not metrics["reached"] and metrics["error_m"] < 0.115  # with all of the tilt, 0.111 is the least
+
+
+@pytest.mark.slow
+def test_a_tilt_that_was_passed_is_reported_in_radians():
+    metrics = run("reach", arm="so101", set={"task.target": [0.2, 0.15, 0.15], "task.max_tilt": 0.002}).metrics
+    assert metrics["violations"]["max_tilt"] == pytest.approx(metrics["tilt_rad"] - 0.002) and not metrics["reached"]
