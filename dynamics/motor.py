@@ -38,6 +38,11 @@ class Motor:
         return self.stall / (_TOP * self.speed)
 
     @property
+    def gentle(self) -> float:
+        """The torque that it can exert against a stop for as long as it likes, N m; a cautious guess."""
+        return 0.15 * self.torque
+
+    @property
     def damping(self) -> float:
         """The braking that back-EMF gives while the motor is driven by voltage, N m s."""
         return 0.0

@@ -1,13 +1,14 @@
 """A robot file in the one form that the rest of armloop works with. Arrays are (n,), in joint order."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array
+from armloop.dynamics.fingers import Fingers, Linkage
 from armloop.dynamics.identified import Identified
 from armloop.dynamics.scene_spec import SceneSpec
 from armloop.dynamics.spec import ActuatorKind, ArmSpec
@@ -146,6 +147,7 @@ class Robot:
         notes: What loading added, dropped or assumed.
         beyond_equations: The part, such as a tendon, that only MuJoCo can simulate; None if there is none.
         visuals: By geom name, the meshes that `model` leaves out or holds as hulls. See `meshes.visual_model`.
+        gripper: How the gripper moves; None without one, and in trials from before grippers moved.
         identified, nominal: With `arm.identified`, those parameters, and the robot as its file has it.
     """
 
@@ -167,6 +169,12 @@ class Robot:
     visuals: dict[str, VisualMesh] = field(default_factory=dict)
     identified: Identified | None = None
     nominal: "Robot | None" = None
+    gripper: Linkage | None = None
+
+    @property
+    def fingers(self) -> Fingers | None:
+        """The gripper, if it has shapes that can hold something."""
+        return self.gripper if isinstance(self.gripper, Fingers) else None
 
     @property
     def curve(self) -> TorqueCurve:
@@ -209,6 +217,13 @@ class Robot:
         parts = [data.xanchor[ids], data.xaxis[ids], self.model.jnt_type[ids], tool.xpos, tool.xmat]
         numbers = np.rint(1e5 * np.concatenate([part.ravel() for part in parts]) + 0.123).astype(int)  # avoids ties
         return hashlib.sha256(repr((self.joints, numbers.tolist())).encode()).hexdigest()[:12]
+
+    def in_model(self, source: mujoco.MjSpec, model: mujoco.MjModel) -> "Robot":
+        """Return the robot in a model that has further joints, which may have moved the addresses of its own."""
+        ids = [model.joint(name).id for name in self.joints]
+        mimics = [replace(each, follower=model.joint(self.model.joint(each.follower).name).id) for each in self.mimics]
+        qpos, dofs = model.jnt_qposadr[ids].astype(int), model.jnt_dofadr[ids].astype(int)
+        return replace(self, source=source, model=model, qpos=qpos, dofs=dofs, mimics=tuple(mimics))
 
     def place(self, data: mujoco.MjData, q: Array, v: Array | None = None) -> None:
         """Put the arm's joints in `data`, mimic joints included, at `q` with speeds `v` (default: at rest)."""

@@ -19,6 +19,7 @@ class ServoMotor(Motor):
         duty_gain: The duty for one unit of the P register and one radian of error.
         p: What that register usually holds.
         goal_speed: The fastest that the target of its position loop moves toward a goal, rad/s.
+        gentle_duty: The duty that it can keep up against a stop, if its overload protection goes by that.
         amps: The unit of the current registers, or 0 without a current sensor.
     """
 
@@ -30,6 +31,7 @@ class ServoMotor(Motor):
     p: int = 0
     max_duty: float = 1.0
     goal_speed: float = math.inf
+    gentle_duty: float = 0.0
 
     def output(self, duty: float, volts: float, speed: float) -> float:
         """Return the torque in N m, whatever its peak."""
@@ -50,6 +52,10 @@ class ServoMotor(Motor):
         return self.output(self.max_duty, self.volts, 0.0)
 
     @property
+    def gentle(self) -> float:
+        return self.output(self.gentle_duty, self.volts, 0.0) or 0.2 * self.torque  # a rule of thumb
+
+    @property
     def slope(self) -> float:
         return self.kt * self.ke / self.resistance
 
@@ -63,7 +69,7 @@ def _feetech(name: str, number: int, peak: float, volts: float, *rotor: float, *
     return ServoMotor(
         name, number, peak, TOP_SPEED * TICK, volts, rotor[0], rotor[1], rotor[2], math.radians(0.5),
         winding["kt"], winding["ke"], winding["resistance"], winding["duty_gain"],
-        amps=0.0065, p=16, max_duty=0.97, goal_speed=TOP_SPEED * TICK,
+        amps=0.0065, p=16, max_duty=0.97, goal_speed=TOP_SPEED * TICK, gentle_duty=0.3,
     )  # fmt: skip
 
 
