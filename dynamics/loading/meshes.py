@@ -1,7 +1,9 @@
 """Meshes. Physics needs only their convex hulls, so the full ones are read again only to be shown."""
 
+import contextlib
 import os
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import mujoco
@@ -10,6 +12,8 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.dynamics.loading.hulls import MESH, hull, read_vertices, unusable
+from armloop.dynamics.loading.packages import package_places
+from armloop.dynamics.loading.triangles import SCENE_FORMATS
 from armloop.dynamics.robot import VisualMesh
 
 HIDDEN_GROUP = 5  # MuJoCo draws groups 0 to 2
@@ -25,15 +29,15 @@ def mesh_places(uri: str, folder: Path, meshdir: str) -> list[Path]:
     scheme, _, rest = unquote(uri.strip()).replace("\\", "/").rpartition("://")
     if rest.startswith("$(find "):
         scheme, rest = "package", rest.removeprefix("$(find ").replace(")", "", 1)
-    above = [folder, *folder.parents[:4]]
     if scheme not in ("package", "model"):
         places = [folder / meshdir / rest, folder / rest, folder.parent / rest]
+        for root in (folder, *folder.parents):  # an expanded xacro file names folders of the computer that made it
+            if root.name and f"/{root.name}/" in rest:
+                places.append(root / rest.rpartition(f"/{root.name}/")[2])
         return list(dict.fromkeys([*places, folder / meshdir / Path(rest).name] if meshdir else places))
     package, _, inside = rest.partition("/")
-    listed = [Path(entry) for entry in os.environ.get("ROS_PACKAGE_PATH", "").split(os.pathsep) if entry]
-    places = [root / inside for root in folder.parents if root.name == package]
-    places += [root / package / inside for root in above + listed]
-    places += [root / inside for root in above[:3]]  # the package's folder has been renamed
+    places = [root / inside for root in package_places(package, folder)]
+    places += [root / inside for root in (folder, *folder.parents[:2])]  # the package's folder has been renamed
     return list(dict.fromkeys([*places, folder / meshdir / Path(inside).name] if meshdir else places))
 
 
@@ -45,10 +49,24 @@ def existing(path: Path) -> Path | None:
     return next((file for file in siblings if file.name.lower() == path.name.lower()), None)
 
 
-def _mesh_file(source: mujoco.MjSpec, mesh: mujoco.MjsMesh) -> Path:
-    name = Path(mesh.file).name if source.strippath else mesh.file
-    path = Path(source.modelfiledir) / mesh.compiler.meshdir / name
-    return existing(path) or path
+def locate_meshes(source: mujoco.MjSpec, file: Path | None) -> None:
+    """Give each mesh of an MJCF model its whole path. Pass its `file` if that may attach other models."""
+    # An attached model's meshes start from its own folder, which an MjSpec does not tell.
+    used = [Path(name) for name in mujoco.mju_getXMLDependencies(str(file))] if file else []
+    folders = dict.fromkeys([Path(source.modelfiledir), *(each.parent for each in used if each.suffix == ".xml")])
+    meshes, compiled = [mesh for mesh in source.meshes if mesh.file], None
+    paths = []
+    for mesh in meshes:
+        inside = Path(mesh.compiler.meshdir) / (Path(mesh.file).name if source.strippath else mesh.file)
+        places = [folder / inside for folder in folders]
+        found = list(dict.fromkeys(path.resolve() for path in map(existing, places) if path))
+        if len(found) > 1:  # only compiling tells which, and that reads every mesh in full
+            compiled = compiled or source.compile()
+            found = [Path(compiled.paths[compiled.mesh_pathadr[mesh.id] :].partition(b"\0")[0].decode())]
+        paths.append(found[0] if found else places[0])
+    for mesh, path in zip(meshes, paths, strict=True):
+        mesh.name, mesh.file = mesh.name or Path(mesh.file).stem, str(path.absolute())
+    source.strippath = False
 
 
 def _weighs(source: mujoco.MjSpec, geom: mujoco.MjsGeom) -> bool:
@@ -68,10 +86,8 @@ def reduce_meshes(source: mujoco.MjSpec, missing: dict[str, str], notes: list[st
     Collision meshes become hulls. Each mesh that is only shown leaves a hidden geom that marks its place.
     `missing` says, by mesh name, why a file is not there.
     """
-    for mesh in source.meshes:
-        mesh.name = mesh.name or Path(mesh.file).stem
     meshes = {mesh.name: mesh for mesh in source.meshes if mesh.file}
-    files = {name: _mesh_file(source, mesh) for name, mesh in meshes.items()}
+    files = {name: Path(mesh.file) for name, mesh in meshes.items()}
     paired = {name for pair in source.pairs for name in (pair.geomname1, pair.geomname2)}
     hulls: dict[str, Array] = {}
     problems: dict[str, list[str]] = {}
@@ -115,7 +131,7 @@ def reduce_meshes(source: mujoco.MjSpec, missing: dict[str, str], notes: list[st
             geom.group, geom.mass = HIDDEN_GROUP, 0
     for name, mesh in meshes.items():
         if name in hulls:
-            mesh.file, mesh.content_type, mesh.uservert = "", "", hulls[name].tolist()
+            mesh.file, mesh.content_type, mesh.uservert, mesh.userface = "", "", hulls[name].tolist(), []
         else:
             source.delete(mesh)
     return visuals
@@ -133,6 +149,10 @@ def _drop_textures(source: mujoco.MjSpec) -> None:
 
 def _keep_what_meshes_give(source: mujoco.MjSpec, geoms: list[mujoco.MjsGeom]) -> None:
     """Write down the inertias and fitted shapes that MuJoCo works out from the full meshes."""
+    for mesh in source.meshes:
+        with contextlib.suppress(ValueError):  # then MuJoCo names the damaged file
+            for key, value in _content(mesh.file).items():
+                setattr(mesh, key, value)
     model = source.compile()
     for body in source.bodies[1:]:
         compiled = model.body(body.name)
@@ -170,13 +190,19 @@ def visual_model(source: mujoco.MjSpec, visuals: dict[str, VisualMesh]) -> mujoc
     return source.compile()
 
 
+def _content(file: str) -> dict[str, Any]:
+    """Return the attributes that give MuJoCo a full mesh. Of STL files it reads neither ASCII nor large ones."""
+    if Path(file).suffix.lower() not in (".stl", *SCENE_FORMATS):
+        return {"file": file}
+    corners = read_vertices(Path(file))
+    return {"file": "", "uservert": corners.ravel().tolist(), "userface": list(range(len(corners)))}
+
+
 def _add_visual(source: mujoco.MjSpec, visual: VisualMesh, name: str) -> str | None:
     """Add a full mesh and return its name, or None if it cannot be read."""
-    settings = {"scale": visual.scale, "refpos": visual.refpos, "refquat": visual.refquat, "file": visual.file}
+    settings = {"scale": visual.scale, "refpos": visual.refpos, "refquat": visual.refquat}
     try:
-        if visual.file.lower().endswith(".stl"):  # MuJoCo reads neither ASCII files nor large ones
-            vertices = read_vertices(Path(visual.file))
-            settings |= {"file": "", "uservert": vertices.ravel().tolist(), "userface": list(range(len(vertices)))}
+        settings |= _content(visual.file)
         alone = mujoco.MjSpec()
         alone.add_mesh(name=name, inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL, **settings)
         alone.compile()

@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import mujoco
 import numpy as np
 
 from armloop.common.errors import InputError
 from armloop.dynamics.loading.joints import HINGE, driven_joint, stiffen
-from armloop.dynamics.robot import Actuators, Limits
+from armloop.dynamics.robot import Actuators, Limits, Robot
 from armloop.dynamics.spec import ActuatorKind, ArmSpec, JointLimits
 
 UNSTATED_TURNING_SPEED = 30.0  # rad/s: finite for the planners' sake, and faster than an arm's joints turn
@@ -132,6 +132,21 @@ def add_motors(
     if not torque.all():
         notes.append(f"No motor drives {', '.join(np.array(joints)[torque == 0])}.")
     return Limits(low, high, speed, torque, tuple(unstated)), Actuators(kind, kp, kd)
+
+
+def with_assumptions(robot: Robot) -> Robot:
+    """Return the robot with a note for each kind of limit that nothing states."""
+    notes, slides = list(robot.notes), robot.model.jnt_type[robot.model.dof_jntid[robot.dofs]] != HINGE
+    for key, among, assumed in (
+        ("speed", ~slides, f"{UNSTATED_TURNING_SPEED:g} rad/s is assumed, which is faster than real arms turn"),
+        ("speed", slides, f"{UNSTATED_SLIDING_SPEED:g} m/s is assumed"),
+        ("torque", True, "it is assumed to be unlimited"),
+        ("position", True, "it is assumed to be unlimited"),
+    ):
+        if (lacking := among & np.isin([f"{name} {key}" for name in robot.joints], robot.limits.unstated)).any():
+            names = "any joint" if lacking.all() else ", ".join(np.array(robot.joints)[lacking])
+            notes.append(f"No {key} limit is stated for {names}, so {assumed}; set `limits.JOINT.{key}`.")
+    return replace(robot, notes=tuple(notes))
 
 
 def _add_actuator(source: mujoco.MjSpec, joint: str, torque: float) -> None:

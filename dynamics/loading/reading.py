@@ -1,45 +1,65 @@
 """A robot file as an MjSpec, whichever format it has."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from xml.etree import ElementTree
+from typing import Any
+from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 import mujoco
 
 from armloop.common.errors import InputError, require_at_most
 from armloop.common.files import read_bytes
+from armloop.dynamics.loading.meshes import locate_meshes
+from armloop.dynamics.loading.templates import expanded, has_substitutions, is_template
 from armloop.dynamics.loading.urdf import Urdf
 
 MAX_FILE_BYTES, MAX_BODIES = 50_000_000, 500  # far beyond any arm, so that a wrong file is refused quickly
 
 
-def read_model(path: Path, notes: list[str]) -> tuple[mujoco.MjSpec, dict[str, float], dict[str, str]]:
-    """Return a file's model, its speed limits by joint, and what is missing by mesh."""
+def read_model(
+    path: Path, notes: list[str], arguments: Mapping[str, Any] = {}
+) -> tuple[mujoco.MjSpec, dict[str, float], dict[str, str]]:
+    """Return a file's model, its speed limits by joint, and what is missing by mesh. `arguments` are for xacro."""
     content = read_bytes(path, MAX_FILE_BYTES).lstrip()
-    if b"<mujoco" in content and not re.search(rb"<robot[\s>]", content):
+    is_mjcf = b"<mujoco" in content and not re.search(rb"<robot[\s>]", content)
+    root = Element("mujoco") if is_mjcf and b"xacro" not in content else _parsed(content, path)
+    if is_template(root):
+        try:
+            content = expanded(path, root, arguments, notes)
+            root = _parsed(content, path)
+        except InputError as error:
+            if arguments or has_substitutions(root) or root.find("joint") is None:
+                raise
+            notes.append(f"Left out the file's xacro elements, and any links that they add. {error}")
+        if not is_mjcf and root.find("link") is None:
+            raise InputError(f"{path} only defines macros. Name the xacro file that uses them.")
+    elif arguments:
+        raise InputError(f"{path} is no xacro file. Leave out `xacro`.")
+    if is_mjcf:
         named = path if path.suffix == ".xml" else path.with_name(f"{path.name}.xml")  # MuJoCo goes by the suffix
         with mujoco.MjVfs() as files:
             files[str(named)] = content
             source = mujoco.MjSpec.from_file(str(named), vfs=files)
         require_at_most("The number of bodies", len(source.bodies), MAX_BODIES)
+        locate_meshes(source, path if re.search(rb"<(include|model)\s", content) else None)
         return source, {}, {}
-    builder, parser = ElementTree.TreeBuilder(), expat.ParserCreate()  # takes undeclared prefixes
-    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
-    try:
-        parser.Parse(content, True)
-        root = builder.close()
-    except expat.ExpatError as error:
-        raise InputError(f"{path} is not an MJCF or URDF file: {error}.") from None
     if root.tag != "robot":
         raise InputError(f"{path} holds <{root.tag}>. An MJCF file holds <mujoco>, and a URDF file <robot>.")
-    if any(e.tag.startswith("xacro:") and e.tag not in ("xacro:property", "xacro:arg") for e in root):
-        if root.find("joint") is None:
-            raise InputError(f"{path} is a xacro template. Expand it first: xacro {path.name} > arm.urdf")
-        notes.append("Left out the file's xacro elements. If they add links, expand the file with xacro first.")
     require_at_most("The number of links", len(root.findall("link")), MAX_BODIES)
     urdf = Urdf(root, path, notes)
     return urdf.source, urdf.speeds, urdf.missing
+
+
+def _parsed(content: bytes, path: Path) -> Element:
+    builder, parser = TreeBuilder(), expat.ParserCreate()  # takes undeclared prefixes
+    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
+    try:
+        parser.Parse(content, True)
+    except expat.ExpatError as error:
+        raise InputError(f"{path} is not an MJCF or URDF file: {error}.") from None
+    return builder.close()
 
 
 def tidy(source: mujoco.MjSpec) -> None:

@@ -29,10 +29,9 @@ def numbers(element: Element | None, key: str, default: tuple[float, ...], owner
     except ValueError:
         values = np.array([])
     if len(values) != len(default) or not (np.isfinite(values) | (element.tag == "limit") & np.isinf(values)).all():
-        hint = " Expand the file with xacro first." if "$" in text else ""
         raise InputError(
             f'{owner}: <{element.tag} {key}="{text}"> must hold {len(default)} finite number(s), '
-            f"with spaces between them and decimal points.{hint}"
+            f"with spaces between them and decimal points."
         )
     return values
 
@@ -226,7 +225,7 @@ class Urdf:
             places = mesh_places(uri, self._folder, self._meshdir)
             file = next(filter(None, map(existing, places)), None)
             geom.meshname = f"mesh {len(self.source.meshes)}"
-            mesh = self.source.add_mesh(name=geom.meshname, file=str(file or uri))
+            mesh = self.source.add_mesh(name=geom.meshname, file=str(file.absolute() if file else uri))
             one_scale = len(shape.get("scale", "").split()) == 1
             mesh.scale = np.ones(3) * numbers(shape, "scale", (1,) if one_scale else (1, 1, 1), owner)
             mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX

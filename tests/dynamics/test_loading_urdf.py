@@ -131,7 +131,7 @@ def test_meshes_collide_as_their_hulls(load, tmp_path, file, uri, content):
     assert volume(model, model.body("fore").geomadr[0]) == pytest.approx(0.05**3 / 6, rel=1e-4)
 
 
-@pytest.mark.parametrize(("file", "cause"), [("a.dae", "cannot read .dae"), ("a.stl", "damaged")])
+@pytest.mark.parametrize(("file", "cause"), [("a.fbx", "cannot read .fbx"), ("a.stl", "damaged")])
 def test_an_unreadable_mesh_gives_way_to_a_massless_capsule(load, tmp_path, file, cause):
     (tmp_path / file).write_text("<COLLADA/>")
     robot = load(two_links(INERTIAL + shape("visual", file) + shape("collision", file)))
