@@ -11,6 +11,7 @@ from armloop.dynamics.loading.motors import require_radians
 from armloop.dynamics.loading.urdf import rpy_quat
 from armloop.dynamics.scene_spec import Obstacle
 
+_KINDS = mujoco.mjtGeom
 _FLAT = 1e-5  # of its length: a hull that is thinner has no volume to speak of
 
 
@@ -39,7 +40,7 @@ class Solid(NamedTuple):
 
 def solid_of(obstacle: Obstacle, name: str = "the obstacle") -> Solid:
     """Return an obstacle in the world frame. Refuses angles in degrees and flat meshes."""
-    turn, kinds = np.array(obstacle.orientation or (1.0, 0, 0, 0)), mujoco.mjtGeom
+    turn = np.array(obstacle.orientation or (1.0, 0, 0, 0))
     if len(turn) == 3:
         require_radians(f"The orientation of {name}", *turn)
         turn = rpy_quat(turn)
@@ -49,11 +50,26 @@ def solid_of(obstacle: Obstacle, name: str = "the obstacle") -> Solid:
         spread = np.linalg.svd(vertices - vertices.mean(axis=0), compute_uv=False)
         if spread[2] <= _FLAT * spread[0]:
             raise InputError(f"The vertices of {name} lie in one plane. Give it a thickness.")
-        return Solid(int(kinds.mjGEOM_MESH), np.zeros(3), *place, vertices)
+        return Solid(int(_KINDS.mjGEOM_MESH), np.zeros(3), *place, vertices)
     if obstacle.size:
-        return Solid(int(kinds.mjGEOM_BOX), np.divide(obstacle.size, 2), *place)
-    kind = kinds.mjGEOM_CYLINDER if obstacle.height else kinds.mjGEOM_SPHERE
+        return Solid(int(_KINDS.mjGEOM_BOX), np.divide(obstacle.size, 2), *place)
+    kind = _KINDS.mjGEOM_CYLINDER if obstacle.height else _KINDS.mjGEOM_SPHERE
     return Solid(int(kind), np.array([obstacle.radius, (obstacle.height or 0) / 2, 0]), *place)
+
+
+def geom_solid(model: mujoco.MjModel, geom: int, base: Array, reach: float) -> Solid:
+    """Return a geom in its body's frame. A plane becomes a box that holds all of it within `reach` (m) of `base`."""
+    kind, size = int(model.geom_type[geom]), model.geom_size[geom]
+    solid = Solid(kind, size, model.geom_pos[geom], model.geom_quat[geom])
+    if kind in (_KINDS.mjGEOM_MESH, _KINDS.mjGEOM_SDF):
+        first, count = model.mesh_vertadr[model.geom_dataid[geom]], model.mesh_vertnum[model.geom_dataid[geom]]
+        return solid._replace(vertices=model.mesh_vert[first : first + count].astype(float))
+    if kind not in (_KINDS.mjGEOM_PLANE, _KINDS.mjGEOM_HFIELD):
+        return solid
+    middle, half = model.geom_aabb[geom].reshape(2, 3)
+    if kind == _KINDS.mjGEOM_PLANE:
+        middle, half = np.r_[((base - solid.origin) @ solid.rotation)[:2], -reach], np.full(3, reach)
+    return Solid(int(_KINDS.mjGEOM_BOX), half, solid.origin + solid.rotation @ middle, solid.quat)
 
 
 def upright_box(obstacle: Obstacle) -> tuple[Array, Array]:

@@ -10,6 +10,13 @@ from armloop.common.errors import InputError
 from armloop.common.schema import Point, Section
 
 _SHAPES = {"radius"}, {"radius", "height"}, {"size"}, {"vertices"}
+MOST_OBJECTS = 50
+TAKEN_NAMES = {
+    "time", "q", "v", "torque", "age", "requested", "requested_grip", "applied", "applied_grip", "effort",
+    "interventions", "plan_age", "work_us", "late_us", "external_torque", "external_force", "payload", "contact_force",
+    "true_q", "gripper", "temperature", "voltage", "device_error", "floor", "world",
+}  # fmt: skip
+"""A trial has these columns, or a model these parts, so no object can have such a name."""
 
 
 class Obstacle(Section):
@@ -63,8 +70,31 @@ class Obstacle(Section):
         return self
 
 
+class LooseObject(Obstacle):
+    """A shape that can be pushed and picked up. It starts at rest.
+
+    Attributes:
+        mass: kg. The default is that of wood.
+        friction: Its coefficient, on anything.
+    """
+
+    mass: Annotated[float, Field(ge=1e-4, le=1e3)] | None = None
+    friction: Annotated[float, Field(ge=0.01, le=10)] = 0.8
+
+
 class SceneSpec(Section):
-    """What the arm must keep clear of. `floor` is a height in m, or None for no floor."""
+    """What surrounds the arm. `floor` is a height in m, or None for no floor."""
 
     floor: float | None = 0.0
     obstacles: list[Obstacle] = Field(default_factory=list, max_length=100)
+    objects: dict[str, LooseObject] = Field(default_factory=dict, max_length=MOST_OBJECTS)
+
+    @model_validator(mode="after")
+    def _usable_names(self) -> Self:
+        for name in self.objects:
+            if not (name.isidentifier() and name.isascii()) or name in TAKEN_NAMES or name.startswith("armloop"):
+                raise InputError(
+                    f"{name!r:.80} cannot name an object, since that also names a column of the trial. "
+                    "Choose another, of letters, digits and _"
+                )
+        return self

@@ -10,6 +10,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault
 from armloop.common.progress import log
+from armloop.dynamics.objects import object_poses
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import Robot
 from armloop.hw import joints, lying, preflight
@@ -88,6 +89,7 @@ class SerialPlant:
             del self.signals["voltage"]
         if len(devices) > self._n:
             self.signals["gripper"] = np.zeros(1)
+        self.signals |= object_poses(robot)  # the loop fills in where they are thought to be
 
         log.info("%s", describe(devices))
         preflight.require_health(self.bus.devices)

@@ -12,6 +12,7 @@ from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import Actuators, Robot, TorqueCurve
 from armloop.hw.plant import SerialPlant
 from armloop.runtime.interface import Command, State
+from armloop.runtime.objects import seen_by
 
 _FIELDS = "q", "v", "kp", "kd", "torque"
 
@@ -59,7 +60,7 @@ class Subset:
         self.kind, self.delay, self.events = whole.kind, whole.delay, whole.events
         self.resolution, self.release, self.add_object = whole.resolution[driven], whole.release, whole.add_object
         self.hold, self.close, self.may_touch = whole.hold, whole.close, whole.may_touch
-        self.set_obstacles = whole.set_obstacles
+        self.set_obstacles, self.sees = whole.set_obstacles, seen_by(whole)
         self.signals = dict(whole.signals)
         if "true_q" in self.signals:
             self.signals["true_q"] = np.zeros(len(driven))

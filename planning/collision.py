@@ -2,7 +2,7 @@
 
 import copy
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -11,48 +11,95 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.contacts import scene_bodies, scene_parts
+from armloop.dynamics.objects import UNKNOWN, loose_bodies, object_poses
+from armloop.dynamics.obstacles import solid_of
 from armloop.dynamics.scene_spec import Obstacle
+from armloop.planning.geometry.loose import carrying, hull_of, put, read_objects
 from armloop.planning.geometry.neighbours import with_neighbours
-from armloop.planning.geometry.sweep import Tables, excuse_all, first_blocked, measure
-from armloop.planning.geometry.tables import partners_of, read_shapes, with_obstacles, with_partners
+from armloop.planning.geometry.shapes import Convex
+from armloop.planning.geometry.sweep import excuse_all, first_blocked, measure
+from armloop.planning.geometry.tables import ArmShapes, partners_of, read_shapes, with_fixed, with_partners
 
 MARGIN = 0.02
 """The clearance that counts as enough, as a share of the arm's length: a few times the usual error in tracking."""
 
-_read: weakref.WeakKeyDictionary[Arm, tuple[Tables, list[str]]] = weakref.WeakKeyDictionary()
+_read: weakref.WeakKeyDictionary[Arm, ArmShapes] = weakref.WeakKeyDictionary()
 
 
 class CollisionChecker:
     """Measures the clearance between the arm and the scene, and between its own links. Use it from one thread.
+
+    Loose objects count where `set_objects` has them, and at first where the model does.
+
+    Args:
+        sinking: How deep an object in the hand may be in anything, m. By default it keeps clear, as the arm does.
 
     Attributes:
         margin: The clearance that counts as enough, m.
         tables: For compiled loops that call `geometry.sweep`.
     """
 
-    def __init__(self, arm: Arm, margin: float = MARGIN) -> None:
-        self.arm, self.margin = arm, margin * arm.size
+    def __init__(self, arm: Arm, margin: float = MARGIN, sinking: float | None = None) -> None:
+        self.arm, self.margin, self._sinking = arm, margin * arm.size, sinking
         if arm not in _read:
             shapes = read_shapes(arm)
-            _read[arm] = with_neighbours(arm, shapes, MARGIN * arm.size / 2), shapes.names
-        self._bare = _read[arm]
+            _read[arm] = shapes._replace(tables=with_neighbours(arm, shapes, MARGIN * arm.size / 2))
+        self._bare, self._objects = _read[arm], read_objects(arm.robot)
+        self._hulls = {name: hull_of(parts) for name, parts in self._objects.items() if parts}
         self._allowed: Sequence[str] = ()
+        self._held: str | None = None
+        self._poses = object_poses(arm.robot)
         self.set_obstacles(arm.robot.scene.obstacles)
 
     def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
         """Replace the scene's obstacles. What may be touched stays so, by its name."""
-        (bare, names), parts = self._bare, scene_parts(self.arm.robot)
-        spare = self.arm.robot.model.nbody
+        bare, parts, spare = self._bare, scene_parts(self.arm.robot), self.arm.robot.model.nbody
         numbered = {f"obstacle {i}": parts.get(f"obstacle {i}", spare + i) for i in range(1, len(obstacles) + 1)}
         self._parts = {name: body for name, body in parts.items() if not name.startswith("obstacle ")} | numbered
-        self.tables, self._names = with_obstacles(bare, obstacles, list(numbered.values())), [*names, *numbered]
-        self._partners, self._bodies = partners_of(self.tables), self.tables.shapes["body"].tolist()
-        self.allow([name for name in self._allowed if name in self._parts])
+        self._parts |= loose_bodies(self.arm.robot.model)
+        added = [(name, convex) for name, convexes in self._objects.items() for convex in convexes]
+        added += zip(numbered, (Convex.of(solid_of(obstacle)) for obstacle in obstacles), strict=True)
+        self._empty_handed = with_fixed(bare.tables, [each[1] for each in added], [self._parts[n] for n, _ in added])
+        self._names = [*bare.names, *(name for name, _ in added)]
+        self._first = {name: self._names.index(name, len(bare.names)) for name in self._hulls}
+        self._partners, self._bodies = partners_of(self._empty_handed), self._empty_handed.shapes["body"].tolist()
+        self._allowed = [name for name in self._allowed if name in self._parts]
+        poses, self._poses, self.tables = self._poses, {}, self._empty_handed
+        self.set_objects(poses, self._held)
+        self._pair_up()
+
+    def set_objects(self, poses: Mapping[str, Array], held: str | None = None, within: float = 0.0) -> None:
+        """Put loose objects at these poses (7,), unless they are there already to `within` (m, or of a quaternion).
+
+        The pose of the one that is `held` is in the tool's frame, and it moves with the arm.
+        """
+        changed, self._held = held != self._held, held
+        for name, first in self._first.items():
+            pose, before = poses.get(name, UNKNOWN), self._poses.get(name)
+            if changed or before is None or not (pose is before or np.abs(pose - before).max() <= within):
+                put(self._empty_handed, first, self._objects[name], UNKNOWN if name == held else pose)
+                self._poses, changed = self._poses | {name: pose}, changed or name == held
+        if changed:
+            self._pair_up()
 
     def allow(self, names: Sequence[str]) -> None:
         """Ignore these parts of the scene, in place of those that were named before."""
-        allowed = np.isin(self._bodies, self.bodies(names))
-        self.tables, self._allowed = with_partners(self.tables, self._partners & ~allowed), tuple(names)
+        self.bodies(names)
+        self._allowed = tuple(names)
+        self._pair_up()
+
+    def _pair_up(self) -> None:
+        """Make `tables` for what may be touched, and for what is in the hand."""
+        tables, partners, held = self._empty_handed, self._partners.copy(), self._held
+        if self._hulls:
+            place, links, hand = len(partners) - 1, np.array(self._bare.links), self.arm.tree.tool.link
+            partners[place] = held in self._hulls
+            partners[place, : len(links)] &= (links != hand) & (links != self.arm.tree.links[hand].parent) | (links < 0)
+            tables.pairs["keep"][place] = np.inf if self._sinking is None else -self._sinking
+            if held in self._hulls:
+                tables = carrying(tables, self._hulls[held], self._poses[held], self._parts[held])
+                self._names = [*self._names[:place], held, *self._names[place + 1 :]]
+        self.tables = with_partners(tables, partners & ~np.isin(self._bodies, self.bodies(self._allowed)))
 
     def bodies(self, names: Sequence[str]) -> list[int]:
         """Return the bodies that these parts of the scene are, among the present obstacles."""
@@ -68,7 +115,8 @@ class CollisionChecker:
 
     def collision(self, q: Array, obstacles_only: bool = False) -> str | None:
         """Return the worst collision at `q` in words, or None if there is none."""
-        found = [each for each in self._clearances(q) if each[2] >= obstacles_only * len(self._bare[1])]
+        first_obstacle = len(self._bare.names) + sum(map(len, self._objects.values()))
+        found = [each for each in self._clearances(q) if each[2] >= obstacles_only * first_obstacle]
         clearance, a, b = min(found, default=(self.margin, 0, 0))
         return f"{self._names[a]!r} touches {self._names[b]!r}" if clearance <= 0 else None
 

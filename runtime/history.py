@@ -1,5 +1,6 @@
 """What a task keeps in memory for its metrics: every tick of a short run, and an even share of a long one."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,6 +21,7 @@ class History:
         effort: The torque that the applied command asked for.
         events: All but the `plan` events.
         grip: The gripper's closure as measured, from 0 (open) to 1, (ticks, 1); (ticks, 0) where it is not.
+        objects: By name, each one's position and quaternion, (ticks, 7). Unless `simulated`, as it was thought to be.
         simulated: The plant sees every collision and landing, so where it reports none, there was none.
     """
 
@@ -31,6 +33,7 @@ class History:
     events: list[Event]
     simulated: bool = False
     grip: Array = field(default_factory=lambda: np.empty((0, 0)))
+    objects: dict[str, Array] = field(default_factory=dict)
 
     def at(self, times: Array, values: Array) -> Array:
         """Return `values`, one of this history's (ticks, n) arrays, interpolated at `times`."""
@@ -43,10 +46,11 @@ class HistoryBuffer:
     Where the plant tells the true pose, as the emulator does, that is kept in place of the encoders'.
     """
 
-    def __init__(self, dtype: np.dtype, ticks: int) -> None:
+    def __init__(self, dtype: np.dtype, ticks: int, objects: Collection[str] = ()) -> None:
+        self._objects = objects
         self._stride, self._count = -(-ticks // MAX_KEPT), 0
         offsets: Any = dtype.fields
-        names = "time", "true_q" if "true_q" in offsets else "q", "v", "effort", "work_us", "gripper"
+        names = "time", "true_q" if "true_q" in offsets else "q", "v", "effort", "work_us", "gripper", *objects
         spans = [
             np.arange(dtype[name].itemsize // 8) + offsets[name][1] // 8 if name in offsets else np.arange(0)
             for name in names
@@ -66,7 +70,8 @@ class HistoryBuffer:
         if not self._count:
             return None
         kept = self._rows[: -(-(self._count - 1) // self._stride) + 1]
-        time, q, v, effort, work, grip = np.split(kept, self._ends[:-1], axis=1)
+        time, q, v, effort, work, grip, *poses = np.split(kept, self._ends[:-1], axis=1)
         began = float(time[0, 0])
         events = [replace(event, time=event.time - began) for event in self._events if event.time > began - 1e-6]
-        return History(time[:, 0] - began, q, v, effort, work[:, 0], events, grip=grip)
+        objects = dict(zip(self._objects, poses, strict=True))
+        return History(time[:, 0] - began, q, v, effort, work[:, 0], events, grip=grip, objects=objects)

@@ -296,6 +296,7 @@ class Observer:
         prior = np.square(np.r_[arm.rated_payload, _MASSES, own.ravel()]) + 1e-12
         self._belief = np.vstack([0 * prior, prior, 0 * prior, np.diag(prior)])  # mean, prior, scratch, covariance
         self._time: float | None = None
+        self._held = 0.0
 
     def restart(self) -> None:
         """Keep what was learned, but take the next reading as the first: time has passed unseen."""
@@ -305,6 +306,11 @@ class Observer:
         """Observe nothing in these readings, but count the next from them."""
         self.joints["q"], self.joints["v"], self.joints["torque"] = measured.q, measured.v, measured.torque
         self._time = measured.time
+
+    def carry(self, mass: float) -> None:
+        """Take note that the hand now holds an object of this mass (kg), or with 0, none. It need not be weighed."""
+        mean, self._held, change = self._belief[0], mass, mass - self._held
+        mean[_PAYLOAD] = max(mean[_PAYLOAD] + change, 0.0)
 
     def distrust(self) -> None:
         """Count what was learned as no more than a first guess."""
@@ -323,6 +329,8 @@ class Observer:
             measured.q, measured.v, measured.torque, measured.age, h, learns, weighs,
         ):  # fmt: skip
             self._time = measured.time
+        if self._held:
+            self.outputs[-1] = max(self.outputs[-1], self._held)
         raise_failure()
 
     @property

@@ -7,12 +7,14 @@ from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array
 from armloop.dynamics.loading.rearranging import among
+from armloop.dynamics.objects import loose_bodies
 from armloop.dynamics.robot import Robot
 from armloop.dynamics.scene_spec import Obstacle
 from armloop.runtime.actuation import CommandDefaults, drive
 from armloop.runtime.interface import Command, Event, State
 from armloop.sim.ball import BallInPlay
 from armloop.sim.motors import BusMotors
+from armloop.sim.objects import SimulatedObjects
 from armloop.sim.physics import Physics
 from armloop.sim.spec import WorldSpec
 from armloop.tasks.throw.ball import HeldBall
@@ -21,7 +23,8 @@ from armloop.tasks.throw.ball import HeldBall
 class MujocoPlant:
     """A simulated arm that starts at rest at `start` (default: home) and advances `dt` seconds at each `write`.
 
-    The same `seed` and commands give the same readings, bit for bit. The signal `contact_force` is the true one.
+    The same `seed` and commands give the same readings, bit for bit. The signal `contact_force` is the true one,
+    and so are those by the objects' names.
     With `backlash`, the servos of a bus have theirs. Readings are then the motors', and `true_q` has the joints'.
     """
 
@@ -44,6 +47,10 @@ class MujocoPlant:
         self._age = np.zeros(len(robot.joints))
         self._may_touch: Sequence[str] = ()
         self._backlash = backlash
+        names = list(loose_bodies(robot.model))
+        self._poses, self.sees = np.zeros((len(names), 7)), set(names) - world.objects.keys()
+        self.signals |= zip(names, self._poses, strict=True)
+        self._objects: SimulatedObjects | None = None
         self._build(robot.home if start is None else start, held, 0.0)
 
     def _build(self, q: ArrayLike, held: HeldBall | None, time: float) -> None:
@@ -51,6 +58,7 @@ class MujocoPlant:
         self.physics = Physics(self.robot, self.world, q, ball.edit if ball else None)
         self.physics.time, self.physics.events = time, self.events
         self.physics.may_touch(self._may_touch)
+        self._objects = SimulatedObjects(self.physics, self._objects)
         if self.robot.actuators.curve:
             self.physics.use(motors := BusMotors(self.physics.robot, self.physics.data, self._backlash))
             if motors.has_backlash:
@@ -90,6 +98,8 @@ class MujocoPlant:
         if self._ball:
             self.signals["ball"][:] = self._ball.position()
         self.signals["contact_force"][0] = physics.contact_force
+        if self._objects and len(self._poses):
+            self._poses[:] = self._objects.poses()
         if "true_q" in self.signals:
             self.signals["true_q"][:] = physics.q
         q, v = physics.encoders, physics.v

@@ -4,12 +4,27 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat
 
-from armloop.common.schema import Section
+from armloop.common.schema import Point, Section
 from armloop.dynamics.scene_spec import Obstacle
 
 Scale = Annotated[float, Field(ge=0.01, le=100)]
 Delay = Annotated[float, Field(ge=0, le=1)]
 ByJoint = NonNegativeFloat | dict[str, NonNegativeFloat]
+
+
+class TrueObject(Section):
+    """How a loose object differs from the scene's.
+
+    Attributes:
+        offset: From where the scene has it, m.
+        turn: About the vertical, rad.
+        mass_scale, friction_scale: Multiply its mass and inertia, and its friction.
+    """
+
+    offset: Point = (0.0, 0.0, 0.0)
+    turn: Annotated[float, Field(ge=-6.3, le=6.3)] = 0.0
+    mass_scale: Scale = 1.0
+    friction_scale: Scale = 1.0
 
 
 class WorldSpec(Section):
@@ -26,6 +41,7 @@ class WorldSpec(Section):
         position_noise, speed_noise: Standard deviation of each reading; rad or m, and per second.
         resolution: The encoders' step, rad or m; 0 is exact.
         obstacles: As in `scene`, but neither the planners nor the safety layer know of them.
+        objects: By name. The controller does not see these, and as on a real arm goes by what it is told.
     """
 
     mass_scale: Scale | dict[str, Scale] = 1.0
@@ -39,3 +55,4 @@ class WorldSpec(Section):
     speed_noise: NonNegativeFloat = 0.0
     resolution: NonNegativeFloat = 0.0
     obstacles: list[Obstacle] = Field(default_factory=list, max_length=100)
+    objects: dict[str, TrueObject] = Field(default_factory=dict)

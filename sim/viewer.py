@@ -3,7 +3,7 @@
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import mujoco
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.dynamics.loading.meshes import visual_model
+from armloop.dynamics.objects import or_far_away, pose_indices
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import TOOL_SITE, Robot
 
@@ -40,6 +41,11 @@ def stage(robot: Robot, camera: mujoco.MjvCamera) -> mujoco.MjModel:
             type=kind, pos=np.add(first, (0, 0, 2 * reach)), dir=(-0.2, 0.3, -1), diffuse=(0.4,) * 3
         )
     return visual_model(source, robot.visuals)
+
+
+def place_objects(data: mujoco.MjData, poses: Mapping[str, Array]) -> None:
+    """Put loose objects at their poses (7,). One whose pose is unknown goes out of sight."""
+    data.qpos[pose_indices(data.model, poses)] = np.reshape(list(map(or_far_away, poses.values())), (-1, 7))
 
 
 def add_markers(scene: mujoco.MjvScene, markers: Iterable[ArrayLike], radius: float) -> None:

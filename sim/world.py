@@ -9,8 +9,10 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import unknown
 from armloop.dynamics.contacts import arm_bodies
+from armloop.dynamics.loading.rearranging import with_objects_at
 from armloop.dynamics.loading.scene import add_obstacles
 from armloop.dynamics.loading.units import require_obstacles_in_metres
+from armloop.dynamics.objects import composed, object_poses, require_object
 from armloop.dynamics.robot import PREFIX, TOOL_SITE, Robot
 from armloop.sim.spec import WorldSpec
 
@@ -29,18 +31,37 @@ def truth(robot: Robot, world: WorldSpec) -> tuple[Robot, WorldSpec]:
     """Return the model that a simulation starts from, and how its arm differs from that.
 
     A `world` says how the arm differs from its robot file, whatever has been identified since. Without one, the
-    best knowledge of the arm is what was identified, delays included. Obstacles say nothing of the arm.
+    best knowledge of the arm is what was identified, delays included. The scene says nothing of the arm.
     """
     fit = robot.identified
-    if fit is None or world != WorldSpec(obstacles=world.obstacles):
+    if fit is None or world != WorldSpec(obstacles=world.obstacles, objects=world.objects):
         return robot.nominal or robot, world
     known = {"delay": fit.delay, "release_delay": max(fit.release_delay, 0.0), "drag_scale": fit.drag_scale}
     return robot, world.model_copy(update=known)
 
 
+def _with_true_objects(robot: Robot, world: WorldSpec) -> mujoco.MjSpec:
+    """Return a copy of the robot's source, with the objects as they are in this world."""
+    stated, poses = object_poses(robot), {}
+    for name, true in world.objects.items():
+        pose = stated[require_object(robot, name)]
+        moved = np.r_[pose[:3] + true.offset, np.cos(true.turn / 2), 0, 0, np.sin(true.turn / 2)]
+        poses[name] = composed(moved, np.r_[0, 0, 0, pose[3:]])
+    source = with_objects_at(robot, poses).source.copy()
+    for name, true in world.objects.items():
+        for body in (source.body(name), *source.body(name).find_all("body")):
+            body.mass *= true.mass_scale
+            body.inertia *= true.mass_scale
+            body.fullinertia *= true.mass_scale
+            for geom in body.geoms:
+                geom.mass, geom.density = true.mass_scale * geom.mass, true.mass_scale * geom.density
+                geom.friction[0] *= true.friction_scale
+    return source
+
+
 def true_robot(robot: Robot, world: WorldSpec, edit: Edit | None = None) -> Robot:
     """Return `robot` with a model of its own, changed as `world` says and with whatever `edit` appends."""
-    source = robot.source.copy()
+    source = _with_true_objects(robot, world)
     if world.payload:
         tool = source.site(TOOL_SITE)
         tool.parent.add_body(

@@ -61,7 +61,7 @@ class Sketch:
 
         paths = np.full((len(block), 3, 3), np.nan)
         paths[:, 0] = tool
-        if self._trial.header["signals"].get("ball", 0) >= 3:
+        if self._trial.header["signals"].get("ball") == 3:
             paths[:, 1] = block["ball"][:, :3]
         if goal is not None and goal.ndim == 2:
             paths[:, 2] = goal

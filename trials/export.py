@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 from armloop.common.files import written_whole
 from armloop.common.outputs import TICKS
+from armloop.dynamics.scene_spec import TAKEN_NAMES
 from armloop.trials.layout import COMMAND_ROWS
 from armloop.trials.trial import Trial
 
@@ -56,6 +57,8 @@ def column_names(trial: Trial, units: Sequence[str]) -> list[str]:
         shape = trial.dtype[field].shape
         if len(shape) == 2:
             names += [name for row in COMMAND_ROWS for name in by_joint(f"{field}_{row}", row)]
+        elif shape == (7,) and field in trial.header["signals"] and field not in TAKEN_NAMES:
+            names += [*(f"{field}_{axis} [m]" for axis in "xyz"), *(f"{field}_q{axis}" for axis in "wxyz")]
         elif shape == (len(trial.joints),) and field != "ball":
             names += by_joint(field, field)
         elif shape:

@@ -72,7 +72,7 @@ class Geometry:
             near = rows[max(0, first - 1) : last + 1]
             return resample(times, near[:, 0], near[:, 1:])
         target = rows[0, 1:] if len(rows) else self.point("target")
-        throws = "ball" in self.trial.header["signals"]  # then the target is the ball's
+        throws = self.trial.header["signals"].get("ball") == 3  # then the target is the ball's
         return target if target is not None and len(target) == 3 and not throws else None
 
     def point(self, key: str) -> Array | None:

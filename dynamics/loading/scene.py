@@ -1,19 +1,27 @@
-"""What surrounds an arm: its base, the floor, obstacles, and capsules for links without a shape."""
+"""What surrounds an arm: its base, the floor, obstacles, loose objects, and capsules for links without a shape."""
 
 import mujoco
 import numpy as np
 
+from armloop.common.errors import InputError
+from armloop.dynamics.contacts import part_name
+from armloop.dynamics.lengths import ROOM, not_metres
 from armloop.dynamics.loading.meshes import collides
 from armloop.dynamics.loading.motors import require_radians
 from armloop.dynamics.loading.urdf import rpy_quat
-from armloop.dynamics.obstacles import Solid, solid_of
+from armloop.dynamics.obstacles import Solid, solid_of, upright_box
 from armloop.dynamics.robot import FLOOR, PREFIX, TOOL_SITE
-from armloop.dynamics.scene_spec import Obstacle, SceneSpec
+from armloop.dynamics.scene_spec import LooseObject, Obstacle, SceneSpec
 from armloop.dynamics.spec import Base
 
 PLANE = mujoco.mjtGeom.mjGEOM_PLANE
 ANYTHING = {"contype": 2**31 - 1, "conaffinity": 2**31 - 1}
 CAPSULE_RADIUS = 0.025  # of the arm's length: slim, since a guessed shape that is too thick would forbid good poses
+_WOOD = 600.0  # kg/m³
+_TWISTING, _ROLLING = 0.002, 0.0001  # m of lever for an object's friction. Without the latter, a ball never stops
+_LARGEST_OBJECT = 3.0  # m; the least of them is larger than that in centimetres
+_OVERLAP = 0.002  # m by which an object may start inside something. From deeper, MuJoCo would fling it out
+_COLORS = (0.85, 0.25, 0.2, 1), (0.2, 0.45, 0.85, 1), (0.25, 0.65, 0.35, 1), (0.6, 0.35, 0.75, 1), (0.95, 0.6, 0.1, 1)
 
 
 def take_floor(source: mujoco.MjSpec, model: mujoco.MjModel) -> float | None:
@@ -46,29 +54,87 @@ def mount(source: mujoco.MjSpec, base: Base) -> None:
 
 
 def add_scene(source: mujoco.MjSpec, scene: SceneSpec) -> None:
-    """Add the floor and the obstacles, each as a body of its own."""
+    """Add the floor, the obstacles and the objects, each as a body of its own."""
     source.default.geom.fromto[0] = np.nan  # the file's geoms have it already, and in MJCF no other could undo it
     if scene.floor is not None:
         floor = Solid(PLANE, np.array([0, 0, 0.1]), np.array([0, 0, scene.floor]), np.array([1.0, 0, 0, 0]))
-        _add_solid(source, FLOOR, floor, (0.82, 0.83, 0.85, 1))
+        _add_solid(source, PREFIX + FLOOR, floor, (0.82, 0.83, 0.85, 1))
     add_obstacles(source, scene.obstacles)
+    for index, (name, given) in enumerate(scene.objects.items()):
+        _add_object(source, name, given, _COLORS[index % len(_COLORS)])
+    if scene.objects:
+        _require_apart(source.compile(), list(scene.objects))
 
 
 def add_obstacles(source: mujoco.MjSpec, obstacles: list[Obstacle], noun: str = "obstacle") -> None:
     """Add each obstacle as a body, named by `noun` and its number from 1."""
     for index, obstacle in enumerate(obstacles, 1):
-        _add_solid(source, f"{noun} {index}", solid_of(obstacle, f"{noun} {index}"), (0.8, 0.45, 0.3, 1))
+        _add_solid(source, f"{PREFIX}{noun} {index}", solid_of(obstacle, f"{noun} {index}"), (0.8, 0.45, 0.3, 1))
 
 
-def _add_solid(source: mujoco.MjSpec, name: str, solid: Solid, rgba: object) -> None:
-    body = source.worldbody.add_body(name=PREFIX + name, pos=solid.origin, quat=solid.quat)
-    geom = body.add_geom(name=body.name, type=solid.kind, size=solid.size, rgba=rgba, mass=0, group=0, **ANYTHING)
+def _add_object(source: mujoco.MjSpec, name: str, given: LooseObject, rgba: object) -> None:
+    what = f"object {name!r}"
+    if source.body(name) or source.joint(name) or source.geom(name) or source.mesh(name):
+        raise InputError(f"The robot file has a part named {name!r} too. Give the object another name.")
+    if (distance := float(np.linalg.norm(given.center))) > ROOM:
+        raise not_metres(f"The center of {what}", given.center, distance, 0.4)
+    solid, edges = solid_of(given, what), 2 * upright_box(given)[1]
+    if edges.max() >= _LARGEST_OBJECT:
+        raise not_metres(f"The size of {what}", given.size or given.radius or edges, float(edges.max()), 0.05)
+    geom = _add_solid(source, name, solid, rgba)
+    geom.parent.add_freejoint(name=name, align=False)
+    geom.mass, geom.density = given.mass or np.nan, _WOOD
+    # Its priority makes its own settings count, whatever it touches.
+    geom.priority, geom.condim, geom.friction = 1, 6 if given.radius else 3, (given.friction, _TWISTING, _ROLLING)
+    geom.solref, geom.solimp[:3] = (0.01, 1.0), (0.95, 0.99, 0.001)
+    if source.compiler.inertiafromgeom == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE:
+        alone = mujoco.MjSpec()
+        _add_object(alone, name, given, rgba)
+        body, compiled = geom.parent, alone.compile().body(name)
+        body.mass, body.inertia, body.ipos, body.iquat = (
+            compiled.mass[0],
+            compiled.inertia,
+            compiled.ipos,
+            compiled.iquat,
+        )
+        body.explicitinertial = True
+
+
+def _require_apart(model: mujoco.MjModel, names: list[str]) -> None:
+    """Refuse objects that start inside each other, or inside something that does not move."""
+    data, geoms = mujoco.MjData(model), [model.geom(name).id for name in names]
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_collision(model, data)
+    for pair, distance in zip(data.contact.geom.tolist(), data.contact.dist.tolist(), strict=True):
+        other, own = sorted(pair, key=lambda geom: geom in geoms)
+        if (
+            own in geoms
+            and distance < -_OVERLAP
+            and (other in geoms or not model.body_weldid[model.geom_bodyid[other]])
+        ):
+            raise InputError(
+                f"Object {part_name(model, own)!r} starts {-1000 * distance:.0f} mm inside "
+                f"{part_name(model, other)!r}. Its `center` is its middle: move it clear."
+            )
+
+
+def _add_solid(source: mujoco.MjSpec, name: str, solid: Solid, rgba: object) -> mujoco.MjsGeom:
+    body = source.worldbody.add_body(name=name, pos=solid.origin, quat=solid.quat)
+    geom = add_shape(source, body, name, solid._replace(origin=np.zeros(3), quat=np.array([1.0, 0, 0, 0])))
+    geom.rgba = rgba
+    return geom
+
+
+def add_shape(source: mujoco.MjSpec, body: mujoco.MjsBody, name: str, solid: Solid) -> mujoco.MjsGeom:
+    """Give a body a shape without mass, which collides with anything."""
+    geom = body.add_geom(name=name, type=solid.kind, size=solid.size, mass=0, group=0, **ANYTHING)
     # The file's own defaults would move, turn or stretch the shape.
-    geom.pos, geom.quat, geom.alt.type = [0, 0, 0], [1, 0, 0, 0], mujoco.mjtOrientation.mjORIENTATION_QUAT
+    geom.pos, geom.quat, geom.alt.type = solid.origin, solid.quat, mujoco.mjtOrientation.mjORIENTATION_QUAT
     geom.fromto[0], geom.margin, geom.gap, geom.material, geom.meshname = np.nan, 0, 0, "", ""
     if solid.vertices is not None:
-        mesh = source.add_mesh(name=body.name, uservert=solid.vertices.ravel().tolist(), scale=[1, 1, 1])
+        mesh = source.add_mesh(name=name, uservert=solid.vertices.ravel().tolist(), scale=[1, 1, 1])
         geom.meshname, mesh.maxhullvert = mesh.name, -1
+    return geom
 
 
 def add_capsules(source: mujoco.MjSpec, model: mujoco.MjModel, joints: list[str], notes: list[str]) -> None:

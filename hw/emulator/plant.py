@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from armloop.dynamics.objects import loose_bodies
 from armloop.dynamics.robot import Robot
 from armloop.hw.emulator.host import Host
 from armloop.hw.emulator.remote import take_events
+from armloop.hw.emulator.wire import Emulator
 from armloop.hw.joints import Calibration
 from armloop.hw.plant import SerialPlant
 from armloop.hw.wiring import connect
@@ -15,8 +17,12 @@ from armloop.runtime.interface import Event, State
 from armloop.sim.ball import BallInPlay
 
 
+def _hidden_objects(emulator: Emulator) -> list[str]:
+    return list(emulator.bench.physics.world.objects)
+
+
 class EmulatedPlant(SerialPlant):
-    """Adds the signals `true_q` and `contact_force`, and the simulation's events."""
+    """Adds the signals `true_q` and `contact_force`, the objects' true poses, and the simulation's events."""
 
     kind = "emulator"
 
@@ -24,18 +30,21 @@ class EmulatedPlant(SerialPlant):
         self, robot: Robot, host: Host, calibration: Calibration, dt: float | None = None, passive: bool = False
     ) -> None:
         super().__init__(robot, connect(robot, host.link), calibration, dt, passive)
-        self.host, self._true_origin = host, 0.0
+        self.host, self._true_origin, self._has_ball = host, 0.0, False
         self.signals["true_q"] = np.zeros(len(robot.joints))
         self.signals["contact_force"] = np.zeros(1)
+        self._objects = {name: self.signals[name] for name in loose_bodies(robot.model)}
+        self.sees = self._objects.keys() - host.call(_hidden_objects)
 
     def add_object(self, held: Any) -> None:
         """Put a new ball in the hand, or none. The signal `ball` is its position."""
-        if held or "ball" in self.signals:
+        if held or self._has_ball:
             self.host.call(lambda emulator: emulator.bench.add_objects(BallInPlay(held) if held else None))
         if held:
             self.signals["ball"] = np.zeros(3)
-        else:
-            self.signals.pop("ball", None)
+        elif self._has_ball:
+            del self.signals["ball"]
+        self._has_ball = bool(held)
 
     def set_obstacles(self, obstacles: Sequence[Any]) -> None:
         self.add_object(None)
@@ -47,11 +56,13 @@ class EmulatedPlant(SerialPlant):
     def read(self, time: float) -> State:
         first = self._origin is None
         self._keep_time(time)
-        truth = self.host.truth()
+        truth, first_object = self.host.truth(), 2 + self._n
         if first:
             self._true_origin = float(truth[0]) - time
-        self.signals["contact_force"][0], self.signals["true_q"][:] = truth[1], truth[2:-3]
-        if "ball" in self.signals:
+        self.signals["contact_force"][0], self.signals["true_q"][:] = truth[1], truth[2:first_object]
+        for signal, pose in zip(self._objects.values(), truth[first_object:-3].reshape(-1, 7), strict=True):
+            signal[:] = pose
+        if self._has_ball:
             self.signals["ball"][:] = truth[-3:]
         return super().read(time)
 

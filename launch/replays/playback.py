@@ -37,6 +37,10 @@ class Playback:
         self._trial, self._take = trial.whole, take
         self._ticks = trial.first_tick + (number(trial.summary.get("ticks")) or 0)
         self.signals = {name: np.zeros(size) for name, size in trial.header["signals"].items()}
+        world = trial.launch.get("world")
+        hidden = world.get("objects") if isinstance(world, dict) else None
+        poses = {name for name, values in self.signals.items() if len(values) == 7}
+        self.sees = set() if trial.header.get("plant") == "hardware" else poses.difference(hidden or ())
         self.events: list[Event] = []
         self.keep_commands, self.same_plans = False, True
         self.difference: Difference | None = None

@@ -9,7 +9,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.loading.bundle import unpack
+from armloop.dynamics.loading.rearranging import arranged
 from armloop.dynamics.robot import Robot
 from armloop.launch import running
 from armloop.launch.assembly import Request, assemble_task
@@ -42,6 +43,7 @@ class Restored:
         settings: The keys in which `request.launch` differs from the launch that was run.
         unnamed: The user classes, by "task" or "controller", that the trial names and the user has not.
         folder: What the names of the task's attachments begin with.
+        arrangement: Where the objects were when a script ran the task; see `rearranging.arranged`.
     """
 
     trial: Trial
@@ -51,6 +53,7 @@ class Restored:
     settings: list[str]
     unnamed: dict[str, str]
     folder: str = ""
+    arrangement: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def is_script(self) -> bool:
@@ -65,7 +68,7 @@ class Restored:
     def task(self) -> Task:
         """Build the task. For a script, or a class that has not been named, a bare one gives the start."""
         if "task" not in self.unnamed and (self.folder or not self.is_script):
-            return assemble_task(self.request, self.robot)[1]
+            return assemble_task(self.request, arranged(self.robot, self.arrangement))[1]
         task = Task(Arm(self.robot), self.dt)
         task.start = _numbers(self.trial, self.trial.header.get("start"))
         return task
@@ -152,7 +155,8 @@ def restore(
         }
         same = _same_outside_files(trial, outside, request.launch, settings, unnamed)
         request = replace(request, start=start, arm=request.arm if arm is None else Arm(robot))
-        yield Restored(trial, robot, stored, request, [key for key in settings if key not in same], unnamed, prefix)
+        changed = [key for key in settings if key not in same]
+        yield Restored(trial, robot, stored, request, changed, unnamed, prefix, run or {})
 
 
 def _meant(given: Any, recorded: str) -> Any:

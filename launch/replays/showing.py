@@ -11,6 +11,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.progress import progress
+from armloop.dynamics.objects import loose_bodies
 from armloop.dynamics.robot import Robot
 from armloop.launch.replays import restoring
 from armloop.launch.replays.resimulation import Resimulation
@@ -31,14 +32,15 @@ def show(
 ) -> None:
     """Show the logged motion, or with `simulate` the simulated one, `speed` times as fast as it was."""
     trial, task, robot = restored.trial, restored.task(), restored.robot
-    has_ball = trial.header["signals"].get("ball", 0) >= 3
+    has_ball = trial.header["signals"].get("ball") == 3
     robot = _with_objects(robot, task, has_ball)
+    objects = [name for name in loose_bodies(robot.model) if trial.header["signals"].get(name) == 7]
 
     def poses(period: float) -> Array:
         if simulate is None:
-            return _poses(robot, restoring.blocks(trial), period * speed, has_ball)
+            return _poses(robot, restoring.blocks(trial), period * speed, has_ball, objects)
         blocks = (simulated for _, simulated in Resimulation(restored, task, simulate).blocks())
-        return _poses(robot, blocks, period * speed, has_ball)
+        return _poses(robot, blocks, period * speed, has_ball, objects)
 
     if video is not None:
         filming.check_video(video, trial.most_ticks * restored.dt * filming.RATE / speed)
@@ -71,12 +73,13 @@ def _with_objects(robot: Robot, task: Task, has_ball: bool) -> Robot:
     return replace(robot, source=source, model=source.compile())
 
 
-def _poses(robot: Robot, blocks: Iterable[Array], period: float, has_ball: bool) -> Array:
+def _poses(robot: Robot, blocks: Iterable[Array], period: float, has_ball: bool, objects: list[str]) -> Array:
     """Return MuJoCo's `qpos` at the first tick of every `period` seconds, and at the last tick."""
     data, chunks, count, last = mujoco.MjData(robot.model), [], 0, np.empty(0)
 
     def pose(tick: Array) -> Array:
         robot.place(data, np.nan_to_num(tick["q"]))
+        viewer.place_objects(data, {name: tick[name] for name in objects})
         if has_ball:
             data.joint(BALL).qpos[:3] = np.nan_to_num(tick["ball"][:3])
         return data.qpos.copy()

@@ -74,21 +74,6 @@ class Convex(NamedTuple):
         return cover
 
 
-def geom_solid(model: mujoco.MjModel, geom: int, base: Array, reach: float) -> Solid:
-    """Return a geom in its body's frame. A plane becomes a box that holds all of it within `reach` (m) of `base`."""
-    kind, size = int(model.geom_type[geom]), model.geom_size[geom]
-    solid = Solid(kind, size, model.geom_pos[geom], model.geom_quat[geom])
-    if kind in (_KINDS.mjGEOM_MESH, _KINDS.mjGEOM_SDF):
-        first, count = model.mesh_vertadr[model.geom_dataid[geom]], model.mesh_vertnum[model.geom_dataid[geom]]
-        return solid._replace(vertices=model.mesh_vert[first : first + count].astype(float))
-    if kind not in (_KINDS.mjGEOM_PLANE, _KINDS.mjGEOM_HFIELD):
-        return solid
-    middle, half = model.geom_aabb[geom].reshape(2, 3)
-    if kind == _KINDS.mjGEOM_PLANE:
-        middle, half = np.r_[((base - solid.origin) @ solid.rotation)[:2], -reach], np.full(3, reach)
-    return Solid(int(_KINDS.mjGEOM_BOX), half, solid.origin + solid.rotation @ middle, solid.quat)
-
-
 def tabulate(convexes: Sequence[Convex], first_block: int = 0) -> tuple[Any, Array]:
     """Return a `Shape` record for each, and their vertices in float32 blocks (count, 3, LANES)."""
     records, blocks = np.zeros(len(convexes), SHAPE), [np.empty((0, 3, LANES))]

@@ -15,10 +15,11 @@ from armloop.dynamics.compiler.kernel import Kernel
 from armloop.dynamics.compiler.memo import remembered
 from armloop.dynamics.compiler.tree import WORLD, Attachment, Tree
 from armloop.dynamics.contacts import arm_bodies, part_name
-from armloop.dynamics.obstacles import solid_of
+from armloop.dynamics.objects import loose_bodies
+from armloop.dynamics.obstacles import geom_solid
 from armloop.dynamics.robot import PREFIX
-from armloop.dynamics.scene_spec import Obstacle
-from armloop.planning.geometry.shapes import Convex, geom_solid, tabulate
+from armloop.planning.geometry.loose import hull_of, read_objects
+from armloop.planning.geometry.shapes import Convex, tabulate
 from armloop.planning.geometry.simd import LANES
 from armloop.planning.geometry.sweep import EXCUSES, FOUND, MOST_EXCUSES, PAIR, Tables
 
@@ -28,7 +29,9 @@ _LONGEST_SLIDE = 10.0  # m of travel that a slide without limits is taken to hav
 
 
 class ArmShapes(NamedTuple):
-    """An arm with its floor and fixtures, but without obstacles.
+    """An arm with its floor and fixtures, but without obstacles and loose objects.
+
+    If there are objects, the last shape that moves is the place for one in the hand. It has no partners yet.
 
     Attributes:
         names, links: Of each shape.
@@ -50,6 +53,7 @@ def read_shapes(arm: Arm) -> ArmShapes:
     solid = (model.geom_contype | model.geom_conaffinity) != 0
     solid[np.r_[model.pair_geom1, model.pair_geom2]] = True
     base, reach = tree.links[0].origin, 3 * arm.size + sum(map(_travel, [arm] * len(tree.links), tree.links)) + 1
+    solid &= ~np.isin(model.body_rootid[model.geom_bodyid], list(loose_bodies(model).values()))
     placed = []
     for geom in np.flatnonzero(solid).tolist():
         body = model.geom_bodyid[geom]
@@ -60,13 +64,22 @@ def read_shapes(arm: Arm) -> ArmShapes:
             placed.append((frame.link, geom, convex._replace(rotation=frame.rotation @ convex.rotation, origin=origin)))
     placed.sort(key=lambda each: (each[0] == WORLD, each[:2]))
     links, geoms, convexes = [each[0] for each in placed], [each[1] for each in placed], [each[2] for each in placed]
-    moving = convexes[: len(links) - links.count(WORLD)]
+    count, names = len(links) - links.count(WORLD), [part_name(model, geom) for geom in geoms]
+    partners, bodies = _colliding(arm, np.array(geoms, dtype=int))[:count], model.geom_bodyid[geoms].tolist()
+    if sizes := [2 * hull_of(parts).bound for parts in read_objects(arm.robot).values() if parts]:
+        room = Convex(tree.tool.rotation, tree.tool.origin, np.zeros((2, 3)), np.zeros(3), max(sizes), True)
+        links.insert(count, tree.tool.link)
+        convexes.insert(count, room)
+        names.insert(count, "")
+        bodies.insert(count, -1)
+        partners, count = np.insert(np.pad(partners, [(0, 1), (0, 0)]), count, False, axis=1), count + 1
+    moving = convexes[:count]
 
     shapes, vertices = tabulate(convexes)
     covers = [convex.cover(_OVERSHOOT * arm.size) for convex in moving]
     bounds = np.cumsum([0, *map(len, covers)])
     shapes["first_sphere"][: len(moving)], shapes["end_sphere"][: len(moving)] = bounds[:-1], bounds[1:]
-    shapes["body"] = model.geom_bodyid[geoms]
+    shapes["body"] = bodies
     attachments = [Attachment(link, each.rotation, each.origin) for link, each in zip(links, moving, strict=False)]
     reaches = _extents(links, moving)
     tables = Tables(
@@ -88,13 +101,11 @@ def read_shapes(arm: Arm) -> ArmShapes:
     frames: list[Any] = [*tree.links, *attachments]
     places = [np.r_[each.rotation.ravel(), each.origin] for each in frames]
     digest = np.concatenate([links, *joints, *places]).tobytes()
-    partners = _colliding(arm, np.array(geoms, dtype=int))[: len(moving)]
-    return ArmShapes(_completed(tables, partners), [part_name(model, geom) for geom in geoms], links, reaches, digest)
+    return ArmShapes(_completed(tables, partners), names, links, reaches, digest)
 
 
-def with_obstacles(tables: Tables, obstacles: Sequence[Obstacle], bodies: Sequence[int]) -> Tables:
-    """Return `tables` with these obstacles as further shapes. It traces and compiles nothing."""
-    convexes = [Convex.of(solid_of(obstacle)) for obstacle in obstacles]
+def with_fixed(tables: Tables, convexes: Sequence[Convex], bodies: Sequence[int]) -> Tables:
+    """Return `tables` with further shapes, such as obstacles, in the world frame. It traces and compiles nothing."""
     shapes, vertices = tabulate(convexes, len(tables.vertices))
     shapes["body"], moving = bodies, len(tables.pairs)
     grown = replace(
