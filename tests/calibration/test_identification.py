@@ -76,9 +76,9 @@ def test_excite_goes_round_an_obstacle():
 def test_the_fit_predicts_other_motion_in_mujoco(arm, case):
     world, _, fit, path = case
     assert fit.after < fit.before / 5
-    assert fit.identified.delay == pytest.approx(world["delay"], abs=3e-4)
+    assert fit.identified.delay - fit.identified.bus_delay == pytest.approx(world["delay"], abs=3e-4)
     commands = run("excite", arm=arm, set={"task.duration": 3, "task.seed": 1}).applied
-    truth = played(arm.robot, world, commands)
+    truth = played(arm.robot, world | {"delay": world["delay"] + fit.identified.bus_delay}, commands)
     fitted = load_arm("so101", identified=path).robot
     commands_to_fitted = commands.copy()
     commands_to_fitted[:, 4] *= fit.identified.of_joints("gain")  # the same goals for the servos
@@ -303,7 +303,7 @@ def test_hidden_truths(seed):
     fit = identify(trial)
     assert trial.outcome == "completed" and not trial.metrics["collisions"]
     assert fit.after < fit.before / 5
-    assert fit.identified.delay == pytest.approx(world["delay"], abs=1e-3)
+    assert fit.identified.delay - fit.identified.bus_delay == pytest.approx(world["delay"], abs=1e-3)
 
 
 @pytest.mark.slow

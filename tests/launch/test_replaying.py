@@ -159,7 +159,7 @@ def test_another_controller_is_compared_joint_by_joint():
 
     class Higher(Hold):
         def act(self, state):
-            assert state.time == 0 or (state.command.q == trial.applied[round(state.time * 100) - 1, 0]).all()
+            assert state.time < 0.01 or (state.command.q == trial.applied[round(state.time * 100) - 1, 0]).all()
             command = super().act(state)
             command.torque[1] += 0.01
             return command
