@@ -15,6 +15,7 @@ import mujoco
 import numpy as np
 
 from armloop.common.errors import InputError
+from armloop.dynamics.fingers import Fingers, Linkage
 from armloop.dynamics.identified import Identified
 from armloop.dynamics.robot import Actuators, Limits, Mimic, Robot, TorqueCurve
 from armloop.dynamics.scene_spec import SceneSpec
@@ -75,6 +76,8 @@ def _document(robot: Robot) -> dict:
         "mimics": [asdict(mimic) for mimic in robot.mimics],
         **{key: getattr(robot, key) for key in ("name", "joints", "home", "rest", "beyond_equations")},
     }
+    if robot.gripper:
+        document["gripper"] = robot.gripper.model_dump()
     if robot.identified and robot.nominal:
         document |= {"identified": robot.identified.model_dump(), "nominal": _document(robot.nominal)}
     return document
@@ -112,6 +115,7 @@ def _robot(stored: dict) -> Robot:
     optional = {key: arrays(actuators, key)[0] for key in ("gain", "backlash", "goal_speed") if actuators.get(key)}
     release_delay = float(actuators.get("release_delay", 0.0))
     curve = TorqueCurve(*np.array(actuators["curve"], float).reshape(3, len(ids))) if actuators.get("curve") else None
+    gripper = stored.get("gripper")
     return Robot(
         name=stored["name"],
         spec=ArmSpec.model_validate(stored["spec"] | models),
@@ -131,6 +135,7 @@ def _robot(stored: dict) -> Robot:
         beyond_equations=stored["beyond_equations"],
         identified=Identified.model_validate(stored["identified"]) if "identified" in stored else None,
         nominal=_robot(stored["nominal"]) if "identified" in stored else None,
+        gripper=(Fingers if "sides" in gripper else Linkage).model_validate(gripper) if gripper else None,
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import mujoco
@@ -41,14 +42,16 @@ def _bound(limited: bool, span: np.ndarray) -> float:
     return float(np.abs(span).min() or np.abs(span).max()) if limited else math.inf
 
 
-def take_motors(source: mujoco.MjSpec, model: mujoco.MjModel, notes: list[str]) -> dict[str, FileActuator]:
+def take_motors(
+    source: mujoco.MjSpec, model: mujoco.MjModel, notes: list[str], of_gripper: Sequence[int] = ()
+) -> dict[str, FileActuator]:
     """Remove the file's actuators and return them by joint. The armature and damping they add stay."""
     motors: dict[str, FileActuator] = {}
     for index, actuator in enumerate(list(source.actuators)):
         target, label = driven_joint(model, index), repr(actuator.name or index + 1)
-        if target is None:
+        if target is None and index not in of_gripper:
             notes.append(f"Left out actuator {label}, which drives no joint directly.")
-        else:
+        elif target is not None:
             joint, gear = source.joint(model.joint(target).name), model.actuator_gear[model.actuator_outadr[index], 0]
             motor = motors.setdefault(joint.name, FileActuator())
             joint.armature += actuator.armature * gear**2
