@@ -37,6 +37,7 @@ class WorldSpec(Section):
         damping: Viscous damping added likewise; N m s/rad or N s/m.
         delay: Seconds from a command to its effect.
         release_delay: Further seconds before the gripper acts.
+        grip_friction, grip_speed: Multiply the friction of the gripper's pads, and its speed.
         drag_scale: Multiplies the air's drag on a ball.
         position_noise, speed_noise: Standard deviation of each reading; rad or m, and per second.
         resolution: The encoders' step, rad or m; 0 is exact.
@@ -50,6 +51,8 @@ class WorldSpec(Section):
     damping: ByJoint = 0.0
     delay: Delay = 0.0
     release_delay: Delay = 0.0
+    grip_friction: Scale = 1.0
+    grip_speed: Annotated[float, Field(ge=0.1, le=3)] = 1.0
     drag_scale: Annotated[float, Field(ge=0, le=10)] = 1.0
     position_noise: NonNegativeFloat = 0.0
     speed_noise: NonNegativeFloat = 0.0

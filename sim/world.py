@@ -1,7 +1,6 @@
 """The arm as it really is in a simulated world, which its controllers do not know."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import mujoco
 import numpy as np
@@ -78,13 +77,14 @@ def true_robot(robot: Robot, world: WorldSpec, edit: Edit | None = None) -> Robo
         edit(source)
     model = source.compile()
     model.actuator_forcerange[: len(robot.joints)] = robot.model.actuator_forcerange
+    arm = robot.in_model(source, model)  # `edit` may add joints before the arm's
     links = [robot.model.body(body).name for body in np.flatnonzero(arm_bodies(robot))]
     bodies = [model.body(name).id for name in links]
     scale = _by_name("link in world.mass_scale", world.mass_scale, links, 1.0)
     model.body_mass[bodies] *= scale
     model.body_inertia[bodies] *= scale[:, None]
     model.body_gravcomp[bodies] /= scale  # what compensates gravity still goes by the model
-    model.dof_frictionloss[robot.dofs] += _by_name("joint in world.friction", world.friction, list(robot.joints), 0.0)
-    model.dof_damping[robot.dofs] += _by_name("joint in world.damping", world.damping, list(robot.joints), 0.0)
+    model.dof_frictionloss[arm.dofs] += _by_name("joint in world.friction", world.friction, list(robot.joints), 0.0)
+    model.dof_damping[arm.dofs] += _by_name("joint in world.damping", world.damping, list(robot.joints), 0.0)
     mujoco.mj_setConst(model, mujoco.MjData(model))
-    return replace(robot, source=source, model=model)
+    return arm
