@@ -94,7 +94,7 @@ def _in_mujoco(
     if sensing.enabled is None and not arm.beyond_equations:  # as on a bus: a stop carries the load that it finds
         sensing = sensing.model_copy(update={"enabled": True})
     launch = launch.model_copy(update={"rate": rate, "estimator": sensing})
-    plant = MujocoPlant(robot, launch.world, 1 / rate, start, launch.seed, backlash=True)
+    plant = MujocoPlant(robot, launch.world, 1 / rate, start, launch.seed, backlash=True, bus=True)
     recorder = open_trial(launch, robot, plant, start, realtime=realtime, out=out)
     with Connection(arm, plant, 1 / rate, launch.estimator, launch.safety, realtime, recorder) as connection:
         if passive:

@@ -13,6 +13,7 @@ from armloop.dynamics.scene_spec import Obstacle
 from armloop.runtime.actuation import CommandDefaults, drive
 from armloop.runtime.interface import Command, Event, State
 from armloop.sim.ball import BallInPlay
+from armloop.sim.bus import bus_effects
 from armloop.sim.motors import BusMotors
 from armloop.sim.objects import SimulatedObjects
 from armloop.sim.physics import Physics
@@ -26,9 +27,12 @@ class MujocoPlant:
     The same `seed` and commands give the same readings, bit for bit. The signal `contact_force` is the true one,
     and so are those by the objects' names.
     With `backlash`, the servos of a bus have theirs. Readings are then the motors', and `true_q` has the joints'.
+    With `bus`, they also have its delay and their encoders' step, and the plant says so, as a bus does.
     """
 
-    kind, delay, resolution = "mujoco", None, 0.0  # its `world` is hidden from the controller
+    kind = "mujoco"
+    delay: float | None = None  # its `world` is hidden from the controller
+    resolution: float | Array = 0.0
 
     def __init__(
         self,
@@ -39,7 +43,10 @@ class MujocoPlant:
         seed: int = 0,
         held: HeldBall | None = None,
         backlash: bool = False,
+        bus: bool = False,
     ) -> None:
+        if bus and (effects := bus_effects(robot)):
+            self.delay, self.resolution = effects
         self.robot, self.world, self.dt = robot, world, dt
         self.signals: dict[str, Array] = {"contact_force": np.zeros(1)}
         self.events: list[Event] = []
@@ -59,6 +66,10 @@ class MujocoPlant:
         self.physics.time, self.physics.events = time, self.events
         self.physics.may_touch(self._may_touch)
         self._objects = SimulatedObjects(self.physics, self._objects)
+        if self.delay:
+            world, fit = self.physics.world, self.physics.robot.identified
+            whole = fit.delay_on(self.delay) if fit else world.delay + self.delay
+            self.physics.world = world.model_copy(update={"delay": whole})
         if self.robot.actuators.curve:
             self.physics.use(motors := BusMotors(self.physics.robot, self.physics.data, self._backlash))
             if motors.has_backlash:
@@ -107,8 +118,9 @@ class MujocoPlant:
             q += self._random.normal(0.0, world.position_noise, len(q))
         if world.speed_noise:
             v += self._random.normal(0.0, world.speed_noise, len(v))
-        if world.resolution:
-            q = np.rint(q / world.resolution) * world.resolution
+        if world.resolution or self.delay:
+            step = world.resolution or self.resolution
+            q = np.rint(q / step) * step
         self._q, self._v = q.copy(), v.copy()  # a controller may change the arrays that it is given
         return State(time, q, v, physics.torque, self._age.copy(), self._command)
 

@@ -35,8 +35,8 @@ class Resimulation:
         fit, simulated = arm.robot.identified, self._trial.header.get("plant") == "mujoco"
         new_fit = fit if "arm" in restored.settings else None
         self.own_world = simulated and not changed and not new_fit
+        bus_delay = number(self._trial.header.get("bus_delay")) or None
         if new_fit or not simulated:  # an emulator's world is as unknown to the model as a real arm's
-            bus_delay = None if simulated else number(self._trial.header.get("bus_delay"))
             world = {
                 "delay": new_fit.delay_on(bus_delay) if new_fit else launch.estimator.delay or 0.0,
                 "release_delay": max(fit.release_delay, 0.0) if fit else 0.0,
@@ -47,8 +47,8 @@ class Resimulation:
             task.start = next(self._trial.blocks())["q"][0]
         self._ratio = restoring.gain_ratio(arm.robot, restored.stored)
         backlash = not simulated or "true_q" in self._trial.header["signals"]
-        held = task.held_object
-        self._plant = MujocoPlant(arm.robot, launch.world, restored.dt, task.start, launch.seed, held, backlash)
+        held, bus = task.held_object, bool(simulated and bus_delay and not new_fit)
+        self._plant = MujocoPlant(arm.robot, launch.world, restored.dt, task.start, launch.seed, held, backlash, bus)
         self._script = restoring.events(
             self._trial, lambda event: event.kind in ("start", "pause", "torque_off", "input")
         )
