@@ -66,7 +66,4 @@ def with_objects_at(robot: Robot, poses: Mapping[str, Array], held: str | None =
             source.add_exclude(bodyname1=held, bodyname2=finger.name)
     model, nominal = source.compile(), robot.nominal and with_objects_at(robot.nominal, poses, held)
     model.actuator_forcerange[:] = robot.model.actuator_forcerange
-    ids = [model.joint(name).id for name in robot.joints]
-    qpos, dofs = model.jnt_qposadr[ids].astype(int), model.jnt_dofadr[ids].astype(int)
-    mimics = [replace(each, follower=model.joint(robot.model.joint(each.follower).name).id) for each in robot.mimics]
-    return replace(robot, source=source, model=model, qpos=qpos, dofs=dofs, mimics=tuple(mimics), nominal=nominal)
+    return replace(robot.in_model(source, model), nominal=nominal)
