@@ -1,6 +1,6 @@
 """The monitor of collisions, jams and overload. It runs the observer, and tells it when to learn."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -149,6 +149,11 @@ class ContactMonitor:
     def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
         """Replace the scene's obstacles. What may be touched stays so, by its name."""
         self._checker.set_obstacles(obstacles)
+
+    def set_objects(self, poses: Mapping[str, Array], held: str | None, mass: float) -> None:
+        """See `CollisionChecker.set_objects`. The one that is `held` has this `mass`, kg."""
+        self._checker.set_objects(poses, held, self._checker.margin / 10)
+        self.observer.carry(mass)
 
     def update(self, measured: State, engaged: bool) -> None:
         """Take in a tick's readings. Unless the loop commands the arm, it is only observed."""
