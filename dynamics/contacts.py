@@ -68,6 +68,8 @@ class ContactQuery:
         self.watched, self.allowed = arm_bodies(robot), np.zeros(self.model.nbody, dtype=bool)
         self._named: list[int] = []
         self._owners: list[int] = self.model.geom_bodyid.tolist()
+        self.of_arm: list[bool] = self.watched[self.model.geom_bodyid].tolist()
+        self._is_fixed: list[bool] = (self.model.body_weldid[self.model.geom_bodyid] == 0).tolist()
 
     def allow(self, names: Sequence[str]) -> None:
         """Allow the parts of the scene with these names, in place of those that were named before."""
@@ -92,6 +94,11 @@ class ContactQuery:
             a, b = self._owners[first], self._owners[second]
             if (watched[a] or watched[b]) and not (allowed[a] or allowed[b]):
                 yield Contact((a, b) if a < b else (b, a), (first, second), distance, place)
+
+    def is_on_scene(self) -> bool:
+        """Return whether MuJoCo last found the arm touching something that cannot move."""
+        arm, fixed = self.of_arm, self._is_fixed
+        return any((arm[a] and fixed[b]) or (arm[b] and fixed[a]) for a, b in self.data.contact.geom.tolist())
 
     def describe(self, contact: Contact) -> str:
         """Return a contact in words."""
