@@ -17,6 +17,7 @@ from armloop.common.errors import Fault, InputError
 from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.loading.rearranging import among, checked_obstacles
+from armloop.dynamics.objects import checked_arrangement
 from armloop.launch.connection import Connection, Status, move_tracker
 from armloop.launch.devices.ports import Prompt
 from armloop.launch.remote import RemoteConnection
@@ -24,6 +25,7 @@ from armloop.planning.moves import MovePlanner
 from armloop.planning.trajectory import Trajectory
 from armloop.planning.validation import heaviest_payload
 from armloop.runtime.interface import State
+from armloop.runtime.objects import arrangement
 from armloop.runtime.safety.stop import AT_REST
 from armloop.tasks.task import Task
 from armloop.trials.layout import to_json
@@ -52,6 +54,8 @@ _HELD = 0.05  # of its stroke by which a gripper that holds something stays shor
 def plan_move(planner: MovePlanner, call: str, x: Array, arguments: dict[str, Any]) -> Trajectory:
     """Return the motion of a call from the state `x`: for a script, and again for its replay."""
     planner.top_speed = arguments.get("top_speed")
+    if not arguments.get("clear_of_task"):  # a task's arm has the objects where they are
+        planner.checker.set_objects(*checked_arrangement(planner.arm.robot, arguments))
     if call == "hold":
         return planner.hold(x[: len(x) // 2])
     if call == "move_joints":
@@ -273,6 +277,7 @@ class Commander:
         while True:
             with self._commanding(latest) as connection:
                 departure = connection.departure(lead)
+                arguments |= arrangement(self.arm, connection.status.state)
                 if top_speed := connection.status.top_speed:
                     arguments["top_speed"] = top_speed
             x = departure.x if departure else np.r_[self.state.q, np.zeros(self.arm.n)]

@@ -10,12 +10,14 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
+from armloop.dynamics.loading.rearranging import arranged
 from armloop.launch import running
 from armloop.launch.assembly import Assembly, assemble
 from armloop.launch.commanding import require_gripper
 from armloop.launch.connection import Connection
 from armloop.launch.devices.ports import Prompt
 from armloop.launch.fast_motions import Coasting, require_permission
+from armloop.launch.handling import Handling
 from armloop.launch.rehearsal import ask_for_support, rehearsed
 from armloop.launch.remote import RemoteConnection
 from armloop.launch.results import metrics_of
@@ -31,7 +33,7 @@ _LYING = 0.05
 """By this share of its length, an arm may come to lie on something short of `rest`. Further up, it would fall."""
 
 
-class ConnectedArm(Streamer):
+class ConnectedArm(Streamer, Handling):
     """What `armloop.connect` returns. SI units, radians, the world frame, joints in model order.
 
     An `orientation` is roll, pitch and yaw, or a quaternion (w, x, y, z). A `speed` is a share of the limits, up to 1;
@@ -95,13 +97,15 @@ class ConnectedArm(Streamer):
             document, arm=self.arm, task=task, controller=controller, policy=policy, seed=seed, set=set
         )
         request = replace(request, start=here)
-        parts = assemble(request, self.arm.robot)
+        objects = self._arrangement_for(request.launch.task.options)
+        robot = arranged(self.arm.robot, objects)
+        parts = assemble(request, robot)
         if connection.kind != "mujoco":
             if parts.task.held_object:
                 require_gripper(self.arm, on_bus=True)
-            parts = rehearsed(parts, connection.sensing, connection.kind, lambda: assemble(request, self.arm.robot))
+            parts = rehearsed(parts, connection.sensing, connection.kind, lambda: assemble(request, robot))
         try:
-            return self._perform(parts, here, turn)
+            return self._perform(parts, here, turn, objects)
         finally:
             if parts.task.may_touch and not self._closed:
                 with self._ticking:
@@ -122,14 +126,14 @@ class ConnectedArm(Streamer):
                         self.move_joints(here)
                     return
 
-    def _perform(self, parts: Assembly, here: Array, turn: int) -> dict[str, Any]:
+    def _perform(self, parts: Assembly, here: Array, turn: int, objects: dict[str, Any]) -> dict[str, Any]:
         task, self._runs = parts.task, self._runs + 1
         stored, files = store(parts.launch)
         stored["launch"] = {key: stored["launch"][key] for key in (*PARTS, "seed")}
         files, folder = files | code_digests(task, parts.controller), f"run {self._runs}/"
         with self._commanding(turn) as connection:
             connection.load(task, parts.controller)
-            arguments = stored | {"start": here.tolist(), "folder": folder}
+            arguments = stored | objects | {"start": here.tolist(), "folder": folder}
             connection.note_task(arguments, {folder + name: content for name, content in files.items()})
         if not np.allclose(task.start, here, rtol=0, atol=1e-6):
             arguments = {"q": task.start, "clear_of_task": True}

@@ -14,6 +14,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import ArmloopError, Fault, InputError
 from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.objects import as_recorded
 from armloop.dynamics.scene_spec import Obstacle
 from armloop.launch.assembly import estimator_for
 from armloop.launch.spec import EstimatorSpec
@@ -243,6 +244,11 @@ class Connection:
         self.plant.may_touch(names)
         self.loop.note("input", call="may_touch", arguments={"names": list(names)})
 
+    def observe_objects(self, poses: Mapping[str, Array]) -> None:
+        """From the next tick on, loose objects are thought to be at these poses."""
+        self.loop.objects.observe(poses, self.loop.state.q)
+        self.loop.note("input", call="observe_objects", arguments={"objects": as_recorded(poses)})
+
     def grip(self, closure: float) -> None:
         """Give the gripper a goal, from 0 (open) to 1."""
         self._drop_waiting(lambda each: each.grip is not None)
@@ -296,11 +302,12 @@ class Connection:
         reference, duration = task.reference, task.duration
         self._guide = None if reference is None else Trajectory(np.asarray(reference), max(self.dt, PLANNING_STEP))
         self._heaviest = heaviest_payload(self.arm, self._guide) if task.keeps_pace and self._guide else np.inf
+        objects = [name for name in self.loop.objects.poses if len(self.plant.signals.get(name, ())) == 7]
         self._task = Activity(
             controller,
             duration,
             replanning=replanning(controller) if replans(controller) else None,
-            history=HistoryBuffer(self.loop.dtype, round((duration + _STOPPING_SECONDS) / self.dt)),
+            history=HistoryBuffer(self.loop.dtype, round((duration + _STOPPING_SECONDS) / self.dt), objects),
         )
 
     def note_task(self, arguments: dict[str, Any], files: Mapping[str, bytes]) -> None:

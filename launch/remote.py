@@ -20,7 +20,7 @@ from armloop.launch.connection import Connection, Status, cause_of
 from armloop.runtime.clock import real_time_priority
 from armloop.trials.ring import scratch_file
 
-_QUICK = ("departure", "move", "grip", "send", "may_touch", "stop", "recover")
+_QUICK = ("departure", "move", "grip", "send", "may_touch", "observe_objects", "stop", "recover")
 """The calls that fit between two ticks."""
 
 _SLOW = ("load", "note_task", "add_object", "set_obstacles", "start_task", "end_task", "pause", "release", "close")

@@ -63,8 +63,10 @@ class State:
         payload: The mass at the tool as it has been weighed, kg.
         tool_jacobian: Of the tool's position, (3, n).
         in_contact: The arm presses on something that it may touch.
+        objects: By name, each loose object's position and quaternion (w, x, y, z), (7,); NaN if that is unknown.
+        held: The name of the one that the fingers have closed on, if any.
 
-    The loop's observer fills in the last five. A plant leaves them out.
+    The loop fills in those from `external_torque` on. A plant leaves them out.
     """
 
     time: float
@@ -79,6 +81,8 @@ class State:
     payload: float = 0.0
     tool_jacobian: Array = field(default_factory=lambda: _NOTHING)
     in_contact: bool = False
+    objects: dict[str, Array] = field(default_factory=dict)
+    held: str | None = None
 
 
 def resting_state(arm: "Arm", q: Array) -> State:

@@ -20,6 +20,7 @@ from armloop.runtime.estimator import Estimator
 from armloop.runtime.inputs import Activity, Input
 from armloop.runtime.interface import Command, Event, Plant, Recorder, State, resting_state
 from armloop.runtime.messages import MESSAGE, Message
+from armloop.runtime.objects import ObjectTracker
 from armloop.runtime.safety.contact import ContactMonitor
 from armloop.runtime.safety.guard import Guard
 from armloop.runtime.safety.layer import Safety
@@ -61,6 +62,7 @@ class Loop:
         self._safety, self._defaults = Safety(arm, dt, self.state), CommandDefaults(arm.robot, dt)
         self.guard = Guard(arm, self._safety, dt)
         self.contact = ContactMonitor(arm, self._safety.envelope, dt, spec or SafetySpec(), self.state)
+        self.objects = ObjectTracker(arm, plant)
         if estimator:
             estimator.reset(self.state)
         self.dtype = tick_dtype(arm.n, signal_sizes(arm.n, plant.signals))
@@ -205,6 +207,10 @@ class Loop:
             measured.command = self._command
         self.contact.update(measured, self.engaged)
         self.contact.annotate(measured)
+        if (objects := self.objects).poses:
+            objects.update(measured, self._grip)
+            self.guard.set_objects(objects.arranged, objects.held)
+            self.contact.set_objects(objects.arranged, objects.held, objects.mass)
         self._observed[:] = self.contact.observer.outputs
         if self.engaged:
             self._decide(measured)
@@ -236,7 +242,7 @@ class Loop:
             safety.load[:] = self._estimator.load
         else:  # a copy, whose time is the activity's
             state = State(measured.time, measured.q, measured.v, measured.torque, measured.age, self._command)
-        state.grip = measured.grip
+        state.grip, state.objects, state.held = measured.grip, measured.objects, measured.held
         self.contact.annotate(state)
         safety.payload[0] = state.payload
         if self.contact.alarm:

@@ -10,7 +10,8 @@ import numpy as np
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.loading.rearranging import among, checked_obstacles
+from armloop.dynamics.loading.rearranging import among, arranged, checked_obstacles
+from armloop.dynamics.objects import checked_poses
 from armloop.dynamics.scene_spec import Obstacle
 from armloop.launch.assembly import assemble, assemble_task
 from armloop.launch.commanding import MOVES, plan_move
@@ -80,6 +81,7 @@ class Recomputation:
                 f"If you trust that class, name it again with --{what}."
             )
         robot = restored.robot if self._obstacles is None else among(restored.robot, self._obstacles)
+        robot = arranged(robot, restored.arrangement)
         launch, task = assemble_task(restored.request, robot)
         task.refusal = None  # it was run, if by an earlier armloop
         request = replace(restored.request, launch=launch, task=task, arm=task.arm)
@@ -134,6 +136,8 @@ class Recomputation:
                 self._obstacles = checked_obstacles(self._arm.robot, listed)
                 connection.set_obstacles(self._obstacles)
                 self._planner.checker.set_obstacles(self._obstacles)
+            case {"call": "observe_objects", "arguments": {"objects": poses}}:
+                connection.observe_objects(checked_poses(self._arm.robot, poses))
             case {"call": "stop"}:
                 connection.loop.inputs.append(Input("stop", activity=Activity()))
             case {"call": "load", "arguments": dict(arguments)}:

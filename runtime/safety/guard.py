@@ -4,7 +4,7 @@ A command passes if the arm could still stop in the clear after it. Otherwise th
 command is tried in the same way. So this is an intervention, and no fault.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import sqrt
 
@@ -38,6 +38,7 @@ _LIFTING_TIME = 0.12  # s in which sag into the margin is made up for
 _PLANNED_SHARE = 0.25  # near a plan, the margin is this share of the plan's own clearance, or all of that but a margin
 _LYING = 0.001  # of the arm's length: parts that are nearer at a plan's end lie on each other
 _ON_PLAN, _ON_PLAN_LAG = 0.05, 0.05  # rad, and s of the plan's motion, within which the arm counts as following it
+_SINKING = 0.01  # of the arm's length: how far an object in the hand may seem to be in what it is put down on
 _SPACING = 0.02  # rad between the poses at which a plan is looked at
 _GUARD = int(Intervention.GUARD)
 
@@ -101,7 +102,7 @@ class Guard:
     def __init__(self, arm: Arm, safety: Safety, dt: float) -> None:
         self._arm, self._safety, self._dt = arm, safety, dt
         self._margin = (SERVO_MARGIN if arm.actuators.kind == "position" else MARGIN) * arm.size
-        self._checker, self._unit = CollisionChecker(arm), safety.envelope.unit
+        self._checker, self._unit = CollisionChecker(arm, sinking=_SINKING * arm.size), safety.envelope.unit
         self._lines, self._still, self._brake = np.zeros((4 * _BENDS + 1, arm.n)), np.zeros(arm.n), np.zeros((5, arm.n))
         self._q, self._braked_at, self._waits_at, self._lift = self._lines[0], 0.0, arm.home, self._still
         self._held_back = False
@@ -116,6 +117,10 @@ class Guard:
         """Replace the scene's obstacles. A plan that they block is no longer trusted. Call it between ticks."""
         self._checker.set_obstacles(obstacles)
         self.expect(self.prepare(*self._expected.recipe), self._anchor)
+
+    def set_objects(self, poses: Mapping[str, Array], held: str | None) -> None:
+        """See `CollisionChecker.set_objects`. A tick may call it."""
+        self._checker.set_objects(poses, held, _LYING * self._arm.size)
 
     def prepare(self, plan: Trajectory | None, guide: Array | None = None, may_end_lying: bool = False) -> Expectation:
         """Between ticks: look at an activity's `plan`, and at poses (count, n) that it may follow in some way."""
