@@ -36,6 +36,7 @@ class Command:
         kd: Damping, N m s/rad or N s/m.
         torque: Feed-forward torque, N m or N.
         grip: 0 is open and 1 is closed. None leaves the gripper as it is.
+        expected_contact: From a compliant controller: the external torque that is no collision, N m or N.
     """
 
     q: Any = None
@@ -44,6 +45,7 @@ class Command:
     kd: Any = _UNSTATED
     torque: Any = _UNSTATED
     grip: float | None = None
+    expected_contact: Array | None = None
 
 
 @dataclass(slots=True)
@@ -63,6 +65,7 @@ class State:
         payload: The mass at the tool as it has been weighed, kg.
         tool_jacobian: Of the tool's position, (3, n).
         in_contact: The arm presses on something that it may touch.
+        corrections: While a contact is expected: what the model lacks of the load, and of dry friction; N m, (2, n).
         objects: By name, each loose object's position and quaternion (w, x, y, z), (7,); NaN if that is unknown.
         held: The name of the one that the fingers have closed on, if any.
 
@@ -81,6 +84,7 @@ class State:
     payload: float = 0.0
     tool_jacobian: Array = field(default_factory=lambda: _NOTHING)
     in_contact: bool = False
+    corrections: Array = field(default_factory=lambda: _NOTHING)
     objects: dict[str, Array] = field(default_factory=dict)
     held: str | None = None
 
