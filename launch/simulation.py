@@ -34,7 +34,8 @@ def simulate(
 ) -> Trial:
     """Run from the task's start in the launch's `world`: in lockstep, unless `realtime` or `view` is given."""
     launch, task, robot, realtime = parts.launch, parts.task, parts.arm.robot, realtime or view
-    plant = MujocoPlant(robot, launch.world, parts.dt, task.start, launch.seed, task.held_object, backlash=True)
+    held = task.held_object
+    plant = MujocoPlant(robot, launch.world, parts.dt, task.start, launch.seed, held, backlash=True, bus=True)
     recorder = open_trial(
         launch, robot, plant, task.start, realtime=realtime, out=out, parts=parts, attachments=attachments
     )
