@@ -1,11 +1,14 @@
 """Between a task's `Problem` and the arm's motion: first guesses for the optimisers, and the torques of their plans."""
 
+from functools import cache
+
 import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
+from armloop.controllers.solvers.lqr import solve_lqr
 from armloop.controllers.solvers.plan import Plan
-from armloop.controllers.tracking.gains import tracking_gains
+from armloop.controllers.tracking.gains import tracking_gains, tracking_weights
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.problem import System
 from armloop.planning.trajectory import Trajectory, feed_forward
@@ -33,6 +36,24 @@ def with_lqr_gains(system: System, states: Array, controls: Array, omega: float)
     if system.inputs != "torque":  # servos do that by themselves
         return Plan(states, controls, np.zeros((len(controls), system.nu, system.nx)))
     return Plan(states, controls, tracking_gains(system, states, controls, omega))
+
+
+def inertial_gains(arm: Arm, states: Array, step: float, omega: float, payload: float = 0.0) -> Array:
+    """Return computed-torque gains (steps, n, 2n) along `states`, with `payload` kg, if every joint has a motor.
+
+    They are those of `tracking_gains` but for gravity's stiffness, Coriolis forces and damping, at a tenth of the work.
+    """
+    mass, (kp, kd) = arm.mass_matrix(states[:-1, : arm.n]).reshape(-1, arm.n, arm.n), _unit_gains(step, omega)
+    if payload:
+        jacobian = arm.jacobian(states[:-1, : arm.n])[:, :3]
+        mass = mass + payload * jacobian.mT @ jacobian
+    return np.concatenate([kp * mass, kd * mass], axis=2)
+
+
+@cache
+def _unit_gains(step: float, omega: float) -> Array:
+    B = np.array([[step**2], [step]])
+    return np.asarray(solve_lqr(np.array([[1, step], [0, 1]]), B, *tracking_weights(B, step, omega)).gain[0])
 
 
 def trajectory_of(system: System, states: Array, controls: Array, start: float = 0.0) -> Trajectory:

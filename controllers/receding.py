@@ -11,7 +11,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
 from armloop.common.schema import validate
 from armloop.controllers.base import PlanningController
-from armloop.controllers.guess import controls_for, first_guess, trajectory_of, with_lqr_gains
+from armloop.controllers.guess import controls_for, first_guess, inertial_gains, trajectory_of, with_lqr_gains
 from armloop.controllers.ilqr import optimise_task
 from armloop.controllers.kinds import IlqrOptions, MpcOptions, MppiOptions, RecedingOptions
 from armloop.controllers.solvers.ilqr import solve_ilqr
@@ -19,10 +19,12 @@ from armloop.controllers.solvers.mppi import Mppi
 from armloop.controllers.solvers.plan import Plan
 from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.loaded import Load, loaded_system
 from armloop.dynamics.problem import PENALTY, Problem
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import State
+from armloop.runtime.messages import Message, Topics
 from armloop.runtime.planning import Update
 from armloop.tasks.task import Task
 
@@ -30,6 +32,8 @@ Improve = Callable[[Problem, Array, Plan], Plan]
 
 # All chosen by trial.
 _TUBE, _TUBE_RATE = 0.05, 10.0  # rad of error that is left to feedback, and 1/s to make that a speed
+_OFFSET_SMOOTHING = 0.1  # s: quicker than an integral term, and too slow to excite a loaded wrist
+_LOAD_SMOOTHING = 0.2  # s over which the measured torque is averaged
 _FIRST_ROUNDS = 10  # improvements of the first plan, which has no warm start
 _FADING = 0.8  # the share of its difference in speed from the guess that a plan keeps at each knot past its end
 _PERIOD, _PERIOD_ON_MUJOCO = 0.02, 0.1  # s between plans: time enough for one core to make one
@@ -48,10 +52,11 @@ class TrajectoryUpdate(Update):
 
 
 class RecedingHorizon:
-    """A planner that improves the next stretch of its plan each time.
+    """A planner that improves the next stretch of its plan each time: an `InformedReplanner`.
 
-    Each plan starts where the last one will have got to. Only an error that is too large for feedback, outside a
-    tube round the plan, moves that start. So plans join smoothly, and feedback keeps its grip on steady errors.
+    Each plan is for the estimated state and load, and for the task's live parameters. Within a tube round the last
+    plan, the tracker's feedback is expected to hold the error where it is, so the tracker gets the new plan less that
+    offset. Thus its references join smoothly, it keeps its grip on steady errors, and the arm itself goes as planned.
     """
 
     def __init__(
@@ -63,17 +68,25 @@ class RecedingHorizon:
         improve: Improve,
         tracker: TrajectoryTracker,
     ) -> None:
-        self._arm, self._problem, self._improve, self._tracker = task.arm, problem, improve, tracker
-        self._step = self._problem.system.dt
+        arm, loaded = task.arm, "_load" in problem.parameters
+        self._arm, self._problem, self._step = arm, problem, problem.system.dt
+        self._improve, self._tracker, self.live = improve, tracker, task.live_parameters()
         self.period = max(task.dt, options.period or (_PERIOD if self._problem.system.function else _PERIOD_ON_MUJOCO))
         # Knots from a state to the start of its plan, which must not begin before it arrives.
         self._lead = int(np.ceil(self.period / self._step - 1e-9)) + 1
         self._steps = max(3 * self._lead, round((options.horizon or task.horizon) / self._step))
         self._tube = _TUBE * np.r_[task.envelope.unit, _TUBE_RATE * task.envelope.unit]
+        self._load = Load(arm, _LOAD_SMOOTHING) if loaded else None
+        # Only motors that can take each joint where they like hold an offset, and make computed torque possible.
+        self._is_stiff = bool(loaded and arm.limits.torque.all() and not task.swings)
+        self._omega = bandwidth(self._step)
+        arm.jacobian(state.q)  # compiles now, and not when the first payload is weighed
+        self._host_omega = (options.bandwidth or bandwidth(task.dt)) * (arm.actuators.kind == "torque")
+        self._offset, self._time, self._in_contact = np.zeros(2 * arm.n), 0.0, False
         self._guess = first_guess(task, state)
-        controls = controls_for(task.arm, self._problem.system, self._guess)
-        self._first = 0  # the knot at which `_states` and `_controls` begin
-        self._states, self._controls = self._guess[: self._steps + 1], controls[: self._steps]
+        controls = controls_for(arm, self._problem.system, self._guess)
+        # The tracker's reference, without the offset and the load, from the knot `_first` on.
+        self._first, self._states, self._controls = 0, self._guess[: self._steps + 1], controls[: self._steps]
         self._gains: Array | None = None  # the tracker's along `_states`, where they suit the rollouts too
         self._last: tuple[int, Plan] | None = None  # the last plan and its first knot, for its multipliers
         for _ in range(_FIRST_ROUNDS):
@@ -81,12 +94,42 @@ class RecedingHorizon:
             self._states, self._controls = plan.states, plan.controls
         self._publish(plan)
 
+    def inform(self, state: State, messages: list[Message]) -> None:
+        self._in_contact = state.in_contact
+        if self._load:
+            self._load.update(state.time, state.q, state.v, state.torque * (not state.in_contact), state.payload)
+        for message in messages:
+            self.live.receive(message)
+
+    def replan(self, time: float, x: Array) -> Update:
+        knot, n = int(time / self._step + 1e-9), self._arm.n
+        states, controls = self._stretch(knot, self._lead)
+        error = x - (states[0] + (time / self._step - knot) * (states[1] - states[0]))
+        held, elapsed, self._time = np.clip(error, -self._tube, self._tube), time - self._time, time
+        if self._is_stiff:  # against a surface, making up for the offset would only press harder
+            share = elapsed / (elapsed + _OFFSET_SMOOTHING)
+            self._offset[:n] += share * (held[:n] * (not self._in_contact) - self._offset[:n])
+        plan = self._improved(knot + self._lead, states[-1] + error - held + self._offset)
+        if not np.isfinite(plan.cost):
+            raise Fault(
+                f"No sample was usable: {plan.report['diverged']} diverged, and the cost of "
+                f"{plan.report['undefined']} is not a number. Check the task's cost, or use less noise."
+            )
+        self._first, self._states = knot, np.vstack([states[:-1], plan.states - self._offset])
+        self._controls = np.vstack([controls, plan.controls - self._load_along(plan.states)])
+        self._publish(plan)
+        return self.update
+
+    def _load_along(self, states: Array) -> Array | float:
+        """The tracker carries the load by itself, so its feed-forward lacks this torque, which plans have."""
+        return self._load.along(states, self._step) if self._load else 0.0
+
     def _stretch(self, first: int, steps: int) -> tuple[Array, Array]:
         """Return states and controls from knot `first` on: the plan, and past its end a motion beside the guess."""
         arm, system, n = self._arm, self._problem.system, self._arm.n
         states, controls, last = self._states, self._controls, self._first + len(self._controls)
         if first + steps > last:
-            guessed = self._guess.take(range(last, first + steps + 1), axis=0, mode="clip")
+            guessed = self._guess.take(range(last, first + steps + 1), axis=0, mode="clip") * self.live.on_reference
             offset = states[-1] - guessed[0]
             drift = offset[n:] * _FADING ** np.arange(len(guessed))[:, None]
             tail = guessed + np.hstack([offset[:n] + self._step * (np.cumsum(drift, axis=0) - drift[0]), drift])
@@ -95,10 +138,17 @@ class RecedingHorizon:
         return states[first : first + steps + 1], controls[first : first + steps]
 
     def _improved(self, first: int, x0: Array) -> Plan:
-        window = self._problem.window(first, self._steps)
         states, controls = self._stretch(first, self._steps)
-        if self._gains is None:
-            warm = with_lqr_gains(window.system, states, controls, bandwidth(self._step))
+        states = states + self._offset
+        controls = controls + self._load_along(states)
+        window = self.live.update(self._problem.window(first, self._steps), self._time, states)
+        if self._load:
+            window = window.with_parameters(_payload=self._load.payload, _load=self._load.torque)
+        if self._load and self._is_stiff:
+            gains = inertial_gains(self._arm, states, self._step, self._omega, self._load.payload)
+            warm = Plan(states, controls, gains)
+        elif self._gains is None:
+            warm = with_lqr_gains(window.system, states, controls, self._omega)
         else:
             knots = first - self._first + np.arange(self._steps)
             warm = Plan(states, controls, self._gains.take(knots, axis=0, mode="clip"))
@@ -110,6 +160,8 @@ class RecedingHorizon:
 
     def _publish(self, plan: Plan) -> None:
         motion = trajectory_of(self._problem.system, self._states, self._controls, self._first * self._step)
+        if self._is_stiff and self._host_omega:
+            motion = replace(motion, gains=inertial_gains(self._arm, self._states, self._step, self._host_omega))
         motion = self._tracker.prepare(motion)
         if self._arm.actuators.kind == self._problem.system.inputs == "torque":
             self._gains = motion.gains
@@ -117,21 +169,6 @@ class RecedingHorizon:
         report = {"cost": plan.cost if np.isfinite(plan.cost) else None, "iterations": plan.iterations, **plan.report}
         report["violation"] = plan.violation
         self.update = TrajectoryUpdate(tuple(part for part in arrays if part is not None), report, trajectory=motion)
-
-    def replan(self, time: float, x: Array) -> Update:
-        knot = int(time / self._step + 1e-9)
-        states, controls = self._stretch(knot, self._lead)
-        error = x - (states[0] + (time / self._step - knot) * (states[1] - states[0]))
-        plan = self._improved(knot + self._lead, states[-1] + error - np.clip(error, -self._tube, self._tube))
-        if not np.isfinite(plan.cost):
-            raise Fault(
-                f"No sample was usable: {plan.report['diverged']} diverged, and the cost of "
-                f"{plan.report['undefined']} is not a number. Check the task's cost, or use less noise."
-            )
-        self._first = knot
-        self._states, self._controls = np.vstack([states[:-1], plan.states]), np.vstack([controls, plan.controls])
-        self._publish(plan)
-        return self.update
 
 
 class RecedingController(PlanningController):
@@ -149,18 +186,23 @@ class RecedingController(PlanningController):
                 "Shorten it, or use ilqr."
             )
 
-    def improver(self) -> Improve:
-        """Return `improve(window, x0, warm start)`. It is copied to the planner's process."""
+    def improver(self, problem: Problem) -> Improve:
+        """Return `improve(window, x0, warm start)` for windows of `problem`. It is copied to the planner's process."""
         raise NotImplementedError
+
+    def receive(self, message: Message) -> None:
+        """Do nothing: the loop hands each message to the planner too."""
 
     def problem_from(self, state: State) -> Problem:
         """Return the problem to take windows of."""
         return self.task.problem
 
     def plan(self, state: State) -> Trajectory:
-        self.planner = RecedingHorizon(
-            self.task, self.problem_from(state), state, self._options, self.improver(), self.tracker
-        )
+        problem = self.problem_from(state)
+        if loaded := loaded_system(self.arm, problem.system):
+            problem = problem.on(loaded)
+        self.planner = RecedingHorizon(self.task, problem, state, self._options, self.improver(problem), self.tracker)
+        self.topics: Topics = self.planner.live.topics
         return self.planner.update.trajectory
 
     def adopt(self, update: TrajectoryUpdate) -> None:
@@ -179,7 +221,7 @@ class MpcController(RecedingController):
             return optimise_task(task, state, IlqrOptions())[0]
         return task.problem
 
-    def improver(self) -> Improve:
+    def improver(self, problem: Problem) -> Improve:
         given = self._options.model_dump(include={"iterations", "ddp"})
         return partial(solve_ilqr, tolerance=_TOLERANCE, rounds=_ROUNDS, penalty=PENALTY, **given)
 
@@ -189,11 +231,11 @@ class MppiController(RecedingController):
 
     _accepted = MppiOptions
 
-    def improver(self) -> Improve:
-        options, task, system, n = self._options, self.task, self.task.problem.system, self.arm.n
+    def improver(self, problem: Problem) -> Improve:
+        options, task, system, n = self._options, self.task, problem.system, self.arm.n
         bumps = int(np.clip(round((options.horizon or task.horizon) / _BUMP_SPACING), _FEWEST_BUMPS, _MOST_BUMPS))
         samples = options.samples or (_SAMPLES if system.function else _SAMPLES_ON_MUJOCO)
-        sampler = Mppi(task.problem, samples, bumps, options.effective, options.seed, options.threads)
+        sampler = Mppi(problem, samples, bumps, options.effective, options.seed, options.threads)
         noise = options.noise * task.envelope.unit
 
         def improve(window: Problem, x0: Array, warm: Plan) -> Plan:

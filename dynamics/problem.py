@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -53,8 +53,8 @@ class System:
 
     Attributes:
         inputs: For an arm, what the control is; see `Arm.system`.
-        balance: For a step `v += dt * a; q += dt * v`, which gives quicker derivatives: (x, u, dt, a) ->
-            (excess, damping, mass), where `a` makes `excess - damping * a` zero and `mass` is minus the Jacobian of
+        balance: For a step `v += dt * a; q += dt * v`, which gives quicker derivatives: (x, u, dt, *parameters, a)
+            -> (excess, damping, mass), where `a` makes `excess - damping * a` zero and `mass` is minus the Jacobian of
             `excess` in `a`. `damping` counts as constant.
     """
 
@@ -157,6 +157,17 @@ def _penalized(form: _Form, nx: int, nu: int, parameters: Mapping[str, Array]) -
     return _Form(form.running.joined(inputs, running, True), form.final.joined(inputs, final, True))
 
 
+@remembered
+def _rearranged(form: _Form, nx: int, nu: int, parameters: Mapping[str, Array], before: list[str]) -> _Form:
+    inputs, named = _inputs(nx, nu, parameters)
+    old = [*inputs[:2], flatten([named[name] for name in before])]
+
+    def moved(terms: Terms) -> Terms:
+        return replace(terms, expression=terms.expression and Expression(ca.Function("terms", inputs, [terms(*old)])))
+
+    return _Form(*map(moved, form))
+
+
 class Problem:
     """A system with a cost to minimise over `steps` steps (None for no end).
 
@@ -183,6 +194,7 @@ class Problem:
         steps = None if steps is None else whole("steps", steps, 1, MAX_STEPS)
         self.system, self.steps, self.first, self._form = system, steps, 0, _Form()
         self.parameters = _parameters({"t": 0.0}) | system.parameters
+        self._origins: dict[str, int] = {}  # the knot of a parameter's first row, if that is not 0
         self._extend(running, final, parameters, constraints)
 
     def _extend(self, running: Any, final: Any, parameters: Mapping[str, ArrayLike] | None, constraints: Any) -> None:
@@ -211,6 +223,18 @@ class Problem:
         other = copy.copy(self)
         other._extend(running, final, parameters, constraints)
         return other
+
+    def on(self, system: System) -> Self:
+        """Return these costs and constraints on another system with the same state and control."""
+        other, own = copy.copy(self), {name: self.parameters[name] for name in self.own_parameters}
+        other.system, other.parameters, other.built = system, _parameters({"t": 0.0}) | system.parameters | own, {}
+        other._form = _rearranged(self._form, system.nx, system.nu, _blank(other.parameters), list(self.parameters))
+        return other
+
+    @property
+    def own_parameters(self) -> list[str]:
+        """The names of the parameters, without the time and the system's."""
+        return list(self.parameters)[1 + len(self.system.parameters) :]
 
     def penalized(self, weight: float = PENALTY) -> Self:
         """Return this problem with a cost in place of each constraint `g`: the running residual `weight * max(g, 0)`.
@@ -247,7 +271,7 @@ class Problem:
         """Return this problem without its horizon and its parameters' values: all that its kernels depend on."""
         other, system = copy.copy(self), copy.copy(self.system)
         system.dt, system.parameters, system.built = 1.0, _blank(system.parameters), {}
-        other.system, other.steps, other.first = system, None, 0
+        other.system, other.steps, other.first, other._origins = system, None, 0, {}
         other.parameters, other.built = _blank(self.parameters), {}
         return other
 
@@ -285,12 +309,27 @@ class Problem:
             if name not in self.parameters:
                 raise unknown("parameter", name, self.parameters)
             other.parameters[name] = checked(name, value, None, self.parameters[name].shape[1])
+        other._origins = {name: origin for name, origin in self._origins.items() if name not in values}
         return other
+
+    def with_upcoming(self, **values: ArrayLike) -> Self:
+        """As `with_parameters`, for a `window`: the rows count from its first knot, and not from the problem's."""
+        other = self.with_parameters(**values)
+        other._origins |= dict.fromkeys(values, self.first)
+        return other
+
+    def rows(self, name: str) -> Array:
+        """Return a parameter's value at each knot, (steps + 1, size)."""
+        first = self.first - self._origins.get(name, 0)
+        return self.parameters[name].take(np.arange(first, first + (self.steps or 0) + 1), axis=0, mode="clip")
 
     def table(self) -> Array:
         """Return (steps + 1, size): each knot's time, then all parameters. Without `steps`, the first row alone."""
-        knots = np.arange(self.first, self.first + (self.steps or 0) + 1)
-        table = np.hstack([value.take(knots, axis=0, mode="clip") for value in self.parameters.values()])
+        knots, column = np.arange(self.first, self.first + (self.steps or 0) + 1), 0
+        table = np.empty((len(knots), sum(value.shape[1] for value in self.parameters.values())))
+        for name, value in self.parameters.items():
+            table[:, column : column + value.shape[1]] = value if len(value) == 1 else self.rows(name)
+            column += value.shape[1]
         table[:, 0] = knots * self.system.dt
         return table
 

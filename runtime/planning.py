@@ -47,6 +47,14 @@ class Replanner(Protocol):
 
 
 @runtime_checkable
+class InformedReplanner(Replanner, Protocol):
+    """A Replanner that needs more than positions and speeds."""
+
+    def inform(self, state: State, messages: list[Any]) -> None:
+        """Before each `replan`: take in its whole state, and the Messages that have come since the last."""
+
+
+@runtime_checkable
 class _HasPlanner(Protocol):
     planner: Any
 
@@ -71,10 +79,13 @@ def replans(controller: object) -> bool:
     return plans
 
 
-def _attempt(planner: Replanner, time: float, x: Array) -> Update | str:
-    """Return the plan with its hash, or why there is none."""
+def _attempt(planner: Replanner, request: bytes) -> Update | str:
+    """Return the plan for a pickled state and its messages, with its hash; or why there is none."""
+    state, messages = pickle.loads(request)
     try:
-        update = planner.replan(time, x)
+        if isinstance(planner, InformedReplanner):
+            planner.inform(state, messages)
+        update = planner.replan(state.time, np.concatenate((state.q, state.v)))
     except Exception as error:
         return str(error) if isinstance(error, ArmloopError) else f"The planner raised {error!r}."
     update.report["hash"] = hashlib.sha256(b"".join(array.tobytes() for array in update.arrays)).hexdigest()[:16]
@@ -93,7 +104,11 @@ class Replanning:
         self._asked, self._made = -np.inf, 0.0
         self._x: Array | None = None
         self._ready: Update | str | None = None
-        self.age = 0.0
+        self._request, self._messages, self.age = b"", list[Any](), 0.0
+
+    def receive(self, message: Any) -> None:
+        """Keep a Message for the next request. So on any clock, and in a replay, it goes into the same plan."""
+        self._messages.append(message)
 
     def exchange(self, tick: int, state: State) -> Event | None:
         """Hand over a plan if one has arrived, and ask for the next if it is time. Returns a `plan` event."""
@@ -108,20 +123,21 @@ class Replanning:
             event = Event(state.time, "plan", details | update.report)
         if self._x is None and waited >= self._planner.period - _ROUNDING:
             self._asked, self._x = state.time, np.concatenate((state.q, state.v))
-            self._send(self._x)
+            self._send(pickle.dumps((state, self._messages)))
+            self._messages.clear()
         self.age = state.time - self._made
         return event
 
     def idle(self) -> None:
         """Plan now, between two ticks."""
         if self._x is not None and self._ready is None:
-            self._ready = _attempt(self._planner, self._asked, self._x.copy())
+            self._ready = _attempt(self._planner, self._request)
 
     def close(self) -> None:
         """Stop planning."""
 
-    def _send(self, x: Array) -> None:
-        self._ready = None
+    def _send(self, request: bytes) -> None:
+        self._request, self._ready = request, None
 
     def _has_arrived(self, tick: int, waited: float) -> bool:
         return waited >= self._planner.period - _ROUNDING
@@ -150,7 +166,7 @@ class ProcessReplanning(Replanning):
         planner = pickled(self._planner, "In real time the controller's planner has its own process, but it")
         self._child = ChildProcess(serve, name="The planner's process")
         try:
-            self._child.send((planner, np.concatenate((state.q, state.v))))
+            self._child.send((planner, pickle.dumps((state, []))))
             self._child.receive()
         except BaseException:
             self.close()
@@ -162,8 +178,8 @@ class ProcessReplanning(Replanning):
     def close(self) -> None:
         self._child.close()
 
-    def _send(self, x: Array) -> None:
-        self._child.send_bytes(np.float64(self._asked).tobytes() + x.tobytes())
+    def _send(self, request: bytes) -> None:
+        self._child.send_bytes(request)
 
     def _has_arrived(self, tick: int, waited: float) -> bool:
         if select.select([self._child.link], [], [], 0)[0]:
@@ -178,10 +194,9 @@ class ProcessReplanning(Replanning):
 
 def serve(link: Connection) -> None:
     """The planner's process. It ends when the loop's end of the link closes."""
-    original, x = link.recv()
-    _attempt(pickle.loads(original), 0.0, x)  # on a spare copy, to load all compiled code
+    original, request = link.recv()
+    _attempt(pickle.loads(original), request)  # on a spare copy, to load all compiled code
     planner = pickle.loads(original)
     link.send("ready")
     while True:
-        request = np.frombuffer(link.recv_bytes()).copy()
-        link.send(_attempt(planner, float(request[0]), request[1:]))
+        link.send(_attempt(planner, link.recv_bytes()))

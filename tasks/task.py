@@ -20,6 +20,7 @@ from armloop.planning.collision import CollisionChecker
 from armloop.planning.trajectory import PLANNING_STEP, Trajectory, feed_forward
 from armloop.runtime.history import History
 from armloop.tasks.constraints import Clearance, within_limits
+from armloop.tasks.live import LiveParameters
 from armloop.tasks.throw.ball import HeldBall
 
 _BROKEN = 1e-3  # by which a plan may pass a constraint: ten times what iLQR leaves, for replanning and resampling
@@ -140,6 +141,16 @@ class Task:
         if not self.constrained or self._own_problem.system.nx != 2 * self.arm.n:
             return None
         return Clearance(self.arm, self.envelope, self.checker, self.may_touch, self._known_states[:, : self.arm.n])
+
+    def live_parameters(self) -> LiveParameters:
+        """Return a new object that turns messages into parameters of `problem`, for one run of `mpc` or `mppi`."""
+        return LiveParameters(self._constants, self.arm.n)
+
+    @property
+    def _constants(self) -> dict[str, int]:
+        """The sizes of the task's own parameters that have one value throughout."""
+        given = {name: self._own_problem.parameters[name] for name in self._own_problem.own_parameters}
+        return {name: rows.shape[1] for name, rows in given.items() if len(rows) == 1 and not name.startswith("_")}
 
     @property
     def _known_states(self) -> Array:

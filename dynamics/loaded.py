@@ -1,0 +1,84 @@
+"""An arm's dynamics with its load as parameters, for planners that learn the load while they run."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.dynamics.arm import Arm, Formula, Mechanism
+from armloop.dynamics.compiler.equations import inverse_dynamics, mass_matrix
+from armloop.dynamics.compiler.kernel import Expression
+from armloop.dynamics.compiler.memo import remembered
+from armloop.dynamics.compiler.stepping import advance
+from armloop.dynamics.compiler.tree import carrying
+from armloop.dynamics.problem import System
+
+
+def _step(arm: Mechanism, x: Any, u: Any, dt: Any, _payload: Any, _load: Any) -> Any:
+    tree = replace(carrying(arm.tree, _payload), friction=np.zeros(arm.n), load_friction=np.zeros(arm.n))
+    return advance(tree, x, arm.actuate(x, u, "torque")[0] - _load, dt)
+
+
+@remembered
+def _balance(arm: Mechanism) -> Expression:
+    x, u, dt, payload, load, a = inputs = [ca.SX.sym("input", size) for size in (2 * arm.n, arm.n, 1, 1, arm.n, arm.n)]
+    (q, v), tree = ca.vertsplit(x, arm.n), carrying(arm.tree, payload)
+    excess = arm.actuate(x, u, "torque")[0] - load - inverse_dynamics(tree, q, v, a)
+    return Expression(ca.Function("balance", inputs, [excess, dt * ca.SX(tree.damping), mass_matrix(tree, q)]))
+
+
+def loaded_system(arm: Arm, system: System) -> System | None:
+    """Return the arm's `system` with two more parameters; None unless it is one step of torque without friction.
+
+    `_payload` is a point mass at the tool (kg), and `_load` the further torque that the motors must give (N m, (n,)).
+    """
+    if not system.balance or arm.beyond_equations:
+        return None
+    if system.expression.digest != arm.system(system.dt, inputs="torque", friction=False).expression.digest:
+        return None
+    parameters = {"_payload": np.zeros(1), "_load": np.zeros(arm.n)}
+    step = partial(_step, arm.mechanism)
+    loaded = System(step, system.nx, system.nu, system.dt, low=system.low, high=system.high, parameters=parameters)
+    loaded.balance = _balance(arm.mechanism)
+    return loaded
+
+
+def _per_kg(arm: Mechanism, q: Any, v: Any, a: Any) -> Any:
+    jacobian = ca.jacobian(arm.tool_position(q), q)
+    return ca.densify(jacobian.T @ (jacobian @ a + ca.jtimes(jacobian @ v, q, v) - arm.tree.gravity))
+
+
+class Load:
+    """What the motors bear beyond the model, as it is estimated from an arm's states.
+
+    Attributes:
+        payload: As the observer has weighed it, kg.
+        torque: What that leaves unexplained of the measured torque, smoothed; N m, (n,).
+    """
+
+    def __init__(self, arm: Arm, smoothing: float) -> None:
+        self._arm, self._smoothing, self._per_kg = arm, smoothing, Formula(arm.n, 3, partial(_per_kg, arm.mechanism))
+        self.payload, self.torque = 0.0, np.zeros(arm.n)
+        self._last: tuple[float, Array] | None = None
+        self._per_kg(self.torque, self.torque, self.torque)  # compiles
+
+    def update(self, time: float, q: Array, v: Array, torque: Array, payload: float) -> None:
+        """Take in a state. A plant that measures no `torque` gives zeros."""
+        now, self.payload = np.array([q, v, torque]), payload
+        if self._last and time > self._last[0] and torque.any():
+            elapsed, before = time - self._last[0], self._last[1]
+            motion = *(now[:2] + before[:2]) / 2, (v - before[1]) / elapsed
+            needed = self._arm.inverse_dynamics(*motion) + (payload and payload * self._per_kg(*motion))
+            unexplained = ((torque + before[2]) / 2 - needed) * (self._arm.limits.torque > 0)
+            self.torque = self.torque + elapsed / (elapsed + self._smoothing) * (unexplained - self.torque)
+        self._last = time, now
+
+    def along(self, states: Array, step: float) -> Array:
+        """Return the torque that it takes in each step between `states` (steps + 1, 2n); N m, (steps, n) or (n,)."""
+        if not self.payload:
+            return self.torque
+        q, v = np.hsplit(states, 2)
+        return np.asarray(self.torque + self.payload * self._per_kg(q[:-1], v[:-1], np.diff(v, axis=0) / step))
