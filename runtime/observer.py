@@ -353,6 +353,12 @@ class Observer:
         jacobian = self._rows[_JACOBIAN:]
         return np.asarray(self._out[self._n + 3] * jacobian.T @ jacobian)
 
+    def corrections(self) -> Array:
+        """Return what was learned of the load, beyond the reported payload, and of dry friction; N m, (2, n)."""
+        joints, mean = self.joints, self._belief[0]
+        load = (mean[_PAYLOAD] - self._out[self._n + 3]) * joints["per_kg"] + mean[_SCALE] * joints["links"]
+        return np.array([load + mean[_SHARED + 2 :: 3] * joints["expected"], mean[_SHARED::3]])
+
     def steady_load(self, holding: Array) -> Array:
         """Return what else was learned of the load at rest, where the model and the reported payload need `holding`."""
         mean, per_kg = self._belief[0], self._gravity @ self._rows[_JACOBIAN:]
