@@ -109,12 +109,14 @@ def _on_bus(launch: Launch, port: Any, calibration: Any, out: str | Path | None,
 
 
 def _window(robot: Robot, connected: ConnectedArm) -> Any:
-    from armloop.sim.viewer import window
+    from armloop.sim.viewer import place_objects, window
 
     data = mujoco.MjData(robot.model)
 
     def qpos() -> Any:
-        robot.place(data, connected.state.q)
+        state = connected.state
+        robot.place(data, state.q)
+        place_objects(data, state.objects)
         return data.qpos
 
     return window(robot, qpos)

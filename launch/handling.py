@@ -28,12 +28,11 @@ class Handling(Commander):
                 raise not_metres(f"The position of {name!r}", pose[:3], distance, self.arm.size / 2)
         with self._ticking:
             self._require_open()
-            connection: Any = self._connection
-            connection.observe_objects(checked)
+            self._connection.observe_objects(checked)
         index = self._connection.status.index
         self._wait_until(lambda status: status.index > index, raises=False)
 
     def _arrangement_for(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """Return the objects for a task with these options. One that names the held `object` deals with it itself."""
-        state: Any = self.state
+        state = self.state
         return arrangement(self.arm, replace(state, held=None) if options.get("object") == state.held else state)

@@ -113,12 +113,12 @@ class CollisionChecker:
         """Return the least distance at `q`, up to `margin`; m. Parts close at home count only if they touch."""
         return min(self._clearances(q), default=(self.margin,))[0]
 
-    def collision(self, q: Array, obstacles_only: bool = False) -> str | None:
-        """Return the worst collision at `q` in words, or None if there is none."""
+    def collision(self, q: Array, obstacles_only: bool = False, within: float = 0.0) -> str | None:
+        """Return the worst collision at `q` in words, or None if there is none. Parts `within` (m) count as one."""
         first_obstacle = len(self._bare.names) + sum(map(len, self._objects.values()))
         found = [each for each in self._clearances(q) if each[2] >= obstacles_only * first_obstacle]
-        clearance, a, b = min(found, default=(self.margin, 0, 0))
-        return f"{self._names[a]!r} touches {self._names[b]!r}" if clearance <= 0 else None
+        clearance, a, b = min(found, default=(np.inf, 0, 0))
+        return f"{self._names[a]!r} touches {self._names[b]!r}" if clearance <= within else None
 
     def all_clear(self, poses: Array, clearance: float = 0.0) -> bool:
         """Return whether each of `poses` (count, n) keeps more than `clearance` (m). What lies between is not tried."""

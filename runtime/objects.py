@@ -7,11 +7,10 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.objects import UNKNOWN, as_recorded, composed, inverted, object_mass, object_poses, pose_of
-from armloop.planning.geometry.loose import hull_of, read_objects
+from armloop.dynamics.objects import UNKNOWN, as_recorded, axes_of, composed, inverted, object_mass, object_poses
+from armloop.planning.geometry.loose import hull_of, read_objects, tool_pose
 from armloop.runtime.interface import Plant, State
 
-_SHORT = 0.05  # of its stroke by which a gripper that holds something stays short of its goal
 _STILL, _STILL_FOR = 0.01, 0.06  # a gripper has stalled once it moves by less than this share of its stroke in so long
 _STARTING = 0.15  # s that a gripper gets to start closing, through any delay of its bus
 _WITHIN = 0.03  # of the arm's length: an object that is farther from the tool is not what the fingers have met
@@ -30,12 +29,7 @@ def seen_by(plant: Plant) -> set[str]:
     return plant.sees if isinstance(plant, SeeingPlant) else set()
 
 
-def tool_pose(arm: Arm, q: Array) -> Array:
-    """Return the tool's position and quaternion, (7,)."""
-    return pose_of(arm.tool_position(q), arm.tool_rotation(q))
-
-
-def arrangement(arm: Arm, state: Any) -> dict[str, Any]:
+def arrangement(arm: Arm, state: State) -> dict[str, Any]:
     """Return what a plan needs to know of the objects, fit for JSON. The pose of the one `held` is in the tool."""
     poses = dict(state.objects)
     if state.held:
@@ -56,7 +50,7 @@ class ObjectTracker:
     """
 
     def __init__(self, arm: Arm, plant: Plant) -> None:
-        self._arm, self.poses = arm, object_poses(arm.robot)
+        self._arm, self._fingers, self.poses = arm, arm.robot.fingers, object_poses(arm.robot)
         self.held: str | None = None
         self.grasp, self.mass = UNKNOWN, 0.0
         self._masses = {name: object_mass(arm.robot, name) for name in self.poses}
@@ -76,19 +70,19 @@ class ObjectTracker:
             elif not np.isnan(pose[0]):  # a camera loses sight of what the fingers cover
                 self.grasp = composed(inverted(tool_pose(self._arm, q)), pose)
 
-    def update(self, measured: Any, goal: float) -> None:
+    def update(self, measured: State, goal: float) -> None:
         """Take in a tick's readings, and the gripper's `goal`. Put `objects` and `held` in them."""
         for name, signal in self._seen.items():
             self.poses[name] = signal.copy()
         if self.held and self.held not in self._seen:
             self.poses[self.held] = composed(tool_pose(self._arm, measured.q), self.grasp)
-        is_short = measured.grip < goal - _SHORT
+        is_short = bool(self._fingers and self._fingers.holds(measured.grip, goal))
         if abs(measured.grip - self._grip) > _STILL or not is_short:
             self._grip, self._moved_at = measured.grip, measured.time + _STARTING * (not is_short)
         if self.held and not is_short:
             self._let_go(measured, slipped=goal >= self._goal)
         elif not self.held and measured.time > self._moved_at + _STILL_FOR:
-            self._take(tool_pose(self._arm, measured.q))
+            self._take(tool_pose(self._arm, measured.q), measured.grip)
             self._moved_at = measured.time
         self._goal = goal
         for name, signal in self._logged.items():
@@ -100,16 +94,19 @@ class ObjectTracker:
         """The poses as a `CollisionChecker` takes them."""
         return self.poses | {self.held: self.grasp} if self.held else self.poses
 
-    def _take(self, tool: Array) -> None:
-        """Count the object that is nearest to the tool as held, if it is near enough."""
-        nearest = _WITHIN * self._arm.size
+    def _take(self, tool: Array, grip: float) -> None:
+        """Count the object that is nearest to the middle of the pads as held, if it is near enough."""
+        assert self._fingers
+        nearest, middle, axis = _WITHIN * self._arm.size, self._fingers.pads(grip).mean(axis=0), self._fingers.axis
         for name, hull in self._hulls.items():
-            pose = self.poses[name]
-            point = (composed(inverted(pose), tool)[:3] - hull.origin) @ hull.rotation
-            beyond = np.abs(point) - hull.points.max(axis=0)
+            grasp = composed(inverted(tool), self.poses[name])
+            axes = axes_of(grasp)
+            offset = middle - grasp[:3] - axes @ hull.origin
+            beyond = np.abs(offset @ axes @ hull.rotation) - hull.points.max(axis=0)
             if (gap := np.linalg.norm(beyond.clip(min=0)) + min(beyond.max(), 0) - hull.ball) < nearest:
-                nearest, self.held, self.mass = gap, name, self._masses[name]
-                self.grasp = composed(inverted(tool), pose)
+                if name not in self._seen:  # the fingers have pushed it to their middle
+                    grasp[:3] += np.multiply(axis, offset @ axis)
+                nearest, self.held, self.grasp, self.mass = gap, name, grasp, self._masses[name]
 
     def _let_go(self, measured: State, slipped: bool) -> None:
         assert self.held

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.dynamics.objects import axes_of, loose_bodies, object_solids, or_far_away
+from armloop.dynamics.arm import Arm
+from armloop.dynamics.objects import axes_of, loose_bodies, object_solids, or_far_away, pose_of
 from armloop.dynamics.robot import Robot
 from armloop.planning.geometry.shapes import Convex, tabulate
 from armloop.planning.geometry.simd import LANES
@@ -16,6 +17,11 @@ from armloop.planning.geometry.sweep import Tables
 _CORNERS = np.array(list(itertools.product([-1.0, 1.0], repeat=3)))
 _ANGLES = np.arange(16) * np.pi / 8
 _RIM = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES), 0 * _ANGLES]) / np.cos(np.pi / 16)  # round a unit circle
+
+
+def tool_pose(arm: Arm, q: Array) -> Array:
+    """Return the tool's position and quaternion, (7,)."""
+    return pose_of(arm.tool_position(q), arm.tool_rotation(q))
 
 
 def read_objects(robot: Robot) -> dict[str, list[Convex]]:
