@@ -20,7 +20,7 @@ def guarded(trial):
     return trial.interventions.astype(int) & Intervention.GUARD > 0
 
 
-def there_and_back(pose):
+def there_and_back(pose, back_at=1.5):
     class ThereAndBack:
         def __init__(self, arm, task, dt):
             self.home = arm.home
@@ -29,7 +29,7 @@ def there_and_back(pose):
             pass
 
         def act(self, state):
-            return Command(q=np.array(pose) if state.time < 1.5 else self.home)
+            return Command(q=np.array(pose) if state.time < back_at else self.home)
 
     return ThereAndBack
 
@@ -51,13 +51,13 @@ def pendulum(angle):
 def test_the_arm_waits_short_of_a_collision_and_moves_away_again(pose, what, tmp_path):
     post = {"center": [0.07, -0.17, 0.15], "radius": 0.02, "height": 0.3, "orientation": [0.1, 0, 0]}
     arm = armloop.load_arm("so101", {"obstacles": [post]})
-    query, settings = ContactQuery(arm.robot), WORLD | {"task.duration": 3.0}
+    query, settings = ContactQuery(arm.robot), WORLD | {"task.duration": 4.0}
     assert re.search(what, " ".join(map(query.describe, query.at(np.array(pose, float)))))
-    controller = there_and_back(pose)
+    controller = there_and_back(pose, 2.5)  # on coarse encoders it edges up for a while
     trial = armloop.run("reach", arm=arm, controller=controller, set=settings, out=tmp_path / "t.mcap")
     assert trial.outcome == "completed" and not trial.signals["contact_force"].any()
     assert not any(list(query.at(q)) for q in trial.q)
-    waiting = np.searchsorted(trial.time, 1.45)
+    waiting = np.searchsorted(trial.time, 2.45)
     assert guarded(trial)[waiting] and np.abs(trial.v[waiting]).max() < 0.1
     assert CollisionChecker(arm, 0.05).clearance(trial.q[waiting]) < 0.015
     assert not guarded(trial)[-1] and np.abs(trial.q[-1] - arm.home).max() < 0.03
