@@ -1,6 +1,12 @@
 """A small share of benchmarks/agreement.py: MuJoCo and the emulated bus on the same random launches."""
 
+import numpy as np
 import pytest
+
+from armloop.launch.deploy import Deployment
+from armloop.launch.running import request
+from armloop.runtime import Command
+from armloop.sim import MujocoPlant, WorldSpec
 
 slow = pytest.mark.slow
 
@@ -24,3 +30,20 @@ def test_the_simulation_and_the_emulator_agree(benchmark_module, name, seed, pos
         emulated.refusal,
     )
     assert not possible or distance < agreement.TARGET
+
+
+@pytest.mark.parametrize("name", ["so101", pytest.param("koch", marks=slow)])
+def test_the_simulation_has_the_delay_and_the_encoders_of_the_bus(name):
+    with Deployment(request(arm=name, set={"emulator.clock": "stepped"}).launch) as wired:
+        bus, robot, dt = wired.plant, wired.arm.robot, wired.plant.dt
+    plant = MujocoPlant(robot, WorldSpec(delay=0.003), dt, bus=True)
+    assert plant.delay == pytest.approx(bus.delay, rel=0.05)
+    assert plant.resolution == pytest.approx(bus.resolution, rel=0.01)
+    counts = plant.start().q / plant.resolution
+    assert counts == pytest.approx(counts.round(), abs=1e-9)
+
+    twin = MujocoPlant(robot, WorldSpec(delay=0.003 + plant.delay), dt)
+    for each in (plant, twin):
+        for _ in range(5):
+            each.write(Command(robot.home + 0.1, np.zeros(len(counts)), robot.actuators.kp, robot.actuators.kd, 0.0))
+    assert np.array_equal(plant.physics.q, twin.physics.q)
