@@ -66,6 +66,10 @@ class Message:
                 raise InputError(f"The {self.topic}'s {name} has {rows.shape[1]} numbers, and needs {fields[name]}.")
         return True
 
+    def replaces(self, other: "Message") -> bool:
+        """Return whether this says all that an earlier message does, for the same time."""
+        return (self.topic, self.time) == (other.topic, other.time) and set(self.values) >= set(other.values)
+
     def arriving(self, now: float, began: float) -> Self:
         """Return this in the time of an activity that `began` at that time of the connection, and has got to `now`."""
         return replace(self, time=now if self.time is None else self.time - began)

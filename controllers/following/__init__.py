@@ -1,0 +1,1 @@
+"""Following goals that arrive while the arm moves."""
