@@ -30,7 +30,7 @@ from armloop.runtime.safety.stop import AT_REST
 from armloop.tasks.task import Task
 from armloop.trials.layout import to_json
 
-MOVES = ("hold", "move_joints", "move_to", "move_line")
+MOVES = ("hold", "move_joints", "move_through", "move_to", "move_line")
 
 _SLICE = 0.02  # s of lockstep between two chances for another thread to command the arm
 _SLOWER, _SLOWEST = 0.75, 0.15  # a loaded move is slowed by this factor until it fits, or is as slow as a gentle one
@@ -60,6 +60,8 @@ def plan_move(planner: MovePlanner, call: str, x: Array, arguments: dict[str, An
         return planner.hold(x[: len(x) // 2])
     if call == "move_joints":
         return planner.to_joints(x, arguments.get("q", ()), arguments.get("speed"))
+    if call == "move_through":
+        return planner.through(x, arguments.get("path", ()), arguments.get("speed"))
     goal = arguments.get("position", ()), arguments.get("orientation"), arguments.get("speed")
     return planner.line(x, *goal) if call == "move_line" else planner.to_pose(x, *goal, arguments.get("max_tilt"))
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from armloop.common.arrays import Array
+from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.dynamics.arguments import numbers, rotation_matrix
 from armloop.dynamics.arm import Arm
@@ -97,6 +97,19 @@ class MovePlanner:
             if path := self._rrt.path(start, [goal]):
                 return path
             raise self._no_path(start, goal)
+
+        return self._move(x, search, pace)
+
+    def through(self, x: ArrayLike, path: ArrayLike, speed: float | None = None) -> Trajectory:
+        """Go along the waypoints `path` (k, n), with their corners cut. Only at its ends may anything touch."""
+        x, pace, poses = self._start(x), self._pace(speed), checked("The path", path, None, self.arm.n)
+
+        def search(start: Array) -> Path:
+            way = np.vstack([start, poses.clip(*self._range)])
+            if (blocked := self.checker.tolerating(way[[0, -1]], self.envelope.unit).first_blocked(way)) >= 0:
+                cause = self.checker.collision(way[blocked + 1], within=self.checker.margin) or "something touches"
+                raise InputError(f"On the way, {cause}. The scene may have changed: try again.")
+            return list(way)
 
         return self._move(x, search, pace)
 
