@@ -11,7 +11,9 @@ from armloop.dynamics.poses import PoseSampler
 CANDIDATES = 256  # poses that are ranked; each costs two SVDs when an arm without a `home` is loaded
 HOME_MARGIN = 0.15  # of each range, kept from the limits so that a task can move both ways
 ROUNDING = 1e-4  # rad or m by which a pose typed to four decimals may pass a limit
+_HOLDABLE = 0.95  # of a motor's torque
 UNHOLDABLE = 100.0  # the cost of a pose that takes nearly all of a motor's torque; it outweighs every other term
+INSET = 0.02  # rad that a keyframe is kept from the limits, since the safety layer acts just short of them
 
 
 def home_and_rest(
@@ -22,7 +24,7 @@ def home_and_rest(
     given = robot.spec.home
     if given is None or (isinstance(given, dict) and not given.keys() >= set(robot.joints)):
         search = _HomeSearch(sampler)
-        drawn = np.array([keyframe[name] for name in robot.joints]) if keyframe else None
+        drawn = search.off_limits(np.array([keyframe[name] for name in robot.joints])) if keyframe else None
         home = drawn if drawn is not None and search.accepts(drawn) else search.best()
         if keyframe and home is not drawn:
             notes.append("The file's keyframe is singular, colliding or past a limit; `home` is another pose.")
@@ -31,8 +33,41 @@ def home_and_rest(
         home = _within_limits(sampler, "home", home, HOME_MARGIN, notes)
         if collision := sampler.collision(home):
             raise InputError(f"At `home`, {collision}. Set another `home`, or change `scene` or `base`.")
+    if _strain(sampler, home).max() > 1:
+        _require_strength(sampler)
     rest = home if robot.spec.rest is None else given_pose(sampler, "rest", robot.spec.rest, home, locked)
     return home, _within_limits(sampler, "rest", rest, 0.0, notes)
+
+
+def _strain(sampler: PoseSampler, q: Array) -> Array:
+    """Return the share of each motor's torque that holding `q` takes; 0 where there is no motor."""
+    limit = sampler.robot.limits.torque
+    return np.abs(sampler.load(q)) / np.where(limit > 0, limit, np.inf)
+
+
+def _lightest(sampler: PoseSampler) -> list[Array]:
+    """Return poses that load the motors least, lightest first. Chance would miss the few that a weak arm holds."""
+    from scipy.optimize import least_squares
+
+    inset = 0.01 * (sampler.high - sampler.low)
+    low, high = sampler.low + inset, sampler.high - inset
+    found = [
+        least_squares(lambda q: _strain(sampler, q) ** 2, np.clip(start, low, high), bounds=(low, high), max_nfev=40).x
+        for start in (sampler.zero, *sampler.samples()[:7])
+    ]
+    return sorted(found, key=lambda q: _strain(sampler, q).max())
+
+
+def _require_strength(sampler: PoseSampler) -> None:
+    """Refuse an arm that can hold no pose at all."""
+    q = _lightest(sampler)[0]
+    if (strain := _strain(sampler, q)).max() > 1:
+        j = int(strain.argmax())
+        name, unit = sampler.robot.joints[j], "N m" if sampler.turns[j] else "N"
+        raise InputError(
+            f"The arm can hold no pose: at the lightest, joint {name!r} needs {abs(sampler.load(q)[j]):.4g} {unit} "
+            f"and has {sampler.robot.limits.torque[j]:.4g}. Set `limits.{name}.torque`, or correct the file's masses."
+        )
 
 
 def _within_limits(sampler: PoseSampler, key: str, q: Array, margin: float, notes: list[str]) -> Array:
@@ -87,12 +122,19 @@ class _HomeSearch:
         inside = np.clip(q, self.sampler.low + room, self.sampler.high - room).round(4)
         return np.where(self.driven, inside, self.sampler.zero)
 
+    def off_limits(self, q: Array) -> Array:
+        """Return `q` with the joints that lie on a limit, or a hair past it, moved just inside."""
+        limits = self.sampler.robot.limits
+        room = np.minimum(INSET * np.where(self.sampler.turns, 1, 0.1), self.span / 10)
+        inside = np.clip(q, limits.low + room, limits.high - room)
+        return np.where(self.driven & (np.abs(inside - q) < 2 * room), inside, q)
+
     def _measure(self, q: Array) -> tuple[Array, float]:
         """Return the singular values of the tool's motion, then of its motion and turning; and the cost of standing."""
         sampler, robot = self.sampler, self.sampler.robot
-        load = (np.abs(sampler.load(q))[self.driven] / robot.limits.torque[self.driven]).max()
+        load = _strain(sampler, q).max()
         # Steep penalties for a load above 60% of a motor's torque, and for a tool in the lowest 30% of its reach.
-        cost = load + 20 * max(0, load - 0.6) + UNHOLDABLE * (load > 0.95)
+        cost = load + 20 * max(0, load - 0.6) + UNHOLDABLE * (load > _HOLDABLE)
         if robot.scene.floor is not None:
             cost += 20 * max(0, 0.3 - (sampler.data.site_xpos[sampler.tool, 2] - robot.scene.floor) / self.reach)
         jacobian = np.zeros((6, robot.model.nv))
@@ -128,6 +170,9 @@ class _HomeSearch:
             raise InputError(
                 f"In every pose tried, {sampler.collision(sampler.zero)} or the like. Check `scene` and `base`."
             )
+        if _strain(sampler, free[0]).max() > _HOLDABLE:
+            light = [q for q in (*free, *_lightest(sampler)) if _strain(sampler, q).max() <= _HOLDABLE]
+            free = [q for q in light if not sampler.touching(q)] or free
         home = next(filter(self._has_clearance, free[:40]), free[0])
         for joint in range(len(home)):  # centre the joints that gain nothing by turning, such as the first
             tidy = np.where(np.arange(len(home)) == joint, self.centre, home)
