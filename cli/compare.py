@@ -5,16 +5,14 @@ from typing import Annotated
 
 import typer
 
-from armloop.cli.options import JsonOption, print_json
+from armloop.cli.options import JsonOption, LogOption, print_json
 
 
 def compare(
     trials: Annotated[list[Path], typer.Argument(help="Trials, folders of them, or others' logs.", show_default=False)],
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with plots.")] = None,
     arm: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="The logs' arm; default: the trials'.")] = None,
-    settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as log.unit=deg.")
-    ] = None,
+    settings: LogOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Compare trials: error, cost, effort, smoothness, safety and timing, and what differs between them."""

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def identify(
-    trials: Annotated[list[Path], typer.Argument(help="Trials, folders of them, or CSV files.", show_default=False)],
+    trials: Annotated[list[Path], typer.Argument(help="Trials, folders of them, or others' logs.", show_default=False)],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The parameters to write.")] = Path("identified.yaml"),
     arm: options.ArmOption = None,
     mjcf: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the model as MJCF.")] = None,
@@ -23,13 +23,14 @@ def identify(
         float | None, typer.Option(metavar="SECONDS", help="How long the model runs by itself while it is fitted.")
     ] = None,
     only: Annotated[str, typer.Option(metavar="A,B", help="Fit only these, such as payload,delay.")] = "",
+    settings: options.LogOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
     """Fit masses, friction, gains and delay to recorded motion, such as that of `armloop run excite`."""
     from armloop.launch import identifying
 
     quantities = only.lower().replace(",", " ").split()
-    fit = identifying.identify(trials, out=out, arm=arm, mjcf=mjcf, window=window, only=quantities)
+    fit = identifying.identify(trials, out=out, arm=arm, mjcf=mjcf, window=window, only=quantities, set=settings or ())
     if as_json:
         found = fit.identified.model_dump(mode="json")
         outcome = {"identified": None if fit.refusal else str(out), "refusal": fit.refusal}

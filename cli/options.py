@@ -12,7 +12,10 @@ LaunchArgument = Annotated[
     str, typer.Argument(metavar="LAUNCH", help="A YAML launch file, or a task's name from `armloop list`.")
 ]
 ArmOption = Annotated[
-    str | None, typer.Option("--arm", metavar="NAME|FILE", help="A bundled arm, or an MJCF, URDF or YAML file.")
+    str | None,
+    typer.Option(
+        "--arm", metavar="NAME|FILE", help="A bundled arm, an MJCF, URDF, xacro or YAML file, or menagerie:NAME."
+    ),
 ]
 ControllerOption = Annotated[
     str | None, typer.Option("--controller", metavar="KIND", help="A kind from `armloop list`, or module:Class.")
@@ -20,6 +23,9 @@ ControllerOption = Annotated[
 PolicyOption = Annotated[Path | None, typer.Option("--policy", metavar="FILE", help="A file from `armloop train`.")]
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set any key, such as task.duration=2.")
+]
+LogOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="How to read logs, such as log.unit=deg.")
 ]
 SeedOption = Annotated[int | None, typer.Option("--seed", metavar="N", help="Seeds all that is random.")]
 EmulateOption = Annotated[bool, typer.Option("--emulate", help="Drive emulated devices through the real driver.")]

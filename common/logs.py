@@ -9,10 +9,11 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, unknown
 from armloop.common.foreign_logs import read_bag, read_episode
-from armloop.common.log_spec import LogSpec
+from armloop.common.log_spec import BAGS, LogSpec
+from armloop.common.progress import log
 from armloop.common.tables import Table, read_table, split_unit
 
-_DEGREE = np.pi / 180
+_DEGREE, _MOST_NAMED = np.pi / 180, 8
 UNITS = {
     "time": {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9},
     "length": {"m": 1.0, "cm": 1e-2, "mm": 1e-3},
@@ -37,7 +38,8 @@ _SIGNALS = {
     "kd": (("kd", "applied_kd"), ()),
     "age": (("age",), ()),
 }
-_TOPIC = re.compile(r"/(?:.*/)?([^/]+/(?:position|velocity|effort))")  # PlotJuggler puts the topic before ROS's names
+# PlotJuggler puts the topic before ROS's names for a joint's state and for a pose.
+_TOPIC = re.compile(r"/(?:.*/)?(?:([^/]+/(?:position|velocity|effort)|orientation/[wxyz])|position/([xyz]))")
 
 
 class Log:
@@ -50,13 +52,13 @@ class Log:
     def __init__(self, path: str | Path, spec: LogSpec | None = None) -> None:
         self.source, self._spec, suffix = str(path), spec or LogSpec(), Path(path).suffix.lower()
         self._is_episode, self.used = suffix == ".parquet", set[int]()
-        if self._is_episode or suffix in (".bag", ".db3", ".mcap"):
+        if self._is_episode or suffix in BAGS or Path(path).is_dir():
             file, given = Path(path), self._spec
             found = read_episode(file, given.episode) if self._is_episode else read_bag(file, given.topic)
             table = Table(tuple(found), np.column_stack(list(found.values())), self.source)
         else:
             table = read_table(path)
-        names = [match[1] if (match := _TOPIC.fullmatch(name)) else name for name in table.columns]
+        names = [match[1] or match[2] if (match := _TOPIC.fullmatch(name)) else name for name in table.columns]
         for ours, theirs in self._spec.columns.items():
             name, unit = split_unit(theirs)
             if (index := table.find(name)) is None:
@@ -108,11 +110,17 @@ class Log:
                 )
         return np.column_stack(there) if there else None
 
-    def unused(self) -> list[str]:
-        """Return the names of the columns that have not been looked up."""
-        return [name for index, name in enumerate(self.table.columns) if index not in self.used] + [
-            *self.table.unusable
-        ]
+    def mention_unused(self) -> None:
+        """Tell the user of the columns that have not been looked up."""
+        names = [name for index, name in enumerate(self.table.columns) if index not in self.used]
+        if unused := [*names, *self.table.unusable]:
+            log.info("%s: these columns are not used: %s.", self.source, listed(unused))
+
+
+def listed(names: list[str]) -> str:
+    """Return the first few of these columns' names, for a message."""
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
 
 
 def filled(time: Array, values: Array, source: str) -> Array:

@@ -12,9 +12,11 @@ import numpy as np
 
 from armloop.common.errors import InputError, require_at_most
 from armloop.common.files import require_writable
+from armloop.common.log_spec import LogSpec, is_log
 from armloop.common.outputs import PAGE
 from armloop.common.progress import log, progress
-from armloop.launch.spec import Settings, pairs_of, resolve
+from armloop.launch.log_settings import log_spec
+from armloop.launch.spec import Settings
 from armloop.trials.comparison import Comparison
 from armloop.trials.curves import Sketch
 from armloop.trials.divergence import Divergence, diverge
@@ -25,7 +27,6 @@ from armloop.trials.tables import Entry
 from armloop.trials.trial import Trial
 
 MAX_TRIALS = 10_000
-_LOGS = ".csv", ".tsv", ".txt", ".bag", ".db3", ".parquet"
 
 Source = str | Path | Trial
 
@@ -45,9 +46,7 @@ def compare(
         arm: Whose logs those are. The default is the arm of the first trial.
         set: How to read them, such as `{"log.unit": "deg"}`.
     """
-    for key, _ in pairs_of(set):
-        if key.split(".")[0].lower() != "log":
-            raise InputError(f"{key} says nothing of a log. `compare` takes only keys such as log.unit.")
+    spec = log_spec(set, "compare")
     if html is not None:
         from armloop.trials import report
 
@@ -60,7 +59,7 @@ def compare(
     with progress("Comparing", len(paths)) as update, np.errstate(all="ignore"), TemporaryDirectory() as folder:
         for index, (path, name) in enumerate(zip(paths, _names(paths), strict=True)):
             with _skipping(path not in named, failures):
-                trial = Trial(path) if _is_trial(path) else _logged(path, paths, arm, set, Path(folder, str(index)))
+                trial = _logged(path, paths, arm, spec, Path(folder, str(index))) if is_log(path) else Trial(path)
                 meter = Meter(trial)
                 sketch = Sketch(Geometry.of(trial), size) if index in drawn else None
                 for share in _read(trial, meter, sketch):
@@ -99,7 +98,8 @@ def _find(sources: list[Source]) -> tuple[set[Path], list[Path]]:
     named = [source.path if isinstance(source, Trial) else Path(source) for source in sources]
     files: list[Path] = []
     for path in named:
-        files += sorted(path.rglob("[!.]*.[mM][cC][aA][pP]"), key=_in_counting_order) if path.is_dir() else [path]
+        is_folder = path.is_dir() and not is_log(path)
+        files += sorted(path.rglob("[!.]*.[mM][cC][aA][pP]"), key=_in_counting_order) if is_folder else [path]
     require_at_most("The number of trials", len(files), MAX_TRIALS)
     if not files:
         where = ", ".join(map(str, named)) or "an empty list"
@@ -107,29 +107,16 @@ def _find(sources: list[Source]) -> tuple[set[Path], list[Path]]:
     return set(named), files
 
 
-def _is_trial(path: Path) -> bool:
-    """Return whether a file is to be opened as a trial. A ROS 2 bag has the same suffix, but another writer."""
-    if path.suffix.lower() != ".mcap":
-        return path.suffix.lower() not in _LOGS
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        head = file.read(100)
-        return b"armloop" in head or b"ros2" not in head or len(head) < 100
-    return True
-
-
-def _logged(path: Path, beside: list[Path], arm: Any, settings: Settings, out: Path) -> Trial:
-    from armloop.common.log_spec import LogSpec
+def _logged(path: Path, beside: list[Path], arm: Any, spec: LogSpec, out: Path) -> Trial:
     from armloop.dynamics.arm import Arm, load_arm
     from armloop.dynamics.loading.bundle import unpack
     from armloop.launch.importing import as_trial
 
     if arm is None:
-        stored = next((Geometry.of(Trial(each)).robot for each in beside if _is_trial(each)), None)
+        stored = next((Geometry.of(Trial(each)).robot for each in beside if not is_log(each)), None)
         if stored is None:
             raise InputError(f"{path} is another program's log. Name its arm with --arm, or give a trial of that arm.")
         arm = Arm(unpack(stored))
-    given = resolve("track", set={f"task.{key}": value for key, value in pairs_of(settings)}).as_json()["task"]
-    spec = LogSpec(**given.get("log", {}))
     return as_trial(path, arm if isinstance(arm, Arm) else load_arm(arm), spec, out)
 
 

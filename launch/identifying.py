@@ -1,4 +1,4 @@
-"""`identify`: from trials or CSV files to a file of parameters for `arm.identified`."""
+"""`identify`: from trials or logs to a file of parameters for `arm.identified`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 from armloop.common.errors import InputError
 from armloop.common.files import FileKind, require_writable, written_whole
+from armloop.common.log_spec import LogSpec, is_log
 from armloop.common.outputs import FIT
-from armloop.launch.spec import LoadedArm
+from armloop.launch.log_settings import log_spec
+from armloop.launch.spec import LoadedArm, Settings
 
 if TYPE_CHECKING:
     from armloop.calibration.identification.fitting import Identification
     from armloop.calibration.identification.recordings import Recording
     from armloop.dynamics.robot import Robot
     from armloop.trials.trial import Trial
-
-_TABLES = (".csv", ".tsv", ".txt")
 
 
 def identify(
@@ -27,17 +27,20 @@ def identify(
     mjcf: str | Path | None = None,
     window: float | None = None,
     only: Sequence[str] = (),
+    set: Settings = (),
 ) -> "Identification":
     """Fit an arm's dynamics and delay. Nothing is written if the result has a `refusal`.
 
     Args:
-        sources: Trials, folders of them, or CSV files.
+        sources: Trials, folders of them, or other programs' logs.
         out: The YAML file to write.
-        arm: As for `run`. CSV files need it; trials bring their own.
+        arm: As for `run`. Logs need it; trials bring their own.
         mjcf: Also write the identified model for other programs.
         window: Seconds for which the model runs by itself while it is fitted; the default is 1.
         only: The quantities to fit, such as "payload" and "delay"; the default is all.
+        set: How to read the logs, such as `{"log.unit": "deg"}`.
     """
+    spec = log_spec(set, "identify")
     for path, endings in ((out, (".yaml", ".yml")), (mjcf, (".xml", ".mjcf"))):
         if path and Path(path).suffix.lower() not in endings:
             raise InputError(f"{path} must end in {endings[0]}.")
@@ -55,7 +58,7 @@ def identify(
     for path, kind in ((out, FIT), (mjcf, model)):
         if path:
             require_writable(path, kind)
-    robot, recordings = _read(sources if isinstance(sources, list | tuple) else [sources], arm)
+    robot, recordings = _read(sources if isinstance(sources, list | tuple) else [sources], arm, spec)
     found = fit(Predictor(ModelParameters(Arm(robot.nominal or robot))), recordings, window, only)
     if robot.identified:  # only `adapt` can measure these, so what the trials knew of them stands
         kept = robot.identified.model_dump(include={"release_delay", "drag_scale"})
@@ -68,9 +71,9 @@ def identify(
     return found
 
 
-def _read(sources: Sequence[Any], arm: Any = None) -> "tuple[Robot, list[Recording]]":
-    """Return the arm that these trials and CSV files are of, and their recordings."""
-    from armloop.calibration.identification.recordings import from_csv, from_trial
+def _read(sources: Sequence[Any], arm: Any = None, spec: LogSpec | None = None) -> "tuple[Robot, list[Recording]]":
+    """Return the arm that these trials and logs are of, and their recordings."""
+    from armloop.calibration.identification.recordings import from_log, from_trial
     from armloop.dynamics.loading.bundle import unpack
     from armloop.dynamics.loading.loader import load_robot
     from armloop.dynamics.spec import arm_spec
@@ -79,7 +82,7 @@ def _read(sources: Sequence[Any], arm: Any = None) -> "tuple[Robot, list[Recordi
     given = [each for source in sources for each in _inside(source)]
     if not given:
         raise InputError("There is no trial to fit. Record one with `armloop run excite`.")
-    tables = [each for each in given if isinstance(each, Path) and each.suffix.lower() in _TABLES]
+    tables = [each for each in given if isinstance(each, Path) and is_log(each)]
     robot = None if arm is None else arm.robot if isinstance(arm, LoadedArm) else load_robot(arm_spec(arm))
     recordings = []
     for trial in (each if isinstance(each, Trial) else Trial(each) for each in given if each not in tables):
@@ -101,10 +104,10 @@ def _read(sources: Sequence[Any], arm: Any = None) -> "tuple[Robot, list[Recordi
         recordings.append(recording)
     if robot is None:
         raise InputError(f"{tables[0]} does not say which arm it is of. Name it with --arm.")
-    return robot, recordings + [from_csv(path, robot.nominal or robot) for path in tables]
+    return robot, recordings + [from_log(path, robot.nominal or robot, spec) for path in tables]
 
 
 def _inside(source: Any) -> list[Any]:
     if not isinstance(source, str | Path):
         return [source]
-    return sorted(Path(source).glob("*.mcap")) if Path(source).is_dir() else [Path(source)]
+    return sorted(Path(source).glob("*.mcap")) if Path(source).is_dir() and not is_log(Path(source)) else [Path(source)]

@@ -9,7 +9,8 @@ from armloop.dynamics.arm import Arm
 from armloop.dynamics.loading.motors import require_radians
 
 _QUATERNION = [
-    (f"q{part}", f"quat_{part}", f"orientation_{part}", f"orientation.{part}", f"rot_{part}") for part in "wxyz"
+    (f"q{part}", f"quat_{part}", f"orientation_{part}", f"orientation.{part}", f"orientation/{part}", f"rot_{part}")
+    for part in "wxyz"
 ]
 _HAIR = 0.05  # of its stroke by which a gripper may read past its ends
 

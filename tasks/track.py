@@ -22,6 +22,11 @@ _EIGHT_SIZE = 0.15  # of the arm's length: the first size tried, which then shri
 _EASING, _SETTLING = 1.0, 0.5  # s to gather and lose speed without a jolt, and for the error to die away at the end
 _PAUSE = 0.2  # s at the first waypoint, for the error of the way there to die away
 _KEEP_UP = 0.5  # of the way to a pose that falls short, that the next guess goes
+_SMALL_EIGHT = 5.0  # times the tolerance: an eight that is too quick at this size is slowed rather than shrunk
+_SLOWEST = 50.0  # times as long as usual that a pace of our own choice may take
+_TOP_SPEED, _A_HAIR = 0.95, 1.2  # of the speed limit; a timed path that passes it by less than the second is slowed
+_PEAK = 5.0  # times the tolerance that no error may pass: the mean over a long path would hide a missed stretch
+_GRIPS, _JAMMED = 0.3, 0.1  # of its stroke that a gripper is to travel, and of that below which it did not follow
 _MARGIN = 0.02  # rad kept from the joints' limits, so that an error in tracking does not set off the safety layer
 
 
@@ -42,6 +47,7 @@ class Track(GuidedTask):
         self.start, self.begins = self.pose("start", given.start), 0.0
         self._solver = arm.kinematics.solver()
         self.rotations: Array | None = None
+        self._joints: Array | None = None
         poses = (
             self._through(Waypoints(given.waypoints, arm, given.log), given.duration)
             if given.waypoints
@@ -56,44 +62,59 @@ class Track(GuidedTask):
             turned = f" and {np.degrees(turn):.1f}°" * self.oriented
             self.shortfall = f"Part of the path is out of reach, by {1000 * worst:.1f} mm{turned}."
             log.warning("%s The arm goes as near as it can.", self.shortfall)
+        if not given.tolerance and not (given.waypoints or self.shortfall):  # or standing still would do
+            travel = float(np.sqrt(np.mean(np.sum((self.path - self.path[0]) ** 2, axis=1))))
+            self.tolerance = min(self.tolerance, travel / 2)
         self.markers = self.path[:: len(self.path) // 100 + 1]
         self.guide(poses, np.clip(4 * self.times / self.begins - 3, 0, 1) if self.begins else np.ones(len(poses)))
 
     def _eight(self, given: TrackOptions) -> Array:
         """Draw it round the tool, in the plane in which the tool moves most easily, as large as it fits."""
-        self.duration = given.duration or given.period + _EASING + _SETTLING
-        easing, settling = min(_EASING, self.duration / 3), min(_SETTLING, self.duration / 6)
-        ramp = np.clip(np.minimum(self.times, self.duration - settling - self.times) / easing, 0, 1)
-        phase = np.cumsum(ramp**2 * (3 - 2 * ramp)) * self.step * 2 * np.pi / given.period
         directions, singular_values, _ = np.linalg.svd(self._solver.jacobian(self.start))
         spanned = directions[:, np.flatnonzero(singular_values > 1e-6 * singular_values[0])]
         plane = np.eye(3)[1:] if spanned.shape[1] == 3 else directions.T[:2]
-        shape = np.column_stack([np.sin(phase), np.sin(2 * phase) / 2]) @ plane
-        for size in [given.size] if given.size else _EIGHT_SIZE * self.arm.size * 0.7 ** np.arange(12):
-            self.path = self.arm.tool_position(self.start) + size * shape
+        centre, period = self.arm.tool_position(self.start), given.period
+        may_slow = not (given.duration or "period" in given.model_fields_set)
+        sizes = [given.size] if given.size else list(_EIGHT_SIZE * self.arm.size * 0.7 ** np.arange(12))
+        while True:
+            self.path = centre + sizes[0] * self._figure(period, given.duration) @ plane
             poses = self._follow(self.path, self.start)
-            reached = self.arm.tool_position(poses)
-            trouble = self._trouble(poses)
-            if not trouble and (given.size or self._is_easy(poses, reached, spanned.shape[1])):
+            reached, trouble, haste = self.arm.tool_position(poses), self._trouble(poses), self._haste(poses, 0.5)
+            fits = not trouble and (given.size or spanned.shape[1] < 3 or np.abs(reached - self.path).max() < 1e-4)
+            is_small = given.size or sizes[0] < _SMALL_EIGHT * self.tolerance
+            if fits and is_small and may_slow and 1 < haste < _SLOWEST * given.period / period:
+                period *= 1.1 * haste
+            elif (fits and haste <= 1) or len(sizes) == 1:
                 break
+            else:
+                del sizes[0]
         if trouble:
             raise InputError(f"The figure eight {trouble}. Give a smaller task.size, or another task.start.")
         if not given.size:  # an arm with few joints draws the nearest curve that it can
             self.path = reached
         return poses
 
-    def _is_easy(self, poses: Array, reached: Array, freedom: int) -> bool:
+    def _figure(self, period: float, duration: float | None) -> Array:
+        """Set `duration`, and return a figure eight of half-width 1, (steps + 1, 2)."""
+        self.duration = duration or period + _EASING + _SETTLING
+        easing, settling = min(_EASING, self.duration / 3), min(_SETTLING, self.duration / 6)
+        ramp = np.clip(np.minimum(self.times, self.duration - settling - self.times) / easing, 0, 1)
+        phase = np.cumsum(ramp**2 * (3 - 2 * ramp)) * self.step * 2 * np.pi / period
+        return np.column_stack([np.sin(phase), np.sin(2 * phase) / 2])
+
+    def _haste(self, poses: Array, share: float) -> float:
+        """Return by what factor a motion is too quick for the motors, or for this `share` of the speeds allowed."""
+        arm, envelope, powered = self.arm, self.envelope, self.arm.limits.torque > 0
         speeds = np.gradient(poses, self.step, axis=0)
-        torques = self.arm.inverse_dynamics(poses, speeds, np.gradient(speeds, self.step, axis=0))
-        limits, envelope = self.arm.limits, self.envelope
+        torques = arm.inverse_dynamics(poses, speeds, np.gradient(speeds, self.step, axis=0))
         room = np.minimum(poses - envelope.low, envelope.high - poses)
-        fastest = 0.5 * np.minimum(envelope.speed, np.sqrt(2 * envelope.braking * np.maximum(room, 0)))
-        within = (np.abs(torques) <= 0.9 * limits.torque) & (np.abs(speeds) <= fastest)
-        exact = freedom < 3 or np.abs(reached - self.path).max() < 1e-4
-        return bool(exact and within[:, limits.torque > 0].all())
+        fastest = share * np.minimum(envelope.speed, np.sqrt(2 * envelope.braking * np.maximum(room, 1e-4)))
+        holding = arm.holding_torque(poses)
+        spare = np.maximum(0.9 * arm.limits.torque - np.sign(torques - holding) * holding, 1e-9)
+        return float(np.maximum(np.abs(speeds) / fastest, np.sqrt(np.abs(torques - holding) / spare))[:, powered].max())
 
     def _through(self, waypoints: Waypoints, duration: float | None) -> Array:
-        first, self.oriented = waypoints.values[0], not waypoints.in_joints and waypoints.values.shape[1] > 3
+        first, self.oriented = waypoints.values[0], waypoints.oriented
         if self.oriented:
             self._solver = self.arm.kinematics.solver("pose")
         if waypoints.in_joints:
@@ -111,30 +132,46 @@ class Track(GuidedTask):
         way_in = pacer.along(lead_in, pacer.pace(None))
         self.begins = 0.0 if there else (len(way_in) + round(_PAUSE / self.step)) * self.step
         span = waypoints.span(duration and duration - self.begins - _SETTLING * (not waypoints.timed))
-        self.duration = duration or round(self.begins + span + _SETTLING, 6)
-        wanted = waypoints.at(self.times - self.begins, span)
-        self.closures = waypoints.closures_at(self.times - self.begins, span)
-        if self.closures is not None and not self.arm.gripper:
-            log.warning("%s has a gripper's column, but the arm has no `gripper`, so it is ignored.", waypoints.source)
-        self.rotations = _rotations(wanted) if self.oriented else None
-        self.path = self.arm.tool_position(wanted) if waypoints.in_joints else wanted[:, :3]
-        poses = (
-            wanted if waypoints.in_joints else self._follow(self._solver.goal(self.path, self.rotations), lead_in[-1])
-        )
-        if np.linalg.norm(self.arm.tool_position(poses) - self.path, axis=1).max() > self.tolerance:
-            poses = _smoothed(_smoothed(_smoothed(poses)))  # at the edge of its reach, an exact arm would snap straight
+        poses = self._lasting(waypoints, span, duration, lead_in[-1])
         if trouble := self._trouble(poses):
             raise InputError(f"{waypoints.source}: the path {trouble}. Move the waypoints.")
-        usage = np.abs(np.diff(poses, axis=0)).max(axis=0) / self.step / self.envelope.speed
-        if usage.max() > 1:
+        if not duration and waypoints.timed and 1 < (factor := self._usage(poses).max() / _TOP_SPEED) < _A_HAIR:
+            log.info("The path runs at the speed limit, so it takes %.0f%% longer here.", 100 * (factor - 1))
+            poses = self._lasting(waypoints, span * factor, None, lead_in[-1])
+        usual, before = span, np.inf
+        # Slowing mends no jump of the elbow, and no load that is too heavy to hold.
+        while not (duration or waypoints.timed) and 1 < (haste := self._haste(poses, 0.7)) < 0.9 * before:
+            span, before = min(1.1 * haste * span, _SLOWEST * usual), haste
+            poses = self._lasting(waypoints, span, None, lead_in[-1]) if haste < _SLOWEST else poses
+        if (usage := self._usage(poses)).max() > 1:
             joint = self.arm.joints[usage.argmax()]
             raise InputError(
-                f"{waypoints.source}: the path takes {joint!r} to {usage.max():.2g} times its speed limit. Slow it."
+                f"{waypoints.source}: the path takes {joint!r} to {usage.max():.3g} times its speed limit. Slow it."
             )
+        if self.closures is not None and not self.arm.gripper:
+            log.warning("%s has a gripper's column, but the arm has no `gripper`, so it is ignored.", waypoints.source)
         if there:
             return poses
         log.info("The arm moves to the first waypoint, and the path begins at %.2f s.", self.begins)
         return poses + way_in.take(range(len(poses)), axis=0, mode="clip") - lead_in[-1]
+
+    def _lasting(self, waypoints: Waypoints, span: float, duration: float | None, first: Array) -> Array:
+        """Set `duration` and what is wanted at each knot, for a path that takes `span` (s). Returns its poses."""
+        self.duration = duration or round(self.begins + span + _SETTLING, 6)
+        wanted = waypoints.at(self.times - self.begins, span)
+        self.closures = waypoints.closures_at(self.times - self.begins, span)
+        if waypoints.in_joints:
+            self._joints, self.path = wanted, self.arm.tool_position(wanted)
+            return wanted
+        self.path, self.rotations = wanted[:, :3], _rotations(wanted) if self.oriented else None
+        poses = self._follow(self._solver.goal(self.path, self.rotations), first)
+        if np.linalg.norm(self.arm.tool_position(poses) - self.path, axis=1).max() > self.tolerance:
+            poses = _smoothed(_smoothed(_smoothed(poses)))  # at the edge of its reach, an exact arm would snap straight
+        return poses
+
+    def _usage(self, poses: Array) -> Array:
+        """Return the largest share of its speed limit that each joint uses."""
+        return np.asarray(np.abs(np.diff(poses, axis=0)).max(axis=0) / self.step / self.envelope.speed)
 
     def _follow(self, path: Array, pose: Array) -> Array:
         """Return poses along `path`, the solver's goals, that vary smoothly from `pose`."""
@@ -175,14 +212,28 @@ class Track(GuidedTask):
             "max_error_m": float(distances.max()),
         }
         metrics |= super().metrics(history)
-        judged = "max_error_m" if self.shortfall else "error_m"  # a mean would hide the part that is out of reach
-        metrics["reached"] = not metrics["collisions"] and metrics[judged] <= self.tolerance
-        if self.rotations is not None:
-            knots = np.rint(history.time[counted] / self.step).astype(int).clip(max=self.steps)
-            angles = angle_between(self.rotations[knots], self.arm.tool_rotation(history.q[counted]))
+        reached = not metrics["collisions"] and self._within(distances, self.tolerance)
+        if self.rotations is not None or self._joints is not None:
+            angles, tolerance = self._angles(history.time[counted], history.q[counted])
             metrics |= {"error_rad": float(np.sqrt(np.mean(angles**2))), "max_error_rad": float(angles.max())}
-            metrics["reached"] &= metrics[judged.removesuffix("m") + "rad"] <= TURN_TOLERANCE
-        return metrics
+            reached &= self._within(angles, tolerance)
+        if self.closures is not None and history.grip.size and (asked := np.ptp(self.closures)) > _GRIPS:
+            metrics["gripper_moved"] = bool(np.ptp(history.grip[counted]) > _JAMMED * asked)
+            reached &= metrics["gripper_moved"]
+        return metrics | {"reached": reached}
+
+    def _angles(self, times: Array, q: Array) -> tuple[Array, float]:
+        """Return how far the tool is turned from its path, or else the worst joint is; and the tolerance, rad."""
+        if self.rotations is not None:
+            knots = np.rint(times / self.step).astype(int).clip(max=self.steps)
+            return angle_between(self.rotations[knots], self.arm.tool_rotation(q)), TURN_TOLERANCE
+        assert self._joints is not None
+        wanted = np.column_stack([np.interp(times, self.times, column) for column in self._joints.T])
+        return np.abs((q - wanted) / self.arm.unit).max(axis=1), TURN_TOLERANCE * max(1.0, self.tolerance / 0.005)
+
+    def _within(self, errors: Array, tolerance: float) -> bool:
+        peak = 1.0 if self.shortfall else _PEAK  # what is known to be out of reach has no allowance
+        return bool(np.sqrt(np.mean(errors**2)) <= tolerance and errors.max() <= peak * tolerance)
 
 
 def _smoothed(poses: Array) -> Array:

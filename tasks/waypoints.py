@@ -5,7 +5,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, require_at_most
 from armloop.common.log_spec import LogSpec
-from armloop.common.logs import CLOCKS, UNITS, Log, filled
+from armloop.common.logs import CLOCKS, UNITS, Log, filled, listed
 from armloop.common.progress import log
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.lengths import ROOM_IN_ARMS, likely_unit
@@ -20,7 +20,6 @@ _GRIPPING = 1.0  # s that such a path gives the gripper for its whole stroke
 _NOISE = 0.01  # rad, or a fifth of that in m. Rougher than this, a path is meant to be so
 _PAST_LIMIT, _INSET = 0.1, 0.005  # rad by which a real joint reads past its model's stop; and kept from it instead
 _SAME_INSTANT = 0.05  # rad or m between rows whose times are equal only because they were rounded
-_MOST_NAMED = 8
 
 
 class Waypoints:
@@ -50,7 +49,16 @@ class Waypoints:
             if self.closures is not None:
                 strides = np.maximum(strides, _PACE * _GRIPPING * np.abs(np.diff(self.closures)))
             self._times = np.r_[0, np.cumsum(np.maximum(strides, 0.1 * strides.mean() + 1e-3))] / _PACE
+        what = "the joints" if self.in_joints else "the tool's position" + " and orientation" * self.oriented
+        log.info(
+            "%s: %d waypoints of %s%s.", path, len(points), what, ", and the gripper" * (self.closures is not None)
+        )
         require_at_most(f"The duration of {path} in s", self._times[-1], MAX_DURATION)
+
+    @property
+    def oriented(self) -> bool:
+        """Whether the rows hold the tool's orientation."""
+        return not self.in_joints and self.values.shape[1] > 3
 
     def _read(self, file: Log, arm: Arm) -> tuple[Array | None, Array, Array | None]:
         """Return the rows' times, values and closures."""
@@ -67,15 +75,14 @@ class Waypoints:
         if values is None:
             raise InputError(
                 f"{self.source} needs the columns x, y and z, or {', '.join(arm.joints)}; time is optional. It has "
-                f"{_listed([*table.columns, *table.unusable]) or f'{width} columns and no header'}. "
+                f"{listed([*table.columns, *table.unusable]) or f'{width} columns and no header'}. "
                 "`log.columns` says which is which."
             )
         closures = closures_in(file, arm, self.in_joints)
         for index, name in enumerate(table.columns if clock is None else ()):
             if index not in file.used and (np.diff(table.values[:, index]) > 0).all():
                 raise InputError(f"{self.source}: column {name!r} may hold times. Name it time, or remove it.")
-        if unused := file.unused():
-            log.info("%s: these columns are not used: %s.", self.source, _listed(unused))
+        file.mention_unused()
         rows, order = np.isfinite(values).any(axis=1), np.arange(len(values)) if clock is None else clock
         closures = None if closures is None else filled(order, closures[:, None], self.source)[rows, 0]
         return None if clock is None else clock[rows], filled(order, values, self.source)[rows], closures
@@ -147,8 +154,3 @@ class Waypoints:
     def _phase(self, times: Array, span: float) -> Array:
         phase = np.clip(times / span, 0, 1)
         return np.asarray((phase if self.timed else phase**2 * (3 - 2 * phase)) * self._times[-1])
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + f" and {more} more" * (more > 0)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from armloop.calibration.identification.prediction import RUN_IN, Predictor, Windows
-from armloop.calibration.identification.recordings import from_csv
+from armloop.calibration.identification.recordings import from_log
 from armloop.dynamics import load_arm
 from armloop.dynamics.parameters import ModelParameters
 from armloop.launch import identify
@@ -49,6 +49,6 @@ def folds(folder):
     for gain in GAINS:
         fit = identify([log for other in GAINS if other != gain for log in logs[other]], arm=arm)
         assert not fit.refusal
-        unseen = [from_csv(log, arm.robot) for log in logs[gain]]
+        unseen = [from_log(log, arm.robot) for log in logs[gain]]
         whole = Windows(model, unseen, [(index, RUN_IN) for index in range(len(unseen))], 6 - RUN_IN)
         yield [np.abs(whole.errors(z)[whole.counted]).mean() for z in (0 * fit.z, fit.z)]

@@ -1,4 +1,4 @@
-"""What identification needs of a trial or a CSV file: readings, and what the devices were told. Nothing else."""
+"""What identification needs of a trial or a log: readings, and what the devices were told. Nothing else."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,7 +68,7 @@ def from_trial(trial: Trial, robot: Robot) -> Recording:
     return recording
 
 
-def from_csv(path: str | Path, robot: Robot, spec: LogSpec | None = None) -> Recording:
+def from_log(path: str | Path, robot: Robot, spec: LogSpec | None = None) -> Recording:
     """Read a log with times and, for each joint, its position and its goal or torque.
 
     docs/identification.md lists the columns. What `armloop export` writes will do.
@@ -76,7 +76,7 @@ def from_csv(path: str | Path, robot: Robot, spec: LogSpec | None = None) -> Rec
     log = Log(path, spec)
     time = log.column("time", *CLOCKS)
     if time is None:
-        raise InputError(f"{path} has no column `time`. Name the columns as docs/identification.md says.")
+        raise InputError(f"{path} has no column `time`. Say which it is with --set log.columns.time=NAME.")
     if len(time) < 2 or (np.diff(time) < 0).any():
         raise InputError(f"{path}: `time` must rise from row to row. Give each run a file of its own.")
     if (period := np.median(np.diff(time))) > 0.1 or not period:
@@ -91,7 +91,7 @@ def from_csv(path: str | Path, robot: Robot, spec: LogSpec | None = None) -> Rec
         values = log.of_joints(signal, robot.joints, [quantity] * len(slides) if quantity else positions)
         if values is None and needed:
             prefix = "q" if signal == "position" else signal
-            raise InputError(f"{path} has no column `{prefix}_{robot.joints[0]}`. Add it, or check --arm.")
+            raise InputError(f"{path} has no column `{prefix}_{robot.joints[0]}`. Check --arm, or set `log.columns`.")
         return None if values is None else filled(time, values, str(path))
 
     actuators, servo = robot.actuators, robot.actuators.kind == "position"
@@ -110,4 +110,5 @@ def from_csv(path: str | Path, robot: Robot, spec: LogSpec | None = None) -> Rec
     goal, speed, torque, age = (zero if part is None else part for part in (goal, speed, torque, age))
     enabled = log.column("share", "enabled", "torque_enable")
     powered = np.ones(len(time)) if enabled is None else (filled(time, enabled[:, None], str(path))[:, 0] != 0) * 1.0
+    log.mention_unused()
     return _recording(time, q, Command(goal, speed, kp, kd, torque), np.abs(age).sum(axis=1) == 0, powered, None)
