@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationInfo, mod
 from armloop.common.errors import InputError, unknown
 from armloop.common.files import read_yaml
 from armloop.common.schema import FilePath, Point, Section, validate
+from armloop.dynamics.menagerie import MENAGERIE, menagerie_file
 
 BUNDLED = Path(__file__).with_name("arms")
 
@@ -84,9 +85,11 @@ class ArmSpec(Section):
 
     A name or path alone stands for `{model: ...}`. Where `model` is a bundled arm or a YAML file, the other
     keys override its settings. `tool_offset` moves the tool from the site or body `tool`, in that frame; m.
+    `xacro` holds the arguments of a xacro file.
     """
 
     model: FilePath
+    xacro: dict[str, bool | int | float | str] = Field(default_factory=dict)
     tool: str | None = None
     tool_offset: Point = (0.0, 0.0, 0.0)
     joints: list[str] | None = None
@@ -118,6 +121,8 @@ def _inherited(given: dict[str, Any], folder: Path, seen: tuple[Path, ...]) -> d
     if not isinstance(given.get(key), str | Path):
         return given
     name = str(given[key])
+    if name.lower().startswith(MENAGERIE):
+        return {**given, key: str(menagerie_file(name))}
     path = folder / Path(name).expanduser()
     if name.lower() in bundled_arms():
         path = BUNDLED / f"{name.lower()}.yaml"

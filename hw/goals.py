@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from armloop.common.arrays import Array
+from armloop.dynamics.fingers import GRIPPER_GAINS, gripper_aim
 from armloop.dynamics.robot import Actuators
 from armloop.hw.bus import Device, Goal
 from armloop.runtime.actuation import drive
@@ -18,7 +19,6 @@ from armloop.runtime.interface import Command
 LEAST_GAINS = 0.25  # the share of its holding gains that a drive always has
 MAX_PUSH = 0.3  # rad after which its spring has cancelled whatever torque it was left with
 FAST = 3.0  # rad/s from which it keeps half of its stiffness; with less, it coasts far
-GRIPPER_GAINS = 5.0, 0.1  # N m/rad and N m s/rad: a damping ratio of about 0.5 on a DM4310's rotor
 
 
 def servo_goals(actuators: Actuators, command: Command, q: Array, v: Array, gear: Array) -> Iterator[tuple]:
@@ -66,6 +66,5 @@ def gripper_goal(device: Device, target: float, angle: float, speed: float, eage
     An `eager` one uses all its strength, as it may for a moment to let go of something.
     """
     kp, kd = (device.kp, device.motor.damping) if device.kp else GRIPPER_GAINS
-    lead = ((device.motor.torque if eager else device.gentle) + kd * abs(speed)) / kp
-    target = min(max(target, angle - lead), angle + lead)
+    target = gripper_aim(target, angle, speed, kp, kd, device.motor.torque if eager else device.gentle)
     return Goal(min(max(target, device.travel[0]), device.travel[1]), 0.0, kp, kd)

@@ -12,13 +12,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array, checked
-from armloop.common.errors import Fault
+from armloop.common.errors import Fault, InputError
 from armloop.dynamics.contacts import ContactQuery, part_name
+from armloop.dynamics.gripping import add_fingers
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import Robot
 from armloop.runtime.actuation import scaled
 from armloop.runtime.interface import Command, Event
 from armloop.sim.gauges import PeakForce
+from armloop.sim.gripper import SimulatedGripper
+from armloop.sim.sliding import step_sliding
 from armloop.sim.spec import WorldSpec
 from armloop.sim.world import Edit, true_robot, truth
 
@@ -30,6 +33,14 @@ MIN_STEP = 2e-5  # s, so that absurd gains cost at most 50 times the usual work
 INSTANT = 1e-9  # s; times closer than this differ only by rounding
 CONTACT_GAP = 0.1  # s apart before touching again counts as a new collision, so that a bounce counts once
 MAX_SPEED = 1e4  # rad/s or m/s; beyond it the simulation has diverged
+_SUNK = 0.005  # m: deeper than the arm can press into anything, so MuJoCo would fling it out
+
+
+def _edited(robot: Robot, edit: Edit | None, source: mujoco.MjSpec) -> None:
+    if edit:
+        edit(source)
+    if robot.gripper:
+        add_fingers(source, robot.gripper)
 
 
 class Physics:
@@ -41,22 +52,27 @@ class Physics:
         robot: The arm as it is in this world; `model` and `data` are MuJoCo's.
         time: Seconds simulated.
         motors: If set, they give the torque. Otherwise each actuator has its limit at any speed.
-        grip: Where the gripper is, from 0 (open) to 1, once its delays have passed.
+        gripper: Its moving fingers, if the robot has any.
+        grip: The goal, from 0 (open) to 1, once the delays of an ideal release have passed.
         on_grip: Called at the instant that `grip` changes.
         on_step: Called before each of MuJoCo's steps, with the time and the length of the step.
         harmless: For each body, whether the arm may touch it without a collision being reported.
         events: Collisions so far, for the owner to take out.
-        contact_force: The total normal force on the arm from all that is not harmless, in the last step; N.
+        contact_force: The total normal force on the arm from all that is not harmless, in the last step; N. Nor
+            does a loose object count while the gripper handles it.
         peak_force: Of that force.
     """
 
     def __init__(self, robot: Robot, world: WorldSpec, start: ArrayLike, edit: Edit | None = None) -> None:
         start = checked("The starting pose", start, len(robot.joints))
         robot, world = truth(robot, world)
-        self.robot, self.world = true_robot(robot, world, edit), world
+        self.robot, self.world = true_robot(robot, world, partial(_edited, robot, edit)), world
         self.model, self.data = self.robot.model, mujoco.MjData(self.robot.model)
         self.model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_AUTORESET)
         self.time, self.grip = 0.0, 0.0
+        self.gripper = SimulatedGripper(robot.gripper, self.model, self.data) if robot.gripper else None
+        if self.gripper:
+            self.gripper.vary(world.grip_friction, world.grip_speed)
         self.motors: BusMotors | None = None
         self.on_grip: Callable[[], None] = lambda: None
         self.on_step: Callable[[float, float], None] | None = None
@@ -76,8 +92,11 @@ class Physics:
         self._warnings, self._option = self.data.warning.number, self.model.opt
         self._no_warnings = bytes(self._warnings.nbytes)
         self._least_torque, self._most_torque = -robot.limits.torque, robot.limits.torque
-        self._gain, self._friction = robot.actuators.gain, self.model.dof_frictionloss[robot.dofs]
+        self._gain, self._friction = robot.actuators.gain, self.model.dof_frictionloss[self.robot.dofs]
         self._load_friction = robot.load_friction if robot.load_friction.any() else None
+        for contact in self._contacts.at(start) if world.obstacles else ():
+            if contact.distance < -_SUNK and "world obstacle" in (text := self._contacts.describe(contact)):
+                raise InputError(f"Where the arm starts, {text}. Move that one in `world.obstacles`.")
         self.robot.place(self.data, start)
         self.hold()
 
@@ -115,6 +134,8 @@ class Physics:
             self._apply(control, command.kp, command.kd)
         if command.grip is not None and command.grip != self._asked_grip:
             self._asked_grip = command.grip
+            if self.gripper and self.gripper.own_loop:
+                self.after(self.world.delay + self.world.release_delay, partial(self.gripper.head_for, command.grip))
             opening = self.robot.actuators.release_delay if self.motors and command.grip < self.grip else 0.0
             self.after(self.world.delay + self.world.release_delay + opening, partial(self._set_grip, command.grip))
 
@@ -132,6 +153,14 @@ class Physics:
         load = self._sampler.load(q)
         motors.take_up(load * (np.abs(load) > self._friction))
         self.robot.place(self.data, q - motors.slack)
+
+    def go_on_from(self, earlier: "Physics") -> None:
+        """Take over the time and the gripper's state from the simulation that this one replaces."""
+        self.time = earlier.time
+        if self.gripper and earlier.gripper:
+            self._asked_grip = earlier._asked_grip
+            self.gripper.place(earlier.gripper.position, self._asked_grip)
+            self.after(0.0, partial(self._set_grip, self._asked_grip))
 
     def after(self, delay: float, action: Callable[[], None]) -> None:
         """Call `action` exactly `delay` seconds from now, between two physics steps."""
@@ -181,19 +210,24 @@ class Physics:
         if duration < INSTANT:
             return
         count = math.ceil(duration / self._step - 1e-6) or 1
-        model, data, step = self.model, self.data, duration / count
+        model, data, gripper, step = self.model, self.data, self.gripper, duration / count
         try:
             for index in range(count):
                 splits = self._splits if self._splits > 1 and self._saturated() else 1
                 self._option.timestep = step / splits
                 if self.motors:
                     self.motors.drive(step)
+                if gripper and gripper.own_loop and not gripper.parked:
+                    gripper.step(step)
                 if self._load_friction is not None:
                     load = np.abs(self.motors.driven if self.motors else self._limited_torque())
                     model.dof_frictionloss[self.robot.dofs] = self._friction + self._load_friction * load
                 if self.on_step:
                     self.on_step(self.time + index * step, step)
-                mujoco.mj_step(model, data, splits)
+                if data.ncon and self._contacts.is_on_scene():
+                    step_sliding(model, data, self._contacts.of_arm, splits)
+                else:
+                    mujoco.mj_step(model, data, splits)
                 self.contact_force = 0.0
                 if data.ncon:
                     self._note_contacts(self.time + index * step, step)
@@ -218,6 +252,8 @@ class Physics:
 
     def _note_contacts(self, time: float, step: float) -> None:
         for contact in self._contacts.present():
+            if self.gripper and self.gripper.handles(contact.geoms, time):
+                continue
             mujoco.mj_contactForce(self.model, self.data, contact.place, self._wrench)
             self.contact_force += float(self._wrench[0])
             if contact.distance >= min(self.data.contact.includemargin[contact.place], 0):  # see `bedded`

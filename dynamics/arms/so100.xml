@@ -38,12 +38,14 @@
                 <inertial mass="0.093" pos="0.028 0.0005 -0.0055" diaginertia="4.64e-5 2.73e-5 5.03e-5"/>
                 <geom type="cylinder" fromto="0 0 0 0.011 0 0" size="0.02"/>
                 <geom class="servo" pos="0.0244 0 0.0077" size="0.0125 0.018 0.0225"/>
-                <geom fromto="0.02 0 -0.027 0.1 0 -0.014" size="0.006"/>
+                <geom fromto="0.02 0 -0.027 0.072 0 -0.018" size="0.006"/>
+                <geom type="box" pos="0.074 0 -0.0119" size="0.032 0.007 0.004"/>
                 <site name="gripperframe" pos="0.1014 0 -0.0079" group="4"/>
                 <body name="jaw" pos="0.0244 0 0.0202">
                   <joint name="gripper" axis="0 -1 0" range="-0.2 2"/>
                   <inertial mass="0.0202" pos="0.0303 -0.0004 -0.0016" diaginertia="9e-6 3e-6 11.1e-6"/>
-                  <geom fromto="0 0 0 0.076 0 -0.007" size="0.006"/>
+                  <geom fromto="0 0 0 0.045 0 -0.011" size="0.006"/>
+                  <geom type="box" pos="0.051 0 -0.016" size="0.031 0.007 0.004"/>
                 </body>
               </body>
             </body>

@@ -38,12 +38,14 @@
                 <inertial mass="0.087" pos="0.0252 0.0002 0.0002" diaginertia="3.45e-5 4.34e-5 2.75e-5"/>
                 <geom type="cylinder" fromto="0 0 0 0.011 0 0" size="0.02"/>
                 <geom class="servo" pos="0.0234 0 0.0077" size="0.0125 0.018 0.0225"/>
-                <geom fromto="0.02 0 -0.02 0.098 0 -0.014" size="0.006"/>
+                <geom fromto="0.02 0 -0.02 0.07 0 -0.016" size="0.006"/>
+                <geom type="box" pos="0.072 0.0006 -0.0119" euler="0.04868 0 0" size="0.032 0.007 0.004"/>
                 <site name="gripperframe" pos="0.098127 0.000167 -0.007901" euler="0.04868 0 0" group="4"/>
                 <body name="jaw" pos="0.0234 0.017795 0.021091">
                   <joint name="gripper" axis="0 -0.998815 -0.04866" range="-0.17453 1.74533"/>
                   <inertial mass="0.012" pos="0.03 -0.0192 -0.0025" diaginertia="1.89e-6 5.29e-6 6.61e-6"/>
-                  <geom fromto="0 -0.018 0 0.075 -0.018 -0.012" size="0.006"/>
+                  <geom fromto="0 -0.018 0 0.045 -0.018 -0.012" size="0.006"/>
+                  <geom type="box" pos="0.05 -0.018 -0.017" euler="0.04868 0 0" size="0.031 0.007 0.004"/>
                 </body>
               </body>
             </body>

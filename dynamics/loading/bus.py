@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.dynamics.gripping import opening_time
+from armloop.dynamics.fingers import GripperDrive
+from armloop.dynamics.gripping import motor_travel, opening_time
 from armloop.dynamics.loading.bundle import as_xml, compile_exactly
 from armloop.dynamics.loading.fits import with_back_emf, with_identified
 from armloop.dynamics.motor import DAMIAO, Motor
@@ -118,6 +119,9 @@ def _within(
         goal_speed = [motor.goal_speed if isinstance(motor, ServoMotor) else np.inf for motor in motors] / ratios
         actuators = replace(actuators, backlash=_at_joints(motors, "backlash", 1 / ratios))
         actuators = replace(actuators, goal_speed=goal_speed if np.isfinite(goal_speed).any() else None)
+    if gripper and robot.gripper:
+        drive = GripperDrive.of_motor(gripper, abs(motor_travel(robot.spec)))
+        robot = replace(robot, gripper=robot.gripper.model_copy(update={"drive": drive}))
     return replace(robot, limits=limits, actuators=actuators)
 
 

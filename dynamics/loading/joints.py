@@ -90,9 +90,15 @@ def take_couplings(source: mujoco.MjSpec, model: mujoco.MjModel, names: list[str
 
 
 def choose(
-    model: mujoco.MjModel, spec: ArmSpec, names: list[str], couplings: dict[str, Coupling], tool: int, notes: list[str]
+    model: mujoco.MjModel,
+    spec: ArmSpec,
+    names: list[str],
+    couplings: dict[str, Coupling],
+    fingers: list[str],
+    tool: int,
+    notes: list[str],
 ) -> list[str]:
-    """Return the joints to control, in model order. `tool` is the body that carries the tool."""
+    """Return the joints to control, in model order: no `fingers`. `tool` is the body that carries the tool."""
     gripper = [spec.gripper.joint] if spec.gripper else []
     for name in (*(spec.joints or ()), *gripper, *spec.limits, *spec.gains):
         if name not in names:
@@ -103,7 +109,7 @@ def choose(
         if name in gripper:
             raise InputError(f"Joint {name!r} is the gripper. Take it out of `joints`.")
     gripper += [couplings[name].leader or name for name in gripper if name in couplings]
-    chosen = [name for name in names if name not in couplings and name not in gripper]
+    chosen = [name for name in names if name not in (*couplings, *gripper, *fingers)]
     driven = [driven_joint(model, actuator) for actuator in range(model.nactuator)]
     if spec.joints is not None:
         chosen = [name for name in chosen if name in spec.joints]

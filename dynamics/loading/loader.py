@@ -18,9 +18,12 @@ from armloop.dynamics.loading import scene as scenery
 from armloop.dynamics.loading.bundle import as_xml, compile_exactly
 from armloop.dynamics.loading.bus import Family, family_of, with_motors
 from armloop.dynamics.loading.fits import with_identified
+from armloop.dynamics.loading.grippers import take_gripper, unclaimed
+from armloop.dynamics.loading.hands import carried, find_hands
 from armloop.dynamics.loading.home import home_and_rest
 from armloop.dynamics.loading.meshes import reduce_meshes
-from armloop.dynamics.loading.motors import add_motors, require_radians, take_motors
+from armloop.dynamics.loading.motors import add_motors, require_radians, take_motors, with_assumptions
+from armloop.dynamics.loading.options import take_options
 from armloop.dynamics.loading.tool import add_tool
 from armloop.dynamics.loading.units import require_metres
 from armloop.dynamics.poses import PoseSampler
@@ -39,8 +42,10 @@ def load_robot(spec: ArmSpec, scene: SceneSpec | None = None, family: Family | N
     fit = load_identified(spec.identified) if spec.identified else None
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # MuJoCo's remarks on style
-            robot = replace(_load(driven, scene or SceneSpec()), spec=spec)
-            return with_identified(with_motors(robot, family) if family else robot, fit)
+            robot = _load(driven, scene or SceneSpec())
+            found = {} if spec.gripper == robot.spec.gripper else {"gripper": robot.spec.gripper}
+            robot = replace(robot, spec=spec.model_copy(update=found))
+            return with_identified(with_assumptions(with_motors(robot, family) if family else robot), fit)
     except InputError as error:
         raise InputError(str(error) if spec.model in str(error) else f"{Path(spec.model).name}: {error}") from None
     except (ValueError, mujoco.FatalError) as error:
@@ -50,7 +55,9 @@ def load_robot(spec: ArmSpec, scene: SceneSpec | None = None, family: Family | N
 
 def _load(spec: ArmSpec, scene: SceneSpec) -> Robot:
     notes: list[str] = []
-    source, speeds, missing = reading.read_model(Path(spec.model), notes)
+    source, speeds, missing = reading.read_model(Path(spec.model), notes, spec.xacro)
+    if not take_options(source, spec.bus is not None, notes) and "floor" not in scene.model_fields_set:
+        scene = scene.model_copy(update={"floor": None})
     reading.tidy(source)
     visuals = reduce_meshes(source, missing, notes)
     original = source.compile()
@@ -59,14 +66,22 @@ def _load(spec: ArmSpec, scene: SceneSpec) -> Robot:
 
     names = jointing.arm_joints(original, spec)
     couplings = jointing.take_couplings(source, original, names)
-    coupled = {*couplings, *(coupling.leader or "" for coupling in couplings.values())}
+    hands = find_hands(original, names, couplings, spec.gripper.joint if spec.gripper else None)
     carrying = [name for name in names if name in (spec.joints or names) or name in couplings]
-    tool = add_tool(source, original, spec.tool, carrying or names, coupled, notes, spec.tool_offset)
-    joints = jointing.choose(original, spec, names, couplings, tool, notes)
+    digits = set(carried(original, [body for hand in hands for body in hand.fingers]))
+    tool = add_tool(source, original, spec.tool, carrying or names, digits, notes, spec.tool_offset)
+    hands = unclaimed(spec, hands)
+    fingers = [name for hand in hands for name in hand.joints]
+    joints = jointing.choose(original, spec, names, couplings, fingers, tool, notes)
     followers = {name: coupling for name, coupling in couplings.items() if coupling.leader in joints}
-    motors = take_motors(source, original, notes)
     locked = [name for name in names if name not in joints and name not in followers]
-    jointing.lock(source, original, _locked_positions(original, spec, locked, couplings, keyframe))
+    positions = _locked_positions(original, spec, locked, couplings, keyframe)
+    found = take_gripper(source, original, spec, hands, tool, couplings, positions, visuals, notes)
+    gripper = found.finish(source, joints, speeds, notes) if found else None
+    if found:
+        spec, positions = spec.model_copy(update={"gripper": found.setting}), positions | found.opened
+    motors = take_motors(source, original, notes, found.actuators if found else ())
+    jointing.lock(source, original, positions)
     for name, coupling in followers.items():
         jointing.couple(source, original, name, coupling)
     limits, actuators = add_motors(source, original, spec, joints, motors, speeds, notes)
@@ -108,6 +123,7 @@ def _load(spec: ArmSpec, scene: SceneSpec) -> Robot:
         home,
         rest,
         visuals=visuals,
+        gripper=gripper,
     )
     if not arm_bodies(robot)[model.site(TOOL_SITE).bodyid[0]]:
         raise InputError(f"No joint moves the tool {spec.tool!r}. Choose a site or body beyond {joints[0]!r}.")

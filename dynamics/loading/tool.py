@@ -19,7 +19,8 @@ TOOL_NAMES = (
     r"end_?eff|(^|[\W_])eef?([\W_]|$)|tool",
     r"attachment|flange|(^|[\W_])tip",
 )
-NOT_THE_END = re.compile(r"finger|jaw|knuckle|claw|thumb|(^|[\W_])pad|cam|optical|imu", re.IGNORECASE)
+_ASIDE = re.compile(r"cam|optical|imu", re.IGNORECASE)
+NOT_THE_END = re.compile(rf"finger|jaw|knuckle|claw|thumb|(^|[\W_])pad|{_ASIDE.pattern}", re.IGNORECASE)
 
 
 def add_tool(
@@ -27,13 +28,13 @@ def add_tool(
     model: mujoco.MjModel,
     name: str | None,
     joints: list[str],
-    coupled: set[str],
+    fingers: set[int],
     notes: list[str],
     offset: tuple[float, float, float] = (0.0, 0.0, 0.0),
 ) -> int:
     """Add `TOOL_SITE` at the site or body `name`, or at the end of the arm, and return the body that carries it.
 
-    `joints` are those that may move the tool, and `coupled` those that lead or follow a mimic. The tool lies
+    `joints` are those that may move the tool, and `fingers` the bodies that are never chosen. The tool lies
     `offset` (m) from that site or body, in its frame.
     """
     frames = {model.body(body).name: (body, np.zeros(3), np.array([1.0, 0, 0, 0])) for body in range(1, model.nbody)}
@@ -42,7 +43,7 @@ def add_tool(
     }
     frames |= sites
     if name is None:
-        name = _natural_end(model, {name: frame[0] for name, frame in frames.items()}, set(sites), joints, coupled)
+        name = _natural_end(model, {name: frame[0] for name, frame in frames.items()}, set(sites), joints, fingers)
         body, pos, quat = frames[name]
         if len(joints) == 1 and name not in sites and model.body_jntnum[body]:
             frames[name] = body, model.body_ipos[body], quat  # the link's origin would never move
@@ -64,19 +65,13 @@ def add_tool(
 
 
 def _natural_end(
-    model: mujoco.MjModel, bodies: dict[str, int], sites: set[str], joints: list[str], coupled: set[str]
+    model: mujoco.MjModel, bodies: dict[str, int], sites: set[str], joints: list[str], fingers: set[int]
 ) -> str:
     """Return the site or body, among `bodies` by name, that ends the longest chain short of its fingers."""
     moved = [model.joint(name).bodyid[0] for name in joints]
-    carriers = {model.body_weldid[model.body_parentid[body]] for body in moved}
-    tips = [body for body in set(moved) if body not in carriers]
-    palms = [model.body_weldid[model.body_parentid[body]] for body in tips]
-    fingers = {body for body, palm in zip(tips, palms, strict=True) if palm and palms.count(palm) > 1}
-    for name in joints:
-        body = model.joint(name).bodyid[0]
-        named = NOT_THE_END.search(f"{name} {model.body(body).name}") or (body in tips and "grip" in name.lower())
-        if named or (name in coupled and body in tips and model.body_weldid[model.body_parentid[body]] in palms[1:]):
-            fingers.add(body)
+    fingers = fingers | {
+        body for name, body in zip(joints, moved, strict=True) if _ASIDE.search(f"{name} {model.body(body).name}")
+    }
 
     def merit(name: str) -> tuple[float, ...]:
         chain = ancestors(model, bodies[name])

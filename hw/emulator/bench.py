@@ -10,7 +10,8 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, unknown
-from armloop.dynamics.gripping import SLIP, turn_gripper
+from armloop.dynamics.fingers import GripperDrive
+from armloop.dynamics.gripping import SLIP, motor_travel
 from armloop.dynamics.loading.rearranging import among
 from armloop.dynamics.resting import bedded, covering, stops_of, with_stops
 from armloop.dynamics.robot import Robot, cross_backlash
@@ -22,6 +23,7 @@ from armloop.hw.joints import Calibration, JointCalibration, within_a_turn
 from armloop.hw.wiring import bus_spec, devices_of, ratios_of
 from armloop.runtime.interface import Command
 from armloop.sim.gauges import PeakForce
+from armloop.sim.objects import SimulatedObjects
 from armloop.sim.physics import Physics
 from armloop.sim.spec import WorldSpec
 
@@ -73,8 +75,8 @@ def _mounts(robot: Robot, spec: EmulatorSpec, actuator: type[Actuator]) -> Itera
         given = spec.devices.get(device.name, Mounting())
         motor, gear = driver(bus.family).motor(given.motor or device.motor.name), given.sign * ratio
         if gripper and device.name == gripper.joint:
-            travel = (gripper.closed - gripper.open) * bus.joints[device.name].ratio
-            span, home, q = (0.0, abs(travel) if 0.2 < abs(travel) < 12 else 1.0), 0.0, 0.0
+            travel = motor_travel(robot.spec)
+            span, home, q = (0.0, abs(travel)), 0.0, 0.0
             gear = math.copysign(1, travel) * gear
         else:
             home, q = float(robot.home[index]), float(robot.rest[index])
@@ -106,7 +108,7 @@ def _as_it_lies(robot: Robot, spec: EmulatorSpec, start: Array) -> Robot:
 class Bench:
     """Runs each device's control law and the arm's dynamics at 1 kHz.
 
-    The gripper is welded in MuJoCo's model, so here it is a rotor of its own between two stops.
+    The gripper's device moves the same fingers as the plant has, over the travel between its stops.
 
     Args:
         robot: As `load_wired` returns it.
@@ -121,7 +123,10 @@ class Bench:
             self.mount(name)
         for mount in self.mounts:  # the delay is between the wire and each device's loop, not inside that loop
             mount.actuator.lag = round(world.delay / STEP)
-        self._world, self._random = world.model_copy(update={"delay": 0.0}), np.random.default_rng(spec.seed)
+        for mount in self.mounts[self._n :]:
+            mount.actuator.lag += round(world.release_delay / STEP)
+        self._world = world.model_copy(update={"delay": 0.0, "release_delay": 0.0})
+        self._random = np.random.default_rng(spec.seed)
         self.family, self.time = driver(bus_spec(robot.spec).family).family, 0.0
         self.link_faults: dict[str, float] = {}  # when each kind ends
         self._start = [mount.held or 0.0 for mount in self.mounts]
@@ -133,6 +138,7 @@ class Bench:
         self._waiting = sorted((each for each in spec.faults if each.at is not None), key=lambda each: each.at or 0)
         self._peak_force = PeakForce()
         self._may_touch: Sequence[str] = ()
+        self._objects: SimulatedObjects | None = None
         self.add_objects(None)
         for fault in spec.faults:
             if fault.at is None:
@@ -142,13 +148,19 @@ class Bench:
         """Build the simulation anew, with the arm where it is and this in its hand."""
         robot = self._robot
         self.physics, self._prop = Physics(robot, self._world, self._q[: self._n], prop.edit if prop else None), prop
-        self.physics.time, damping = self.time, self.physics.model.dof_damping
-        damping[robot.dofs] = np.maximum(damping[robot.dofs] - robot.curve.back_emf, 0.0)  # the devices supply that
+        self.physics.time, damping, dofs = self.time, self.physics.model.dof_damping, self.physics.robot.dofs
+        damping[dofs] = np.maximum(damping[dofs] - robot.curve.back_emf, 0.0)  # the devices supply that
+        self._gripper = self.physics.gripper if len(self.mounts) > self._n else None
+        if self._gripper:
+            mount, self._gripper.own_loop = self.mounts[-1], False
+            self._gripper.use(GripperDrive.of_motor(mount.actuator.motor, mount.span[1]))
+            self._gripper.place(self._q[-1] / mount.span[1])
         self.physics.peak_force = self._peak_force
         self.physics.may_touch(self._may_touch)
+        self._objects = SimulatedObjects(self.physics, self._objects)
         if prop:
             prop.attach(self.physics)
-        self._armature = self.physics.model.dof_armature[robot.dofs]
+        self._armature = self.physics.model.dof_armature[dofs]
         self._hold_joints()
 
     def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
@@ -174,9 +186,10 @@ class Bench:
         return {mount.name: q for mount, q in zip(self.mounts, self._q, strict=False)}
 
     def truth(self) -> Array:
-        """Return the time, the contact force, the joints' positions, and the position of what is in the hand."""
+        """Return the time, the contact force, the joints' positions, the objects' poses, and the ball's."""
         held = self._prop.position() if self._prop else (0, 0, 0)
-        return np.array([self.time, self.physics.contact_force, *self._q[: self._n], *held])
+        poses = self._objects.poses().flat if self._objects else ()
+        return np.array([self.time, self.physics.contact_force, *self._q[: self._n], *poses, *held])
 
     def take_peaks(self) -> tuple[float, float]:
         """Return the peaks since the last call: of the contact force (N), and of any joint's speed."""
@@ -239,7 +252,7 @@ class Bench:
     def _hold_joints(self) -> None:
         self._held = [index for index, mount in enumerate(self.mounts) if mount.held is not None]
         rigid = [RIGID * (mount.held is not None) for mount in self.mounts[: self._n]]
-        self.physics.model.dof_armature[self._robot.dofs] = self._armature + rigid
+        self.physics.model.dof_armature[self.physics.robot.dofs] = self._armature + rigid
 
     def advance(self, until: float) -> None:
         """Simulate to the step nearest `until`, and show the devices their angles at that very instant."""
@@ -261,12 +274,16 @@ class Bench:
         self._sense(self.time)
         torques, dampings = zip(*map(self._drive, self.mounts), strict=True)
         n, law, physics, before = self._n, self._law, self.physics, self._q
-        gripper = self._turn_gripper(torques[n], dampings[n]) if len(torques) > n else (0.0, 0.0)
+        gripper, travel = self._gripper, self.mounts[-1].span[1]
+        if gripper:
+            gripper.push(torques[n], dampings[n])
+            self._note_grip(before[n], travel)
         law.torque[:], law.kd[:], law.v[:] = torques[:n], dampings[:n], self._v[:n]
         physics.command(law)
         physics.advance(STEP)
         self.time += STEP
-        self._q, self._v = [*physics.q.tolist(), gripper[0]], [*physics.v.tolist(), gripper[1]]
+        jaw = (gripper.position * travel, gripper.velocity * travel) if gripper else (0.0, 0.0)
+        self._q, self._v = [*physics.q.tolist(), jaw[0]], [*physics.v.tolist(), jaw[1]]
         for index in self._held:
             mount = self.mounts[index]
             stride = HAND_SPEED * STEP / abs(mount.gear)
@@ -275,6 +292,8 @@ class Bench:
         self._peak_speed = max(self._peak_speed, *map(abs, self._v[:n]))
         if self._held:
             physics.robot.place(physics.data, np.array(self._q[:n]), np.array(self._v[:n]))
+        if gripper and n in self._held:
+            gripper.place(self._q[n] / travel)
 
     def _drive(self, mount: Mount) -> tuple[float, float]:
         """Step one device, and return the torque and damping that reach its joint."""
@@ -293,13 +312,10 @@ class Bench:
         mount.torque = mount.strength * torque * mount.gear
         return mount.torque, mount.strength * damping * mount.gear**2
 
-    def _turn_gripper(self, torque: float, damping: float) -> tuple[float, float]:
-        mount, q, v = self.mounts[-1], self._q[-1], self._v[-1]
-        v = turn_gripper(mount.actuator.motor, v, torque, damping, STEP)
-        moved = min(max(q + STEP * v, 0.0), mount.span[1])
-        self._tightest = max(self._tightest, moved) if self._law.grip else min(self._tightest, moved)
-        if self._law.grip and moved < self._tightest - SLIP:
+    def _note_grip(self, angle: float, travel: float) -> None:
+        """Tell an ideal release when the gripper has closed, and when it has begun to open."""
+        self._tightest = max(self._tightest, angle) if self._law.grip else min(self._tightest, angle)
+        if self._law.grip and angle < self._tightest - SLIP:
             self._law.grip = 0.0
-        elif moved > max(0.8 * mount.span[1], self._tightest + SLIP):
-            self._law.grip, self._tightest = 1.0, moved
-        return moved, (moved - q) / STEP
+        elif angle > max(0.8 * travel, self._tightest + SLIP):
+            self._law.grip, self._tightest = 1.0, angle
