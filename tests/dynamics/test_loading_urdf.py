@@ -172,7 +172,7 @@ def test_a_mimic_joint_follows_its_leader(load):
 
 def test_mimic_chains_lead_to_one_joint_and_lock_with_it(load):
     text = fingers('joint="f2" multiplier="2" offset="0.1"', 'joint="f0" multiplier="-1" offset="0.02"')
-    robot = load(text)
+    robot = load(text, joints=["shoulder", "elbow", "f0"])
     assert robot.joints == ("shoulder", "elbow", "f0")
     assert [(m.leader, m.multiplier, round(m.offset, 9)) for m in robot.mimics] == [(2, -2, 0.14), (2, -1, 0.02)]
     assert "The tool is 'fore'" in " ".join(robot.notes)
