@@ -80,7 +80,8 @@ def require_feasible(checker: CollisionChecker, poses: Array, where: str) -> Non
         j = lacking.argmax()
         raise InputError(
             f"{where}, the arm is too heavy to hold: joint {arm.joints[j]!r} needs "
-            f"{np.abs(arm.holding_torque(poses)[:, j]).max():.3g} N m and some to spare, and has "
+            f"{np.abs(arm.holding_torque(poses)[:, j]).max():.3g} {'N' if arm.slides[j] else 'N m'} "
+            "and some to spare, and has "
             f"{arm.limits.torque[j]:.3g}. Choose a goal that loads it less, or swing through with a task."
         )
 
