@@ -34,7 +34,7 @@
               <geom type="box" pos="0.007 0 0" size="0.016 0.026 0.009"/>
               <geom class="servo" pos="0.041 -0.0125 0" size="0.018 0.0225 0.0125"/>
               <body name="gripper" pos="0.0601 0 0">
-                <joint name="wrist_roll" axis="-1 0 0" range="-3.14 3.14"/>
+                <joint name="wrist_roll" axis="-1 0 0" range="-3.05 3.05"/>
                 <inertial mass="0.093" pos="0.028 0.0005 -0.0055" diaginertia="4.64e-5 2.73e-5 5.03e-5"/>
                 <geom type="cylinder" fromto="0 0 0 0.011 0 0" size="0.02"/>
                 <geom class="servo" pos="0.0244 0 0.0077" size="0.0125 0.018 0.0225"/>
