@@ -6,26 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from armloop.controllers.following.avoidance import Avoidance
-from armloop.controllers.following.goals import SILENCE, GoalBuffer
 from armloop.controllers.following.pursuit import Pursuit
 from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
 from armloop.planning.trajectory import PLANNING_STEP, Trajectory
 from armloop.runtime.actuation import bandwidth
+from armloop.runtime.goals import SILENCE, GoalBuffer, goal_topics
 from armloop.runtime.interface import Command, State
-from armloop.runtime.messages import Message, Topics
+from armloop.runtime.messages import Message
 from armloop.runtime.safety.layer import Safety
 from armloop.runtime.safety.settings import AT_REST
 
-GOAL = "goal"
-"""The topic of streamed goals."""
-
 _KNOTS = np.arange(4.0)[:, None] - 0.5  # in steps: a Trajectory has each knot's speed half a step before it
-
-
-def goal_topics(n: int) -> Topics:
-    """Return the `topics` of a controller that takes the goals of `follow`, on an arm with `n` joints."""
-    return {GOAL: {"q": n, "position": 3, "orientation": 4, "grip": 1}}
 
 
 class Follower:

@@ -4,10 +4,10 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.controllers.following.avoidance import Avoidance
-from armloop.controllers.following.goals import FAR
 from armloop.dynamics.limits import Envelope
 from armloop.planning.coasting import FAST
 from armloop.planning.pacing import GENTLE_SPEED
+from armloop.runtime.goals import FAR
 from armloop.runtime.interface import State
 
 _BANDWIDTH = 16.0  # rad/s, critically damped: as quick as the filter on the goals

@@ -6,7 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.runtime.messages import Message
+from armloop.runtime.messages import Message, Topics
+
+GOAL = "goal"
+"""The topic of streamed goals."""
 
 FAR = 0.3
 """A goal this many rad from the arm is far: it no longer continues the motion, but is somewhere to go."""
@@ -23,6 +26,11 @@ _PREDICTION = 0.05  # s for which single goals are extrapolated. Rarer ones are 
 _OVERDUE = 0.4, 1.2  # times that past a goal's turn, between which the prediction fades: one may be late, or lost
 _PREVIEW = 0.06  # s ahead over which a goal's speed is taken, which makes up for the time that it takes to gain it
 _BLENDING = 8.0  # rad/s at which a chunk's disagreement with the one before dies away
+
+
+def goal_topics(n: int) -> Topics:
+    """Return the `topics` of a controller that takes the goals of `follow`, on an arm with `n` joints."""
+    return {GOAL: {"q": n, "position": 3, "orientation": 4, "grip": 1}}
 
 
 @dataclass(frozen=True)
