@@ -25,7 +25,7 @@ class MujocoPlant:
     """A simulated arm that starts at rest at `start` (default: home) and advances `dt` seconds at each `write`.
 
     The same `seed` and commands give the same readings, bit for bit. The signal `contact_force` is the true one,
-    and so are those by the objects' names.
+    and so are those by the objects' names. `gripper` is the grip at its motor.
     With `backlash`, the servos of a bus have theirs. Readings are then the motors', and `true_q` has the joints'.
     With `bus`, they also have its delay and their encoders' step, and the plant says so, as a bus does.
     """
@@ -58,12 +58,16 @@ class MujocoPlant:
         self._poses, self.sees = np.zeros((len(names), 7)), set(names) - world.objects.keys()
         self.signals |= zip(names, self._poses, strict=True)
         self._objects: SimulatedObjects | None = None
-        self._build(robot.home if start is None else start, held, 0.0)
+        if robot.gripper:
+            self.signals["gripper"] = np.zeros(1)
+        self._build(robot.home if start is None else start, held)
 
-    def _build(self, q: ArrayLike, held: HeldBall | None, time: float) -> None:
+    def _build(self, q: ArrayLike, held: HeldBall | None, earlier: Physics | None = None) -> None:
         self._ball = ball = BallInPlay(held) if held else None
         self.physics = Physics(self.robot, self.world, q, ball.edit if ball else None)
-        self.physics.time, self.physics.events = time, self.events
+        self.physics.events = self.events
+        if earlier:
+            self.physics.go_on_from(earlier)
         self.physics.may_touch(self._may_touch)
         self._objects = SimulatedObjects(self.physics, self._objects)
         if self.delay:
@@ -83,12 +87,12 @@ class MujocoPlant:
     def add_object(self, held: HeldBall | None) -> None:
         """Build the simulation anew, with the arm at rest where it is and this in its hand."""
         if held or self._ball:
-            self._build(self.physics.encoders, held, self.physics.time)
+            self._build(self.physics.encoders, held, self.physics)
 
     def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
         """Build the simulation anew, with the arm at rest where it is, among these obstacles."""
         self.robot = among(self.robot, obstacles)
-        self._build(self.physics.encoders, None, self.physics.time)
+        self._build(self.physics.encoders, None, self.physics)
 
     def may_touch(self, names: Sequence[str]) -> None:
         """See `Physics.may_touch`."""
@@ -111,6 +115,8 @@ class MujocoPlant:
         self.signals["contact_force"][0] = physics.contact_force
         if self._objects and len(self._poses):
             self._poses[:] = self._objects.poses()
+        if physics.gripper:
+            self.signals["gripper"][0] = physics.gripper.reading
         if "true_q" in self.signals:
             self.signals["true_q"][:] = physics.q
         q, v = physics.encoders, physics.v
