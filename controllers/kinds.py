@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from armloop.common.kinds import Kind
+from armloop.common.log_spec import LogSpec
 from armloop.common.schema import FilePath, Section
 
 MAX_SAMPLES = 1_000_000  # so that a slip of the finger is refused before it fills the memory
@@ -85,7 +86,8 @@ class Pi2Options(LqrOptions):
         updates: The default suits the task.
         noise: At the start, roughly in rad.
         timing, masses: For a throw: the error in the release (s) and in the links' masses (a share) to forgive.
-        demonstration: For `armloop train reach`: a trial or a CSV file to fit a movement primitive to.
+        demonstration: For `armloop train reach`: a trial or a log to fit a movement primitive to.
+        log: How to read that log, if its headers do not say.
         seed: The default is the launch's.
     """
 
@@ -96,6 +98,7 @@ class Pi2Options(LqrOptions):
     timing: float = Field(default=0.01, ge=0, le=0.03)
     masses: float = Field(default=0.1, ge=0, le=0.5)
     demonstration: FilePath | None = None
+    log: LogSpec = LogSpec()
     threads: int = Field(default=1, ge=1, le=MAX_THREADS)
     seed: int = Field(default=0, ge=0)
 

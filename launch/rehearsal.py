@@ -112,8 +112,10 @@ def require_strength(arm: Arm, pose: Array) -> None:
     """Refuse a task's start that the motors cannot hold."""
     for name, needed, limit in zip(arm.joints, np.abs(arm.holding_torque(pose)), arm.limits.torque, strict=True):
         if needed > limit:
+            unit = "N" if arm.slides[arm.joints.index(name)] else "N m"
             raise InputError(
-                f"Holding the task's start takes {needed:.3g} N m at joint {name!r}, and its motor gives {limit:.3g}. "
+                f"Holding the task's start takes {needed:.3g} {unit} at joint {name!r}, "
+                f"and its motor gives {limit:.3g}. "
                 "Check its `motor` and `ratio`, any limit stored in it and the links' masses, or set another `home`."
             )
 

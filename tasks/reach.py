@@ -26,6 +26,7 @@ HELD_SECONDS, _HELD_SHARE = 0.2, 0.1  # the tool must stay for the shorter at th
 
 _MOVING_SHARE, _LONGEST_DAWDLE = 0.55, 3.0  # of the duration, and s, that a short way is drawn out to; chosen by trial
 _SETTLING, _LEAST_SETTLING = 1.2, 0.05  # s for the error in tracking to die away: by default, and when time is short
+_LEAST_WAY = 0.01  # m to a default target: no default tolerance is wider
 _RAN_OUT = "The target itself is fine, but the straight way is blocked, and the search for another ran out of time."
 _INSTEAD = "The arm goes as near as it can."
 
@@ -92,6 +93,14 @@ class Reach(GuidedTask):
             self.refusal = f"task.duration is {self.duration:g} s, and the arm needs {least:g} s {pace}. Allow more."
         return poses
 
+    def allow(self, seconds: float) -> None:
+        """Last at least so long, unless `duration` was given: for a controller whose motion has a pace of its own."""
+        if not self.options.duration and seconds > self.duration:
+            assert self.reference is not None
+            self.duration = seconds
+            knots = np.arange(self.steps + 1).clip(max=len(self.reference) - 1)
+            self.reference, self._weight = self.reference[knots], self._weight[knots]
+
     def pose_near(self, pose: Array) -> Array:
         """Return the pose for this target that is nearest to `pose`; or `goal`, if that one will not do."""
         goal = ToolGoal(self.arm, self.target, self.rotation)
@@ -134,9 +143,12 @@ def easy_target(task: GuidedTask, start: Array, seed: int = 1) -> Array:
     points = arm.tool_position(poses)
     distances = np.linalg.norm(points - arm.tool_position(start), axis=1)
     for index in np.argsort(np.abs(distances - arm.size / 3)):
-        if task.rrt.is_free(start, poses[index], 0.9 * task.checker.clearance(start)):
+        if distances[index] > _LEAST_WAY and task.rrt.is_free(start, poses[index], 0.9 * task.checker.clearance(start)):
             return points[index].round(4)
-    return arm.tool_position(start)
+    raise InputError(  # a target where the tool is already would be reached by doing nothing
+        f"No open way was found on which the tool moves more than {1000 * _LEAST_WAY:g} mm. "
+        "Check `arm.tool` and `scene`, or give a target."
+    )
 
 
 def approach(task: GuidedTask, start: Array, goal: ToolGoal) -> list[Array]:
@@ -188,9 +200,10 @@ def _why_not(task: GuidedTask, line: Array, far: str | None, is_fine: bool) -> t
     knot = len(line) - 1 if lacking[-1].max() > 0 else lacking.max(axis=1).argmax()
     joint = lacking[knot].argmax()
     needed, limit = abs(arm.holding_torque(line[knot])[joint]), arm.limits.torque[joint]
+    unit = "N" if arm.slides[joint] else "N m"
     place = "the target" if knot == len(line) - 1 else "the way to the target"
-    lack = f"{needed - limit:.4g} N m short" if needed > limit else "too little to spare"
-    heavy = f"Holding {place} takes {needed:.4g} N m at joint {arm.joints[joint]!r}, which has {limit:.4g}: {lack}."
+    lack = f"{needed - limit:.4g} {unit} short" if needed > limit else "too little to spare"
+    heavy = f"Holding {place} takes {needed:.4g} {unit} at joint {arm.joints[joint]!r}, which has {limit:.4g}: {lack}."
     return (
         f"{far or ''} {heavy}".lstrip(),
         "The arm goes as far as it can hold. To pass through such a pose, track a trajectory (`track`, `swingup`).",
