@@ -12,6 +12,8 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import ArmloopError, Fault, InputError
+from armloop.controllers.following.avoidance import Avoidance
+from armloop.controllers.following.follower import Follower
 from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.objects import as_recorded
@@ -22,11 +24,12 @@ from armloop.planning.trajectory import PLANNING_STEP, Trajectory
 from armloop.planning.validation import heaviest_payload
 from armloop.runtime import clock
 from armloop.runtime.estimator import Estimator
+from armloop.runtime.goals import GOAL
 from armloop.runtime.history import History, HistoryBuffer
 from armloop.runtime.inputs import Activity, Input
 from armloop.runtime.interface import Controller, Plant, State, resting_state
 from armloop.runtime.loop import Loop
-from armloop.runtime.messages import Message
+from armloop.runtime.messages import Message, topics_of
 from armloop.runtime.planning import ProcessReplanning, Replanning, replans
 from armloop.runtime.safety.settings import AT_REST, FIRST_SPEED, PROVING_WAY, PROVING_WAY_UNFINISHED
 from armloop.runtime.safety.spec import SafetySpec
@@ -53,6 +56,7 @@ class Status:
     reason: str | None
     interrupted: bool
     top_speed: float | None = None  # rad/s that no joint may pass in a move that is planned now
+    task_follows: bool = False  # a task's controller takes the goals of `follow`
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,7 @@ class Connection:
         self._guide: Trajectory | None = None
         self._heaviest = np.inf
         self._trajectory: Trajectory | None = None
+        self._follower: Follower | None = None
         try:
             told = self.sensing = estimator_for(sensing, plant, arm.robot)
             estimator = (
@@ -115,8 +120,10 @@ class Connection:
     @property
     def status(self) -> Status:
         loop = self.loop
-        finished = loop.is_finished()
-        return Status(loop.state, loop.index, finished, loop.engaged, loop.reason, loop.interrupted, self.top_speed)
+        listener = self._next_controller
+        follows = listener is not self._follower and GOAL in topics_of(listener)
+        flags = loop.is_finished(), loop.engaged, loop.reason, loop.interrupted
+        return Status(loop.state, loop.index, *flags, self.top_speed, follows)
 
     @property
     def proven(self) -> bool:
@@ -254,24 +261,62 @@ class Connection:
         self._drop_waiting(lambda each: each.grip is not None)
         self.loop.inputs.appendleft(Input("grip", {"closure": closure}, grip=closure))
 
-    def send(self, message: Message) -> bool:
-        """Queue a message for the next tick. Return False if the controller that is to run then has no use for it."""
+    @property
+    def _next_controller(self) -> Controller | None:
+        """The one that is to drive the arm, once the inputs that wait have taken effect."""
         loop = self.loop
         activity = next((each.activity for each in reversed(loop.inputs) if each.activity), None)
         if activity is None and (loop.activity.holds or not loop.time_is_up):
             activity = loop.activity
-        if not (loop.engaged and not loop.reason and activity and message.is_for(activity.controller)):
-            return False
-        loop.messages.append(message)
-        return True
+        return activity.controller if activity and loop.engaged and not loop.reason else None
+
+    def send(self, message: Message) -> bool:
+        """Queue a message for the next tick. Return False if the controller that is to run then has no use for it."""
+        if listens := message.is_for(self._next_controller):
+            self.loop.messages.append(message)
+        return listens
+
+    def follow(self, goal: Message) -> None:
+        """Queue goals for the next tick. Unless a task's controller takes them, the follower does."""
+        loop, listener = self.loop, self._next_controller
+        if loop.engaged and not loop.reason:
+            if listener is self._follower or GOAL not in topics_of(listener):
+                self._proven, self.activities = self.proven, self.activities + 1
+                self.start_following(self.top_speed)
+            loop.messages[:] = [each for each in loop.messages if not goal.replaces(each)] + [goal]
+
+    def start_following(self, top_speed: float | None) -> None:
+        """Have the follower take over, or go on, with no joint faster than `top_speed` (rad/s)."""
+        loop, tracker, arguments = self.loop, self.tracker, {"top_speed": top_speed}
+        if self._follower and self._next_controller is self._follower:
+            if top_speed != self._follower.pursuit.top_speed:
+                self._follower.pursuit.top_speed, loop.contact.wary = top_speed, top_speed is not None
+                loop.note("input", call="follow", arguments=arguments)
+            return
+        avoidance = Avoidance(loop.guard.surroundings, self.arm.unit)
+        follower = self._follower = Follower(self.arm, self.dt, tracker, loop.safety, avoidance, self.safety.tool_speed)
+        follower.pursuit.top_speed = top_speed
+
+        def on_start(state: State) -> None:
+            follower.reset(state)
+            if loop.activity.controller is not tracker:
+                follower.take_over(state, loop.contact.lying)
+            self._trajectory, loop.contact.wary = None, top_speed is not None
+            if self._found_at is None:
+                self._found_at = state.q.copy()
+
+        activity = Activity(follower, 0.0, True, on_start, settled=lambda: not loop.messages and follower.is_settled())
+        self._drop_waiting(lambda each: each.activity is not None)
+        loop.inputs.append(Input("follow", arguments, activity))
 
     def stop(self, reason: str | None = None) -> bool:
         """Slow down and hold; with a `reason`, as a safety stop. Return False if the tracker holds the arm at rest."""
         loop, self.activities = self.loop, self.activities + 1
         self._drop_waiting(lambda each: each.activity is not None)
+        holding = loop.activity.holds and loop.time_is_up and not loop.activity.settled  # which may set off again
         if reason:
             loop.request_stop(reason)
-        elif loop.engaged and loop.activity.holds and loop.time_is_up and not loop.contact.touching:
+        elif loop.engaged and holding and not loop.contact.touching:
             return bool(loop.reason)
         elif not loop.reason:
             self.take_hold()

@@ -23,6 +23,9 @@ from armloop.trials.ring import scratch_file
 _QUICK = ("departure", "move", "grip", "send", "may_touch", "observe_objects", "stop", "recover")
 """The calls that fit between two ticks."""
 
+_POSTED = ("follow",)
+"""The calls that get no answer, so that the script does not wait for a tick. Any number fit between two."""
+
 _SLOW = ("load", "note_task", "add_object", "set_obstacles", "start_task", "end_task", "pause", "release", "close")
 """The calls for which the arm is first brought to rest, and its devices are left holding by themselves."""
 
@@ -71,6 +74,8 @@ class RemoteConnection:
         return self._child.process.poll() is None
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name in _POSTED:
+            return lambda *arguments: self._child.send((name, pickle.dumps(arguments)))
         if name not in (*_QUICK, *_SLOW):
             raise AttributeError(name)
         return lambda *arguments, **options: self._ask(
@@ -143,12 +148,16 @@ class _Server:
     def _between_ticks(self) -> None:
         if os.getppid() != self._parent:  # a fork of the script may keep the link open
             self._slow = ("", b"")
-        elif not self._slow and not self._requests.empty():
+        for _ in range(0 if self._slow else self._requests.qsize()):
             name, arguments = self._requests.get()
+            if name in _POSTED:
+                getattr(self._connection, name)(*pickle.loads(arguments))
+                continue
             if name in _QUICK and self._connection.loop.engaged:
                 self._call(name, arguments)
             else:
                 self._slow = name, arguments
+            break
         self._publish()
 
     def _call(self, name: str, arguments: bytes) -> None:

@@ -18,6 +18,7 @@ class Activity:
         controller: Has been reset. Without one, the arm slows down and holds.
         duration: Seconds, after which the loop slows the arm down and holds it.
         holds: The controller does that itself, and stays in charge.
+        settled: For one that `holds` and has no fixed duration: returns whether it has nothing left to do.
         on_start: Called in the first tick, before the controller.
         history: Keeps the activity's ticks and events, for a task's metrics.
         expectation: What the guard knows of its plan.
@@ -30,6 +31,7 @@ class Activity:
     replanning: Replanning | None = None
     history: HistoryBuffer | None = None
     expectation: Expectation | None = None
+    settled: Callable[[], bool] | None = None
 
 
 @dataclass(frozen=True)

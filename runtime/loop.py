@@ -60,7 +60,7 @@ class Loop:
         self._arm, self._plant, self._dt, self._estimator = arm, plant, dt, estimator
         self.state = resting_state(arm, arm.home)
         self._safety, self._defaults = Safety(arm, dt, self.state), CommandDefaults(arm.robot, dt)
-        self.guard = Guard(arm, self._safety, dt)
+        self.safety, self.guard = self._safety, Guard(arm, self._safety, dt)
         self.contact = ContactMonitor(arm, self._safety.envelope, dt, spec or SafetySpec(), self.state)
         self.objects = ObjectTracker(arm, plant)
         if estimator:
@@ -132,7 +132,7 @@ class Loop:
     @property
     def time_is_up(self) -> bool:
         """The activity has had its duration."""
-        return self.index >= self._end
+        return self.index >= self._end and (not self.activity.settled or self.activity.settled())
 
     def is_finished(self, brake: bool = True) -> bool:
         """Return whether the activity's time is up, or its stop is over. With `brake`, the arm must rest freely too."""
@@ -140,7 +140,7 @@ class Loop:
             return not self.engaged
         if self._stop:
             return self._at_rest
-        return self.index >= self._end and (
+        return self.time_is_up and (
             self.activity.holds
             or not brake
             or bool(np.abs(self._safety.x[self._arm.n :]).max() <= AT_REST and not self.contact.touching)
@@ -303,7 +303,7 @@ class Loop:
             try:
                 self._watchdog.busy_since = perf_counter()
                 for message in self.messages:
-                    self._deliver(message, state.time)
+                    self._deliver(message)
                 if replanning := self.activity.replanning:
                     event = replanning.exchange(self.ticks, state)
                     self._fields["plan_age"][()] = replanning.age
@@ -322,10 +322,10 @@ class Loop:
             return True
         return False
 
-    def _deliver(self, message: Message, now: float) -> None:
+    def _deliver(self, message: Message) -> None:
         if message.is_for(self.activity.controller):
             self.note("input", call="send", arguments=message.as_json())
-            message = message.arriving(now, self.began * self._dt)
+            message = message.arriving((self.index - self.began) * self._dt, self.began * self._dt)
             for listener in (self.activity.controller, self.activity.replanning):
                 if receive := getattr(listener, "receive", None):
                     receive(message)

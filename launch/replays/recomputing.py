@@ -127,6 +127,8 @@ class Recomputation:
                 connection.submit_move(call, {**arguments}, connection.tracker.prepare(trajectory), due)
             case {"call": "grip", "arguments": {"closure": int(closure) | float(closure)}}:
                 connection.grip(float(np.clip(closure, 0, 1)))
+            case {"call": "follow", "arguments": {"top_speed": float() | None as top_speed}}:
+                connection.start_following(top_speed)
             case {"call": "send", "arguments": {"topic": topic, "values": values, "time": time, "dt": dt}}:
                 connection.loop.messages.append(Message.checked(topic, values, time, dt))
             case {"call": "may_touch", "arguments": {"names": list(names)}}:

@@ -15,7 +15,7 @@ from armloop.common.jit import jit
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.scene_spec import Obstacle
 from armloop.planning.collision import CollisionChecker
-from armloop.planning.geometry.sweep import BLOCKED, CLEAR, EXCUSES, excuse_all, leniently
+from armloop.planning.geometry.sweep import BLOCKED, CLEAR, EXCUSES, Tables, excuse_all, leniently
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.interface import Command, State
 from armloop.runtime.safety.joint import Joint
@@ -108,6 +108,10 @@ class Guard:
         self._held_back = False
         self.expect(None, arm.home)
         self._verdict(self._still, dt, dt)  # compiles
+
+    def surroundings(self) -> tuple[Tables, float]:
+        """Return the arm and the scene as they are now, with what is excused; and the margin, m."""
+        return self._checker.tables, self._margin
 
     def allow(self, names: Sequence[str]) -> None:
         """Let the arm touch these parts of the scene, and no others."""
