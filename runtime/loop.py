@@ -59,9 +59,9 @@ class Loop:
     ) -> None:
         self._arm, self._plant, self._dt, self._estimator = arm, plant, dt, estimator
         self.state = resting_state(arm, arm.home)
-        self._safety, self._defaults = Safety(arm, dt, self.state), CommandDefaults(arm.robot, dt)
-        self.safety, self.guard = self._safety, Guard(arm, self._safety, dt)
-        self.contact = ContactMonitor(arm, self._safety.envelope, dt, spec or SafetySpec(), self.state)
+        self.safety, self._defaults = Safety(arm, dt, self.state), CommandDefaults(arm.robot, dt)
+        self.guard = Guard(arm, self.safety, dt)
+        self.contact = ContactMonitor(arm, self.safety.envelope, dt, spec or SafetySpec(), self.state)
         self.objects = ObjectTracker(arm, plant)
         if estimator:
             estimator.reset(self.state)
@@ -89,10 +89,10 @@ class Loop:
         self._command, self._grip = first.command, first.command.grip or 0.0
         if self._estimator:
             self._estimator.reset(first)
-        self._safety.forget()
+        self.safety.forget()
         self.guard.expect(None, first.q)
         self.contact.reset(first)
-        self._safety.x[:] = np.r_[first.q, first.v]
+        self.safety.x[:] = np.r_[first.q, first.v]
         self.inputs.clear()
         self.messages.clear()
         self.activity, self._end, self._stop, self.reason, self._faults = Activity(), 0, None, None, 0
@@ -122,7 +122,7 @@ class Loop:
 
     def require_calm(self) -> None:
         """At the end of an activity: make a safety stop of it, if the arm still oscillates or presses on something."""
-        if self.engaged and not self._stop and (reason := self._safety.oscillation() or self.contact.pressing()):
+        if self.engaged and not self._stop and (reason := self.safety.oscillation() or self.contact.pressing()):
             self.request_stop(reason)
 
     def note(self, kind: str, /, **details: object) -> None:
@@ -143,7 +143,7 @@ class Loop:
         return self.time_is_up and (
             self.activity.holds
             or not brake
-            or bool(np.abs(self._safety.x[self._arm.n :]).max() <= AT_REST and not self.contact.touching)
+            or bool(np.abs(self.safety.x[self._arm.n :]).max() <= AT_REST and not self.contact.touching)
         )
 
     def run(
@@ -236,7 +236,7 @@ class Loop:
 
     def _decide(self, measured: State) -> None:
         """Estimate the state, and put the command for it, made safe, in the tick's record."""
-        fields, safety, n = self._fields, self._safety, self._arm.n
+        fields, safety, n = self._fields, self.safety, self._arm.n
         if self._estimator:
             state = self._estimator.update(measured)
             safety.load[:] = self._estimator.load
@@ -341,7 +341,7 @@ class Loop:
     def _request(self, command: Command) -> None:
         n = self._arm.n
         try:
-            self._defaults.fill(command, self._safety.x[:n], self._fields["requested"])
+            self._defaults.fill(command, self.safety.x[:n], self._fields["requested"])
             grip = float(self._grip if command.grip is None else command.grip)
         except (AttributeError, TypeError, ValueError):
             raise Fault(f"act() must return a Command with {n} numbers a field, not {command!r:.200}.") from None
@@ -351,7 +351,7 @@ class Loop:
 
     def _slow_down(self, time: float, elapsed: float, keep_request: bool) -> int:
         """Fill in the stop's command. A request that caused the stop stays in the record."""
-        fields, safety, n = self._fields, self._safety, self._arm.n
+        fields, safety, n = self._fields, self.safety, self._arm.n
         if not np.isfinite(safety.x).all():
             raise Fault("The arm's state is not a finite number.")
         state = State(time, safety.x[:n], safety.x[n:], fields["torque"], fields["age"], self._command)
