@@ -1,5 +1,6 @@
 """How fast each joint may go, so that it can still stop inside its range. Safety layer and planners share it."""
 
+import math
 from typing import Any
 
 import casadi as ca
@@ -17,7 +18,13 @@ _LEAD_IN = 0.2  # rad/s at which a joint that starts outside its range is led ba
 _MOST_BRAKING = 300.0  # rad/s²; a light wrist has the torque for more, but this stops 1 rad/s in a tick already
 _COUPLING = 3.0  # how many joints may be braking against one motor at once; chosen by trial
 _RESERVE = 1.25  # times the torque that all joints need to brake at once, for the poses that were not sampled
+_TICKS_A_RADIAN = 8  # of the arm's own swing under gravity
 _RAMP = 0.02  # s; spreads a step in torque over several ticks, and adds only that much to a move
+
+
+def slowest_rate(arm: Arm) -> int:
+    """Return the control rate (Hz) below which an arm would fall too far between ticks."""
+    return math.ceil(_TICKS_A_RADIAN * math.sqrt(9.81 / arm.size))
 
 
 def _accelerations(mass: Array, spare: Array, unit: Array) -> Array:

@@ -49,15 +49,17 @@ def require_within_travel(device: Device) -> None:
         log.warning(f"{where}, and will move that far when torque comes on.")
 
 
-def carried_period(bus: Bus, dt: float | None) -> float:
-    """Return `dt` if the bus can carry it; by default, a period that leaves time to spare."""
+def carried_period(bus: Bus, dt: float | None, slowest: int = 0) -> float:
+    """Return `dt` if the bus can carry it; by default, one that leaves time to spare, at `slowest` Hz or more."""
     needed = max(bus.round_trip(max(dt or 0.0, bus.cycle_time())), bus.cycle_time())
-    dt = dt or 1 / min(carried_rate(needed), USUAL_RATE)
+    rate = max(min(carried_rate(needed), USUAL_RATE), slowest)
+    dt = dt or 1 / rate
     if needed > dt:
         remedy = "shorten the adapter's latency timer" if bus.latency > 0.004 else "raise the baud rate"
+        advice = f"Use `--set rate={rate}`, or" if rate * needed <= 1 else f"This arm needs {slowest} Hz, so"
         raise InputError(
             f"This bus cannot carry {1 / dt:g} Hz: a tick takes {1000 * needed:.1f} ms on it. "
-            f"Use `--set rate={carried_rate(needed)}`, or {remedy}; see docs/hardware.md."
+            f"{advice} {remedy}; see docs/hardware.md."
         )
     return dt
 
