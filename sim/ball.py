@@ -107,3 +107,8 @@ class BallInPlay:
     def _land(self, time: float, point: Array, on: str) -> None:
         self._landed = True
         self._physics.events.append(Event(float(time), "landing", {"position": point.tolist(), "on": on}))
+
+
+def in_play(held: HeldBall, closed: bool = True) -> BallInPlay:
+    """Return the ball that `held` describes, for a gripper that starts `closed` on it or not."""
+    return BallInPlay(held)

@@ -93,6 +93,7 @@ class HeldBall:
     hand: list[str]
     floor: float
     bin: Bin | None
+    object: str | None = None
 
     def add_to(self, source: mujoco.MjSpec) -> None:
         """Append the ball, and any bin, to a model of the arm."""
