@@ -86,6 +86,7 @@ class Pi2Options(LqrOptions):
         updates: The default suits the task.
         noise: At the start, roughly in rad.
         timing, masses: For a throw: the error in the release (s) and in the links' masses (a share) to forgive.
+        guess: For a throw: the poses of an earlier one, to start from. With `updates=0` it is only aimed again.
         demonstration: For `armloop train reach`: a trial or a log to fit a movement primitive to.
         log: How to read that log, if its headers do not say.
         seed: The default is the launch's.
@@ -97,6 +98,7 @@ class Pi2Options(LqrOptions):
     noise: float | None = Field(default=None, gt=0, le=10)
     timing: float = Field(default=0.01, ge=0, le=0.03)
     masses: float = Field(default=0.1, ge=0, le=0.5)
+    guess: list[list[float]] | None = None
     demonstration: FilePath | None = None
     log: LogSpec = LogSpec()
     threads: int = Field(default=1, ge=1, le=MAX_THREADS)

@@ -176,11 +176,13 @@ class ThrowOptions(TaskOptions):
 
     Attributes:
         target: (x, y) on the floor, m; the default is a point that this arm can throw to.
+        object: One of the scene's objects, to throw in place of a ball. The bin is then the scene's too.
+        grasp: Its pose in the tool's frame, a position and a quaternion; the default is between the fingertips.
         drag: The ball's drag coefficient; 0 turns the air off.
         tolerance: The miss that counts as a hit on the floor, m.
         wind_up: Seconds until the release; the default is 1, or more for a slow arm.
         release_delay: Seconds from telling the gripper to open until the ball is free; the default is an
-            identified arm's, or 0.
+            identified arm's, or what its gripper's motor needs.
         drag_scale: Multiplies the drag.
         aim: (x, y) added to the target, to make up for a miss that repeats; m.
         spread: For `armloop train`: how far the table reaches from the target in x and y, m.
@@ -189,6 +191,8 @@ class ThrowOptions(TaskOptions):
     target: Place | None = None
     bin: BinOptions | None = None
     ball: BallOptions = BallOptions()
+    object: str | None = None
+    grasp: Annotated[list[float], Field(min_length=7, max_length=7)] | None = None
     drag: Annotated[float, Field(ge=0, le=5)] = 0.47
     tolerance: PositiveFloat = 0.02
     wind_up: Annotated[float, Field(ge=0.3, le=4)] | None = None
