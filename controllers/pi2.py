@@ -1,5 +1,6 @@
 """The controllers that follow a movement primitive: `pi2`, and a demonstration's policy."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ FINAL_NOISE = 0.02
 def learning_options(options: dict[str, Any], throws: bool = True) -> Pi2Options:
     """Return the options of a controller or trainer that learns by PI², and refuse those that it has no use for."""
     given = validate(Pi2Options, options, "controller")
-    if given.demonstration:
+    if given.demonstration or "log" in given.model_fields_set:
         raise InputError("A demonstration is for `armloop train reach`. Run its policy with --policy.")
     for name in () if throws else given.model_dump(include={"timing", "masses"}, exclude_defaults=True):
         raise InputError(f"controller.{name} is for the task throw only. Leave it out.")
@@ -109,9 +110,11 @@ class Imitator(PlanningController):
         super().__init__(arm, task, dt)
         self.advice = f"Choose a task.start and a task.target nearer to the demonstration's: it covers {policy.range}."
         duration, weights = float(policy.details["duration"]), policy.arrays["weights"]
-        if task.duration < _SETTLING * duration:
+        task.allow(math.ceil(10 * _SETTLING * duration) / 10)
+        if task.duration < _SETTLING * duration - 1e-9:
             raise InputError(
-                f"This motion needs time to settle. Set task.duration to {_SETTLING * duration + 0.1:.1f} or more."
+                f"This motion needs time to settle. Set task.duration to {_SETTLING * duration + 0.1:.1f} or more, "
+                "or leave it out."
             )
         shown = checked("ends", policy.arrays["ends"], 2, arm.n)
         primitive = Dmp(duration, task.step, weights.shape[1], task.steps * task.step / duration)

@@ -63,7 +63,7 @@ def _parsed(content: bytes, path: Path) -> Element:
 
 
 def tidy(source: mujoco.MjSpec) -> None:
-    """Name every part, drop what armloop never reads, and set the options that it relies on."""
+    """Name every part, and drop what armloop never reads."""
     if source.flexes or any(field.file for field in source.hfields):
         raise InputError("armloop cannot take flexible bodies or height fields from files. Remove them.")
     if any(part.plugin.active for part in (*source.bodies, *source.geoms, *source.meshes)):
@@ -78,11 +78,6 @@ def tidy(source: mujoco.MjSpec) -> None:
                 name += "_"
             part.name = part.name or name
     source.compiler.fusestatic = source.compiler.discardvisual = source.compiler.usethread = False
-    source.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-    flags = mujoco.mjtDisableBit
-    needed = ("CONSTRAINT", "EQUALITY", "LIMIT", "CONTACT", "ACTUATION", "REFSAFE", "FILTERPARENT")
-    source.option.disableflags &= ~sum(int(getattr(flags, f"mjDSBL_{name}")) for name in needed)
-    source.option.enableflags = source.option.disableactuator = 0
 
 
 def take_keyframe(source: mujoco.MjSpec, model: mujoco.MjModel) -> dict[str, float]:
