@@ -82,7 +82,7 @@ class Actuators:
     one N m by its own reckoning; the gains and all commands are in real N m.
     `bus_servos` are position servos on a bus. Unlike MuJoCo's, they have gears with `backlash`, rad,
     and the target of their loop may move toward a goal no faster than `goal_speed`, rad/s.
-    `release_delay` is the time that the gripper's servo takes to let go, unless that was identified; s.
+    `release_delay` is the time that the gripper's servo takes to let go, by its model; s.
     `curve` is known only for the motors of a bus; others have their torque limit at any speed.
     """
 
@@ -202,7 +202,12 @@ class Robot:
     @property
     def release_delay(self) -> float:
         """The seconds that the gripper is known to take to let go, beyond the delay of any command."""
-        return self.actuators.release_delay + (self.identified.release_delay if self.identified else 0.0)
+        return (self.identified and self.identified.release_delay) or self.actuators.release_delay
+
+    @property
+    def release_lag(self) -> float:
+        """The part of `release_delay` that its gripper's motor does not explain, s."""
+        return max(self.release_delay - self.actuators.release_delay, 0.0)
 
     @property
     def fingerprint(self) -> str:

@@ -162,6 +162,12 @@ class Physics:
             self.gripper.place(earlier.gripper.position, self._asked_grip)
             self.after(0.0, partial(self._set_grip, self._asked_grip))
 
+    def close_on(self, grip: float) -> None:
+        """Start with the fingers at `grip`, pressing on what is between them."""
+        assert self.gripper
+        self.grip = self._asked_grip = 1.0
+        self.gripper.place(grip, 1.0)
+
     def after(self, delay: float, action: Callable[[], None]) -> None:
         """Call `action` exactly `delay` seconds from now, between two physics steps."""
         heapq.heappush(self._pending, (self.time + delay, next(self._order), action))

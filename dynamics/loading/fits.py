@@ -73,8 +73,6 @@ def with_identified(robot: Robot, fit: Identified | None) -> Robot:
         actuators = replace(actuators, curve=TorqueCurve(*share * actuators.curve))
     if actuators.backlash is not None:
         actuators = replace(actuators, backlash=fit.of_joints("backlash"))
-    if fit.release_delay:
-        actuators = replace(actuators, release_delay=0.0)
     limits = replace(robot.limits, torque=share * robot.limits.torque)
     return replace(robot, source=source, model=model, actuators=actuators, limits=limits, identified=fit, nominal=robot)
 
