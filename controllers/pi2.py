@@ -40,7 +40,7 @@ def learning_options(options: dict[str, Any], throws: bool = True) -> Pi2Options
     given = validate(Pi2Options, options, "controller")
     if given.demonstration or "log" in given.model_fields_set:
         raise InputError("A demonstration is for `armloop train reach`. Run its policy with --policy.")
-    for name in () if throws else given.model_dump(include={"timing", "masses"}, exclude_defaults=True):
+    for name in () if throws else given.model_dump(include={"timing", "masses", "guess"}, exclude_defaults=True):
         raise InputError(f"controller.{name} is for the task throw only. Leave it out.")
     return given
 
