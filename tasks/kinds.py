@@ -225,6 +225,35 @@ class ThrowOptions(TaskOptions):
         return (self.bin.center if self.bin else None) or self.target
 
 
+class CatchOptions(Section):
+    """The options of `catch`. Lengths are in m.
+
+    Attributes:
+        stance: Joint positions to wait in; by default the cup faces the ball, with every joint far from its limits.
+        duration: Seconds, for which the arm waits for one ball and then holds it.
+        source: About where the ball is thrown from, world frame; the default is 2.5 m in front of the cup.
+        diameter, depth: Inside the cup, which opens along the tool's z.
+        drag, restitution: Of the ball: its drag coefficient, and the share of its speed that it keeps in a bounce.
+        noise: The standard deviation of each coordinate of a reading.
+        watch: Plan for one estimate only, made this many seconds after the ball is first seen.
+        spread, camera_rate, camera_delay: In a simulation: how far from the cup the ball may come down; Hz; and s.
+    """
+
+    stance: Pose | None = None
+    duration: Duration = 4.0
+    source: Point | None = None
+    diameter: Annotated[float, Field(ge=0.01, le=1)] = 0.12
+    depth: Annotated[float, Field(ge=0.01, le=1)] = 0.08
+    ball: BallOptions = BallOptions()
+    drag: Annotated[float, Field(ge=0, le=5)] = 0.47
+    restitution: Annotated[float, Field(ge=0.1, le=0.9)] = 0.35
+    noise: Annotated[float, Field(ge=1e-4, le=0.1)] = 0.005
+    watch: Annotated[float, Field(gt=0, le=2)] | None = None
+    spread: Annotated[float, Field(ge=0, le=1)] | None = None
+    camera_rate: Annotated[float, Field(ge=5, le=1000)] = 60.0
+    camera_delay: Annotated[float, Field(ge=0, le=0.5)] = 0.03
+
+
 TASKS = {
     "reach": Kind("armloop.tasks.reach:Reach", "Move the tool to a point, around obstacles", ReachOptions),
     "track": Kind("armloop.tasks.track:Track", "Follow a figure eight, or waypoints from a CSV file", TrackOptions),
