@@ -1,13 +1,75 @@
-"""Live input from a script: messages for the controller that is running."""
+"""Live input from a script: goals to follow, and other messages for the controller that is running."""
 
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
 from numpy.typing import ArrayLike
 
-from armloop.launch.commanding import Commander
+from armloop.common.arrays import Array, checked
+from armloop.common.errors import InputError
+from armloop.common.progress import log
+from armloop.launch.commanding import Commander, require_gripper
+from armloop.planning.streamed import StreamedGoals
+from armloop.runtime.goals import GOAL
 from armloop.runtime.messages import Message
+
+_FARTHEST_START = 60.0  # s from `state.time`; more is another clock's time
+_QUIET = 5.0  # s without a remark of some kind, after which the next is a warning again
 
 
 class Streamer(Commander):
     """A Commander that also streams. These calls return at once."""
+
+    _last_goal: tuple[int, Array] | None = None  # with the command that it belongs to
+
+    def follow(
+        self,
+        q: ArrayLike | Mapping[str, ArrayLike] | None = None,
+        *,
+        position: ArrayLike | None = None,
+        orientation: ArrayLike | None = None,
+        grip: ArrayLike | None = None,
+        dt: float | None = None,
+        start: float | None = None,
+    ) -> str | None:
+        """Follow a goal for the joints or the tool, or a chunk of goals with one in each row. Call it at any rate.
+
+        A goal that cannot be meant raises InputError, and the arm goes on as it was. One that is a little out of range,
+        out of reach or inside something is followed as far as is safe, and the return value and a warning say so.
+
+        Args:
+            q: In joint order, or by name, in which case the others keep their goals.
+            grip: From 0 (open) to 1, one for all rows or for each.
+            dt: Seconds between the rows of a chunk.
+            start: The `state.time` at which the first row is due; by default, now. Rows that are past are skipped.
+        """
+        if q is None and position is None and orientation is None and grip is not None:
+            self.grip(float(checked("The grip", grip, 1)[0]), wait=False)
+            return None
+        with self._commanding() as connection:
+            status = connection.status
+        now, (turn, last) = status.state.time, self._last_goal or (None, status.state.q)
+        with self._planning:
+            goals = StreamedGoals(self._planner.checker)
+            fields = goals.fields(q, position, orientation, last if turn == self._turn else status.state.q)
+            remarks = goals.remarks
+        if grip is not None:
+            fields["grip"] = self._closures(grip, len(fields["q"]))
+        message = Message.checked(GOAL, fields, now if start is None else start, 0.0 if dt is None else dt)
+        assert message.time is not None
+        if abs(message.time - now) > _FARTHEST_START:
+            raise InputError(f"start is {message.time:g}, and `state.time` is {now:g}. Give it by that clock.")
+        if message.dt and (late := now - message.time - message.dt * len(fields["q"])) > 0:
+            remarks["late"] = f"The chunk came {late:.2g} s after its end. Make chunks longer, or ask for them sooner."
+        if not status.engaged:
+            self._hold(self._turn)
+        with self._commanding() as connection:
+            connection.follow(message)
+            if not status.task_follows:  # else its `run` goes on
+                self._take_turn()
+            self._last_goal = self._turn, fields["q"][-1]
+        return self._warn(remarks, now)
 
     def send(self, topic: str, /, *, time: float | None = None, dt: float = 0.0, **values: ArrayLike) -> bool:
         """Hand the running controller a message, such as a camera's reading. Return False if it has no such topic.
@@ -16,6 +78,28 @@ class Streamer(Commander):
             time: The `state.time` at which the values hold; by default, when they arrive.
             dt: Seconds between rows, if the values have several.
         """
+        if topic == GOAL:
+            raise InputError("Goals are checked on their way. Give them to `follow`.")
         message = Message.checked(topic, values, time, dt)
         with self._commanding() as connection:
             return bool(connection.send(message))
+
+    @cached_property
+    def _remarked_at(self) -> dict[str, float]:
+        return {}
+
+    def _closures(self, grip: ArrayLike, rows: int) -> Array:
+        require_gripper(self.arm, self._connection.kind != "mujoco")
+        closures = checked("The grip", np.ravel(grip), None)
+        if len(closures) not in (1, rows):
+            raise InputError(f"There are {len(closures)} grips for {rows} goals. Give one, or one for each.")
+        for closure in closures[(closures < 0) | (closures > 1)]:
+            raise InputError(f"The grip is {closure:g}, and must be from 0 (open) to 1 (closed).")
+        return np.broadcast_to(closures[:, None], (rows, 1))
+
+    def _warn(self, remarks: dict[str, str], now: float) -> str | None:
+        for kind, text in remarks.items():
+            if now > self._remarked_at.get(kind, -np.inf) + _QUIET:
+                log.warning(text)
+            self._remarked_at[kind] = now
+        return " ".join(remarks.values()) or None
