@@ -9,7 +9,9 @@ import numpy as np
 
 from armloop.common.errors import InputError
 
-_PART_LENGTH = 2500  # operations: the step of a seven-joint arm, with its cost, stays in one piece
+_PART_LENGTH = 7000  # operations: the Jacobian of a seven-joint arm stays in one piece
+ARGUMENTS = "ptr %varied, ptr %shared, ptr %out"
+ATTRIBUTES = "nounwind alignstack(64)"  # or, by the luck of each process, spilled vectors straddle cache lines
 _ARITHMETIC = {ca.OP_ADD: "fadd", ca.OP_SUB: "fsub", ca.OP_MUL: "fmul", ca.OP_DIV: "fdiv"}
 _COMPARISONS = {ca.OP_LT: "olt", ca.OP_LE: "ole", ca.OP_EQ: "oeq", ca.OP_NE: "une"}
 _INTRINSICS = {getattr(ca, f"OP_{name.upper()}"): name for name in ["sqrt", "fabs", "floor", "ceil", "copysign"]}
@@ -22,7 +24,7 @@ _PI_PARTS = {64: (3.1415926218032837, 3.1786509424591713e-08, 1.2246467991473532
              32: (3.140625, 9.67502593994140625e-4, 1.509957990978376432e-7)}  # fmt: skip
 
 
-class _Writer:
+class Writer:
     """Collects the instructions of a function. Values are IR names or constants."""
 
     def __init__(self, dtype: np.dtype, lanes: int) -> None:
@@ -44,6 +46,11 @@ class _Writer:
         lines, self.lines, self._sincos, self._constants = self.lines, [], {}, {}
         return lines
 
+    def begin(self, label: str) -> None:
+        """Begin a block that uses no value of an earlier one."""
+        self.lines.append(f"{label}:")
+        self._sincos, self._constants = {}, {}
+
     def constant(self, value: float) -> str:
         with np.errstate(over="ignore"):
             bits = f"{int(np.float64(self.dtype.type(value)).view(np.uint64)):016X}"
@@ -55,10 +62,10 @@ class _Writer:
             self._constants[bits] = self.emit(f"load {self.vector}, ptr @c{bits}, align 32, !invariant.load !0")
         return self._constants[bits]
 
-    def load(self, source: str, index: int) -> str:
-        shared = source == "%shared"
+    def load(self, source: str, place: int | str, shared: bool = False) -> str:
+        """Load the vector that begins at this number of `source`; if `shared`, that one number into all lanes."""
         kind = self.scalar if shared else self.vector
-        pointer = self.emit(f"getelementptr {self.scalar}, ptr {source}, i64 {index * (shared or self.lanes)}")
+        pointer = self.emit(f"getelementptr {self.scalar}, ptr {source}, i32 {place}")
         value = self.emit(f"load {kind}, ptr {pointer}, align {self.dtype.itemsize}")
         if not shared:
             return value
@@ -66,8 +73,8 @@ class _Writer:
         mask = f"<{self.lanes} x i32> zeroinitializer"
         return self.emit(f"shufflevector {self.vector} {first}, {self.vector} poison, {mask}")
 
-    def store(self, target: str, index: int, value: str) -> None:
-        pointer = self.emit(f"getelementptr {self.scalar}, ptr {target}, i64 {index * self.lanes}")
+    def store(self, target: str, place: int | str, value: str) -> None:
+        pointer = self.emit(f"getelementptr {self.scalar}, ptr {target}, i32 {place}")
         self.lines.append(f"store {self.vector} {value}, ptr {pointer}, align {self.dtype.itemsize}")
 
     def binary(self, name: str, a: str, b: str) -> str:
@@ -155,7 +162,7 @@ class _Writer:
         raise InputError(f"The compiler has no {name[3:].lower()} operation. Write it with elementary functions.")
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     """One of CasADi's instructions. A value is known by the index of the step that makes it."""
 
     code: int
@@ -163,22 +170,23 @@ class _Step(NamedTuple):
     detail: Any = None  # a constant's value, an output's element, or whether an input is shared and its element
 
 
-def _steps(function: Any) -> list[_Step]:
-    steps, makers = list[_Step](), dict[int, int]()
+def read_steps(function: Any) -> list[Step]:
+    """Return the instructions of a function of two vectors to one."""
+    steps, makers = list[Step](), dict[int, int]()
     for k in range(function.n_instructions()):
         code = function.instruction_id(k)
         sources, targets = function.instruction_input(k), function.instruction_output(k)
         if code == ca.OP_OUTPUT:
-            steps.append(_Step(code, [makers[sources[0]]], targets[1]))
+            steps.append(Step(code, [makers[sources[0]]], targets[1]))
             continue
         if code == ca.OP_INPUT:
-            steps.append(_Step(code, (), (sources[0] == 1, sources[1])))
+            steps.append(Step(code, (), (sources[0] == 1, sources[1])))
         elif code == ca.OP_CONST:
-            steps.append(_Step(code, (), function.instruction_constant(k)))
+            steps.append(Step(code, (), function.instruction_constant(k)))
             if math.isnan(steps[-1].detail):
                 raise InputError("A function holds NaN. Python's `math` turns symbols into it: use casadi's.")
         else:
-            steps.append(_Step(code, [makers[source] for source in sources]))
+            steps.append(Step(code, [makers[source] for source in sources]))
         makers[targets[0]] = k
     return steps
 
@@ -186,15 +194,15 @@ def _steps(function: Any) -> list[_Step]:
 class _Parts:
     """Writes a long function as several short ones, which hand values on through slots in one array.
 
-    LLVM's time grows faster than a function's length, and unoptimised code gives every value its own stack space.
+    LLVM's time grows faster than a function's length.
     """
 
-    def __init__(self, steps: list[_Step]) -> None:
+    def __init__(self, steps: list[Step]) -> None:
         self._steps, self._slots, self._free, self.slot_count = steps, dict[int, int](), list[int](), 0
         self._last_use = {source: k for k, step in enumerate(steps) for source in step.sources}
         self._inputs = {step.detail: k for k, step in enumerate(steps) if step.code == ca.OP_INPUT}
 
-    def write(self, writer: _Writer, part: range) -> None:
+    def write(self, writer: Writer, part: range) -> None:
         """Write the steps `part`. They follow those of the last call."""
         values, outputs, slots = dict[int, str](), [], self._slots
 
@@ -202,11 +210,13 @@ class _Parts:
             if k not in values:
                 code, _, detail = self._steps[k]
                 if k in slots:
-                    values[k] = writer.load("%slots", slots[k])
+                    values[k] = writer.load("%slots", slots[k] * writer.lanes)
                 elif code == ca.OP_CONST:
                     values[k] = writer.constant(detail)
+                elif detail[0]:
+                    values[k] = writer.load("%shared", detail[1], shared=True)
                 else:
-                    values[k] = writer.load("%shared" if detail[0] else "%varied", detail[1])
+                    values[k] = writer.load("%varied", detail[1] * writer.lanes)
             return values[k]
 
         kept = []
@@ -223,9 +233,9 @@ class _Parts:
         for k, name in saved.items():
             slots[k] = self._free.pop() if self._free else self.slot_count
             self.slot_count = max(self.slot_count, slots[k] + 1)
-            writer.store("%slots", slots[k], name)
+            writer.store("%slots", slots[k] * writer.lanes, name)
         for element, name in outputs:
-            writer.store("%out", element, name)
+            writer.store("%out", element * writer.lanes, name)
 
 
 def write_ir(function: Any, dtype: np.dtype, lanes: int) -> str:
@@ -234,15 +244,14 @@ def write_ir(function: Any, dtype: np.dtype, lanes: int) -> str:
     `varied` and `out` are laid out (element, lane); `shared` has one value an element, for all lanes.
     `out` may be `varied`.
     """
-    steps, writer = _steps(function), _Writer(dtype, lanes)
+    steps, writer = read_steps(function), Writer(dtype, lanes)
     parts, count, text, calls = _Parts(steps), max(1, round(len(steps) / _PART_LENGTH)), [], []
-    arguments = "ptr %varied, ptr %shared, ptr %out"
     for index in range(count):
         parts.write(writer, range(index * len(steps) // count, (index + 1) * len(steps) // count))
         if count > 1:
-            calls.append(f"call void @part{index}({arguments}, ptr %slots)")
-            head = f"define internal void @part{index}({arguments}, ptr noalias %slots) nounwind {{"
+            calls.append(f"call void @part{index}({ARGUMENTS}, ptr %slots)")
+            head = f"define internal void @part{index}({ARGUMENTS}, ptr noalias %slots) {ATTRIBUTES} {{"
             text += [head, *writer.taken(), "ret void", "}"]
     body = [f"%slots = alloca {writer.vector}, i64 {parts.slot_count}", *calls] if calls else writer.taken()
-    text += [f"define void @kernel({arguments}) nounwind {{", *body, "ret void", "}", "!0 = !{}"]
+    text += [f"define void @kernel({ARGUMENTS}) {ATTRIBUTES} {{", *body, "ret void", "}", "!0 = !{}"]
     return "\n".join([*sorted(writer.declarations), *text])

@@ -21,10 +21,10 @@ from armloop.common.cache import cached
 from armloop.common.errors import InputError
 from armloop.common.jit import jit, source_of
 from armloop.common.progress import progress
-from armloop.dynamics.compiler import codegen
+from armloop.dynamics.compiler import codegen, interpreter
 
-# Operations that are optimised, by how often a kernel runs. That takes four times as long, for code four times as fast.
-_MOST_OPTIMISED = {"seldom": 1_000, "usual": 6_000, "often": 30_000, "most": 100_000}
+# Operations that are compiled, by how often a kernel runs. A longer one is interpreted, four to six times as slowly.
+_MOST_COMPILED = {"seldom": 1_000, "usual": 6_000, "often": 30_000, "most": 100_000}
 
 
 @functools.cache
@@ -49,8 +49,8 @@ def _target() -> Any:
     return llvm.Target.from_triple(llvm.get_process_triple())
 
 
-def _machine(optimise: bool = False) -> Any:
-    return _target().create_target_machine(*host_cpu(), opt=int(optimise), reloc="pic", codemodel="small")
+def _machine() -> Any:
+    return _target().create_target_machine(*host_cpu(), opt=1, reloc="pic", codemodel="small")
 
 
 _engines: list[Any] = []  # machine code lives as long as its engine
@@ -136,7 +136,7 @@ class Kernel:
             It runs only when the cache has no entry, so it must be a module-level function.
         shared: How many of the last inputs have one value for all lanes.
         lanes: 1 gives scalar code; the default fills this CPU's vectors.
-        use: How much of the time it runs, which decides how long a kernel is still worth optimising.
+        use: How much of the time it runs, which decides how long a kernel is still worth compiling.
     """
 
     def __init__(
@@ -159,7 +159,7 @@ class Kernel:
                 return _compile(derive(source.function) if derive else source.function, shared, dtype, self.lanes, use)
 
         recipe = (derive.__name__, source_of(derive)) if derive else ()
-        tools = (ca.__version__, llvmlite.__version__, source_of(codegen), source_of(Kernel), host_cpu())
+        tools = (ca.__version__, llvmlite.__version__, *map(source_of, (codegen, interpreter, Kernel)), host_cpu())
         built = cached(repr((source.digest, recipe, shared, dtype, self.lanes, use, tools)), build)
         outputs, nonzeros = np.frombuffer(built, np.int32, 2)
         layout = np.frombuffer(built, np.int32, 2 * outputs + nonzeros, offset=8)
@@ -202,9 +202,9 @@ def _compile(function: Any, shared: int, dtype: np.dtype, lanes: int, use: str) 
     outputs = function.call(inputs)
     flat, varied = ca.cse(flatten(outputs)), len(inputs) - shared
     packed = ca.Function("kernel", [flatten(inputs[:varied]), flatten(inputs[varied:])], [flat])
-    optimised = packed.n_instructions() < _MOST_OPTIMISED[use]
-    module = llvm.parse_assembly(codegen.write_ir(packed, dtype, lanes))
+    write = codegen.write_ir if packed.n_instructions() < _MOST_COMPILED[use] else interpreter.write_interpreter
+    module = llvm.parse_assembly(write(packed, dtype, lanes))
     module.triple = llvm.get_process_triple()
     shapes = [size for output in outputs for size in output.shape]
     layout = np.array([len(outputs), flat.nnz(), *shapes, *flat.sparsity().row()], np.int32)
-    return layout.tobytes() + bytes(_machine(optimised).emit_object(module))
+    return layout.tobytes() + bytes(_machine().emit_object(module))

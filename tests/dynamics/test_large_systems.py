@@ -25,9 +25,9 @@ def test_a_large_systems_differences_equal_the_traced_derivatives(inputs, fricti
 
 
 @pytest.mark.parametrize("use", ["seldom", "most"])
-def test_a_long_function_works_in_place_optimised_or_not(use):
+def test_a_long_function_works_in_place_compiled_or_interpreted(use):
     x = y = ca.SX.sym("x", 40)
-    for turn in range(50):
+    for turn in range(80):
         y = ca.sin(y) + 0.5 * y[np.roll(range(40), turn + 1)]
     function = ca.Function("long", [x], [ca.vertcat(y[:20], x[:20] * y[20:])])
     kernel, rows = Kernel(function, use=use), np.random.default_rng(0).normal(size=(3, 40))
@@ -35,6 +35,24 @@ def test_a_long_function_works_in_place_optimised_or_not(use):
     block = np.tile(rows[:1].T, kernel.lanes)
     ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(kernel.address)(*[block.ctypes.data] * 3)
     np.testing.assert_array_equal(block[:, 0], kernel(rows)[0])
+
+
+@pytest.mark.parametrize("dtype, lanes", [(np.float64, 1), (np.float64, 2), (np.float32, 8)])
+def test_the_interpreter_knows_every_operation_and_shared_inputs(dtype, lanes, monkeypatch, tmp_path):
+    monkeypatch.setenv("ARMLOOP_CACHE", str(tmp_path))
+    monkeypatch.setattr("armloop.dynamics.compiler.kernel._MOST_COMPILED", {"usual": 0})
+    x, p = ca.SX.sym("x", 2), ca.SX.sym("p", 2)
+    (a, b), product = ca.vertsplit(x), x[0] * p[1]
+    terms = [a * b - b * p[0], product + a**2, product - 3, -a, 2 * b, 1 / b, a / b, ca.sin(a) * ca.cos(a), a, p[1], 7]
+    terms += [ca.fmax(a, p[0]), ca.if_else(a < b, ca.sqrt(ca.fabs(a)), ca.sign(b)), ca.atan2(a, b) + ca.exp(-b)]
+    function, random = ca.Function("all", [x, p], [ca.vertcat(*terms)]), np.random.default_rng(0)
+    varied, shared = random.normal(size=(2, lanes)).astype(dtype), random.normal(size=2).astype(dtype)
+    kernel, out = Kernel(function, shared=1, dtype=dtype, lanes=lanes), np.empty((len(terms), lanes), dtype)
+    ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(kernel.address)(
+        *(each.ctypes.data for each in (varied, shared, out))
+    )
+    expected = function(varied.astype(float), shared.astype(float)).full()
+    np.testing.assert_allclose(out, expected, atol=100 * np.finfo(dtype).eps)
 
 
 @pytest.mark.slow
