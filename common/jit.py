@@ -11,7 +11,7 @@ from typing import Any
 import numba
 from numba.core import caching, compiler, registry, serialize
 
-from armloop.common import cache, linking
+from armloop.common import cache, linking, lowering
 
 
 @functools.cache
@@ -41,7 +41,14 @@ class _Cache(caching.NullCache):
         self._function = function
 
     def _key(self, signature: Any, codegen: Any) -> str:
-        tools = (source_of(_Cache), source_of(linking), numba.__version__, sys.version, codegen.magic_tuple())
+        tools = (
+            source_of(_Cache),
+            source_of(linking),
+            source_of(lowering),
+            numba.__version__,
+            sys.version,
+            codegen.magic_tuple(),
+        )
         return repr((_ingredients(self._function), str(signature), tools))
 
     def load_overload(self, signature: Any, context: Any) -> Any:

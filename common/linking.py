@@ -5,7 +5,8 @@ That is half of its time, and only the outermost function's code ever runs.
 """
 
 import contextlib
-from collections.abc import Iterator
+import gc
+from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, CodeType, SimpleNamespace
 from typing import Any
 
@@ -13,8 +14,12 @@ import llvmlite.binding as llvm
 from numba.core import codegen, compiler, errors, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
-from numba.core.typed_passes import NopythonRewrites
+from numba.core.typed_passes import NativeLowering, NopythonRewrites
+from numba.core.typing import Context
+from numba.core.typing.templates import builtin_registry
 from numba.core.untyped_passes import InlineClosureLikes
+
+from armloop.common.lowering import Lowering
 
 
 class _Library(codegen.JITCodeLibrary):
@@ -59,25 +64,52 @@ class Pipeline(compiler.CompilerBase):
         passes, idle = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state), [NopythonRewrites]
         if not any(isinstance(constant, CodeType) for constant in self.state.func_id.code.co_consts):
             idle.append(InlineClosureLikes)
-        passes.passes = [each for each in passes.passes if each[0] not in idle]
+        passes.passes = [
+            (Lowering if each is NativeLowering else each, name) for each, name in passes.passes if each not in idle
+        ]
         passes.finalize()
         return [passes]
 
 
 _PLAIN_TEXT = SimpleNamespace(**dict.fromkeys(errors._ColorScheme.__abstractmethods__, str))
-_arithmetic: dict[Any, Any] = {}  # signatures of operators on numbers, which Numba looks up among all NumPy's loops
+_answers: dict[Any, Any] = {}
+
+
+def _remembering(search: Callable[..., Any]) -> Callable[..., Any]:
+    """Return one of Numba's searches among all its templates, made only once for the same types."""
+
+    answers = _answers.setdefault((search, len(builtin_registry.globals)), {})  # an import may have added overloads
+
+    def recall(*arguments: Any) -> Any:
+        key = tuple(tuple(each) if type(each) in (list, dict) else each for each in arguments)
+        if not all(map(_is_plain, key)):
+            return search(*arguments)
+        if key not in answers:
+            answers[key] = search(*arguments)
+        return answers[key]
+
+    return recall
+
+
+def _is_plain(value: Any) -> bool:
+    """Return whether a value is all that it says: not a constant, a keyword or a call that is still being typed."""
+    if type(value) is tuple:
+        return all(isinstance(each, types.Type) for each in value)
+    return (
+        isinstance(value, types.Type | str | BuiltinFunctionType | Context) and type(value) is not types.RecursiveCall
+    )
 
 
 @contextlib.contextmanager
 def _replaced(owner: Any, **values: Any) -> Iterator[None]:
-    before = {name: vars(owner)[name] for name in values if name in vars(owner)}
-    vars(owner).update(values)
-    try:
+    with contextlib.ExitStack() as undo:
+        for name, value in values.items():
+            if name in vars(owner):
+                undo.callback(setattr, owner, name, vars(owner)[name])
+            else:
+                undo.callback(delattr, owner, name)
+            setattr(owner, name, value)
         yield
-    finally:
-        for name in values:
-            del vars(owner)[name]
-        vars(owner).update(before)
 
 
 @contextlib.contextmanager
@@ -89,19 +121,16 @@ def optimising_once(context: Any, vectorize: bool) -> Iterator[None]:
         if generator._engine.get_global_value_address(name):
             type(generator).set_env(generator, name, environment)
 
-    def resolve(function: Any, arguments: Any, keywords: Any) -> Any:
-        numbers = all(isinstance(each, types.Number | types.Boolean) for each in arguments)
-        if keywords or not (numbers and isinstance(function, BuiltinFunctionType)):
-            return type(typing).resolve_function_type(typing, function, arguments, keywords)
-        key = function, *arguments
-        _arithmetic[key] = _arithmetic.get(key) or type(typing).resolve_function_type(typing, function, arguments, {})
-        return _arithmetic[key]
-
-    with global_compiler_lock:
+    searches = "resolve_function_type", "resolve_getattr", "resolve_value_type"
+    with global_compiler_lock, contextlib.ExitStack() as undo:
+        if gc.isenabled():  # it would search Numba's growing heap over and over
+            gc.disable()
+            undo.callback(gc.enable)
         rtsys.initialize(context)
         with (
             _replaced(generator, _library_class=_Library, set_env=set_env, vectorize=vectorize),
-            _replaced(typing, resolve_function_type=resolve),
+            _replaced(typing, **{name: _remembering(getattr(typing, name)) for name in searches}),
+            _replaced(types.Function, get_call_type=_remembering(types.BaseFunction.get_call_type)),
             _replaced(errors, _termcolor_inst=_PLAIN_TEXT),  # it colours messages that nobody will see
         ):
             yield

@@ -43,6 +43,12 @@ def compile_control(_link: object = None) -> None:
     tracker.reset(resting_state(arm, arm.home))
 
 
+def compile_all(_link: object = None) -> None:
+    """Do both jobs, in the order in which a run needs them."""
+    compile_safety()
+    compile_control()
+
+
 @contextlib.contextmanager
 def precompiling() -> Iterator[None]:
     """Fill the cache from other processes meanwhile, if this installation has not used it yet."""
@@ -51,6 +57,7 @@ def precompiling() -> Iterator[None]:
     with contextlib.ExitStack() as children:
         if cores > 1 and cache.load(key) is None:
             cache.store(key, b"")
-            for job in (compile_safety, compile_control) if cache.load(key) is not None else ():
+            jobs = [compile_safety, compile_control] if cores > 2 else [compile_all]  # starting Numba is slow too
+            for job in jobs if cache.load(key) is not None else ():
                 children.callback(ChildProcess(job).close)
         yield

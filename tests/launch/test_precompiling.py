@@ -5,8 +5,7 @@ from armloop.launch import precompiling
 
 
 def test_the_jobs_still_fit_what_they_compile():
-    precompiling.compile_safety()
-    precompiling.compile_control()
+    precompiling.compile_all()
 
 
 def test_only_the_first_run_starts_other_processes(tmp_path, monkeypatch):
@@ -21,7 +20,7 @@ def test_only_the_first_run_starts_other_processes(tmp_path, monkeypatch):
 
     monkeypatch.setenv("ARMLOOP_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(precompiling, "ChildProcess", Child)
-    monkeypatch.setattr("os.sched_getaffinity", lambda pid: {0, 1}, raising=False)
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: {0, 1, 2}, raising=False)
     for _ in range(2):
         with precompiling.precompiling():
             events.append("ran")
