@@ -106,8 +106,10 @@ class CollisionChecker:
         return scene_bodies(self.arm.robot, names, self._parts)
 
     def is_near(self, q: Array, bodies: Sequence[int]) -> bool:
-        """Return whether the arm at `q` is within `margin` of one of these bodies."""
-        return any(self._bodies[int(b)] in bodies for _, b, _, _ in measure(self.tables, q, self.margin))
+        """Return whether the arm at `q` is within `margin` of one of these bodies, or holds one that near anything."""
+        owners = self.tables.shapes["body"]
+        pairs = measure(self.tables, q, self.margin)
+        return any(owners[int(a)] in bodies or owners[int(b)] in bodies for a, b, _, _ in pairs)
 
     def clearance(self, q: Array) -> float:
         """Return the least distance at `q`, up to `margin`; m. Parts close at home count only if they touch."""

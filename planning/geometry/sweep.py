@@ -43,6 +43,7 @@ LIFT_OFF = 0.5
 Within twice that, they must have the usual clearance. Chosen by trial."""
 
 _ROUNDING = 1e-5  # m; ten times the error of placing the shapes in float32
+_LYING = 1e-4  # m; parts that are nearer lie on each other, since rounding could hide a share of their distance
 _ROUGHNESS = 1e-3  # m by which parts that lie on each other may sink further as they part
 _LONGEST_STEP = 0.2  # rad between poses
 _FINEST = 1 / 30  # of the usual step: what is still in doubt then, counts as touching
@@ -323,7 +324,7 @@ def excuse(address: int, pose: Any, within: float, share: float) -> float:
     for index in range(int(work[FOUND])):
         found, row = doubles(tables.work, FOUND + 1 + 4 * index), int(work[EXCUSES])
         first, second = _shape(tables.shapes, int(found[0])).body, _shape(tables.shapes, int(found[1])).body
-        least, allowed = min(least, found[2]), share * found[2] if found[2] > 0 else found[2] - _ROUGHNESS
+        least, allowed = min(least, found[2]), share * found[2] if found[2] > _LYING else found[2] - _ROUGHNESS
         for earlier in range(row):  # the many poses of a motion share a few rows
             end = doubles(tables.ends, earlier * (3 + n))
             same = (end[0] == first) & (end[1] == second) & (min(allowed, end[2]) > 0)
