@@ -17,6 +17,7 @@ from armloop.dynamics.spec import Base
 PLANE = mujoco.mjtGeom.mjGEOM_PLANE
 ANYTHING = {"contype": 2**31 - 1, "conaffinity": 2**31 - 1}
 CAPSULE_RADIUS = 0.025  # of the arm's length: slim, since a guessed shape that is too thick would forbid good poses
+CAPSULE_SLENDERNESS = 0.2  # radius over length at most, so that on a chain of short links each clears the next but one
 _WOOD = 600.0  # kg/m³
 _TWISTING, _ROLLING = 0.002, 0.0001  # m of lever for an object's friction. Without the latter, a ball never stops
 _LARGEST_OBJECT = 3.0  # m; the least of them is larger than that in centimetres
@@ -157,7 +158,7 @@ def add_capsules(source: mujoco.MjSpec, model: mujoco.MjModel, joints: list[str]
     for body in bare:
         for span in spans[body]:
             ends = (np.array(span) - data.xpos[body]) @ data.xmat[body].reshape(3, 3)
-            radius = min(CAPSULE_RADIUS * length, np.linalg.norm(ends[1] - ends[0]) / 2)
+            radius = min(CAPSULE_RADIUS * length, CAPSULE_SLENDERNESS * np.linalg.norm(ends[1] - ends[0]))
             source.body(model.body(body).name).add_geom(
                 type=mujoco.mjtGeom.mjGEOM_CAPSULE,
                 fromto=ends.ravel(),
