@@ -10,6 +10,8 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault
 from armloop.common.progress import log
+from armloop.dynamics.arm import Arm
+from armloop.dynamics.limits import slowest_rate
 from armloop.dynamics.objects import object_poses
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import Robot
@@ -99,7 +101,7 @@ class SerialPlant:
                 bus.prepare(device, *sorted(self._zero[index] + self._gear[index] * self._ranges[index]))
                 self._locate(index)
                 preflight.require_within_travel(device)
-        self.dt = bus.period = preflight.carried_period(bus, dt)
+        self.dt = bus.period = preflight.carried_period(bus, dt, slowest_rate(Arm(robot)))
         self.delay = bus.delay()
         self.resolution = np.array([device.resolution for device in devices[: self._n]]) / self._ratios[: self._n]
         robot, n = preflight.fitted(robot, bus, self._zero, self._gear, self._ranges), self._n

@@ -14,14 +14,13 @@ from armloop.common.kinds import build, find_class
 from armloop.common.progress import log
 from armloop.controllers.kinds import CONTROLLERS
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.limits import slowest_rate
 from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.robot import Robot
 from armloop.launch.spec import DEFAULT_RATE, BuiltTask, EstimatorSpec, Launch
 from armloop.runtime.interface import Controller, Plant
 from armloop.tasks.kinds import MAX_DURATION, TASKS
 from armloop.tasks.task import Task
-
-_TICKS_A_RADIAN = 8  # of the arm's own swing under gravity
 
 
 @dataclass(frozen=True)
@@ -71,11 +70,9 @@ class Assembly:
 
 def rate_for(launch: Launch, arm: Arm) -> float:
     """Return the control rate, Hz. Refuses one that is too slow for this arm."""
-    rate, slowest = launch.rate or arm.robot.spec.rate or DEFAULT_RATE, _TICKS_A_RADIAN * np.sqrt(9.81 / arm.size)
+    rate, slowest = launch.rate or arm.robot.spec.rate or DEFAULT_RATE, slowest_rate(arm)
     if rate < slowest:
-        raise InputError(
-            f"At {rate:g} Hz this arm would fall too far between ticks. Set a rate of {slowest + 0.5:.0f} or more."
-        )
+        raise InputError(f"At {rate:g} Hz this arm would fall too far between ticks. Set a rate of {slowest} or more.")
     return rate
 
 
