@@ -10,6 +10,7 @@ from armloop.common.errors import InputError
 from armloop.common.schema import Point, Section
 
 _SHAPES = {"radius"}, {"radius", "height"}, {"size"}, {"vertices"}
+_Speed = Annotated[float, Field(ge=-10, le=10)]
 MOST_OBJECTS = 50
 TAKEN_NAMES = {
     "time", "q", "v", "torque", "age", "requested", "requested_grip", "applied", "applied_grip", "effort",
@@ -30,6 +31,7 @@ class Obstacle(Section):
         size: The full edges of a box.
         vertices: Points whose convex hull is the obstacle.
         orientation: Roll, pitch and yaw (rad), or a quaternion (w, x, y, z).
+        velocity: m/s, from the start of the first task, or from the call of `set_obstacles`.
     """
 
     center: Point
@@ -38,6 +40,7 @@ class Obstacle(Section):
     size: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     vertices: Annotated[tuple[Point, ...], Field(min_length=4, max_length=1000)] | None = None
     orientation: Annotated[tuple[float, ...], Field(min_length=3, max_length=4)] | None = None
+    velocity: tuple[_Speed, _Speed, _Speed] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -78,6 +81,7 @@ class LooseObject(Obstacle):
         friction: Its coefficient, on anything.
     """
 
+    velocity: None = None
     mass: Annotated[float, Field(ge=1e-4, le=1e3)] | None = None
     friction: Annotated[float, Field(ge=0.01, le=10)] = 0.8
 

@@ -58,7 +58,8 @@ class CollisionChecker:
         self._parts = {name: body for name, body in parts.items() if not name.startswith("obstacle ")} | numbered
         self._parts |= loose_bodies(self.arm.robot.model)
         added = [(name, convex) for name, convexes in self._objects.items() for convex in convexes]
-        added += zip(numbered, (Convex.of(solid_of(obstacle)) for obstacle in obstacles), strict=True)
+        self._obstacles = [Convex.of(solid_of(obstacle)) for obstacle in obstacles]
+        added += zip(numbered, self._obstacles, strict=True)
         self._empty_handed = with_fixed(bare.tables, [each[1] for each in added], [self._parts[n] for n, _ in added])
         self._names = [*bare.names, *(name for name, _ in added)]
         self._first = {name: self._names.index(name, len(bare.names)) for name in self._hulls}
@@ -67,6 +68,12 @@ class CollisionChecker:
         poses, self._poses, self.tables = self._poses, {}, self._empty_handed
         self.set_objects(poses, self._held)
         self._pair_up()
+
+    def shift_obstacles(self, shifts: Array) -> None:
+        """Put each obstacle this far (count, 3) from where it was set; m. A tick may call it."""
+        first = len(self._bodies) - len(self._obstacles)
+        for index, (convex, shift) in enumerate(zip(self._obstacles, shifts, strict=True), first):
+            put(self._empty_handed, index, [convex], np.r_[shift, 1.0, 0, 0, 0])
 
     def set_objects(self, poses: Mapping[str, Array], held: str | None = None, within: float = 0.0) -> None:
         """Put loose objects at these poses (7,), unless they are there already to `within` (m, or of a quaternion).

@@ -67,9 +67,9 @@ def add_scene(source: mujoco.MjSpec, scene: SceneSpec) -> None:
         _require_apart(source.compile(), list(scene.objects))
 
 
-def add_obstacles(source: mujoco.MjSpec, obstacles: list[Obstacle], noun: str = "obstacle") -> None:
-    """Add each obstacle as a body, named by `noun` and its number from 1."""
-    for index, obstacle in enumerate(obstacles, 1):
+def add_obstacles(source: mujoco.MjSpec, obstacles: list[Obstacle], noun: str = "obstacle", first: int = 1) -> None:
+    """Add each obstacle as a body, named by `noun` and its number from `first`."""
+    for index, obstacle in enumerate(obstacles, first):
         _add_solid(source, f"{PREFIX}{noun} {index}", solid_of(obstacle, f"{noun} {index}"), (0.8, 0.45, 0.3, 1))
 
 
