@@ -35,7 +35,7 @@ def truth(robot: Robot, world: WorldSpec) -> tuple[Robot, WorldSpec]:
     fit = robot.identified
     if fit is None or world != WorldSpec(obstacles=world.obstacles, objects=world.objects):
         return robot.nominal or robot, world
-    known = {"delay": fit.delay, "release_delay": max(fit.release_delay, 0.0), "drag_scale": fit.drag_scale}
+    known = {"delay": fit.delay, "release_delay": robot.release_lag, "drag_scale": fit.drag_scale}
     return robot, world.model_copy(update=known)
 
 

@@ -39,7 +39,7 @@ class Resimulation:
         if new_fit or not simulated:  # an emulator's world is as unknown to the model as a real arm's
             world = {
                 "delay": new_fit.delay_on(bus_delay) if new_fit else launch.estimator.delay or 0.0,
-                "release_delay": max(fit.release_delay, 0.0) if fit else 0.0,
+                "release_delay": arm.robot.release_lag,
                 **{key: getattr(launch.world, key) for key in changed},
             }
             launch = launch.model_copy(update={"world": validate(WorldSpec, world, str(self._trial.path))})
