@@ -1,6 +1,7 @@
 """The entry point: it names the commands, and turns errors into one message and an exit status."""
 
 import atexit
+import codecs
 import gc
 import io
 import logging
@@ -26,6 +27,8 @@ from armloop.cli.sweep import sweep
 from armloop.cli.train import train
 from armloop.common.errors import ArmloopError
 from armloop.common.progress import log
+
+_SPELLINGS = {"µ": "u", "°": " deg", "±": "+-", "²": "^2", "³": "^3", "×": "x", "·": " "}
 
 app = typer.Typer(
     help="Control robot arms in MuJoCo and on serial and CAN buses. Try: armloop run reach",
@@ -59,6 +62,12 @@ class _Notices(logging.Handler):
         print(record.getMessage(), file=sys.stderr)
 
 
+def _spelled(error: UnicodeError) -> tuple[str, int]:
+    """Stand in for a character that the locale lacks."""
+    assert isinstance(error, UnicodeEncodeError)
+    return _SPELLINGS.get(error.object[error.start], "?"), error.start + 1
+
+
 def main() -> None:
     """Run the command that `sys.argv` names."""
     # Its idle threads spin, and the matrices here are small.
@@ -66,8 +75,10 @@ def main() -> None:
     # Imports make a million objects that never die. Searching them for cycles would take a fifth of a short run.
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # results have µ, ° and the like, which the locale may lack
-        sys.stdout.reconfigure(errors="replace")
+    codecs.register_error("spell", _spelled)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="spell")
     log.addHandler(_Notices())
     log.setLevel(logging.INFO)
     as_json = "--json" in sys.argv

@@ -17,6 +17,7 @@ MAX_YAML_VALUES = 100_000
 """Both are far above any launch or calibration, and keep a wrong or hostile file from hanging the parser."""
 
 _MCAP = b"\x89MCAP"  # how every trial begins
+_PASTED = re.compile(rb"(?m)^```.*|(?:^|(?<=[-:, ]))(?:\xc2\xa0)+")  # a web page's code fences and no-break spaces
 
 
 def read_bytes(path: str | Path, max_bytes: int) -> bytes:
@@ -34,6 +35,13 @@ def read_text(path: str | Path, max_bytes: int) -> str:
         return read_bytes(path, max_bytes).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def decoded(content: bytes) -> str:
+    """Return text as Excel or a Windows editor saved it: UTF-16 with a byte-order mark, UTF-8, or cp1252."""
+    from bs4 import UnicodeDammit
+
+    return UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
 
 
 class _Loader(yaml.SafeLoader):
@@ -70,7 +78,8 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
         document = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source}{line}: {error.problem}.") from None
+        advice = " Indent with spaces, not tabs." * ("'\\t'" in str(error.problem))
+        raise InputError(f"{source}{line}: {error.problem}.{advice}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"{source} is not YAML in UTF-8: {str(error).splitlines()[0]}.") from None
     pending, count = [document], 0
@@ -83,9 +92,13 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
     return document
 
 
+def _blank(match: re.Match[bytes]) -> bytes:
+    return b" " * match[0].count(b"\xa0")
+
+
 def read_yaml(path: str | Path) -> dict[str, Any]:
     """Return the mapping in a YAML file."""
-    document = parse_yaml(read_bytes(path, MAX_YAML_BYTES), str(path))
+    document = parse_yaml(_PASTED.sub(_blank, read_bytes(path, MAX_YAML_BYTES)), str(path))
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold lines of the form `key: value`.")
     return document

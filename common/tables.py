@@ -14,7 +14,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, require_at_most
-from armloop.common.files import read_bytes
+from armloop.common.files import decoded, read_bytes
 
 MAX_TABLE_BYTES = 500_000_000
 MAX_COLUMNS = 10_000
@@ -80,11 +80,7 @@ def read_table(path: str | Path) -> Table:
     Any other cell that is not a finite number is refused with its line; NaN or infinity under a name only once
     that name is looked up, since a log may hold them in columns that nobody needs.
     """
-    from bs4 import UnicodeDammit
-
-    # Excel saves UTF-16 with a byte-order mark, which comes first, or else one of these.
-    text = UnicodeDammit(read_bytes(path, MAX_TABLE_BYTES), user_encodings=["utf-8", "cp1252"]).unicode_markup
-    lines = (text or "").splitlines(keepends=True)
+    lines = decoded(read_bytes(path, MAX_TABLE_BYTES)).splitlines(keepends=True)
     try:
         return _parse(lines, str(path))
     except csv.Error as error:
@@ -162,7 +158,7 @@ def _rows(lines: list[str], separator: str) -> Iterator[Row]:
     for cells in reader:
         while cells and not cells[-1].strip():
             cells.pop()
-        if cells:
+        if cells and not cells[0].startswith("```"):
             yield reader.line_num, cells
 
 

@@ -22,8 +22,9 @@ def quaternions_in(log: Log) -> Array | None:
     quaternions = log.columns("share", *_QUATERNION)
     angles = log.columns("angle", ["roll"], ["pitch"], ["yaw"]) if quaternions is None else None
     if angles is not None:
-        require_radians(f"An orientation in {log.source}", *np.abs(angles).max(axis=0))
-        quaternions = Rotation.from_euler("xyz", angles).as_quat(scalar_first=True)
+        require_radians(f"An orientation in {log.source}", *np.nanmax(np.abs(angles), axis=0))
+        quaternions = Rotation.from_euler("xyz", np.nan_to_num(angles)).as_quat(scalar_first=True)
+        quaternions[np.isnan(angles).any(axis=1)] = np.nan
     for name in ("rx", "ry", "rz", "w") if quaternions is None else ():
         if log.table.find(name) is not None:
             raise InputError(
@@ -33,10 +34,12 @@ def quaternions_in(log: Log) -> Array | None:
     if quaternions is None:
         return None
     lengths = np.linalg.norm(quaternions, axis=1, keepdims=True)
-    if not (right := np.abs(lengths - 1) < 0.1).all():
-        raise InputError(f"{log.source}: the quaternion of waypoint {right.argmin() + 1} does not have a length of 1.")
-    turned = np.sum(quaternions[1:] * quaternions[:-1], axis=1) < 0
-    return quaternions / lengths * np.cumprod(np.r_[1, np.where(turned, -1, 1)])[:, None]
+    if (wrong := np.abs(lengths - 1) > 0.1).any():
+        raise InputError(f"{log.source}: the quaternion of waypoint {wrong.argmax() + 1} does not have a length of 1.")
+    known = np.isfinite(lengths[:, 0])  # in some logs the signals take turns
+    turned = np.sum(quaternions[known][1:] * quaternions[known][:-1], axis=1) < 0
+    lengths[known, 0] *= np.cumprod(np.r_[1, np.where(turned, -1, 1)])
+    return quaternions / lengths
 
 
 def closures_in(log: Log, arm: Arm, beside_joints: bool) -> Array | None:

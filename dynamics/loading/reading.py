@@ -10,7 +10,7 @@ from xml.parsers import expat
 import mujoco
 
 from armloop.common.errors import InputError, require_at_most
-from armloop.common.files import read_bytes
+from armloop.common.files import decoded, read_bytes
 from armloop.dynamics.loading.meshes import locate_meshes
 from armloop.dynamics.loading.templates import expanded, has_substitutions, is_template
 from armloop.dynamics.loading.urdf import Urdf
@@ -22,7 +22,10 @@ def read_model(
     path: Path, notes: list[str], arguments: Mapping[str, Any] = {}
 ) -> tuple[mujoco.MjSpec, dict[str, float], dict[str, str]]:
     """Return a file's model, its speed limits by joint, and what is missing by mesh. `arguments` are for xacro."""
-    content = read_bytes(path, MAX_FILE_BYTES).lstrip()
+    content = read_bytes(path, MAX_FILE_BYTES)
+    content = (content if content.isascii() else decoded(content).encode()).lstrip()
+    # ROS and MuJoCo take anything in a comment, such as a row of dashes. Its lines stay, for the numbers in errors.
+    content = re.sub(rb"(?s)<!--.*?(-->|\Z)", lambda comment: b"\n" * comment[0].count(b"\n"), content)
     is_mjcf = b"<mujoco" in content and not re.search(rb"<robot[\s>]", content)
     root = Element("mujoco") if is_mjcf and b"xacro" not in content else _parsed(content, path)
     if is_template(root):
@@ -53,7 +56,7 @@ def read_model(
 
 
 def _parsed(content: bytes, path: Path) -> Element:
-    builder, parser = TreeBuilder(), expat.ParserCreate()  # takes undeclared prefixes
+    builder, parser = TreeBuilder(), expat.ParserCreate("utf-8")  # takes undeclared prefixes
     parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
     try:
         parser.Parse(content, True)

@@ -15,6 +15,9 @@ from armloop.dynamics.loading.meshes import existing, mesh_places
 
 TOKEN_MASS = 1e-6  # kg; MuJoCo refuses a moving body without mass or inertia
 TOKEN_INERTIA = 1e-12  # kg m²
+# An impossible inertia hardly matters if it is within this share of a possible one, as fitted figures often are, or if
+# its link is this light beside the whole robot.
+_MENDABLE, _LIGHT = 0.15, 0.03
 JOINT_TYPES = ("revolute", "continuous", "prismatic", "fixed")
 GREY = (0.7, 0.7, 0.72, 1.0)
 
@@ -153,6 +156,11 @@ class Urdf:
             names += [child for joint, child in self._children[link] if joint.get("type") == "fixed"]
         return [self._links[link] for link in names]
 
+    def _total_mass(self) -> float:
+        return sum(
+            number(link.find("inertial/mass"), "value", 0, f"Link {name!r}") for name, link in self._links.items()
+        )
+
     def _add_inertia(self, body: mujoco.MjsBody, jointed: bool, moves: bool) -> None:
         owner, link = f"Link {body.name!r}", self._links[body.name]
         inertial = link.find("inertial")
@@ -177,17 +185,19 @@ class Urdf:
             moments = np.full(3, moments.mean())
             self._notes.append(f"{owner}: its impossible principal moments were averaged, as the file asks.")
         excess = moments[2] - moments[1] - moments[0]
-        slack = max(1e-3 * moments[2], 1e-10)  # for rounded figures
+        lacking, slack = max(-2 * moments[0], excess * 1.001), max(1e-3 * moments[2], 1e-10)  # for rounded figures
         placeholder = 0 < mass <= 10 * TOKEN_MASS and moments[2] < 1e-5
-        if not placeholder and (mass < 0 or moments[0] < -slack or excess > slack):
+        if not placeholder and (mass < 0 or lacking > 2 * slack):
             problem = f"{owner} has an impossible inertia: mass {mass:g} kg, principal moments "
             problem += f"{', '.join(f'{moment:.4g}' for moment in moments)} kg m²."
-            if moves:
+            if not moves:
+                self._notes.append(f"{problem} It never moves, so that is left out.")
+                return
+            if mass < 0 or (lacking > _MENDABLE * moments[2] and mass > _LIGHT * self._total_mass()):
                 raise InputError(f"{problem} All must be positive, and no moment may exceed the sum of the other two.")
-            self._notes.append(f"{problem} It never moves, so that is left out.")
-            return
+            self._notes.append(problem)
         if moments[0] < TOKEN_INERTIA or excess > 0:  # a point, a rod or a plate, perhaps with rounded figures
-            raised = max(TOKEN_INERTIA, -2 * moments[0], excess * 1.001)
+            raised = max(TOKEN_INERTIA, lacking)
             moments = moments + raised
             self._notes.append(f"{owner}: its principal moments were raised by {raised:.2g} kg m², as MuJoCo needs.")
         pose, principal, quat = origin(inertial, owner), np.zeros(4), np.zeros(4)

@@ -44,8 +44,8 @@ def mesh(uri):
     return f'<collision><origin xyz="0.1 0 0"/><geometry><mesh filename="{uri}"/></geometry></collision>'
 
 
-def inertial(mass):
-    tensor = '<inertia ixx=".01" iyy=".01" izz=".01" ixy="0" ixz="0" iyz="0"/>'
+def inertial(mass, izz=0.01):
+    tensor = f'<inertia ixx=".01" iyy=".01" izz="{izz}" ixy="0" ixz="0" iyz="0"/>'
     return f'<inertial><origin xyz="0.2 0 0"/><mass value="{mass}"/>{tensor}</inertial>'
 
 
@@ -58,7 +58,8 @@ def test_an_attached_model_finds_its_meshes_as_mujoco_does(own_mesh):
     write("arm/parts.xml", '<mujoco><asset><model name="hand" file="../hand/hand.xml"/></asset></mujoco>')
     write("arm/arm.xml", f"""<mujoco><include file="parts.xml"/><asset><mesh name="bar" file="{own_mesh}"/></asset>
         <worldbody><body pos="0 0 1"><joint/><geom type="mesh" mesh="bar"/>
-        <frame pos=".2 0 0"><attach model="hand" body="palm" prefix="h/"/></frame></body></worldbody></mujoco>""")  # fmt: skip
+        <frame pos=".2 0 0"><attach model="hand" body="palm" prefix="h/"/></frame>
+        </body></worldbody></mujoco>""")  # fmt: skip
     ours, theirs = load("arm/arm.xml").model, mujoco.MjModel.from_xml_path(str(Path("arm/arm.xml").absolute()))
     assert ours.nmesh == 2 and ours.body_mass[1:3] == pytest.approx(theirs.body_mass[1:3])
     assert ours.body("h/palm").mass == pytest.approx(0.125)
@@ -113,7 +114,8 @@ def template():
         <xacro:macro name="arm" params="mass">{link}</xacro:macro></robot>""")  # fmt: skip
     return write("src/arm-main/urdf/arm.urdf.xacro", f"""{head}<xacro:arg name="size" default="small"/>
         <xacro:include filename="macros.xacro"/>
-        <xacro:arm mass="${{xacro.load_yaml('$(find parts)/config/masses.yaml')['$(arg size)']}}"/></robot>""")  # fmt: skip
+        <xacro:arm mass="${{xacro.load_yaml('$(find parts)/config/masses.yaml')['$(arg size)']}}"/>
+        </robot>""")  # fmt: skip
 
 
 def test_xacro_is_expanded_without_ros(template):
@@ -201,3 +203,27 @@ def test_a_keyframe_on_a_limit_is_moved_off_it():
     text = Path(hanging("")).read_text().replace("-200 200", "0 40")
     robot = load(write("arm.xml", text.replace("</mujoco>", '<keyframe><key qpos="0"/></keyframe></mujoco>')))
     assert 0.005 < robot.home[0] < 0.05
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252", "gb2312"])
+def test_comments_and_encodings_refuse_no_file(encoding):
+    head = f'<?xml version="1.0" encoding="{encoding}"?>\n<!------ 90° ------>\n'
+    robot = load(write("arm.urdf", f"{head}<robot>{one_link(inertial(1))}</robot>".encode(encoding)))
+    assert robot.model.body("bar").mass == 1
+
+
+@pytest.mark.parametrize(("mass", "izz", "mended"), [(0.01, 0.2, True), (1, 0.021, True), (1, 0.2, False)])
+def test_an_impossible_inertia_is_mended_where_it_hardly_matters(mass, izz, mended):
+    camera = f'<link name="camera">{inertial(mass, izz)}</link>'
+    mount = '<joint name="mount" type="fixed"><parent link="bar"/><child link="camera"/></joint>'
+    write("arm.urdf", f"<robot>{one_link(inertial(1))}{camera}{mount}</robot>")
+    if mended:
+        assert "'camera' has an impossible inertia" in " ".join(load("arm.urdf").notes)
+    else:
+        with pytest.raises(InputError, match="'camera' has an impossible inertia"):
+            load("arm.urdf")
+
+
+def test_settings_pasted_from_a_web_page():
+    write("arm.yaml", "```yaml\nmodel:\u00a0pendulum\nlimits:\n\u00a0\u00a0pivot: {speed:\u00a03}\n```\n")
+    assert load("arm.yaml").limits.speed[0] == 3

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from armloop import InputError, load_arm, replay, run
-from armloop.common.log_spec import LogSpec
+from armloop.common.log_spec import LogSpec, is_log
 from armloop.common.tables import read_table
+from armloop.launch import identify
 from armloop.tasks.waypoints import Waypoints
 
 JOINTS = "shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll"
@@ -55,6 +56,27 @@ def test_a_mapping_names_other_headers(so101):
     assert followed(path, so101, columns=columns, unit="deg") == pytest.approx(POSES, abs=1e-5)
 
 
+def test_identify_takes_the_same_mapping(monkeypatch):
+    def fit(predictor, recordings, *_):
+        assert recordings[0].q[:, 0] == pytest.approx(POSES[:, 0]) and recordings[0].time == pytest.approx(TIMES)
+        raise NotImplementedError
+
+    monkeypatch.setattr("armloop.calibration.identification.fitting.fit", fit)
+    path = save(["tick", "A", "B"], 1000 * TIMES, np.degrees(POSES[:, 0]), TIMES)
+    with pytest.raises(InputError, match=r"log\.columns"):
+        identify(path, arm="pendulum")
+    with pytest.raises(NotImplementedError):
+        identify(path, arm="pendulum", set=["log.columns={time: 'tick [ms]', pivot: A, torque: B}", "log.unit=deg"])
+
+
+def test_plotjugglers_poses(so101):
+    names = [f"/tool/pose/{name}" for name in ("position/x", "position/y", "position/z")]
+    names += [f"/tool/pose/orientation/{part}" for part in "xyzw"]
+    path = save(["__time", *names], [0, 1, 2], [[0.2, 0, 0.1, 0, 0.6, 0, 0.8]] * 3)
+    Path(path).write_text(Path(path).read_text().replace("\n2.0", "\n1.5,,,,,,,\n2.0"))
+    assert followed(path, so101)[50] == pytest.approx([0.2, 0, 0.1, 0.8, 0, 0.6, 0])
+
+
 def test_plotjugglers_rows_take_turns_between_topics(so101):
     lines = ["__time,/imu/x," + ",".join(f"/joint_states/{name}/position" for name in JOINTS)]
     for time, pose in zip(TIMES, POSES, strict=True):
@@ -79,6 +101,9 @@ def test_a_ros_bag(so101, version):
             bag.write(connection, round(1e9 * time) + 5_000_000, data)
     path = "run.bag" if version == 1 else next(Path("run").glob("*.db3"))
     assert followed(path, so101) == pytest.approx(POSES, abs=1e-5)
+    assert is_log(Path("run.bag" if version == 1 else "run")) and not is_log(Path.cwd())
+    if version == 2:  # by its folder too
+        assert followed("run", so101) == pytest.approx(POSES, abs=1e-5)
     with pytest.raises(InputError, match="/joint_states"):
         followed(path, so101, topic="/joint_state")
 
