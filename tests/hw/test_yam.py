@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from emulated import Stepped, wired
 
+from armloop.common.errors import Fault
 from armloop.dynamics.robot import TOOL_SITE
 from armloop.hw.drivers import damiao
 from armloop.hw.emulator.spec import FaultSpec
@@ -46,7 +47,28 @@ def test_the_gripper_finds_its_turn_from_anywhere(start, sign):
     rig.start()
     rig.drive(0.05)
     assert rig.plant.signals["gripper"][0] == pytest.approx(start / STROKE, abs=0.005)
-    assert start - 0.15 < min(trail) <= max(trail) < start + (0.7 if abs(start - STROKE / 2) > 2.8 else 0.01)
+    assert start - (0.8 if start > 6 else 0.15) < min(trail)  # only opening tells a closed one from one that is full
+    assert max(trail) < start + (0.7 if abs(start - STROKE / 2) > 2.8 else 0.01)
+
+
+@pytest.mark.parametrize("width", [0.093, pytest.param(0.0945, marks=pytest.mark.slow)])
+def test_a_gripper_round_something_wide_is_not_taken_for_closed(width, tmp_path, monkeypatch):
+    robot = wired("yam")
+    robot.place(data := mujoco.MjData(robot.model), robot.home)
+    mujoco.mj_kinematics(robot.model, data)
+    bar = {"center": data.site(TOOL_SITE).xpos.tolist(), "radius": width / 2}
+    there = (1 - width / 0.095) * STROKE
+    rig = Stepped(
+        "yam", world={"obstacles": [bar]}, start={**dict(zip(robot.joints, robot.home, strict=True)), "gripper": there}
+    )
+    for _ in "with its torque off", "squeezing":
+        rig.start()
+        rig.drive(0.1, grip=1.0)
+        assert rig.plant.signals["gripper"][0] == pytest.approx(there / STROKE, abs=0.06)  # the obstacle yields
+        rig.plant.close()
+    monkeypatch.setenv("ARMLOOP_CACHE", str(tmp_path))  # as on another computer
+    with pytest.raises(Fault, match="holds something, and reads the same"):
+        rig.start()
 
 
 def test_the_gripper_opens_and_closes_fully_and_is_felt_for_only_once():
