@@ -1,5 +1,6 @@
 """A gripper as plain data. Whatever its kind, it has one degree of freedom: the grip, from 0 (open) to 1 (closed)."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 import mujoco
@@ -24,6 +25,7 @@ class GripperDrive(Section):
     Attributes:
         travel: From open to closed.
         kp, kd: Of its position loop, whose target moves no faster than `goal_speed`, unless that is 0.
+        period: Between the goals that a bus's host sends it, s.
         gentle, peak: The torque that it holds with, and the most that it has.
         stall, slope: At speed `v` it gives at most `stall - slope × v`.
     """
@@ -40,15 +42,17 @@ class GripperDrive(Section):
     viscous: NonNegativeFloat = 0.0
     backlash: NonNegativeFloat = 0.0
     goal_speed: NonNegativeFloat = 0.0
+    period: NonNegativeFloat = 0.0
 
     @classmethod
-    def of_motor(cls, motor: Motor, travel: float) -> Self:
+    def of_motor(cls, motor: Motor, travel: float, period: float = 0.0) -> Self:
         """Return a bus's motor, as armloop drives it."""
         servo = motor if isinstance(motor, ServoMotor) else None
         kp, kd = (servo.stiffness, servo.damping) if servo else GRIPPER_GAINS
         return cls(
             travel=travel, inertia=motor.armature, kp=kp, kd=kd, gentle=motor.gentle, peak=motor.torque,
             stall=motor.stall, slope=motor.slope, friction=max(motor.friction, _LEAST_FRICTION), viscous=motor.viscous,
+            period=period,
             backlash=motor.backlash, goal_speed=servo.goal_speed if servo and servo.goal_speed < np.inf else 0.0,
         )  # fmt: skip
 
@@ -71,6 +75,12 @@ def gripper_aim(target: float, angle: float, speed: float, kp: float, kd: float,
     """Return the goal toward `target` with which a position loop presses with no more than `torque`."""
     lead = (torque + kd * abs(speed)) / kp
     return min(max(target, angle - lead), angle + lead)
+
+
+def recorded_grip(arguments: Mapping[str, Any]) -> float:
+    """Return where the fingers were when an input with these arguments was planned. Open, if it does not say."""
+    grip = arguments.get("grip")
+    return min(grip, 1.0) if isinstance(grip, float) and grip > 0 else 0.0
 
 
 class FingerJoint(Section):

@@ -37,6 +37,23 @@ def articulated(robot: Robot) -> Robot:
     return robot.in_model(source, source.compile())
 
 
+def displacements(robot: Robot, data: mujoco.MjData, grips: Array) -> dict[int, Array]:
+    """Return how each finger's body moves in the world from where the welded model's `data` has it; (grips, 4, 4)."""
+    model, gripper, moves = robot.model, robot.gripper, dict[int, Array]()
+    for body in map(model.body, gripper.bodies) if gripper else ():
+        move = moves.get(body.parentid[0], np.tile(np.eye(4), (len(grips), 1, 1)))
+        rotation = data.xmat[body.id].reshape(3, 3)
+        for joint in (joint for joint in (gripper.joints if gripper else ()) if joint.body == body.name):
+            axis, anchor = rotation @ joint.axis, data.xpos[body.id] + rotation @ joint.anchor
+            twist, travel = np.zeros((4, 4)), (grips[:, None] ** np.arange(1, 5) @ joint.path)[:, None, None]
+            twist[:3, :3] = 0.0 if joint.slides else np.cross(np.eye(3), axis)
+            twist[:3, 3] = axis if joint.slides else np.cross(anchor, axis)
+            sine = travel if joint.slides else np.sin(travel)
+            move = move @ (np.eye(4) + sine * twist + (1 - np.cos(travel)) * (twist @ twist))
+        moves[body.id] = move
+    return moves
+
+
 def add_fingers(source: mujoco.MjSpec, gripper: Linkage) -> None:
     """Give a welded gripper its joints, without a motor, and contacts that hold with each loose body."""
     for part, inertia in zip(gripper.joints, gripper.drive.inertia * shares(gripper), strict=True):

@@ -148,6 +148,7 @@ class Robot:
         beyond_equations: The part, such as a tendon, that only MuJoCo can simulate; None if there is none.
         visuals: By geom name, the meshes that `model` leaves out or holds as hulls. See `meshes.visual_model`.
         gripper: How the gripper moves; None without one, and in trials from before grippers moved.
+        grip: At which the collision checker takes its fingers to be, until it is told otherwise.
         identified, nominal: With `arm.identified`, those parameters, and the robot as its file has it.
     """
 
@@ -170,6 +171,7 @@ class Robot:
     identified: Identified | None = None
     nominal: "Robot | None" = None
     gripper: Linkage | None = None
+    grip: float = 0.0
 
     @property
     def fingers(self) -> Fingers | None:

@@ -51,6 +51,12 @@ class Gripper(Section):
     open: float
     closed: float
 
+    @model_validator(mode="after")
+    def _moves(self) -> "Gripper":
+        if self.open == self.closed:
+            raise InputError("open and closed must differ. Give the joint's position at each end of the stroke")
+        return self
+
 
 class DeviceSpec(Section):
     """One actuator on the bus.

@@ -9,7 +9,8 @@ from armloop.dynamics.fingers import EAGER_OPENING, EAGER_TIME, Fingers, Gripper
 from armloop.dynamics.gripping import GRASP, shares
 from armloop.dynamics.robot import PREFIX, cross_backlash
 
-_PARKED = 1e12  # damping that keeps a joint still. As much inertia would have MuJoCo solve the constraints sloppily
+# The damping and the inertia that keep a joint still. With far more of the latter, MuJoCo's solver stops too soon.
+_PARKED, _HEAVY = 1e12, 100.0
 _SQUEEZE = 3e-4  # m by which pads give at the gripper's force
 _MOVING, _PRESSING = 0.05, 0.1  # strokes a second, and the share of its gentle torque, from which it is at work
 _APART = 0.1  # s after which an object that was let go is like any other
@@ -50,10 +51,10 @@ class SimulatedGripper:
         self._things = {(a, b): thing for x, thing in zip(geoms.tolist(), things, strict=True) for a, b in (x, x[::-1])}
         self._handled: dict[int, float] = {}  # when each was last
         self._working = False
-        self.goal = self._target = self._slack = self._eager = 0.0
+        self.goal = self._aim = self._due = self._target = self._slack = self._eager = 0.0
         self._speed, self._damping, self.parked, self.own_loop = 1.0, math.nan, True, True
         model.dof_damping[self._dofs], model.jnt_limited[self._leader] = _PARKED, False
-        data.eq_active[self._ties] = False
+        model.dof_armature[self._dofs], data.eq_active[self._ties] = _HEAVY, False
         if isinstance(gripper, Fingers):
             self._fit_pads(gripper.force)
 
@@ -89,12 +90,14 @@ class SimulatedGripper:
         self._gripper.place(self._data, grip)
         self._slack = float(np.sign(self.goal - grip)) * drive.backlash / 2
         angle = grip * drive.travel + self._slack
+        self._due = 0.0
         self._target = gripper_aim(self.goal * drive.travel, angle, 0.0, drive.kp, drive.kd, drive.gentle)
 
     def head_for(self, goal: float) -> None:
         """Give its loop a new goal, as a bus's host does."""
         if self.parked and goal:
             self.use(self.drive)
+        self._due = 0.0
         self.goal, self._eager = goal, EAGER_TIME if goal < self.goal - EAGER_OPENING else self._eager
 
     def vary(self, friction: float = 1.0, speed: float = 1.0) -> None:
@@ -121,8 +124,11 @@ class SimulatedGripper:
         """Run the motor's loop, for MuJoCo's next step of this many seconds."""
         drive, faster = self.drive, self._speed
         angle, speed = self.position * drive.travel + self._slack, self.velocity * drive.travel / faster
-        strength = drive.peak if self._eager > 0 else drive.gentle
-        aim = gripper_aim(self.goal * drive.travel, angle, speed, drive.kp, drive.kd, strength)
+        if self._due < step / 2:
+            strength = drive.peak if self._eager > 0 else drive.gentle
+            self._aim = gripper_aim(self.goal * drive.travel, angle, speed, drive.kp, drive.kd, strength)
+            self._due = drive.period
+        aim, self._due = self._aim, self._due - step
         stride = faster * drive.goal_speed * step or math.inf
         self._target, self._eager = min(max(aim, self._target - stride), self._target + stride), self._eager - step
         torque = drive.kp * (self._target - angle) - drive.kd * speed

@@ -120,7 +120,9 @@ def _within(
         actuators = replace(actuators, backlash=_at_joints(motors, "backlash", 1 / ratios))
         actuators = replace(actuators, goal_speed=goal_speed if np.isfinite(goal_speed).any() else None)
     if gripper and robot.gripper:
-        drive = GripperDrive.of_motor(gripper, abs(motor_travel(robot.spec)))
+        drive = GripperDrive.of_motor(
+            gripper, abs(motor_travel(robot.spec)), 1 / robot.spec.rate if robot.spec.rate else 0.0
+        )
         robot = replace(robot, gripper=robot.gripper.model_copy(update={"drive": drive}))
     return replace(robot, limits=limits, actuators=actuators)
 

@@ -11,16 +11,17 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.dynamics.fingers import Fingers, GripperDrive, Linkage
 from armloop.dynamics.loading.hands import Hand, carried
-from armloop.dynamics.loading.hulls import MESH, slabs
+from armloop.dynamics.loading.hulls import MESH, hull, slabs
 from armloop.dynamics.loading.jaws import Jaws
 from armloop.dynamics.loading.joints import Coupling, ancestors
 from armloop.dynamics.loading.linkages import Stroke, actuator_lengths
-from armloop.dynamics.loading.shapes import Shape, rotation_of
+from armloop.dynamics.loading.shapes import Shape, rotation_of, shapes_of
 from armloop.dynamics.robot import PREFIX, TOOL_SITE, VisualMesh
 from armloop.dynamics.spec import ArmSpec, Gripper, JointLimits
 
 UNSTATED_FORCE, UNSTATED_SPEED = 20.0, 0.2  # N on each pad, and m/s at which the gap opens
-_MOST_FORCE, _MOST_SPEED = 250.0, 1.0  # likewise; a file that gives more has filled in some large number
+_FORCES, _MOST_SPEED = (1.5, 250.0), 1.0  # likewise; a file that gives less or more has filled in some number
+_MOST_MOTORS = 6  # a hand with more is a dexterous one, which has no single way to close
 _LEVER = 0.05  # m of gap for each rad, where no shapes tell
 _AT_THE_PADS = 0.35  # of the fingers' length, within which the file's own tool counts as between them
 
@@ -47,6 +48,9 @@ def take_gripper(
 ) -> "FileGripper | None":
     """Return the gripper of the arm whose tool is on the body `tool`, and put a tool that was guessed in its gap."""
     hand = _tools_hand(model, spec, hands, tool)
+    if hand and _make_solid(source, model, hand, visuals):
+        model = source.compile()
+        notes.append("The gripper has no collision shapes, so those that are shown collide.")
     found = FileGripper(model, spec, hand, couplings, locked, visuals) if hand else None
     found = found if found and found.setting else None
     if idle := [name for each in hands if not (found and each is hand) for name in each.joints]:
@@ -57,6 +61,26 @@ def take_gripper(
     if found and spec.tool is None and not any(spec.tool_offset) and found.centre_tool(source):
         notes[:] = [re.sub("^The tool is .*;", "The tool is between the fingers;", note) for note in notes]
     return found
+
+
+def _make_solid(source: mujoco.MjSpec, model: mujoco.MjModel, hand: Hand, visuals: dict[str, VisualMesh]) -> bool:
+    """Let fingers without a collision shape collide as they look, and a bare hand too. Return whether any now does."""
+    fingers, palm = carried(model, hand.fingers), np.flatnonzero(model.body_weldid == hand.body).tolist()
+    if shapes_of(model, fingers):
+        return False
+    bodies = fingers + ([] if shapes_of(model, palm) or not hand.body else palm)
+    geoms = [geom for body in bodies for geom in source.body(model.body(body).name).geoms]
+    for geom in geoms:
+        if (visual := visuals.get(geom.name)) and geom.type != MESH:
+            try:
+                corners = hull(Path(visual.file)).tolist()
+            except ValueError:  # flat, as a label is
+                continue
+            mesh = source.add_mesh(name=PREFIX + geom.name, uservert=corners, scale=visual.scale)
+            mesh.refpos, mesh.refquat = visual.refpos, visual.refquat
+            geom.type, geom.meshname, geom.group = MESH, mesh.name, visual.group
+        geom.contype = geom.conaffinity = 1
+    return bool(geoms)
 
 
 def _tools_hand(model: mujoco.MjModel, spec: ArmSpec, hands: list[Hand], tool: int) -> Hand | None:
@@ -94,7 +118,7 @@ class FileGripper:
             if len(joint.qpos0) == 1:
                 qpos[joint.qposadr[0]] = locked[joint.name]
         self._stroke = stroke = Stroke(model, hand, couplings, qpos, spec.gripper)
-        if not stroke.driven:
+        if not stroke.driven or (len(stroke.driven) > _MOST_MOTORS and not spec.gripper):
             return
         self._jaws = jaws = Jaws(model, hand, stroke.poses)
         if jaws.sides:
@@ -103,7 +127,7 @@ class FileGripper:
             if (meeting := jaws.meeting()) < 1:
                 stroke.shorten(meeting)
                 jaws.poses = stroke.poses
-        ends = stroke.of(stroke.driven[0])
+        ends = stroke.of(stroke.driven[0]).round(9) + 0.0
         self.setting = spec.gripper or Gripper(joint=stroke.driven[0], open=float(ends[0]), closed=float(ends[-1]))
         self.opened = {name: float(stroke.of(name)[0]) for name in hand.joints}
 
@@ -142,6 +166,7 @@ class FileGripper:
         site = source.site(TOOL_SITE)
         between = set(ancestors(model, model.body(site.parent.name).id)) ^ set(ancestors(model, self._hand.body))
         if pads is None or any(model.joint(name).bodyid[0] in between for name in joints):
+            notes.append("The gripper moves, but holds nothing: no shapes of it close on each other at the tool.")
             return Linkage.model_validate(linkage)
         self._add_pieces(source)
         jaws.show(0)
@@ -204,12 +229,12 @@ class FileGripper:
         speed = travel * min((speeds[name] / spans[name] for name in stroke.driven if name in speeds), default=math.inf)
         set_force = sum(each.torque * spans[name] for name, each in given.items() if each.torque) / travel
         set_speed = travel * min((each.speed / spans[name] for name, each in given.items() if each.speed), default=0.0)
-        assumed = [f"{UNSTATED_FORCE:g} N"] * bool(not set_force and force > _MOST_FORCE)
-        assumed += [f"{UNSTATED_SPEED:g} m/s"] * bool(not set_speed and speed > _MOST_SPEED)
+        force = set_force or (force if _FORCES[0] <= force <= _FORCES[1] else 0.0)
+        speed = set_speed or (speed if speed <= _MOST_SPEED else 0.0)
+        assumed = [f"{UNSTATED_FORCE:g} N"] * (not force) + [f"{UNSTATED_SPEED:g} m/s"] * (not speed)
         if assumed and not self._spec.bus:
             notes.append(f"The gripper is assumed to have {' and '.join(assumed)}; set `limits.{stroke.driven[0]}`.")
-        force = set_force or (force if force <= _MOST_FORCE else UNSTATED_FORCE)
-        return GripperDrive.rated(travel, force, set_speed or (speed if speed <= _MOST_SPEED else UNSTATED_SPEED))
+        return GripperDrive.rated(travel, force or UNSTATED_FORCE, speed or UNSTATED_SPEED)
 
 
 def _effort(model: mujoco.MjModel, actuator: int, span: float) -> float:

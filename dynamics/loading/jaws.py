@@ -31,17 +31,28 @@ class Jaws:
     def __init__(self, model: mujoco.MjModel, hand: Hand, poses: Array) -> None:
         self._model, self._hand, self.poses, self.data = model, hand, poses, mujoco.MjData(model)
         self.sides: list[list[Shape]] = []
-        fingers = [shapes for body in hand.fingers if (shapes := shapes_of(model, carried(model, [body])))]
+        solid = {body: shapes for body in hand.fingers if (shapes := shapes_of(model, carried(model, [body])))}
+        roots, fingers = list(solid), list(solid.values())
         if not (fingers and hand.body):
             return
         near, closed = (self._centres(fingers, index) for index in (len(poses) * 3 // 4, -1))
         closing = closed - near
-        fastest = closing[np.linalg.norm(closing, axis=1).argmax()]
-        if np.linalg.norm(fastest) < 1e-6:
+        speeds = np.linalg.norm(closing, axis=1)
+        if speeds.max() < 1e-6:
             return
-        frame = self.data.xmat[model.body_parentid[hand.fingers[-1]]].reshape(3, 3).T
-        wrist = self.data.xanchor[model.body_jntadr[hand.body]]
-        self.approach = _aligned(closed.mean(axis=0) - wrist, frame)
+        fastest, moves = closing[speeds.argmax()], speeds > 0.05 * speeds.max()  # a crank is no finger
+        fingers, closing, roots = (
+            list(itertools.compress(fingers, moves)),
+            closing[moves],
+            np.array(roots)[moves].tolist(),
+        )
+        palm = model.body_parentid[roots[0]]
+        bases = [
+            self.data.xanchor[model.body_jntadr[hand.body]],
+            self.data.xanchor[model.body_jntadr[roots]].mean(axis=0),
+        ]
+        bases += [Shape.cloud(shapes, self.data).mean(axis=0)] if (shapes := shapes_of(model, [palm])) else []
+        self.approach = _aligned(closed[moves].mean(axis=0) - bases, self.data.xmat[palm].reshape(3, 3).T)
         self.axis = _square(-fastest, self.approach)
         self.length = float(np.ptp(Shape.cloud(list(itertools.chain(*fingers)), self.data) @ self.approach))
         second = closing @ self.axis < 0
@@ -137,9 +148,10 @@ def _square(direction: Array, normal: Array) -> Array:
     return rest / max(float(np.linalg.norm(rest)), 1e-12)
 
 
-def _aligned(direction: Array, frame: Array) -> Array:
-    """Return `direction` as a unit vector; along a row of `frame`, if one is near."""
-    direction = _square(direction, np.zeros(3))
-    cosines = frame @ direction
-    nearest = np.abs(cosines).argmax()
-    return np.sign(cosines[nearest]) * frame[nearest] if abs(cosines[nearest]) > _ALIGNED else direction
+def _aligned(guesses: Array, frame: Array) -> Array:
+    """Return the row of `frame`, or its opposite, that the first of `guesses` is near to; or else the first guess."""
+    guesses = np.array([_square(guess, np.zeros(3)) for guess in guesses])
+    for cosines in guesses @ frame.T:
+        if abs(cosines[nearest := np.abs(cosines).argmax()]) > _ALIGNED:
+            return np.sign(cosines[nearest]) * frame[nearest]
+    return guesses[0]

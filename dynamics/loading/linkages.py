@@ -8,7 +8,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.dynamics.fingers import FingerJoint
 from armloop.dynamics.loading.hands import Hand, carried, jaw_gaps
-from armloop.dynamics.loading.joints import BALL, JOINT_EQUALITY, SLIDE, Coupling
+from armloop.dynamics.loading.joints import BALL, JOINT_EQUALITY, SLIDE, Coupling, driven_joint
 from armloop.dynamics.loading.shapes import Shape, shapes_of
 from armloop.dynamics.spec import Gripper
 
@@ -90,18 +90,23 @@ class Stroke:
         return moved or [name for name in leaders if name in tying or model.joint(name).id not in following]
 
     def _range(self, name: str) -> Array | None:
-        """Return a leader's range, or else what a follower's range or a position actuator leaves it."""
+        """Return a leader's range, or else what a follower's leaves it; within the goals that its servo takes."""
         model = self._model
         ties = {name: Coupling(name, 1.0, 0.0)} | {key: c for key, c in self._couplings.items() if c.leader == name}
         for joint, tie in zip(map(model.joint, ties), ties.values(), strict=True):
-            if joint.limited[0]:
-                return np.sort((joint.range - tie.offset) / tie.multiplier)
+            if (span := _goals(model, joint.id)) is not None and joint.limited[0]:
+                span = span.clip(*joint.range)
+            span = span if span is not None and np.ptp(span) else joint.range
+            if np.ptp(span):
+                return np.sort((span - tie.offset) / tie.multiplier)
         return None
 
     def _closes_upward(self, name: str, span: Array, middle: dict[str, float]) -> bool:
         """Return whether the top of a joint's range brings its fingers nearer to the others, or to a fixed jaw."""
         model, data = self._model, self._data
         fingers = [shapes for body in self._hand.fingers if (shapes := shapes_of(model, carried(model, [body])))]
+        branches = [carried(model, [body]) for body in self._hand.fingers]
+        fingers = fingers or [[Shape(body, -1, model.body_ipos[[body]]) for body in each] for each in branches]
         if len(fingers) < 2:
             low, high = jaw_gaps(model, self._hand.body, name)
             return bool(high < low)
@@ -128,6 +133,17 @@ class Stroke:
         passive = [name for name in self._hand.joints if name not in self._ends]
         passive = [name for name in passive if name not in self._couplings or self._couplings[name].leader in passive]
         return _settled(self._model, poses, passive) if passive else poses
+
+
+def _goals(model: mujoco.MjModel, joint: int) -> Array | None:
+    """Return the ends of the positions that a servo at this joint can be sent to, if the file bounds them."""
+    for index in range(model.nactuator):
+        control, (offset, spring) = model.actuator_ctrladr[index], model.actuator_biasprm[index, :2]
+        direct = driven_joint(model, index) == joint and model.actuator_dyntype[index] == mujoco.mjtDyn.mjDYN_NONE
+        if direct and spring < 0 and model.actuator_ctrllimited[control]:
+            gain, gear = model.actuator_gainprm[index, 0], model.actuator_gear[model.actuator_outadr[index], 0]
+            return (gain * model.actuator_ctrlrange[control] + offset) / (-spring * gear)
+    return None
 
 
 def actuator_lengths(model: mujoco.MjModel, data: mujoco.MjData) -> Array:
