@@ -37,6 +37,11 @@ def as_xml(source: mujoco.MjSpec) -> str:
     for default in root.iter("default"):  # it may name a texture that has been removed
         for material in default.findall("material"):
             default.remove(material)
+    classes = [default for default in root.iter("default") if default.get("class")]
+    last = {default.get("class"): default for default in classes}
+    for index, default in enumerate(classes):  # a model attached without a prefix may repeat a name; parts use the last
+        if last[default.get("class")] is not default:
+            default.set("class", f"{default.get('class')} {index}")
     for key in ("meshdir", "texturedir", "assetdir"):
         for compiler in root.iter("compiler"):
             compiler.attrib.pop(key, None)

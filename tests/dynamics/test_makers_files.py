@@ -65,6 +65,18 @@ def test_an_attached_model_finds_its_meshes_as_mujoco_does(own_mesh):
     assert ours.body("h/palm").mass == pytest.approx(0.125)
 
 
+@pytest.mark.filterwarnings("ignore:Attaching")
+def test_a_model_attached_without_a_prefix_keeps_its_own_defaults():
+    def model(density, inside):
+        shape = f'<default><default class="shape"><geom size=".05" density="{density}"/></default></default>'
+        return f"<mujoco>{shape}{inside}</mujoco>"
+
+    write("hand.xml", model(500, '<worldbody><body name="palm" pos=".2 0 0"><geom class="shape"/></body></worldbody>'))
+    arm = '<body pos="0 0 1"><joint/><geom class="shape"/><attach model="h" body="palm" prefix=""/></body>'
+    write("arm.xml", model(2000, f'<asset><model name="h" file="hand.xml"/></asset><worldbody>{arm}</worldbody>'))
+    assert load("arm.xml").model.body_mass[1:3] == pytest.approx(mujoco.MjModel.from_xml_path("arm.xml").body_mass[1:])
+
+
 def collada_in_millimetres():
     corners = " ".join(str(x) for corner in np.ndindex(2, 2, 2) for x in 500 * np.multiply(corner, BAR))
     return f"""<COLLADA xmlns="http://www.collada.org/2005/11/COLLADASchema" version="1.4.1">
