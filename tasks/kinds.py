@@ -68,6 +68,24 @@ class ReachOptions(MotionOptions):
         return self
 
 
+class PickOptions(MotionOptions):
+    """The options of `pick`.
+
+    Attributes:
+        object: One of `scene.objects`, or a free body of the robot file; the default is the only one.
+        to: Where to put its centre, m; with x and y alone, on what is there. Without this it stays in the hand.
+        orientation: For it there. By default it lies on the same side, at any yaw.
+        speed: A share of the limits, up to 1, for the ways there and on; the default is gentle.
+        tolerance: The distance from `to` that counts as reached, m; the default is 10 mm.
+    """
+
+    object: str | None = None
+    to: Place | Point | None = None
+    orientation: Annotated[list[float], Field(min_length=3, max_length=4)] | None = None
+    speed: Share | None = None
+    tolerance: PositiveFloat | None = None
+
+
 class ViaOptions(MotionOptions):
     """The options of `via`.
 
@@ -261,6 +279,7 @@ TASKS = {
         "armloop.tasks.excite:Excite", "Move so as to reveal the dynamics, for `identify`", ExciteOptions, "lqr"
     ),
     "via": Kind("armloop.tasks.via:Via", "Pass the tool through points at given times", ViaOptions, "pi2"),
+    "pick": Kind("armloop.tasks.pick:Pick", "Take up a loose object, and put it down elsewhere", PickOptions, "lqr"),
     "throw": Kind(
         "armloop.tasks.throw.task:Throw",
         "Throw a ball to a point on the floor, or into a bin",
