@@ -11,6 +11,7 @@ import mujoco
 
 from armloop.common.errors import InputError
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.gripping import articulated
 from armloop.dynamics.robot import Robot
 from armloop.hw.joints import Calibration
 from armloop.hw.transport.port import Link
@@ -109,14 +110,14 @@ def _on_bus(launch: Launch, port: Any, calibration: Any, out: str | Path | None,
 
 
 def _window(robot: Robot, connected: ConnectedArm) -> Any:
-    from armloop.sim.viewer import place_objects, window
+    from armloop.sim.viewer import arrange, window
 
+    robot = articulated(robot)
     data = mujoco.MjData(robot.model)
 
     def qpos() -> Any:
         state = connected.state
-        robot.place(data, state.q)
-        place_objects(data, state.objects)
+        arrange(robot, data, state.q, state.grip, state.objects)
         return data.qpos
 
     return window(robot, qpos)

@@ -6,6 +6,7 @@ import itertools
 import os
 import sys
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -27,6 +28,7 @@ MOST_FRAMES = {".gif": 60 * RATE, ".mp4": 7500 * RATE}  # a GIF is put together 
 
 TRAIL_COLOR = np.array([0.95, 0.45, 0.1, 1.0], dtype=np.float32)
 _TRAIL_FRAMES = 4 * RATE
+_MOVES, _OUT_OF_SIGHT = 0.01, 100.0  # m that an object goes to leave a trail, and from the origin to count as gone
 _LOOKS = 400  # poses that the camera is fitted to
 
 
@@ -48,20 +50,20 @@ def write_video(
     robot: Robot,
     poses: Array,
     markers: Array,
-    ball: Array | None = None,
+    objects: Array | None = None,
     show: Callable[[int], None] = lambda done: None,
 ) -> None:
     """Draw one frame for each row of `poses`, MuJoCo's `qpos`, with a camera that has all the motion in view.
 
     Args:
         markers: Points (count, 3) to mark, m.
-        ball: The ball's position in each frame, (frames, 3) in m. It leaves a trail; without one, the tool does.
+        objects: Their positions, (frames, count, 3) in m. Those that move leave trails; without any, the tool does.
         show: Told how many frames are done.
     """
     check_video(path, len(poses))
-    suffix = Path(path).suffix.lower()
+    suffix, objects = Path(path).suffix.lower(), np.empty((len(poses), 0, 3)) if objects is None else objects
     with (
-        _frames(robot, poses, markers, ball, SIZES[suffix], show) as frames,
+        _frames(robot, poses, markers, objects, SIZES[suffix], show) as frames,
         written_whole(path, VIDEOS[suffix]) as scratch,
     ):
         (_write_gif if suffix == ".gif" else _write_mp4)(scratch, frames, SIZES[suffix])
@@ -69,7 +71,7 @@ def write_video(
 
 @contextmanager
 def _frames(
-    robot: Robot, poses: Array, markers: Array, ball: Array | None, size: tuple[int, int], show: Callable[[int], None]
+    robot: Robot, poses: Array, markers: Array, objects: Array, size: tuple[int, int], show: Callable[[int], None]
 ) -> Iterator[Iterator[Array]]:
     camera = mujoco.MjvCamera()
     model = stage(robot, camera)
@@ -78,23 +80,30 @@ def _frames(
     model.vis.global_.offwidth, model.vis.global_.offheight = size
     model.vis.quality.numslices, model.vis.quality.numstacks, model.vis.quality.numquads = 20, 10, 1
 
+    objects = np.where(np.abs(objects).max(axis=2, keepdims=True) < _OUT_OF_SIGHT, objects, np.nan)
+    ways = np.nan_to_num(objects - objects[0]).reshape(-1, 3)
+    farthest = ways[np.linalg.norm(ways, axis=1).argmax()] if len(ways) else np.zeros(3)
+    moving = np.linalg.norm(np.nan_to_num(objects - objects[0]), axis=2).max(axis=0) > _MOVES
+
     def place(index: int) -> Array:
         data.qpos[:] = poses[index]
         mujoco.mj_kinematics(model, data)
-        return (data.site(TOOL_SITE).xpos if ball is None else ball[index]).copy()
+        return np.array(objects[index, moving] if moving.any() else [data.site(TOOL_SITE).xpos])
 
-    seen, joints = [markers], model.dof_jntid[robot.dofs]
+    seen, joints = [markers, objects[0]], model.dof_jntid[robot.dofs]
     for index in range(0, len(poses), len(poses) // _LOOKS + 1):
         seen += [place(index), data.xanchor[joints], data.site(TOOL_SITE).xpos.copy()]
-    if ball is not None:  # from the side of its flight, and a little ahead
-        x, y, _ = ball[-1] - ball[0]
-        camera.azimuth = np.degrees(np.arctan2(y, x)) + 105
+    if np.linalg.norm(farthest) > camera.distance / 4:  # a flight is seen from its side, and a little ahead
+        camera.azimuth = np.degrees(np.arctan2(farthest[1], farthest[0])) + 105
     _aim(camera, np.vstack(seen), np.radians(model.vis.global_.fovy), size[0] / size[1])
 
     def draw(context: mujoco.MjrContext) -> Iterator[Array]:
-        viewport, trail = mujoco.MjrRect(0, 0, *size), np.empty((0, 3))
+        viewport, trail = (
+            mujoco.MjrRect(0, 0, *size),
+            deque[Array](maxlen=_TRAIL_FRAMES // max(1, min(int(moving.sum()), 4))),
+        )
         for index in range(len(poses)):
-            trail = np.vstack([trail[-_TRAIL_FRAMES:], place(index)])
+            trail.append(place(index))
             mujoco.mj_comPos(model, data)
             mujoco.mj_camlight(model, data)
             mujoco.mjv_updateScene(model, data, option, None, camera, mujoco.mjtCatBit.mjCAT_ALL, scene)
@@ -102,7 +111,8 @@ def _frames(
                 if geom.type == mujoco.mjtGeom.mjGEOM_PLANE:  # or it speckles itself with its own shadow
                     geom.category = mujoco.mjtCatBit.mjCAT_DECOR
             add_markers(scene, [markers], 0.011 * camera.distance)
-            _add_trail(scene, trail, 0.0012 * camera.distance)
+            for points in np.swapaxes(trail, 0, 1):
+                _add_trail(scene, points, 0.0012 * camera.distance)
             mujoco.mjr_render(viewport, scene, context)
             pixels = np.empty((size[1], size[0], 3), np.uint8)
             mujoco.mjr_readPixels(pixels, None, viewport, context)
@@ -132,7 +142,7 @@ def _aim(camera: mujoco.MjvCamera, points: Array, fovy: float, aspect: float) ->
 def _add_trail(scene: mujoco.MjvScene, points: Array, radius: float) -> None:
     capsule = mujoco.mjtGeom.mjGEOM_CAPSULE
     for start, end in itertools.pairwise(points):
-        if np.linalg.norm(end - start) > 1e-6:
+        if np.linalg.norm(end - start) > 1e-5 and scene.ngeom < scene.maxgeom:
             geom = scene.geoms[scene.ngeom]
             mujoco.mjv_initGeom(geom, capsule, np.zeros(3), start, np.eye(3).ravel(), TRAIL_COLOR)
             mujoco.mjv_connector(geom, capsule, radius, start, end)

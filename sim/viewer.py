@@ -43,9 +43,12 @@ def stage(robot: Robot, camera: mujoco.MjvCamera) -> mujoco.MjModel:
     return visual_model(source, robot.visuals)
 
 
-def place_objects(data: mujoco.MjData, poses: Mapping[str, Array]) -> None:
-    """Put loose objects at their poses (7,). One whose pose is unknown goes out of sight."""
-    data.qpos[pose_indices(data.model, poses)] = np.reshape(list(map(or_far_away, poses.values())), (-1, 7))
+def arrange(robot: Robot, data: mujoco.MjData, q: Array, grip: float, objects: Mapping[str, Array]) -> None:
+    """Pose an `articulated` robot, its fingers and loose objects. One whose pose is unknown goes out of sight."""
+    robot.place(data, q)
+    if robot.gripper:
+        robot.gripper.place(data, float(np.nan_to_num(grip).clip(0, 1)))
+    data.qpos[pose_indices(robot.model, objects)] = np.reshape(list(map(or_far_away, objects.values())), (-1, 7))
 
 
 def add_markers(scene: mujoco.MjvScene, markers: Iterable[ArrayLike], radius: float) -> None:

@@ -11,7 +11,8 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.progress import progress
-from armloop.dynamics.objects import loose_bodies
+from armloop.dynamics.gripping import articulated
+from armloop.dynamics.objects import loose_bodies, pose_indices
 from armloop.dynamics.robot import Robot
 from armloop.launch.replays import restoring
 from armloop.launch.replays.resimulation import Resimulation
@@ -33,7 +34,7 @@ def show(
     """Show the logged motion, or with `simulate` the simulated one, `speed` times as fast as it was."""
     trial, task, robot = restored.trial, restored.task(), restored.robot
     has_ball = trial.header["signals"].get("ball") == 3
-    robot = _with_objects(robot, task, has_ball)
+    robot = articulated(_with_objects(robot, task, has_ball))
     objects = [name for name in loose_bodies(robot.model) if trial.header["signals"].get(name) == 7]
 
     def poses(period: float) -> Array:
@@ -45,9 +46,9 @@ def show(
     if video is not None:
         filming.check_video(video, trial.most_ticks * restored.dt * filming.RATE / speed)
         frames = poses(1 / filming.RATE)
-        ball = frames[:, robot.model.joint(BALL).qposadr + np.arange(3)] if has_ball else None
+        paths = frames[:, pose_indices(robot.model, [BALL] * has_ball + objects)[:, :3]]
         with progress("Drawing", len(frames)) as update:
-            filming.write_video(video, robot, frames, task.markers, ball, update)
+            filming.write_video(video, robot, frames, task.markers, paths, update)
     if view:
         frames, began = poses(viewer.FRAME_PERIOD), math.inf
 
@@ -67,7 +68,7 @@ def _with_objects(robot: Robot, task: Task, has_ball: bool) -> Robot:
         if not has_ball:
             source.delete(source.body(BALL))
     elif has_ball:
-        body = source.worldbody.add_body()
+        body = source.worldbody.add_body(name=BALL)
         body.add_freejoint(name=BALL)
         body.add_geom(size=(0.025, 0, 0), rgba=filming.TRAIL_COLOR, group=0)
     return replace(robot, source=source, model=source.compile())
@@ -78,8 +79,8 @@ def _poses(robot: Robot, blocks: Iterable[Array], period: float, has_ball: bool,
     data, chunks, count, last = mujoco.MjData(robot.model), [], 0, np.empty(0)
 
     def pose(tick: Array) -> Array:
-        robot.place(data, np.nan_to_num(tick["q"]))
-        viewer.place_objects(data, {name: tick[name] for name in objects})
+        grip = tick["gripper"][0] if "gripper" in (tick.dtype.names or ()) else tick["applied_grip"]
+        viewer.arrange(robot, data, np.nan_to_num(tick["q"]), grip, {name: tick[name] for name in objects})
         if has_ball:
             data.joint(BALL).qpos[:3] = np.nan_to_num(tick["ball"][:3])
         return data.qpos.copy()
