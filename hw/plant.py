@@ -178,8 +178,7 @@ class SerialPlant:
         for device in self.bus.devices:
             preflight.require_within_travel(device)
         if self.bus.devices[-1].grips and not self._felt:  # first, since a joint that holds may sag meanwhile
-            holding = self._goals(self.holding_command())
-            self._zero[-1], self._felt = feel_for_zero(self.bus, holding, self._joints[-1], self._zero[-1]), True
+            self._zero[-1], self._felt = feel_for_zero(self.bus, self._joints[-1], self._zero[-1]), True
             self._angles[-1] = self.bus.devices[-1].angle
         assumed = [device.kp for device in self.bus.devices]
         self._enable()

@@ -19,11 +19,12 @@ from armloop.planning.geometry.neighbours import with_neighbours
 from armloop.planning.geometry.shapes import Convex
 from armloop.planning.geometry.sweep import excuse_all, first_blocked, measure
 from armloop.planning.geometry.tables import ArmShapes, partners_of, read_shapes, with_fixed, with_partners
+from armloop.planning.openings import MovingFingers, stretch_of
 
 MARGIN = 0.02
 """The clearance that counts as enough, as a share of the arm's length: a few times the usual error in tracking."""
 
-_read: weakref.WeakKeyDictionary[Arm, ArmShapes] = weakref.WeakKeyDictionary()
+_read: weakref.WeakKeyDictionary[Arm, tuple[ArmShapes, MovingFingers]] = weakref.WeakKeyDictionary()
 
 
 class CollisionChecker:
@@ -43,8 +44,10 @@ class CollisionChecker:
         self.arm, self.margin, self._sinking = arm, margin * arm.size, sinking
         if arm not in _read:
             shapes = read_shapes(arm)
-            _read[arm] = shapes._replace(tables=with_neighbours(arm, shapes, MARGIN * arm.size / 2))
-        self._bare, self._objects = _read[arm], read_objects(arm.robot)
+            shapes = shapes._replace(tables=with_neighbours(arm, shapes, MARGIN * arm.size / 2))
+            _read[arm] = shapes, MovingFingers(arm, shapes.tables)
+        (self._bare, self._fingers), self._objects = _read[arm], read_objects(arm.robot)
+        self._stretch = stretch_of(arm.robot.grip)
         self._hulls = {name: hull_of(parts) for name, parts in self._objects.items() if parts}
         self._allowed: Sequence[str] = ()
         self._held: str | None = None
@@ -89,6 +92,12 @@ class CollisionChecker:
         if changed:
             self._pair_up()
 
+    def set_grip(self, grip: float) -> None:
+        """Put the gripper's fingers at this grip, from 0 (open) to 1. A tick may call it."""
+        if (stretch := stretch_of(grip)) != self._stretch:
+            self._stretch = stretch
+            self._pair_up()
+
     def allow(self, names: Sequence[str]) -> None:
         """Ignore these parts of the scene, in place of those that were named before."""
         self.bodies(names)
@@ -97,7 +106,8 @@ class CollisionChecker:
 
     def _pair_up(self) -> None:
         """Make `tables` for what may be touched, and for what is in the hand."""
-        tables, partners, held = self._empty_handed, self._partners.copy(), self._held
+        tables = self._fingers.within(self._empty_handed, self._stretch)
+        partners, held = self._partners.copy(), self._held
         if self._hulls:
             place, links, hand = len(partners) - 1, np.array(self._bare.links), self.arm.tree.tool.link
             partners[place] = held in self._hulls

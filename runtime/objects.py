@@ -9,6 +9,7 @@ from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.objects import UNKNOWN, as_recorded, axes_of, composed, inverted, object_mass, object_poses
 from armloop.planning.geometry.loose import hull_of, read_objects, tool_pose
+from armloop.planning.openings import stretch_of
 from armloop.runtime.interface import Plant, State
 
 _STILL, _STILL_FOR = 0.01, 0.06  # a gripper has stalled once it moves by less than this share of its stroke in so long
@@ -30,11 +31,12 @@ def seen_by(plant: Plant) -> set[str]:
 
 
 def arrangement(arm: Arm, state: State) -> dict[str, Any]:
-    """Return what a plan needs to know of the objects, fit for JSON. The pose of the one `held` is in the tool."""
+    """Return what a plan needs to know of objects and fingers, fit for JSON. A `held` one's pose is in the tool."""
     poses = dict(state.objects)
     if state.held:
         poses[state.held] = composed(inverted(tool_pose(arm, state.q)), poses[state.held])
-    return {"objects": as_recorded(poses), "held": state.held} if poses else {}
+    fingers = {"grip": state.grip} if arm.robot.gripper and stretch_of(state.grip) else {}
+    return fingers | ({"objects": as_recorded(poses), "held": state.held} if poses else {})
 
 
 class ObjectTracker:

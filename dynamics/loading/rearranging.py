@@ -9,6 +9,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.schema import validate
+from armloop.dynamics.fingers import recorded_grip
 from armloop.dynamics.loading.scene import add_obstacles, add_shape
 from armloop.dynamics.loading.units import require_obstacles_in_metres
 from armloop.dynamics.objects import checked_arrangement, composed, object_solids
@@ -36,7 +37,8 @@ def among(robot: Robot, obstacles: Sequence[Obstacle]) -> Robot:
 
 
 def arranged(robot: Robot, recorded: Mapping[str, Any]) -> Robot:
-    """Return `with_objects_at` for the `objects` and `held` that an input records, if it has any."""
+    """Return `with_objects_at` for the `objects` and `held` that an input records, and with its `grip`."""
+    robot = replace(robot, grip=grip) if (grip := recorded_grip(recorded)) else robot
     return with_objects_at(robot, *checked_arrangement(robot, recorded)) if "objects" in recorded else robot
 
 
