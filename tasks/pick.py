@@ -15,8 +15,8 @@ from armloop.planning.geometry.loose import tool_pose
 from armloop.planning.grasping import GraspPlanner, Visit
 from armloop.planning.pacing import Pacer
 from armloop.runtime.history import History
-from armloop.tasks import kinds
 from armloop.tasks.guided import GuidedTask
+from armloop.tasks.kinds import PickOptions
 
 _SETTLING = 0.4  # s for the error in tracking to die away, before the fingers go round the object and before they move
 _GRIPPING, _SLOWEST = 0.25, 1.5  # s that a gripper gets beyond its stroke, which may take so many times the model's
@@ -37,7 +37,7 @@ class Pick(GuidedTask):
     uncertain = True
 
     def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
-        given = self.options = validate(vars(kinds)["PickOptions"], options, "task")
+        given = self.options = validate(PickOptions, options, "task")
         super().__init__(arm, dt, given.tolerance or _TOLERANCE)
         planner, poses = GraspPlanner(arm, dt), object_poses(arm.robot)
         self._fingers = planner.fingers
