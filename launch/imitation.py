@@ -1,4 +1,4 @@
-"""A movement primitive from a demonstration: a trial, or a CSV file of joint positions."""
+"""A movement primitive from a demonstration: a trial, or a log of joint positions."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +8,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
+from armloop.common.log_spec import LogSpec, is_log
 from armloop.common.schema import validate
 from armloop.controllers.kinds import Pi2Options
 from armloop.controllers.policies.file import Policy, TrainingProgress, identity
@@ -22,15 +23,15 @@ _WEIGHTS = 20
 _STILL = 0.005  # of the whole movement
 
 
-def read_demonstration(path: str | Path, arm: Arm) -> tuple[Array, Array]:
+def read_demonstration(path: str | Path, arm: Arm, spec: LogSpec | None = None) -> tuple[Array, Array]:
     """Return times (samples,) from 0 and positions (samples, n), less any standing still at either end."""
-    if Path(path).suffix.lower() == ".mcap":
+    if Path(path).suffix.lower() == ".mcap" and not is_log(Path(path)):
         trial = load_trial(path)
         if tuple(trial.header["joints"]) != arm.joints:
             raise InputError(f"{path} is a trial of an arm with other joints. Give that arm with --arm.")
         times, poses = trial.time, trial.q
     else:
-        waypoints = Waypoints(str(path), arm)
+        waypoints = Waypoints(str(path), arm, spec)
         if not waypoints.in_joints:
             raise InputError(
                 f"{path} holds the tool's path. A demonstration needs the columns {', '.join(arm.joints)}."
@@ -52,9 +53,10 @@ def imitate(task: Task, seed: int, /, demonstration: str | None = None, **others
     """Fit a primitive that `reach` can take to any target."""
     if demonstration is None:
         raise InputError("pi2 trains reach from a demonstration. Add --set controller.demonstration=FILE, or use ilqr.")
-    for name in validate(Pi2Options, others, "controller").model_dump(exclude_defaults=True):
+    given = validate(Pi2Options, others, "controller")
+    for name in given.model_dump(exclude_defaults=True, exclude={"log"}):
         raise InputError(f"controller.{name} has no effect on fitting a demonstration. Leave it out.")
-    times, poses = read_demonstration(demonstration, task.arm)
+    times, poses = read_demonstration(demonstration, task.arm, given.log)
     primitive = Dmp(float(times[-1]), task.step, _WEIGHTS)
     weights = primitive.imitate(times, poses)
     repeated = primitive.poses(weights, poses[0], poses[-1])
