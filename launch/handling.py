@@ -46,11 +46,10 @@ class Handling(Commander):
         with self._planning:
             visit = next(planner.picks(start, name, state.objects, self._may_touch))
         self._picked = None
-        self.grip(0.0, wait=False)
+        if state.grip > _OPEN or state.command.grip:
+            self.grip(0.0)
         with self._touching(name, False):
             self._move("move_through", {"path": visit.travel[1:], "speed": speed}, True)
-        if self.state.grip > _OPEN:
-            self.grip(0.0)
         with self._touching(name):
             self._move("move_through", {"path": visit.approach[1:], "speed": self._near(speed)}, True)
             self.grip(1.0)

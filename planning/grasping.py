@@ -60,6 +60,7 @@ class Visit:
         approach, retreat: The tool goes straight on these, with its fingers round the object.
         grasp: The object's pose in the tool, while it is held.
         lying: Its pose in the world, before it is taken or after it is left.
+        grip: About where the fingers stall on it.
     """
 
     travel: Array
@@ -67,6 +68,7 @@ class Visit:
     retreat: Array
     grasp: Array
     lying: Array
+    grip: float
 
 
 class GraspPlanner:
@@ -86,7 +88,7 @@ class GraspPlanner:
         self._rrt = RrtConnect(arm, self._envelope, self.checker)
         self._bounds, self._grips = self._envelope.inset(_LIMIT_MARGIN), dict[str, GripModel]()
         self._axis, self._approach = np.array(self.fingers.axis), np.array(self.fingers.approach)
-        self._objections: Counter[str] = Counter()
+        self._objections, self._closure = Counter[str](), 0.0
 
     def picks(
         self, start: Array, name: str, poses: Mapping[str, Array], may_touch: Sequence[str] = ()
@@ -97,11 +99,12 @@ class GraspPlanner:
         ways, objections, found = self._ways(name, lying), Counter[str](), False
         for clearance, tilt in itertools.product(_CLEARANCES, _TILTS):
             rotations, widths = self._rotations(ways, lying, tilt)
-            centres = np.array([self.fingers.pads(self.fingers.grip_at(width)).mean(axis=0) for width in widths])
+            closures = list(map(self.fingers.grip_at, widths))
+            centres = np.array([self.fingers.pads(closure).mean(axis=0) for closure in closures])
             middle = lying[:3] + self._middle(name, lying)
             for index, q in self._reaching(start, middle - np.matvec(rotations, centres), rotations, _ASKEW):
                 self._scene, self._may_touch, self._objections = {**poses, name: lying}, may_touch, objections
-                if visit := self._pick(start, name, q, centres[index], clearance):
+                if visit := self._pick(start, name, q, closures[index], clearance):
                     found = True
                     yield visit
         if not found:
@@ -136,6 +139,8 @@ class GraspPlanner:
             ]
             if not np.isfinite(position[2]):
                 raise InputError(f"There is nothing at {_in_words(position[:2])} to put {name!r} on. Give its z too.")
+        across = self._axis @ axes_of(grasp)
+        self._closure = self.fingers.grip_at(extent(self._parts[name], np.array([across, -across])).sum())
         in_object = inverted(grasp)
         tools = position + rotations @ in_object[:3], rotations @ axes_of(in_object)
         for leaning in (_LEANING / 6, _LEANING):
@@ -242,10 +247,11 @@ class GraspPlanner:
         turned = angle_between(self.arm.tool_rotation(path[-1]), self.arm.tool_rotation(q))
         return np.array(path) if turned < _TURNING else None
 
-    def _pick(self, start: Array, name: str, q: Array, centre: Array, clearance: float) -> Visit | None:
-        """Return the deepest grasp near `q` that keeps `clearance`. At `q` the pads' `centre` is at the middle."""
+    def _pick(self, start: Array, name: str, q: Array, closure: float, clearance: float) -> Visit | None:
+        """Return the deepest grasp near `q` that keeps `clearance`. The fingers will stall at about `closure`."""
         arm, lying, grip, parts = self.arm, self._scene[name], self._grip(name), self._parts[name]
         self._arrange(name, touches=True)
+        self._closure, centre = closure, self.fingers.pads(closure).mean(axis=0)
         middle, forward = lying[:3] + self._middle(name, lying), arm.tool_rotation(q) @ self._approach
         deep = float(extent(parts, -forward @ axes_of(lying)) + (middle - lying[:3]) @ forward)
         objection = "the fingers do not fit round it"
@@ -256,8 +262,8 @@ class GraspPlanner:
             if (pose := self._moved(q, lying[:3] - axes @ seen[:3] - arm.tool_position(q))) is None:
                 return self._object("it is at the edge of the arm's reach")
             q, seen = pose, composed(inverted(tool_pose(arm, pose)), lying)
-            if self.checker.clearance(q) < clearance:
-                objection = self._nearest_part(q, clearance)
+            if near := self._near_at_any_opening(q, clearance):
+                objection = near
             elif grip.clearance(seen) >= min(clearance, self._play(name, axes)):
                 break
         else:
@@ -286,10 +292,10 @@ class GraspPlanner:
         for rise in np.arange(_DROP, _RESTING, _DROP):
             if (pose := self._moved(q, position + rise * _UP - composed(tool_pose(arm, q), grasp)[:3])) is None:
                 return self._object("it is at the edge of the arm's reach")
-            if self.checker.clearance(q := pose) > 0.8 * _DROP:
+            if not (near := self._near_at_any_opening(q := pose, 0.8 * _DROP)):
                 break
         else:
-            return self._object(self._nearest_part(q, _DROP))
+            return self._object(near)
         lying = composed(tool_pose(arm, q), grasp)
         lying[2] -= rise
         # A fixed jaw stays against the object when the other opens.
@@ -327,7 +333,7 @@ class GraspPlanner:
         if collision := self.checker.collision(approach[0]):
             return self._object(collision)
         if travel := self._rrt.path(start, [approach[0]]):
-            return Visit(np.array(travel), approach, retreat, grasp, lying)
+            return Visit(np.array(travel), approach, retreat, grasp, lying, self._closure)
         return self._object("the search for a path there ran out of time")
 
     def _is_clear(self, path: Array, name: str, grasp: Array | None = None, touches: bool = False) -> bool:
@@ -343,7 +349,16 @@ class GraspPlanner:
         self.checker.set_objects(
             self._scene | ({} if grasp is None else {name: grasp}), None if grasp is None else name
         )
+        self.checker.set_grip(0.0 if grasp is None else self._closure)
         self.checker.allow([*(each for each in self._may_touch if each != name), *[name] * touches])
+
+    def _near_at_any_opening(self, q: Array, within: float) -> str | None:
+        """Return in words what comes `within` (m) of the arm at `q`, while its fingers close or open."""
+        for share in (0.0, 0.5, 1.0):
+            self.checker.set_grip(share * self._closure)
+            if collision := self.checker.collision(q, within=within):
+                return collision
+        return None
 
     def _nearest_part(self, q: Array, within: float) -> str:
         return self.checker.collision(q, within=within) or "something is in the way"

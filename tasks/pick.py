@@ -60,12 +60,16 @@ class Pick(GuidedTask):
         self._poses, self._closures = [self.start], [0.0]
         planner.checker.set_objects(poses | {name: taking.lying})
         planner.checker.allow(given.may_touch)
+        planner.checker.set_grip(0.0)
+        if arm.robot.grip:
+            self._grip(0.0)
         self._go(taking.travel, given.speed, _SETTLING)
         planner.checker.allow(self.may_touch)
         self._go(taking.approach, None, _SETTLING)
         self._grip(1.0)
         closed_at = self._now
         planner.checker.set_objects(poses | {name: taking.grasp}, name)
+        planner.checker.set_grip(taking.grip)
         self._go(taking.retreat, None, 0.0 if leaving else _SETTLING)
         if leaving:
             self._go(leaving.travel, given.speed, 0.0)
@@ -74,6 +78,7 @@ class Pick(GuidedTask):
         if leaving:
             self._grip(0.0)
             planner.checker.set_objects(poses | {name: leaving.lying})
+            planner.checker.set_grip(0.0)
             self._go(leaving.retreat, None, _SETTLING)
         self.duration = given.duration or round(self._now, 6)
         if self.duration < self._now - 1e-6:

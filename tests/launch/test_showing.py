@@ -42,7 +42,7 @@ def where(frame, colour):
 def test_a_gif_shows_the_arm_moving_to_the_target(trial):
     assert headless(trial, "--video", "a.GIF", "--speed", "8")[0] == 0
     frames = [frame.copy() for frame in ImageSequence.Iterator(Image.open("a.GIF"))]
-    assert 4 <= len(frames) <= 5
+    assert sum(frame.info["duration"] for frame in frames) == 4 * 40 + 1000  # equal frames are stored once
     assert len(where(frames[0], (0.2, 0.7, 0.35))) > 20
     assert (np.asarray(frames[0].convert("RGB")) != np.asarray(frames[-1].convert("RGB"))).mean() > 0.01
 
