@@ -8,6 +8,7 @@ DENSE = 30
 """From this many rows on, a path was recorded or generated. Fewer were typed, and each row is meant."""
 
 _SEAM = 1.0  # rad by which a step may fall short of a whole turn, and still be a wrap
+_SPIKE = 5.0  # times the usual step, or the noise, from which a step there and back is no motion
 _WIDEST = 0.5  # s over which noise is averaged at most
 _ALLOWANCE = 1.1  # times the noise by which the smooth path may differ from the rows
 
@@ -25,6 +26,15 @@ def unwrapped(angles: Array, low: float, high: float, longest: Array | float) ->
     shifts = 2 * np.pi * np.array([0, -1, 1] if wraps.any() or len(angles) >= DENSE else [0])
     outside = np.maximum(np.maximum(low - angles.min() - shifts, angles.max() + shifts - high), 0)
     return angles + shifts[outside.argmin()] if outside.min() < _SEAM / 10 else angles
+
+
+def spikes(values: Array, noise: Array) -> Array:
+    """Return which rows of a recorded path jump far from both neighbours, as a bad reading does."""
+    steps = np.diff(values, axis=0)
+    if len(values) < DENSE:
+        return np.zeros(len(values), bool)
+    far = np.abs(steps) > _SPIKE * np.maximum(noise, np.quantile(np.abs(steps), 0.9, axis=0))
+    return np.r_[False, (far[1:] & far[:-1] & (steps[1:] * steps[:-1] < 0)).any(axis=1), False]
 
 
 def denoised(times: Array, values: Array, most: Array) -> Array:

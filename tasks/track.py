@@ -144,9 +144,10 @@ class Track(GuidedTask):
             span, before = min(1.1 * haste * span, _SLOWEST * usual), haste
             poses = self._lasting(waypoints, span, None, lead_in[-1]) if haste < _SLOWEST else poses
         if (usage := self._usage(poses)).max() > 1:
-            joint = self.arm.joints[usage.argmax()]
+            knot, joint = np.unravel_index(usage.argmax(), usage.shape)
             raise InputError(
-                f"{waypoints.source}: the path takes {joint!r} to {usage.max():.3g} times its speed limit. Slow it."
+                f"{waypoints.source}: the path takes {self.arm.joints[joint]!r} to {usage.max():.3g} times its speed "
+                f"limit at {self.times[knot] - self.begins:.2f} s. Slow it."
             )
         if self.closures is not None and not self.arm.gripper:
             log.warning("%s has a gripper's column, but the arm has no `gripper`, so it is ignored.", waypoints.source)
@@ -170,8 +171,8 @@ class Track(GuidedTask):
         return poses
 
     def _usage(self, poses: Array) -> Array:
-        """Return the largest share of its speed limit that each joint uses."""
-        return np.asarray(np.abs(np.diff(poses, axis=0)).max(axis=0) / self.step / self.envelope.speed)
+        """Return the share of its speed limit that each joint uses, (steps, n)."""
+        return np.asarray(np.abs(np.diff(poses, axis=0)) / self.step / self.envelope.speed)
 
     def _follow(self, path: Array, pose: Array) -> Array:
         """Return poses along `path`, the solver's goals, that vary smoothly from `pose`."""
@@ -225,8 +226,10 @@ class Track(GuidedTask):
     def _angles(self, times: Array, q: Array) -> tuple[Array, float]:
         """Return how far the tool is turned from its path, or else the worst joint is; and the tolerance, rad."""
         if self.rotations is not None:
-            knots = np.rint(times / self.step).astype(int).clip(max=self.steps)
-            return angle_between(self.rotations[knots], self.arm.tool_rotation(q)), TURN_TOLERANCE
+            from scipy.spatial.transform import Rotation, Slerp
+
+            turned = Slerp(self.times, Rotation.from_matrix(self.rotations))(times.clip(0, self.times[-1]))
+            return angle_between(turned.as_matrix(), self.arm.tool_rotation(q)), TURN_TOLERANCE
         assert self._joints is not None
         wanted = np.column_stack([np.interp(times, self.times, column) for column in self._joints.T])
         return np.abs((q - wanted) / self.arm.unit).max(axis=1), TURN_TOLERANCE * max(1.0, self.tolerance / 0.005)

@@ -12,7 +12,7 @@ from armloop.dynamics.lengths import ROOM_IN_ARMS, likely_unit
 from armloop.dynamics.loading.motors import require_radians
 from armloop.tasks.kinds import MAX_DURATION
 from armloop.tasks.recorded import closures_in, quaternions_in
-from armloop.tasks.tidying import DENSE, denoised, unwrapped
+from armloop.tasks.tidying import DENSE, denoised, spikes, unwrapped
 
 _PACE = 0.2  # arm lengths a second, where the file gives no times: a pace that is easy to watch
 _LEVER = 0.2  # arm lengths that a radian counts as there
@@ -100,7 +100,7 @@ class Waypoints:
         """Undo wraps, take out noise, and bring what is a hair past a limit inside it."""
         values, low, high = self.values.copy(), arm.limits.low, arm.limits.high
         if not self.in_joints:
-            self.values = denoised(self._times, values, np.full(values.shape[1], _NOISE / 5))
+            self.values = self._denoised(values, _NOISE * np.r_[[0.2] * 3, [1.0] * 4][: values.shape[1]])
             return
         unit = arm.unit
         for j in np.flatnonzero(~arm.slides):
@@ -119,7 +119,13 @@ class Waypoints:
             raise InputError(f"{where} of {low[j]:.4g} to {high[j]:.4g}. {advice}")
         if beyond.max() > 0:
             log.info("%s. The path keeps just inside.", where)
-        self.values = denoised(self._times, values, _NOISE * unit).clip(low + _INSET * unit, high - _INSET * unit)
+        self.values = self._denoised(values, _NOISE * unit).clip(low + _INSET * unit, high - _INSET * unit)
+
+    def _denoised(self, values: Array, most: Array) -> Array:
+        if (bad := spikes(values, most)).any():
+            log.info("%s: waypoint %d is a glitch, and is skipped, as are any like it.", self.source, bad.argmax() + 1)
+            values = filled(self._times, np.where(bad[:, None], np.nan, values), self.source)
+        return denoised(self._times, values, most)
 
     def _require_metres(self, arm: Arm, points: Array) -> None:
         if np.linalg.norm(points - arm.tool_position(arm.home), axis=1).max() > ROOM_IN_ARMS * arm.size:

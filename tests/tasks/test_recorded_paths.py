@@ -165,6 +165,18 @@ def test_noise_repeats_and_wraps_are_taken_out(so101):
     assert np.diff(poses - POSES, 2, axis=0).std() < 0.2 * np.diff(np.unwrap(noisy, axis=0), 2, axis=0).std()
 
 
+def test_one_bad_reading_is_skipped(so101):
+    poses = POSES.copy()
+    poses[40, 2] += 0.3
+    assert followed(save(["time", *JOINTS], TIMES, poses), so101) == pytest.approx(POSES, abs=1e-3)
+
+
+def test_a_noisy_orientation_is_smoothed(so101):
+    pitch = TIMES / 2 + np.random.default_rng(3).normal(0, 0.008, len(TIMES))
+    path = save(["time", "x", "y", "z", "roll", "yaw", "pitch"], TIMES, [[0.2, 0, 0.1, 0, 0]] * len(TIMES), pitch)
+    assert np.std(2 * np.arcsin(followed(path, so101)[:, 5]) - TIMES / 2) < 0.004
+
+
 def test_a_whole_turn_that_was_typed_is_kept():
     path = save(["time", "pivot"], [0, 2], [0, 2 * np.pi])
     assert followed(path, load_arm("pendulum"))[-1] == pytest.approx(2 * np.pi)
