@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,10 +18,10 @@ from armloop.common.outputs import PAGE
 from armloop.common.progress import log, progress
 from armloop.launch.log_settings import log_spec
 from armloop.launch.spec import Settings
+from armloop.runtime.interface import Event
 from armloop.trials.comparison import Comparison
 from armloop.trials.curves import Sketch
 from armloop.trials.divergence import Divergence, diverge
-from armloop.trials.geometry import Geometry
 from armloop.trials.measures import Meter
 from armloop.trials.settings import settings_of
 from armloop.trials.tables import Entry
@@ -49,11 +50,13 @@ def compare(
     spec = log_spec(set, "compare")
     if html is not None:
         from armloop.trials import report
+        from armloop.trials.animation import Animation
 
         require_writable(html, PAGE)
     named, paths = _find([*([trials] if isinstance(trials, Source) else trials), *more])
     failures: list[str] = []
     drawn, size = (frozenset(), 0) if html is None else report.share_out(len(paths))
+    animated, frames_size = (frozenset(), 0) if html is None else report.share_out_animations({*drawn})
     entries: list[Entry] = []
     drawings = []
     with progress("Comparing", len(paths)) as update, np.errstate(all="ignore"), TemporaryDirectory() as folder:
@@ -61,24 +64,32 @@ def compare(
             with _skipping(path not in named, failures):
                 trial = _logged(path, paths, arm, spec, Path(folder, str(index))) if is_log(path) else Trial(path)
                 meter = Meter(trial)
-                sketch = Sketch(Geometry.of(trial), size) if index in drawn else None
-                for share in _read(trial, meter, sketch):
+                sketch = Sketch(trial, size) if index in drawn else None
+                film = Animation(trial, frames_size) if index in animated and trial.arm.content else None
+                for share in _read(trial, meter, [each for each in (sketch, film) if each]):
                     update(index + share, name)
                 if not entries:
                     first = trial
                 entries.append(_entry(trial, path, name, meter, diverge(first, trial) if entries else None))
-                points = {key: Geometry(trial, None).point(key) for key in ("landing", "target")}
-                drawings.append(points | (sketch.drawing(meter.work_us) if sketch else {}))
+                if html is not None:
+                    curves = sketch.drawing(meter.work_us) if sketch else {}
+                    drawings.append(report.outcome_of(trial) | curves | {"animation": film and film.drawing()})
     if not entries:
         raise InputError(failures[0])
     notes = [f"Left out: {failure}" for failure in failures[:5]]
     if len(failures) > 5:
         notes.append(f"Left out {len(failures) - 5} more files that do not open.")
-    comparison = Comparison(entries, notes)
+    comparison = Comparison(entries, notes, partial(_page, [Path(each.path).absolute() for each in entries], arm, set))
     if html is not None:
         report.write_page(html, comparison, drawings)
         comparison.html = str(html)
     return comparison
+
+
+def _page(paths: list[Path], arm: Any, settings: Settings) -> str:
+    with TemporaryDirectory() as folder:
+        compare(paths, html=(page := Path(folder, "page.html")), arm=arm, set=settings)
+        return page.read_text(encoding="utf-8")
 
 
 def export(trial: Source, csv: str | Path) -> int:
@@ -87,7 +98,7 @@ def export(trial: Source, csv: str | Path) -> int:
 
     trial = trial if isinstance(trial, Trial) else Trial(trial)
     with progress("Exporting", trial.most_ticks) as update:
-        count = write_csv(trial, csv, Geometry.of(trial).units, update)
+        count = write_csv(trial, csv, update)
     if not trial.complete:
         log.warning("%s is incomplete: its recording was cut short after %d ticks.", trial.path, count)
     return count
@@ -113,7 +124,7 @@ def _logged(path: Path, beside: list[Path], arm: Any, spec: LogSpec, out: Path) 
     from armloop.launch.importing import as_trial
 
     if arm is None:
-        stored = next((Geometry.of(Trial(each)).robot for each in beside if not is_log(each)), None)
+        stored = next((Trial(each).arm.content for each in beside if not is_log(each)), None)
         if stored is None:
             raise InputError(f"{path} is another program's log. Name its arm with --arm, or give a trial of that arm.")
         arm = Arm(unpack(stored))
@@ -131,13 +142,17 @@ def _skipping(optional: bool, failures: list[str]) -> Iterator[None]:
         failures.append(str(error))
 
 
-def _read(trial: Trial, meter: Meter, sketch: Sketch | None) -> Iterator[float]:
-    """Feed a trial to its meter and sketch, and yield the share that is done."""
+def _read(trial: Trial, meter: Meter, painters: list[Any]) -> Iterator[float]:
+    """Feed a trial to its meter, and to its Sketch and Animation if it has them. Yield the share that is done."""
+
+    def note(event: Event) -> None:
+        for painter in painters:
+            painter.note(event)
+
     done = 0
-    for block in trial.blocks(sketch.note if sketch else None):
-        meter.add(block)
-        if sketch:
-            sketch.add(block)
+    for block in trial.blocks(note if painters else None):
+        for reader in (meter, *painters):
+            reader.add(block)
         done += len(block)
         yield done / trial.most_ticks
 

@@ -1,14 +1,16 @@
 """Trials side by side: their figures, their repeats, and what differs between them."""
 
+import html
 import io
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 from armloop.trials import tables
 from armloop.trials.layout import LOGGED
 from armloop.trials.measures import MEASURES, Measure, mean_and_interval
-from armloop.trials.settings import differing, labels, signature
+from armloop.trials.settings import CIRCUMSTANCES, differing, labels, signature
 from armloop.trials.tables import Entry, Group
 
 
@@ -19,12 +21,14 @@ class Comparison:
         trials: In the order given.
         groups: In the order of their first trials.
         differing: The keys of the settings that differ.
+        varied: Those that a user varies: no seed, machine or file's content.
         divergence: Where the second trial parts from the first; each of `trials` has its own.
         notes: What a reader must know before trusting the table.
         html: The page, if one was written.
     """
 
-    def __init__(self, trials: list[Entry], notes: list[str]) -> None:
+    def __init__(self, trials: list[Entry], notes: list[str], page: Callable[[], str]) -> None:
+        self._page = page
         self.trials, self.divergence = trials, trials[1].divergence if len(trials) > 1 else None
         self.html: str | None = None
         ours = [trial.settings for trial in trials if trial.settings.get("plant") != LOGGED]  # a log has no settings
@@ -33,6 +37,7 @@ class Comparison:
             self.differing.append("plant")
         self._seeds = [key for key in self.differing if key.rpartition(".")[2] == "seed"]
         keys = [key for key in self.differing if key not in self._seeds]
+        self.varied = [key for key in keys if not key.startswith(CIRCUMSTANCES)]
         repeats = defaultdict(list)
         for index, trial in enumerate(trials):
             repeats[signature(trial.settings, keys)].append(index)
@@ -74,12 +79,17 @@ class Comparison:
         console.print(text, soft_wrap=True)
 
     def __repr__(self) -> str:
-        """What `armloop compare` prints, so that a notebook shows it too."""
+        """What `armloop compare` prints."""
         from rich.console import Console
 
         text = io.StringIO()
         self.show(Console(file=text, force_terminal=False, force_jupyter=False))
         return text.getvalue()
+
+    def _repr_html_(self) -> str:
+        """The page, for a notebook. Its frame has no access to that."""
+        look = 'sandbox="allow-scripts allow-downloads" style="width: 100%; height: 900px; border: 0"'
+        return f'<iframe {look} srcdoc="{html.escape(self._page())}"></iframe>'
 
     def _group(self, label: str, members: list[int]) -> Group:
         done = [self.trials[index] for index in members if self.trials[index].outcome == "completed"]
@@ -111,6 +121,8 @@ class Comparison:
             notes.append("The task, arm or scene differs, so errors and costs do not share one yardstick.")
         if any(each.get("plant") == "hardware" for each in settings):
             notes.append("On a real arm, errors come from the encoders, which do not see flex or backlash.")
+        if any(each.get("plant") == "emulator" for each in settings):
+            notes.append("On the emulator, errors are those of the true pose, which backlash hides from the encoders.")
         unfinished = [trial for trial in self.trials if trial.outcome != "completed"]
         for trial in unfinished[:5]:
             cause = "its recording was cut short" if trial.outcome == "incomplete" else trial.reason

@@ -100,6 +100,7 @@ def diverge(one: Trial, other: Trial) -> Divergence | None:
             )
             result.first_difference = min(filter(None, found), key=lambda first: first.tick, default=None)
         sizes = np.nan_to_num(np.abs(block["q"][:, ours] - resample(time, around["time"], around["q"][:, theirs])))
+        sizes *= (block["age"][:, ours] <= 0) & (resample(time, around["time"], around["age"][:, theirs]) <= 0)
         if result.apart is None and sizes.max() > APART:
             result.apart = _in_position(sizes, np.argmax(sizes > APART), joints, tick, time)
         largest = _in_position(sizes, sizes.argmax(), joints, tick, time)

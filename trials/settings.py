@@ -16,7 +16,7 @@ Settings = dict[str, Any]
 """Values by dotted key, such as `controller.kind`."""
 
 _KINDS = {"controller": "controller.kind", "task": "task.kind", "arm": "arm.model"}
-_CIRCUMSTANCES = ("cpu", "versions.", "contents.")
+CIRCUMSTANCES = ("cpu", "versions.", "contents.")
 
 
 def settings_of(trial: Trial) -> Settings:
@@ -42,7 +42,7 @@ def differing(trials: list[Settings]) -> list[str]:
             count_distinct(trials, [key]) > 1
         ):
             found.append(key)
-    return sorted(found, key=lambda key: key.startswith(_CIRCUMSTANCES))
+    return sorted(found, key=lambda key: key.startswith(CIRCUMSTANCES))
 
 
 def count_distinct(trials: list[Settings], keys: list[str]) -> int:

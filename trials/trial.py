@@ -15,6 +15,8 @@ from armloop.common.errors import InputError
 from armloop.common.files import written_whole
 from armloop.runtime.interface import Event
 from armloop.trials import layout, reader
+from armloop.trials.columns import data_frame
+from armloop.trials.stored_arm import StoredArm
 from armloop.trials.writer import TrialWriter
 
 MAX_LOADED_BYTES = 12_000_000_000
@@ -133,6 +135,20 @@ class Trial:
         for block in self.blocks():
             data += block.view(np.uint8).data
         return np.frombuffer(data, self.dtype)
+
+    @cached_property
+    def arm(self) -> StoredArm:
+        """The arm that it was made with."""
+        return StoredArm.checked(self.joints, self.attachments.get("robot"))
+
+    @cached_property
+    def tool_poses(self) -> Array:
+        """The tool at the measured `q`: position (m) and quaternion (w, x, y, z) in the world, (ticks, 7)."""
+        return self.arm.tool_poses(self.q)
+
+    def to_dataframe(self) -> Any:
+        """Return a pandas DataFrame by time, with the columns of `armloop export` and the tool's pose."""
+        return data_frame(self.ticks, self.arm)
 
     @cached_property
     def events(self) -> list[Event]:

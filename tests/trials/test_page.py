@@ -1,4 +1,3 @@
-import shutil
 from pathlib import Path
 
 import mujoco
@@ -7,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from made_up_trials import made_up, noise_ticks, sine_ticks
-from playwright.sync_api import sync_playwright
+from pages import figure, range_of, reset_zoom, settled, traces, zoom
 
 from armloop.dynamics.loading import bundle
 from armloop.dynamics.loading.loader import load_robot
@@ -20,45 +19,6 @@ from armloop.trials import report
 from armloop.trials.curves import envelope
 
 MARKUP = "<img src=x onerror=alert(1)><b>%{x}&amp;<!--<script>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not shutil.which("chromium"):
-        pytest.skip("chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--enable-unsafe-swiftshader"])
-
-
-@pytest.fixture
-def look(browser):
-    """Opens the page of some trials offline. No error, dialog or request may come of it."""
-    page = browser.new_page(offline=True, viewport={"width": 1200, "height": 1600})
-    page.set_default_timeout(120_000)
-    trouble = []
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-    page.on("request", lambda request: request.url.startswith("http") and trouble.append(request.url))
-
-    def look(*trials):
-        compare(*trials, html="page.html")
-        assert Path("page.html").stat().st_size < 15_000_000
-        page.goto(Path("page.html").absolute().as_uri())
-        settled(page)
-        return page
-
-    yield look
-    page.close()
-    assert trouble == []
-
-
-def settled(page):
-    page.wait_for_selector("body[aria-busy=false]")
-
-
-def traces(page, plot):
-    return page.evaluate("id => document.getElementById(id).data", plot)
 
 
 @given(st.integers(1, 200), st.integers(1, 50))
@@ -93,32 +53,27 @@ def test_names_stay_text_and_the_plots_zoom_together_and_keep_a_one_tick_peak(lo
     events = [Event(2.0, "<i>bump</i>", {"why": MARKUP})]
     page = look(plain, made_up(f"{MARKUP}.mcap", ticks, events=events, controller={"kind": MARKUP}, **settings))
 
-    assert page.locator("#trials tbody td:first-child").all_text_contents() == ["plain", MARKUP]
-    assert page.locator("main img, main b, main i").count() == 0
-    assert f"{MARKUP}</script> position" in page.locator("#time .annotation-text").all_text_contents()
-    assert "<i>bump</i>" in page.locator("#time .ytick").all_text_contents()
+    assert page.locator("#trials tbody .name").all_text_contents() == ["plain", MARKUP]
+    assert page.locator("main img, main i, main b:not(figcaption b)").count() == 0
+    assert f"{MARKUP}</script> position" in page.locator("figcaption b").all_text_contents()
+    assert "<i>bump</i>" in page.locator("#time .annotation-text").all_text_contents()
 
-    lines = [line for line in traces(page, "time") if line["mode"] == "lines"]
+    lines = traces(page.locator("#time"), "lines")
     assert max(len(line["x"]) for line in lines) < len(ticks) / 2
     points = [(y, x) for line in lines for x, y in zip(line["x"], line["y"], strict=True) if y is not None]
     assert [*max(points), *min(points)] == pytest.approx([77, 12.345, -5, 20.001], abs=0.01)
-    marks = [line["x"][0] for line in traces(page, "time") if line["mode"] == "markers"]
+    marks = [time for line in traces(figure(page, "Events")) for time in line["x"]]
     assert sorted(marks) == pytest.approx([2.0, 12.345])
 
-    area = page.locator("#time .nsewdrag").last.bounding_box()
-    page.mouse.move(area["x"] + 0.5 * area["width"], area["y"] + 40)
-    page.mouse.down()
-    page.mouse.move(area["x"] + 0.6 * area["width"], area["y"] + 40, steps=2)
-    page.mouse.up()
-    page.wait_for_function("document.getElementById('time').layout.xaxis.range[0] > 10")
+    figures = page.locator("#time figure")
+    zoom(page, figures.last, 0.5, 0.6)
     page.locator("#legend button").first.click()
     settled(page)
-    layout = page.evaluate("document.getElementById('time').layout")
-    ranges = [axis["range"] for name, axis in layout.items() if name.startswith("xaxis")]
+    ranges = [range_of(each, "x") for each in figures.all()]
     assert np.array(ranges) == pytest.approx(np.tile([15, 18], (7, 1)), abs=0.3)
-    assert sum(line["mode"] == "lines" for line in traces(page, "time")) == len(lines) / 2
-    page.locator("#time .nsewdrag").last.dblclick(force=True)
-    page.wait_for_function("document.getElementById('time').layout.xaxis.range[1] > 29")
+    assert len(traces(page.locator("#time"), "lines")) == len(lines) / 2
+    reset_zoom(page, figures.last)
+    assert range_of(figures.first, "x")[1] > 29
 
 
 @pytest.mark.slow
@@ -135,15 +90,17 @@ def test_throws_show_the_tool_the_ball_and_the_landings(look):
     data = mujoco.MjData(robot.model)
     robot.place(data, ticks["q"][50])
     mujoco.mj_kinematics(robot.model, data)
-    tool, _, _, ball, *_ = traces(page, "paths")
-    assert [tool[axis][50] for axis in "xyz"] == pytest.approx(data.site(TOOL_SITE).xpos, abs=1e-6)
-    assert [ball[axis][50] for axis in "xyz"] == [0.5, 1, 1.5]
-    assert page.locator("#paths canvas").count() > 0
-    assert [line["x"][0] for line in traces(page, "landings")] == [1.25, 1.5, 1]
-    assert [sum(line["customdata"]) for line in traces(page, "ticks")] == [len(ticks)] * 3
+    tool, ball = page.evaluate("[trials[0].toolPath, trials[0].ballPath].map(path => rows(path)[50])")
+    assert tool == pytest.approx(data.site(TOOL_SITE).xpos, abs=1e-6)
+    assert ball == [0.5, 1, 1.5]
+    assert page.locator("#stage canvas").is_visible()
+    assert [line["x"][0] for line in traces(page.locator("#landings"))] == [250, 500]
+    assert page.locator("#landings .textpoint").all_text_contents() == ["250 mm", "500 mm"]
+    assert page.locator("#landings .plot").evaluate("plot => plot.layout.shapes[0].x1") == 20
+    assert [sum(line["customdata"]) for line in traces(page.locator("#ticks"))] == [len(ticks)] * 3
     for _ in range(2):
         page.locator("#trials th", has_text="miss").click()
-    assert page.locator("#trials tbody td:first-child").all_text_contents() == ["2", "1", "0"]
+    assert page.locator("#trials tbody .name").all_text_contents() == ["2", "1", "0"]
 
 
 @pytest.mark.slow

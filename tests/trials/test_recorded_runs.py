@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+import mujoco
 import numpy as np
 import pytest
 from mcap.reader import make_reader
@@ -17,10 +18,11 @@ from mcap_ros2.decoder import DecoderFactory
 
 from armloop.common.errors import InputError
 from armloop.common.tables import read_table
+from armloop.dynamics.robot import TOOL_SITE
 from armloop.launch import run
 from armloop.runtime import Command
 from armloop.trials import load_trial, rewrite_trial
-from armloop.trials.geometry import Geometry
+from armloop.trials.geometry import tool_goal
 
 ARMLOOP = [sys.executable, "-m", "armloop.cli"]
 LONG_RUN = [*ARMLOOP, "run", "reach", "--controller", "lqr", "--set", "task.duration=60", "--realtime"]
@@ -72,8 +74,7 @@ def test_a_row_holds_the_state_at_its_own_time_stamp():
 @pytest.mark.slow
 def test_the_plotted_error_of_a_track_is_the_one_in_its_metrics():
     trial = run("track", arm="openarm", controller="lqr")
-    geometry = Geometry.of(trial)
-    errors = np.linalg.norm(geometry.tool(trial.q) - geometry.goal(trial.time), axis=1)
+    errors = np.linalg.norm(trial.tool_poses[:, :3] - tool_goal(trial, trial.time), axis=1)
     assert errors.max() == pytest.approx(trial.metrics["max_error_m"])
 
 
@@ -106,3 +107,16 @@ def test_a_killed_run_keeps_all_but_its_last_half_second():
     running.communicate()
     trial = load_trial("killed.mcap")
     assert (trial.outcome, trial.time[-1] > seen + 1.0) == ("incomplete", True)
+
+
+def test_a_trial_gives_its_tool_poses_and_a_data_frame():
+    trial = run("reach", arm="pendulum", controller="lqr")
+    robot = trial.arm.robot
+    data, turn = mujoco.MjData(robot.model), np.empty(4)
+    robot.place(data, trial.q[-1])
+    mujoco.mj_kinematics(robot.model, data)
+    mujoco.mju_mat2Quat(turn, data.site(TOOL_SITE).xmat)
+    assert trial.tool_poses[-1, :3] == pytest.approx(data.site(TOOL_SITE).xpos)
+    assert abs(trial.tool_poses[-1, 3:] @ turn) == pytest.approx(1)
+    last = trial.to_dataframe().loc[trial.time[-1]]
+    assert (last["q_pivot [rad]"], last["tool_z [m]"]) == (trial.q[-1, 0], trial.tool_poses[-1, 2])

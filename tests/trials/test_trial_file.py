@@ -19,7 +19,7 @@ from armloop.runtime.interface import Event
 from armloop.runtime.tick import KD, TORQUE, Q, V
 from armloop.trials import load_trial, reader, rewrite_trial
 from armloop.trials import trial as trial_module
-from armloop.trials.geometry import Geometry
+from armloop.trials.geometry import tool_goal
 from armloop.trials.writer import TrialWriter
 
 EVENTS = [Event(0.0, "start"), Event(0.305, "release", {"at": [1, 2]}), Event(9.0, "stop")]
@@ -219,7 +219,6 @@ def test_a_trial_of_format_1_still_opens_and_replays():
     q, v, torque = -0.0008569182385633236, -0.025961629725878666, -0.12478045157432353
     assert trial.applied[-1, :, 0].tolist() == [q, v, 0.0, 0.0, torque]
     assert (trial.q[-1, 0], trial.effort[-1, 0]) == (-0.0007472005303023132, torque)
-    geometry = Geometry.of(trial)
-    assert (geometry.units, geometry.goal(trial.time).tolist()) == (["rad"], [-0.1671, 0.0, 0.2288])
+    assert (trial.arm.units, tool_goal(trial, trial.time).tolist()) == (["rad"], [-0.1671, 0.0, 0.2288])
     assert replay(trial).ticks == 10
     assert replay(trial, simulate=True).gaps["q"]["pivot"]["max"] < 1e-6
