@@ -12,12 +12,14 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.common.schema import validate
 from armloop.dynamics.contacts import arm_bodies
+from armloop.dynamics.gripping import articulated
 from armloop.dynamics.objects import loose_bodies
 from armloop.dynamics.obstacles import Solid, geom_solid, solid_of
-from armloop.dynamics.robot import PREFIX, Robot
+from armloop.dynamics.robot import PREFIX
 from armloop.dynamics.scene_spec import SceneSpec
 from armloop.planning.geometry.shapes import Convex
 from armloop.runtime.interface import Event
+from armloop.sim.viewer import arrange
 from armloop.trials.curves import packed
 from armloop.trials.measures import number
 from armloop.trials.trial import Trial
@@ -59,7 +61,7 @@ class Animation:
     """
 
     def __init__(self, trial: Trial, size: int) -> None:
-        robot: Robot = trial.arm.robot
+        robot = articulated(trial.arm.robot)
         self._trial, self._robot, self._data = trial, robot, mujoco.MjData(robot.model)
         model, signals = robot.model, trial.header["signals"]
         self._loose = {body: name for name, body in loose_bodies(model).items() if signals.get(name) == 7}
@@ -102,7 +104,9 @@ class Animation:
 
     def _frame(self, tick: Array) -> Array:
         robot, data = self._robot, self._data
-        robot.place(data, np.nan_to_num(tick["true_q" if "true_q" in self._trial.header["signals"] else "q"]))
+        signals = self._trial.header["signals"]
+        grip = tick["gripper"][0] if signals.get("gripper") else tick["applied_grip"]
+        arrange(robot, data, np.nan_to_num(tick["true_q" if "true_q" in signals else "q"]), grip, {})
         mujoco.mj_kinematics(robot.model, data)
         poses = np.hstack([data.xpos, data.xquat])
         for body, name in self._loose.items():

@@ -122,7 +122,7 @@ class Comparison:
         if any(each.get("plant") == "hardware" for each in settings):
             notes.append("On a real arm, errors come from the encoders, which do not see flex or backlash.")
         if any(each.get("plant") == "emulator" for each in settings):
-            notes.append("On the emulator, errors are those of the true pose, which backlash hides from the encoders.")
+            notes.append("On the emulator, errors are those of the true pose, backlash included.")
         unfinished = [trial for trial in self.trials if trial.outcome != "completed"]
         for trial in unfinished[:5]:
             cause = "its recording was cut short" if trial.outcome == "incomplete" else trial.reason
