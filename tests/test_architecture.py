@@ -59,5 +59,7 @@ def test_the_solvers_know_no_arm(graph):
 
 def test_the_compiler_needs_of_an_arm_only_its_robot(graph):
     needed = needed_by(graph, within(graph.modules, "dynamics.compiler"))
-    allowed = "dynamics.compiler", "dynamics.problem", "dynamics.robot", "dynamics.spec", "dynamics.identified"
-    assert needed == within(needed, "common", "dynamics.scene_spec", "dynamics.loading.hulls", *allowed)
+    robot = "robot", "spec", "scene_spec", "identified", "fingers", "motor", "servo_motors", "menagerie"
+    meshes = "loading.hulls", "loading.shapes", "loading.triangles"  # which a scene may name
+    allowed = (f"dynamics.{name}" for name in ("compiler", "problem", *robot, *meshes))
+    assert needed == within(needed, "common", *allowed)
