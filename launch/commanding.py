@@ -16,6 +16,7 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import Fault, InputError
 from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.fingers import Linkage, recorded_grip
 from armloop.dynamics.loading.rearranging import among, checked_obstacles
 from armloop.dynamics.objects import checked_arrangement
 from armloop.launch.connection import Connection, Status, move_tracker
@@ -48,7 +49,6 @@ _UNSTICKING = (
 # A gripper gets this long to start (s), through any delay of its bus. It has stopped once it moves by less than this
 # share of its stroke, a few encoder counts, in half that time. The slowest takes 2 s for its whole stroke.
 _GRIP_STEP, _GRIP_STILL, _LONGEST_GRIP = 0.2, 0.005, 5.0
-_HELD = 0.05  # of its stroke by which a gripper that holds something stays short of its goal; friction leaves less
 
 
 def plan_move(planner: MovePlanner, call: str, x: Array, arguments: dict[str, Any]) -> Trajectory:
@@ -56,6 +56,7 @@ def plan_move(planner: MovePlanner, call: str, x: Array, arguments: dict[str, An
     planner.top_speed = arguments.get("top_speed")
     if not arguments.get("clear_of_task"):  # a task's arm has the objects where they are
         planner.checker.set_objects(*checked_arrangement(planner.arm.robot, arguments))
+        planner.checker.set_grip(recorded_grip(arguments))
     if call == "hold":
         return planner.hold(x[: len(x) // 2])
     if call == "move_joints":
@@ -156,7 +157,7 @@ class Commander:
             self.wait(_GRIP_STEP / 2)
             if abs(self.state.grip - before) < _GRIP_STILL:
                 break
-        return self.state.grip < closure - _HELD
+        return Linkage.holds(self.state.grip, closure)
 
     def may_touch(self, *names: str) -> None:
         """From now on, moves may touch these parts of the scene, such as "floor" or "obstacle 1", and no others."""

@@ -207,6 +207,7 @@ class Loop:
             measured.command = self._command
         self.contact.update(measured, self.engaged)
         self.contact.annotate(measured)
+        self.guard.set_grip(measured.grip)
         if (objects := self.objects).poses:
             objects.update(measured, self._grip)
             self.guard.set_objects(objects.arranged, objects.held)

@@ -78,7 +78,9 @@ def _draft(found: Found, rate: int | None, arm: str | Path | None, folder: Path)
         log.warning("Put your robot file and its joints' names in the draft, or scan again with --arm FILE.")
     else:
         robot = load_robot(spec := arm_spec(arm))
-        names = [*robot.joints, *([spec.gripper.joint] if spec.gripper else [])]
+        gripper = robot.spec.gripper
+        names = [*robot.joints, *([gripper.joint] if gripper else [])]
+        draft |= {"gripper": gripper.model_dump()} if gripper and not spec.gripper else {}
         draft["model"] = os.path.relpath(arm, folder) if Path(arm).is_file() else str(arm)
         draft["rate"] = rate and min(rate, spec.rate or rate)
         draft["actuators"] = spec.actuators if spec.actuators in found.family.kinds else draft["actuators"]

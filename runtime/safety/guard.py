@@ -126,6 +126,10 @@ class Guard:
         """See `CollisionChecker.set_objects`. A tick may call it."""
         self._checker.set_objects(poses, held, _LYING * self._arm.size)
 
+    def set_grip(self, grip: float) -> None:
+        """See `CollisionChecker.set_grip`."""
+        self._checker.set_grip(grip)
+
     def prepare(self, plan: Trajectory | None, guide: Array | None = None, may_end_lying: bool = False) -> Expectation:
         """Between ticks: look at an activity's `plan`, and at poses (count, n) that it may follow in some way."""
         excusing = self._checker.tolerating([]).tables
