@@ -1,0 +1,42 @@
+"""How a gripper lets go: its motor alone, from squeezing something until it has opened."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from armloop.common.arrays import Array
+from armloop.dynamics.fingers import GripperDrive, gripper_aim
+from armloop.dynamics.robot import cross_backlash
+
+_GIVE, _CREEP = 0.01, 0.02  # of its stroke, by which pads yield to its force; and s in which they spring back
+_STEP, _STEPS = 1e-3, 250  # s, and how many
+
+
+class Opening(NamedTuple):
+    """`delay` is from the goal to open until the pads press no longer, s. Then `grips` are given up by `times`, s."""
+
+    delay: float
+    times: Array
+    grips: Array
+
+
+def opening(drive: GripperDrive) -> Opening:
+    """Return how this drive opens, with all its strength and with no stop in its way."""
+    give, slack = _GIVE * drive.travel, drive.backlash / 2
+    angle, speed, angles = give, 0.0, []  # closing counts positive, from where the pads touch
+    target, stride = angle + slack + drive.gentle / drive.kp, drive.goal_speed * _STEP or math.inf
+    inertia = drive.inertia + _STEP * (drive.kd + drive.viscous)  # implicit in the damping
+    for _ in range(_STEPS):
+        angles.append(angle)
+        target = max(gripper_aim(-drive.travel, angle + slack, speed, drive.kp, drive.kd, drive.peak), target - stride)
+        least = max(-drive.stall - drive.slope * speed, -drive.peak)
+        torque = max(drive.kp * (target - angle - slack) - drive.kd * speed, least)
+        slack, torque = cross_backlash(slack, drive.backlash, torque, drive.kd, _STEP)
+        pressing = drive.gentle * max(angle + _CREEP * speed, 0.0) / give
+        speed += _STEP * (torque - pressing - drive.viscous * speed) / inertia
+        speed = math.copysign(max(abs(speed) - _STEP * drive.friction / inertia, 0.0), speed)
+        angle += _STEP * speed
+    grips, times = -np.minimum.accumulate(angles) / drive.travel, _STEP * np.arange(_STEPS)
+    delay = round(float(np.interp(0.0, grips, times)), 4)
+    return Opening(delay, times - delay, grips)

@@ -1,0 +1,53 @@
+"""Contacts that hold in a swing.
+
+MuJoCo's contacts leave out the centripetal and Coriolis acceleration of the bodies that touch. In a swing that is twice
+gravity, and moves a grasped object further than the pads are squeezed, so that it pops out. This puts the term back.
+It also makes the correction of `sliding`, without which opening pads grip for as long as they touch.
+"""
+
+import math
+
+import mujoco
+import numpy as np
+
+from armloop.dynamics.robot import Robot
+
+_SLOW = 0.25  # the sum of the joints' squared speeds, below which the term is some hundredths of gravity
+
+
+class Carrying:
+    """Steps the `data` of a robot whose fingers move."""
+
+    def __init__(self, robot: Robot, data: mujoco.MjData) -> None:
+        assert robot.gripper
+        model, self._data, self._dofs, self._qvel = robot.model, data, robot.dofs, data.qvel
+        self._model, self._hand, self._rate = model, model.body(robot.gripper.hand).id, np.zeros((3, model.nv))
+        self._own = set(robot.gripper.geoms(model))
+        roots = model.body_rootid[model.geom_bodyid]
+        free = model.jnt_bodyid[model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)]
+        self._loose = {geom: int(roots[geom]) for geom in np.flatnonzero(np.isin(roots, free)).tolist()}
+
+    def is_swinging(self) -> bool:
+        """Return whether the arm moves fast enough for the term to count, with anything loose about."""
+        return bool(self._loose) and (v := self._qvel[self._dofs]).dot(v) > _SLOW
+
+    def step(self, steps: int) -> None:
+        """As `mj_step`, with the term in each contact between the hand and a loose object."""
+        model, data, own, loose = self._model, self._data, self._own, self._loose
+        for _ in range(steps):
+            mujoco.mj_step1(model, data)
+            contacts, body = data.contact, None
+            for place, (first, second) in enumerate(contacts.geom.tolist()):
+                thing, sign = (second, -1.0) if first in own else (first, 1.0)
+                if not (thing in loose and (first in own or second in own)) or (row := contacts.efc_address[place]) < 0:
+                    continue
+                if body != loose[thing]:  # the object turns with the hand, so only its centre's acceleration differs
+                    mujoco.mj_jacDot(model, data, self._rate, None, data.xipos[body := loose[thing]], self._hand)
+                    bias = self._rate @ self._qvel
+                rows, missing = slice(row, row + 3), sign * contacts.frame[place].reshape(3, 3) @ bias
+                # Speeds are half a step older than positions, which would look like slip.
+                damping, apparent = data.efc_KBIP[rows, 1], missing * (model.opt.timestep / 2)
+                data.efc_aref[rows] += damping * apparent - missing
+                slip = math.hypot(*(data.efc_vel[rows] - apparent)[1:])
+                data.efc_aref[row] -= contacts.friction[place, 0] * damping[1] * slip
+            mujoco.mj_step2(model, data)
