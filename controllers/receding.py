@@ -1,7 +1,7 @@
 """The controllers that replan beside the loop: `mpc` and `mppi`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,7 @@ from armloop.planning.trajectory import Trajectory
 from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import State
 from armloop.runtime.messages import Message, Topics
+from armloop.runtime.obstacles import LiveObstacles
 from armloop.runtime.planning import Update
 from armloop.tasks.task import Task
 
@@ -38,17 +39,9 @@ _FIRST_ROUNDS = 10  # improvements of the first plan, which has no warm start
 _FADING = 0.8  # the share of its difference in speed from the guess that a plan keeps at each knot past its end
 _PERIOD, _PERIOD_ON_MUJOCO = 0.02, 0.1  # s between plans: time enough for one core to make one
 _TOLERANCE = 1e-4  # of iLQR's cost: a smaller gain is left to the next plan, which starts from this one
-_ROUNDS = 16  # of `iterations` for a plan, while its constraints are not held: at most about half a period
 _BUMP_SPACING = 0.15  # s: about the time in which the feedback follows an offset
 _FEWEST_BUMPS, _MOST_BUMPS = 5, 30  # fewer cannot shape a motion, and more need more samples
 _SAMPLES, _SAMPLES_ON_MUJOCO = 256, 32  # what one core rolls out within a period
-
-
-@dataclass
-class TrajectoryUpdate(Update):
-    """A new plan, ready for the tracker."""
-
-    trajectory: Trajectory = field(kw_only=True)
 
 
 class RecedingHorizon:
@@ -94,12 +87,15 @@ class RecedingHorizon:
             self._states, self._controls = plan.states, plan.controls
         self._publish(plan)
 
-    def inform(self, state: State, messages: list[Message]) -> None:
+    def inform(self, state: State, messages: list[Message | LiveObstacles]) -> None:
         self._in_contact = state.in_contact
         if self._load:
             self._load.update(state.time, state.q, state.v, state.torque * (not state.in_contact), state.payload)
         for message in messages:
-            self.live.receive(message)
+            if isinstance(message, Message):
+                self.live.receive(message)
+            else:
+                self.live.obstacles = message
 
     def replan(self, time: float, x: Array) -> Update:
         knot, n = int(time / self._step + 1e-9), self._arm.n
@@ -115,8 +111,8 @@ class RecedingHorizon:
                 f"No sample was usable: {plan.report['diverged']} diverged, and the cost of "
                 f"{plan.report['undefined']} is not a number. Check the task's cost, or use less noise."
             )
-        self._first, self._states = knot, np.vstack([states[:-1], plan.states - self._offset])
-        self._controls = np.vstack([controls, plan.controls - self._load_along(plan.states)])
+        self._first, self._states = knot, np.concatenate([states[:-1], plan.states - self._offset])
+        self._controls = np.concatenate([controls, plan.controls - self._load_along(plan.states)])
         self._publish(plan)
         return self.update
 
@@ -129,11 +125,13 @@ class RecedingHorizon:
         arm, system, n = self._arm, self._problem.system, self._arm.n
         states, controls, last = self._states, self._controls, self._first + len(self._controls)
         if first + steps > last:
-            guessed = self._guess.take(range(last, first + steps + 1), axis=0, mode="clip") * self.live.on_reference
+            guessed = self._guess.take(np.arange(last, first + steps + 1), axis=0, mode="clip") * self.live.on_reference
             offset = states[-1] - guessed[0]
             drift = offset[n:] * _FADING ** np.arange(len(guessed))[:, None]
-            tail = guessed + np.hstack([offset[:n] + self._step * (np.cumsum(drift, axis=0) - drift[0]), drift])
-            states, controls = np.vstack([states, tail[1:]]), np.vstack([controls, controls_for(arm, system, tail)])
+            guessed[:, :n] += offset[:n] + self._step * (drift.cumsum(axis=0) - drift[0])
+            guessed[:, n:] += drift
+            more = controls_for(arm, system, guessed)
+            states, controls = np.concatenate([states, guessed[1:]]), np.concatenate([controls, more])
         first -= self._first
         return states[first : first + steps + 1], controls[first : first + steps]
 
@@ -168,7 +166,8 @@ class RecedingHorizon:
         arrays = np.array([motion.start, motion.step]), motion.states, motion.torques, motion.gains
         report = {"cost": plan.cost if np.isfinite(plan.cost) else None, "iterations": plan.iterations, **plan.report}
         report["violation"] = plan.violation
-        self.update = TrajectoryUpdate(tuple(part for part in arrays if part is not None), report, trajectory=motion)
+        self.update = Update(tuple(part for part in arrays if part is not None), report, motion)
+        self.trajectory = motion
 
 
 class RecedingController(PlanningController):
@@ -187,7 +186,7 @@ class RecedingController(PlanningController):
             )
 
     def improver(self, problem: Problem) -> Improve:
-        """Return `improve(window, x0, warm start)` for windows of `problem`. It is copied to the planner's process."""
+        """Return `improve(window, x0, warm start)` for windows of `problem`. The planner's process gets it."""
         raise NotImplementedError
 
     def receive(self, message: Message) -> None:
@@ -199,13 +198,16 @@ class RecedingController(PlanningController):
 
     def plan(self, state: State) -> Trajectory:
         problem = self.problem_from(state)
+        if self.task.clearance:
+            problem = self.task.clearance.with_spring(problem)
         if loaded := loaded_system(self.arm, problem.system):
             problem = problem.on(loaded)
         self.planner = RecedingHorizon(self.task, problem, state, self._options, self.improver(problem), self.tracker)
         self.topics: Topics = self.planner.live.topics
-        return self.planner.update.trajectory
+        return self.planner.trajectory
 
-    def adopt(self, update: TrajectoryUpdate) -> None:
+    def adopt(self, update: Update) -> None:
+        assert update.trajectory
         self.tracker.follow(update.trajectory)
 
 
@@ -223,7 +225,7 @@ class MpcController(RecedingController):
 
     def improver(self, problem: Problem) -> Improve:
         given = self._options.model_dump(include={"iterations", "ddp"})
-        return partial(solve_ilqr, tolerance=_TOLERANCE, rounds=_ROUNDS, penalty=PENALTY, **given)
+        return partial(solve_ilqr, tolerance=_TOLERANCE, rounds=self.task.rounds, penalty=PENALTY, **given)
 
 
 class MppiController(RecedingController):

@@ -318,6 +318,11 @@ class Problem:
         other._origins |= dict.fromkeys(values, self.first)
         return other
 
+    @property
+    def times(self) -> Array:
+        """Of the knots, s, (steps + 1,)."""
+        return np.arange(self.first, self.first + (self.steps or 0) + 1) * self.system.dt
+
     def rows(self, name: str) -> Array:
         """Return a parameter's value at each knot, (steps + 1, size)."""
         first = self.first - self._origins.get(name, 0)
@@ -325,12 +330,12 @@ class Problem:
 
     def table(self) -> Array:
         """Return (steps + 1, size): each knot's time, then all parameters. Without `steps`, the first row alone."""
-        knots, column = np.arange(self.first, self.first + (self.steps or 0) + 1), 0
-        table = np.empty((len(knots), sum(value.shape[1] for value in self.parameters.values())))
+        times, column = self.times, 0
+        table = np.empty((len(times), sum(value.shape[1] for value in self.parameters.values())))
         for name, value in self.parameters.items():
             table[:, column : column + value.shape[1]] = value if len(value) == 1 else self.rows(name)
             column += value.shape[1]
-        table[:, 0] = knots * self.system.dt
+        table[:, 0] = times
         return table
 
     def cost_terms(self, states: Array, controls: Array) -> dict[str, float]:

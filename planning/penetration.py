@@ -18,7 +18,9 @@ from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.equations import link_poses
 from armloop.dynamics.compiler.tree import WORLD, Tree
 from armloop.dynamics.contacts import scene_bodies
+from armloop.dynamics.obstacles import solid_of
 from armloop.dynamics.robot import FLOOR, PREFIX
+from armloop.dynamics.scene_spec import Obstacle
 
 # The depth is evaluated at every step of every rollout, so its size is capped. The caps were chosen by trial.
 _SPHERES_A_LINK, _BOXES_A_LINK, _MOST_SELF_PAIRS = 3, 2, 40
@@ -61,7 +63,7 @@ class Penetration:
     @classmethod
     def seeing_all(cls, arm: Arm, poses: Array, obstacles: int) -> "Penetration":
         """As `of`, with room for the robot file's fixtures and for so many `obstacles` at once."""
-        return cls.of(arm, poses, len(_surroundings(arm, ())[1]) - len(arm.robot.scene.obstacles) + obstacles)
+        return cls.of(arm, poses, len(surroundings(arm, ())[1]) - len(arm.robot.scene.obstacles) + obstacles)
 
     @property
     def size(self) -> int:
@@ -101,31 +103,39 @@ class Penetration:
         `margin` (m) is added round all but the parts that the arm `may_touch`. With `room` (m), parts shrink for each
         link as far as it takes to leave the first pose that much.
         """
-        floor, boxes = _surroundings(arm, may_touch)
+        floor, boxes = surroundings(arm, may_touch)
         boxes[:, 15] += margin
+        return self.among(arm, poses, floor + margin, boxes, room=room)
+
+    def among(
+        self, arm: Arm, poses: Array, floor: float, boxes: Array, shifts: Array | None = None, room: float | None = None
+    ) -> Array:
+        """As `scene`, for a floor and `boxes` with their margins. `shifts` (count, boxes, 3) moves them, by pose."""
         # What a sphere cannot get away from says nothing.
         anywhere = np.random.default_rng(0).uniform(-np.pi, np.pi, (32, arm.n)).clip(arm.limits.low, arm.limits.high)
         points = _locate(self.tree, self.links, self.centres, np.vstack([poses, anywhere]))
-        lowest = floor + margin + self.radii
+        lowest = floor + self.radii
         lowest[points[len(poses) :, :, 2].max(axis=0) <= lowest] = -_FAR
         room = -np.inf if room is None else room
         lowest = np.minimum(lowest, points[0, :, 2] - room)
-        beyond = np.abs(
-            (points @ boxes[:, :9].reshape(-1, 3).T).reshape(*points.shape[:2], len(boxes), 3) - boxes[:, 9:12]
-        )
+        placed = np.tile(boxes, (len(points), 1, 1))
+        if shifts is not None:
+            placed[: len(poses), :, 9:12] += np.matvec(boxes[:, :9].reshape(-1, 3, 3), shifts)
+        along = (points @ boxes[:, :9].reshape(-1, 3).T).reshape(*points.shape[:2], len(boxes), 3)
+        beyond = np.abs(along - placed[:, None, :, 9:12])
         beyond -= boxes[:, 12:15]
         gaps = np.linalg.norm(beyond.clip(min=0), axis=3) + beyond.max(axis=3).clip(max=0) - boxes[:, 15]
         gaps -= self.radii[:, None]
-        columns = [np.tile(lowest, (len(poses), 1))]
+        columns, each = [np.tile(lowest, (len(poses), 1))], np.arange(len(poses))[:, None]
+        none, far = np.tile(_NO_BOX, (len(poses), self.boxes, 1)), np.full((len(poses), self.boxes), _FAR)
         for link in self._moving:
             own = gaps[:, self.links == link]
             counted = (own[len(poses) :].max(axis=0) > 0).all(axis=0)
-            choices = np.vstack([boxes[counted], np.tile(_NO_BOX, (self.boxes, 1))])
-            choices[: counted.sum(), 15] += np.minimum(own[0][:, counted].min(axis=0) - room, 0.0)
-            distances = np.pad(
-                own[: len(poses), :, counted].min(axis=1), [(0, 0), (0, self.boxes)], constant_values=_FAR
-            )
-            columns.append(choices[np.argsort(distances, kind="stable")[:, : self.boxes]].reshape(len(poses), -1))
+            counted |= shifts is not None and shifts.any(axis=(0, 2))
+            choices = np.hstack([placed[: len(poses), counted], none])
+            choices[:, : counted.sum(), 15] += np.minimum(own[0][:, counted].min(axis=0) - room, 0.0)
+            nearest = np.argsort(np.hstack([own[: len(poses), :, counted].min(axis=1), far]), kind="stable")
+            columns.append(choices[each, nearest[:, : self.boxes]].reshape(len(poses), -1))
         return np.hstack(columns)
 
 
@@ -154,29 +164,44 @@ def _own_geoms(arm: Arm) -> tuple[list[int], list[int]]:
     return [geom for geom in own if bodies[geom] in arm.tree.bodies], sorted(set(solid) - set(own))
 
 
-def _surroundings(arm: Arm, may_touch: Sequence[str]) -> tuple[float, Array]:
+def surroundings(arm: Arm, may_touch: Sequence[str]) -> tuple[float, Array]:
     """Return the floor's height, and a rounded box round each other part of the scene."""
-    model, data, kinds = arm.robot.model, mujoco.MjData(arm.robot.model), mujoco.mjtGeom
+    model, data = arm.robot.model, mujoco.MjData(arm.robot.model)
     mujoco.mj_kinematics(model, data)
     allowed, floor, boxes = scene_bodies(arm.robot, may_touch), -_FAR, []
     for geom in (geom for geom in _own_geoms(arm)[1] if model.geom_bodyid[geom] not in allowed):
-        axes, (middle, half), kind = (
-            data.geom_xmat[geom].reshape(3, 3).T,
-            model.geom_aabb[geom].reshape(2, 3),
-            model.geom_type[geom],
-        )
-        rounding = 0.0
+        middle, half = model.geom_aabb[geom].reshape(2, 3)
         if model.geom(geom).name == PREFIX + FLOOR:
             floor = data.geom_xpos[geom, 2]
             continue
-        if kind == kinds.mjGEOM_PLANE:
+        if model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_PLANE:
             middle, half = np.array([0, 0, -10 * arm.size]), np.array([_FAR, _FAR, 10 * arm.size])
-        elif kind in (kinds.mjGEOM_SPHERE, kinds.mjGEOM_CAPSULE):
-            half, rounding = half - half[0], half[0]
-        elif kind == kinds.mjGEOM_CYLINDER and half[2] > 2 * half[0]:
-            half, rounding = half * [0, 0, 1], half[0]
-        boxes.append(np.r_[axes.ravel(), axes @ data.geom_xpos[geom] + middle, half, rounding])
+        boxes.append(
+            _box(model.geom_type[geom], data.geom_xmat[geom].reshape(3, 3), data.geom_xpos[geom], middle, half)
+        )
     return floor, np.reshape(boxes, (-1, len(_NO_BOX)))
+
+
+def boxes_round(obstacles: Sequence[Obstacle]) -> Array:
+    """Return a rounded box round each obstacle, as `surroundings` does."""
+    boxes = []
+    for obstacle in obstacles:
+        solid, radius = solid_of(obstacle), obstacle.radius
+        half = np.array([radius, radius, solid.size[1] or radius]) if radius else solid.size
+        corners = np.array([-half, half]) if solid.vertices is None else solid.vertices
+        low, high = corners.min(axis=0), corners.max(axis=0)
+        boxes.append(_box(solid.kind, solid.rotation, solid.origin, (low + high) / 2, (high - low) / 2))
+    return np.reshape(boxes, (-1, len(_NO_BOX)))
+
+
+def _box(kind: int, rotation: Array, origin: Array, middle: Array, half: Array) -> Array:
+    """Return the rounded box round a shape, given the `middle` and `half` edges of its bounds in its own frame."""
+    kinds, rounding = mujoco.mjtGeom, 0.0
+    if kind in (kinds.mjGEOM_SPHERE, kinds.mjGEOM_CAPSULE):
+        half, rounding = half - half[0], half[0]
+    elif kind == kinds.mjGEOM_CYLINDER and half[2] > 2 * half[0]:
+        half, rounding = half * [0, 0, 1], half[0]
+    return np.concatenate([rotation.T.ravel(), rotation.T @ origin + middle, half, [rounding]])
 
 
 def _spheres(arm: Arm) -> tuple[Array, Array, Array]:

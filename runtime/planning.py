@@ -14,6 +14,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import ArmloopError, Fault, InputError
 from armloop.common.pickling import pickled
 from armloop.common.processes import ChildProcess
+from armloop.planning.trajectory import Trajectory
 from armloop.runtime.interface import Event, State
 
 PLAN_PATIENCE = 2.0
@@ -26,10 +27,14 @@ _ROUNDING = 1e-9  # s; keeps a period that is a whole number of ticks from takin
 
 @dataclass
 class Update:
-    """A new plan: whatever arrays the controller's `adopt` needs, and a `report` that fits in JSON."""
+    """A new plan: whatever arrays the controller's `adopt` needs, and a `report` that fits in JSON.
+
+    With a `trajectory` that is clear, the guard judges the arm by its departure from that.
+    """
 
     arrays: tuple[Array, ...]
     report: dict[str, Any] = field(default_factory=dict)
+    trajectory: Trajectory | None = None
 
 
 @runtime_checkable
@@ -46,12 +51,11 @@ class Replanner(Protocol):
         """Return a plan for the state `x = [q, v]` at `time`. Raise `Fault` if there is none."""
 
 
-@runtime_checkable
 class InformedReplanner(Replanner, Protocol):
     """A Replanner that needs more than positions and speeds."""
 
     def inform(self, state: State, messages: list[Any]) -> None:
-        """Before each `replan`: take in its whole state, and the Messages that have come since the last."""
+        """Before each `replan`: take in its whole state, and the Messages and LiveObstacles since the last."""
 
 
 @runtime_checkable
@@ -83,8 +87,8 @@ def _attempt(planner: Replanner, request: bytes) -> Update | str:
     """Return the plan for a pickled state and its messages, with its hash; or why there is none."""
     state, messages = pickle.loads(request)
     try:
-        if isinstance(planner, InformedReplanner):
-            planner.inform(state, messages)
+        if inform := getattr(planner, "inform", None):  # see InformedReplanner
+            inform(state, messages)
         update = planner.replan(state.time, np.concatenate((state.q, state.v)))
     except Exception as error:
         return str(error) if isinstance(error, ArmloopError) else f"The planner raised {error!r}."
@@ -97,6 +101,7 @@ class Replanning:
 
     Attributes:
         age: Seconds since the state that the plan in use was made for.
+        trajectory: That plan's, if it has one.
     """
 
     def __init__(self, controller: Any) -> None:
@@ -104,10 +109,11 @@ class Replanning:
         self._asked, self._made = -np.inf, 0.0
         self._x: Array | None = None
         self._ready: Update | str | None = None
+        self.trajectory: Trajectory | None = None
         self._request, self._messages, self.age = b"", list[Any](), 0.0
 
     def receive(self, message: Any) -> None:
-        """Keep a Message for the next request. So on any clock, and in a replay, it goes into the same plan."""
+        """Keep a Message or LiveObstacles for the next request, so that a replay has it in the same plan."""
         self._messages.append(message)
 
     def exchange(self, tick: int, state: State) -> Event | None:
@@ -118,6 +124,7 @@ class Replanning:
             if isinstance(update, str):
                 raise Fault(update)
             self._controller.adopt(update)
+            self.trajectory = update.trajectory
             self._made, late = self._asked, waited > 2 * self._planner.period
             details = {"tick": tick, "asked": self._asked, "state": x.tolist(), "late": late}
             event = Event(state.time, "plan", details | update.report)

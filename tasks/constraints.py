@@ -1,7 +1,7 @@
 """The constraints that every task gets: the arm's limits, and clearance from the scene and the arm itself."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import casadi as ca
@@ -10,13 +10,17 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm, Formula, Mechanism
 from armloop.dynamics.limits import Envelope
-from armloop.dynamics.problem import Problem
+from armloop.dynamics.problem import LeastSquares, Problem
 from armloop.planning.collision import CollisionChecker
-from armloop.planning.penetration import Penetration
+from armloop.planning.penetration import Penetration, boxes_round, surroundings
+from armloop.runtime.obstacles import LiveObstacles
 
 _SPEED_SHARE, _HEADROOM = 0.9, 0.02  # of the speeds that the safety layer allows; the rest is for errors in tracking
 _PER_LENGTH = 10.0  # radians that a depth of one arm length counts as; chosen by trial
 _SLACK = 1 / 8  # of the margin. The depth is 0 all over free space, and a constraint must be able to go below 0
+_LIVE_MARGINS, _YIELDING = 2.5, 0.3  # round an obstacle that is new or moves; and s in which the arm leaves that margin
+_STIFFNESS = 1000.0  # of that margin, as a weight in arm lengths: ten times the cost of the tool's error in a task
+_ANY_DEPTH = 1e3  # m
 _FEWEST_BOXES, _MOST_BOXES = 2, 8  # that a link sees at once. More take longer to compile and to evaluate
 
 
@@ -58,6 +62,10 @@ def _clearance(spheres: Penetration, size: float, x: Any, u: Any, _scene: Any, _
     return {"clearance": _PER_LENGTH / size * (spheres.depth(x[: x.numel() // 2], _scene) - _allowed)}
 
 
+def _spring(spheres: Penetration, size: float, x: Any, u: Any, _scene: Any, _spring: Any) -> dict[str, Any]:
+    return {"clearance": _spring[0] / size * ca.fmax(spheres.depth(x[: x.numel() // 2], _scene)[0] - _spring[1], 0)}
+
+
 class Clearance:
     """The constraint "clearance", on rough shapes.
 
@@ -74,7 +82,7 @@ class Clearance:
     ) -> None:
         self._arm, self._checker, self._may_touch = arm, checker.tolerating(poses[:1], envelope.unit), may_touch
         self.guided = len(poses) > 1 and self._checker.all_clear(poses)
-        self._poses = poses if self.guided else poses[:1]
+        self._poses, self._margins = (poses, 0.5) if self.guided else (poses[:1], 1.0)
         # Without a guide to tell which parts of the scene are near, each link has to see more of them.
         few = self.guided or len(arm.robot.scene.obstacles) <= _FEWEST_BOXES
         samples = envelope.sample(np.random.default_rng(0), 128)
@@ -86,9 +94,7 @@ class Clearance:
         scene = self._spheres.scene(arm, poses, margin / 2, self._may_touch) if self.guided else self._scene(poses, 1)
         constraint = partial(_clearance, self._spheres, arm.size)
         problem = problem.extended(parameters={"_scene": scene, "_allowed": [0, 0]}, constraints=constraint)
-        states, controls = np.hstack([poses, 0 * poses]), np.zeros((len(poses), problem.system.nu))
-        depths = problem.constraint_values(states, controls)[:, -2:] * arm.size / _PER_LENGTH
-        return problem.with_parameters(_allowed=depths + _SLACK * margin)
+        return problem.with_parameters(_allowed=self._depths(problem, poses, scene) + _SLACK * margin)
 
     def _scene(self, poses: Array, margins: float) -> Array:
         margin = self._checker.margin
@@ -100,4 +106,54 @@ class Clearance:
 
     def widened(self, problem: Problem, poses: Array, margins: float) -> Problem:
         """Return a problem that is not `guided` with the scene near `poses`, and this many times the usual margin."""
+        self._margins = margins
         return problem.with_parameters(_scene=self._scene(poses, margins))
+
+    def with_spring(self, problem: Problem) -> Problem:
+        """Return `problem` with a cost that `renewed` may put in the place of the constraint on the scene."""
+        cost = LeastSquares(partial(_spring, self._spheres, self._arm.size))
+        return problem.extended(cost, parameters={"_spring": [0, 0]})
+
+    def renewed(self, window: Problem, poses: Array, guide: Array | None, obstacles: LiveObstacles | None) -> Problem:
+        """Return a `window` for a plan near `poses` (steps + 1, n), among the obstacles as they will be at each knot.
+
+        Those that are new, or move, get a wide margin, since no exact check follows. The others, the floor and the arm
+        itself may be as near as they are to the `guide`, of the same shape; None stands for the task's own.
+        With such obstacles the margin is a stiff spring. They may leave no way to keep it, and a constraint's
+        multiplier would then grow until the plan broke the limits too.
+        """
+        arm, margin, times = self._arm, self._checker.margin, window.times
+        obstacles = obstacles or LiveObstacles(tuple(arm.robot.scene.obstacles))
+        (floor, fixtures), boxes = self._fixed, boxes_round(obstacles.given)
+        known = np.array([each in arm.robot.scene.obstacles and not each.velocity for each in obstacles.given], bool)
+        counted = np.array([f"obstacle {i + 1}" not in self._may_touch for i in range(len(known))], bool)
+        still, new = np.vstack([fixtures, boxes[known & counted]]), boxes[~known]
+        still[:, -1] += self._margins * margin
+        new[:, -1] += _LIVE_MARGINS * margin
+        shifts = np.pad(obstacles.shifts(times)[:, ~known], [(0, 0), (len(still), 0), (0, 0)])
+        floor += self._margins * margin
+        if guide is None:
+            guide = self._poses.take(window.first + np.arange(len(times)), axis=0, mode="clip")
+        elif not self._checker.all_clear(guide[[0, -1]]):
+            guide = self._poses[:1]
+        allowed = self._depths(window, guide, self._spheres.among(arm, guide, floor, still)) + _SLACK * margin
+        scene = self._spheres.among(arm, poses, floor, np.vstack([still, new]), shifts)
+        # An arm that finds itself too near gets time to move away.
+        excess = np.maximum(self._depths(window, poses[:1], scene[:1]) - allowed[:1], 0.0)
+        allowed = allowed + excess * np.exp((times[0] - times) / _YIELDING)[:, None]
+        if len(new):
+            window = window.with_upcoming(_spring=np.column_stack([np.full(len(times), _STIFFNESS), allowed[:, 0]]))
+            allowed[:, 0] = _ANY_DEPTH
+        return window.with_upcoming(_scene=scene, _allowed=allowed)
+
+    @cached_property
+    def _fixed(self) -> tuple[float, Array]:
+        """The floor's height, and the boxes of all but the obstacles."""
+        numbered = [f"obstacle {i + 1}" for i in range(len(self._arm.robot.scene.obstacles))]
+        return surroundings(self._arm, [*self._may_touch, *numbered])
+
+    def _depths(self, problem: Problem, poses: Array, scene: Array) -> Array:
+        """Return how deep each of `poses` is in its row of `scene`, and in itself; m, (count, 2)."""
+        problem = problem.window(0, len(poses)).with_upcoming(_scene=scene, _allowed=[0, 0])
+        states, controls = np.hstack([poses, 0 * poses]), np.zeros((len(poses), problem.system.nu))
+        return np.asarray(problem.constraint_values(states, controls)[:, -2:] * self._arm.size / _PER_LENGTH)

@@ -13,6 +13,9 @@ from armloop.dynamics.problem import LeastSquares, Problem
 from armloop.planning.arguments import require_small
 from armloop.planning.rrt import RrtConnect
 from armloop.planning.trajectory import Trajectory
+from armloop.runtime.goals import GOAL, GoalBuffer, goal_topics
+from armloop.runtime.messages import Message
+from armloop.tasks.live import LiveParameters
 from armloop.tasks.task import Task
 
 # Weights of residuals that have no unit: lengths count in arm lengths, and torque as the acceleration that it gives.
@@ -22,6 +25,17 @@ _TURN = 0.2  # arm lengths that an error of the tool's axes counts as
 _POSTURE, _SPEED = 10.0, 1.0  # draw the joints along the guide, far more weakly than the tool to its goal
 _EFFORT = 0.1  # only smooths the torques
 _FINAL = 0.3  # the final cost is worth about 0.1 s of the running cost
+# For a guide that follows goals.
+_JOINING, _STEADY = 50.0, 0.2  # rad/s at which it joins them; s for which their speed is taken to last, and then fades
+_GENTLE_SHARE, _GENTLE_SPEED, _HASTE = 0.3, 1.0, 3.0  # toward a far goal: of the limits, and rad/s; times that with one
+_NEAR, _INSET = 0.03, 0.02  # rad within which a goal is not far, and that are kept from the ends of the ranges
+
+
+def effort_weights(arm: Arm) -> Array:
+    """Return the weight of each joint's torque as a residual, (n,)."""
+    # Dividing by each joint's own inertia would overcharge a wrist for riding along with the shoulder.
+    inertias = np.diag(arm.mass_matrix(arm.home).reshape(arm.n, arm.n))
+    return np.asarray(_EFFORT / np.sqrt(inertias * (inertias * arm.unit**2).max()))
 
 
 @dataclass(frozen=True)
@@ -46,6 +60,59 @@ class _GuideCost:
 
     def final(self, x: Any, guide: Any, aim: Any, weight: Any) -> dict[str, Any]:
         return {name: _FINAL * term for name, term in self._of_state(x, guide, aim, weight).items()}
+
+
+def _along(arm: Arm, states: Array, accelerations: Array, weight: Array, oriented: bool) -> dict[str, Array]:
+    """Return the parameters of `_GuideCost` for a guide through `states` (knots, 2n)."""
+    poses, speeds = states[:, : arm.n], states[:, arm.n :]
+    aims = [arm.tool_position(poses), *([arm.tool_rotation(poses).mT.reshape(-1, 9)] if oriented else [])]
+    steady = arm.torques(poses, speeds, accelerations)
+    return {"guide": states, "aim": np.hstack(aims), "weight": weight, "steady": steady}
+
+
+class LiveGuide(LiveParameters):
+    """From the first goal that `robot.follow` sends, the guide heads for the goals in place of the task's own.
+
+    It joins a goal that is near within a few hundredths of a second, and approaches a far one gently.
+    """
+
+    def __init__(self, task: "GuidedTask") -> None:
+        super().__init__(task.live_sizes, task.arm.n, task.clearance)
+        self.topics |= goal_topics(task.arm.n)
+        self._arm, self._oriented, envelope = task.arm, task.oriented, task.envelope
+        self._goals, self._range = GoalBuffer(task.start, task.arm.unit), envelope.inset(_INSET)
+        self._speed = np.minimum(_GENTLE_SHARE * envelope.speed, _GENTLE_SPEED * task.arm.unit)
+        self._acceleration = _GENTLE_SHARE * envelope.acceleration
+        self._last: tuple[int, Array] | None = None  # the guide's states, from this knot on
+        self._following = False
+
+    def receive(self, message: Message) -> None:
+        if message.topic != GOAL:
+            return super().receive(message)
+        self._goals.add(message)
+        self._following, self.on_reference = True, False
+
+    def update(self, window: Problem, time: float, states: Array) -> Problem:
+        if self._following:
+            first, last = self._last or (window.first, states)
+            start = last[min(window.first - first, len(last) - 1)]
+            poses = self._heading(*self._goals.at(time), window.times - time, start)
+            speeds = np.vstack([start[self._n :], np.diff(poses, axis=0) / window.system.dt])
+            self._guide, self._last = poses, (window.first, np.hstack([poses, speeds]))
+            window = window.with_upcoming(**_along(self._arm, self._last[1], 0 * poses, np.array(TOOL), self._oriented))
+        return super().update(window, time, states)
+
+    def _heading(self, goal: Array, speed: Array, ahead: Array, start: Array) -> Array:
+        """Return poses from the state `start`, at times so far `ahead` (s) of a goal that has this speed."""
+        speed = speed / max(1.0, float((np.abs(speed) / self._speed).max()) / _HASTE)
+        fading = np.exp(-np.maximum(ahead - _STEADY, 0.0) / _STEADY)
+        line = goal + np.outer(np.minimum(ahead, _STEADY) + _STEADY * (1 - fading), speed)
+        line, since = np.clip(line, *self._range), (ahead - ahead[0])[:, None]
+        gap, rate = start[: self._n] - line[0], start[self._n :] - (line[1] - line[0]) / since[1]
+        # Critically damped, as quickly as gentle motion allows: it then closes a gap at half of omega times that.
+        distance = np.maximum(np.abs(gap) + np.abs(rate) / _JOINING - _NEAR * self._arm.unit, 1e-12)
+        omega = min(_JOINING, (2 * self._speed / distance).min(), np.sqrt(self._acceleration / distance).min())
+        return np.asarray(line + (gap + (rate + omega * gap) * since) * np.exp(-omega * since))
 
 
 class GuidedTask(Task):
@@ -73,20 +140,13 @@ class GuidedTask(Task):
         self._weight = TOOL_ON_THE_WAY * (TOOL / TOOL_ON_THE_WAY) ** urgency
 
     def make_problem(self) -> Problem:
-        arm, unit, n = self.arm, self.envelope.unit, self.arm.n
+        arm = self.arm
         assert self.reference is not None
-        poses, speeds = self.reference[:, :n], self.reference[:, n:]
-        # Dividing by each joint's own inertia would overcharge a wrist for riding along with the shoulder.
-        inertias = np.diag(arm.mass_matrix(arm.home).reshape(n, n))
-        cost = _GuideCost(arm.mechanism, unit, _EFFORT / np.sqrt(inertias * (inertias * unit**2).max()))
-        aims = [arm.tool_position(poses)]
-        if self.oriented:
-            aims.append(arm.tool_rotation(poses).mT.reshape(-1, 9))
+        cost = _GuideCost(arm.mechanism, arm.unit, effort_weights(arm))
         accelerations = self.keeps_pace * Trajectory(self.reference, self.step).a
-        parameters = {
-            "guide": self.reference,
-            "aim": np.hstack(aims),
-            "weight": self._weight[:, None],
-            "steady": arm.torques(poses, speeds, accelerations),
-        }
+        parameters = _along(arm, self.reference, accelerations, self._weight[:, None], self.oriented)
         return Problem(self.system, self.steps, LeastSquares(cost.running), LeastSquares(cost.final), parameters)
+
+    def live_parameters(self) -> LiveParameters:
+        own = type(self).make_problem is GuidedTask.make_problem
+        return LiveGuide(self) if own else super().live_parameters()

@@ -1,10 +1,15 @@
 """Live parameters: how the messages that reach a replanning controller change its task's problem."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.dynamics.problem import Problem
+from armloop.runtime.goals import GOAL, goal_topics
 from armloop.runtime.messages import Message
+from armloop.runtime.obstacles import LiveObstacles
+from armloop.tasks.constraints import Clearance
 
 _GOAL_FIELDS = {"position": "target", "orientation": "orientation", "q": "goal"}  # and the parameter that each sets
 
@@ -18,24 +23,29 @@ class LiveParameters:
     Args:
         sizes: Of the parameters that may be set.
         n: The number of joints.
+        clearance: The task's, to be kept up with the obstacles.
 
     Attributes:
         topics: See `armloop.runtime.messages.Listener`.
         on_reference: The task's `reference` still tells where the arm is heading.
+        obstacles: If they are no longer as they were when the task was built.
     """
 
-    def __init__(self, sizes: dict[str, int], n: int) -> None:
-        self.topics, self.on_reference = {"parameters": sizes} if sizes else {}, True
-        self._goal_fields = {"q": n, "position": 3, "orientation": 4, "grip": 1}
-        self._of_goal = {key: name for key, name in _GOAL_FIELDS.items() if sizes.get(name) == self._goal_fields[key]}
+    def __init__(self, sizes: dict[str, int], n: int, clearance: Clearance | None) -> None:
+        self.topics: dict[str, Mapping[str, int]] = {"parameters": sizes} if sizes else {}
+        self.on_reference = True
+        self._n, self._clearance, fields = n, clearance, goal_topics(n)[GOAL]
+        self._of_goal = {key: name for key, name in _GOAL_FIELDS.items() if sizes.get(name) == fields[key]}
         if self._of_goal:
-            self.topics["goal"] = self._goal_fields
+            self.topics[GOAL] = fields
+        self.obstacles: LiveObstacles | None = None
+        self._guide: Array | None = None  # poses that the plan is drawn to, in place of the reference
         self._given: dict[str, tuple[Array, Array]] = {}
 
     def receive(self, message: Message) -> None:
         """Take a message on one of the `topics`."""
         for field, rows in message.values.items():
-            if name := self._of_goal.get(field) if message.topic == "goal" else field:
+            if name := self._of_goal.get(field) if message.topic == GOAL else field:
                 times = (message.time or 0.0) + message.dt * np.arange(len(rows))
                 self._given[name], self.on_reference = (times, rows), False
 
@@ -44,17 +54,13 @@ class LiveParameters:
 
         `states` (steps + 1, nx) is the last plan over the same knots, from where the arm will then be.
         """
+        if self._clearance and (self.obstacles or self._guide is not None):
+            window = self._clearance.renewed(window, states[:, : self._n], self._guide, self.obstacles)
         if not self._given:
             return window
-        due = knot_times(window)
-        return window.with_upcoming(**{name: interpolated(due, *given) for name, given in self._given.items()})
+        return window.with_upcoming(**{name: _interpolated(window.times, *rows) for name, rows in self._given.items()})
 
 
-def knot_times(window: Problem) -> Array:
-    """Return the time of each knot, s."""
-    return (window.first + np.arange(window.horizon + 1)) * window.system.dt
-
-
-def interpolated(due: Array, times: Array, rows: Array) -> Array:
+def _interpolated(due: Array, times: Array, rows: Array) -> Array:
     """Return `rows`, which hold at `times`, at the times `due`. The first and the last hold beyond the ends."""
     return np.column_stack([np.interp(due, times, column) for column in rows.T])

@@ -19,6 +19,7 @@ from armloop.dynamics.problem import Cost, LeastSquares, Problem, System
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.trajectory import PLANNING_STEP, Trajectory, feed_forward
 from armloop.runtime.history import History
+from armloop.tasks.catch.cup import Cup, Lob
 from armloop.tasks.constraints import Clearance, within_limits
 from armloop.tasks.live import LiveParameters
 from armloop.tasks.throw.ball import HeldBall
@@ -42,6 +43,14 @@ class Stage(Protocol):
         """Open (0) or close (1) the gripper, and wait for it."""
 
 
+def with_added(arm: Arm, things: HeldBall | Lob | Cup) -> Arm:
+    """Return the arm with the shapes of these things in its model."""
+    source, other = arm.robot.source.copy(), copy.copy(arm)
+    things.add_to(source)
+    other.robot = replace(arm.robot, source=source, model=source.compile())
+    return other
+
+
 class Task:
     """What to achieve, on any plant. Built as `Class(arm, dt, **options)`, where `dt` is the control period (s).
 
@@ -52,6 +61,7 @@ class Task:
         duration: Seconds.
         step: The planning step, s.
         horizon: How far a replanning controller must look ahead, s.
+        rounds: The most rounds of `iterations` that `mpc` spends on one plan, while its constraints are not held.
         reference: A motion that roughly does the task, as states (steps + 1, 2n). Planners start from it, and
             `lqr` follows it. Without one, planners start from holding still.
         closures: Of the gripper at each knot, from 0 (open) to 1, (steps + 1,); None leaves it as it is.
@@ -73,9 +83,9 @@ class Task:
     closures: Array | None = None
     may_touch: Sequence[str] = ()
     oriented = swings = uncertain = keeps_pace = False
-    constrained = True
+    constrained, rounds = True, 16
     _additions: tuple[dict[str, Any], ...] = ()
-    held_object: HeldBall | None = None
+    held_object: HeldBall | Lob | None = None
     shortfall: str | None = None
     refusal: str | None = None
 
@@ -140,14 +150,15 @@ class Task:
         """What keeps `problem` clear of the scene, if it is `constrained`."""
         if not self.constrained or self._own_problem.system.nx != 2 * self.arm.n:
             return None
-        return Clearance(self.arm, self.envelope, self.checker, self.may_touch, self._known_states[:, : self.arm.n])
+        poses = self._known_states[:, : self.arm.n]
+        return Clearance(self.surroundings, self.envelope, self.checker, self.may_touch, poses)
 
     def live_parameters(self) -> LiveParameters:
         """Return a new object that turns messages into parameters of `problem`, for one run of `mpc` or `mppi`."""
-        return LiveParameters(self._constants, self.arm.n)
+        return LiveParameters(self.live_sizes, self.arm.n, self.clearance)
 
     @property
-    def _constants(self) -> dict[str, int]:
+    def live_sizes(self) -> dict[str, int]:
         """The sizes of the task's own parameters that have one value throughout."""
         given = {name: self._own_problem.parameters[name] for name in self._own_problem.own_parameters}
         return {name: rows.shape[1] for name, rows in given.items() if len(rows) == 1 and not name.startswith("_")}
@@ -175,12 +186,7 @@ class Task:
     @cached_property
     def surroundings(self) -> Arm:
         """The arm, with the task's objects in its model: what a motion to the start must keep clear of."""
-        if self.held_object is None:
-            return self.arm
-        source, arm = self.arm.robot.source.copy(), copy.copy(self.arm)
-        self.held_object.add_to(source)
-        arm.robot = replace(arm.robot, source=source, model=source.compile())
-        return arm
+        return with_added(self.arm, self.held_object) if self.held_object else self.arm
 
     @cached_property
     def checker(self) -> CollisionChecker:
@@ -188,6 +194,14 @@ class Task:
         checker = CollisionChecker(self.surroundings)
         checker.allow(self.may_touch)
         return checker
+
+    def reseed(self, seed: int) -> None:
+        """Take the launch's seed, for whatever a simulation of this task leaves to chance."""
+
+    @property
+    def needs_gripper(self) -> bool:
+        """The gripper holds the `held_object`."""
+        return isinstance(self.held_object, HeldBall)
 
     def make_ready(self, stage: Stage) -> None:
         """On a bus: do what needs a person, such as loading the hand. The arm holds at `start` meanwhile."""

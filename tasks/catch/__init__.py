@@ -1,0 +1,1 @@
+"""Catching a ball in a cup at the tool."""
