@@ -40,7 +40,7 @@ _LEAST_ROOM = 0.002  # m of that for an object which nearly fills the gripper
 _CLEARANCES = 0.004, 0.0015  # m between the gripper and the scene: wished for, and accepted
 _DROP = 0.001  # m above its place at which an object is let go
 _RESTING = 0.008  # m: an object that is said to be this near to what is beneath it, lies on that
-_DEPTH_STEP = 0.002  # m between the depths at which a grasp is tried
+_DEPTH_STEP = 0.001  # m between the depths at which a grasp is tried
 _TILTS = np.radians([0, 15, 30, 45, 60, 90])  # of the approach from straight down, in the order in which they are tried
 _ASKEW, _LEANING = 0.3, 0.12  # rad by which an arm with few joints may miss a grasp's orientation, and a placing's
 _TURNING = 0.35  # rad by which such an arm may turn its hand as it draws back
@@ -254,6 +254,7 @@ class GraspPlanner:
         self._closure, centre = closure, self.fingers.pads(closure).mean(axis=0)
         middle, forward = lying[:3] + self._middle(name, lying), arm.tool_rotation(q) @ self._approach
         deep = float(extent(parts, -forward @ axes_of(lying)) + (middle - lying[:3]) @ forward)
+        clearance = min(clearance, max(deep / 3, _CLEARANCES[-1]))  # a low object needs all the depth that there is
         objection = "the fingers do not fit round it"
         for back in np.arange(0.0, deep + _STAND_OFF * arm.size, _DEPTH_STEP):
             axes = arm.tool_rotation(q)
