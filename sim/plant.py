@@ -12,7 +12,7 @@ from armloop.dynamics.robot import Robot
 from armloop.dynamics.scene_spec import Obstacle
 from armloop.runtime.actuation import CommandDefaults, drive
 from armloop.runtime.interface import Command, Event, State
-from armloop.sim.ball import BallInPlay
+from armloop.sim.ball import in_play
 from armloop.sim.bus import bus_effects
 from armloop.sim.motors import BusMotors
 from armloop.sim.objects import SimulatedObjects
@@ -63,7 +63,7 @@ class MujocoPlant:
         self._build(robot.home if start is None else start, held)
 
     def _build(self, q: ArrayLike, held: HeldBall | None, earlier: Physics | None = None) -> None:
-        self._ball = ball = BallInPlay(held) if held else None
+        self._ball = ball = in_play(held) if held else None
         self.physics = Physics(self.robot, self.world, q, ball.edit if ball else None)
         self.physics.events = self.events
         if earlier:
@@ -85,8 +85,10 @@ class MujocoPlant:
         self._q, self._v = self.physics.encoders, self.physics.v
 
     def add_object(self, held: HeldBall | None) -> None:
-        """Build the simulation anew, with the arm at rest where it is and this in its hand."""
-        if held or self._ball:
+        """Build the simulation anew, with the arm at rest where it is and this in its hand, unless it is there."""
+        if held and held.object:
+            in_play(held).attach(self.physics)
+        elif held or self._ball:
             self._build(self.physics.encoders, held, self.physics)
 
     def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:

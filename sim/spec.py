@@ -8,6 +8,7 @@ from armloop.common.schema import Point, Section
 from armloop.dynamics.scene_spec import Obstacle
 
 Scale = Annotated[float, Field(ge=0.01, le=100)]
+Slight = Annotated[float, Field(ge=-0.05, le=0.05)]
 Delay = Annotated[float, Field(ge=0, le=1)]
 ByJoint = NonNegativeFloat | dict[str, NonNegativeFloat]
 
@@ -38,6 +39,7 @@ class WorldSpec(Section):
         delay: Seconds from a command to its effect.
         release_delay: Further seconds before the gripper acts.
         grip_friction, grip_speed: Multiply the friction of the gripper's pads, and its speed.
+        grasp_offset: Of the ball that is put in the hand for a throw, in the tool's frame; m.
         drag_scale: Multiplies the air's drag on a ball.
         position_noise, speed_noise: Standard deviation of each reading; rad or m, and per second.
         resolution: The encoders' step, rad or m; 0 is exact.
@@ -53,6 +55,7 @@ class WorldSpec(Section):
     release_delay: Delay = 0.0
     grip_friction: Scale = 1.0
     grip_speed: Annotated[float, Field(ge=0.1, le=3)] = 1.0
+    grasp_offset: tuple[Slight, Slight, Slight] = (0.0, 0.0, 0.0)
     drag_scale: Annotated[float, Field(ge=0, le=10)] = 1.0
     position_noise: NonNegativeFloat = 0.0
     speed_noise: NonNegativeFloat = 0.0

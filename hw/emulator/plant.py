@@ -14,7 +14,7 @@ from armloop.hw.joints import Calibration
 from armloop.hw.plant import SerialPlant
 from armloop.hw.wiring import connect
 from armloop.runtime.interface import Event, State
-from armloop.sim.ball import BallInPlay
+from armloop.sim.ball import in_play
 
 
 def _hidden_objects(emulator: Emulator) -> list[str]:
@@ -38,8 +38,12 @@ class EmulatedPlant(SerialPlant):
 
     def add_object(self, held: Any) -> None:
         """Put a new ball in the hand, or none. The signal `ball` is its position."""
+        ball = held and in_play(held, closed=False)
+        if held and held.object:  # which is there already, with a signal of its own
+            self.host.call(lambda emulator: ball.attach(emulator.bench.physics))
+            return
         if held or self._has_ball:
-            self.host.call(lambda emulator: emulator.bench.add_objects(BallInPlay(held) if held else None))
+            self.host.call(lambda emulator: emulator.bench.add_objects(ball))
         if held:
             self.signals["ball"] = np.zeros(3)
         elif self._has_ball:
