@@ -1,6 +1,7 @@
 """Linear-quadratic regulators: finite or infinite horizon, discrete or continuous, with affine and cross terms."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,12 @@ from numpy.typing import ArrayLike
 from armloop.common.arrays import Array, checked, whole
 from armloop.common.errors import InputError
 from armloop.common.jit import jit
+from armloop.controllers.solvers.doubling import doubled
 from armloop.controllers.solvers.riccati import COST, DYNAMICS, POLICY, ROOM, VALUE, riccati_step, work_space
 from armloop.dynamics.problem import MAX_STEPS
 
 _ROUNDING = 1e-9  # of the largest entry: an eigenvalue this far below zero is a rounding error
+_RESIDUAL = 1e-10  # of the cost of a step, by which a doubled solution may miss the Riccati equation
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,8 @@ def solve_lqr(
         return checked(name, value, *shape)[None]
 
     def joined(*parts: Array, axis: int = 2) -> Array:
-        return np.concatenate([part.repeat(max(map(len, parts)) // len(part), 0) for part in parts], axis)
+        knots = max(map(len, parts))
+        return np.concatenate([part if len(part) == knots else part.repeat(knots, 0) for part in parts], axis)
 
     def weight(name: str, value: ArrayLike | None, size: int, knots: int | None = steps) -> Array:
         matrix = term(name, value, size, size, knots=knots)
@@ -168,22 +172,29 @@ def _finite(dynamics: Array, cost: Array, last: Array, steps: int) -> Regulator:
     return Regulator(gain, offset, S, slope, np.cumsum(np.r_[added, last[nz, nz] / 2][::-1])[::-1])
 
 
-def _stationary(dynamics: Array, cost: Array, continuous: bool, names: Sequence[str]) -> Regulator:
+def _by_qz(A: Array, B: Array, Q: Array, R: Array, N: Array, continuous: bool) -> Array:
+    """Slower than doubling, but it takes a free control, an unstable mode that costs nothing, and bad scaling."""
     from scipy import linalg
 
+    return np.asarray((linalg.solve_continuous_are if continuous else linalg.solve_discrete_are)(A, B, Q, R, s=N.T))
+
+
+def _stationary(dynamics: Array, cost: Array, continuous: bool, names: Sequence[str]) -> Regulator:
     nx, nz = len(dynamics), len(cost) - 1
     A, B, c = dynamics[:, :nx], dynamics[:, nx:nz], dynamics[:, nz]
     Q, R, N, q, r = cost[:nx, :nx], cost[nx:nz, nx:nz], cost[nx:nz, :nx], cost[:nx, nz], cost[nx:nz, nz]
-    try:
-        S = (linalg.solve_continuous_are if continuous else linalg.solve_discrete_are)(A, B, Q, R, s=N.T)
-        H, G = (R, N + B.T @ S) if continuous else (R + B.T @ S @ B, N + B.T @ S @ A)
-        gain = np.linalg.solve(H, G)
-        closed = A - B @ gain
-        # SciPy can return a solution that does not stabilise, without complaint.
-        stable = _growth(np.linalg.eigvals(closed), continuous).max() < -1e-13
-    except (np.linalg.LinAlgError, ValueError):
-        stable = False
-    if not stable:
+    for solve, allowed in ((doubled, _RESIDUAL), (_by_qz, np.inf)):
+        with suppress(np.linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
+            S = solve(A, B, Q, R, N, continuous)
+            H, G = (R, N + B.T @ S) if continuous else (R + B.T @ S @ B, N + B.T @ S @ A)
+            gain = np.linalg.solve(H, G)
+            closed, spent = A - B @ gain, Q - G.T @ gain
+            residual, size = spent + (A.T @ S + S @ A if continuous else A.T @ S @ A - S), np.abs(Q) + np.abs(Q - spent)
+            # Either can return a solution that does not stabilise, without complaint.
+            stable = _growth(np.linalg.eigvals(closed), continuous).max() < -1e-13
+            if stable and np.abs(residual).max() / max(size.max(), 1e-300) <= allowed:
+                break
+    else:
         raise _refusal(A, B, continuous, names)
     if np.linalg.eigvalsh(H)[0] < -_ROUNDING * np.abs(H).max():
         raise InputError("The cost has no least value. Make R positive definite, and Q positive semi-definite.")

@@ -7,6 +7,7 @@ from scipy import integrate, linalg, optimize
 from armloop.common.boxqp import box_qp
 from armloop.common.errors import InputError
 from armloop.controllers import solve_lqr
+from armloop.controllers.solvers.doubling import doubled
 
 A, B, Q, R, X0 = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]]), np.eye(2), 0.1, np.array([1.0, 0])
 
@@ -151,3 +152,14 @@ def test_box_qp_equals_bounded_least_squares(seed, n):
         matrix.T @ matrix, -matrix.T @ aim, low, high, x, np.empty(n, bool), np.empty((n, n)), np.empty((2, n))
     )
     np.testing.assert_allclose(x, optimize.lsq_linear(matrix, aim, (low, high), method="bvls").x, atol=1e-8)
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("seed", range(5))
+def test_doubling_by_itself_agrees_with_scipy(seed, continuous):
+    random = np.random.default_rng(seed)
+    A, B, root = random.normal(size=(5, 5)), random.normal(size=(5, 2)), random.normal(size=(7, 7))
+    cost = root @ root.T
+    Q, R, N = cost[:5, :5], cost[5:, 5:], cost[5:, :5]
+    expected = (linalg.solve_continuous_are if continuous else linalg.solve_discrete_are)(A, B, Q, R, s=N.T)
+    assert doubled(A, B, Q, R, N, continuous) == pytest.approx(expected, rel=1e-7)
