@@ -4,6 +4,8 @@ The pendulum is Drake's (1 kg at 0.5 m, damping 0.1) with steps of 0.01 s, the c
 0.999 and a tolerance of 1e-4. Both times cover working out the moves and sweeping until the values settle, with kernels
 already compiled. Drake integrates with error control (a fixed step is no faster) and we take one Runge-Kutta step.
 Its cost is a Python callback, as pydrake requires. ARMLOOP_DRAKE_PYTHON names a Python that has Drake.
+Drake interpolates on triangles, and we on squares. Both tend to one truth as the grid gets finer, and our table of
+801 × 801 nodes stands in for that.
 
 The table in four dimensions is a two-link arm that hangs under gravity and reaches a pose, built in a process of its
 own, whose peak memory is shown. Look-ups are of values, at random states, against SciPy's linear interpolation.
@@ -25,6 +27,8 @@ from scipy.interpolate import RegularGridInterpolator
 from armloop.controllers import Axis, GridTable, grid_points, solve_grid
 from armloop.dynamics import Cost, Problem, System
 from benchmarks.harness import Row, duration, fastest, run_peer, versus
+
+FINE = 801
 
 
 def pendulum() -> Problem:
@@ -65,14 +69,20 @@ def against_drake(nodes: int, torques: int, target: float) -> Iterator[Row]:
     request = {"axes": [axis.nodes.tolist() for axis in axes], "torques": actions.tolist(), "dt": 0.01, "rounds": 3}
     drake = run_peer("ARMLOOP_DRAKE_PYTHON", "drake_value_iteration.py", request | settings)
     problem = pendulum()
-    [ours] = fastest(lambda: solve_grid(problem, axes, actions, **settings))
+    [ours] = fastest(lambda: solve_grid(problem, axes, actions, **settings), rounds=request["rounds"])
     if drake is None:
         yield Row(work, duration(ours))
         return
     yield versus(work, ours, "Drake FittedValueIteration", drake["seconds"], target)
     values, theirs = solve_grid(problem, axes, actions, **settings).values, np.array(drake["values"])
-    difference = np.median(np.abs(values - theirs) / np.maximum(theirs, 1e-9))
-    yield Row("the same: median difference from Drake's values", f"{difference:.1%}", target="5%")
+    yield Row("the same: difference from Drake's values, median and 95%", _differences(values, theirs))
+    every = (FINE - 1) // (nodes - 1)
+    truth = solve_grid(problem, pendulum_grid(FINE, torques)[0], actions, **settings).values[::every, ::every]
+    yield Row("the same: difference from a fine grid's", _differences(values, truth), _differences(theirs, truth))
+
+
+def _differences(values: np.ndarray, reference: np.ndarray) -> str:
+    return "{:.1%}, {:.1%}".format(*np.percentile(np.abs(values - reference) / np.maximum(reference, 1e-9), [50, 95]))
 
 
 def two_links() -> tuple[float, float]:

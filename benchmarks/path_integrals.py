@@ -1,21 +1,16 @@
-"""Expectation propagation against our own Monte Carlo, for the same error in the first control.
+"""Expectation propagation's time, and the error of its first control.
 
 The truth is `Quadrature`'s control. EP runs from cold, with `tolerance=1e-2`, which is well within its own error.
-That error is its distance from the truth, then or when fully settled, whichever is larger. Monte Carlo is compiled,
-advances blocks of paths in vector registers, and drops a path at the first wall it touches. It is unbiased, so its
-mean square error is c / samples: c is measured over 200 repeats, and the time for a sample over the same calls. The
-time shown is extrapolated, to the number of samples which brings its error down to EP's.
-
-Guided Monte Carlo samples around the exact controller's noise-free run, which it is handed for free.
+That error is its distance from the truth, then or when fully settled, whichever is larger. There is no peer.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from armloop.controllers import Axis, ExpectationPropagation, MonteCarlo, PathProblem, Quadrature, Wall
+from armloop.controllers import Axis, ExpectationPropagation, PathProblem, Quadrature, Wall
 from armloop.dynamics import Cost, Problem, System
-from benchmarks.harness import Row, fastest, versus
+from benchmarks.harness import Row, duration, fastest
 
 
 def chicane() -> tuple[PathProblem, list[Axis]]:
@@ -36,17 +31,10 @@ def throw() -> tuple[PathProblem, list[Axis]]:
 def compare(name: str, paths: PathProblem, axes: list[Axis]) -> Iterator[Row]:
     start, exact = np.zeros(paths.nx), Quadrature(paths, axes)
     ep, settled = ExpectationPropagation(paths, tolerance=1e-2), ExpectationPropagation(paths)
-    truth, guide = exact.estimate(start).control[0], exact.simulate(start, noisy=False).controls[0]
+    truth = exact.estimate(start).control[0]
     error = max(abs(each.estimate(start).control[0] - truth) for each in (ep, settled))
-    for peer, samples, around in [("Monte Carlo", 200_000, None), ("guided Monte Carlo", 20_000, guide)]:
-        sampler = MonteCarlo(paths, samples, guide=around)
-        square = np.mean([(sampler.estimate(start).control[0] - truth) ** 2 for _ in range(200)])
-        ours, theirs = fastest(
-            lambda: [ep.estimate(start) for _ in range(100)], lambda s=sampler: s.estimate(start), rounds=40
-        )
-        more = square / error**2
-        work = f"EP on the {name}, first control within {error:.2g}"
-        yield versus(work, ours / 100, f"{peer}, {more * samples:.1e} samples", more * theirs, 100)
+    (seconds,) = fastest(lambda: [ep.estimate(start) for _ in range(100)], rounds=40)
+    yield Row(f"EP on the {name}, first control within {error:.2g}", duration(seconds / 100))
 
 
 def measure() -> Iterator[Row]:

@@ -1,7 +1,7 @@
 """Replaying and sweeping the default arm's reach.
 
-A replay is timed from opening the file to its verdict, so it includes rebuilding the arm and solving again. The sweep
-has one worker, and is set against the same runs as separate `armloop run` commands. Compiled code comes from the cache.
+A replay is timed from opening the file to its verdict, so it includes rebuilding the arm and solving again.
+Compiled code comes from the cache.
 """
 
 import subprocess
@@ -26,14 +26,9 @@ def measure() -> Iterator[Row]:
         (took,) = fastest(lambda: replay(path, simulate=True), rounds=2)
         yield Row(f"Simulate {SECONDS} s of logged commands", duration(took))
 
-        def armloop(*arguments: object) -> None:
-            command = [sys.executable, "-m", "armloop.cli", *map(str, arguments)]
-            subprocess.run(command, cwd=tempfile.mkdtemp(dir=scratch), capture_output=True, check=True)
-
-        swept, one = fastest(
-            lambda: armloop("sweep", "reach", "--seeds", RUNS, "--workers", 1),
-            lambda: armloop("run", "reach"),
+        command = [sys.executable, "-m", "armloop.cli", "sweep", "reach", "--seeds", str(RUNS), "--workers", "1"]
+        (took,) = fastest(
+            lambda: subprocess.run(command, cwd=tempfile.mkdtemp(dir=scratch), capture_output=True, check=True),
             rounds=2,
         )
-        peer = f"{RUNS} times one `armloop run`: {duration(RUNS * one)}"
-        yield Row(f"Sweep {RUNS} seeds on one core", duration(swept), peer, f"{RUNS * one / swept:.1f}×")
+        yield Row(f"Sweep {RUNS} seeds on one core", duration(took))

@@ -3,7 +3,7 @@
 A cycle is one grouped read and one grouped write of six servos on a pseudo-terminal; the figure is the calling
 thread's CPU time, best of five rounds. "Instant replies" answers each read at once with recorded bytes, which
 leaves only the software; the time spent answering is not counted.
-"At 1 Mbaud" uses the emulator's process, where the SDKs also spin while they wait.
+"At 1 Mbaud" uses the emulator's process, and has no peer: the SDKs spin while they wait, which is no work.
 armloop reads position, speed, effort, voltage and temperature into SI units. The SDKs read only the first three,
 as raw numbers, and dynamixel-sdk uses its quickest way, Fast Sync Read.
 
@@ -162,8 +162,8 @@ def measure() -> Iterator[Row]:
         ours, theirs = with_instant_replies(family)
         yield versus(f"CPU for a six-servo {family} cycle, instant replies", ours, peer, theirs, 2)
         with emulate(six_servos(family)) as emulation:
-            ours, theirs = compared(family, emulation.port, 100)
-        yield versus(f"CPU for a six-servo {family} cycle at 1 Mbaud", ours, peer, theirs, 2)
+            ours, _ = compared(family, emulation.port, 100)
+        yield Row(f"CPU for a six-servo {family} cycle at 1 Mbaud", duration(ours))
     ours, theirs = damiao_cycles()
     yield Row("CPU for an eight-drive Damiao cycle", duration(ours), f"python-can, frames only: {duration(theirs)}")
     for arm in "so101", "openmanipulator", "openarm", "yam":

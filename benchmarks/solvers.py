@@ -1,7 +1,8 @@
 """Rollouts, an MPPI update and an iLQR solve, each beside its peer on one core.
 
 Both sides get the same torque-driven model, with steps of 0.01 s. MuJoCo runs with constraints and contacts off,
-into a buffer that it reuses. Every row first checks that both sides give the same answer.
+into a buffer that it reuses. Every row first checks that both sides give the same answer. MuJoCo and Crocoddyl work in
+float64, so the rows in float32 and MPPI, which samples in float32, compare unlike precisions.
 
 The reach starts at rest with the holding torque as its first guess. With p the tool and t the target, a step costs
 dt/2 (10 |p-t|² + 0.01 |q-q0|² + 0.1 |v|² + 1e-4 |u|²) and the end (1000 |p-t|² + 0.01 |q-q0|² + |v|²)/2.
@@ -10,7 +11,12 @@ dt/2 (10 |p-t|² + 0.01 |q-q0|² + 0.1 |v|² + 1e-4 |u|²) and the end (1000 |p-
 import copy
 import dataclasses
 import functools
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
 
+import casadi as ca
 import mujoco
 import numpy as np
 from mujoco import rollout
@@ -18,11 +24,12 @@ from mujoco import rollout
 from armloop.controllers import Mppi, Plan, solve_ilqr
 from armloop.controllers.solvers.mppi import sample_weights, smooth_bumps
 from armloop.dynamics import Arm, LeastSquares, Problem, load_arm
+from armloop.dynamics.compiler.stepping import advance
 from armloop.dynamics.robot import TOOL_SITE
 
-from .harness import Row, fastest, run_peer, versus
+from .harness import Row, duration, fastest, run_peer, versus
 
-DT = 0.01
+DT, ROUNDS = 0.01, 20
 
 
 @dataclasses.dataclass
@@ -71,20 +78,54 @@ class Reach:
         )
 
 
+def casadi_rollouts(reach, controls, folder):
+    """Return `run() -> states`: armloop's own step, as C that CasADi writes and `cc -O3 -march=native` compiles."""
+    (samples, steps, n), system = controls.shape, reach.arm.system(DT)
+    x, u = ca.SX.sym("x", 2 * n), ca.SX.sym("u", n)
+    step = ca.cse(advance(reach.arm.tree, x, u, system.dt))
+    source = ca.CodeGenerator("rollouts.c")
+    source.add(
+        ca.Function("step", [x, u], [step]).mapaccum(steps, {"base": -1}).map("rollouts", "serial", samples, [], [])
+    )
+    source.generate(f"{folder}/")
+    subprocess.run(
+        ["cc", "-O3", "-march=native", "-shared", "-fPIC", "rollouts.c", "-o", "rollouts.so", "-lm"],
+        cwd=folder,
+        check=True,
+    )
+    buffer, evaluate = ca.external("rollouts", str(folder / "rollouts.so")).buffer()
+    starts, states = np.tile(reach.x0, (samples, 1)), np.empty((samples, steps, 2 * n))
+
+    def run():
+        buffer.set_arg(0, memoryview(starts))
+        buffer.set_arg(1, memoryview(controls))
+        buffer.set_res(0, memoryview(states))
+        evaluate()
+        return states
+
+    return run
+
+
 def rollouts(reach, samples, steps, targets):
     arm, random = reach.arm, np.random.default_rng(0)
     controls = reach.holding + arm.inertias * random.normal(size=(samples, steps, arm.n))
     peer = functools.partial(reach.mujoco_rollouts(samples, steps), controls)
     np.testing.assert_allclose(arm.rollout(reach.x0, controls, DT)[:, 1:], peer()[0][..., 1:], atol=1e-6)
     jobs = [functools.partial(arm.rollout, reach.x0, controls.astype(dtype), DT) for dtype in targets]
-    *ours, theirs = [fastest(job, rounds=30)[0] for job in jobs] + fastest(peer, rounds=5)
+    *ours, theirs = [fastest(job, rounds=ROUNDS)[0] for job in (*jobs, peer)]
     for (dtype, target), seconds in zip(targets.items(), ours, strict=True):
         yield versus(
             f"`arm.rollout`, {reach.name}, {samples:,} × {steps}, {dtype}", seconds, "`mujoco.rollout`", theirs, target
         )
     if samples == 1024:
-        one, two = fastest(jobs[0], functools.partial(jobs[0], threads=2), rounds=200)
-        yield versus("the same in float64, on two cores", two, "one core", one, 1.7)
+        (two,) = fastest(functools.partial(jobs[0], threads=2), rounds=ROUNDS)
+        yield Row("the same in float64, on two cores", duration(two))
+        if shutil.which("cc"):
+            with tempfile.TemporaryDirectory() as folder:
+                in_c = casadi_rollouts(reach, controls, Path(folder))
+                np.testing.assert_allclose(in_c(), peer()[0][..., 1:], atol=1e-6)
+                (theirs,) = fastest(in_c, rounds=ROUNDS)
+            yield versus("the same in float64, on one core", ours[0], "our step in C, by CasADi", theirs, 2)
 
 
 def mppi(reach, samples=1024, steps=50):
@@ -120,7 +161,7 @@ def mppi(reach, samples=1024, steps=50):
     ours = functools.partial(sampler.update, problem, reach.x0, plan, spread)
     better = ours()
     np.testing.assert_allclose(costs(np.tile(better.controls, (samples, 1, 1)))[0], better.cost, rtol=1e-4)
-    times = fastest(ours, rounds=30)[0], "on `mujoco.rollout`", fastest(theirs, rounds=5)[0]
+    times = fastest(ours, rounds=ROUNDS)[0], "on `mujoco.rollout`", fastest(theirs, rounds=ROUNDS)[0]
     yield versus(f"an MPPI update, {reach.name}, {samples:,} × {steps}", *times, 40)
 
 
@@ -145,9 +186,9 @@ def ilqr(reach, steps=100):
         "armature": arm.tree.armature,
         "tool": arm.tree.tool.origin,
     }
-    request = {"links": links, "tool_link": arm.tree.tool.link, "steps": steps, "rounds": 20}
+    request = {"links": links, "tool_link": arm.tree.tool.link, "steps": steps, "rounds": ROUNDS}
     solve = functools.partial(solve_ilqr, problem, reach.x0, np.tile(reach.holding, (steps, 1)))
-    work, plan, ours = f"`solve_ilqr`, {reach.name}, {steps:,} steps", solve(), fastest(solve, rounds=50)[0]
+    work, plan, ours = f"`solve_ilqr`, {reach.name}, {steps:,} steps", solve(), fastest(solve, rounds=ROUNDS)[0]
     peer = run_peer(
         "ARMLOOP_CROCODDYL_PYTHON",
         "crocoddyl_reach.py",
@@ -157,7 +198,6 @@ def ilqr(reach, steps=100):
         yield Row(work, f"{1000 * ours:.3g} ms", "set ARMLOOP_CROCODDYL_PYTHON")
         return
     np.testing.assert_allclose(plan.cost, peer["cost"], rtol=1e-6)
-    ours = min(ours, fastest(solve, rounds=50)[0])
     yield versus(f"{work}, to cost {plan.cost:.6g}", ours, f"Crocoddyl {peer['version']} FDDP", peer["seconds"], 10)
 
 
