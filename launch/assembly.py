@@ -90,7 +90,9 @@ def assemble_task(request: Request, robot: Robot | None = None) -> tuple[Launch,
         )
     task = request.task or find_class("task", launch.task.kind, TASKS, request.folder)
     if inspect.isclass(task):
-        here = {"start": request.start.tolist()} if request.start is not None and launch.task.kind in TASKS else {}
+        known = TASKS[launch.task.kind].options if launch.task.kind in TASKS else None
+        starts_anywhere = known and "start" in known.model_fields
+        here = {"start": request.start.tolist()} if request.start is not None and starts_anywhere else {}
         task = build("task", task, (arm, 1 / rate), here | launch.task.options)
     if not (isinstance(task, Task) and isinstance(task, BuiltTask)):
         raise InputError(f"{launch.task.kind} must extend armloop.tasks.Task, and call its __init__(arm, dt).")
@@ -99,6 +101,7 @@ def assemble_task(request: Request, robot: Robot | None = None) -> tuple[Launch,
     if request.start is not None and launch.task.kind not in TASKS and task.reference is None:
         task.start = request.start  # with a motion of its own, a user's task keeps its start
     task.start = checked("The task's start", task.start, task.arm.n)
+    task.reseed(launch.seed)
     if task.uncertain and launch.estimator.enabled is None:
         launch = launch.model_copy(update={"estimator": launch.estimator.model_copy(update={"enabled": True})})
     return launch, task

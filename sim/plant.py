@@ -12,12 +12,16 @@ from armloop.dynamics.robot import Robot
 from armloop.dynamics.scene_spec import Obstacle
 from armloop.runtime.actuation import CommandDefaults, drive
 from armloop.runtime.interface import Command, Event, State
+from armloop.runtime.obstacles import fit_in_place
 from armloop.sim.ball import in_play
 from armloop.sim.bus import bus_effects
+from armloop.sim.catching import Camera, LobbedBall
 from armloop.sim.motors import BusMotors
 from armloop.sim.objects import SimulatedObjects
+from armloop.sim.obstacles import SimulatedObstacles
 from armloop.sim.physics import Physics
 from armloop.sim.spec import WorldSpec
+from armloop.tasks.catch.cup import Lob
 from armloop.tasks.throw.ball import HeldBall
 
 
@@ -41,7 +45,7 @@ class MujocoPlant:
         dt: float,
         start: ArrayLike | None = None,
         seed: int = 0,
-        held: HeldBall | None = None,
+        held: HeldBall | Lob | None = None,
         backlash: bool = False,
         bus: bool = False,
     ) -> None:
@@ -58,18 +62,21 @@ class MujocoPlant:
         self._poses, self.sees = np.zeros((len(names), 7)), set(names) - world.objects.keys()
         self.signals |= zip(names, self._poses, strict=True)
         self._objects: SimulatedObjects | None = None
+        self._obstacles: SimulatedObstacles | None = None
         if robot.gripper:
             self.signals["gripper"] = np.zeros(1)
         self._build(robot.home if start is None else start, held)
 
-    def _build(self, q: ArrayLike, held: HeldBall | None, earlier: Physics | None = None) -> None:
-        self._ball = ball = in_play(held) if held else None
+    def _build(self, q: ArrayLike, held: HeldBall | Lob | None, earlier: Physics | None = None) -> None:
+        self._ball = ball = LobbedBall(held) if isinstance(held, Lob) else in_play(held) if held else None
+        self._camera = Camera(held) if isinstance(held, Lob) else None
         self.physics = Physics(self.robot, self.world, q, ball.edit if ball else None)
         self.physics.events = self.events
         if earlier:
             self.physics.go_on_from(earlier)
         self.physics.may_touch(self._may_touch)
         self._objects = SimulatedObjects(self.physics, self._objects)
+        self._obstacles = SimulatedObstacles(self.physics, self._obstacles)
         if self.delay:
             world, fit = self.physics.world, self.physics.robot.identified
             whole = fit.delay_on(self.delay) if fit else world.delay + self.delay
@@ -84,17 +91,20 @@ class MujocoPlant:
         self._command = self.physics.hold()
         self._q, self._v = self.physics.encoders, self.physics.v
 
-    def add_object(self, held: HeldBall | None) -> None:
+    def add_object(self, held: HeldBall | Lob | None) -> None:
         """Build the simulation anew, with the arm at rest where it is and this in its hand, unless it is there."""
-        if held and held.object:
+        if isinstance(held, HeldBall) and held.object:
             in_play(held).attach(self.physics)
         elif held or self._ball:
             self._build(self.physics.encoders, held, self.physics)
 
     def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
-        """Build the simulation anew, with the arm at rest where it is, among these obstacles."""
-        self.robot = among(self.robot, obstacles)
-        self._build(self.physics.encoders, None, self.physics)
+        """Unless these `fit_in_place`, build the simulation anew, with the arm at rest where it is."""
+        if not (self._obstacles and fit_in_place(self._obstacles.present.given, obstacles)):
+            self.robot, self._obstacles = among(self.robot, obstacles), None
+            self._build(self.physics.encoders, None, self.physics)
+        assert self._obstacles
+        self._obstacles.set(obstacles)
 
     def may_touch(self, names: Sequence[str]) -> None:
         """See `Physics.may_touch`."""
@@ -114,6 +124,8 @@ class MujocoPlant:
             physics.advance(time - physics.time)
         if self._ball:
             self.signals["ball"][:] = self._ball.position()
+        if self._camera:
+            self.events += self._camera.watch(time, self.signals["ball"])
         self.signals["contact_force"][0] = physics.contact_force
         if self._objects and len(self._poses):
             self._poses[:] = self._objects.poses()

@@ -6,13 +6,14 @@ import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.common.errors import unknown
+from armloop.common.errors import InputError, unknown
 from armloop.dynamics.contacts import arm_bodies
 from armloop.dynamics.loading.rearranging import with_objects_at
 from armloop.dynamics.loading.scene import add_obstacles
 from armloop.dynamics.loading.units import require_obstacles_in_metres
 from armloop.dynamics.objects import composed, object_poses, require_object
 from armloop.dynamics.robot import PREFIX, TOOL_SITE, Robot
+from armloop.sim.obstacles import add_spares, switch_on
 from armloop.sim.spec import WorldSpec
 
 Edit = Callable[[mujoco.MjSpec], None]
@@ -71,11 +72,15 @@ def true_robot(robot: Robot, world: WorldSpec, edit: Edit | None = None) -> Robo
             inertia=[1e-12] * 3,
             explicitinertial=True,
         )
+    if any(each.velocity for each in world.obstacles):
+        raise InputError("One of world.obstacles has a velocity. Only those of `scene` can move.")
     require_obstacles_in_metres(robot, world.obstacles, "world obstacle")
     add_obstacles(source, world.obstacles, "world obstacle")
+    add_spares(source, len(robot.scene.obstacles))
     if edit:
         edit(source)
     model = source.compile()
+    switch_on(model, len(robot.scene.obstacles))
     model.actuator_forcerange[: len(robot.joints)] = robot.model.actuator_forcerange
     arm = robot.in_model(source, model)  # `edit` may add joints before the arm's
     links = [robot.model.body(body).name for body in np.flatnonzero(arm_bodies(robot))]

@@ -15,6 +15,8 @@ from armloop.hw.plant import SerialPlant
 from armloop.hw.wiring import connect
 from armloop.runtime.interface import Event, State
 from armloop.sim.ball import in_play
+from armloop.sim.catching import Camera, LobbedBall
+from armloop.tasks.catch.cup import Lob
 
 
 def _hidden_objects(emulator: Emulator) -> list[str]:
@@ -31,6 +33,7 @@ class EmulatedPlant(SerialPlant):
     ) -> None:
         super().__init__(robot, connect(robot, host.link), calibration, dt, passive)
         self.host, self._true_origin, self._has_ball = host, 0.0, False
+        self._camera: Camera | None = None
         self.signals["true_q"] = np.zeros(len(robot.joints))
         self.signals["contact_force"] = np.zeros(1)
         self._objects = {name: self.signals[name] for name in loose_bodies(robot.model)}
@@ -38,12 +41,13 @@ class EmulatedPlant(SerialPlant):
 
     def add_object(self, held: Any) -> None:
         """Put a new ball in the hand, or none. The signal `ball` is its position."""
-        ball = held and in_play(held, closed=False)
-        if held and held.object:  # which is there already, with a signal of its own
+        ball: Any = LobbedBall(held) if isinstance(held, Lob) else held and in_play(held, closed=False)
+        if held and not isinstance(held, Lob) and held.object:  # which is there already, with a signal of its own
             self.host.call(lambda emulator: ball.attach(emulator.bench.physics))
             return
         if held or self._has_ball:
             self.host.call(lambda emulator: emulator.bench.add_objects(ball))
+        self._camera = Camera(held) if isinstance(held, Lob) else None
         if held:
             self.signals["ball"] = np.zeros(3)
         elif self._has_ball:
@@ -51,7 +55,6 @@ class EmulatedPlant(SerialPlant):
         self._has_ball = bool(held)
 
     def set_obstacles(self, obstacles: Sequence[Any]) -> None:
-        self.add_object(None)
         self.host.call(lambda emulator: emulator.bench.set_obstacles(obstacles))
 
     def may_touch(self, names: Sequence[str]) -> None:
@@ -68,6 +71,8 @@ class EmulatedPlant(SerialPlant):
             signal[:] = pose
         if self._has_ball:
             self.signals["ball"][:] = truth[-3:]
+        if self._camera:
+            self.events += self._camera.watch(float(truth[0]) - self._true_origin, truth[-3:])
         return super().read(time)
 
     def hold(self) -> None:
