@@ -65,7 +65,7 @@ def measure():
     costs, totals, evaluations = np.transpose([theirs() for _ in range(5)])
     np.testing.assert_allclose(plan.cost, costs, rtol=1e-4)
     assert plan.violation <= 1e-4
-    seconds, bare = min(timeit.repeat(ours, timer=time.process_time, repeat=50, number=1)), min(totals - evaluations)
+    seconds, bare = min(timeit.repeat(ours, timer=time.process_time, repeat=5, number=1)), min(totals - evaluations)
     work = f"`solve_ilqr` with constraints, iiwa14, to cost {plan.cost:.5g}, held to {plan.violation:.0e}"
     yield versus(work, seconds, "fatrop", min(totals), 10)
     yield Row(

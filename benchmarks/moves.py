@@ -26,9 +26,9 @@ POSTS = [{"center": [0.55 * np.cos(a), 0.55 * np.sin(a), 0.4], "size": [0.1, 0.1
 
 
 def least_time(job, *arguments):
-    """Return the result, and the least of five times in s."""
+    """Return the result, and the least of three times, as each peer gets, in s."""
     times = []
-    for _ in range(5):
+    for _ in range(3):
         began = time.perf_counter()
         result = job(*arguments)
         times.append(time.perf_counter() - began)
