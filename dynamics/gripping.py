@@ -138,7 +138,7 @@ def motor_travel(arm: ArmSpec) -> float:
     return travel if 0.2 < abs(travel) < 12 else math.copysign(1.0, travel)
 
 
-def turn_gripper(motor: Motor, speed: float, torque: float, damping: float, step: float) -> float:
+def _turn(motor: Motor, speed: float, torque: float, damping: float, step: float) -> float:
     """Return the speed after `step` seconds under a torque that falls by `damping` for each rad/s more."""
     inertia = (1 + _JAW) * motor.armature + step * (damping + motor.viscous)
     speed += step * (torque - motor.viscous * speed) / inertia
@@ -154,6 +154,6 @@ def opening_time(motor: Motor) -> float:
         time += _STEP
         push = min(motor.stiffness * (motor.goal_speed * time - angle - slack), motor.torque)
         slack, torque = cross_backlash(slack, motor.backlash, push - motor.damping * speed, motor.damping, _STEP)
-        speed = turn_gripper(motor, speed, torque, motor.damping, _STEP)
+        speed = _turn(motor, speed, torque, motor.damping, _STEP)
         angle += _STEP * speed
     return round(time, 6)

@@ -1,7 +1,6 @@
 """Which turn a gripper's motor is on, where its travel takes more than one. An encoder forgets that at power-up."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -18,14 +17,13 @@ _SQUEEZING = 0.1  # of its gentle torque; a gripper that has closed on nothing p
 _PRESS = 0.3  # rad further that the goal leads, so that friction does not pass for the end
 
 
-def feel_for_zero(bus: Bus, *given: Any) -> float:
+def feel_for_zero(bus: Bus, joint: JointCalibration, zero: float) -> float:
     """Return the reading at which the gripper, the last device, is open. It lets go of nothing that it squeezes.
 
     Where the reading fits both ends, `zero` takes it for closed. If it is squeezing, its count of turns has lasted
     since the connection that left it so, which has noted the answer. Otherwise it moves a little, to tell. Only the
     gripper's torque is turned on.
     """
-    joint, zero = given[-2:]
     gripper = bus.devices[-1]
     if joint.start is not None or joint.range[1] - joint.range[0] + 2 * RANGE_MARGIN < math.tau:
         return zero

@@ -13,6 +13,7 @@ from armloop.dynamics.robot import PREFIX, cross_backlash
 _PARKED, _HEAVY = 1e12, 100.0
 _SQUEEZE = 3e-4  # m by which pads give at the gripper's force
 _MOVING, _PRESSING = 0.05, 0.1  # strokes a second, and the share of its gentle torque, from which it is at work
+_AT_REST = 1e-4  # strokes a second, below which a steady torque is left as it is
 _APART = 0.1  # s after which an object that was let go is like any other
 _SOFTEST, _HARDEST = 0.02, 1e-4  # bounds on one less MuJoCo's impedance
 
@@ -50,7 +51,7 @@ class SimulatedGripper:
         things = model.body_rootid[model.geom_bodyid[geoms[~self._own[geoms]]]].tolist()
         self._things = {(a, b): thing for x, thing in zip(geoms.tolist(), things, strict=True) for a, b in (x, x[::-1])}
         self._handled: dict[int, float] = {}  # when each was last
-        self._working = False
+        self._working = self._steady = False
         self.goal = self._aim = self._due = self._target = self._slack = self._eager = 0.0
         self._speed, self._damping, self.parked, self.own_loop = 1.0, math.nan, True, True
         model.dof_damping[self._dofs], model.jnt_limited[self._leader] = _PARKED, False
@@ -90,14 +91,14 @@ class SimulatedGripper:
         self._gripper.place(self._data, grip)
         self._slack = float(np.sign(self.goal - grip)) * drive.backlash / 2
         angle = grip * drive.travel + self._slack
-        self._due = 0.0
+        self._due, self._steady = 0.0, False
         self._target = gripper_aim(self.goal * drive.travel, angle, 0.0, drive.kp, drive.kd, drive.gentle)
 
     def head_for(self, goal: float) -> None:
         """Give its loop a new goal, as a bus's host does."""
         if self.parked and goal:
             self.use(self.drive)
-        self._due = 0.0
+        self._due, self._steady = 0.0, False
         self.goal, self._eager = goal, EAGER_TIME if goal < self.goal - EAGER_OPENING else self._eager
 
     def vary(self, friction: float = 1.0, speed: float = 1.0) -> None:
@@ -122,6 +123,8 @@ class SimulatedGripper:
 
     def step(self, step: float) -> None:
         """Run the motor's loop, for MuJoCo's next step of this many seconds."""
+        if self._steady and abs(self._qvel[0]) < _AT_REST * abs(self._stroke):
+            return
         drive, faster = self.drive, self._speed
         angle, speed = self.position * drive.travel + self._slack, self.velocity * drive.travel / faster
         if self._due < step / 2:
@@ -134,8 +137,10 @@ class SimulatedGripper:
         torque = drive.kp * (self._target - angle) - drive.kd * speed
         most, least = (min(max(sign * drive.stall - drive.slope * speed, -drive.peak), drive.peak) for sign in (1, -1))
         torque = min(max(torque, least), most)
+        slack = self._slack
         if drive.backlash:
             self._slack, torque = cross_backlash(self._slack, drive.backlash, torque, drive.kd / faster, step)
+        self._steady = self._target == aim and self._eager <= 0 and self._due < step / 2 and self._slack == slack
         self.push(torque, drive.kd / faster)
 
     def push(self, torque: float, damping: float) -> None:

@@ -15,7 +15,7 @@ from armloop.dynamics.loading.hulls import MESH, hull, slabs
 from armloop.dynamics.loading.jaws import Jaws
 from armloop.dynamics.loading.joints import Coupling, ancestors
 from armloop.dynamics.loading.linkages import Stroke, actuator_lengths
-from armloop.dynamics.loading.shapes import Shape, rotation_of, shapes_of
+from armloop.dynamics.loading.shapes import Outline, rotation_of, shapes_of
 from armloop.dynamics.robot import PREFIX, TOOL_SITE, VisualMesh
 from armloop.dynamics.spec import ArmSpec, Gripper, JointLimits
 
@@ -178,7 +178,7 @@ class FileGripper:
         rounded = {key: (value.round(9) + 0.0).tolist() for key, value in measured.items()}
         return Fingers.model_validate(linkage | rounded | {"sides": sides})
 
-    def _slabs(self, shape: Shape, along: Array) -> list[Array]:
+    def _slabs(self, shape: Outline, along: Array) -> list[Array]:
         """Return a mesh's slabs across the direction `along`, in its body's frame."""
         geom = self._model.geom(shape.geom)
         visual = self._visuals.get(geom.name)

@@ -10,7 +10,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.dynamics.loading.joints import HINGE, Coupling, ancestors
-from armloop.dynamics.loading.shapes import Shape, shapes_of
+from armloop.dynamics.loading.shapes import Outline, shapes_of
 
 _FINGER = re.compile(r"finger|jaw|knuckle|claw|thumb", re.IGNORECASE)
 _NO_FINGER = re.compile(r"roll|rot|pitch|yaw|twist|wrist|fixed|static|cam", re.IGNORECASE)
@@ -66,9 +66,9 @@ def jaw_gaps(model: mujoco.MjModel, hand: int, joint: str) -> Array:
     for end in moved.range:
         data.joint(joint).qpos[0] = end
         mujoco.mj_kinematics(model, data)
-        points, pivot = Shape.cloud(jaw, data), data.xanchor[moved.id if moved.type[0] == HINGE else 0]
+        points, pivot = Outline.cloud(jaw, data), data.xanchor[moved.id if moved.type[0] == HINGE else 0]
         reach = np.linalg.norm(points - pivot, axis=1)
-        gaps.append(np.linalg.norm(Shape.cloud(fixed, data) - points[reach.argmax()], axis=1).min() / reach.max())
+        gaps.append(np.linalg.norm(Outline.cloud(fixed, data) - points[reach.argmax()], axis=1).min() / reach.max())
     return np.array(gaps)
 
 
@@ -145,7 +145,7 @@ class _Links:
     def _size(self, link: int) -> float:
         """Return how far a branch's shapes and centres of mass lie apart, m."""
         bodies = carried(self._model, [link])
-        points = np.vstack([self._data.xipos[bodies], Shape.cloud(shapes_of(self._model, bodies), self._data)])
+        points = np.vstack([self._data.xipos[bodies], Outline.cloud(shapes_of(self._model, bodies), self._data)])
         return float(np.linalg.norm(np.ptp(points, axis=0)))
 
     def _length(self, link: int) -> float:

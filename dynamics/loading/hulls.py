@@ -44,7 +44,7 @@ def read_vertices(path: Path) -> Array:
     return np.array(b" ".join(rows).split(), dtype=np.float32).reshape(-1, 3)
 
 
-def hull_of(vertices: Array, most: int = HULL_VERTICES) -> Array:
+def _hull_of(vertices: Array, most: int = HULL_VERTICES) -> Array:
     """Return at `most` so many corners of the convex hull of points (k, 3). Raises ValueError if they have none."""
     rows = np.ascontiguousarray(vertices, dtype=np.float32).view("V12")
     spec = mujoco.MjSpec()
@@ -62,7 +62,7 @@ def _stamp(path: Path) -> str:
 def hull(path: Path) -> Array:
     """Return the vertices of a mesh file's convex hull, flat. Raises ValueError if it has none."""
     key = f"hull {HULL_VERTICES} {_stamp(path)}"
-    return np.frombuffer(cached(key, lambda: hull_of(read_vertices(path)).astype("<f4").tobytes()), "<f4")
+    return np.frombuffer(cached(key, lambda: _hull_of(read_vertices(path)).astype("<f4").tobytes()), "<f4")
 
 
 def slabs(path: Path, along: Array) -> list[Array]:
@@ -76,7 +76,7 @@ def slabs(path: Path, along: Array) -> list[Array]:
             rims = [crossings(starts, ends, along, level) for level in (low, high)]
             with contextlib.suppress(ValueError):  # nothing there, or a flat piece
                 points = np.vstack([starts[(low <= heights) & (heights <= high)], *rims])
-                found.append(hull_of(points, _SLAB_VERTICES).tolist())
+                found.append(_hull_of(points, _SLAB_VERTICES).tolist())
         return json.dumps(found).encode()
 
     key = f"slabs {_SLABS} {_SLAB_VERTICES} {along} {_stamp(path)}"

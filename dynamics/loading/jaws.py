@@ -8,7 +8,8 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.dynamics.loading.hands import Hand, carried
-from armloop.dynamics.loading.shapes import Shape, crossings, shapes_of
+from armloop.dynamics.loading.joints import HINGE
+from armloop.dynamics.loading.shapes import Outline, crossings, shapes_of
 
 _PAD, _TIP = 0.17, 0.02  # of a finger's length, from its end to the middle of its pad, and to its tip
 _BAND = 0.04  # likewise, to either side of them
@@ -30,7 +31,7 @@ class Jaws:
 
     def __init__(self, model: mujoco.MjModel, hand: Hand, poses: Array) -> None:
         self._model, self._hand, self.poses, self.data = model, hand, poses, mujoco.MjData(model)
-        self.sides: list[list[Shape]] = []
+        self.sides: list[list[Outline]] = []
         solid = {body: shapes for body in hand.fingers if (shapes := shapes_of(model, carried(model, [body])))}
         roots, fingers = list(solid), list(solid.values())
         if not (fingers and hand.body):
@@ -47,14 +48,14 @@ class Jaws:
             np.array(roots)[moves].tolist(),
         )
         palm = model.body_parentid[roots[0]]
+        pivots = [joint for joint in model.body_jntadr[roots] if model.jnt_type[joint] == HINGE]
+        bases = [self.data.xanchor[[model.body_jntadr[hand.body]]], self.data.xanchor[pivots]]
         bases = [
-            self.data.xanchor[model.body_jntadr[hand.body]],
-            self.data.xanchor[model.body_jntadr[roots]].mean(axis=0),
+            each.mean(axis=0) for each in (*bases, Outline.cloud(shapes_of(model, [palm]), self.data)) if len(each)
         ]
-        bases += [Shape.cloud(shapes, self.data).mean(axis=0)] if (shapes := shapes_of(model, [palm])) else []
         self.approach = _aligned(closed[moves].mean(axis=0) - bases, self.data.xmat[palm].reshape(3, 3).T)
         self.axis = _square(-fastest, self.approach)
-        self.length = float(np.ptp(Shape.cloud(list(itertools.chain(*fingers)), self.data) @ self.approach))
+        self.length = float(np.ptp(Outline.cloud(list(itertools.chain(*fingers)), self.data) @ self.approach))
         second = closing @ self.axis < 0
         sides = [list(itertools.chain(*itertools.compress(fingers, chosen))) for chosen in (~second, second)]
         sides[0] = sides[0] or shapes_of(model, np.flatnonzero(model.body_weldid == hand.body).tolist())
@@ -63,7 +64,7 @@ class Jaws:
             widths = self.widths(self.pads())
             self.sides = sides if widths[0] - widths[-1] > _NARROWEST and widths[0] > 0 else []
 
-    def cut(self, slabs: Callable[[Shape, Array], list[Array]]) -> None:
+    def cut(self, slabs: Callable[[Outline, Array], list[Array]]) -> None:
         """Replace each shape whose hull hides its face by its `slabs`, which are given the approach in its frame."""
         self.show(-1)
         begins = min(self._reaches(self.sides)) - self.length / 2
@@ -77,15 +78,15 @@ class Jaws:
                 if max(hidden, default=0.0) > _HOLLOW:
                     side[:] = others + pieces
 
-    def _middle(self, shape: Shape) -> float:
+    def _middle(self, shape: Outline) -> float:
         heights = shape.placed(self.data) @ self.approach
         return float(heights.min() + heights.max()) / 2
 
-    def _depth(self, shapes: list[Shape], level: float, inward: Array) -> float:
+    def _depth(self, shapes: list[Outline], level: float, inward: Array) -> float:
         """Return how far these shapes reach into the gap at a level of the approach, m."""
         return max((self._section(shape, level) @ inward).max(initial=-1e3) for shape in shapes)
 
-    def _section(self, shape: Shape, level: float) -> Array:
+    def _section(self, shape: Outline, level: float) -> Array:
         """Return points whose hull is a shape's cross-section at this level of the approach."""
         points = shape.placed(self.data)
         beyond = points @ self.approach >= level
@@ -119,14 +120,14 @@ class Jaws:
         first = int((gaps < 0).argmax())
         return float(first - gaps[first] / (gaps[first] - gaps[first - 1])) / (len(gaps) - 1)
 
-    def _centres(self, fingers: list[list[Shape]], index: int) -> Array:
+    def _centres(self, fingers: list[list[Outline]], index: int) -> Array:
         self.show(index)
-        return np.array([Shape.cloud(shapes, self.data).mean(axis=0) for shapes in fingers])
+        return np.array([Outline.cloud(shapes, self.data).mean(axis=0) for shapes in fingers])
 
-    def _reaches(self, sides: list[list[Shape]]) -> list[float]:
-        return [(Shape.cloud(side, self.data) @ self.approach).max() for side in sides]
+    def _reaches(self, sides: list[list[Outline]]) -> list[float]:
+        return [(Outline.cloud(side, self.data) @ self.approach).max() for side in sides]
 
-    def _face(self, side: list[Shape], level: float, sign: int) -> Shape:
+    def _face(self, side: list[Outline], level: float, sign: int) -> Outline:
         """Return the middle of what a side turns to the gap at this `level` of the approach, as a shape of a point."""
         levels = level + _BAND * self.length * np.array([-1, 0, 1])  # a pad may be studded
         cuts = [(shape, cut) for shape in side for each in levels if len(cut := self._section(shape, each))]
@@ -151,7 +152,7 @@ def _square(direction: Array, normal: Array) -> Array:
 def _aligned(guesses: Array, frame: Array) -> Array:
     """Return the row of `frame`, or its opposite, that the first of `guesses` is near to; or else the first guess."""
     guesses = np.array([_square(guess, np.zeros(3)) for guess in guesses])
-    for cosines in guesses @ frame.T:
+    for cosines in guesses[guesses @ guesses[0] >= 0] @ frame.T:
         if abs(cosines[nearest := np.abs(cosines).argmax()]) > _ALIGNED:
             return np.sign(cosines[nearest]) * frame[nearest]
     return guesses[0]

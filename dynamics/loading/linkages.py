@@ -9,7 +9,7 @@ from armloop.common.arrays import Array
 from armloop.dynamics.fingers import FingerJoint
 from armloop.dynamics.loading.hands import Hand, carried, jaw_gaps
 from armloop.dynamics.loading.joints import BALL, JOINT_EQUALITY, SLIDE, Coupling, driven_joint
-from armloop.dynamics.loading.shapes import Shape, shapes_of
+from armloop.dynamics.loading.shapes import Outline, shapes_of
 from armloop.dynamics.spec import Gripper
 
 GRIPS = np.linspace(0, 1, 17)
@@ -106,7 +106,7 @@ class Stroke:
         model, data = self._model, self._data
         fingers = [shapes for body in self._hand.fingers if (shapes := shapes_of(model, carried(model, [body])))]
         branches = [carried(model, [body]) for body in self._hand.fingers]
-        fingers = fingers or [[Shape(body, -1, model.body_ipos[[body]]) for body in each] for each in branches]
+        fingers = fingers or [[Outline(body, -1, model.body_ipos[[body]]) for body in each] for each in branches]
         if len(fingers) < 2:
             low, high = jaw_gaps(model, self._hand.body, name)
             return bool(high < low)
@@ -114,7 +114,7 @@ class Stroke:
         for position in (middle[name], *span):
             data.qpos[:] = self._pose(middle | {name: position})
             mujoco.mj_kinematics(model, data)
-            centres.append([Shape.cloud(shapes, data).mean(axis=0) for shapes in fingers])
+            centres.append([Outline.cloud(shapes, data).mean(axis=0) for shapes in fingers])
         between, low, high = np.array(centres)
         return bool(np.sum((high - low) * (between.mean(axis=0) - between)) > 0)
 

@@ -16,7 +16,7 @@ _UP = np.array([0.0, 0.0, 1.0])
 _BALL = np.vstack([-_UP, *(np.cos(up) * _RING + np.sin(up) * _UP for up in np.arange(-2, 3) * np.pi / 6), _UP])
 
 
-class Shape(NamedTuple):
+class Outline(NamedTuple):
     """The hull of `points` (k, 3) in the frame of a `body`: a `geom`, or a part of one."""
 
     body: int
@@ -28,7 +28,7 @@ class Shape(NamedTuple):
         return self.points @ data.xmat[self.body].reshape(3, 3).T + data.xpos[self.body]
 
     @staticmethod
-    def cloud(shapes: Sequence["Shape"], data: mujoco.MjData) -> Array:
+    def cloud(shapes: Sequence["Outline"], data: mujoco.MjData) -> Array:
         """Return the points of all these shapes in the world."""
         return np.vstack([np.empty((0, 3)), *(shape.placed(data) for shape in shapes)])
 
@@ -40,11 +40,11 @@ def rotation_of(quat: Array) -> Array:
     return matrix.reshape(3, 3)
 
 
-def shapes_of(model: mujoco.MjModel, bodies: Sequence[int]) -> list[Shape]:
+def shapes_of(model: mujoco.MjModel, bodies: Sequence[int]) -> list[Outline]:
     """Return the collision shapes of these bodies. Round ones come out up to 5% of their radius too small."""
     solid = ((model.geom_contype | model.geom_conaffinity) != 0) & np.isin(model.geom_bodyid, bodies)
     return [
-        Shape(int(geom.bodyid[0]), geom.id, _outline(model, geom.id) @ rotation_of(geom.quat).T + geom.pos)
+        Outline(int(geom.bodyid[0]), geom.id, _outline(model, geom.id) @ rotation_of(geom.quat).T + geom.pos)
         for geom in map(model.geom, np.flatnonzero(solid).tolist())
     ]
 
