@@ -9,19 +9,23 @@ from armloop.common.jit import jit
 MOST_LEARNED = 0.2
 """A learned term stays below this share of the torque limit, or of the arm's mass, so a blocked arm learns little."""
 
-_REVERSAL_SPEED = 0.02  # rad/s over which friction changes sign, where a true step would chatter; chosen by trial
+MOST_DAMPING = 3.0
+"""Times a drive's own gain, which its bare rotor must bear if the load is dropped."""
+
+REVERSAL_SPEED = 0.02
+"""rad/s over which friction changes sign, where a true step would chatter; chosen by trial."""
 
 
 @jit(allocates=False)
 def direction_of(speed: float) -> float:
     """Return the sign of `speed`, smoothed around zero."""
-    return float(speed / np.hypot(speed, _REVERSAL_SPEED))
+    return float(speed / np.hypot(speed, REVERSAL_SPEED))
 
 
 @jit(allocates=False)
 def coulomb_friction(speed: float, friction: float, creep: float) -> float:
     """Return the torque that cancels Coulomb `friction`. A slow joint creeps against the damping `creep` instead."""
-    size = min(creep * abs(speed), friction * abs(speed) / np.hypot(speed, _REVERSAL_SPEED))
+    size = min(creep * abs(speed), friction * abs(speed) / np.hypot(speed, REVERSAL_SPEED))
     return float(np.sign(speed) * size)
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.controllers.tracking.compensation import MOST_LEARNED
+from armloop.controllers.tracking.compensation import MOST_DAMPING, MOST_LEARNED
 from armloop.controllers.tracking.gains import feedback_design, tracking_gains
+from armloop.controllers.tracking.impedance import CartesianImpedance
 from armloop.controllers.tracking.law import JOINT, Reference, track
 from armloop.controllers.tracking.payload import BANDWIDTH, ESTIMATE, REGRESSOR, PayloadModel
 from armloop.dynamics.arm import Arm
@@ -19,7 +20,6 @@ _FASTEST_INTEGRAL = 4.0  # 1/s: a steady error is gone within a second; chosen b
 _GAIN_MARGIN = 4.0  # of the integral term, with any payload that has been weighed; twofold proved too little
 _UNSTICKING_RATE = 5.0  # 1/s: soft gains on a light joint cannot overcome its friction alone; chosen by trial
 _LOADED_DAMPING = 0.25  # the damping ratio of a drive's spring with a payload; a wrist's own gains leave it under 0.1
-_MOST_DAMPING = 3.0  # times a drive's own gain, which its bare rotor must bear if the load is dropped
 _LEAK_RATE = 5.0  # 1/s: without an integral term, the offset of a take-over fades within a second
 
 
@@ -55,7 +55,10 @@ class TrajectoryTracker:
     Attributes:
         needs_gains: Whether the host closes a loop. Drives and servos close their own, so for them it does only
             if a `bandwidth` is given or a joint has no motor.
+        impedance: If set, it takes the place of the feedback, and what the tracker has learned rests.
     """
+
+    impedance: CartesianImpedance | None = None
 
     def __init__(self, arm: Arm, dt: float, bandwidth: float | None = None, uncertain: bool = False) -> None:
         self._arm, self._dt, self._bandwidth = arm, dt, bandwidth
@@ -84,6 +87,8 @@ class TrajectoryTracker:
         damping = arm.actuators.kd + arm.tree.damping if in_device else 2 * default_bandwidth(dt) * arm.inertias
         joints["integral_lag"] = _GAIN_MARGIN / np.maximum(damping, 1e-9)
         joints["leak_rate"] = _LEAK_RATE * (rates == 0)
+        self._open_loop = joints.copy(), self._payload.copy()
+        self._open_loop[0]["unsticking_rate"] = self._open_loop[0]["backlash"] = 0.0
 
     def prepare(self, trajectory: Trajectory) -> Trajectory:
         """Return `trajectory` with all that `follow` needs, as plain arrays. May be slow: it solves and compiles."""
@@ -121,6 +126,8 @@ class TrajectoryTracker:
         Call it after `follow`, with the arm about at rest. That torque includes any load that the model lacks.
         If the arm may be `leaning` on something, it includes that force too, and so is not taken over.
         """
+        if self.impedance:
+            return
         if leaning:
             self._joints["integral"] = 0.0
             return
@@ -135,19 +142,22 @@ class TrajectoryTracker:
         if state.time > self._end:
             self.follow(self._at_rest())
             self._end = math.inf
+        if self.impedance:
+            return self.impedance.act(state, self._command(state, *self._open_loop, feedback=False))
         return self._command(state, self._joints, self._payload)
 
-    def _command(self, state: State, joints: Array, payload: Array) -> Command:
+    def _command(self, state: State, joints: Array, payload: Array, feedback: bool = True) -> Command:
         out = np.empty((3, len(joints)))
         weighed, time = float(state.payload), state.time - self._start
         jacobian = state.tool_jacobian if weighed else self._no_jacobian
-        track(
-            self._reference, joints, payload, weighed, jacobian, state.in_contact, state.q, state.v, time, self._dt, out
-        )
+        reference, rests = self._reference, state.in_contact or not feedback
+        if not feedback:
+            reference = tuple(Reference._make(reference)._replace(gains=self._no_gains))
+        track(reference, joints, payload, weighed, jacobian, rests, state.q, state.v, time, self._dt, out)
         kd = self._kd
         if weighed and self._arm.actuators.kind == "impedance":  # damping inside a drive is passive, whatever the load
             needed = 2 * _LOADED_DAMPING * np.sqrt(self._kp * weighed * np.square(jacobian).sum(axis=0))
-            kd = np.minimum(np.maximum(needed, kd), _MOST_DAMPING * kd)
+            kd = np.minimum(np.maximum(needed, kd), MOST_DAMPING * kd)
         return Command(out[0], out[1], self._kp, kd, out[2])
 
     def _at_rest(self) -> Trajectory:

@@ -130,6 +130,7 @@ class ContactMonitor:
         """Start to watch an arm that has just been taken hold of. Its payload may have changed meanwhile."""
         self.observer.restart()
         self.alarm: str | None = None
+        self._expected: Array | None = None
         self.touching = self._declared = self.lying = False
         self._weighs_until, self._free_at = state.time + WEIGHING_SECONDS, state.time
         self._time = state.time
@@ -145,6 +146,10 @@ class ContactMonitor:
         """
         self._leaving = [*self._leaving, *self._allowed] if self._declared else []
         self._allowed = self._checker.bodies(names)
+
+    def expect(self, torque: Array | None) -> None:
+        """Excuse so much more external torque (n,), up to the motors' limits. Meanwhile the observer learns nothing."""
+        self._expected = None if torque is None else np.fmin(np.fmax(torque, 0.0), self.observer.joints["limit"])
 
     def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
         """Replace the scene's obstacles. What may be touched stays so, by its name."""
@@ -166,6 +171,7 @@ class ContactMonitor:
                 return
             measured = replace(measured, torque=torque)
         q = measured.q
+        self._checker.set_grip(measured.grip)
         if abs(measured.grip - self._grip) > GRIP_CHANGE:
             self._grip, self._gripped_at = measured.grip, np.array([q])
         # What the hand takes up or puts down shows its weight only as the arm leaves that place.
@@ -178,7 +184,7 @@ class ContactMonitor:
         if lying or len(self._gripped_at):
             self._weighs_until = measured.time + WEIGHING_SECONDS
         weighs = engaged and measured.time < self._weighs_until
-        self.observer.update(measured, engaged and not self.touching, weighs)
+        self.observer.update(measured, engaged and not self.touching and self._expected is None, weighs)
 
         # What the arm lies on may bear all of its weight.
         ratio = _compare(self.observer.joints, self._least, self._spec.model_error + lying, self._ratios)
@@ -191,6 +197,9 @@ class ContactMonitor:
             self._leaving = []
         excused = self._allowed + self._leaving
         self._declared = self.touching and bool(excused) and self._checker.is_near(q, excused)
+        if self.touching and not self._declared and self._expected is not None:
+            least, share = self._least + self._expected, self._spec.model_error + lying
+            self._declared = _compare(self.observer.joints, least, share, np.empty(len(q))) < 1
         self._time = measured.time
         if self._declared or not leans:
             self._free_at = measured.time
@@ -226,6 +235,8 @@ class ContactMonitor:
         """Put the observer's outputs in `state`, and whether the arm presses on what it may touch."""
         self.observer.annotate(state)
         state.in_contact = self._declared
+        if self._expected is not None:
+            state.corrections = self.observer.corrections()
 
     def pressing(self) -> str | None:
         """Return what is wrong, if the arm has been leaning on something for a while, too lightly for an alarm."""
