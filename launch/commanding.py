@@ -27,6 +27,7 @@ from armloop.planning.trajectory import Trajectory
 from armloop.planning.validation import heaviest_payload
 from armloop.runtime.interface import State
 from armloop.runtime.objects import arrangement
+from armloop.runtime.obstacles import fit_in_place
 from armloop.runtime.safety.stop import AT_REST
 from armloop.tasks.task import Task
 from armloop.trials.layout import to_json
@@ -89,19 +90,26 @@ class Commander:
     """Moves, grips and stops on a connection. Calls that wait let its time pass, and any thread may make any call.
 
     Attributes:
-        arm: The model.
         dt: The control period, s.
         emulated: The arm is not a real one, so nobody is asked anything.
     """
 
     def __init__(self, connection: Connection | RemoteConnection, prompt: Prompt, passive: bool = False) -> None:
         self._connection, self._prompt, self._passive = connection, prompt, passive
-        self.arm, self.dt, self.emulated = connection.arm, connection.dt, connection.kind != "hardware"
+        self._arm, self.dt, self.emulated = connection.arm, connection.dt, connection.kind != "hardware"
+        self._obstacles = self._arm.robot.scene.obstacles
         self._released = self._closed = self._interrupted = False
         self._ticking, self._planning = threading.RLock(), threading.RLock()
         self._goal: Array | None = None  # of the last move, until it has arrived
         self._may_touch: tuple[str, ...] = ()
         self._turn = 0  # counts commands; one that is no longer the latest raises Superseded
+
+    @property
+    def arm(self) -> Arm:
+        """The model. Building one among new obstacles is slow, so that waits until it is asked for."""
+        if self._obstacles != self._arm.robot.scene.obstacles:
+            self._arm = Arm(among(self._arm.robot, self._obstacles))
+        return self._arm
 
     @property
     def state(self) -> State:
@@ -170,11 +178,15 @@ class Commander:
     def set_obstacles(self, obstacles: Sequence[Mapping[str, Any]]) -> None:
         """Replace the scene's obstacles with these, given as in `scene.obstacles`. A move under way is waited for.
 
+        A task or a stream of goals goes on, unless a simulation must be built anew: for a new mesh, or for over eight.
         The floor stays. Obstacles are numbered anew, so none of them may be touched any longer.
         """
-        checked, turn = checked_obstacles(self.arm.robot, obstacles), self._turn
-        arm = Arm(among(self.arm.robot, checked))
-        self._await_arrival(turn)
+        checked, turn = checked_obstacles(self._arm.robot, obstacles), self._turn
+        live = not self.emulated or fit_in_place(self._obstacles, checked)
+        if self._goal is not None:
+            self._await_arrival(turn)
+        elif not live and self._connection.status.engaged:
+            self._brake(turn)
         with self._planning, self._commanding(turn) as connection:
             checker = copy.copy(self._planner.checker)
             checker.allow(kept := tuple(name for name in self._may_touch if not name.startswith("obstacle ")))
@@ -183,10 +195,13 @@ class Commander:
                 raise InputError(f"Where the arm is now, {collision}. Move the arm clear first, or leave that one out.")
             if kept != self._may_touch:
                 self.may_touch(*kept)
+            if not live:
+                connection.pause()
             connection.set_obstacles(checked)
             self._planner.checker.set_obstacles(checked)
-            self.arm = arm
-        self._hold(turn)
+            self._obstacles = checked
+        if not connection.status.engaged:
+            self._hold(turn)
 
     def make_ready(self, task: Task) -> None:
         """Have a task do what needs a person, with this as its stage."""

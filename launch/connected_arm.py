@@ -27,6 +27,7 @@ from armloop.launch.streaming import Streamer
 from armloop.planning.moves import MovePlanner
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.safety.settings import PROVING_WAY
+from armloop.tasks.task import Task
 from armloop.trials.trial import Trial
 
 _LYING = 0.05
@@ -46,6 +47,8 @@ class ConnectedArm(Streamer, Handling):
     ) -> None:
         super().__init__(connection, prompt, passive)
         self._launch, self._exits, self._runs = launch, ExitStack(), 0
+        self._task: Task | None = None  # until its metrics have been asked for
+        self._task_touches = False
 
     def __enter__(self) -> Self:
         return self
@@ -77,10 +80,12 @@ class ConnectedArm(Streamer, Handling):
         policy: str | Path | None = None,
         seed: int | None = None,
         set: Settings = (),
+        wait: bool = True,
     ) -> dict[str, Any]:
         """Run a task from where the arm is, or from its `task.start`, and return its metrics.
 
         The arguments are those of `armloop.run`, but `set` takes only the keys of `task` and `controller`.
+        Without `wait` it returns no metrics, once the task has begun: `send` and `follow` then reach it. See `finish`.
         """
         for key, _ in pairs_of(set):
             if not is_of_task(key):
@@ -101,18 +106,49 @@ class ConnectedArm(Streamer, Handling):
         robot = arranged(self.arm.robot, objects)
         parts = assemble(request, robot)
         if connection.kind != "mujoco":
-            if parts.task.held_object:
+            if parts.task.needs_gripper:
                 require_gripper(self.arm, on_bus=True)
             parts = rehearsed(parts, connection.sensing, connection.kind, lambda: assemble(request, robot))
         try:
-            return self._perform(parts, here, turn, objects)
+            self._begin(parts, here, turn, objects)
+        except BaseException:
+            self._tidy_up(turn)
+            raise
+        return self._finish(turn) if wait else {}
+
+    def finish(self) -> dict[str, Any]:
+        """Wait for the end of a task that was run without `wait`, and return its metrics. `stop` ends it early."""
+        if self._task is None:
+            raise InputError("No task is running. Start one with run(..., wait=False).")
+        return self._finish(self._turn)
+
+    def _finish(self, turn: int) -> dict[str, Any]:
+        task, self._task = self._task, None
+        assert task
+        try:
+            self._wait_until(lambda status: status.finished, turn)
+            with self._commanding(turn) as connection:
+                history = connection.end_task()
+            return metrics_of(task, history, connection.kind, True)
         finally:
-            if parts.task.may_touch and not self._closed:
-                with self._ticking:
-                    connection.may_touch(self._may_touch)
-            status = connection.status
-            if self._turn == turn and not (self._closed or status.reason or status.engaged):
-                self._hold(turn)
+            self._tidy_up(turn)
+
+    def _tidy_up(self, turn: int) -> None:
+        self._end_task_contacts()
+        status = self._connection.status
+        if self._turn == turn and not (self._closed or status.reason or status.engaged):
+            self._hold(turn)
+
+    def _end_task_contacts(self) -> None:
+        with self._ticking:
+            if self._task_touches and not self._closed:
+                self._connection.may_touch(self._may_touch)
+            self._task_touches = False
+
+    def _take_turn(self, after: int | None = None) -> int:
+        turn = super()._take_turn(after)
+        self._end_task_contacts()
+        return turn
 
     def _prove(self) -> None:
         """A task can be neither slowed nor weakened, so it is no first move. Go a little way and back before it."""
@@ -126,7 +162,7 @@ class ConnectedArm(Streamer, Handling):
                         self.move_joints(here)
                     return
 
-    def _perform(self, parts: Assembly, here: Array, turn: int, objects: dict[str, Any]) -> dict[str, Any]:
+    def _begin(self, parts: Assembly, here: Array, turn: int, objects: dict[str, Any]) -> None:
         task, self._runs = parts.task, self._runs + 1
         stored, files = store(parts.launch)
         stored["launch"] = {key: stored["launch"][key] for key in (*PARTS, "seed")}
@@ -147,11 +183,8 @@ class ConnectedArm(Streamer, Handling):
         with self._commanding(turn):
             if task.may_touch:
                 connection.may_touch(task.may_touch)
+            self._task, self._task_touches = task, bool(task.may_touch)
             connection.start_task()
-        self._wait_until(lambda status: status.finished, turn)
-        with self._commanding(turn):
-            history = connection.end_task()
-        return metrics_of(task, history, connection.kind, True)
 
     @cached_property
     def _coasting(self) -> Coasting:

@@ -369,8 +369,7 @@ class Connection:
         self.loop.note("input", call="add_object", arguments={})
 
     def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
-        """Pause, and replace the scene's obstacles: for the safety layer, and in a simulated world."""
-        self.pause()
+        """Replace the obstacles, for the loop and in a simulated world. Pause first, unless they `fit_in_place`."""
         self.loop.set_obstacles(obstacles)
         self.plant.set_obstacles(obstacles)
         given = [each.model_dump(mode="json", exclude_none=True) for each in obstacles]
@@ -394,6 +393,8 @@ class Connection:
 
         self._proven = self.proven
         if not self.loop.reason:
+            if self.loop.obstacles.since is None and self.loop.obstacles.velocities.any():
+                self.set_obstacles(self.loop.obstacles.given)
             controller, guide = self._task.controller, self._guide
             # One that replans has only the next moments in its plan, and keeps near the guide.
             plan = guide if guide and self._task.replanning else getattr(controller, "trajectory", None)

@@ -113,7 +113,7 @@ class Deployment:
         parts = request if isinstance(request, Assembly) else self.assemble(request)
         if parts.task.held_object and self._subset:
             raise InputError("A task that holds something needs every joint on the bus. Leave out `arm.joints`.")
-        if parts.task.held_object:
+        if parts.task.needs_gripper:
             require_gripper(self.arm, on_bus=True)
         start = self._subset.pose(parts.task.start) if self._subset else parts.task.start
         require_strength(self._whole, start)

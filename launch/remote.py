@@ -20,13 +20,13 @@ from armloop.launch.connection import Connection, Status, cause_of
 from armloop.runtime.clock import real_time_priority
 from armloop.trials.ring import scratch_file
 
-_QUICK = ("departure", "move", "grip", "send", "may_touch", "observe_objects", "stop", "recover")
+_QUICK = ("departure", "move", "grip", "send", "may_touch", "set_obstacles", "observe_objects", "stop", "recover")
 """The calls that fit between two ticks."""
 
 _POSTED = ("follow",)
 """The calls that get no answer, so that the script does not wait for a tick. Any number fit between two."""
 
-_SLOW = ("load", "note_task", "add_object", "set_obstacles", "start_task", "end_task", "pause", "release", "close")
+_SLOW = ("load", "note_task", "add_object", "start_task", "end_task", "pause", "release", "close")
 """The calls for which the arm is first brought to rest, and its devices are left holding by themselves."""
 
 _BOARD_BYTES = 1 << 16  # a status of 32 joints takes 4 kB

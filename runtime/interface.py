@@ -156,7 +156,7 @@ class Plant(Protocol):
         """Put a task's `held_object` in the hand, in place of any earlier one. On a real arm, a person does that."""
 
     def set_obstacles(self, obstacles: Sequence[Any]) -> None:
-        """Replace the scene's obstacles, with the arm at rest. Round a real arm, they are wherever they are."""
+        """Replace the scene's obstacles: at rest, unless they `fit_in_place`. A real arm's are wherever they are."""
 
     def may_touch(self, names: Sequence[str]) -> None:
         """Count no contact with these parts of the scene as a collision. Only a simulated arm knows of any."""

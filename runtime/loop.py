@@ -21,6 +21,7 @@ from armloop.runtime.inputs import Activity, Input
 from armloop.runtime.interface import Command, Event, Plant, Recorder, State, resting_state
 from armloop.runtime.messages import MESSAGE, Message
 from armloop.runtime.objects import ObjectTracker
+from armloop.runtime.obstacles import LiveObstacles
 from armloop.runtime.safety.contact import ContactMonitor
 from armloop.runtime.safety.guard import Guard
 from armloop.runtime.safety.layer import Safety
@@ -62,7 +63,7 @@ class Loop:
         self.safety, self._defaults = Safety(arm, dt, self.state), CommandDefaults(arm.robot, dt)
         self.guard = Guard(arm, self.safety, dt)
         self.contact = ContactMonitor(arm, self.safety.envelope, dt, spec or SafetySpec(), self.state)
-        self.objects = ObjectTracker(arm, plant)
+        self.objects, self.obstacles = ObjectTracker(arm, plant), LiveObstacles(tuple(arm.robot.scene.obstacles))
         if estimator:
             estimator.reset(self.state)
         self.dtype = tick_dtype(arm.n, signal_sizes(arm.n, plant.signals))
@@ -112,9 +113,15 @@ class Loop:
             self.note("pause", reason=self.reason)
 
     def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
-        """Replace the scene's obstacles, between ticks."""
+        """Replace the scene's obstacles, between ticks. Those with a velocity set off."""
+        self.obstacles = LiveObstacles(tuple(obstacles), self.index * self._dt)
+        self._tell_of_obstacles()
         self.guard.set_obstacles(obstacles)
         self.contact.set_obstacles(obstacles)
+
+    def _tell_of_obstacles(self) -> None:
+        if self.activity.replanning and self.obstacles.since is not None and not self.time_is_up:
+            self.activity.replanning.receive(self.obstacles.counted_from(self.began * self._dt))
 
     def request_stop(self, reason: str) -> None:
         """Slow down from the next command on, and then pause. The first reason stands."""
@@ -253,6 +260,8 @@ class Loop:
         while self.inputs and not self.reason and (self.inputs[0].due or 0) <= self.index:
             self._take(self.inputs.popleft(), state)
         state.time -= self.began * self._dt
+        if self.obstacles.moving:
+            self.guard.shift_obstacles(self.obstacles.shifts(now), state.time)
 
         verdict, in_time = None, self.index < self._end or self.activity.holds
         if in_time and not (self._stop or self.reason) and self._ask(state):
@@ -296,6 +305,7 @@ class Loop:
                 activity, index = replace(activity, history=self.activity.history), self.began
             self.activity, self.began, self._end = activity, index, index + round(activity.duration / self._dt)
             self._fields["plan_age"][()] = 0.0
+            self._tell_of_obstacles()
         self.note("input", call=given.call, arguments=given.arguments, due=given.due)
 
     def _ask(self, state: State) -> bool:
@@ -310,6 +320,8 @@ class Loop:
                     self._fields["plan_age"][()] = replanning.age
                     if event:
                         self.tally.add_plan(event)
+                        if replanning.trajectory:
+                            self.guard.trust(replanning.trajectory, state.time)
                         self._note(replace(event, time=event.time + self.began * self._dt))
                 self._act(state)
             finally:

@@ -272,9 +272,15 @@ class CatchOptions(Section):
     camera_delay: Annotated[float, Field(ge=0, le=0.5)] = 0.03
 
 
+_REPLANNING = {
+    "mpc": "armloop.controllers.receding:MpcController",
+    "mppi": "armloop.controllers.receding:MppiController",
+}
+
 TASKS = {
     "reach": Kind("armloop.tasks.reach:Reach", "Move the tool to a point, around obstacles", ReachOptions),
     "track": Kind("armloop.tasks.track:Track", "Follow a figure eight, or waypoints from a CSV file", TrackOptions),
+    "pursue": Kind("armloop.tasks.pursue:Pursue", "Follow a target whose path is not known", TrackOptions, "mpc"),
     "excite": Kind(
         "armloop.tasks.excite:Excite", "Move so as to reveal the dynamics, for `identify`", ExciteOptions, "lqr"
     ),
@@ -290,6 +296,9 @@ TASKS = {
             "ilqr": "armloop.controllers.throw.throwers:IlqrThrower",
             "basis": "armloop.controllers.policies.controller:BasisController",
         },
+    ),
+    "catch": Kind(
+        "armloop.tasks.catch.task:Catch", "Catch a ball that a camera sees, in a cup", CatchOptions, "mpc", _REPLANNING
     ),
     "swingup": Kind(
         "armloop.tasks.swingup:SwingUp", "Swing up and balance, with too weak a motor to lift", SwingUpOptions

@@ -40,6 +40,7 @@ _LYING = 0.001  # of the arm's length: parts that are nearer at a plan's end lie
 _ON_PLAN, _ON_PLAN_LAG = 0.05, 0.05  # rad, and s of the plan's motion, within which the arm counts as following it
 _SINKING = 0.01  # of the arm's length: how far an object in the hand may seem to be in what it is put down on
 _SPACING = 0.02  # rad between the poses at which a plan is looked at
+_LOOKING_AHEAD, _LOOKING_STEP = 0.5, 0.04  # s of a plan that are checked in a tick, and between its poses
 _GUARD = int(Intervention.GUARD)
 
 
@@ -99,6 +100,11 @@ class Guard:
     judged by its departure from that: the plan, which ends at rest, is its way to stop.
     """
 
+    _expected: Expectation
+    _stop: Stop | None
+    _anchor: Array
+    _waited_at: float
+
     def __init__(self, arm: Arm, safety: Safety, dt: float) -> None:
         self._arm, self._safety, self._dt = arm, safety, dt
         self._margin = (SERVO_MARGIN if arm.actuators.kind == "position" else MARGIN) * arm.size
@@ -108,6 +114,7 @@ class Guard:
         self._held_back = False
         self.expect(None, arm.home)
         self._verdict(self._still, dt, dt)  # compiles
+        self._is_clear(Trajectory.through(np.array([arm.home] * 2), dt), 0.0)
 
     def surroundings(self) -> tuple[Tables, float]:
         """Return the arm and the scene as they are now, with what is excused; and the margin, m."""
@@ -120,7 +127,25 @@ class Guard:
     def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
         """Replace the scene's obstacles. A plan that they block is no longer trusted. Call it between ticks."""
         self._checker.set_obstacles(obstacles)
+        braking = self._stop, self._waited_at
         self.expect(self.prepare(*self._expected.recipe), self._anchor)
+        self._stop, self._waited_at = braking  # obstacles may come in a stream
+
+    def shift_obstacles(self, shifts: Array, time: float) -> None:
+        """Put each obstacle this far (count, 3) from where it was set, at the activity's `time`."""
+        self._checker.shift_obstacles(shifts)
+        if (plan := self._expected.plan) is not None and not self._is_clear(plan, time):
+            self._expected = replace(self._expected, plan=None)
+
+    def trust(self, plan: Trajectory, time: float) -> None:
+        """Take a replanning controller's newest plan for the activity's, if it touches nothing from `time` on."""
+        if self._is_clear(plan, time):
+            self._expected = replace(self._expected, plan=plan)
+
+    def _is_clear(self, plan: Trajectory, time: float) -> bool:
+        first = min(max(int((time - plan.start) / plan.step), 0), len(plan.states) - 1)
+        poses = plan.q[first : first + round(_LOOKING_AHEAD / plan.step) : max(1, round(_LOOKING_STEP / plan.step))]
+        return self._checker.first_blocked(np.ascontiguousarray(poses)) < 0
 
     def set_objects(self, poses: Mapping[str, Array], held: str | None) -> None:
         """See `CollisionChecker.set_objects`. A tick may call it."""
@@ -158,7 +183,7 @@ class Guard:
             excuse_all(tables, q, self._margin, 1.0)
             self._loosen(tables.ends[count : int(tables.work[EXCUSES])])
         self._anchor, self._waited_at = q.copy(), -np.inf
-        self._stop: Stop | None = None
+        self._stop = None
 
     def filter(
         self, time: float, requested: Array, age: Array, elapsed: float, applied: Array, effort: Array
