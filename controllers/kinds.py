@@ -7,6 +7,7 @@ from pydantic import Field
 from armloop.common.kinds import Kind
 from armloop.common.log_spec import LogSpec
 from armloop.common.schema import FilePath, Section
+from armloop.controllers.compliance import Compliance
 
 MAX_SAMPLES = 1_000_000  # so that a slip of the finger is refused before it fills the memory
 MAX_THREADS = 256
@@ -119,6 +120,9 @@ CONTROLLERS = {
         "armloop.controllers.receding:MppiController",
         "Replanning by sampling, with no derivatives of the cost",
         MppiOptions,
+    ),
+    "impedance": Kind(
+        "armloop.controllers.impedance:ImpedanceController", "Follow with soft springs, and press", Compliance
     ),
     "dp": Kind("armloop.controllers.dp:DpController", "A table over all states of one or two joints", DpOptions),
     "pi2": Kind("armloop.controllers.pi2:Pi2Controller", "Learn a motion from rollouts, by PI²", Pi2Options),

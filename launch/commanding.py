@@ -28,6 +28,7 @@ from armloop.planning.validation import heaviest_payload
 from armloop.runtime.interface import State
 from armloop.runtime.objects import arrangement
 from armloop.runtime.obstacles import fit_in_place
+from armloop.runtime.safety.settings import PROVING_WAY
 from armloop.runtime.safety.stop import AT_REST
 from armloop.tasks.task import Task
 from armloop.trials.layout import to_json
@@ -262,6 +263,18 @@ class Commander:
                 self._require_open(after)
             self._turn, self._goal = self._turn + 1, None
             return self._turn
+
+    def _prove(self) -> None:
+        """A task can be neither slowed nor weakened, so it is no first move. Go a little way and back before it."""
+        here, robot = self.state.q, self.arm.robot
+        for pose in (robot.home, robot.rest):
+            way = np.abs((pose - here) / self.arm.unit).max()
+            if way > 2 * PROVING_WAY:
+                with suppress(InputError):
+                    self.move_joints(here + (pose - here) * 2 * PROVING_WAY / way)
+                    with suppress(InputError):  # an arm is not put back on what it lay on
+                        self.move_joints(here)
+                    return
 
     def _brake(self, turn: int) -> None:
         """Make a controlled stop, and then have the tracker hold the arm."""

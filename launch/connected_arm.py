@@ -1,6 +1,6 @@
 """The arm as a script sees it: a Commander that also runs tasks, lets go, and closes."""
 
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from armloop.dynamics.loading.rearranging import arranged
 from armloop.launch import running
 from armloop.launch.assembly import Assembly, assemble
 from armloop.launch.commanding import require_gripper
+from armloop.launch.complying import Complying
 from armloop.launch.connection import Connection
 from armloop.launch.devices.ports import Prompt
 from armloop.launch.fast_motions import Coasting, require_permission
@@ -26,7 +27,6 @@ from armloop.launch.storing import PARTS, code_digests, store
 from armloop.launch.streaming import Streamer
 from armloop.planning.moves import MovePlanner
 from armloop.planning.trajectory import Trajectory
-from armloop.runtime.safety.settings import PROVING_WAY
 from armloop.tasks.task import Task
 from armloop.trials.trial import Trial
 
@@ -34,7 +34,7 @@ _LYING = 0.05
 """By this share of its length, an arm may come to lie on something short of `rest`. Further up, it would fall."""
 
 
-class ConnectedArm(Streamer, Handling):
+class ConnectedArm(Streamer, Handling, Complying):
     """What `armloop.connect` returns. SI units, radians, the world frame, joints in model order.
 
     An `orientation` is roll, pitch and yaw, or a quaternion (w, x, y, z). A `speed` is a share of the limits, up to 1;
@@ -90,7 +90,7 @@ class ConnectedArm(Streamer, Handling):
         for key, _ in pairs_of(set):
             if not is_of_task(key):
                 raise InputError(f"{key} belongs to the connection. Give it to `connect`.")
-        self._await_arrival(self._turn)
+        self.comply(None)
         if self._connection.status.top_speed:
             self._prove()
         turn = self._turn
@@ -150,18 +150,6 @@ class ConnectedArm(Streamer, Handling):
         self._end_task_contacts()
         return turn
 
-    def _prove(self) -> None:
-        """A task can be neither slowed nor weakened, so it is no first move. Go a little way and back before it."""
-        here, robot = self.state.q, self.arm.robot
-        for pose in (robot.home, robot.rest):
-            way = np.abs((pose - here) / self.arm.unit).max()
-            if way > 2 * PROVING_WAY:
-                with suppress(InputError):
-                    self.move_joints(here + (pose - here) * 2 * PROVING_WAY / way)
-                    with suppress(InputError):  # an arm is not put back on what it lay on
-                        self.move_joints(here)
-                    return
-
     def _begin(self, parts: Assembly, here: Array, turn: int, objects: dict[str, Any]) -> None:
         task, self._runs = parts.task, self._runs + 1
         stored, files = store(parts.launch)
@@ -199,6 +187,8 @@ class ConnectedArm(Streamer, Handling):
     def release(self) -> None:
         """Lower the arm to its `rest` pose and turn torque off. If it would fall from there, ask for support first."""
         if not self._released:
+            if self._compliance:
+                self.comply(None)
             turn = self._start_move("move_joints", {"q": self.arm.robot.rest})
             self._await_arrival(turn, _LYING * self.arm.size)
             ask_for_support(self.arm, self.ask)

@@ -14,6 +14,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import ArmloopError, Fault, InputError
 from armloop.controllers.following.avoidance import Avoidance
 from armloop.controllers.following.follower import Follower
+from armloop.controllers.tracking.impedance import CartesianImpedance
 from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.objects import as_recorded
@@ -105,6 +106,7 @@ class Connection:
         self._heaviest = np.inf
         self._trajectory: Trajectory | None = None
         self._follower: Follower | None = None
+        self._impedance: CartesianImpedance | None = None
         try:
             told = self.sensing = estimator_for(sensing, plant, arm.robot)
             estimator = (
@@ -233,6 +235,7 @@ class Connection:
 
         def on_start(state: State) -> None:
             tracker.follow(trajectory)
+            tracker.impedance = self._impedance
             if self.loop.activity.controller is not tracker:
                 tracker.take_over(replace(state, time=0.0), leaning=self.loop.contact.lying)
             self._trajectory, self.activities = trajectory, self.activities + 1
@@ -255,6 +258,12 @@ class Connection:
         """From the next tick on, loose objects are thought to be at these poses."""
         self.loop.objects.observe(poses, self.loop.state.q)
         self.loop.note("input", call="observe_objects", arguments={"objects": as_recorded(poses)})
+
+    def comply(self, impedance: CartesianImpedance | None) -> None:
+        """Have the next move begin where the arm really is, and from then on use this in place of stiff feedback."""
+        self._impedance, self._trajectory = impedance, None
+        settings = impedance and impedance.compliance.model_dump(mode="json")
+        self.loop.note("input", call="comply", arguments={"compliance": settings})
 
     def grip(self, closure: float) -> None:
         """Give the gripper a goal, from 0 (open) to 1."""

@@ -20,7 +20,9 @@ from armloop.launch.connection import Connection, Status, cause_of
 from armloop.runtime.clock import real_time_priority
 from armloop.trials.ring import scratch_file
 
-_QUICK = ("departure", "move", "grip", "send", "may_touch", "set_obstacles", "observe_objects", "stop", "recover")
+_QUICK = (
+    "departure", "move", "grip", "send", "may_touch", "set_obstacles", "observe_objects", "comply", "stop", "recover",
+)  # fmt: skip
 """The calls that fit between two ticks."""
 
 _POSTED = ("follow",)

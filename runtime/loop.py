@@ -355,6 +355,7 @@ class Loop:
         n = self._arm.n
         try:
             self._defaults.fill(command, self.safety.x[:n], self._fields["requested"])
+            self.contact.expect(command.expected_contact)
             grip = float(self._grip if command.grip is None else command.grip)
         except (AttributeError, TypeError, ValueError):
             raise Fault(f"act() must return a Command with {n} numbers a field, not {command!r:.200}.") from None

@@ -15,6 +15,7 @@ from armloop.dynamics.objects import checked_poses
 from armloop.dynamics.scene_spec import Obstacle
 from armloop.launch.assembly import assemble, assemble_task
 from armloop.launch.commanding import MOVES, plan_move
+from armloop.launch.complying import impedance_for
 from armloop.launch.connection import Connection
 from armloop.launch.replays import restoring
 from armloop.launch.replays.playback import Playback
@@ -140,6 +141,8 @@ class Recomputation:
                 self._planner.checker.set_obstacles(self._obstacles)
             case {"call": "observe_objects", "arguments": {"objects": poses}}:
                 connection.observe_objects(checked_poses(self._arm.robot, poses))
+            case {"call": "comply", "arguments": {"compliance": dict() | None as settings}}:
+                connection.comply(impedance_for(self._arm, connection.dt, settings))
             case {"call": "stop"}:
                 connection.loop.inputs.append(Input("stop", activity=Activity()))
             case {"call": "load", "arguments": dict(arguments)}:
