@@ -162,7 +162,7 @@ class Writer:
         raise InputError(f"The compiler has no {name[3:].lower()} operation. Write it with elementary functions.")
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     """One of CasADi's instructions. A value is known by the index of the step that makes it."""
 
     code: int
@@ -170,23 +170,23 @@ class Step(NamedTuple):
     detail: Any = None  # a constant's value, an output's element, or whether an input is shared and its element
 
 
-def read_steps(function: Any) -> list[Step]:
+def read_steps(function: Any) -> list[Instruction]:
     """Return the instructions of a function of two vectors to one."""
-    steps, makers = list[Step](), dict[int, int]()
+    steps, makers = list[Instruction](), dict[int, int]()
     for k in range(function.n_instructions()):
         code = function.instruction_id(k)
         sources, targets = function.instruction_input(k), function.instruction_output(k)
         if code == ca.OP_OUTPUT:
-            steps.append(Step(code, [makers[sources[0]]], targets[1]))
+            steps.append(Instruction(code, [makers[sources[0]]], targets[1]))
             continue
         if code == ca.OP_INPUT:
-            steps.append(Step(code, (), (sources[0] == 1, sources[1])))
+            steps.append(Instruction(code, (), (sources[0] == 1, sources[1])))
         elif code == ca.OP_CONST:
-            steps.append(Step(code, (), function.instruction_constant(k)))
+            steps.append(Instruction(code, (), function.instruction_constant(k)))
             if math.isnan(steps[-1].detail):
                 raise InputError("A function holds NaN. Python's `math` turns symbols into it: use casadi's.")
         else:
-            steps.append(Step(code, [makers[source] for source in sources]))
+            steps.append(Instruction(code, [makers[source] for source in sources]))
         makers[targets[0]] = k
     return steps
 
@@ -197,7 +197,7 @@ class _Parts:
     LLVM's time grows faster than a function's length.
     """
 
-    def __init__(self, steps: list[Step]) -> None:
+    def __init__(self, steps: list[Instruction]) -> None:
         self._steps, self._slots, self._free, self.slot_count = steps, dict[int, int](), list[int](), 0
         self._last_use = {source: k for k, step in enumerate(steps) for source in step.sources}
         self._inputs = {step.detail: k for k, step in enumerate(steps) if step.code == ca.OP_INPUT}

@@ -10,17 +10,17 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from armloop.dynamics.compiler.codegen import ARGUMENTS, ATTRIBUTES, Step, Writer, read_steps
+from armloop.dynamics.compiler.codegen import ARGUMENTS, ATTRIBUTES, Instruction, Writer, read_steps
 
 _PRODUCTS, _SHARED, _END = -1, -2, -3  # kinds of row, beside CasADi's codes
 _ROW = 6  # integers: the kind, where the result goes, and four operands
 
 
-def _as_products(steps: list[Step]) -> dict[int, Step]:
+def _as_products(steps: list[Instruction]) -> dict[int, Instruction]:
     """Return the steps by index, with sums and products as `_PRODUCTS`. A sum takes in products that only it uses."""
     uses = Counter(source for step in steps for source in step.sources)
     zero, one, minus_one = numbers = -1, -2, -3
-    rows = {k: Step(ca.OP_CONST, (), value) for k, value in zip(numbers, (0.0, 1.0, -1.0), strict=True)}
+    rows = {k: Instruction(ca.OP_CONST, (), value) for k, value in zip(numbers, (0.0, 1.0, -1.0), strict=True)}
 
     def factors(k: int) -> Any:
         return rows.pop(k).sources[:2] if uses[k] == 1 and steps[k].code in (ca.OP_MUL, ca.OP_SQ) else (k, one)
@@ -29,18 +29,20 @@ def _as_products(steps: list[Step]) -> dict[int, Step]:
         a, b = (step.sources[0], step.sources[-1]) if step.sources else (zero, zero)
         match step.code:
             case ca.OP_MUL | ca.OP_SQ:
-                step = Step(_PRODUCTS, (a, b, zero, zero))
+                step = Instruction(_PRODUCTS, (a, b, zero, zero))
             case ca.OP_ADD | ca.OP_SUB:
-                step = Step(_PRODUCTS, (*factors(a), *(factors(b) if step.code == ca.OP_ADD else (b, minus_one))))
+                step = Instruction(
+                    _PRODUCTS, (*factors(a), *(factors(b) if step.code == ca.OP_ADD else (b, minus_one)))
+                )
             case ca.OP_TWICE:
-                step = Step(_PRODUCTS, (a, one, a, one))
+                step = Instruction(_PRODUCTS, (a, one, a, one))
             case ca.OP_NEG:
-                step = Step(_PRODUCTS, (a, minus_one, zero, zero))
+                step = Instruction(_PRODUCTS, (a, minus_one, zero, zero))
         rows[k] = step
     return rows
 
 
-def _in_order(rows: dict[int, Step]) -> list[int]:
+def _in_order(rows: dict[int, Instruction]) -> list[int]:
     """Return the rows' indices in long runs of one kind. Inputs come first and outputs last, as they may overlap."""
     rounds, depths = dict[int, int](), dict[int, int]()
     for k, (code, sources, _) in rows.items():
@@ -51,7 +53,7 @@ def _in_order(rows: dict[int, Step]) -> list[int]:
     return sorted(rows, key=lambda k: (rounds[k], rows[k].code, depths[k]))
 
 
-def _tabulate(rows: dict[int, Step], lanes: int) -> tuple[list[list[int]], list[float], int]:
+def _tabulate(rows: dict[int, Instruction], lanes: int) -> tuple[list[list[int]], list[float], int]:
     """Return the table, its constants, and how many slots it takes. Places count in numbers, not in vectors."""
     order = _in_order(rows)
     last_use = {source: k for k in order for source in rows[k].sources}
