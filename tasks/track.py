@@ -23,6 +23,7 @@ _EASING, _SETTLING = 1.0, 0.5  # s to gather and lose speed without a jolt, and 
 _PAUSE = 0.2  # s at the first waypoint, for the error of the way there to die away
 _KEEP_UP = 0.5  # of the way to a pose that falls short, that the next guess goes
 _SMALL_EIGHT = 5.0  # times the tolerance: an eight that is too quick at this size is slowed rather than shrunk
+_LEAST_TRAVEL = 1e-6  # m
 _SLOWEST = 50.0  # times as long as usual that a pace of our own choice may take
 _TOP_SPEED, _A_HAIR = 0.95, 1.2  # of the speed limit; a timed path that passes it by less than the second is slowed
 _PEAK = 5.0  # times the tolerance that no error may pass: the mean over a long path would hide a missed stretch
@@ -62,9 +63,6 @@ class Track(GuidedTask):
             turned = f" and {np.degrees(turn):.1f}°" * self.oriented
             self.shortfall = f"Part of the path is out of reach, by {1000 * worst:.1f} mm{turned}."
             log.warning("%s The arm goes as near as it can.", self.shortfall)
-        if not given.tolerance and not (given.waypoints or self.shortfall):  # or standing still would do
-            travel = float(np.sqrt(np.mean(np.sum((self.path - self.path[0]) ** 2, axis=1))))
-            self.tolerance = min(self.tolerance, travel / 2)
         self.markers = self.path[:: len(self.path) // 100 + 1]
         self.guide(poses, np.clip(4 * self.times / self.begins - 3, 0, 1) if self.begins else np.ones(len(poses)))
 
@@ -92,6 +90,10 @@ class Track(GuidedTask):
             raise InputError(f"The figure eight {trouble}. Give a smaller task.size, or another task.start.")
         if not given.size:  # an arm with few joints draws the nearest curve that it can
             self.path = reached
+        travel = float(np.sqrt(np.mean(np.sum((self.path - centre) ** 2, axis=1))))
+        if travel < _LEAST_TRAVEL:
+            raise InputError("The tool hardly moves in the figure eight. Check `arm.tool` and the task's options.")
+        self.tolerance = given.tolerance or min(self.tolerance, travel / 2)  # or standing still would do
         return poses
 
     def _figure(self, period: float, duration: float | None) -> Array:

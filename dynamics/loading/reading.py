@@ -45,6 +45,7 @@ def read_model(
         with mujoco.MjVfs() as files:
             files[str(named)] = content
             source = mujoco.MjSpec.from_file(str(named), vfs=files)
+        _drop_what_cannot_be_stored(source, notes)
         require_at_most("The number of bodies", len(source.bodies), MAX_BODIES)
         locate_meshes(source, path if re.search(rb"<(include|model)\s", content) else None)
         return source, {}, {}
@@ -65,10 +66,27 @@ def _parsed(content: bytes, path: Path) -> Element:
     return builder.close()
 
 
+def _drop_what_cannot_be_stored(source: mujoco.MjSpec, notes: list[str]) -> None:
+    """Remove flexible bodies, and height fields from files. Neither can be a part of the arm's mechanism."""
+    fields = [field for field in source.hfields if field.file]
+    names = [part.name for part in (*source.flexes, *fields)]
+    vertices = {
+        name for flex in source.flexes for name in (*flex.vertbody, *flex.nodebody) if name.startswith(flex.name)
+    }
+    for part in (
+        *(each for each in source.equalities if each.type.name.startswith("mjEQ_FLEX")),
+        *source.flexes,
+        *(body for body in source.bodies if body.name in vertices and not (body.geoms or body.bodies)),
+        *(geom for geom in source.geoms if geom.hfieldname and geom.hfieldname in names),
+        *fields,
+    ):
+        source.delete(part)
+    if names:
+        notes.append(f"Left out {', '.join(names)}: flexible bodies and height fields. Nothing keeps clear of them.")
+
+
 def tidy(source: mujoco.MjSpec) -> None:
     """Name every part, and drop what armloop never reads."""
-    if source.flexes or any(field.file for field in source.hfields):
-        raise InputError("armloop cannot take flexible bodies or height fields from files. Remove them.")
     if any(part.plugin.active for part in (*source.bodies, *source.geoms, *source.meshes)):
         raise InputError("armloop cannot take bodies or shapes that need a MuJoCo plugin. Remove them.")
     for element in (*source.sensors, *source.tuples):

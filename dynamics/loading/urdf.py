@@ -19,6 +19,7 @@ TOKEN_INERTIA = 1e-12  # kg m²
 # its link is this light beside the whole robot.
 _MENDABLE, _LIGHT = 0.15, 0.03
 JOINT_TYPES = ("revolute", "continuous", "prismatic", "fixed")
+_LOOSE = ("floating", "planar")
 GREY = (0.7, 0.7, 0.72, 1.0)
 
 
@@ -72,7 +73,7 @@ class Urdf:
         self.source.compiler.degree = False
         self.speeds: dict[str, float] = {}
         self.missing: dict[str, str] = {}
-        self._folder, self._notes = path.parent, notes
+        self._folder, self._notes, self._left_out = path.parent, notes, list[str]()
         compiler = root.find("mujoco/compiler")
         self._meshdir = "" if compiler is None else compiler.get("meshdir", "")
         self._balance = compiler is not None and compiler.get("balanceinertia") == "true"
@@ -88,7 +89,7 @@ class Urdf:
         roots = [name for name in self._links if name not in parents]
         self._grow([(self.source.worldbody, None, name, False) for name in reversed(roots)])
         for name in self._links:
-            if self.source.body(name) is None:
+            if self.source.body(name) is None and name not in self._left_out:
                 raise InputError(f"Link {name!r} is part of a loop of joints. A URDF must be a tree.")
         for name, joint in joints.items():
             self._add_mimic(name, joint, joints)
@@ -112,13 +113,27 @@ class Urdf:
                 self._add_inertia(body, jointed, moves or jointed)
             for tag in ("collision", "visual"):
                 for shape in self._links[name].findall(tag):
-                    self._add_shape(body, shape)
-            pending += [(body, joint, child, moves or jointed) for joint, child in reversed(self._children[name])]
+                    try:
+                        self._add_shape(body, shape)
+                    except InputError as error:
+                        if tag == "collision" or not body.explicitinertial:
+                            raise
+                        self._notes.append(f"Left out a shape that is only shown. {error}")
+            for joint, child in reversed(self._children[name]):
+                if joint.get("type") in _LOOSE and self._is_rigid(child):
+                    self._notes.append(f"Left out {child!r}, which is loose; see `scene.objects`.")
+                    self._left_out += self._welded(child)
+                else:
+                    pending.append((body, joint, child, moves or jointed))
+
+    def _is_rigid(self, name: str) -> bool:
+        """Return whether no joint moves beyond a link."""
+        return all(joint.get("type") == "fixed" for link in self._welded(name) for joint, _ in self._children[link])
 
     def _add_joint(self, body: mujoco.MjsBody, element: Element) -> bool:
         name, kind = element.get("name", ""), element.get("type", "").strip().lower()
         owner = f"Joint {name!r}"
-        if kind in ("floating", "planar"):
+        if kind in _LOOSE:
             raise InputError(f'{owner} is {kind}, and armloop needs an arm on a fixed base. Make it type="fixed".')
         if kind not in JOINT_TYPES:
             raise InputError(f"{owner}: {unknown('type', kind, JOINT_TYPES)}")
@@ -149,12 +164,12 @@ class Urdf:
             self.speeds[name] = speed
         return True
 
-    def _welded(self, name: str) -> list[Element]:
+    def _welded(self, name: str) -> list[str]:
         """Return a link and those fixed to it."""
         names = [name]
         for link in names:
             names += [child for joint, child in self._children[link] if joint.get("type") == "fixed"]
-        return [self._links[link] for link in names]
+        return names
 
     def _total_mass(self) -> float:
         return sum(
@@ -168,7 +183,7 @@ class Urdf:
         body.explicitinertial, body.ipos = True, np.zeros(3)
         if inertial is None or mass == 0:
             if not jointed or any(
-                number(part.find("inertial/mass"), "value", 0, owner) for part in self._welded(body.name)
+                number(self._links[part].find("inertial/mass"), "value", 0, owner) for part in self._welded(body.name)
             ):
                 return
             if inertial is None and (link.find("collision") is not None or link.find("visual") is not None):
@@ -217,6 +232,8 @@ class Urdf:
             size = np.array([radius, half_length, radius])
         if shape.tag != "mesh" and size.min() <= 0:
             return
+        one_scale = len(shape.get("scale", "").split()) == 1
+        scale = np.ones(3) * numbers(shape, "scale", (1,) if one_scale else (1, 1, 1), owner)
         geom = body.add_geom(
             type=getattr(mujoco.mjtGeom, f"mjGEOM_{shape.tag.upper()}"), size=size, **origin(element, owner)
         )
@@ -236,9 +253,7 @@ class Urdf:
             file = next(filter(None, map(existing, places)), None)
             geom.meshname = f"mesh {len(self.source.meshes)}"
             mesh = self.source.add_mesh(name=geom.meshname, file=str(file.absolute() if file else uri))
-            one_scale = len(shape.get("scale", "").split()) == 1
-            mesh.scale = np.ones(3) * numbers(shape, "scale", (1,) if one_scale else (1, 1, 1), owner)
-            mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX
+            mesh.scale, mesh.inertia = scale, mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX
             if file is None:
                 self.missing[geom.meshname] = f"{uri} was not found (searched {', '.join(map(str, places))})"
 

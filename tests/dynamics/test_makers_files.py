@@ -236,6 +236,21 @@ def test_an_impossible_inertia_is_mended_where_it_hardly_matters(mass, izz, mend
             load("arm.urdf")
 
 
+def test_a_cloth_and_a_terrain_are_left_out_with_a_note():
+    cloth = '<flexcomp name="cloth" type="grid" count="3 3 1" spacing=".1 .1 .1" pos="2 0 1" dim="2">'
+    more = f'{cloth}<edge equality="true"/></flexcomp><geom type="hfield" hfield="hills" pos="5 0 0"/></worldbody>'
+    more += '<asset><hfield name="hills" file="hills.png" size="1 1 1 1"/></asset>'
+    robot = load(write("arm.xml", Path(hanging("")).read_text().replace("</worldbody>", more)))
+    assert robot.model.nq == 1 and "Left out cloth, hills" in robot.notes[0]
+
+
+def test_a_loose_link_and_a_broken_visual_are_left_out_with_a_note():
+    shown = '<visual><geometry><box size="1,1,1"/></geometry></visual>'
+    loose = '<link name="cup"/><joint name="f" type="floating"><parent link="base"/><child link="cup"/></joint>'
+    notes = " ".join(load(write("arm.urdf", f"<robot>{one_link(inertial(1) + shown)}{loose}</robot>")).notes)
+    assert "'cup', which is loose" in notes and "only shown" in notes
+
+
 def test_settings_pasted_from_a_web_page():
     write("arm.yaml", "```yaml\nmodel:\u00a0pendulum\nlimits:\n\u00a0\u00a0pivot: {speed:\u00a03}\n```\n")
     assert load("arm.yaml").limits.speed[0] == 3

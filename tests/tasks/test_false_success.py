@@ -57,6 +57,7 @@ def test_a_joint_that_hardly_moves_the_tool_must_follow_too(arm):
     assert metrics["error_m"] < task.tolerance and not metrics["reached"]
 
 
+@pytest.mark.slow
 def test_a_long_path_does_not_hide_a_missed_stretch(arm):
     task = along(arm, [0, 0.5, 1, 100], [[0] * 5, [0.4, 0, 0, 0, 0], [0] * 5, [0] * 5])
     metrics = task.metrics(still(task))
@@ -70,10 +71,11 @@ def test_a_gripper_that_stays_put_is_a_miss_and_one_that_meets_something_is_not(
     assert task.metrics(replace(history, grip=history.grip.clip(max=0.3)))["reached"]
 
 
-def test_no_default_target_lies_where_a_tool_on_the_hinge_is_already():
+@pytest.mark.parametrize("kind", [Reach, Via, Track])
+def test_a_tool_on_the_hinge_is_given_no_goal_where_it_is_already(kind):
     Path("arm.xml").write_text(
         '<mujoco><worldbody><body pos="0 0 1"><joint axis="0 1 0"/><geom type="capsule" fromto="0 0 0 0 0 -.5" '
         'size=".02"/><site name="tcp"/></body></worldbody></mujoco>'
     )
     with pytest.raises(InputError, match=r"arm\.tool"):
-        Reach(load_arm("arm.xml", tool="tcp"), 0.01)
+        kind(load_arm("arm.xml", tool="tcp"), 0.01)
