@@ -1,7 +1,7 @@
 """Messages: live input for the running controller, such as goals, parameters or readings of a camera."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 from armloop.common.arrays import Array, checked
@@ -72,7 +72,7 @@ class Message:
 
     def arriving(self, now: float, began: float) -> Self:
         """Return this in the time of an activity that `began` at that time of the connection, and has got to `now`."""
-        return replace(self, time=now if self.time is None else self.time - began)
+        return type(self)(self.topic, self.values, now if self.time is None else self.time - began, self.dt)
 
 
 class Listener(Protocol):

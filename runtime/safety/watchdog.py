@@ -1,6 +1,7 @@
 """Turns Ctrl-C, SIGTERM and a controller that hangs into reasons for a controlled stop."""
 
 import gc
+import math
 import signal
 import threading
 import time
@@ -24,6 +25,9 @@ class Hung(BaseException):
 class Watchdog:
     """Guards a loop on the main thread, which alone gets signals. It also keeps the garbage collector out.
 
+    Args:
+        patience: Seconds for the controller; infinite for one that cannot hang, which spares the timer.
+
     Attributes:
         busy_since: `time.perf_counter()` when the controller was called; the loop sets it, and 0 once it returns.
     """
@@ -37,12 +41,17 @@ class Watchdog:
             gc.disable()
             self._undo.callback(gc.enable)
         if threading.current_thread() is threading.main_thread():
-            for number, handler in [*((number, self._interrupt) for number in _NAMES), (signal.SIGALRM, self._look)]:
+            for number in _NAMES:
                 if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means it
-                    self._undo.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
-            timer = signal.setitimer(signal.ITIMER_REAL, _LOOK_EVERY, _LOOK_EVERY)
-            self._undo.callback(signal.setitimer, signal.ITIMER_REAL, *timer)
+                    self._handle(number, self._interrupt)
+            if self._patience < math.inf:
+                self._handle(signal.SIGALRM, self._look)
+                timer = signal.setitimer(signal.ITIMER_REAL, _LOOK_EVERY, _LOOK_EVERY)
+                self._undo.callback(signal.setitimer, signal.ITIMER_REAL, *timer)
         return self
+
+    def _handle(self, number: int, handler: Callable[[int, FrameType | None], None]) -> None:
+        self._undo.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
 
     def __exit__(self, *_: object) -> None:
         self._undo.close()
