@@ -15,11 +15,10 @@ from armloop.dynamics.objects import axes_of, checked_poses, composed, inverted
 from armloop.launch.commanding import Commander, require_gripper
 from armloop.planning.arguments import speed_share
 from armloop.planning.geometry.loose import tool_pose
-from armloop.planning.grasping import GraspPlanner
+from armloop.planning.grasping import OPEN, GraspPlanner
 from armloop.runtime.interface import State
 from armloop.runtime.objects import arrangement
 
-_OPEN = 0.03  # a grip below this is open
 _NEAR_SPEED = 0.5  # of the limits. Faster, the arm strays from its line by more than the fingers have room for
 _STALLING = 0.3  # s that the loop may need to find that the fingers have stalled
 
@@ -46,7 +45,7 @@ class Handling(Commander):
         with self._planning:
             visit = next(planner.picks(start, name, state.objects, self._may_touch))
         self._picked = None
-        if state.grip > _OPEN or state.command.grip:
+        if state.grip > OPEN or state.command.grip:
             self.grip(0.0)
         with self._touching(name, False):
             self._move("move_through", {"path": visit.travel[1:], "speed": speed}, True)

@@ -33,7 +33,7 @@ class CollisionChecker:
     Loose objects count where `set_objects` has them, and at first where the model does.
 
     Args:
-        sinking: How deep an object in the hand may be in anything, m. By default it keeps clear, as the arm does.
+        sinking: How deep an object in the hand may be in anything while it may be touched, m. Otherwise it keeps clear.
 
     Attributes:
         margin: The clearance that counts as enough, m.
@@ -112,7 +112,7 @@ class CollisionChecker:
             place, links, hand = len(partners) - 1, np.array(self._bare.links), self.arm.tree.tool.link
             partners[place] = held in self._hulls
             partners[place, : len(links)] &= (links != hand) & (links != self.arm.tree.links[hand].parent) | (links < 0)
-            tables.pairs["keep"][place] = np.inf if self._sinking is None else -self._sinking
+            tables.pairs["keep"][place] = -self._sinking if self._sinking and held in self._allowed else np.inf
             if held in self._hulls:
                 tables = carrying(tables, self._hulls[held], self._poses[held], self._parts[held])
                 self._names = [*self._names[:place], held, *self._names[place + 1 :]]

@@ -33,6 +33,9 @@ from armloop.planning.grips import GripModel, extent, narrow_ways
 from armloop.planning.rrt import RrtConnect
 from armloop.planning.validation import torque_shortfall
 
+OPEN = 0.03
+"""Below this grip, fingers count as open."""
+
 _UP = np.array([0.0, 0.0, 1.0])
 _ROOM = 0.008  # m between an open finger and the object: for 3 mm and 5° of error in its pose, and the arm's own
 _NUDGE = 0.002  # m beyond its face that a fixed jaw goes, so that it finds an object which is a little off
@@ -165,11 +168,18 @@ class GraspPlanner:
             raise InputError(f"{name!r} has no collision shape. Give it one in the robot file.")
         if np.isnan(poses[name][0]):
             raise InputError(f"Where {name!r} went is not known. Tell its pose with `observe_objects`.")
-        friction = min(fingers.friction, robot.model.geom_friction[robot.model.body(name).geomadr[0], 0])
-        slipping = 2 * _CONE * friction * fingers.force / max(float(np.linalg.norm(self.arm.tree.gravity)), 1e-9)
+        slipping = (
+            2 * _CONE * self._friction(name) * fingers.force / max(float(np.linalg.norm(self.arm.tree.gravity)), 1e-9)
+        )
         for most, what in ((self.arm.rated_payload, "the arm is rated for"), (slipping, "the fingers hold")):
             if (mass := object_mass(robot, name)) > most:
                 raise InputError(f"{name!r} weighs {mass:.3g} kg, and {what} {most:.2g}. Check its `mass`.")
+
+    def _friction(self, name: str) -> float:
+        """Return the coefficient between the fingers and an object."""
+        model = self.arm.robot.model
+        own = model.body_rootid[model.geom_bodyid] == model.body(name).id
+        return float(model.geom_friction[own, 0].min(initial=self.fingers.friction))
 
     def _ways(self, name: str, lying: Array) -> list[tuple[Array, float]]:
         """Return the directions in which the fingers can close on an object, and its width in each."""
@@ -270,7 +280,7 @@ class GraspPlanner:
         else:
             return self._object(objection)
         pinch = grip.closed_on(seen)
-        if pinch is None or np.tan(pinch.skew) > _CONE * self.fingers.friction:
+        if pinch is None or np.tan(pinch.skew) > _CONE * self._friction(name):
             return self._object(objection if back else "it would slip from the fingers")
         way_in = self._withdrawal(name, q, lying)
         # A swinging jaw that had to slide the object would wedge it against its support. So the fixed one goes to it.

@@ -12,7 +12,7 @@ from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.objects import composed, object_poses, require_object
 from armloop.planning.geometry.loose import tool_pose
-from armloop.planning.grasping import GraspPlanner, Visit
+from armloop.planning.grasping import OPEN, GraspPlanner, Visit
 from armloop.planning.pacing import Pacer
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
@@ -41,6 +41,8 @@ class Pick(GuidedTask):
         super().__init__(arm, dt, given.tolerance or _TOLERANCE)
         planner, poses = GraspPlanner(arm, dt), object_poses(arm.robot)
         self._fingers = planner.fingers
+        if arm.robot.grip > OPEN and self._fingers.holds(arm.robot.grip, 1.0):
+            raise InputError("The fingers are partly closed, and may hold something. Put that down, or open them.")
         if given.object is None and len(poses) != 1:
             raise InputError(
                 f"The scene has {len(poses)} objects: {', '.join(poses)}. Name one as task.object."
@@ -61,7 +63,7 @@ class Pick(GuidedTask):
         planner.checker.set_objects(poses | {name: taking.lying})
         planner.checker.allow(given.may_touch)
         planner.checker.set_grip(0.0)
-        if arm.robot.grip:
+        if arm.robot.grip > OPEN:
             self._grip(0.0)
         self._go(taking.travel, given.speed, _SETTLING)
         planner.checker.allow(self.may_touch)
