@@ -106,7 +106,7 @@ class Animation:
         robot, data = self._robot, self._data
         signals = self._trial.header["signals"]
         grip = tick["gripper"][0] if signals.get("gripper") else tick["applied_grip"]
-        arrange(robot, data, np.nan_to_num(tick["true_q" if "true_q" in signals else "q"]), grip, {})
+        arrange(robot, data, np.nan_to_num(tick["true_q" if "true_q" in signals else "q"]), float(grip), {})
         mujoco.mj_kinematics(robot.model, data)
         poses = np.hstack([data.xpos, data.xquat])
         for body, name in self._loose.items():
