@@ -129,6 +129,9 @@ CONTROLLERS = {
     "basis": Kind(
         "armloop.controllers.policies.controller:BasisController", "Run a policy from `armloop train`", BasisOptions
     ),
+    "agent": Kind(
+        "armloop.controllers.agent:AgentController", "Do what a Gymnasium agent sends, and else hold", Section
+    ),
 }
 
 TRAINERS = {

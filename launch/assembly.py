@@ -124,7 +124,7 @@ def assemble(request: Request, robot: Robot | None = None) -> Assembly:
 
 def _controller_class(launch: Launch, folder: Path) -> Any:
     kind, task = launch.controller.kind, launch.task.kind
-    if only := kind in CONTROLLERS and task in TASKS and TASKS[task].only:
+    if only := kind in CONTROLLERS and kind != "agent" and task in TASKS and TASKS[task].only:  # which plans nothing
         if kind not in only:
             raise InputError(f"{kind} cannot run {task}. Choose from: {', '.join(only)}.")
         return pkgutil.resolve_name(only[kind])

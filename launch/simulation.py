@@ -1,7 +1,7 @@
 """A run on MuJoCo."""
 
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from armloop.common.errors import InputError
@@ -24,21 +24,23 @@ def _require_room(task: Task, plan: Trajectory) -> None:
         raise InputError(f"{too_little_room('the task', lack)} To simulate it all the same, set arm.bus=null.")
 
 
-def simulate(
+@contextmanager
+def started(
     parts: Assembly,
-    *,
     out: str | Path | None = None,
     realtime: bool = False,
     view: bool = False,
     attachments: Mapping[str, bytes] | None = None,
-) -> Trial:
-    """Run from the task's start in the launch's `world`: in lockstep, unless `realtime` or `view` is given."""
-    launch, task, robot, realtime = parts.launch, parts.task, parts.arm.robot, realtime or view
+    record: bool = True,
+) -> Iterator[Connection]:
+    """Yield a connection to the launch's `world`, in whose first tick the task begins."""
+    launch, task, robot, recorder = parts.launch, parts.task, parts.arm.robot, None
     held = task.held_object
     plant = MujocoPlant(robot, launch.world, parts.dt, task.start, launch.seed, held, backlash=True, bus=True)
-    recorder = open_trial(
-        launch, robot, plant, task.start, realtime=realtime, out=out, parts=parts, attachments=attachments
-    )
+    if record:
+        recorder = open_trial(
+            launch, robot, plant, task.start, realtime=realtime, out=out, parts=parts, attachments=attachments
+        )
     with (
         Connection(parts.arm, plant, parts.dt, launch.estimator, launch.safety, realtime, recorder) as connection,
         ExitStack() as shown,
@@ -53,6 +55,20 @@ def simulate(
         if task.may_touch:
             connection.may_touch(task.may_touch)
         connection.start_task()
+        yield connection
+
+
+def simulate(
+    parts: Assembly,
+    *,
+    out: str | Path | None = None,
+    realtime: bool = False,
+    view: bool = False,
+    attachments: Mapping[str, bytes] | None = None,
+) -> Trial:
+    """Run from the task's start in the launch's `world`: in lockstep, unless `realtime` or `view` is given."""
+    task, realtime = parts.task, realtime or view
+    with started(parts, out, realtime, view, attachments) as connection:
         loop = connection.loop
         # A bar is drawn by a thread, which would take the interpreter from a real-time loop.
         with progress("Running", task.duration, live=not realtime) as show:
