@@ -19,7 +19,7 @@ _SPEED_SHARE, _HEADROOM = 0.9, 0.02  # of the speeds that the safety layer allow
 _PER_LENGTH = 10.0  # radians that a depth of one arm length counts as; chosen by trial
 _SLACK = 1 / 8  # of the margin. The depth is 0 all over free space, and a constraint must be able to go below 0
 _LIVE_MARGINS, _YIELDING = 2.5, 0.3  # round an obstacle that is new or moves; and s in which the arm leaves that margin
-_STIFFNESS = 1000.0  # of that margin, as a weight in arm lengths: ten times the cost of the tool's error in a task
+_STIFFNESS = 1000.0  # of that margin, as a weight in arm lengths: with less, passing through is cheaper than round
 _ANY_DEPTH = 1e3  # m
 _FEWEST_BOXES, _MOST_BOXES = 2, 8  # that a link sees at once. More take longer to compile and to evaluate
 

@@ -28,6 +28,7 @@ _FINAL = 0.3  # the final cost is worth about 0.1 s of the running cost
 # For a guide that follows goals.
 _JOINING, _STEADY = 50.0, 0.2  # rad/s at which it joins them; s for which their speed is taken to last, and then fades
 _GENTLE_SHARE, _GENTLE_SPEED, _HASTE = 0.3, 1.0, 3.0  # toward a far goal: of the limits, and rad/s; times that with one
+_GIVING = 0.007  # arm lengths of error beyond which the pull on the tool grows no further, among live obstacles
 _NEAR, _INSET = 0.03, 0.02  # rad within which a goal is not far, and that are kept from the ends of the ranges
 
 
@@ -100,6 +101,10 @@ class LiveGuide(LiveParameters):
             speeds = np.vstack([start[self._n :], np.diff(poses, axis=0) / window.system.dt])
             self._guide, self._last = poses, (window.first, np.hstack([poses, speeds]))
             window = window.with_upcoming(**_along(self._arm, self._last[1], 0 * poses, np.array(TOOL), self._oriented))
+        if self.obstacles:  # Huber's loss, or else a tool that is pushed off its aim would whip round to get back
+            errors = self._arm.tool_position(states[:, : self._n]) - window.rows("aim")[:, :3]
+            beyond = np.maximum(np.linalg.norm(errors, axis=1, keepdims=True) / (_GIVING * self._arm.size), 1.0)
+            window = window.with_upcoming(weight=window.rows("weight") / np.sqrt(beyond))
         return super().update(window, time, states)
 
     def _heading(self, goal: Array, speed: Array, ahead: Array, start: Array) -> Array:
