@@ -19,6 +19,7 @@ from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import Robot
 from armloop.runtime.actuation import scaled
 from armloop.runtime.interface import Command, Event
+from armloop.sim.carrying import Carrying
 from armloop.sim.gauges import PeakForce
 from armloop.sim.gripper import SimulatedGripper
 from armloop.sim.sliding import step_sliding
@@ -73,6 +74,7 @@ class Physics:
         self.gripper = SimulatedGripper(robot.gripper, self.model, self.data) if robot.gripper else None
         if self.gripper:
             self.gripper.vary(world.grip_friction, world.grip_speed)
+        self._carrying = Carrying(self.robot, self.data) if robot.fingers else None
         self.motors: BusMotors | None = None
         self.on_grip: Callable[[], None] = lambda: None
         self.on_step: Callable[[float, float], None] | None = None
@@ -232,6 +234,8 @@ class Physics:
                     self.on_step(self.time + index * step, step)
                 if data.ncon and self._contacts.is_on_scene():
                     step_sliding(model, data, self._contacts.of_arm, splits)
+                elif data.ncon and self._carrying and self._carrying.is_swinging():
+                    self._carrying.step(splits)
                 else:
                     mujoco.mj_step(model, data, splits)
                 self.contact_force = 0.0

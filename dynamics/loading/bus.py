@@ -8,10 +8,11 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.dynamics.fingers import GripperDrive
-from armloop.dynamics.gripping import motor_travel, opening_time
+from armloop.dynamics.gripping import motor_travel
 from armloop.dynamics.loading.bundle import as_xml, compile_exactly
 from armloop.dynamics.loading.fits import with_back_emf, with_identified
 from armloop.dynamics.motor import DAMIAO, Motor
+from armloop.dynamics.opening import opening
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import Actuators, Robot, TorqueCurve
 from armloop.dynamics.servo_motors import DYNAMIXEL, FEETECH, ServoMotor
@@ -114,7 +115,7 @@ def _within(
     back_emf = back_emf * (robot.actuators.kind == "position") * (limits.torque > 0)
     # A servo's strength is a share of its voltage. A limit on the current leaves all of that to run fast with.
     curve = TorqueCurve(np.where(back_emf > 0, stall, _at_joints(motors, "stall", ratios)), slope, back_emf)
-    actuators = replace(robot.actuators, curve=curve, release_delay=opening_time(gripper) if gripper else 0.0)
+    actuators = replace(robot.actuators, curve=curve)
     if actuators.bus_servos:
         goal_speed = [motor.goal_speed if isinstance(motor, ServoMotor) else np.inf for motor in motors] / ratios
         actuators = replace(actuators, backlash=_at_joints(motors, "backlash", 1 / ratios))
@@ -124,6 +125,7 @@ def _within(
             gripper, abs(motor_travel(robot.spec)), 1 / robot.spec.rate if robot.spec.rate else 0.0
         )
         robot = replace(robot, gripper=robot.gripper.model_copy(update={"drive": drive}))
+        actuators = replace(actuators, release_delay=opening(drive).delay)
     return replace(robot, limits=limits, actuators=actuators)
 
 

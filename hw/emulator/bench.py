@@ -22,8 +22,10 @@ from armloop.hw.families import driver
 from armloop.hw.joints import Calibration, JointCalibration, within_a_turn
 from armloop.hw.wiring import bus_spec, devices_of, ratios_of
 from armloop.runtime.interface import Command
+from armloop.runtime.obstacles import fit_in_place
 from armloop.sim.gauges import PeakForce
 from armloop.sim.objects import SimulatedObjects
+from armloop.sim.obstacles import SimulatedObstacles
 from armloop.sim.physics import Physics
 from armloop.sim.spec import WorldSpec
 
@@ -139,6 +141,7 @@ class Bench:
         self._peak_force = PeakForce()
         self._may_touch: Sequence[str] = ()
         self._objects: SimulatedObjects | None = None
+        self._obstacles: SimulatedObstacles | None = None
         self.add_objects(None)
         for fault in spec.faults:
             if fault.at is None:
@@ -158,15 +161,19 @@ class Bench:
         self.physics.peak_force = self._peak_force
         self.physics.may_touch(self._may_touch)
         self._objects = SimulatedObjects(self.physics, self._objects)
+        self._obstacles = SimulatedObstacles(self.physics, self._obstacles)
         if prop:
             prop.attach(self.physics)
         self._armature = self.physics.model.dof_armature[dofs]
         self._hold_joints()
 
     def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
-        """Build the simulation anew, with these in place of the scene's obstacles, and an empty hand."""
-        self._robot = among(self._robot, obstacles)
-        self.add_objects(None)
+        """Replace the scene's obstacles. Unless they `fit_in_place`, build the simulation anew with an empty hand."""
+        if not (self._obstacles and fit_in_place(self._obstacles.present.given, obstacles)):
+            self._robot, self._obstacles = among(self._robot, obstacles), None
+            self.add_objects(None)
+        assert self._obstacles
+        self._obstacles.set(obstacles)
 
     def may_touch(self, names: Sequence[str]) -> None:
         """See `Physics.may_touch`."""
