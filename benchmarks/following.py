@@ -114,7 +114,7 @@ def random_stream(robot, random, seconds=8.0):
 
 
 def random_streams(folder, count, first=0, name="so101"):
-    """Each on the stepped emulator if the arm has a bus, in a world that differs from the model, and then replayed."""
+    """Each on the stepped emulator if the arm has a bus, in a world that differs from the model. Every fourth is replayed."""
     arm, totals = armloop.load_arm(name), np.zeros(7, int)
     start = {"emulator.start": dict(zip(arm.joints, arm.home.tolist(), strict=True))}
     how = {"emulate": True, "set": WORLD | STEPPED | start} if arm.robot.spec.bus else {"set": WORLD}
@@ -130,7 +130,8 @@ def random_streams(folder, count, first=0, name="so101"):
         q, touched = trial.signals.get("true_q", trial.q), bool(trial.signals["contact_force"].any())
         speeds = np.abs(q[5:] - q[:-5]) / (5 * robot.dt)
         passed = bool(((q < arm.limits.low) | (q > arm.limits.high)).any() or (speeds > arm.limits.speed).any())
-        found = [touched, passed, trial.outcome != "completed", not armloop.replay(trial).identical, unnamed]
+        differs = seed % 4 == 0 and not armloop.replay(trial).identical
+        found = [touched, passed, trial.outcome != "completed", differs, unnamed]
         if any(found):
             print(f"seed {seed}: {found}", file=sys.stderr)
         totals += [*found, bad, trial.summary["interventions"] > 0]

@@ -17,6 +17,8 @@ from armloop.runtime.messages import Message
 from armloop.runtime.safety.layer import Safety
 from armloop.runtime.safety.settings import AT_REST
 
+# rad kept from the ends of the ranges, for errors in tracking. A servo's link also hangs past its encoder, by backlash.
+_MARGIN, _SERVO_MARGIN = 0.005, 0.02
 _KNOTS = np.arange(4.0)[:, None] - 0.5  # in steps: a Trajectory has each knot's speed half a step before it
 
 
@@ -34,7 +36,8 @@ class Follower:
     ) -> None:
         self._arm, self._tracker, self._safety, self.topics = arm, tracker, safety, goal_topics(arm.n)
         self._dt, self._step, self._omega = dt, dt * max(1, round(PLANNING_STEP / dt)), bandwidth(dt)
-        self.pursuit = Pursuit(safety.envelope, avoidance, self._step, tool_speed)
+        margin = _SERVO_MARGIN if arm.actuators.kind == "position" else _MARGIN
+        self.pursuit = Pursuit(safety.envelope, avoidance, self._step, tool_speed, margin)
 
     def reset(self, state: State) -> None:
         """Begin at time 0 in `state`, without a goal. A tick may call this."""

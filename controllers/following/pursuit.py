@@ -17,7 +17,6 @@ _CLOSING = 5.0  # rad/s² with which the arm slows down for a goal that it has g
 _LEASH = 0.15, 0.25  # rad by which an arm may lag before the reference slows down, and before it waits
 _REACTION = 0.05  # s before braking has its full effect, in the reference and then in the arm
 _COASTING = 0.15  # s for which a fast arm goes on if its host dies: about a quarter swing on a drive's spring
-_MARGIN = 0.001  # rad kept inside the envelope, as by a move
 _STILL = 1e-3  # rad/s
 
 
@@ -27,6 +26,7 @@ class Pursuit:
     Args:
         step: Between two calls of `advance`, s.
         tool_speed: The tool's greatest, m/s.
+        margin: Kept inside the envelope's range, rad.
 
     Attributes:
         q, v: The reference at the start of the present step, (n,).
@@ -34,9 +34,9 @@ class Pursuit:
         top_speed: What no joint passes, rad/s.
     """
 
-    def __init__(self, envelope: Envelope, avoidance: Avoidance, step: float, tool_speed: float) -> None:
+    def __init__(self, envelope: Envelope, avoidance: Avoidance, step: float, tool_speed: float, margin: float) -> None:
         self._envelope, self._avoidance, self._step, self._tool_speed = envelope, avoidance, step, tool_speed
-        self._unit, self._range = envelope.unit, envelope.inset(_MARGIN)
+        self._unit, self._range = envelope.unit, envelope.inset(margin)
         self._acceleration = np.minimum(_SHARE * envelope.acceleration, _MOST_ACCELERATION * self._unit)
         self._jerk = np.minimum(envelope.jerk, self._acceleration / _RAMP)
         self.top_speed: float | None = None
