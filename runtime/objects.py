@@ -106,8 +106,9 @@ class ObjectTracker:
             offset = middle - grasp[:3] - axes @ hull.origin
             beyond = np.abs(offset @ axes @ hull.rotation) - hull.points.max(axis=0)
             if (gap := np.linalg.norm(beyond.clip(min=0)) + min(beyond.max(), 0) - hull.ball) < nearest:
-                if name not in self._seen:  # the fingers have pushed it to their middle
-                    grasp[:3] += np.multiply(axis, offset @ axis)
+                if name not in self._seen:  # the fingers have pushed it to their middle, or against the fixed one
+                    spare = self._fingers.width(grip) / 2 - (hull.points @ (axes @ hull.rotation).T @ axis).max()
+                    grasp[:3] += np.multiply(axis, offset @ axis - self._fingers.single_jaw * (spare - hull.ball))
                 nearest, self.held, self.grasp, self.mass = gap, name, grasp, self._masses[name]
 
     def _let_go(self, measured: State, slipped: bool) -> None:
