@@ -44,7 +44,7 @@ _CLEARANCES = 0.004, 0.0015  # m between the gripper and the scene: wished for, 
 _DROP = 0.001  # m above its place at which an object is let go
 _RESTING = 0.008  # m: an object that is said to be this near to what is beneath it, lies on that
 _DEPTH_STEP = 0.001  # m between the depths at which a grasp is tried
-_TILTS = np.radians([0, 15, 30, 45, 60, 90])  # of the approach from straight down, in the order in which they are tried
+_TILTS = np.radians(np.arange(0, 91, 15))  # of the approach from straight down, in the order in which they are tried
 _ASKEW, _LEANING = 0.3, 0.12  # rad by which an arm with few joints may miss a grasp's orientation, and a placing's
 _TURNING = 0.35  # rad by which such an arm may turn its hand as it draws back
 _CONE = 0.7  # of the friction cone that a grasp may use, and of the friction for the object's weight
@@ -352,7 +352,7 @@ class GraspPlanner:
         self._arrange(name, grasp, touches)
         blocked = self.checker.tolerating(path[:1], self._envelope.unit).first_blocked(path, _CLEARANCES[-1])
         if blocked >= 0:
-            self._object(self._nearest_part(path[blocked + 1], self.checker.margin))
+            self._object(self.checker.collision(path[blocked + 1], within=self.checker.margin))
         return blocked < 0
 
     def _arrange(self, name: str, grasp: Array | None = None, touches: bool = False) -> None:
@@ -371,12 +371,9 @@ class GraspPlanner:
                 return collision
         return None
 
-    def _nearest_part(self, q: Array, within: float) -> str:
-        return self.checker.collision(q, within=within) or "something is in the way"
-
-    def _object(self, cause: str) -> Any:
+    def _object(self, cause: str | None) -> Any:
         """Note why a way will not do, and return None."""
-        self._objections[cause] += 1
+        self._objections[cause or "something is in the way"] += 1
 
     def _refusal(self, what: str, advice: str) -> InputError:
         causes = self._objections.most_common(1) or [("it is out of the arm's reach, with the hand so turned", 0)]

@@ -79,7 +79,7 @@ def _poses(robot: Robot, blocks: Iterable[Array], period: float, has_ball: bool,
     data, chunks, count, last = mujoco.MjData(robot.model), [], 0, np.empty(0)
 
     def pose(tick: Array) -> Array:
-        grip = tick["gripper"][0] if "gripper" in (tick.dtype.names or ()) else tick["applied_grip"]
+        grip = float(tick["gripper"][0] if "gripper" in (tick.dtype.names or ()) else tick["applied_grip"])
         viewer.arrange(robot, data, np.nan_to_num(tick["q"]), grip, {name: tick[name] for name in objects})
         if has_ball:
             data.joint(BALL).qpos[:3] = np.nan_to_num(tick["ball"][:3])
