@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from armloop.common.schema import Point, Section
 from armloop.dynamics.scene_spec import Obstacle
@@ -28,12 +28,21 @@ class TrueObject(Section):
     friction_scale: Scale = 1.0
 
 
+class Push(Section):
+    """A `force` (N, world frame) on the hand, from `at` seconds into the simulation, for `duration` seconds."""
+
+    force: Point
+    at: NonNegativeFloat = 0.0
+    duration: PositiveFloat = 1.0
+
+
 class WorldSpec(Section):
     """How the simulated or emulated arm differs from its model. Only the plant reads this.
 
     Attributes:
         mass_scale: Multiplies the mass and inertia of every link, or of links by name.
         payload: A point mass at the tool, kg.
+        push: From outside.
         friction: Dry friction added to every joint, or to joints by name; N m or N.
         damping: Viscous damping added likewise; N m s/rad or N s/m.
         delay: Seconds from a command to its effect.
@@ -49,6 +58,7 @@ class WorldSpec(Section):
 
     mass_scale: Scale | dict[str, Scale] = 1.0
     payload: NonNegativeFloat = 0.0
+    push: Push | None = None
     friction: ByJoint = 0.0
     damping: ByJoint = 0.0
     delay: Delay = 0.0

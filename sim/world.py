@@ -34,7 +34,7 @@ def truth(robot: Robot, world: WorldSpec) -> tuple[Robot, WorldSpec]:
     best knowledge of the arm is what was identified, delays included. The scene says nothing of the arm.
     """
     fit = robot.identified
-    if fit is None or world != WorldSpec(obstacles=world.obstacles, objects=world.objects):
+    if fit is None or world != WorldSpec(push=world.push, obstacles=world.obstacles, objects=world.objects):
         return robot.nominal or robot, world
     known = {"delay": fit.delay, "release_delay": robot.release_lag, "drag_scale": fit.drag_scale}
     return robot, world.model_copy(update=known)
