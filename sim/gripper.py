@@ -14,6 +14,7 @@ _PARKED, _HEAVY = 1e12, 100.0
 _SQUEEZE = 3e-4  # m by which pads give at the gripper's force
 _MOVING, _PRESSING = 0.05, 0.1  # strokes a second, and the share of its gentle torque, from which it is at work
 _AT_REST = 1e-4  # strokes a second, below which a steady torque is left as it is
+_SLIPPING = 1e-3  # m/s
 _APART = 0.1  # s after which an object that was let go is like any other
 _SOFTEST, _HARDEST = 0.02, 1e-4  # bounds on one less MuJoCo's impedance
 
@@ -110,6 +111,15 @@ class SimulatedGripper:
         contacts = self._data.contact
         geoms = contacts.geom[contacts.dist < 0]
         return bool((self._own[geoms] & (self._model.geom_bodyid[geoms[:, ::-1]] == body)).any())
+
+    def slips(self) -> bool:
+        """Return whether a loose object slid on the fingers or the hand, or struck them, in the last step."""
+        if not self._things:
+            return False
+        contacts, speeds = self._data.contact, self._data.efc_vel
+        pairs = zip(contacts.geom.tolist(), contacts.efc_address.tolist(), strict=True)
+        rows = [row + axis for (a, b), row in pairs if row >= 0 and (a, b) in self._things for axis in range(3)]
+        return bool(rows) and bool(np.abs(speeds[rows]).max() > _SLIPPING)
 
     def handles(self, geoms: tuple[int, int], time: float) -> bool:
         """Return whether a contact is with a loose object, and began while the fingers moved or pressed."""

@@ -234,7 +234,7 @@ class Physics:
                     self.on_step(self.time + index * step, step)
                 if data.ncon and self._contacts.is_on_scene():
                     step_sliding(model, data, self._contacts.of_arm, splits)
-                elif data.ncon and self._carrying and self._carrying.is_swinging():
+                elif data.ncon and gripper and self._carrying and (self._carrying.is_swinging() or gripper.slips()):
                     self._carrying.step(splits)
                 else:
                     mujoco.mj_step(model, data, splits)

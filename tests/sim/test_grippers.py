@@ -193,3 +193,17 @@ def test_moves_are_planned_for_the_fingers_as_they_are():
         robot.grip(0.0)
         robot.move_joints(goal)
     assert armloop.replay(robot.trial).identical and armloop.replay(robot.trial, simulate=True).identical
+
+
+def test_closing_on_a_box_that_lies_askew_does_not_fling_it():
+    robot, random = load("openmanipulator"), np.random.default_rng(5)
+    for _ in range(3):
+        physics = holding(robot, radius=0.015, mass=0.02, kind=mujoco.mjtGeom.mjGEOM_BOX)
+        physics.model.opt.gravity[:], box, spins = 0, physics.data.joint("thing"), []
+        physics.hold()
+        physics.close_on(robot.fingers.grip_at(0.04))
+        mujoco.mju_quatIntegrate(box.qpos[3:], random.uniform(-0.1, 0.1, 3), 1)
+        for _ in range(200):
+            physics.advance(0.001)
+            spins.append(np.linalg.norm(box.qvel[3:]))
+        assert max(spins) < 15 and squeeze(physics) == pytest.approx(robot.fingers.force, rel=0.1)
