@@ -88,6 +88,12 @@ def _results(metrics: dict[str, Any]) -> list[str]:
             aim = f"from {point(metrics['target'])}" if metrics.get("target") else "of error"
             encoders = ", by the encoders" * (name == "error_m" and metrics.get("measured_by") == "encoders")
             results.append(f"{1000 * metrics[name]:.2f} mm {aim}{encoders}")
+    if metrics.get("scatter_m") is not None:
+        results.append(f"expect {1000 * metrics['scatter_m']:.1f} mm of scatter")
+    if metrics.get("release") == "ideal":
+        results.append("an ideal release, as this arm has no fingers")
+    if metrics.get("strikes"):
+        results.append("a finger struck the ball")
     if metrics.get("error_rad") is not None:
         results.append(f"{metrics['error_rad']:.4f} rad off")
     if metrics.get("collisions"):

@@ -33,6 +33,7 @@ class Measure:
 MEASURES = (
     Measure("error_m", "error", "mm", "The tool's distance from its goal, as the task measures it", 1e3),
     Measure("miss_m", "miss", "mm", "The landing's distance from the target", 1e3),
+    Measure("scatter_m", "scatter", "mm", "The miss to expect of such throws: a root mean square", 1e3),
     Measure("error_rad", "angle", "rad", "The error in angle, as the task measures it"),
     Measure("cost", "cost", "", "The task's own cost of what happened, whichever controller ran"),
     Measure("effort", "effort", "N m", "Root mean square over time of the commanded torques' norm"),

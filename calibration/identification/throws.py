@@ -45,6 +45,11 @@ def _opened(recording: Recording, trial: Trial) -> float:
     return float(recording.time[falls[0] + 1]) if len(falls) else np.inf
 
 
+def _shift(trial: Trial) -> Array:
+    """Return how far the fingers were expected to move the landing, which the throw was aimed for already; m, (3,)."""
+    return np.r_[trial.metrics.get("release_shift") or (0.0, 0.0), 0.0]
+
+
 def with_ball(recording: Recording, trial: Trial, mass: float, lag: float) -> Recording:
     """Return a throw's recording with the ball in the hand until `lag` s after the command to open took effect."""
     return replace(recording, carried=mass * (recording.time < _opened(recording, trial) + lag))
@@ -73,7 +78,7 @@ class ThrowLearner:
             recordings = [with_ball(*pair, self.task.ball.mass, delay) for pair in zip(bare, trials, strict=True)]
             found, z = refine(self._model, recordings, self._known)
             seen = [
-                (landing, *self._around_release(recording, _opened(recording, trial), found, z))
+                (landing - _shift(trial), *self._around_release(recording, _opened(recording, trial), found, z))
                 for trial, recording, landing in zip(trials, recordings, landings, strict=True)
                 if landing is not None
             ]

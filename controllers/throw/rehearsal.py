@@ -1,49 +1,121 @@
-"""A throw on the model, tick by tick, with the feedback and the safety layer that the run will have."""
+"""A throw in MuJoCo on the arm's model, with its fingers, and the feedback and safety layer that the run will have."""
 
+import copy
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.common.jit import jit
+from armloop.common.progress import log
 from armloop.controllers.base import PlanningController
-from armloop.controllers.throw.search import SHAPES
+from armloop.controllers.throw.search import GRASP_ERROR, SHAPES, SPEED_ERROR
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.compiler.kernel import Kernel, call
-from armloop.dynamics.compiler.stepping import advance, servo
-from armloop.dynamics.compiler.tree import carrying
+from armloop.dynamics.compiler.kernel import Kernel
+from armloop.dynamics.loading.rearranging import with_objects_at
+from armloop.dynamics.objects import UNKNOWN, loose_bodies
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime import clock
-from armloop.runtime.actuation import drive
 from armloop.runtime.inputs import Activity, Input
-from armloop.runtime.interface import Command, Event, State, resting_state
+from armloop.runtime.interface import Command, State
 from armloop.runtime.loop import Loop
 from armloop.runtime.tally import Tally
-from armloop.runtime.tick import KD, KP, TORQUE, Q, V
-from armloop.tasks.throw.task import RELEASE, STEPS, Throw
+from armloop.sim.ball import BallInPlay
+from armloop.sim.plant import MujocoPlant
+from armloop.sim.spec import WorldSpec
+from armloop.tasks.throw.task import RELEASE, STEPS, Forecast, Throw
 
-_LONGEST_STEP = 1e-3  # s of integration: well within a tick, since the devices' own loops act between ticks
-_NEAR_ENOUGH = 2e-4  # m of miss at which aiming stops: a hundredth of the default tolerance
+_NEAR_ENOUGH = 1e-3  # of the arm's length, at which aiming stops: well within what fingers scatter
 _LONGEST_STRIDE = 0.02  # the largest change of the weights in a round of aiming, which is linearised; chosen by trial
 _NUDGE = 1e-6  # of a weight, for finite differences
+_LEAVING = 0.08  # s from the release in which fingers may still strike the ball; later it is clear of them
+_FRICTION_ERROR, _TIMING_ERROR = 0.3, 0.002  # a share; and s, for an ideal release
+
+
+class Case(NamedTuple):
+    """How a throw may differ from the model: the grasp (m, (3,)), friction and speed (factors), and the release (s)."""
+
+    offset: tuple[float, ...] = (0.0, 0.0, 0.0)
+    friction: float = 1.0
+    speed: float = 1.0
+    late: float = 0.0
+
+
+class Outcome(NamedTuple):
+    """Of one rehearsal.
+
+    Attributes:
+        miss: The landing less the goal, m, (3,); infinite if the ball stayed in the hand.
+        shift: The landing less that of an ideal release at the same instant, m, (2,).
+        acted: The safety layer changed a command.
+        struck: The hand met the ball again after it had left.
+    """
+
+    miss: Array
+    shift: Array
+    acted: bool
+    struck: bool
+
+    @property
+    def distance(self) -> float:
+        """Of the miss, m."""
+        return float(np.linalg.norm(self.miss))
+
+
+class Rehearsed(NamedTuple):
+    """A motion that has passed, what to expect of it, and whether in any case the hand `struck` the freed ball."""
+
+    poses: Array
+    forecast: Forecast
+    struck: bool
+
+
+def cases(task: Throw) -> list[Case]:
+    """Return what a throw is checked against. The signs are orthogonal, so that errors of one kind hide no other's."""
+    if not task.grasp:
+        return [Case(late=-_TIMING_ERROR), Case(late=_TIMING_ERROR)]
+    offsets = GRASP_ERROR / math.sqrt(2) * task.grasp.across
+    return [
+        Case(tuple(np.array([deep, aside]) @ offsets), 1 + aside * _FRICTION_ERROR, 1 + deep * aside * SPEED_ERROR)
+        for deep in (-1, 1)
+        for aside in (-1, 1)
+    ]
 
 
 class ThrowController(PlanningController):
-    """The base of the throwers. It tracks a motion with the ball in its feed-forward, and works the gripper."""
+    """The base of the throwers. It tracks a motion with the ball in its feed-forward, and works the gripper.
+
+    Attributes:
+        opens_at: When it tells the gripper to open, s.
+        motion: The poses of its throw, (STEPS + 1, n), which do not depend on the state.
+        step: Between them, s, if it is not the task's. The motion is then shifted to release on time.
+    """
 
     task: Throw
+    step: float | None = None
+    strict = False  # it takes only what has passed its rehearsal
 
     def __init__(self, arm: Arm, task: Throw, dt: float, bandwidth: float | None = None) -> None:
         super().__init__(arm, task, dt, bandwidth)
         q, v, a = (ca.SX.sym(name, arm.n) for name in "qva")
         step, load = ca.SX.sym("dt"), ca.SX.sym("load")
         self.torque = Kernel(ca.Function("torque", [q, v, a, step, load], [task.torque(q, v, a, step, load)]))
+        self.opens_at = task.opens_at
 
-    def timed(self, poses: Array, step: float | None = None) -> Trajectory:
-        """Return the motion through `poses`. If `step` is not the task's, it is shifted to release on time."""
-        step = step or self.task.step
+    def take(self, found: Rehearsed) -> None:
+        """Make this the throw to perform, and tell the task what to expect."""
+        self.motion, self.task.forecast = found.poses, found.forecast
+        if found.struck:
+            log.warning("A finger may strike the ball as it leaves, and send it astray. Try another --seed or target.")
+
+    def plan(self, state: State) -> Trajectory:
+        return self.timed(self.motion)
+
+    def timed(self, poses: Array) -> Trajectory:
+        """Return the motion through `poses`."""
+        step = self.step or self.task.step
         motion = Trajectory.through(np.vstack([poses, poses[-1]]), step)
         torques = self.torque(motion.q[:-1], motion.v[:-1], motion.a[:-1], step, self.task.values["load"])
         return replace(motion, torques=torques, start=(RELEASE - 0.5) * (self.task.step - step))
@@ -54,72 +126,31 @@ class ThrowController(PlanningController):
         time = dt * math.floor(state.time / dt + 0.499)
         payload = max(state.payload - self.task.ball.mass, 0.0)  # the ball is in the feed-forward already
         command = super().act(replace(state, time=time, payload=payload))
-        command.grip = float(time < self.task.opens_at - dt / 2)
+        command.grip = float(time < self.opens_at - dt / 2)
         return command
 
 
-@jit(allocates=False)
-def _integrate(step: int, block: Array, out: Array, leaving: Array, first: int, count: int, release: float) -> None:
-    """Take `count` steps of the state at the head of `block`. At step `release`, note it in `leaving` and let go."""
-    for index in range(first, first + count):
-        call(step, block, block, out)
-        for i in range(len(out)):
-            if index < release <= index + 1:
-                leaving[i], block[-2] = block[i] + (release - index) * (out[i] - block[i]), 0.0
-            block[i] = out[i]
+class _ModelPlant(MujocoPlant):
+    """The arm as it is believed to be, with no loose object but the one that it throws.
 
-
-class _ModelPlant:
-    """The compiled model as a `Plant`, with the ball in its hand until the release.
-
-    Attributes:
-        leaving: The state `[q, v]` at the release.
+    It has no delay, which the run's estimator makes up for.
     """
 
-    kind, delay, resolution = "model", None, 0.0
-
     def __init__(self, task: Throw) -> None:
-        arm, n = task.arm, task.arm.n
-        self.signals: dict[str, Array] = {}
-        self.events: list[Event] = []
-        self._task, self._actuators = task, replace(arm.actuators, gain=None)
-        self._substeps = max(math.ceil(task.dt / _LONGEST_STEP - 1e-6), arm.substeps(task.dt, arm.actuators.kind))
-        x, fields = ca.SX.sym("x", 2 * n), ca.SX.sym("fields", 5 * n)
-        load, dt = ca.SX.sym("load"), ca.SX.sym("dt")
-        goal, speed, kp, kd, push = ca.vertsplit(fields, n)
-        torque, damping = servo(x, goal, speed, kp, kd, push, arm.limits.torque, arm.actuators)
-        following = advance(carrying(arm.tree, load), x, torque, dt, damping)
-        self._step = Kernel(ca.Function("advance", [x, fields, load, dt], [ca.densify(following)]), lanes=1)
-        self._block, self._out, self.leaving = np.zeros(7 * n + 2), np.zeros(2 * n), np.zeros(2 * n)
-        self._q, self._v, self._law = self._block[:n], self._block[n : 2 * n], self._block[2 * n : -2].reshape(5, n)
-        # Torques that are no numbers are not observed. Zeros would be taken for a plant without sensors.
-        self._at_rest, self._unmeasured = resting_state(arm, task.start), np.full(n, np.nan)
+        robot, self._held = task.arm.robot, replace(task.held_object, bin=None)
+        left_to_the_world = {"delay": 0.0, "release_delay": 0.0, "drag_scale": 1.0}
+        fit = robot.identified and robot.identified.model_copy(update=left_to_the_world)
+        others = dict.fromkeys(loose_bodies(robot.model).keys() - {self._held.object}, UNKNOWN)
+        robot = with_objects_at(replace(robot, nominal=None, identified=fit), others)
+        super().__init__(robot, WorldSpec(), task.dt, task.start, held=self._held, backlash=True)
 
-    def start(self) -> State:
-        task, h = self._task, self._task.dt / self._substeps
-        self._q[:], self._v[:], self._block[-2:] = task.start, 0.0, (task.ball.mass, h)
-        self.leaving[:], self._done, self._release = self._block[: len(self._out)], 0, (RELEASE - 0.5) * task.step / h
-        return self.read(0.0)
-
-    def read(self, time: float) -> State:
-        return State(time, self._q, self._v, self._unmeasured, self._at_rest.age, self._at_rest.command)
-
-    def write(self, command: Command) -> None:
-        law = drive(self._actuators, command, self._q, self._v)
-        rows = self._law
-        rows[V], rows[KP], rows[KD], rows[TORQUE] = law.v, law.kp, law.kd, law.torque
-        goal_speed, step = self._actuators.goal_speed, self._step.address
-        count = self._substeps if goal_speed is None else 1  # steps for which the devices' target stays where it is
-        for _ in range(self._substeps // count):
-            stride = np.inf if goal_speed is None or not self._done else goal_speed * self._block[-1]
-            rows[Q] = np.minimum(np.maximum(law.q, rows[Q] - stride), rows[Q] + stride)
-            _integrate(step, self._block, self._out, self.leaving, self._done, count, self._release)
-            self._done += count
-
-    def hold(self, *_: object) -> None:
-        """Do nothing: each rehearsal starts anew."""
-
-    release = add_object = set_obstacles = may_touch = close = hold
+    def restart(self, start: Array, world: WorldSpec) -> BallInPlay:
+        """Begin anew in this world, and return its ball."""
+        self.world, self._objects = world, None
+        self._build(start, self._held)
+        self.events.clear()
+        assert self._ball
+        return self._ball
 
 
 class Rehearsal:
@@ -130,24 +161,51 @@ class Rehearsal:
 
     def __init__(self, controller: ThrowController) -> None:
         self._controller, self._plant = controller, _ModelPlant(controller.task)
-        self._loop = Loop(controller.arm, self._plant, controller.dt)
+        arm = copy.copy(controller.arm)
+        arm.robot = self._plant.robot
+        self._loop = Loop(arm, self._plant, controller.dt)
 
-    def run(self, task: Throw, poses: Array, whole: bool = True, step: float | None = None) -> tuple[Array, bool]:
-        """Return the landing less the goal (m, (3,)), and whether the safety layer acted.
-
-        Without `whole` it stops at the release. For `step`, see `ThrowController.timed`.
-        """
-        loop, ticks = self._loop, math.ceil((STEPS if whole else RELEASE) * task.step / task.dt)
-        loop.index, loop.tally = 0, Tally()
+    def run(self, task: Throw, poses: Array, whole: bool = True, case: Case = Case()) -> Outcome:  # noqa: B008
+        """Perform a motion. Without `whole` it stops once the ball is clear of the hand."""
+        loop, controller, dt = self._loop, self._controller, task.dt
+        # A gripper that is believed quicker than its model is told to open some ticks sooner.
+        lag = task.release_delay - task.arm.robot.actuators.release_delay + case.late
+        sooner = dt * math.ceil(max(-lag, 0.0) / dt - 1e-6)
+        world = WorldSpec(
+            release_delay=max(lag + sooner, 0.0), drag_scale=task.drag_scale, grasp_offset=case.offset,
+            grip_friction=case.friction, grip_speed=case.speed,
+        )  # fmt: skip
+        ball, release = self._plant.restart(task.start, world), (RELEASE - 0.5) * task.step
+        physics, ticks = self._plant.physics, math.ceil(STEPS * task.step / dt)
+        ideal: list[Array] = []
+        physics.after(release, lambda: ideal.append(task.landing(physics.q, physics.v)))
+        loop.index, loop.tally, controller.opens_at = 0, Tally(), task.opens_at - sooner
         loop.take_hold()
-        self._controller.follow(self._controller.timed(poses, step), loop.state)
-        expectation = loop.guard.prepare(self._controller.trajectory)  # as in the run itself
-        loop.inputs.append(Input("run", activity=Activity(self._controller, ticks * task.dt, expectation=expectation)))
-        loop.run(clock.lockstep(), lambda: loop.index >= ticks or not loop.engaged)
-        if loop.interrupted:
-            raise KeyboardInterrupt
-        miss = task.landing(*self._plant.leaving.reshape(2, -1)) - task.values["goal"]
-        return miss, bool(loop.tally.interventions or loop.reason)
+        loop.guard.allow(task.may_touch)
+        loop.contact.allow(task.may_touch)
+        controller.follow(controller.timed(poses), loop.state)
+        expectation = loop.guard.prepare(controller.trajectory)  # as in the run itself
+        loop.inputs.append(Input("run", activity=Activity(controller, ticks * dt, expectation=expectation)))
+
+        def run_until(time: float, waits_for_ball: bool) -> None:
+            def done() -> bool:
+                is_due = physics.time >= time and (ball.free or not waits_for_ball)
+                return is_due or loop.index >= ticks or not loop.engaged
+
+            loop.run(clock.lockstep(loop.index), done)
+            if loop.interrupted:
+                raise KeyboardInterrupt
+
+        try:
+            run_until(release + _LEAVING * bool(task.grasp), waits_for_ball=True)
+            landing = ball.landing if ball.landing is not None else task.flown(ball.position(), ball.velocity())
+            landing = landing if ball.free and ideal else np.full(3, np.inf)
+            if whole:
+                run_until(math.inf, waits_for_ball=False)
+        finally:
+            controller.opens_at = task.opens_at
+        shift = (landing - (ideal[0] if ideal else 0.0))[:2]
+        return Outcome(landing - task.values["goal"], shift, bool(loop.tally.interventions or loop.reason), ball.struck)
 
     def aim(self, task: Throw, poses: Array, rounds: int = 8) -> Array:
         """Return the motion with the least change that takes its rehearsed landing to the goal, or toward it."""
@@ -155,24 +213,36 @@ class Rehearsal:
         nudges = np.vstack([np.zeros(n * size), _NUDGE * np.eye(n * size)]).reshape(-1, size, n) * unit
         best, least = poses, np.inf
         for _ in range(rounds):
-            miss = self.run(task, poses, whole=False)[0]
-            if not np.linalg.norm(miss) < least:
+            outcome = self.run(task, poses, whole=False)
+            if not outcome.distance < least:
                 break
-            best, least = poses, float(np.linalg.norm(miss))
-            if least < _NEAR_ENOUGH:
+            best, least = poses, outcome.distance
+            if least < _NEAR_ENOUGH * task.arm.size:
                 break
             around = poses[RELEASE - 1 : RELEASE + 1] + SHAPES[RELEASE - 1 : RELEASE + 1] @ nudges
             landings = task.landing(around.mean(axis=1), (around[:, 1] - around[:, 0]) / task.step)
-            change = np.linalg.lstsq((landings[1:] - landings[0]).T[:2] / _NUDGE, -miss[:2], rcond=1e-3)[0]
+            change = np.linalg.lstsq((landings[1:] - landings[0]).T[:2] / _NUDGE, -outcome.miss[:2], rcond=1e-3)[0]
             change *= min(1.0, _LONGEST_STRIDE / (np.linalg.norm(change) + 1e-12))
             poses = poses + SHAPES @ change.reshape(size, n) * unit
         return best
 
-    def violation(self, task: Throw, poses: Array, step: float | None = None) -> str | None:
-        """Return why this motion must not be run, if there is a reason."""
-        miss, acted = self.run(task, poses, step=step)
-        if acted:
-            return "the arm would pass its limits"
-        if not np.linalg.norm(miss) <= task.tolerance:
-            return f"the ball would miss by {np.linalg.norm(miss):.2f} m"
-        return task.collision(poses)
+    def violation(self, task: Throw, poses: Array) -> tuple[str | None, Outcome]:
+        """Return why this motion must not be run, if there is a reason, and how it went."""
+        outcome = self.run(task, poses)
+        if outcome.acted:
+            return "the arm would pass its limits", outcome
+        if not math.isfinite(outcome.distance):
+            return "the ball would stay in the hand", outcome
+        if not outcome.distance <= task.tolerance:
+            return f"the ball would miss by {outcome.distance:.2f} m", outcome
+        return task.collision(poses), outcome
+
+    def check(self, task: Throw, poses: Array) -> Rehearsed | str:
+        """Return a motion with what to expect of it over the `cases`, or else why it must not be run."""
+        violation, outcome = self.violation(task, poses)
+        if violation:
+            return violation
+        tried = [self.run(task, poses, whole=False, case=case) for case in cases(task)]
+        if not math.isfinite(scatter := math.sqrt(np.mean([each.distance**2 for each in tried]))):
+            return "the ball might stay in the hand"
+        return Rehearsed(poses, Forecast(scatter, outcome.shift), any(each.struck for each in (outcome, *tried)))

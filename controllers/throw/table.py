@@ -19,8 +19,6 @@ from armloop.controllers.throw.rehearsal import Rehearsal, ThrowController
 from armloop.controllers.throw.search import SHAPES, ThrowSearch, poses_of
 from armloop.controllers.throw.throwers import UPDATES, learn
 from armloop.dynamics.arm import Arm
-from armloop.planning.trajectory import Trajectory
-from armloop.runtime.interface import State
 from armloop.tasks.throw.task import Throw
 
 _SPREAD = np.array([0.3, 0.4])  # the default in x and y, as shares of the distance to the target; chosen by trial
@@ -63,7 +61,7 @@ def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Tr
     usual = np.ceil(20 * _SPREAD * max(np.linalg.norm(centre - task.base), task.arm.size)) / 20
     spread = np.array(task.options.spread or usual)
     updates = UPDATES if given.updates is None else given.updates
-    places, learned = [centre], [search.weights(learn(search, rehearsal, updates, given.seed))]
+    places, learned = [centre], [search.weights(learn(search, rehearsal, updates, given.seed).poses)]
     yield from (TrainingProgress(0.0, cost, "cost of the first throw") for cost in search.curve)
     random, done = np.random.default_rng(given.seed), 0.0
     for share, smoothing, degree, ending in _STAGES:
@@ -82,13 +80,14 @@ def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Tr
         misses = []
         for place in centre + reach * np.vstack([_lattice(3), random.uniform(-1, 1, (_CHECKS, 2))]):
             other, poses = task.toward(place), _motion(task, table, place)
-            if violation := rehearsal.violation(other, poses):
+            violation, outcome = rehearsal.violation(other, poses)
+            if violation:
                 problem = f"At ({place[0]:.2f}, {place[1]:.2f}), {violation}."
                 if not done:
                     raise InputError(f"{problem} Choose another task.target, or a smaller task.spread.")
                 log.warning("%s The table stops short of there.", problem)
                 return
-            misses.append(np.linalg.norm(rehearsal.run(other, poses, whole=False)[0]))
+            misses.append(outcome.distance)
         low, high, done = centre - reach, centre + reach, ending
         policy = Policy(
             "throws", "Throw", identity(task.arm),
@@ -104,18 +103,12 @@ def _motion(task: Throw, table: Fit, place: Array) -> Array:
 
 
 class TableThrower(ThrowController):
-    """Looks a throw up, rehearses it on this arm in this scene, and performs it.
-
-    Attributes:
-        motion: The poses, (STEPS + 1, n).
-    """
-
-    advice = RETRAIN
+    """Looks a throw up, aims and rehearses it on this arm in this scene, and performs it."""
 
     def __init__(self, arm: Arm, task: Throw, dt: float, policy: Policy) -> None:
         tracking = validate(LqrOptions, {"bandwidth": policy.details.get("bandwidth")}, "The policy")
         super().__init__(arm, task, dt, tracking.bandwidth)
-        place, arrays, self._step = task.values["goal"][:2], policy.arrays, float(policy.details["step"])
+        place, arrays, self.step = task.values["goal"][:2], policy.arrays, float(policy.details["step"])
         if (place < checked("low", arrays["low"], 2) - 1e-9).any() or (place > arrays["high"] + 1e-9).any():
             raise InputError(
                 f"The target ({place[0]:g}, {place[1]:g}) is outside this policy's range, which is {policy.range}. "
@@ -126,12 +119,12 @@ class TableThrower(ThrowController):
                 raise InputError(
                     f"This policy was made with {key} {trained}, and this run has {value}. Set that, or train again."
                 )
-        if not abs(self._step / task.step - 1) < 0.03:
+        if not abs(self.step / task.step - 1) < 0.03:
             raise InputError("This policy was made with another task.wind_up. Set that, or train again.")
-        self.motion = _motion(task, Fit(basis_from(policy.details["basis"]), arrays["weights"]), place)
-
-    def plan(self, state: State) -> Trajectory:
-        return self.timed(self.motion, self._step)
-
-    def violation(self, trajectory: Trajectory) -> str | None:
-        return Rehearsal(self).violation(self.task, self.motion, self._step)
+        rehearsal, poses = (
+            Rehearsal(self),
+            _motion(task, Fit(basis_from(policy.details["basis"]), arrays["weights"]), place),
+        )
+        if isinstance(found := rehearsal.check(task, rehearsal.aim(task, poses)), str):
+            raise InputError(f"In the planned motion {found}. {RETRAIN}")
+        self.take(found)

@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
@@ -14,25 +14,27 @@ from armloop.common.schema import validate
 from armloop.controllers.ilqr import optimise
 from armloop.controllers.kinds import IlqrOptions
 from armloop.controllers.pi2 import learning_options
-from armloop.controllers.throw.rehearsal import Rehearsal, ThrowController
+from armloop.controllers.throw.rehearsal import Rehearsal, Rehearsed, ThrowController
 from armloop.controllers.throw.search import ThrowSearch, poses_of
 from armloop.dynamics.arm import Arm
 from armloop.planning.trajectory import Trajectory, feed_forward
-from armloop.runtime.interface import State
 from armloop.tasks.throw.task import STEPS, Throw
 
 # All chosen by trial.
 UPDATES = 300  # of PI², unless `updates` is given
 _STARTS, _TRYOUT = 4, 40  # first guesses, and the updates that each gets before the best goes on
 _ATTEMPTS = 3  # searches before a target is refused
+_STEADY = 0.008  # of its length: a throw that scatters less, or less than half the tolerance, is good enough
 _BEYOND = 2.0  # times as far as a target that was missed: where the next search takes its first guesses from
 _RETREATS = (0.9, 0.75, 0.5)  # of the distance that a throw beyond the limits went: where the range is looked for
 _FIRST_NOISE, _LATER_NOISE = 0.03, 0.01  # on the weights, roughly rad: wide to leave a guess, then narrow to refine
+_JOINING = (1 + np.cos(np.pi * np.minimum(np.arange(STEPS + 1) / 80, 1))) / 2  # how another start fades, by knot
 
 
-def learn(search: ThrowSearch, rehearsal: Rehearsal, updates: int, seed: int, guess: Array | None = None) -> Array:
-    """Return a motion that has passed its rehearsal, or refuse the throw. Each further attempt is longer."""
-    task, safe_misses = search.task, list[Array]()
+def learn(search: ThrowSearch, rehearsal: Rehearsal, updates: int, seed: int, guess: Array | None = None) -> Rehearsed:
+    """Return a throw that has passed its rehearsal, or refuse it. Each further attempt is longer."""
+    task, safe_misses, passed = search.task, list[Array](), list[Rehearsed]()
+    steady = max(task.tolerance / 2, _STEADY * float(np.linalg.norm(task.target[:2] - task.base)))
     for attempt in range(_ATTEMPTS):
         own, count = seed * _ATTEMPTS + attempt, (updates or UPDATES) * (1 + attempt) if attempt else updates
         with progress("Learning the throw, again" if attempt else "Learning the throw", count) as show:
@@ -45,21 +47,26 @@ def learn(search: ThrowSearch, rehearsal: Rehearsal, updates: int, seed: int, gu
                     on_update=lambda done, cost: show(done, f"cost {cost:.3g}"),
                 )  # fmt: skip
                 poses = poses_of(task, learned.weights)
-        aimed = rehearsal.aim(task, poses)
-        if not (violation := rehearsal.violation(task, aimed)):
-            return aimed
-        miss, acted = rehearsal.run(task, poses)
-        if count and not acted and not task.collision(poses):
-            if np.linalg.norm(miss) <= task.tolerance / 2:
-                return poses
-            safe_misses.append(miss)
-            if np.linalg.norm(miss) > task.arm.size:  # another attempt would not make up so much
-                break
+        found = rehearsal.check(task, rehearsal.aim(task, poses))
+        if isinstance(found, str):
+            violation, outcome = found, rehearsal.run(task, poses)
+            if not count or outcome.acted or task.collision(poses) or not np.isfinite(outcome.distance):
+                continue
+            if outcome.distance > task.tolerance / 2 or isinstance(found := rehearsal.check(task, poses), str):
+                safe_misses.append(outcome.miss)
+                if outcome.distance > task.arm.size and not passed:  # another attempt would not make up so much
+                    break
+                continue
+        passed.append(found)
+        if not found.struck and found.forecast.scatter <= steady:
+            break
+    if passed:
+        return min(passed, key=lambda each: (each.struck, each.forecast.scatter))
     goal = task.values["goal"]
     if safe_misses:
         raise _out_of_range(task, goal + min(safe_misses, key=lambda miss: float(np.linalg.norm(miss))))
-    if np.linalg.norm(miss) > 0.1 * task.arm.size:
-        for landing in _nearer_landings(search, rehearsal, goal + miss, seed):
+    if 0.1 * task.arm.size < outcome.distance < np.inf:
+        for landing in _nearer_landings(search, rehearsal, goal + outcome.miss, seed):
             raise _out_of_range(task, landing)
     raise InputError(
         f"No safe throw to ({task.target[0]:g}, {task.target[1]:g}) was found: {violation}. "
@@ -83,9 +90,9 @@ def _nearer_landings(search: ThrowSearch, rehearsal: Rehearsal, unsafe: Array, s
             nearer = search.toward(base + share * (unsafe[:2] - base))
             task, first = nearer.task, nearer.weights(_first_motion(nearer, _STARTS, seed))
             poses = poses_of(task, nearer.improve(first, UPDATES, _LATER_NOISE, seed).weights)
-            miss, acted = rehearsal.run(task, poses)
-        if not acted and not task.collision(poses):
-            yield task.values["goal"] + miss
+            outcome = rehearsal.run(task, poses)
+        if not outcome.acted and np.isfinite(outcome.distance) and not task.collision(poses):
+            yield task.values["goal"] + outcome.miss
 
 
 def _out_of_range(task: Throw, landing: Array) -> InputError:
@@ -104,30 +111,24 @@ def _out_of_range(task: Throw, landing: Array) -> InputError:
 
 
 class Pi2Thrower(ThrowController):
-    """Learns a throw by PI², and performs it.
+    """Learns a throw by PI² as it is built, and performs it.
 
     Args:
         guess: A motion to start from, such as an earlier throw's. With `updates=0` it is only aimed again.
+            If it began elsewhere, it is joined during the wind-up.
     """
 
-    strict = False  # the search returns only what has passed its rehearsal
-
-    def __init__(self, arm: Arm, task: Throw, dt: float, guess: Array | None = None, **options: Any) -> None:
+    def __init__(self, arm: Arm, task: Throw, dt: float, guess: ArrayLike | None = None, **options: Any) -> None:
         self._options = learning_options(options)
-        self._guess = None if guess is None else checked("guess", guess, STEPS + 1, arm.n)
+        earlier = None if guess is None else checked("guess", guess, STEPS + 1, arm.n)
+        self._guess = None if earlier is None else earlier + np.outer(_JOINING, task.start - earlier[0])
         super().__init__(arm, task, dt, self._options.bandwidth)
-
-    @cached_property
-    def motion(self) -> Array:
-        """The throw's poses, (STEPS + 1, n). They do not depend on the state, so a second `reset` keeps them."""
-        began, poses = time.monotonic(), self._find(Rehearsal(self))
+        began = time.monotonic()
+        found = self._find(Rehearsal(self))
         log.info("Found a throw in %.1f s.", time.monotonic() - began)
-        return poses
+        self.take(found)
 
-    def plan(self, state: State) -> Trajectory:
-        return self.timed(self.motion)
-
-    def _find(self, rehearsal: Rehearsal) -> Array:
+    def _find(self, rehearsal: Rehearsal) -> Rehearsed:
         options = self._options
         updates = UPDATES if options.updates is None else options.updates
         return learn(ThrowSearch(self.task, options), rehearsal, updates, options.seed, self._guess)
@@ -140,15 +141,16 @@ class IlqrThrower(Pi2Thrower):
         self._solving = validate(IlqrOptions, {"iterations": 200} | options, "controller")
         super().__init__(arm, task, dt, bandwidth=self._solving.bandwidth)
 
-    def _find(self, rehearsal: Rehearsal) -> Array:
+    def _find(self, rehearsal: Rehearsal) -> Rehearsed:
         task, search, n = self.task, ThrowSearch(self.task, self._options), self.task.arm.n
         with progress("Planning the throw"):
             for weights in search.guesses(2 * _STARTS, 0):
                 states = Trajectory.through(poses_of(task, weights), task.step).states
                 torques = feed_forward(task.arm, states, task.step)
                 plan = optimise(task.problem, states[0], states, torques, self._solving)
-                poses = rehearsal.aim(task, plan.states[:, :n])
-                if not (violation := rehearsal.violation(task, poses)):
-                    return poses
+                found = rehearsal.check(task, rehearsal.aim(task, plan.states[:, :n]))
+                if not (isinstance(found, str) or found.struck):
+                    return found
+        violation = found if isinstance(found, str) else "a finger would strike the ball"
         super()._find(rehearsal)  # refuses a target out of range, and knows the range
         raise InputError(f"iLQR found no throw to this target: {violation}. PI² finds one: use --controller pi2.")

@@ -1,5 +1,6 @@
 """The ball and the bin: their shapes in MuJoCo, and the ball's flight on symbols."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +37,7 @@ class Ball:
         """The deceleration in air, divided by the speed squared; 1/m."""
         return AIR_DENSITY * self.drag * np.pi * self.radius**2 / (2 * self.mass)
 
-    def add_to(self, source: mujoco.MjSpec, hand: list[str]) -> None:
+    def add_to(self, source: mujoco.MjSpec, hand: Sequence[str] = ()) -> None:
         """Append the ball as a free body, far out of the way. It passes through the bodies in `hand`."""
         body = source.worldbody.add_body(
             name=BALL, pos=(0, 0, 1000), mass=self.mass, ipos=(0, 0, 0), explicitinertial=True,
@@ -87,18 +88,24 @@ class Bin:
 
 @dataclass(frozen=True)
 class HeldBall:
-    """A ball in the hand, whose bodies `hand` names, and what it may land on: the `floor` (a height, m) or a bin."""
+    """A ball in the hand, whose bodies `hand` names, and what it may land on: the `floor` (a height, m) or a bin.
+
+    Attributes:
+        grasp: Its pose between the fingers, in the tool's frame, (7,); None for an ideal release.
+        object: The scene's object that is thrown, if it is one. `ball` then encloses it, and the bin is the scene's.
+    """
 
     ball: Ball
     hand: list[str]
     floor: float
     bin: Bin | None
+    grasp: Array | None = None
     object: str | None = None
 
     def add_to(self, source: mujoco.MjSpec) -> None:
-        """Append the ball, and any bin, to a model of the arm."""
-        self.ball.add_to(source, self.hand)
-        if self.bin:
+        """Append the ball, and any bin, to a model of the arm whose fingers do not move."""
+        self.ball.add_to(source, [*self.hand, *filter(None, [self.object])])
+        if self.bin and not self.object:
             self.bin.add_to(source)
 
 

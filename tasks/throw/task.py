@@ -3,7 +3,7 @@
 import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -19,30 +19,44 @@ from armloop.dynamics.compiler.stepping import advance
 from armloop.dynamics.compiler.tree import carrying
 from armloop.dynamics.contacts import ContactQuery, part_name
 from armloop.dynamics.lengths import not_metres, room_for
-from armloop.dynamics.obstacles import upright_box
+from armloop.dynamics.objects import loose_bodies
 from armloop.dynamics.problem import LeastSquares, Problem, System
 from armloop.planning.arguments import require_near, require_small
 from armloop.planning.coasting import SPARE, servos_lack_of_room
-from armloop.planning.collision import MARGIN
-from armloop.planning.penetration import Penetration
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.history import History
 from armloop.tasks.kinds import ThrowOptions
 from armloop.tasks.task import Stage, Task
-from armloop.tasks.throw.ball import BALL, WALL, Ball, Bin, HeldBall, fly, hand_links, usual_mass
+from armloop.tasks.throw.ball import BALL, WALL, Bin, HeldBall, fly, hand_links
+from armloop.tasks.throw.grasp import INSET
+from armloop.tasks.throw.holding import held_ball
 from armloop.tasks.throw.releases import releases
+from armloop.tasks.throw.scene import ThrowScene
 
 STEPS, RELEASE = 160, 100
 """A throw has this many steps. The ball leaves halfway through the step that ends at knot `RELEASE`."""
 
 _USUAL_DISTANCES = (1.65, 1.4, 1.2, 1.0, 0.8, 0.6)  # arm lengths to the default target: the first that works
 _FARTHEST = 40.0  # m; a ball would have to leave at 20 m/s, so such a target is in another unit
-_SLOTS = 3  # obstacles that can be added before the costs are compiled anew
+_LIFTED = 20  # the knot by which an object has left whatever it lay on
 _SHARE = 0.92  # of each limit; the rest is for feedback. Chosen by trial
 _OPENED = 0.02  # of its stroke: a gripper that has opened by less has not moved, but for its encoder's noise
+_LOST = 0.1  # of its stroke: more than a soft ball yields in a swing
 _LANDING = 3000.0  # the weight of a miss, in arm lengths: it outweighs all effort. Chosen by trial
 _SPARE_ROOM = 1.5 * SPARE  # to coast in: more than a bus asks for, since it judges the motion as it is tracked
 _SETTLING = 0.5  # s after the latest landing, to see whether the ball stays in a bin
+
+
+class Forecast(NamedTuple):
+    """What rehearsals tell of a throw, m.
+
+    Attributes:
+        scatter: The root-mean-square miss, over the errors that no arm repeats.
+        shift: How far the fingers move the landing from where an ideal release would have it, (2,).
+    """
+
+    scatter: float
+    shift: Array
 
 
 class Throw(Task):
@@ -51,8 +65,15 @@ class Throw(Task):
     Attributes:
         target: On the floor, or the centre of the bin's rim; m, (3,).
         opens_at: The tick at which the gripper is to be told to open, s.
-        values: The parameters of the throw's costs. Changing them compiles nothing. `ball` ends with the scene.
+        values: The parameters of the throw's costs. Changing them compiles nothing. `ball` is the radius, the air's
+            resistance, the longest flight, the steepness of its end, the `centre`, and then the scene.
+        grasp: None if the arm has no fingers. The release is then ideal: at once, with the tool's velocity.
+        centre: Of the ball, in the tool's frame; m, (3,).
+        forecast: What the controller's rehearsals found, if it made any.
     """
+
+    held_object: HeldBall
+    forecast: Forecast | None = None
 
     constrained = False  # a throw works near its limits, and `excess` has its own
 
@@ -76,9 +97,10 @@ class Throw(Task):
         self.base = np.array(ca.evalf(link_poses(arm.tree, ca.SX(self.start))[0][0])).ravel()[:2]
         fit = arm.robot.identified
         drawn = Arm(arm.robot.nominal) if arm.robot.nominal else arm  # a fit must not change the ball
-        radius = given.ball.radius or min(0.03, round(0.04 * arm.size, 3))
-        self.ball = Ball(given.ball.mass or usual_mass(drawn), radius, given.drag)
-        links, model = hand_links(drawn.tree, 0.2 * arm.size + radius), drawn.robot.model
+        self.ball, self.grasp = held_ball(drawn, given)
+        self.centre = self.grasp.pose[:3] if self.grasp else np.zeros(3)
+        self.may_touch = [given.object] if given.object else []
+        links, model = hand_links(drawn.tree, 0.2 * arm.size + self.ball.radius), drawn.robot.model
         self._hand = [model.body(body).name for body, at in drawn.tree.bodies.items() if at.link in links]
 
         self.release_delay = arm.robot.release_delay if given.release_delay is None else given.release_delay
@@ -105,20 +127,24 @@ class Throw(Task):
                 )
         self.target = np.r_[self._usual_target(height) if place is None else place, height]
         self.bin = Bin(self.target, given.bin.diameter / 2, self.floor) if given.bin else None
-        self.held_object = HeldBall(self.ball, self._hand, self.floor, self.bin)
+        pose = self.grasp.pose if self.grasp else None
+        self.held_object = HeldBall(self.ball, self._hand, self.floor, self.bin, pose, given.object)
         self.markers = np.empty((0, 3)) if self.bin else self.target[None]
         distance = min(float(np.linalg.norm(self.target[:2] - self.base)), 100.0)
         span = distance + self.arm.size + height - self.floor
         longest = 1.3 * np.sqrt(2 * span / self.gravity)
-        needed = round(max(STEPS * self.step, RELEASE * self.step + longest + _SETTLING), 1) + 0.1
-        if given.duration and given.duration < needed - _SETTLING:
-            raise InputError(f"task.duration must be at least {needed - _SETTLING:.1f} s for this throw. Leave it out.")
+        settling = 0.0 if given.object else _SETTLING  # the scene's objects are followed after the task too
+        needed = round(max(STEPS * self.step, RELEASE * self.step + longest + settling), 1) + 0.1
+        if given.duration and given.duration < needed - settling:
+            raise InputError(f"task.duration must be at least {needed - settling:.1f} s for this throw. Leave it out.")
         self.duration = given.duration or round(needed, 1)
         # The ball clears the near rim if it comes down more steeply than this.
         steepness = min(0.9, (radius + 0.35 * (self.bin.radius - radius)) / self.bin.radius + 0.1) if self.bin else 0.0
         self.values = {
             "goal": self.target + np.r_[given.aim, 0.0 if self.bin else radius],
-            "ball": np.r_[radius, self.ball.resistance * self.drag_scale, longest, steepness, self._scene],
+            "ball": np.r_[
+                radius, self.ball.resistance * self.drag_scale, longest, steepness, self.centre, self._scene.values
+            ],
             "load": self.ball.mass * (np.arange(STEPS + 1) < RELEASE)[:, None],
         }
 
@@ -144,23 +170,19 @@ class Throw(Task):
         return other
 
     @cached_property
-    def _spheres(self) -> Penetration:
-        return Penetration.seeing_all(self.arm, self.envelope.sample(np.random.default_rng(0), 128), self._slots)
+    def _scene(self) -> ThrowScene:
+        return ThrowScene(self.arm, self.envelope, self.start, self.ball.radius, self.options.object)
+
+    def held(self, q: Any, ball: Any) -> Any:
+        """On symbols: the centre of the ball in the hand, (3,)."""
+        return self.arm.tool_position(q) + self.arm.tool_rotation(q) @ ball[4:7]
 
     @cached_property
-    def _slots(self) -> int:
-        """How many obstacles the costs have room for. Each one slows them, so the room grows in steps."""
-        return _SLOTS * -(-len(self.arm.robot.scene.obstacles) // _SLOTS)
-
-    @cached_property
-    def _scene(self) -> Array:
-        """Each obstacle as an upright rounded box, the `scene` of `Penetration`, and its depth at the start."""
-        boxes = np.tile([0, 0, -_FARTHEST + self.floor, 0, 0, 0, 0], (self._slots, 1))
-        for box, obstacle in zip(boxes, self.arm.robot.scene.obstacles, strict=False):
-            (centre, half), rounding = upright_box(obstacle), 0.0 if obstacle.height else obstacle.radius or 0.0
-            box[:] = *centre, *(half - rounding), rounding
-        scene = self._spheres.scene(self.arm, self.start[None], 2.5 * MARGIN * self.arm.size)[0]
-        return np.r_[boxes.ravel(), scene, ca.evalf(self._spheres.depth(ca.SX(self.start), scene)).full().ravel()]
+    def _leaving(self) -> ca.Function:
+        """From `q`, `v` and a point in the tool's frame to that point's position and velocity, (6,)."""
+        q, v, ball = ca.SX.sym("q", self.arm.n), ca.SX.sym("v", self.arm.n), ca.SX.sym("ball", 7)
+        position = self.held(q, ball)
+        return ca.Function("leaving", [q, v, ball[4:]], [ca.vertcat(position, ca.jtimes(position, q, v))])
 
     def outward(self, q: Any) -> Any:
         """On symbols: the direction from the hand's last joint to the tool, or zero if they coincide."""
@@ -182,9 +204,9 @@ class Throw(Task):
         aim = q + ((torque + arm.actuators.kd * v) / arm.actuators.kp if arm.actuators.kind == "position" else 0)
         inset = 0.03 * envelope.unit
         low, high = np.minimum(envelope.low + inset, self.start), np.maximum(envelope.high - inset, self.start)
-        tool = arm.tool_position(q)
-        lowest = min(self.floor + self.ball.radius + 2 * self.checker.margin, float(arm.tool_position(self.start)[2]))
-        depths = [self._spheres.depth(q, ball[4 + 7 * self._slots : -2]) - ball[-2:], lowest - tool[2]]
+        tool = self.held(q, ball)
+        lowest = ca.fmin(self.floor + radius + 2 * self.checker.margin, self.held(ca.SX(self.start), ball)[2])
+        depths = [self._scene.depth(q, ball[7:]), lowest - tool[2]]
         if self.bin:
             beside = self.bin.radius + WALL - ca.sqrt(ca.sumsqr(tool[:2] - goal[:2]) + 1e-9)
             depths.append(ca.fmin(beside, goal[2] - tool[2]) + radius + 0.1 * arm.size)
@@ -201,12 +223,11 @@ class Throw(Task):
         Both count in arm lengths. A flight must end in time, clear the obstacles and come down steeply into a bin.
         """
         radius, resistance, longest, steepness = ca.vertsplit(ball[:4])
-        position, velocity = self.arm.tool_position(q), self.arm.tool_velocity(q, v)
+        position, velocity = ca.vertsplit(self._leaving(q, v, ball[4:7]), 3)
         landing, arrival, time = fly(position, velocity, goal[2], resistance, self.gravity)
         amiss = [time - longest, steepness + arrival[2] / ca.sqrt(ca.sumsqr(arrival) + 1e-6)]
         way = landing - position
-        for first in range(4, 4 + 7 * self._slots, 7):
-            centre, half, rounding = ball[first : first + 3], ball[first + 3 : first + 6], ball[first + 6]
+        for centre, half, rounding in self._scene.obstacles(ball[7:]):
             for edge in (-1, 0, 1):
                 beside = centre[:2] + edge * ca.sign(way[:2]) * (half[:2] * (half[:2] < self.arm.size / 2) + radius)
                 share = ca.fmin(ca.fmax(ca.dot(beside - position[:2], way[:2]) / (ca.sumsqr(way[:2]) + 1e-9), 0), 0.95)
@@ -226,6 +247,15 @@ class Throw(Task):
     def landing(self, q: ArrayLike, v: ArrayLike) -> Array:
         """Return where the model has a ball come down that is let go at `q`, `v` (..., n); its centre, m, (..., 3)."""
         return self.values["goal"] + self._missing(q, v, self.values["goal"], self.values["ball"])
+
+    def flown(self, position: Array, velocity: Array) -> Array:
+        """Return where the model has a ball come down that is in flight, (3,) each; its centre, m, (3,)."""
+        return self._flying(position, velocity, self.values["goal"][2], self.values["ball"][1])
+
+    @cached_property
+    def _flying(self) -> Kernel:
+        inputs = position, velocity, height, resistance = [ca.SX.sym("x", size) for size in (3, 3, 1, 1)]
+        return Kernel(ca.Function("fly", inputs, [fly(position, velocity, height, resistance, self.gravity)[0]]))
 
     def make_problem(self) -> Problem:
         arm, n, unit = self.arm, self.arm.n, self.envelope.unit
@@ -255,8 +285,13 @@ class Throw(Task):
         contacts, q = ContactQuery(self.surroundings.robot), (poses[RELEASE - 1] + poses[RELEASE]) / 2
         model, ball = contacts.model, contacts.data.joint(BALL).qpos[:3]
         contacts.watched = np.arange(model.nbody) == model.body(BALL).id
-        ball[:], speeds = self.arm.tool_position(q), (poses[RELEASE] - poses[RELEASE - 1]) / self.step
-        velocity, h = self.arm.tool_velocity(q, speeds), self.step / 2
+        if self.arm.robot.scene.obstacles or loose_bodies(model):
+            for pose in poses[_LIFTED:RELEASE:2]:
+                ball[:] = self._leaving(pose, 0 * pose, self.centre).full()[:3, 0]
+                if hit := _hit(contacts, pose):
+                    return f"the ball would hit {hit!r} in the swing"
+        speeds, h = (poses[RELEASE] - poses[RELEASE - 1]) / self.step, self.step / 2
+        ball[:], velocity = self._leaving(q, speeds, self.centre).full().reshape(2, 3)
         # An aim makes up for an error of the model, so the real ball is expected that much aside.
         falling = max(velocity[2] ** 2 + 2 * self.gravity * (ball[2] - self.values["goal"][2]), 0.0)
         velocity[:2] -= np.multiply(self.options.aim, self.gravity / max(velocity[2] + falling**0.5, 1.0))
@@ -266,18 +301,19 @@ class Throw(Task):
             velocity += change
             if velocity[2] < 0 and ball[2] < self.values["goal"][2] + 0.01:
                 break
-            for contact in contacts.at(poses[min(half // 2, STEPS)]):
-                if contact.distance < 0:
-                    (other,) = set(contact.geoms) - {model.geom(BALL).id}
-                    return f"the ball would hit {part_name(model, other)!r} on its way"
+            if hit := _hit(contacts, poses[min(half // 2, STEPS)]):
+                return f"the ball would hit {hit!r} on its way"
         lack = servos_lack_of_room(self.checker, Trajectory.through(poses, self.step), self.dt, _SPARE_ROOM)
         return lack and f"if {lack}"
 
     def make_ready(self, stage: Stage) -> None:
         """Have the ball put in the hand, and warn whoever stands near."""
-        if not stage.emulated:  # where opening would drop the ball
-            stage.grip(0.0)
-        stage.ask("Hold the ball between the open jaws. They close next.")
+        if not self.options.object:
+            if self.grasp or not stage.emulated:  # where opening is an ideal release
+                stage.grip(0.0)
+            stage.ask(
+                f"Hold the ball between the open jaws, its centre {100 * INSET:g} cm from their tips. They close next."
+            )
         stage.grip(1.0)
         x, y, _ = self.target
         stage.ask(
@@ -309,7 +345,20 @@ class Throw(Task):
             metrics["reached"] = not metrics["collisions"] and hit
         elif history.grip.size and history.grip[0, 0] - history.grip.min() < _OPENED:
             metrics["reached"] = False  # the ball is still in the hand
+        elif self.grasp and history.grip.size and history.grip.max() - history.grip[0, 0] > _LOST:
+            metrics["reached"] = False  # the fingers have closed where it was
         elif history.time[-1] >= self.opens_at:  # on a real arm, nothing watches the ball
             released = self.opens_at + self.release_delay
-        where = {"miss_m": miss, "landing": landing, "target": self.target[:2].tolist()}
-        return where | {"release_time": released} | metrics
+        scatter, shift = (self.forecast.scatter, self.forecast.shift.tolist()) if self.forecast else (None, None)
+        where = {"miss_m": miss, "scatter_m": scatter, "landing": landing, "target": self.target[:2].tolist()}
+        how = {"release": "fingers" if self.grasp else "ideal", "release_time": released, "release_shift": shift}
+        strikes = sum(event.kind == "strike" for event in history.events) if history.simulated else None
+        return where | how | {"strikes": strikes} | metrics
+
+
+def _hit(contacts: ContactQuery, q: Array) -> str | None:
+    """Return the name of what the ball is in, with the arm at `q`."""
+    ball = contacts.model.geom(BALL).id
+    return next(
+        (part_name(contacts.model, sum(each.geoms) - ball) for each in contacts.at(q) if each.distance < 0), None
+    )
