@@ -33,21 +33,25 @@ class Carrying:
 
     def step(self, steps: int) -> None:
         """As `mj_step`, with the term in each contact between the hand and a loose object."""
-        model, data, own, loose = self._model, self._data, self._own, self._loose
         for _ in range(steps):
-            mujoco.mj_step1(model, data)
-            contacts, body = data.contact, None
-            for place, (first, second) in enumerate(contacts.geom.tolist()):
-                thing, sign = (second, -1.0) if first in own else (first, 1.0)
-                if not (thing in loose and (first in own or second in own)) or (row := contacts.efc_address[place]) < 0:
-                    continue
-                if body != loose[thing]:  # the object turns with the hand, so only its centre's acceleration differs
-                    mujoco.mj_jacDot(model, data, self._rate, None, data.xipos[body := loose[thing]], self._hand)
-                    bias = self._rate @ self._qvel
-                rows, missing = slice(row, row + 3), sign * contacts.frame[place].reshape(3, 3) @ bias
-                # Speeds are half a step older than positions, which would look like slip.
-                damping, apparent = data.efc_KBIP[rows, 1], missing * (model.opt.timestep / 2)
-                data.efc_aref[rows] += damping * apparent - missing
-                slip = math.hypot(*(data.efc_vel[rows] - apparent)[1:])
-                data.efc_aref[row] -= contacts.friction[place, 0] * damping[1] * slip
-            mujoco.mj_step2(model, data)
+            mujoco.mj_step1(self._model, self._data)
+            self.correct()
+            mujoco.mj_step2(self._model, self._data)
+
+    def correct(self) -> None:
+        """Add the term, between the two halves of a step."""
+        model, data, own, loose = self._model, self._data, self._own, self._loose
+        contacts, body = data.contact, None
+        for place, (first, second) in enumerate(contacts.geom.tolist()):
+            thing, sign = (second, -1.0) if first in own else (first, 1.0)
+            if not (thing in loose and (first in own or second in own)) or (row := contacts.efc_address[place]) < 0:
+                continue
+            if body != loose[thing]:  # the object turns with the hand, so only its centre's acceleration differs
+                mujoco.mj_jacDot(model, data, self._rate, None, data.xipos[body := loose[thing]], self._hand)
+                bias = self._rate @ self._qvel
+            rows, missing = slice(row, row + 3), sign * contacts.frame[place].reshape(3, 3) @ bias
+            # Speeds are half a step older than positions, which would look like slip.
+            damping, apparent = data.efc_KBIP[rows, 1], missing * (model.opt.timestep / 2)
+            data.efc_aref[rows] += damping * apparent - missing
+            slip = math.hypot(*(data.efc_vel[rows] - apparent)[1:])
+            data.efc_aref[row] -= contacts.friction[place, 0] * damping[1] * slip

@@ -184,6 +184,8 @@ class Rehearsal:
         loop.guard.allow(task.may_touch)
         loop.contact.allow(task.may_touch)
         controller.follow(controller.timed(poses), loop.state)
+        if task.grasp and (name := task.options.object):
+            loop.guard.set_objects({name: task.grasp.pose}, name)
         expectation = loop.guard.prepare(controller.trajectory)  # as in the run itself
         loop.inputs.append(Input("run", activity=Activity(controller, ticks * dt, expectation=expectation)))
 

@@ -1,4 +1,4 @@
-"""How a ball sits between the fingers, and the room that they leave it as they open. Vectors are in the tool's frame."""
+"""How a ball sits between the fingers, and the room that they leave it. Vectors are in the tool's frame."""
 
 from dataclasses import dataclass
 

@@ -286,7 +286,7 @@ class Throw(Task):
         model, ball = contacts.model, contacts.data.joint(BALL).qpos[:3]
         contacts.watched = np.arange(model.nbody) == model.body(BALL).id
         if self.arm.robot.scene.obstacles or loose_bodies(model):
-            for pose in poses[_LIFTED:RELEASE:2]:
+            for pose in poses[_LIFTED::2]:  # to the end, since the fingers may fail to open
                 ball[:] = self._leaving(pose, 0 * pose, self.centre).full()[:3, 0]
                 if hit := _hit(contacts, pose):
                     return f"the ball would hit {hit!r} in the swing"
