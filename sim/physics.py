@@ -16,7 +16,7 @@ from armloop.common.errors import Fault, InputError
 from armloop.dynamics.contacts import ContactQuery, part_name
 from armloop.dynamics.gripping import add_fingers
 from armloop.dynamics.poses import PoseSampler
-from armloop.dynamics.robot import Robot
+from armloop.dynamics.robot import TOOL_SITE, Robot
 from armloop.runtime.actuation import scaled
 from armloop.runtime.interface import Command, Event
 from armloop.sim.carrying import Carrying
@@ -101,6 +101,10 @@ class Physics:
                 raise InputError(f"Where the arm starts, {text}. Move that one in `world.obstacles`.")
         self.robot.place(self.data, start)
         self.hold()
+        if push := world.push:
+            force = self.data.xfrc_applied[self.model.site(TOOL_SITE).bodyid[0], :3]
+            self.after(push.at, partial(np.copyto, force, push.force))
+            self.after(push.at + push.duration, partial(force.fill, 0.0))
 
     @property
     def q(self) -> Array:
