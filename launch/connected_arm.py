@@ -18,13 +18,13 @@ from armloop.launch.complying import Complying
 from armloop.launch.connection import Connection
 from armloop.launch.devices.ports import Prompt
 from armloop.launch.fast_motions import Coasting, require_permission
-from armloop.launch.handling import Handling
 from armloop.launch.rehearsal import ask_for_support, rehearsed
 from armloop.launch.remote import RemoteConnection
 from armloop.launch.results import metrics_of
 from armloop.launch.spec import Launch, Settings, is_of_task, pairs_of
 from armloop.launch.storing import PARTS, code_digests, store
 from armloop.launch.streaming import Streamer
+from armloop.launch.throwing import Throwing
 from armloop.planning.moves import MovePlanner
 from armloop.planning.trajectory import Trajectory
 from armloop.tasks.task import Task
@@ -34,7 +34,7 @@ _LYING = 0.05
 """By this share of its length, an arm may come to lie on something short of `rest`. Further up, it would fall."""
 
 
-class ConnectedArm(Streamer, Handling, Complying):
+class ConnectedArm(Streamer, Throwing, Complying):
     """What `armloop.connect` returns. SI units, radians, the world frame, joints in model order.
 
     An `orientation` is roll, pitch and yaw, or a quaternion (w, x, y, z). A `speed` is a share of the limits, up to 1;
@@ -151,7 +151,7 @@ class ConnectedArm(Streamer, Handling, Complying):
         return turn
 
     def _begin(self, parts: Assembly, here: Array, turn: int, objects: dict[str, Any]) -> None:
-        task, self._runs = parts.task, self._runs + 1
+        task, self._last_controller, self._runs = parts.task, parts.controller, self._runs + 1
         stored, files = store(parts.launch)
         stored["launch"] = {key: stored["launch"][key] for key in (*PARTS, "seed")}
         files, folder = files | code_digests(task, parts.controller), f"run {self._runs}/"
