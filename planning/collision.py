@@ -2,7 +2,7 @@
 
 import copy
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ from armloop.dynamics.scene_spec import Obstacle
 from armloop.planning.geometry.loose import carrying, hull_of, put, read_objects
 from armloop.planning.geometry.neighbours import with_neighbours
 from armloop.planning.geometry.shapes import Convex
-from armloop.planning.geometry.sweep import excuse_all, first_blocked, measure
+from armloop.planning.geometry.sweep import EXCUSES, excuse_all, first_blocked, measure
 from armloop.planning.geometry.tables import ArmShapes, partners_of, read_shapes, with_fixed, with_partners
 from armloop.planning.openings import MovingFingers, stretch_of
 
@@ -97,6 +97,16 @@ class CollisionChecker:
         if (stretch := stretch_of(grip)) != self._stretch:
             self._stretch = stretch
             self._pair_up()
+
+    def while_grasping(self) -> Iterator[Self]:
+        """Yield checkers with the fingers at a few openings, if there is an object that the arm may touch."""
+        if self.arm.robot.fingers and not self._hulls.keys().isdisjoint(self._allowed):
+            for grip in (0.0, 0.25, 0.5, 0.75, 1.0):
+                other = copy.copy(self)
+                other.set_grip(grip)
+                other.tables = replace(other.tables, ends=other.tables.ends.copy(), work=other.tables.work.copy())
+                other.tables.work[EXCUSES] = 0
+                yield other
 
     def allow(self, names: Sequence[str]) -> None:
         """Ignore these parts of the scene, in place of those that were named before."""

@@ -40,7 +40,9 @@ _UP = np.array([0.0, 0.0, 1.0])
 _ROOM = 0.008  # m between an open finger and the object: for 3 mm and 5° of error in its pose, and the arm's own
 _NUDGE = 0.002  # m beyond its face that a fixed jaw goes, so that it finds an object which is a little off
 _LEAST_ROOM = 0.002  # m of that for an object which nearly fills the gripper
-_CLEARANCES = 0.004, 0.0015  # m between the gripper and the scene: wished for, and accepted
+_CLEARANCE = 0.0015  # m between the gripper and the scene, at the least
+# The clearance to try for, and how far up its upper half an object is taken from the side, for a thick wrist's sake.
+_ROUNDS = (0.004, 0.0), (_CLEARANCE, 0.6)
 _DROP = 0.001  # m above its place at which an object is let go
 _RESTING = 0.008  # m: an object that is said to be this near to what is beneath it, lies on that
 _DEPTH_STEP = 0.001  # m between the depths at which a grasp is tried
@@ -48,7 +50,8 @@ _TILTS = np.radians(np.arange(0, 91, 15))  # of the approach from straight down,
 _ASKEW, _LEANING = 0.3, 0.12  # rad by which an arm with few joints may miss a grasp's orientation, and a placing's
 _TURNING = 0.35  # rad by which such an arm may turn its hand as it draws back
 _CONE = 0.7  # of the friction cone that a grasp may use, and of the friction for the object's weight
-_LIFT, _STAND_OFF = 0.07, 0.04  # of the arm's length: how far an object is lifted, and the fingers begin from it
+_LIFTS = 0.07, 0.02  # of the arm's length: how far an object is lifted, and under a shelf or at full stretch
+_STAND_OFF = 0.04  # of the arm's length: how far from an object the fingers begin
 _LIMIT_MARGIN = 0.03  # rad kept from the joints' limits
 _GUESSES, _KNOTS, _YAWS = 12, 4, 48  # for inverse kinematics; on a straight way; at which an object may be put down
 _TRIED, _DISTINCT = 12, 0.2  # poses in each round, and the rad by which they differ
@@ -100,14 +103,15 @@ class GraspPlanner:
         self._require_graspable(name, poses)
         lying = self.settled(name, poses)
         ways, objections, found = self._ways(name, lying), Counter[str](), False
-        for clearance, tilt in itertools.product(_CLEARANCES, _TILTS):
+        top = float(extent(self._parts[name], _UP @ axes_of(lying))) - self._middle(name, lying)[2]
+        for (clearance, higher), tilt in itertools.product(_ROUNDS, _TILTS):
             rotations, widths = self._rotations(ways, lying, tilt)
             closures = list(map(self.fingers.grip_at, widths))
             centres = np.array([self.fingers.pads(closure).mean(axis=0) for closure in closures])
-            middle = lying[:3] + self._middle(name, lying)
+            middle = lying[:3] + self._middle(name, lying) + higher * top * np.sin(tilt) * _UP
             for index, q in self._reaching(start, middle - np.matvec(rotations, centres), rotations, _ASKEW):
                 self._scene, self._may_touch, self._objections = {**poses, name: lying}, may_touch, objections
-                if visit := self._pick(start, name, q, closures[index], clearance):
+                if visit := self._pick(start, name, q, middle, closures[index], clearance):
                     found = True
                     yield visit
         if not found:
@@ -257,14 +261,14 @@ class GraspPlanner:
         turned = angle_between(self.arm.tool_rotation(path[-1]), self.arm.tool_rotation(q))
         return np.array(path) if turned < _TURNING else None
 
-    def _pick(self, start: Array, name: str, q: Array, closure: float, clearance: float) -> Visit | None:
-        """Return the deepest grasp near `q` that keeps `clearance`. The fingers will stall at about `closure`."""
+    def _pick(self, start: Array, name: str, q: Array, middle: Array, closure: float, clearance: float) -> Visit | None:
+        """Return the grasp near `q` that gets nearest to `middle` with `clearance`. It stalls at about `closure`."""
         arm, lying, grip, parts = self.arm, self._scene[name], self._grip(name), self._parts[name]
         self._arrange(name, touches=True)
         self._closure, centre = closure, self.fingers.pads(closure).mean(axis=0)
-        middle, forward = lying[:3] + self._middle(name, lying), arm.tool_rotation(q) @ self._approach
+        forward = arm.tool_rotation(q) @ self._approach
         deep = float(extent(parts, -forward @ axes_of(lying)) + (middle - lying[:3]) @ forward)
-        clearance = min(clearance, max(deep / 3, _CLEARANCES[-1]))  # a low object needs all the depth that there is
+        clearance = min(clearance, max(deep / 3, _CLEARANCE))  # a low object needs all the depth that there is
         objection = "the fingers do not fit round it"
         for back in np.arange(0.0, deep + _STAND_OFF * arm.size, _DEPTH_STEP):
             axes = arm.tool_rotation(q)
@@ -288,10 +292,12 @@ class GraspPlanner:
         if way_in is not None and self.fingers.single_jaw and (gap := float(aside @ self._axis)) > 0:
             across = self._straight(q, arm.tool_rotation(q) @ self._axis * (gap + _NUDGE))
             way_in = None if across is None else np.vstack([across[-1], way_in])
-        way_out = None if way_in is None else self._straight(way_in[0], _LIFT * arm.size * _UP)
-        if way_in is None or way_out is None:
-            return self._object("the arm has no room to come at it, or to lift it")
-        if not (self._is_clear(way_in, name, touches=True) and self._is_clear(way_out, name, pinch.pose)):
+        if way_in is None:
+            return self._object("the arm has no room to come at it")
+        if (
+            not self._is_clear(way_in, name, touches=True)
+            or (way_out := self._lift(name, way_in[0], pinch.pose)) is None
+        ):
             return None
         self._arrange(name)
         return self._visit(start, way_in[::-1], way_out, pinch.pose, lying)
@@ -311,13 +317,21 @@ class GraspPlanner:
         lying[2] -= rise
         # A fixed jaw stays against the object when the other opens.
         aside = arm.tool_rotation(q) @ (grasp[:3] - self._grip(name).between(grasp, _ROOM / 2)[:3])
-        way_in, way_out = self._straight(q, _LIFT * arm.size * _UP), self._withdrawal(name, q, lying, aside)
-        if way_in is None or way_out is None:
-            return self._object("the arm has no room to lower it, or to draw back")
+        if (way_out := self._withdrawal(name, q, lying, aside)) is None:
+            return self._object("the arm has no room to draw back")
         self._scene[name] = lying
-        if not (self._is_clear(way_out, name, touches=True) and self._is_clear(way_in, name, grasp)):
+        if not self._is_clear(way_out, name, touches=True) or (way_in := self._lift(name, q, grasp)) is None:
             return None
         return self._visit(start, way_in[::-1], way_out, grasp, lying)
+
+    def _lift(self, name: str, q: Array, grasp: Array) -> Array | None:
+        """Return the way straight up from `q` with an object in the hand."""
+        for share in _LIFTS:
+            if (path := self._straight(q, share * self.arm.size * _UP)) is None:
+                self._object("the arm cannot go straight up or down there")
+            elif self._is_clear(path, name, grasp):
+                return path
+        return None
 
     def _withdrawal(self, name: str, q: Array, lying: Array, aside: Array | None = None) -> Array | None:
         """Return the way on which the open fingers draw back from an object, until they are well clear of it."""
@@ -350,7 +364,7 @@ class GraspPlanner:
     def _is_clear(self, path: Array, name: str, grasp: Array | None = None, touches: bool = False) -> bool:
         """Return whether nothing touches on a `path`, but for what lies on something at its start."""
         self._arrange(name, grasp, touches)
-        blocked = self.checker.tolerating(path[:1], self._envelope.unit).first_blocked(path, _CLEARANCES[-1])
+        blocked = self.checker.tolerating(path[:1], self._envelope.unit).first_blocked(path, _CLEARANCE)
         if blocked >= 0:
             self._object(self.checker.collision(path[blocked + 1], within=self.checker.margin))
         return blocked < 0
