@@ -165,6 +165,11 @@ class Guard:
             ends = poses[[0, -1] if may_end_lying else [0]]
             if clear := self._checker.tolerating(ends, share=0.0).first_blocked(poses) < 0:
                 excuse_all(excusing, np.vstack([ends, poses]), 2 * self._margin, 1.0)
+                for closed in self._checker.while_grasping():  # fingers that swing come nearer as they close
+                    if len(free := poses[[closed.all_clear(pose, _LYING * self._arm.size) for pose in poses]]):
+                        excuse_all(
+                            replace(closed.tables, ends=excusing.ends, work=excusing.work), free, 2 * self._margin, 1.0
+                        )
             return clear
 
         trusted = replace(plan, states=plan.states.copy()) if plan is not None and is_clear(plan.q) else None
