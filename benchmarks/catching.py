@@ -1,7 +1,7 @@
 """`catch`: balls caught, with replanning and with one plan, and the CPU time of a replan.
 
 `python -m benchmarks.catching 50` throws 50 balls for each row; `50 emulator` throws them at the emulator on the wall
-clock, which needs an idle machine. "Planned once" takes the estimate 0.25 s into a flight of 0.9 s, and no later one.
+clock, which needs an idle machine. "Planned once" takes one estimate, early in a flight of 0.9 s, and no later one.
 """
 
 import sys
@@ -29,7 +29,9 @@ def throw_at(arm, settings, seeds, **plant):
     for seed in seeds:
         with tempfile.TemporaryDirectory() as folder:
             try:
-                trial = armloop.run("catch", arm=model, seed=seed, set=settings, out=Path(folder, "trial.mcap"), **plant)
+                trial = armloop.run(
+                    "catch", arm=model, seed=seed, set=settings, out=Path(folder, "trial.mcap"), **plant
+                )
             except armloop.Fault:
                 stopped += 1
                 continue
@@ -54,7 +56,10 @@ def measure(seeds=range(5)):
             yield Row(f"{arm}, caught", throw_at(arm, WORLD | settings, seeds), target="47 of 50")
         median, slow = map(duration, np.percentile(seconds, [50, 99]))
         yield Row(f"{arm}, a replan", f"{median}; 99th percentile {slow}", target="2 ms")
-        yield Row(f"{arm}, planned once", throw_at(arm, WORLD | settings | {"task.watch": 0.25}, seeds))
+        for watch in (0.12, 0.25):
+            yield Row(
+                f"{arm}, planned once at {watch} s", throw_at(arm, WORLD | settings | {"task.watch": watch}, seeds)
+            )
 
 
 if __name__ == "__main__":

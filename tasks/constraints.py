@@ -20,6 +20,7 @@ _PER_LENGTH = 10.0  # radians that a depth of one arm length counts as; chosen b
 _SLACK = 1 / 8  # of the margin. The depth is 0 all over free space, and a constraint must be able to go below 0
 _LIVE_MARGINS, _YIELDING = 2.5, 0.3  # round an obstacle that is new or moves; and s in which the arm leaves that margin
 _STIFFNESS = 1000.0  # of that margin, as a weight in arm lengths: with less, passing through is cheaper than round
+_GIVE = 0.3  # of the usual margin: more than that spring gives under the pull of a task
 _ANY_DEPTH = 1e3  # m
 _FEWEST_BOXES, _MOST_BOXES = 2, 8  # that a link sees at once. More take longer to compile and to evaluate
 
@@ -139,7 +140,9 @@ class Clearance:
         allowed = self._depths(window, guide, self._spheres.among(arm, guide, floor, still)) + _SLACK * margin
         scene = self._spheres.among(arm, poses, floor, np.vstack([still, new]), shifts)
         # An arm that finds itself too near gets time to move away.
-        excess = np.maximum(self._depths(window, poses[:1], scene[:1]) - allowed[:1], 0.0)
+        # What the spring gives does not count, or the arm would creep in.
+        give = np.array([_GIVE * margin * bool(len(new)), 0.0])
+        excess = np.maximum(self._depths(window, poses[:1], scene[:1]) - allowed[:1] - give, 0.0)
         allowed = allowed + excess * np.exp((times[0] - times) / _YIELDING)[:, None]
         if len(new):
             window = window.with_upcoming(_spring=np.column_stack([np.full(len(times), _STIFFNESS), allowed[:, 0]]))
