@@ -261,7 +261,7 @@ class Loop:
             self._take(self.inputs.popleft(), state)
         state.time -= self.began * self._dt
         if self.obstacles.moving:
-            self.guard.shift_obstacles(self.obstacles.shifts(now), state.time)
+            self.guard.move_obstacles(self.obstacles, state.time, self.began * self._dt)
 
         verdict, in_time = None, self.index < self._end or self.activity.holds
         if in_time and not (self._stop or self.reason) and self._ask(state):
@@ -320,9 +320,9 @@ class Loop:
                     self._fields["plan_age"][()] = replanning.age
                     if event:
                         self.tally.add_plan(event)
-                        if replanning.trajectory:
-                            self.guard.trust(replanning.trajectory, state.time)
                         self._note(replace(event, time=event.time + self.began * self._dt))
+                    if replanning.trajectory:
+                        self.guard.trust(replanning.trajectory, state.time)
                 self._act(state)
             finally:
                 self._watchdog.busy_since = 0.0

@@ -4,7 +4,7 @@ A command passes if the arm could still stop in the clear after it. Otherwise th
 command is tried in the same way. So this is an intervention, and no fault.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import sqrt
 
@@ -18,6 +18,7 @@ from armloop.planning.collision import CollisionChecker
 from armloop.planning.geometry.sweep import BLOCKED, CLEAR, EXCUSES, Tables, excuse_all, leniently
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.interface import Command, State
+from armloop.runtime.obstacles import LiveObstacles
 from armloop.runtime.safety.joint import Joint
 from armloop.runtime.safety.layer import Safety
 from armloop.runtime.safety.settings import SHORTEST_STOP
@@ -40,7 +41,7 @@ _LYING = 0.001  # of the arm's length: parts that are nearer at a plan's end lie
 _ON_PLAN, _ON_PLAN_LAG = 0.05, 0.05  # rad, and s of the plan's motion, within which the arm counts as following it
 _SINKING = 0.01  # of the arm's length: how far an object in the hand may seem to be in what it is put down on
 _SPACING = 0.02  # rad between the poses at which a plan is looked at
-_LOOKING_AHEAD, _LOOKING_STEP = 0.5, 0.04  # s of a plan that are checked in a tick, and between its poses
+_LOOKS, _LOOKING_STEP = 10, 0.04  # steps of a plan that are checked in a tick, and their length, s
 _GUARD = int(Intervention.GUARD)
 
 
@@ -104,6 +105,9 @@ class Guard:
     _stop: Stop | None
     _anchor: Array
     _waited_at: float
+    _looked_at: float
+    _offered: Trajectory | None
+    _shifts: Callable[[float], Array] | None = None  # of obstacles that move, at an activity's time
 
     def __init__(self, arm: Arm, safety: Safety, dt: float) -> None:
         self._arm, self._safety, self._dt = arm, safety, dt
@@ -127,25 +131,37 @@ class Guard:
     def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
         """Replace the scene's obstacles. A plan that they block is no longer trusted. Call it between ticks."""
         self._checker.set_obstacles(obstacles)
+        self._shifts = None
         braking = self._stop, self._waited_at
         self.expect(self.prepare(*self._expected.recipe), self._anchor)
         self._stop, self._waited_at = braking  # obstacles may come in a stream
 
-    def shift_obstacles(self, shifts: Array, time: float) -> None:
-        """Put each obstacle this far (count, 3) from where it was set, at the activity's `time`."""
-        self._checker.shift_obstacles(shifts)
-        if (plan := self._expected.plan) is not None and not self._is_clear(plan, time):
+    def move_obstacles(self, obstacles: LiveObstacles, time: float, began: float) -> None:
+        """Put obstacles that move where they are at the `time` of an activity, which `began` at that of theirs."""
+        self._shifts = lambda time: obstacles.shifts(began + time)
+        plan = self._expected.plan
+        if plan is not None and time >= self._looked_at + _LOOKING_STEP and not self._is_clear(plan, time):
             self._expected = replace(self._expected, plan=None)
+        self._checker.shift_obstacles(self._shifts(time))
 
     def trust(self, plan: Trajectory, time: float) -> None:
         """Take a replanning controller's newest plan for the activity's, if it touches nothing from `time` on."""
-        if self._is_clear(plan, time):
+        if plan is not self._offered and self._is_clear(plan, time):
             self._expected = replace(self._expected, plan=plan)
+        self._offered = plan
 
     def _is_clear(self, plan: Trajectory, time: float) -> bool:
-        first = min(max(int((time - plan.start) / plan.step), 0), len(plan.states) - 1)
-        poses = plan.q[first : first + round(_LOOKING_AHEAD / plan.step) : max(1, round(_LOOKING_STEP / plan.step))]
-        return self._checker.first_blocked(np.ascontiguousarray(poses)) < 0
+        """Return whether the next moments of a plan touch nothing, with obstacles where they will be by then."""
+        self._looked_at, times = time, time + np.arange(_LOOKS + 1) * _LOOKING_STEP
+        poses = plan.q.take(((times - plan.start) / plan.step).astype(int), axis=0, mode="clip")
+        if not self._shifts:
+            return self._checker.first_blocked(poses) < 0
+        for first in range(0, _LOOKS, 2):
+            self._checker.shift_obstacles(self._shifts(times[first + 1]))
+            if not (clear := self._checker.first_blocked(poses[first : first + 3]) < 0):
+                break
+        self._checker.shift_obstacles(self._shifts(time))
+        return clear
 
     def set_objects(self, poses: Mapping[str, Array], held: str | None) -> None:
         """See `CollisionChecker.set_objects`. A tick may call it."""
@@ -187,7 +203,7 @@ class Guard:
         if not self._held_back:  # or else each new activity would get nearer
             excuse_all(tables, q, self._margin, 1.0)
             self._loosen(tables.ends[count : int(tables.work[EXCUSES])])
-        self._anchor, self._waited_at = q.copy(), -np.inf
+        self._anchor, self._waited_at, self._looked_at, self._offered = q.copy(), -np.inf, -np.inf, None
         self._stop = None
 
     def filter(
