@@ -14,7 +14,7 @@ _PARKED, _HEAVY = 1e12, 100.0
 _SQUEEZE = 3e-4  # m by which pads give at the gripper's force
 _MOVING, _PRESSING = 0.05, 0.1  # strokes a second, and the share of its gentle torque, from which it is at work
 _AT_REST = 1e-4  # strokes a second, below which a steady torque is left as it is
-_SLIPPING = 1e-3  # m/s
+_SLIPPING, _LINGER = 1e-3, 100  # m/s, and steps for which that counts: switching in every step would make a box chatter
 _APART = 0.1  # s after which an object that was let go is like any other
 _SOFTEST, _HARDEST = 0.02, 1e-4  # bounds on one less MuJoCo's impedance
 
@@ -52,7 +52,7 @@ class SimulatedGripper:
         things = model.body_rootid[model.geom_bodyid[geoms[~self._own[geoms]]]].tolist()
         self._things = {(a, b): thing for x, thing in zip(geoms.tolist(), things, strict=True) for a, b in (x, x[::-1])}
         self._handled: dict[int, float] = {}  # when each was last
-        self._working = self._steady = False
+        self._working, self._steady, self._slipped = False, False, 0
         self.goal = self._aim = self._due = self._target = self._slack = self._eager = 0.0
         self._speed, self._damping, self.parked, self.own_loop = 1.0, math.nan, True, True
         model.dof_damping[self._dofs], model.jnt_limited[self._leader] = _PARKED, False
@@ -113,13 +113,17 @@ class SimulatedGripper:
         return bool((self._own[geoms] & (self._model.geom_bodyid[geoms[:, ::-1]] == body)).any())
 
     def slips(self) -> bool:
-        """Return whether a loose object slid on the fingers or the hand, or struck them, in the last step."""
+        """Return whether a loose object slid on the fingers or the hand, or struck them, of late. Ask once a step."""
         if not self._things:
             return False
+        if self._slipped:
+            self._slipped -= 1
+            return True
         contacts, speeds = self._data.contact, self._data.efc_vel
         pairs = zip(contacts.geom.tolist(), contacts.efc_address.tolist(), strict=True)
         rows = [row + axis for (a, b), row in pairs if row >= 0 and (a, b) in self._things for axis in range(3)]
-        return bool(rows) and bool(np.abs(speeds[rows]).max() > _SLIPPING)
+        self._slipped = _LINGER * bool(rows and np.abs(speeds[rows]).max() > _SLIPPING)
+        return bool(self._slipped)
 
     def handles(self, geoms: tuple[int, int], time: float) -> bool:
         """Return whether a contact is with a loose object, and began while the fingers moved or pressed."""
