@@ -21,7 +21,7 @@ _QUIET = 5.0  # s without a remark of some kind, after which the next is a warni
 class Streamer(Commander):
     """A Commander that also streams. These calls return at once."""
 
-    _last_goal: tuple[int, Array] | None = None  # with the command that it belongs to
+    _stream: tuple[int, Array, Array] | None = None  # its command, its last goal, and its posture
 
     def follow(
         self,
@@ -49,10 +49,11 @@ class Streamer(Commander):
             return None
         with self._commanding() as connection:
             status = connection.status
-        now, (turn, last) = status.state.time, self._last_goal or (None, status.state.q)
+        now, here, stream = status.state.time, status.state.q, self._stream
+        last, posture = stream[1:] if stream and stream[0] == self._turn else (here, here)
         with self._planning:
-            goals = StreamedGoals(self._planner.checker)
-            fields = goals.fields(q, position, orientation, last if turn == self._turn else status.state.q)
+            goals = StreamedGoals(self._planner.checker, last, posture)
+            fields = goals.fields(q, position, orientation)
             remarks = goals.remarks
         if grip is not None:
             fields["grip"] = self._closures(grip, len(fields["q"]))
@@ -68,7 +69,7 @@ class Streamer(Commander):
             connection.follow(message)
             if not status.task_follows:  # else its `run` goes on
                 self._take_turn()
-            self._last_goal = self._turn, fields["q"][-1]
+            self._stream = self._turn, fields["q"][-1], posture if q is None else fields["q"][-1]
         return self._warn(remarks, now)
 
     def send(self, topic: str, /, *, time: float | None = None, dt: float = 0.0, **values: ArrayLike) -> bool:

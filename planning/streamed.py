@@ -19,31 +19,37 @@ MOST_ROWS = 1000
 """In one chunk, which a tick must have the time to record."""
 
 _LEEWAY = 0.3  # rad past a joint's range that is no mistake: a leader arm's stops lie up to 0.16 wider than the model's
+_PULL = 0.2  # rad toward the posture from which each search begins: too little to change the configuration
 _UNNOTICED, _MISSED, _TURNED = 0.01, 0.001, 0.05  # rad past a range, and m and rad at the tool, that go without saying
 
 
 class StreamedGoals:
     """A goal that is a little off is mended, with a remark. One that is far off raises InputError.
 
+    Args:
+        last: The goal so far, (n,).
+        posture: What spare joints keep near, with goals for the tool, (n,). Else they would drift on every round.
+
     Attributes:
         remarks: On the goals, by their kind.
     """
 
-    def __init__(self, checker: CollisionChecker) -> None:
+    def __init__(self, checker: CollisionChecker, last: Array, posture: Array) -> None:
+        self._last, self._posture = last, posture
         self._checker, self._arm, self.remarks = checker, checker.arm, dict[str, str]()
         for j in np.flatnonzero(self._arm.limits.torque == 0):
             raise InputError(f"Joint {self._arm.joints[j]!r} has no motor, so goals cannot lead it. Run a task.")
 
-    def fields(self, q: Any, position: Any, orientation: Any, last: Array) -> dict[str, Array]:
-        """Return `q` (rows, n), any `position` (rows, 3) and `orientation` (rows, 4), for goals after `last`."""
+    def fields(self, q: Any, position: Any, orientation: Any) -> dict[str, Array]:
+        """Return `q` (rows, n), and any `position` (rows, 3) and `orientation` (rows, 4)."""
         if (q is None) == (position is None) or (position is None and orientation is not None):
             raise InputError("Give the goal as `q`, or as a `position` with or without an `orientation`.")
-        fields = self._of_tool(position, orientation, last) if q is None else {"q": self._of_joints(q, last)}
+        fields = self._of_tool(position, orientation) if q is None else {"q": self._of_joints(q)}
         self._require_feasible(fields["q"])
         return fields
 
-    def _of_joints(self, q: Any, last: Array) -> Array:
-        arm = self._arm
+    def _of_joints(self, q: Any) -> Array:
+        arm, last = self._arm, self._last
         if isinstance(q, Mapping):
             for name in (name for name in q if name not in arm.joints):
                 raise unknown("joint", name, arm.joints)
@@ -66,7 +72,7 @@ class StreamedGoals:
         require_radians("The way to q", *steps[np.isinf(arm.limits.low) & ~arm.slides])
         return inside
 
-    def _of_tool(self, position: Any, orientation: Any, last: Array) -> dict[str, Array]:
+    def _of_tool(self, position: Any, orientation: Any) -> dict[str, Array]:
         positions = _rows("position", position, 3)
         require_near(self._arm, "The position cannot be reached", positions)
         fields, rotations = {"position": positions}, None
@@ -80,7 +86,7 @@ class StreamedGoals:
             fields["orientation"] = np.empty((len(positions), 4))
             for quaternion, rotation in zip(fields["orientation"], rotations, strict=True):
                 mujoco.mju_mat2Quat(quaternion, rotation.ravel())
-        poses = np.empty((len(positions), len(last)))
+        poses, last = np.empty((len(positions), self._arm.n)), self._last
         for row, point in enumerate(positions):
             last = poses[row] = self._solve(point, None if rotations is None else rotations[row], last)
         return fields | {"q": poses}
@@ -88,7 +94,8 @@ class StreamedGoals:
     def _solve(self, position: Array, rotation: Array | None, last: Array) -> Array:
         """Return the pose that gets the tool nearest, in the configuration of `last` unless that is far off."""
         arm, far = self._arm, SUNK * self._arm.size
-        pose, miss = self._descend(position, rotation, last)
+        way = self._posture - last
+        pose, miss = self._descend(position, rotation, last + way / max(1.0, np.abs(way / arm.unit).max() / _PULL))
         if miss > far and (other := arm.ik(position, near=last)) is not None:
             pose, miss = self._descend(position, rotation, other)
         if miss > _MISSED:

@@ -120,6 +120,16 @@ def test_the_tool_slides_along_the_table_and_a_post_without_touching(how, caplog
     assert sum("touches" in each.message for each in caplog.records) == 1
 
 
+def test_spare_joints_do_not_drift_while_the_tool_goes_round():
+    with armloop.connect("so101") as robot:
+        angles, start = np.linspace(0, 40 * np.pi, 400), robot.arm.tool_position(robot.state.q)
+        circles = start + 0.05 * np.column_stack([np.cos(angles) - 1, np.sin(angles), np.sin(angles)])
+        assert robot.follow(position=circles, dt=0.1) is None
+        robot.wait(robot.dt)
+    (sent,) = (each.details["arguments"] for each in robot.trial.inputs if each.details["call"] == "send")
+    assert sent["values"]["q"][-1] == pytest.approx(robot.arm.home, abs=0.01)
+
+
 @pytest.mark.slow
 def test_late_chunks_that_overlap_and_disagree_leave_no_seam():
     with armloop.connect("openarm", set=HEAVIER) as robot:
