@@ -27,6 +27,7 @@ from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.mujoco_system import MujocoSystem, generalized_force, motor_torques
 from armloop.dynamics.problem import Problem, System
 from armloop.dynamics.robot import Actuators, Limits, Robot
+from armloop.dynamics.saturation import unsaturated
 from armloop.dynamics.scene_spec import SceneSpec
 from armloop.dynamics.spec import ActuatorKind, ArmSpec, arm_spec
 
@@ -302,6 +303,8 @@ class Arm(Mechanism):
             step = partial(self.mechanism._step, *key)
             self._systems[key] = System(step, 2 * self.n, len(low), dt, low=low, high=high)
             self._systems[key].inputs = inputs
+            if inputs != "torque":
+                self._systems[key].unsaturated = partial(unsaturated, self.mechanism, key)
             if key[1:] == (1, False, False):
                 self._systems[key].balance = _balance(self.mechanism, inputs, len(low))
         return self._systems[key].with_dt(dt)

@@ -9,6 +9,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.spec import JointLimits
+from armloop.dynamics.weak_joints import WeakJoint
 
 STOP_MARGIN = 0.003
 """The safety layer keeps joints this far (rad, or a tenth of it in m) inside their range."""
@@ -42,6 +43,7 @@ class Envelope:
     Attributes:
         low, high, speed: The limits less their margins, (n,).
         braking: The deceleration that each joint can count on in any pose, rad/s² or m/s², (n,).
+        swings_freely: Which joints have no motor, nor a loop or tendon to one, (n,). Only their stops brake them.
         acceleration, jerk: What planned moves keep to, (n,): as `arm.limits` states them, or else as the torque
             allows, and what builds that up in `_RAMP`.
         reaction: The time in which a speed is brought back to what is allowed, s.
@@ -65,7 +67,19 @@ class Envelope:
         poses = self.sample(np.random.default_rng(0), 64)
         mass, holding = np.abs(arm.mass_matrix(poses)).reshape(-1, arm.n, arm.n), np.abs(arm.holding_torque(poses))
         spare = np.where(limits.torque > 0, np.maximum(limits.torque - holding, 0.2 * limits.torque), np.inf)
-        self.braking = _accelerations(mass, spare, self.unit)
+        self.swings_freely = (limits.torque == 0) & (not arm.beyond_equations)
+        self.braking = np.where(self.swings_freely, _MOST_BRAKING * self.unit, _accelerations(mass, spare, self.unit))
+        weak = (holding.max(axis=0) > limits.torque) & (limits.torque > 0) & ~arm.slides & (not arm.beyond_equations)
+        unloaded, inertias = (
+            _accelerations(mass, np.where(weak, limits.torque, spare), self.unit),
+            mass.diagonal(0, 1, 2),
+        )
+        self._weak = {
+            j: WeakJoint(
+                arm.mechanism.tree, j, unloaded[j], min(inertias[:, j]), max(inertias[:, j]), max(holding[:, j])
+            )
+            for j in np.flatnonzero(weak).tolist()
+        }
         # A motor without a limit can stop anything, but a plan that took more than this would count as overdrive.
         planned = _accelerations(mass, np.where(np.isinf(limits.torque), usual, spare), self.unit)
         stated = [arm.robot.spec.limits.get(name, JointLimits()) for name in arm.joints]
@@ -91,6 +105,8 @@ class Envelope:
                 room, knee = sign * (end[j] - q[j]), self.braking[j] * self._approach
                 # A braking parabola that ends in a straight line, so that the approach is smooth.
                 inside = ca.sqrt(2 * self.braking[j] * ca.fmax(room, 0) + knee**2) - knee
+                if j in self._weak:
+                    inside = ca.fmax(inside, self._weak[j].speed(q, sign, ca.fmax(room, 0), self._approach))
                 outside = ca.fmax(ca.fmin(room, 0) / self._approach, -_LEAD_IN * self.unit[j])
                 fastest[j] = ca.fmin(inside + outside, self.speed[j])
             return sign * fastest
