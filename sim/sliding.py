@@ -4,14 +4,20 @@ MuJoCo's convex contact pushes a sliding body off the surface, in proportion to 
 hops, and a steady 5 N becomes blows of 20. De Saxcé's correction takes that term out of the normal direction.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import mujoco
 import numpy as np
 
 
-def step_sliding(model: mujoco.MjModel, data: mujoco.MjData, of_arm: Sequence[bool], steps: int) -> None:
-    """As `mj_step`, with the correction where a geom that is `of_arm` touches one that is fixed."""
+def step_sliding(
+    model: mujoco.MjModel,
+    data: mujoco.MjData,
+    of_arm: Sequence[bool],
+    steps: int,
+    also: Callable[[], None] | None = None,
+) -> None:
+    """As `mj_step`, with the correction where a geom that is `of_arm` touches one that is fixed, and `also` another."""
     elliptic = model.opt.cone == mujoco.mjtCone.mjCONE_ELLIPTIC
     for _ in range(steps):
         mujoco.mj_step1(model, data)
@@ -26,4 +32,6 @@ def step_sliding(model: mujoco.MjModel, data: mujoco.MjData, of_arm: Sequence[bo
             else:  # the pyramid's edges come in pairs, normal plus and minus friction
                 edges = wanted[row : row + 2 * (contacts.dim[place] - 1)]
                 edges -= max(abs(edges[0] - edges[1]), abs(edges[2] - edges[3])) / 2
+        if also:
+            also()
         mujoco.mj_step2(model, data)
