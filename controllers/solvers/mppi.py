@@ -79,6 +79,7 @@ class Mppi:
         samples: Rollouts an update, in mirrored pairs.
         bumps: How many overlapping bumps make up each control's noise. More can shape finer detail.
         effective: The effective sample size that sets the temperature, as a share of `samples`.
+        adaptive: The noise shrinks while few samples do better. That would end the search where the cost is flat.
     """
 
     def __init__(
@@ -90,6 +91,7 @@ class Mppi:
         seed: int = 0,
         threads: int = 1,
         dtype: DTypeLike = np.float32,
+        adaptive: bool = True,
     ) -> None:
         samples = whole("The number of samples", samples, 2, MAX_SAMPLES)
         bumps, threads = whole("The number of bumps", bumps, 1, MAX_BUMPS), whole("threads", threads, 1, MAX_THREADS)
@@ -103,6 +105,7 @@ class Mppi:
         self._rollouts = once(problem, ("mppi", bumps, np.dtype(dtype)), build)
         self._shape, self._bumps, self._effective = (samples // 2, nu * bumps), bumps, effective * samples
         self._random, self._threads, self._scale = np.random.default_rng(whole("seed", seed, 0, 2**128)), threads, 1.0
+        self._least_scale = _LEAST_SCALE if adaptive else 1.0
 
     def update(self, problem: Problem, x0: Array, plan: Plan, spread: Array) -> Plan:
         """Return a plan from `x0` that costs no more than following `plan`, whose gains stabilise the samples.
@@ -134,7 +137,7 @@ class Mppi:
             return dataclasses.replace(plan, cost=np.inf, iterations=1, report=report)
         # Noise is about the right size when a fifth of the samples do better.
         self._scale *= 1.3 if np.count_nonzero(costs < scores[0]) > len(costs) / 5 else 0.8
-        self._scale = min(1.0, max(_LEAST_SCALE, self._scale))
+        self._scale = min(1.0, max(self._least_scale, self._scale))
         states, controls = final.states[best].astype(float), final.controls[best].astype(float)
         excess = np.maximum(problem.constraint_values(states, controls, table), 0.0)
         cost = float(scores[best] - problem.system.dt / 2 * np.square(self._penalty * excess).sum())
