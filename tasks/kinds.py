@@ -86,6 +86,20 @@ class PickOptions(MotionOptions):
     tolerance: PositiveFloat | None = None
 
 
+class PushOptions(MotionOptions):
+    """The options of `push`.
+
+    Attributes:
+        object: As for pick.
+        to: (x, y) for its centre, on the surface that it lies on; m.
+        tolerance: The distance from `to` that counts as reached, m; the default is 10 mm.
+    """
+
+    object: str | None = None
+    to: Place | None = None
+    tolerance: PositiveFloat | None = None
+
+
 class ViaOptions(MotionOptions):
     """The options of `via`.
 
@@ -286,6 +300,13 @@ TASKS = {
     ),
     "via": Kind("armloop.tasks.via:Via", "Pass the tool through points at given times", ViaOptions, "pi2"),
     "pick": Kind("armloop.tasks.pick:Pick", "Take up a loose object, and put it down elsewhere", PickOptions, "lqr"),
+    "push": Kind(
+        "armloop.tasks.push:Push",
+        "Push a loose object to a place",
+        PushOptions,
+        "mppi",
+        {"mppi": "armloop.controllers.push:PushController"},
+    ),
     "throw": Kind(
         "armloop.tasks.throw.task:Throw",
         "Throw a ball to a point on the floor, or into a bin",
