@@ -236,10 +236,8 @@ class Physics:
                     model.dof_frictionloss[self.robot.dofs] = self._friction + self._load_friction * load
                 if self.on_step:
                     self.on_step(self.time + index * step, step)
-                if data.ncon and self._contacts.is_on_scene():
-                    step_sliding(model, data, self._contacts.of_arm, splits)
-                elif data.ncon and gripper and self._carrying and (self._carrying.is_swinging() or gripper.slips()):
-                    self._carrying.step(splits)
+                if data.ncon:
+                    self._step_in_contact(splits)
                 else:
                     mujoco.mj_step(model, data, splits)
                 self.contact_force = 0.0
@@ -250,6 +248,18 @@ class Physics:
         self.time += duration
         if not self._qvel.dot(self._qvel) < MAX_SPEED**2 or self._warnings.tobytes() != self._no_warnings:
             self._check()
+
+    def _step_in_contact(self, steps: int) -> None:
+        """As `mj_step`, with the corrections to its contacts that are called for."""
+        carrying = self._carrying
+        if not (carrying and self.gripper and (carrying.is_swinging() or self.gripper.slips())):
+            carrying = None
+        if self._contacts.is_on_scene():
+            step_sliding(self.model, self.data, self._contacts.of_arm, steps, carrying.correct if carrying else None)
+        elif carrying:
+            carrying.step(steps)
+        else:
+            mujoco.mj_step(self.model, self.data, steps)
 
     def _check(self) -> None:
         warning = mujoco.mjtWarning
