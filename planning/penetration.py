@@ -60,11 +60,6 @@ class Penetration:
         likeliest = np.argsort(-often, axis=None, kind="stable")[: min(_MOST_SELF_PAIRS, np.count_nonzero(often))]
         return cls(arm.mechanism.tree, links, centres, radii, np.array(np.unravel_index(likeliest, often.shape)), boxes)
 
-    @classmethod
-    def seeing_all(cls, arm: Arm, poses: Array, obstacles: int) -> "Penetration":
-        """As `of`, with room for the robot file's fixtures and for so many `obstacles` at once."""
-        return cls.of(arm, poses, len(surroundings(arm, ())[1]) - len(arm.robot.scene.obstacles) + obstacles)
-
     @property
     def size(self) -> int:
         """The length of a `scene`."""
