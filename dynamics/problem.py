@@ -56,10 +56,12 @@ class System:
         balance: For a step `v += dt * a; q += dt * v`, which gives quicker derivatives: (x, u, dt, *parameters, a)
             -> (excess, damping, mass), where `a` makes `excess - damping * a` zero and `mass` is minus the Jacobian of
             `excess` in `a`. `damping` counts as constant.
+        unsaturated: For servos: turns a problem on this system into one with their torque limits as a constraint.
     """
 
     inputs = "torque"
     balance: Expression | None = None
+    unsaturated: "Callable[[Problem], Problem] | None" = None
 
     def __init__(
         self,

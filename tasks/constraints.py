@@ -22,6 +22,7 @@ _LIVE_MARGINS, _YIELDING = 2.5, 0.3  # round an obstacle that is new or moves; a
 _STIFFNESS = 1000.0  # of that margin, as a weight in arm lengths: with less, passing through is cheaper than round
 _GIVE = 0.3  # of the usual margin: more than that spring gives under the pull of a task
 _ANY_DEPTH = 1e3  # m
+_BACKING_OFF = 0.15  # s in which a plan that starts near something must gain a wider margin
 _FEWEST_BOXES, _MOST_BOXES = 2, 8  # that a link sees at once. More take longer to compile and to evaluate
 
 
@@ -107,8 +108,12 @@ class Clearance:
 
     def widened(self, problem: Problem, poses: Array, margins: float) -> Problem:
         """Return a problem that is not `guided` with the scene near `poses`, and this many times the usual margin."""
-        self._margins = margins
-        return problem.with_parameters(_scene=self._scene(poses, margins))
+        self._margins, margin = margins, self._checker.margin
+        # What is too near at the start shrinks to fit. Unless it grew back, the arm would never get more room there.
+        shrunk = self._scene(poses, margins)
+        grown = self._spheres.scene(self._arm, poses, margins * margin, self._may_touch, room=(1 - margins) * margin)
+        shares = np.minimum(np.arange(len(poses)) * problem.system.dt / _BACKING_OFF, 1.0)
+        return problem.with_parameters(_scene=shrunk + shares[:, None] * (grown - shrunk))
 
     def with_spring(self, problem: Problem) -> Problem:
         """Return `problem` with a cost that `renewed` may put in the place of the constraint on the scene."""
