@@ -19,6 +19,7 @@ from armloop.runtime.safety.settings import AT_REST
 
 # rad kept from the ends of the ranges, for errors in tracking. A servo's link also hangs past its encoder, by backlash.
 _MARGIN, _SERVO_MARGIN = 0.005, 0.02
+_PRESSING = 0.04  # rad by which the reference may lead into what the arm may touch: about a fifth of a motor's torque
 _KNOTS = np.arange(4.0)[:, None] - 0.5  # in steps: a Trajectory has each knot's speed half a step before it
 
 
@@ -63,6 +64,10 @@ class Follower:
             goal, speed = goals.at(state.time)
             if goals.has_ended(state.time):
                 goals.hold(goal := self.pursuit.toward(goal))
+            if state.in_contact and not self._tracker.impedance:  # stiff feedback must not press as far as it is told
+                way = goal - state.q
+                share = 1 / max(1.0, np.abs(way / self._arm.unit).max() / _PRESSING)
+                goal, speed = state.q + share * way, share * speed
             self.pursuit.advance(goal, speed, state, self._safety.loaded)
             if self.pursuit.is_still and goals.is_idle(state.time - SILENCE):  # a way that clears later starts nothing
                 goals.hold(self.pursuit.q)

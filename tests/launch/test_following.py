@@ -1,6 +1,8 @@
 """A script that streams goals."""
 
+import runpy
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -120,6 +122,16 @@ def test_the_tool_slides_along_the_table_and_a_post_without_touching(how, caplog
     assert sum("touches" in each.message for each in caplog.records) == 1
 
 
+@pytest.mark.slow
+def test_a_goal_deep_in_what_may_be_touched_presses_only_lightly():
+    with armloop.connect("openarm", set={"scene.floor": 0.33}) as robot:
+        robot.may_touch("floor")
+        stream(robot, lambda t: {"position": [0.35, 0.0, max(0.46 - 0.25 * t, 0.27)]}, 2)
+        assert robot.state.in_contact and 3 < robot.state.external_force[2] < 20  # the springs alone would give 50 N
+        stream(robot, lambda t: {"position": [0.35, 0.0, 0.42]}, 1.5)
+        assert robot.arm.tool_position(robot.state.q) == pytest.approx([0.35, 0.0, 0.42], abs=0.003)
+
+
 def test_spare_joints_do_not_drift_while_the_tool_goes_round():
     with armloop.connect("so101") as robot:
         angles, start = np.linspace(0, 40 * np.pi, 400), robot.arm.tool_position(robot.state.q)
@@ -197,3 +209,18 @@ def test_on_the_wall_clock_goals_are_followed_until_the_script_falls_silent_and_
         robot.wait(2)
         assert robot.state.q == pytest.approx(goal, abs=0.01)
     assert armloop.replay(robot.trial).identical
+
+
+@pytest.mark.slow
+def test_a_random_stream_with_bad_goals_does_no_harm(benchmark_module, tmp_path, caplog):
+    caplog.set_level("WARNING", "armloop")  # which restores the level that the campaign sets
+    rows = benchmark_module("following").random_streams(tmp_path, 1, 1004)
+    assert {row.ours for row in rows if row.target} == {"0"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "says"), [("chunked_policy", "bit for bit: True"), ("leader_follower", "mm from")])
+def test_the_examples_run(name, says, capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", [name])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))
+    assert says in capsys.readouterr().out
