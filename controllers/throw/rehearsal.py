@@ -228,20 +228,20 @@ class Rehearsal:
             poses = poses + SHAPES @ change.reshape(size, n) * unit
         return best
 
-    def violation(self, task: Throw, poses: Array) -> tuple[str | None, Outcome]:
-        """Return why this motion must not be run, if there is a reason, and how it went."""
+    def violation(self, task: Throw, poses: Array, share: float = 1.0) -> tuple[str | None, Outcome]:
+        """Return why this motion must not be run, if so, and how it went. It may use this `share` of the tolerance."""
         outcome = self.run(task, poses)
         if outcome.acted:
             return "the arm would pass its limits", outcome
         if not math.isfinite(outcome.distance):
             return "the ball would stay in the hand", outcome
-        if not outcome.distance <= task.tolerance:
+        if not outcome.distance <= share * task.tolerance:
             return f"the ball would miss by {outcome.distance:.2f} m", outcome
         return task.collision(poses), outcome
 
-    def check(self, task: Throw, poses: Array) -> Rehearsed | str:
-        """Return a motion with what to expect of it over the `cases`, or else why it must not be run."""
-        violation, outcome = self.violation(task, poses)
+    def check(self, task: Throw, poses: Array, share: float = 1.0) -> Rehearsed | str:
+        """Return a motion with what to expect of it over the `cases`, or else its `violation`."""
+        violation, outcome = self.violation(task, poses, share)
         if violation:
             return violation
         tried = [self.run(task, poses, whole=False, case=case) for case in cases(task)]

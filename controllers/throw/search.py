@@ -29,10 +29,11 @@ GRASP_ERROR, SPEED_ERROR = 0.003, 0.2
 
 # All chosen by trial.
 _GUESSES = 2048  # releases that are sampled and ranked in one batch
+_ALIKE = 0.75  # arm lengths between releases from which PI² would learn the same throw
 _SWINGS = (25, 40)  # steps over which a guess gathers speed: a flick and a long swing
 _ROUNDING = 0.05  # arm lengths of miss within which its cost is a parabola: `Rehearsal.aim` removes the rest
 # Weights of the cost's terms. Distances count in arm lengths.
-_MISS = 3.0  # the model's own miss, which outweighs the next two so that no accuracy is traded for them
+_MISS = 6.0  # the model's own miss, which outweighs the next two so that no accuracy is traded for them
 _TIMING, MASSES = 1.0, 0.5  # how far the landing moves with an early or late release, and with a heavy arm
 _GRASP = 6.0  # how far it moves with a grasp that is off, which a turning hand makes a difference in speed
 _FLIGHT, _PALM = 6.0, 0.02  # a flight that is no use, and a ball that falls toward the palm of an ideal release
@@ -160,6 +161,22 @@ def _swing(width: int, step: float) -> Array:
     return weights + np.linalg.pinv(leaving) @ (np.eye(2) - leaving @ weights)
 
 
+def _styles(task: Throw, q: Array) -> Array:
+    """Return what tells one style of throw from another: where the ball leaves, and how the hand points; (count, 6)."""
+    arm, tool = task.arm, task.arm.tree.tool
+    outward = arm.tool_rotation(q) @ (tool.rotation.T @ tool.origin / (np.linalg.norm(tool.origin) + 1e-9))
+    return np.hstack([arm.tool_position(q) / arm.size, outward / 2])
+
+
+def _unlike(points: Array, count: int) -> list[int]:
+    """Return `count` of the points, which are in order of merit: first those that are near no better one."""
+    chosen, near = [], np.zeros(len(points), bool)
+    while len(chosen) < count and not near.all():
+        chosen.append(int(near.argmin()))
+        near |= np.linalg.norm(points - points[chosen[-1]], axis=1) < _ALIKE
+    return [*chosen, *(index for index in range(2 * count) if index not in chosen)][:count]
+
+
 class ThrowSearch:
     """PI² on one arm's throws. Weights are (n, size), and `curve` is the last learning curve."""
 
@@ -197,7 +214,8 @@ class ThrowSearch:
         swings = np.array([_swing(width, task.step) for width in _SWINGS])
         states = np.stack([q - task.start, v], axis=2) / self._unit[:, None]
         weights = states @ swings[np.arange(_GUESSES) % len(swings)].mT
-        ranked = weights[np.argsort(self.cost_of(weights)[:, 0], kind="stable")[: 10 * count]]
+        order = np.argsort(self.cost_of(weights)[:, 0], kind="stable")[: _GUESSES // 4]
+        ranked = weights[order[_unlike(_styles(task, q[order]), 10 * count)]]
         clear: list[Array] = []
         for guess in ranked:
             if len(clear) < count and not task.collision(poses_of(task, guess)):

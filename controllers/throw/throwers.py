@@ -22,12 +22,13 @@ from armloop.tasks.throw.task import STEPS, Throw
 
 # All chosen by trial.
 UPDATES = 300  # of PI², unless `updates` is given
-_STARTS, _TRYOUT = 4, 40  # first guesses, and the updates that each gets before the best goes on
+_STARTS, _TRYOUT = 7, 30  # first guesses, and the updates that each gets before the best goes on
 _ATTEMPTS = 3  # searches before a target is refused
-_STEADY = 0.008  # of its length: a throw that scatters less, or less than half the tolerance, is good enough
+_STEADY = 0.013  # of its length: a throw that scatters less, or less than half the tolerance, is good enough
 _BEYOND = 2.0  # times as far as a target that was missed: where the next search takes its first guesses from
 _RETREATS = (0.9, 0.75, 0.5)  # of the distance that a throw beyond the limits went: where the range is looked for
 _FIRST_NOISE, _LATER_NOISE = 0.03, 0.01  # on the weights, roughly rad: wide to leave a guess, then narrow to refine
+_MENDABLE, _LAST_NOISE = 0.15, 0.003  # arm lengths of miss that more learning may remove, and the noise for that
 _JOINING = (1 + np.cos(np.pi * np.minimum(np.arange(STEPS + 1) / 80, 1))) / 2  # how another start fades, by knot
 
 
@@ -52,7 +53,11 @@ def learn(search: ThrowSearch, rehearsal: Rehearsal, updates: int, seed: int, gu
             violation, outcome = found, rehearsal.run(task, poses)
             if not count or outcome.acted or task.collision(poses) or not np.isfinite(outcome.distance):
                 continue
-            if outcome.distance > task.tolerance / 2 or isinstance(found := rehearsal.check(task, poses), str):
+            if outcome.distance < _MENDABLE * task.arm.size:  # aiming knows no limits, so PI² takes up the miss
+                beside = search.toward(task.target[:2] - outcome.miss[:2])
+                poses = poses_of(task, beside.improve(search.weights(poses), count // 2, _LAST_NOISE, own).weights)
+                found = rehearsal.check(task, rehearsal.aim(task, poses))
+            if isinstance(found, str) and isinstance(found := rehearsal.check(task, poses, 0.5), str):
                 safe_misses.append(outcome.miss)
                 if outcome.distance > task.arm.size and not passed:  # another attempt would not make up so much
                     break
@@ -144,7 +149,7 @@ class IlqrThrower(Pi2Thrower):
     def _find(self, rehearsal: Rehearsal) -> Rehearsed:
         task, search, n = self.task, ThrowSearch(self.task, self._options), self.task.arm.n
         with progress("Planning the throw"):
-            for weights in search.guesses(2 * _STARTS, 0):
+            for weights in search.guesses(_STARTS + 1, 0):
                 states = Trajectory.through(poses_of(task, weights), task.step).states
                 torques = feed_forward(task.arm, states, task.step)
                 plan = optimise(task.problem, states[0], states, torques, self._solving)
