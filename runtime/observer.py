@@ -357,7 +357,12 @@ class Observer:
         """Return what was learned of the load, beyond the reported payload, and of dry friction; N m, (2, n)."""
         joints, mean = self.joints, self._belief[0]
         load = (mean[_PAYLOAD] - self._out[self._n + 3]) * joints["per_kg"] + mean[_SCALE] * joints["links"]
-        return np.array([load + mean[_SHARED + 2 :: 3] * joints["expected"], mean[_SHARED::3]])
+        return np.array(
+            [
+                load + mean[_SHARED + 2 :: 3] * joints["expected"],
+                np.maximum(mean[_SHARED::3] - np.sqrt(np.diag(self._belief[3:])[_SHARED::3]), 0.0),
+            ]
+        )
 
     def steady_load(self, holding: Array) -> Array:
         """Return what else was learned of the load at rest, where the model and the reported payload need `holding`."""
