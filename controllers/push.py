@@ -27,7 +27,7 @@ _BUMP_SPACING = 0.3  # s in which the fingertip passes one side of a small objec
 # touched on the right side, so only wide noise finds a push; narrow noise then aims it.
 _NOISES = 1.0, 1.0, 0.4, 0.12
 _FIRST_ROUNDS, _EFFECTIVE = 4, 0.01
-_THERE = 0.35  # of the tolerance: an object that will end this near is left alone
+_THERE, _STILL_THERE = 0.35, 0.7  # of the tolerance: an object that comes so near is left alone while it stays so
 _HANDED_OVER = 0.5  # s of each plan that the arm gets, beyond what it was bound to already
 
 
@@ -57,7 +57,7 @@ class PushPlanner:
         self._states, self._controls = np.tile(begin, (knots, 1)), np.zeros((knots, 2))
         rising = np.clip((np.arange(knots) - self._last) * STEP / (0.8 * LIFTING), 0, 1)
         self._heights = task.height + task.rise * rising**2 * (3 - 2 * rising)
-        self._is_watched = False
+        self._is_watched = self._is_there = False
         for _ in range(_FIRST_ROUNDS):
             self._improve(self._first, np.zeros(2))
 
@@ -74,9 +74,11 @@ class PushPlanner:
             lag = task.fingertip.position(x[: task.arm.n])[:2] - planned
         if self._is_watched:
             states[now, PLACE.start :] = task.planar(self._seen) - np.r_[lag, 0.0]
+        self._problem = self._problem.with_parameters(outline=task.fingertip.outline(x[: task.arm.n]))
         self._roll(now, first)
-        report = {}
-        if first < self._last and np.linalg.norm(states[first, PLACE] + lag - task.target) > _THERE * task.tolerance:
+        report, miss = {}, np.linalg.norm(states[first, PLACE] + lag - task.target)
+        self._is_there = bool(miss < (_STILL_THERE if self._is_there else _THERE) * task.tolerance)
+        if first < self._last and not self._is_there:
             report = self._improve(first, lag)
         else:
             self._controls[first:] = 0.0

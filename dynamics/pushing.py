@@ -1,4 +1,4 @@
-"""A round fingertip that pushes an object over a level surface, for the compiler.
+"""A fingertip that pushes an object over a level surface, for the compiler.
 
 Pushing is slow, so the object has no momentum: it gives way as its ellipsoidal limit surface says, and the contact
 sticks or slides by Coulomb's law (Lynch, Maekawa and Tanie, 1992). Contact is resolved in each step without a spring,
@@ -8,6 +8,7 @@ so a step may be as long as the tip takes to cover a few millimetres.
 from typing import Any, NamedTuple
 
 import casadi as ca
+from numpy.typing import ArrayLike
 
 from armloop.dynamics.problem import System
 
@@ -31,7 +32,13 @@ class Footprint(NamedTuple):
     gyration: float
 
 
-def _step(x: Any, u: Any, dt: Any, footprint: Any, radius: Any, friction: Any) -> Any:
+def harmonics(cos: Any, sin: Any) -> list[Any]:
+    """Return the terms whose weighted sum is how far the tip extends in a direction: a Fourier series."""
+    cos2, sin2 = cos * cos - sin * sin, 2 * cos * sin
+    return [1 + 0 * cos, cos, sin, cos2, sin2, cos2 * cos2 - sin2 * sin2, 2 * cos2 * sin2]
+
+
+def _step(x: Any, u: Any, dt: Any, footprint: Any, outline: Any, friction: Any) -> Any:
     velocity = x[VELOCITY] + (u - x[VELOCITY]) * dt / (dt + _RESPONSE)
     tip, cos, sin = x[TIP] + dt * velocity, ca.cos(x[YAW]), ca.sin(x[YAW])
     axes, half = ca.blockcat([[cos, -sin], [sin, cos]]), footprint[:2]
@@ -39,6 +46,7 @@ def _step(x: Any, u: Any, dt: Any, footprint: Any, radius: Any, friction: Any) -
     nearest = ca.fmin(ca.fmax(local, -half), half)
     distance = ca.sqrt(ca.sumsqr(nearest - local) + 1e-12)
     normal = (nearest - local) / distance
+    radius = ca.dot(outline, ca.vertcat(*harmonics(*ca.vertsplit(axes @ normal))))
     tangent, depth = ca.vertcat(-normal[1], normal[0]), ca.fmax(footprint[2] + radius - distance, 0)
     point = nearest - footprint[2] * normal
     # The levers of a normal and a tangential impulse, which give the contact's mobility.
@@ -52,10 +60,10 @@ def _step(x: Any, u: Any, dt: Any, footprint: Any, radius: Any, friction: Any) -
     return ca.vertcat(tip, velocity, place, x[YAW] + impulse * (pressing + ratio * rubbing) / footprint[3])
 
 
-def pushing_system(footprint: Footprint, radius: float, friction: float, dt: float, speed: float) -> System:
-    """Return the dynamics of a tip with this `radius` (m) and `friction` on the object.
+def pushing_system(footprint: Footprint, outline: ArrayLike, friction: float, dt: float, speed: float) -> System:
+    """Return the dynamics of a tip with this `friction` on the object, whose `outline` weighs the `harmonics`.
 
     The control is the tip's velocity, up to `speed` (m/s) along x and along y. Shapes are parameters of the kernel.
     """
-    parameters: dict[str, Any] = {"footprint": list(footprint), "radius": radius, "friction": friction}
+    parameters: dict[str, Any] = {"footprint": list(footprint), "outline": outline, "friction": friction}
     return System(_step, 7, 2, dt, low=-speed, high=speed, parameters=parameters)

@@ -11,11 +11,16 @@ from armloop.controllers.compliance import Compliance
 from armloop.controllers.tracking.impedance import APPROACH_SPEED, CartesianImpedance
 from armloop.dynamics.arguments import floats
 from armloop.dynamics.arm import Arm
-from armloop.launch.commanding import Commander
+from armloop.launch.commanding import Commander, plan_move
 from armloop.planning.moves import MovePlanner
+from armloop.runtime.objects import arrangement
 
 _SETTLING_STEP = 0.15  # s between looks at a tool on its way to a surface: long enough for the force to build up
-_STILL = 0.1  # of the approach speed, below which it has got there
+_STILL = 0.0006  # m, and
+_STEADY = 0.04  # a share of the force: with less change from one look to the next, it has got there
+_BUILDING = 3.0  # s that a soft servo may take to build up the force
+_WIPING_SPEED = 0.05  # m/s of a tool that presses, by default; faster, friction makes a hard one chatter
+_TRIAL_SPEED = 0.1  # a share of the limits at which speed, and not acceleration, sets a move's pace
 
 
 def impedance_for(arm: Arm, dt: float, settings: dict[str, Any] | None) -> CartesianImpedance | None:
@@ -57,7 +62,7 @@ class Complying(Commander):
             connection.comply(impedance)
         self._hold(turn)
         if impedance and any(impedance.compliance.force):
-            self._await_surface(impedance.compliance.travel)
+            self._await_surface(impedance.compliance)
 
     def recover(self) -> None:
         """As `Commander.recover`. After a safety stop the arm is stiff, so that it does not press on by itself."""
@@ -67,19 +72,33 @@ class Complying(Commander):
                 self._connection.comply(None)
         super().recover()
 
-    def _await_surface(self, travel: float) -> None:
+    def _await_surface(self, compliance: Compliance) -> None:
+        force, tool = np.array(compliance.force), self.arm.tool_position
         self.wait(_SETTLING_STEP)
-        for _ in range(round((2 * travel / APPROACH_SPEED + 1) / _SETTLING_STEP)):
-            before = self.arm.tool_position(self.state.q)
+        for _ in range(round((2 * compliance.travel / APPROACH_SPEED + _BUILDING) / _SETTLING_STEP)):
+            before = self.state
             self.wait(_SETTLING_STEP)
-            if np.linalg.norm(self.arm.tool_position(self.state.q) - before) < _STILL * APPROACH_SPEED * _SETTLING_STEP:
+            after = self.state
+            growth = (before.external_force - after.external_force) @ force / (force @ force)
+            if np.linalg.norm(tool(after.q) - tool(before.q)) < _STILL and growth < _STEADY:
                 return
+
+    def _wiping_speed(self, call: str, arguments: dict[str, Any]) -> float:
+        """Return the share of the limits at which this move keeps the tool to `_WIPING_SPEED`."""
+        with self._planning:
+            state = self.state
+            asked = arguments | arrangement(self.arm, state) | {"speed": _TRIAL_SPEED}
+            motion = plan_move(self._planner, call, np.r_[state.q, 0 * state.v], asked)
+        fastest = float(np.linalg.norm(self.arm.tool_velocity(motion.q, motion.v), axis=1).max())
+        return _TRIAL_SPEED * _WIPING_SPEED / max(fastest, _WIPING_SPEED)
 
     def _start_move(
         self, call: str, arguments: dict[str, Any], turn: int | None = None, planner: MovePlanner | None = None
     ) -> int:
         if self._compliance and self._compliance.guides and call != "hold":
             raise InputError("The arm has no stiffness, so it follows only a hand. Call `comply(None)` to move it.")
+        if self._compliance and any(self._compliance.force) and arguments.get("speed", 0) is None:
+            arguments = arguments | {"speed": self._wiping_speed(call, arguments)}
         turn = super()._start_move(call, arguments, turn, planner)
         if self._compliance:  # such an arm is not meant to end exactly at its goal
             self._goal = None

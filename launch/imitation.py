@@ -10,6 +10,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.common.log_spec import LogSpec, is_log
 from armloop.common.schema import validate
+from armloop.controllers.compliance import Compliance
 from armloop.controllers.kinds import Pi2Options
 from armloop.controllers.policies.file import Policy, TrainingProgress, identity
 from armloop.controllers.solvers.pi2.primitives import Dmp
@@ -17,10 +18,21 @@ from armloop.dynamics.arm import Arm
 from armloop.planning.trajectory import PLANNING_STEP
 from armloop.tasks.task import Task
 from armloop.tasks.waypoints import Waypoints
-from armloop.trials.trial import load_trial
+from armloop.trials.trial import Trial, load_trial
 
 _WEIGHTS = 20
 _STILL = 0.005  # of the whole movement
+
+
+def _guided(trial: Trial) -> Array:
+    """Return which ticks count: the last stretch in which a script left the arm to a hand, or else all."""
+    ticks = np.ones(len(trial.time), bool)
+    changes = [each for each in trial.inputs if each.details.get("call") == "comply"]
+    for change, end in zip(changes, [*(each.time for each in changes[1:]), np.inf], strict=False):
+        match change.details:
+            case {"arguments": {"compliance": dict(settings)}} if validate(Compliance, settings, "comply").guides:
+                ticks = (trial.time >= change.time) & (trial.time < end)
+    return ticks
 
 
 def read_demonstration(path: str | Path, arm: Arm, spec: LogSpec | None = None) -> tuple[Array, Array]:
@@ -29,7 +41,8 @@ def read_demonstration(path: str | Path, arm: Arm, spec: LogSpec | None = None) 
         trial = load_trial(path)
         if tuple(trial.header["joints"]) != arm.joints:
             raise InputError(f"{path} is a trial of an arm with other joints. Give that arm with --arm.")
-        times, poses = trial.time, trial.q
+        shown = _guided(trial)
+        times, poses = trial.time[shown], trial.q[shown]
     else:
         waypoints = Waypoints(str(path), arm, spec)
         if not waypoints.in_joints:

@@ -8,11 +8,13 @@ from armloop.common.errors import InputError
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.gripping import articulated
 from armloop.dynamics.obstacles import geom_solid
+from armloop.dynamics.pushing import harmonics
 from armloop.dynamics.robot import TOOL_SITE
 from armloop.planning.geometry.shapes import Convex
 
 _ANGLES = np.arange(16) * np.pi / 8
 _CIRCLE = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
+_FITTING = np.linalg.pinv(np.column_stack(harmonics(*_CIRCLE.T)))
 _FEW_POINTS = 64  # a shape with no more has long edges, which are sampled too
 # Weights in inverse kinematics, as arm lengths of error in the position that a radian counts as. The position comes
 # first. The posture keeps the elbow bent, so that the hand leans outward long before the arm is stretched.
@@ -20,7 +22,7 @@ _UPRIGHT, _POSTURE, _DAMPING = 0.02, 0.005, 0.01
 _LONGEST_STRIDE = 0.4  # rad in one iteration
 
 
-def outline(shape: Convex) -> Array:
+def surface_points(shape: Convex) -> Array:
     """Return points (count, 3) whose hull, grown by the shape's `ball`, is about the shape."""
     points = shape.points
     if shape.ellipsoid.any():
@@ -46,7 +48,7 @@ def _hand(arm: Arm) -> Array:
     for geom in np.flatnonzero(solid & np.isin(model.body_weldid[model.geom_bodyid], welds)).tolist():
         own = geom_solid(model, geom, np.zeros(3), 0.0)._replace(origin=np.zeros(3), quat=np.array([1.0, 0, 0, 0]))
         shape = Convex.of(own)
-        points = data.geom_xpos[geom] + outline(shape) @ data.geom_xmat[geom].reshape(3, 3).T
+        points = data.geom_xpos[geom] + surface_points(shape) @ data.geom_xmat[geom].reshape(3, 3).T
         if len(points) <= _FEW_POINTS:
             points = np.linspace(points[:, None], points[None], 12).reshape(-1, 3)
         points = (points - tool.xpos) @ tool.xmat.reshape(3, 3)
@@ -57,13 +59,13 @@ def _hand(arm: Arm) -> Array:
 
 
 class Fingertip:
-    """The last `height` metres of a hand that points down, as an upright cylinder.
+    """The last `height` metres of a hand that points down, or leans no more than it must.
 
     Args:
         bounds: Of the joints.
 
     Attributes:
-        radius: m. The hand's own outline lies up to `overhang` outside it.
+        radius: Of the upright cylinder that holds it, m.
         posture: What poses stay near, (n,).
     """
 
@@ -77,8 +79,14 @@ class Fingertip:
         around = _CIRCLE @ np.linalg.svd(self._axis[None])[2][1:]
         widths = (low[:, :3] @ around.T + low[:, 3:]).max(axis=0)
         self._point = 2 * widths @ around / len(around) + reaches.max() * self._axis
-        self.radius = float(widths.mean())
-        self.overhang = float((widths - around @ self._point).max()) - self.radius
+        self.radius, self._height = float((widths - around @ self._point).max()), height
+        self._spheres = spheres[reaches >= reaches.max() - 3 * height] - np.r_[self._point, 0.0]
+
+    def outline(self, q: Array) -> Array:
+        """Return how it looks from above at `q` (n,), as `pushing_system` takes that."""
+        centres, radii = self._spheres[:, :3] @ self._arm.tool_rotation(q).T, self._spheres[:, 3:]
+        low = centres[:, 2] <= max(self._height, centres[:, 2].min())
+        return np.asarray(_FITTING @ (centres[low, :2] @ _CIRCLE.T + radii[low]).max(axis=0))
 
     def position(self, q: Array) -> Array:
         """Return the middle of its end, (..., 3), m."""

@@ -16,7 +16,7 @@ from armloop.dynamics.objects import axes_of, object_poses, require_object
 from armloop.dynamics.problem import Cost, Problem
 from armloop.dynamics.pushing import PLACE, TIP, Footprint, pushing_system
 from armloop.planning.arguments import require_near
-from armloop.planning.fingertip import Fingertip, outline
+from armloop.planning.fingertip import Fingertip, surface_points
 from armloop.planning.geometry.loose import read_objects
 from armloop.planning.pacing import Pacer
 from armloop.planning.rrt import RrtConnect
@@ -93,10 +93,10 @@ class Push(Task):
             raise InputError(f"task.to is not on the surface that {self.object!r} lies on. Choose a place that is.")
         self.may_touch = tuple(dict.fromkeys((*given.may_touch, self.object, *support)))
         self.height, self.rise = surface + min(_ABOVE, (top - bottom) / 3), top - bottom + _BESIDE
-        self.fingertip = Fingertip(arm, (top - bottom) / 2, self.envelope.inset(_LIMIT_MARGIN))
+        self.fingertip = Fingertip(arm, top - self.height, self.envelope.inset(_LIMIT_MARGIN))
         self.checker.set_grip(1.0)
 
-        gap = math.hypot(*footprint[:2]) + footprint.rounding + self.fingertip.radius + self.fingertip.overhang
+        gap = math.hypot(*footprint[:2]) + footprint.rounding + self.fingertip.radius
         self.approach = self._approach(pose[:2], gap + _BESIDE)
         posts = self._posts(pose[:2], gap)
         way = float(np.linalg.norm(self.target - pose[:2]))
@@ -108,7 +108,7 @@ class Push(Task):
         self.closures = np.ones(1) if arm.robot.fingers else None
         model = arm.robot.model
         friction = model.geom_friction[model.body_rootid[model.geom_bodyid] == model.body(self.object).id, 0].max()
-        system = pushing_system(footprint, self.fingertip.radius, friction, STEP, SPEED)
+        system = pushing_system(footprint, self.fingertip.outline(self.approach.q[-1]), friction, STEP, SPEED)
         parameters: dict[str, Any] = {"goal": self.target, "enough": _NEAR_ENOUGH * self.tolerance, "posts": posts}
         self.pushing = Problem(system, None, Cost(_running), Cost(_final), parameters)
 
@@ -124,7 +124,7 @@ class Push(Task):
         if not shapes:
             raise InputError(f"{self.object!r} has no collision shape, so nothing can push it. Give it one.")
         self._level_axes = np.delete(np.arange(3), np.abs(axes[2]).argmax())
-        points = np.vstack([outline(shape) for shape in shapes])
+        points = np.vstack([surface_points(shape) for shape in shapes])
         heights, ball = pose[2] + points @ axes[2], max(shape.ball for shape in shapes)
         base = points[heights < heights.min() + _LEVEL / 3][:, self._level_axes]
         if len(base) < 3 or np.linalg.matrix_rank(base - base.mean(axis=0), _LEVEL) < 2:

@@ -23,11 +23,15 @@ APPROACH_SPEED = 0.04
 _DAMPING_RATIO = 0.8
 _LEAST_DAMPING = 0.25  # of a drive's own gain, which it always has on a bus
 _DAMPING_MARGIN = 1.5  # a light joint gets this many times the damping that its spring needs to be stable
-_DRAG_SMOOTHING = 0.008  # s; cancelling a drive's damping any quicker than this, and a tick late, would be unstable
+_PRESSING_DAMPING = (
+    1.5  # the damping ratio along the force: with less, a tool that sticks and slips hops off the surface
+)
+_DRAG_SMOOTHING = 0.008  # s; shorter lets the encoders' steps into the force, and longer acts as a mass at the tool
 _SLOWEST_MODE = 2.5  # rad/s: on torque actuators, a motion without a spring is damped as if it had this one
 _LAG_TICKS = 3  # a spring in the host acts half as late as this, and so undoes half of the damping that it is allowed
 _SERVO_RESPONSE = 0.08  # s in which a servo's goal gives way: twice the lag of the observer and the servo together
 _PRESSING_SHARE = 0.5  # of the greatest stable stiffness, for the spring that bounds the force's travel
+_STRETCH, _LEAST_FORCE = 0.004, 2.0  # m at which that spring gives the force, or these N, if it can be so stiff
 _OVERTRAVEL = 2.0  # times the stretch at which that spring gives the force, so that bumps take nothing off
 _ARRIVAL_RATE = 4.0  # 1/s at which the tool settles at the end of its travel: slower than that spring on any arm
 _HOLDING_SHARE = 0.4  # of the greatest stable stiffness, for what holds the directions that are free
@@ -92,7 +96,7 @@ class CartesianImpedance:
         self._fastest = 1.5 * bandwidth(dt) if arm.actuators.kind == "torque" else bandwidth(dt) / 2
         self._holding = _HOLDING_SHARE * np.diag(self._stiffest(np.diag(arm.inertias), arm.actuators.kd))
         self._slip = _SLIP * np.where(np.isfinite(self._limit), self._limit, 50 * arm.inertias)
-        self._depth, self._slipped, self._drag = 0.0, np.zeros(arm.n), np.zeros(2)
+        self._depth, self._slipped, self._dragging = 0.0, np.zeros(arm.n), 0.0
         self._last: State | None = None
         self._model, self._ends = _compile_model(arm.mechanism), np.cumsum([6, 6 * arm.n, arm.n**2, arm.n])
         if self._force:
@@ -134,18 +138,17 @@ class CartesianImpedance:
         # With its reference at rest the arm runs into nothing, so what it feels then is someone's push.
         expected = _RUBBING * self._force * np.linalg.norm(jacobian[:3], axis=0) if planned.v.any() else self._limit
         if actuators.kind == "position":
-            excess = springs + min(force, self._force) * lever + state.external_torque
+            excess = springs + force * lever + state.external_torque
             goal = state.command.q + (planned.v + excess / (actuators.kp * _SERVO_RESPONSE)) * self._dt
             return Command(goal, planned.v, actuators.kp, kd, torque, expected_contact=expected)
         if self._force:
-            own, whole = self._drag_along(state, planned.v, jacobian, mass, damping)
-            force = min(force + own, self._force) - whole
+            force += self._drag(state, planned.v, jacobian, mass, damping, pressing)
         torque += springs + force * lever + (damping - np.diag(kd)) @ (planned.v - state.v)
         return Command(state.q, planned.v, 0 * kd, kd, torque, expected_contact=expected)
 
     def _pressing_stiffness(self, lever: Array, mass: Array) -> float:
         give = float(lever @ np.linalg.solve(self._stiffest(mass, self._actuators.kd), lever))
-        return _PRESSING_SHARE / max(give, 1e-6)
+        return min(_PRESSING_SHARE / max(give, 1e-6), max(self._force, _LEAST_FORCE) / _STRETCH)
 
     def _damping(self, stiffness: Array, with_force: Array, mass: Array) -> tuple[Array, Array]:
         """Return the joints' damping (n, n), and the part of it (n,) that the devices give."""
@@ -161,25 +164,27 @@ class CartesianImpedance:
         kd = np.clip(np.maximum(wanted, needed), _LEAST_DAMPING * own, MOST_DAMPING * own)
         return np.diag(kd), kd
 
-    def _drag_along(self, state: State, planned: Array, jacobian: Array, mass: Array, damping: Array) -> Array:
-        """Return the damping's force along the one asked for, N: from the motion that way, and from all motion.
+    def _drag(self, state: State, planned: Array, jacobian: Array, mass: Array, damping: Array, spring: float) -> float:
+        """Return the force (N) that damps the pressing `spring` (N/m), less what `damping` gives that way already.
 
-        On a surface it would add to the force. Speeds come from positions, since a contact misleads the estimator.
+        The joints' damping would turn any lag along the surface into force on it. Speeds come from positions here,
+        since a contact misleads the estimator.
         """
         response = np.linalg.solve(mass, jacobian.T)
         share = response @ np.linalg.solve(jacobian @ response + _RIDGE * np.eye(6), self._along)
         last, self._last = self._last or state, state
         passed = state.time - last.time
         slip = planned - ((state.q - last.q) / passed if passed > 0 else state.v)
-        drag = np.array([share @ damping @ share * (self._along @ jacobian @ slip), share @ damping @ slip])
-        self._drag += self._dt / (self._dt + _DRAG_SMOOTHING * (self._actuators.kind != "torque")) * (drag - self._drag)
-        return self._drag
+        critical = 2 * np.sqrt((spring + self._along**2 @ self._stiffness) * (share @ mass @ share))
+        drag = float((_PRESSING_DAMPING * critical * self._along @ jacobian - share @ damping) @ slip)
+        self._dragging += self._dt / (self._dt + _DRAG_SMOOTHING) * (drag - self._dragging)
+        return self._dragging
 
     def _press(self, beyond: float, stiffness: float) -> float:
         """Return the pressing spring's force (N), with the tool so far `beyond` its reference (m)."""
         speed = min(APPROACH_SPEED, _ARRIVAL_RATE * (self.compliance.travel - beyond))
         self._depth = min(self._depth + speed * self._dt, beyond + _OVERTRAVEL * self._force / stiffness)
-        return stiffness * (self._depth - beyond)
+        return min(stiffness * (self._depth - beyond), self._force)
 
     def _hold(self, error: Array, jacobian: Array, mass: Array, load: Array) -> Array:
         """Return a torque against `error` (n,) in the free directions, which adds no force in the others."""
