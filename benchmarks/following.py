@@ -4,6 +4,7 @@
 """
 
 import logging
+import runpy
 import sys
 import tempfile
 import time
@@ -21,6 +22,7 @@ from .harness import Row, run_peer
 RATE, STREAMS = 30, 10
 AMPLITUDES = np.array([0.5, -0.3, 0.35, -0.4, 0.45])  # rad; with these signs the gripper stays off the table
 STILL, SINE, RESTING = 2.0, 9.0, 2.0  # s of each part of the comparison
+PLAIN = str(Path(__file__).parents[1] / "integrations/lerobot_robot_armloop/lerobot_robot_armloop/plain.py")
 STEPPED = {"emulator.clock": "stepped"}
 WORLD = {"world.mass_scale": 1.1, "world.friction": 0.02}
 
@@ -65,8 +67,14 @@ def beside_lerobot(folder):
         request = {"port": rig.port, "rate": RATE, "goals": ((zero + sign * goals) / TICK).tolist()}
         request["offsets"] = {name: joint.settings["homing_offset"] for name, joint in joints.items()}
         if counts := run_peer("ARMLOOP_LEROBOT_PYTHON", "lerobot_follower.py", request):
-            counts = np.array(counts)
-            theirs = tool_errors(arm, np.column_stack([counts[:, 0], sign * (counts[:, 1:] * TICK - zero)]))
+            times, q = np.array(counts)[:, 0], sign * (np.array(counts)[:, 1:] * TICK - zero)
+            theirs = tool_errors(arm, np.column_stack([times, q]))
+            plain = runpy.run_path(PLAIN)["PlainArm"](arm, arm.home, 0.0)
+            modelled = np.array([plain.follow(goals[int(now * RATE)], now) for now in times])
+            apart = np.linalg.norm(arm.tool_position(modelled) - arm.tool_position(q), axis=1)[times > STILL]
+            yield Row(
+                "the plug-in's model of LeRobot's arm, from that arm", f"{1000 * np.sqrt(np.mean(apart**2)):.1f} mm"
+            )
     for index, (when, target) in enumerate([("in motion", "3×"), ("at rest", "5×")]):
         peer = (
             (f"LeRobot: {1000 * theirs[index]:.1f} mm", f"{theirs[index] / ours[index]:.1f}×") if theirs else ("", "")
@@ -114,7 +122,7 @@ def random_stream(robot, random, seconds=8.0):
 
 
 def random_streams(folder, count, first=0, name="so101"):
-    """Each on the stepped emulator if the arm has a bus, in a world that differs from the model. Every fourth is replayed."""
+    """On the stepped emulator if the arm has a bus, in a world unlike the model. Every fourth is replayed."""
     arm, totals = armloop.load_arm(name), np.zeros(7, int)
     start = {"emulator.start": dict(zip(arm.joints, arm.home.tolist(), strict=True))}
     how = {"emulate": True, "set": WORLD | STEPPED | start} if arm.robot.spec.bus else {"set": WORLD}
