@@ -32,7 +32,7 @@ with ExitStack() as stack, suppress(KeyboardInterrupt):
             hand.order(hand=dict(zip(arm.joints, pose.tolist(), strict=True)))
         led = leader.state
         try:
-            follower.follow(led.q, grip=np.clip(led.grip, 0, 1))
+            follower.follow(led.q, grip=led.grip)
         except armloop.InputError as error:  # such as a goal deep in the table: the last good one stands
             print(error)
         if hand and time > seconds / 2:

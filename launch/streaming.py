@@ -15,6 +15,7 @@ from armloop.runtime.goals import GOAL
 from armloop.runtime.messages import Message
 
 _FARTHEST_START = 60.0  # s from `state.time`; more is another clock's time
+_GRIP_LEEWAY = 0.25  # of its stroke by which a leader's gripper may read past its calibrated ends
 _QUIET = 5.0  # s without a remark of some kind, after which the next is a warning again
 
 
@@ -85,6 +86,16 @@ class Streamer(Commander):
         with self._commanding() as connection:
             return bool(connection.send(message))
 
+    def _hold(self, turn: int) -> None:
+        self._stream = None  # after a safety stop, joints that a goal leaves out must not set off again
+        super()._hold(turn)
+
+    def _await_arrival(self, turn: int, allowed: float = 0.0) -> None:
+        if self._stream and self._stream[0] == turn:
+            with self._commanding(turn) as connection:
+                connection.departure(0.0)  # goals get no answer, but any later call's shows that the loop has them
+        super()._await_arrival(turn, allowed)
+
     @cached_property
     def _remarked_at(self) -> dict[str, float]:
         return {}
@@ -94,9 +105,9 @@ class Streamer(Commander):
         closures = checked("The grip", np.ravel(grip), None)
         if len(closures) not in (1, rows):
             raise InputError(f"There are {len(closures)} grips for {rows} goals. Give one, or one for each.")
-        for closure in closures[(closures < 0) | (closures > 1)]:
+        for closure in closures[np.abs(closures - 0.5) > 0.5 + _GRIP_LEEWAY]:
             raise InputError(f"The grip is {closure:g}, and must be from 0 (open) to 1 (closed).")
-        return np.broadcast_to(closures[:, None], (rows, 1))
+        return np.broadcast_to(closures.clip(0, 1)[:, None], (rows, 1))
 
     def _warn(self, remarks: dict[str, str], now: float) -> str | None:
         for kind, text in remarks.items():

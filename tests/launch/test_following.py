@@ -93,7 +93,7 @@ def test_bad_goals_are_named_and_change_nothing():
                 robot.follow(**goal)
         robot.wait(0.05)
         assert [each.details["call"] for each in robot.trial.inputs if each.details["call"] != "hold"] == []
-        assert robot.follow(home) is None
+        assert robot.follow(home, grip=-0.02) is None
         assert "'wrist_roll' at 2.9" in robot.follow({"wrist_roll": 2.9})
         assert "after its end" in robot.follow([home, home], dt=0.1, start=robot.state.time - 1)
         assert "orientation" in robot.follow(position=tool, orientation=[0, 0, 1.5])
@@ -208,6 +208,9 @@ def test_on_the_wall_clock_goals_are_followed_until_the_script_falls_silent_and_
             time.sleep(0.002)
         robot.wait(2)
         assert robot.state.q == pytest.approx(goal, abs=0.01)
+        robot.follow(robot.arm.home)
+        robot.wait()
+        assert robot.state.q == pytest.approx(robot.arm.home, abs=0.01)
     assert armloop.replay(robot.trial).identical
 
 
