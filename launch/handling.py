@@ -34,7 +34,7 @@ class Handling(Commander):
     _grasps: GraspPlanner | None = None
 
     def pick(self, name: str, speed: float | None = None) -> float:
-        """Take up an object from where `state.objects` has it, and lift it a little. Return the fingers' gap, m.
+        """Take up an object from where `state.objects` has it, and lift it a little. Return the pads' gap, m.
 
         `speed` is for the way there. If the fingers find nothing, they open, draw back, and GraspFailed is raised.
         """

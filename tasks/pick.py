@@ -135,8 +135,6 @@ class Pick(GuidedTask):
             metrics["error_m"] = error = float(np.linalg.norm(path[-1] - self.target))
             rests = np.ptp(path[history.time >= history.time[-1] - _STILL_FOR], axis=0).max() < _STILL
             metrics["reached"] = bool(held and rests and error <= self.tolerance and not metrics["collisions"])
-        elif not held:
+        elif not held:  # the fingers tell neither what they hold, nor where it came to lie
             metrics["reached"] = False
-        elif self.options.to is None:  # the fingers tell that it is up; nothing tells where it came to lie
-            metrics["reached"] = True
         return metrics

@@ -1,5 +1,8 @@
 """Picking and placing, judged by where the simulation's object truly ends."""
 
+import runpy
+from pathlib import Path
+
 import mujoco
 import numpy as np
 import pytest
@@ -162,3 +165,16 @@ def test_other_shapes_are_carried_over_a_wall(name):
 def test_makers_grippers(shared, file, x):
     settings = OFF | {"scene.objects.cube": CUBE | {"center": [x, 0.05, 0.015]}, "task.to": [x, -0.1]}
     assert armloop.run("pick", arm=shared / "models" / file, set=settings).metrics["reached"]
+
+
+@pytest.mark.slow
+def test_the_example_throws_a_ball_from_the_table_into_the_bin():
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "clear_table.py"))
+    world = {"mass_scale": 1.1, "delay": 0.004, "objects": {"ball1": {"offset": [0.002, 0.002, 0]}}}
+    with armloop.connect("openarm", set={"scene": example["scene"]([(0.3, -0.15)]), "world": world}) as robot:
+        example["pick_and_throw"](robot, "ball1")
+        robot.wait(0.5)
+        assert robot.state.held is None and np.isnan(robot.state.objects["ball1"]).all()
+    x, y, z = robot.trial.signals["ball1"][-1, :3] - example["BIN"]
+    assert np.hypot(x, y) < 0.075 and z < 0
+    assert armloop.replay(robot.trial.path).identical
