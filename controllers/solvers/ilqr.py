@@ -1,6 +1,8 @@
 """iLQR and DDP with control limits (Tassa, Mansard and Todorov, "Control-limited DDP", 2014) and constraints."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,7 @@ _LEAPS, _CREEP, _UPHILL, _LOCAL = 4, 0.3, 1.0, 0.1
 # A feasible guess that ends this far outside, with more rounds than MPC allows, is solved again with a greater penalty.
 _FAR_OUTSIDE, _FEW_ROUNDS, _RESTART, _MOST_PENALTY = 100 * FEASIBLE, 10, 6.0, 1e3
 _SETTLED, _PATIENCE = 1e-3, 20  # a round may end once a step promises this share of the cost, or after so many
+_AT_KINK = 1e-6  # where no step helps, as on the edge of dry friction, a promise of this share of the cost is none
 _MOST_COUNT = 10**9
 
 # Both passes work on one array with a row for each knot: [the problem's table, u, x, gain, step].
@@ -223,15 +226,36 @@ def solve_ilqr(
         raise InputError("ddp needs second derivatives, which MuJoCo does not give. Leave it off for this arm.")
     if ddp and is_large(problem.system):
         raise InputError("ddp needs second derivatives, and this system's are too large to compile. Leave it off.")
-    search, held, may_restart = _Search(problem.penalized(), start, guess, ddp), None, False
+    solve = partial(_solve, start, iterations, tolerance, ddp, rounds, on_iteration)
+    plan, began_inside = solve(problem, guess, penalty)
+    if plan.report["converged"] or iterations < _PATIENCE:  # so few are a step of MPC, and not meant to converge
+        return plan
+    if unsaturated := problem.system.unsaturated:
+        smooth = solve(unsaturated(problem), guess, penalty)[0]
+        other = _solve(start, 0, tolerance, False, 1, None, problem, smooth, penalty)[0]
+        report = {"converged": smooth.report["converged"] and other.violation <= FEASIBLE}
+        other = replace(other, gains=smooth.gains, iterations=plan.iterations + smooth.iterations, report=report)
+        return min(other, plan, key=lambda each: (max(each.violation, FEASIBLE), each.cost))
+    # Light penalties may have let it stray to where no gradient leads back.
+    while began_inside and plan.violation > _FAR_OUTSIDE and rounds > _FEW_ROUNDS and penalty < _MOST_PENALTY:
+        penalty *= _RESTART
+        plan = solve(problem, guess, penalty)[0]
+    return plan
+
+
+def _solve(
+    start: Array, iterations: int, tolerance: float, ddp: bool, rounds: int,
+    on_iteration: Callable[[int, float], None] | None, problem: Problem, guess: Plan, penalty: float,
+) -> tuple[Plan, bool]:  # fmt: skip
+    """Return the plan of `solve_ilqr`, and whether the guess kept the constraints without any multipliers."""
+    search, held, began_inside = _Search(problem.penalized(), start, guess, ddp), None, False
     if not search.forward(_STEP_LENGTHS[:1]):
         raise InputError("The first guess diverges, or its cost is not a number. Give a steadier one, or a smaller dt.")
     if len(problem.controlled):
         held = Multipliers(problem, search.table, search.states, search.controls)
-        may_restart = held.error <= FEASIBLE and guess.multipliers is None and penalty < _MOST_PENALTY
+        began_inside = held.error <= FEASIBLE and guess.multipliers is None
         search.cost += held.begin(search.cost - held.penalty(), penalty, guess)
 
-    options: Any = {"iterations": iterations, "tolerance": tolerance, "ddp": ddp, "rounds": rounds}
     damping, converged, count, left, leaps, updated = 0.0, False, 0, iterations, 0, np.nan
     due = _PATIENCE
     while left:
@@ -244,6 +268,7 @@ def solve_ilqr(
                 on_iteration(count, search.cost)
         elif not converged:
             damping = max(10 * damping, _LEAST_DAMPING)
+            converged = damping >= _MOST_DAMPING and gain <= _AT_KINK * abs(before)
         ended = converged or not left or damping >= _MOST_DAMPING
         if held and (ended or max(gain, search.cost - before) <= held.tolerance * abs(before)):
             held.measure()
@@ -257,13 +282,10 @@ def solve_ilqr(
                 continue
         if ended:
             break
-    if held and may_restart and held.error > _FAR_OUTSIDE and options["rounds"] > _FEW_ROUNDS:
-        # Light penalties have let it stray to where no gradient leads back, such as into a servo's saturation.
-        return solve_ilqr(problem, x0, controls, penalty=_RESTART * penalty, on_iteration=on_iteration, **options)
     # Heavy damping leaves next to no feedback, so the gains come from the least damping that gives any.
     for least in _LEAST_DAMPING * 10.0 ** np.arange(15) if damping > _LEAST_DAMPING else ():
         if np.isfinite(search.backward(least)):
             break
     gains, report = search.gains.reshape(guess.gains.shape).copy(), {"converged": bool(converged)}
     plan = Plan(search.states.copy(), search.controls.copy(), gains, search.cost, count, report)
-    return held.completed(plan) if held else plan
+    return held.completed(plan) if held else plan, began_inside

@@ -105,6 +105,14 @@ class Lift(Task):
         return Problem(self.system, self.steps, LeastSquares(running))
 
 
+@pytest.mark.slow
+def test_a_plan_backs_off_from_a_ball_beside_its_start():
+    ball = {"center": [0.3205, 0, 0.251], "radius": 0.02}  # under a centimetre from the gripper, and in its way
+    trial = run(task=Lift, arm="so101", set={"scene.obstacles": [ball]})
+    heights = load_arm("so101").tool_position(trial.q[[0, -1]])[:, 2]
+    assert not trial.metrics["collisions"] and heights[1] - heights[0] > 0.2
+
+
 def shelf_over(arm):
     centre = arm.tool_position(arm.home) + np.array([0.05, 0, 0.16])
     return {"obstacles": [{"center": centre.tolist(), "size": [0.2, 0.4, 0.01]}]}
@@ -165,3 +173,6 @@ def test_a_speed_limit_is_held_on_servos_that_saturate():
     problem = Problem(arm.system(0.01), 80, running, constraints=lambda x, u: [x[5:] - 0.5, -0.5 - x[5:]])
     plan = solve_ilqr(problem, np.r_[arm.home, np.zeros(5)], np.tile(arm.home, (80, 1)))
     assert np.abs(plan.states[:, 5:]).max() < 0.5 + 1e-4 and (plan.states[-1, :5] - arm.home > 0.1).all()
+    at_full_speed = sum(0.01 / 2 * 500 * (0.5 - 0.005 * k) ** 2 for k in range(80))  # no plan can cost less
+    assert plan.report["converged"] and at_full_speed < plan.cost < 1.01 * at_full_speed
+    np.testing.assert_allclose(arm.rollout(plan.states[0], plan.controls[None], 0.01)[0], plan.states, atol=1e-9)
