@@ -13,12 +13,12 @@ import numpy as np
 from armloop.dynamics.compiler.equations import potential_energy
 from armloop.dynamics.compiler.tree import Tree
 
-_WAYS = np.pi * np.arange(1, 7) / 4  # rad to try a stop within, beside all the room: one ends near the next crest
+_WAYS = np.linspace(0.15, 2.5, 24) ** 2  # rad to try a stop within, beside all the room: one ends near the next crest
 
 
 @dataclass(frozen=True)
 class WeakJoint:
-    """A joint that turns.
+    """A joint that turns, without a spring.
 
     Attributes:
         braking: The deceleration that its motor would give without gravity, rad/s².
@@ -38,9 +38,13 @@ class WeakJoint:
 
         As the room runs out, that is at most the room over `approach` (s).
         """
-        here, most = potential_energy(self.tree, q), ca.SX(0)
-        for way in (room, *(ca.fmin(room, way) for way in _WAYS)):
-            climb = potential_energy(self.tree, q + sign * way * np.eye(q.numel())[self.index]) - here
-            most = ca.fmax(most, self.braking * way + ca.fmin(climb / self.lightest, climb / self.heaviest))
+        turn = sign * np.eye(q.numel())[self.index]
+        here, quarter, half = (potential_energy(self.tree, q + angle * turn) for angle in (0, np.pi / 2, np.pi))
+
+        def work(way: Any) -> Any:  # against its angle, the weight's energy is a sine
+            climb = (quarter - (here + half) / 2) * ca.sin(way) + (half - here) / 2 * (1 - ca.cos(way))
+            return self.braking * way + ca.fmin(climb / self.lightest, climb / self.heaviest)
+
+        most = ca.mmax(ca.vertcat(0, work(room), *(work(way) * (way < room) for way in _WAYS.tolist())))
         knee = (self.braking + self.weight / self.lightest) * approach
         return ca.sqrt(2 * most + knee**2) - knee

@@ -36,6 +36,7 @@ class Joint(JointMemory):
     high: float
     max_speed: float
     max_torque: float  # 0 without a motor
+    swings_freely: bool  # as in `Envelope`
     stall: float  # this and the next two as in `TorqueCurve`
     slope: float
     back_emf: float
@@ -76,6 +77,8 @@ class Joint(JointMemory):
     effort: float  # the whole torque
     demand: float  # the size of the torque asked for, over `overdrive`
     lead: float  # the part of that torque which a delay may explain
+    lowest: float  # the bounds on the acceleration in one solve
+    highest: float
     at_bound: bool  # the envelope sets its acceleration
     fallback_acceleration: float  # of the gentlest motion that the envelope allows
     fallback_effort: float
@@ -94,6 +97,7 @@ def joint_records(arm: Arm, envelope: Envelope, dt: float) -> Any:
         "high": limits.high,
         "max_speed": limits.speed,
         "max_torque": limits.torque,
+        "swings_freely": envelope.swings_freely,
         **arm.robot.curve._asdict(),
         "max_kp": np.maximum(actuators.kp, arm.inertias * MAX_STIFFNESS),
         "own_kp": actuators.kp,

@@ -35,6 +35,7 @@ _torque_range = jit(torque_range, allocates=False)
 def apply_limits(joints: Sequence[Joint], mass: Array, holding: Array, elapsed: float) -> int:
     """Filter the command. `holding` (n,) is the bias without centrifugal and Coriolis torque."""
     flags, overloaded, overdriven = 0, np.bool_(False), False  # a literal would have `_keep_envelope` compiled twice
+    actuated = True
     for j in range(len(joints)):
         joint = joints[j]
         joint.min_effort, joint.max_effort = _torque_range(
@@ -43,10 +44,13 @@ def apply_limits(joints: Sequence[Joint], mass: Array, holding: Array, elapsed: 
         flags |= _limit_gains(joint)
         flags |= _limit_goal(joint, elapsed)
         overloaded |= _has_centrifugal_overload(joint, holding[j])
+        actuated &= not joint.swings_freely
         _predict_torque(joint)
         mass[j, j] += joint.added_inertia
-    _accelerate(joints, mass, np.bool_(False))
+        joint.lowest, joint.highest = -inf, inf
+    _accelerate(joints, mass)
 
+    overloaded &= actuated  # braking the other joints does not slow one that swings freely
     passes = not overloaded
     for j in range(len(joints)):
         joint = joints[j]
@@ -180,7 +184,13 @@ def _keep_envelope(joints: Sequence[Joint], mass: Array, slow_down: bool) -> int
             joint.max_acceleration = joint.fallback_acceleration
         elif slow_down and joint.max_torque:
             joint.min_acceleration = joint.fallback_acceleration
-    _accelerate(joints, mass, np.bool_(True))
+        gentlest = joint.fallback_acceleration
+        joint.lowest, joint.highest = (-inf, inf) if joint.swings_freely else (gentlest, gentlest)
+    _accelerate(joints, mass)  # a joint that swings freely goes where the others' gentlest motion takes it
+    for joint in joints:
+        joint.fallback_acceleration = joint.acceleration
+        joint.lowest, joint.highest = joint.min_acceleration, joint.max_acceleration
+    _accelerate(joints, mass)
     flags = 0
     for j in range(len(joints)):
         joint = joints[j]
@@ -212,14 +222,14 @@ def _fall_back(joints: Sequence[Joint]) -> None:
 
 
 @jit
-def _accelerate(joints: Sequence[Joint], mass: Array, bounded: bool) -> None:
-    """Forward dynamics: set the accelerations that the efforts give, or if `bounded`, the nearest within bounds."""
+def _accelerate(joints: Sequence[Joint], mass: Array) -> None:
+    """Forward dynamics: set the accelerations from `lowest` to `highest` that are nearest to what the efforts give."""
     n = len(joints)
     gradient, low, high, solution, free = np.empty(n), np.empty(n), np.empty(n), np.empty(n), np.empty(n, np.bool_)
     for j in range(n):
         joint = joints[j]
         gradient[j] = joint.bias - joint.effort
-        low[j], high[j] = (joint.min_acceleration, joint.max_acceleration) if bounded else (-inf, inf)
+        low[j], high[j] = joint.lowest, joint.highest
     box_qp(mass, gradient, low, high, solution, free, np.empty((n, n)), np.empty((2, n)))
     for j in range(n):
         joints[j].acceleration, joints[j].at_bound = solution[j], not free[j]
