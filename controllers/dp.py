@@ -24,6 +24,7 @@ from armloop.controllers.tracking.gains import tracking_weights
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.derivatives import linearize
 from armloop.dynamics.compiler.kernel import Kernel
+from armloop.dynamics.compiler.rollouts import clip
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.actuation import bandwidth
 from armloop.runtime.interface import Command, State
@@ -110,12 +111,18 @@ class DpController(PlanningController):
         if n > 1:
             rest, holding = np.r_[design.goal, np.zeros(n)], arm.holding_torque(design.goal)
             (A,), (B,) = linearize(system, rest[None], holding[None])
-            gain = solve_lqr(A, B, *tracking_weights(B, dt, _CATCH_BANDWIDTH)).gain
+            gain = solve_lqr(A, B, *tracking_weights(B, dt, _CATCH_BANDWIDTH, arm.limits.torque)).gain
             error = x - rest
             error[:n] -= design.endless * 2 * np.pi * ca.floor(error[:n] / (2 * np.pi) + 0.5)
             cells = np.array([axis.spacing for axis in self.table.axes]) * np.repeat([1, 2], n)
+            near, free = ca.fabs(error) / cells, np.tile(self.task.envelope.swings_freely, 2)
+            if free.any():  # a cart may catch its pole anywhere, and come back later
+                near, error[:n] = (
+                    near * free,
+                    clip(error[:n], *np.outer([-1, 1], np.where(free, np.inf, 2 * cells)[:n])),
+                )
             catching = ca.fmin(ca.fmax(holding - gain @ error, -arm.limits.torque), arm.limits.torque)
-            torque = ca.if_else(ca.mmax(ca.fabs(error) / cells) < _CATCH, catching, torque)
+            torque = ca.if_else(ca.mmax(near) < _CATCH, catching, torque)
         following = design.dynamics(x, torque, *system.parameters.values())
         omega = bandwidth(dt) * _SERVO_SHARE * (design.lifts and self.tracker.needs_gains)
         gains = ca.kron(ca.DM([[omega**2, 2 * omega]]), arm.mass_matrix(x[:n]))

@@ -1,5 +1,6 @@
 """The `ilqr` controller."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from armloop.runtime.interface import State
 from armloop.tasks.task import Task
 
 _TOLERANCE = 1e-5  # share of the cost that a step must promise: far less than errors in the model change it
+_SWING_SHARE = 0.88  # of the torque limits: a swing then bears masses that are a twentieth off
 _WIDER_MARGINS = 1.5, 2.2, 3.2, 4.5  # times the usual one: the last is a tenth of the arm's length
 
 
@@ -31,6 +33,14 @@ def optimise(problem: Problem, x0: Array, states: Array, controls: Array, option
     return solve_ilqr(problem, x0, guess, tolerance=_TOLERANCE, penalty=PENALTY, **more)
 
 
+def weakened(problem: Problem, share: float) -> Problem:
+    """Return the problem with weaker motors. A swing takes all the torque that it is given, and feedback needs some."""
+    weaker, system = copy.copy(problem), copy.copy(problem.system)
+    system.low, system.high = share * system.low, share * system.high
+    weaker.system, weaker.built = system, {}
+    return weaker
+
+
 def optimise_task(task: Task, state: State, options: IlqrOptions) -> tuple[Problem, Plan]:
     """Return the task's problem, with margins round the scene as wide as it takes to keep clear, and its plan."""
     problem, clearance, guess = task.problem, task.clearance, first_guess(task, state)
@@ -38,7 +48,12 @@ def optimise_task(task: Task, state: State, options: IlqrOptions) -> tuple[Probl
     with progress("Planning", options.iterations) as show:
         for margins in (*_WIDER_MARGINS, None):
             plan = optimise(
-                problem, x0, guess, controls, options, on_iteration=lambda count, cost: show(count, f"cost {cost:.4g}")
+                weakened(problem, _SWING_SHARE) if task.swings else problem,
+                x0,
+                guess,
+                controls,
+                options,
+                on_iteration=lambda count, cost: show(count, f"cost {cost:.4g}"),
             )
             poses = plan.states[:, : task.arm.n]
             if not (clearance and margins) or clearance.guided or clearance.is_clear(poses):

@@ -39,7 +39,8 @@ class LqrController(PlanningController):
         controls = arm.controls(system.inputs, states[knots, :n], states[knots, n:], torques[knots])
         (A,), (B,) = linearize(system, states[-1:], controls[-1:])
         names = [f"joint {name!r}" for name in arm.joints * 2]
-        final = solve_lqr(A, B[:, -n:], *tracking_weights(B[:, -n:], period, omega), names=names).cost_to_go
+        weights = tracking_weights(B[:, -n:], period, omega, system.high[-n:])
+        final = solve_lqr(A, B[:, -n:], *weights, names=names).cost_to_go
         gains = tracking_gains(system, states[knots], controls[:-1], omega, final)
         first_ticks = np.searchsorted(knots[:-1], range(len(torques))).clip(max=len(gains) - 1)
         return Trajectory(states, task.step, torques, gains[first_ticks])

@@ -1,5 +1,6 @@
 """Swing up and balance, with motors too weak to lift the arm straight there."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import casadi as ca
@@ -10,22 +11,42 @@ from armloop.common.errors import InputError
 from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.compiler.equations import potential_energy
-from armloop.dynamics.compiler.rollouts import Rollouts
 from armloop.dynamics.problem import LeastSquares, Problem
 from armloop.planning.pacing import Pacer
+from armloop.planning.trajectory import feed_forward
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.heights import Heights
 from armloop.tasks.kinds import SwingUpOptions
+from armloop.tasks.pumping import swing, whole_turns
 
 BALANCED = 0.05  # rad from the goal, throughout the last half second
 
 _LEAST_CLIMB = 0.25  # of the way from hanging to upright; from a higher `home` there is no swing-up to speak of
-_PUMPING_SHARE = 0.8  # of the torque limit; the rest is for feedback
-_LONGEST_SWING = 20.0  # s of pumping that are simulated; bounds the time that the search takes
+_FOLLOWING = 1.5  # s to look ahead along a swing: several times as long as a pendulum of a metre takes to fall
 _BALANCING = 2.0  # s at the top: enough to settle before the half second that is judged
 _LIFTING_SPEED = 0.35  # of the limits, for an arm that is strong enough to go straight up
+
+
+@dataclass(frozen=True)
+class _SwingCost:
+    """The residuals, on symbols. Those of the `endless` joints' positions repeat every turn."""
+
+    endless: Array
+    per_torque: Array
+
+    def _errors(self, x: Any, guide: Any) -> tuple[Any, Any]:
+        q, v = ca.vertsplit(x - guide, len(self.endless))
+        return self.endless * 2 * ca.sin(q / 2) + ~self.endless * q, v
+
+    def running(self, x: Any, u: Any, guide: Any, steady: Any) -> dict[str, Any]:
+        q, v = self._errors(x, guide)
+        effort = self.per_torque * (u - steady) + 0.01 * (self.per_torque == 0) * u
+        return {"posture": ca.vertcat(q, 0.1 * v), "effort": effort}
+
+    def final(self, x: Any, guide: Any) -> dict[str, Any]:
+        q, v = self._errors(x, guide)
+        return {"posture": ca.vertcat(10 * q, 2 * v)}
 
 
 class SwingUp(GuidedTask):
@@ -39,7 +60,7 @@ class SwingUp(GuidedTask):
     def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
         given = self.options = validate(SwingUpOptions, options, "task")
         super().__init__(arm, dt, None)
-        self._endless = (arm.limits.high - arm.limits.low >= 2 * np.pi) & ~arm.slides
+        self._endless = whole_turns(arm)
         self.start, self.goal = self._ends(given)
         waypoints = self.rrt.path(self.start, [self.goal], attempts=200) if arm.limits.torque.all() else None
         self.swings = waypoints is None
@@ -47,9 +68,14 @@ class SwingUp(GuidedTask):
             pacer = Pacer(arm, self.envelope, self.checker, self.step)
             motion = pacer.along(waypoints, pacer.pace(_LIFTING_SPEED))
         else:
-            motion = self._pumped()
-            self.horizon = len(motion) * self.step + 0.5
-        self.duration = given.duration or float(np.ceil(len(motion) * self.step + _BALANCING))
+            actuated = arm.limits.torque.all()
+            self.step = self.step if actuated else dt  # feedback has too little grip to make up for a coarser model
+            motion, arrives = swing(arm, self.envelope, self.system, self.start, self.goal, self.checker.all_clear)
+            self.horizon = len(motion) * self.step + 0.5 if actuated else _FOLLOWING
+            if not arrives:
+                log.warning("Pumping energy does not bring this arm to the goal. The controller must find its own way.")
+        balancing = _BALANCING if arm.limits.torque.all() else 2 * _BALANCING  # what carries the pole must return too
+        self.duration = given.duration or float(np.ceil(len(motion) * self.step + balancing))
         self.markers = arm.tool_position(self.goal)[None]
         knots = np.arange(self.steps + 1)
         self.guide(motion.take(knots, axis=0, mode="clip"), np.clip(4 * knots / len(motion) - 3, 0, 1))
@@ -76,55 +102,22 @@ class SwingUp(GuidedTask):
         offset = q - self.goal
         return np.where(self._endless, (offset + np.pi) % (2 * np.pi) - np.pi, offset)
 
-    def _pumped(self) -> Array:
-        """Return poses that reach the goal by pushing along the motion until there is just enough energy."""
-        arm, n, random = self.arm, self.arm.n, np.random.default_rng(0)
-        strength = _PUMPING_SHARE * np.where(np.isfinite(arm.limits.torque), arm.limits.torque, 100 * arm.inertias)
-        top = potential_energy(arm.tree, ca.SX(self.goal))
-        climb = abs(float(top - potential_energy(arm.tree, ca.SX(self.start)))) or 1.0
-
-        def pump(x: Any, u: Any, t: Any, law: Any) -> Any:
-            q, v = ca.vertsplit(x, n)
-            middle = q - v * self.step / 2  # the speed belongs halfway through the step that has just been taken
-            energy_deficit = top - potential_energy(arm.tree, middle) - ca.bilin(arm.mass_matrix(middle), v, v) / 2
-            push = (
-                law[0] * (energy_deficit / climb + law[1]) * (v + law[2] * (t < 0.2))
-                - law[3] * (q - self.goal) * ~self._endless
-            )
-            return strength * ca.fmin(ca.fmax(push, -1), 1)
-
-        # Each law has a gain, a surplus of energy, a first kick and a stiffness for the joints that have limits.
-        laws = random.uniform([5, -0.01, -1, 0], [100, 0.03, 1, 1], (256, 4))
-        problem = Problem(self.system, round(_LONGEST_SWING / self.step))
-        rollouts = Rollouts(problem, pump, varied={"law": 4})
-        states = rollouts.run(problem.table(), np.r_[self.start, np.zeros(n)], keep=["states"], law=laws).states
-        q, v = states[..., :n], states[..., n:]
-        inside = np.logical_and.accumulate(((q >= arm.limits.low) & (q <= arm.limits.high)).all(axis=2), axis=1)
-        away = np.where(inside, np.abs(self._offset(q)).max(axis=2) + 0.2 * np.abs(v).max(axis=2), np.inf)
-        sample, knot = np.unravel_index((np.maximum(away, 0.04) + 1e-5 * np.arange(q.shape[1])).argmin(), away.shape)
-        if away[sample, knot] > 0.5:
-            log.warning("Pumping energy does not bring this arm to the goal. The controller must find its own way.")
-        rest = self._offset(q[sample, knot]) * (1 - np.linspace(0, 1, 40)[1:, None]) ** 3
-        return np.vstack([q[sample, : knot + 1], q[sample, knot] - self._offset(q[sample, knot]) + rest])
+    def along_swing(self) -> dict[str, Array]:
+        """Return the values of the problem's parameters with which it costs to leave the swing of `reference`."""
+        if not self.swings or self.reference is None:
+            return {}
+        steady = feed_forward(self.arm, self.reference, self.step) * (self.arm.limits.torque > 0)
+        return {"guide": self.reference, "steady": steady}
 
     def make_problem(self) -> Problem:
+        """With a motor at each joint an arm can always swing once more, so only the goal counts."""
         if not self.swings:
             return super().make_problem()
-        arm, n = self.arm, self.arm.n
-        per_torque = np.divide(0.3, arm.limits.torque, out=np.zeros(n), where=arm.limits.torque > 0)
-        holding = arm.holding_torque(self.goal)
-
-        def offset(x: Any) -> Any:  # its square repeats every turn
-            return self._endless * 2 * ca.sin((x[:n] - self.goal) / 2) + ~self._endless * (x[:n] - self.goal)
-
-        def running(x: Any, u: Any) -> dict[str, Any]:
-            return {
-                "posture": ca.vertcat(offset(x), 0.1 * x[n:]),
-                "effort": per_torque * (u - holding) + 0.01 * (per_torque == 0) * u,
-            }
-
-        final = LeastSquares(lambda x: {"posture": ca.vertcat(10 * offset(x), 2 * x[n:])})
-        return Problem(self.system, self.steps, LeastSquares(running), final)
+        arm, limit = self.arm, self.arm.limits.torque
+        cost = _SwingCost(self._endless, np.divide(0.3, limit, out=np.zeros(arm.n), where=limit > 0))
+        at_goal = {"guide": np.r_[self.goal, np.zeros(arm.n)], "steady": arm.holding_torque(self.goal)}
+        parameters = at_goal if limit.all() else self.along_swing()
+        return Problem(self.system, self.steps, LeastSquares(cost.running), LeastSquares(cost.final), parameters)
 
     def metrics(self, history: History) -> dict[str, Any]:
         """`error_rad` is a joint's largest error in the last half second, and `error_m` the tool's at the end."""

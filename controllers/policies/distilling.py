@@ -1,7 +1,6 @@
 """Distilling iLQR into a feedback policy, refitted on the states that it visits (DAgger; Ross and others, 2011)."""
 
 import contextlib
-import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +12,7 @@ from armloop.common.errors import InputError
 from armloop.common.progress import log
 from armloop.common.schema import validate
 from armloop.controllers.guess import controls_for, with_lqr_gains
-from armloop.controllers.ilqr import optimise
+from armloop.controllers.ilqr import optimise, weakened
 from armloop.controllers.kinds import IlqrOptions
 from armloop.controllers.policies.feedback import Feedback, PolicyRollout, context_of, guide_of
 from armloop.controllers.policies.file import Policy, TrainingProgress, identity
@@ -57,8 +56,8 @@ def distil(task: Reach | SwingUp, seed: int, /, **options: Any) -> Iterator[Trai
         return optimise(problem, x0, states, controls_for(arm, problem.system, states), given)
 
     if swings:  # a swing has several solutions, and all examples must take the same one
-        swing = solve(_weakened(task.problem, _SWING_SHARE), task, task.reference)
-        joining = _weakened(_joining(task, swing), _JOINING_SHARE)
+        swing = solve(weakened(task.problem, _SWING_SHARE), task, task.reference)
+        joining = weakened(_joining(task, swing), _JOINING_SHARE)
 
     def example_of(other: Task) -> _Example:
         problem = task.problem if swings else task.problem.with_parameters(**other.problem.parameters)
@@ -101,14 +100,6 @@ def distil(task: Reach | SwingUp, seed: int, /, **options: Any) -> Iterator[Trai
         if score < least or not turn:
             least, policy = score, _policy(task, law, radius)
         yield TrainingProgress((turn + 1) / _ROUNDS, score, "cost over the teacher's", policy)
-
-
-def _weakened(problem: Problem, share: float) -> Problem:
-    """Return the problem with weaker motors. A swing takes all the torque that it is given, and feedback needs some."""
-    weaker, system = copy.copy(problem), copy.copy(problem.system)
-    system.low, system.high = share * system.low, share * system.high
-    weaker.system, weaker.built = system, {}
-    return weaker
 
 
 def _joining(task: Task, swing: Plan) -> Problem:

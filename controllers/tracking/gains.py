@@ -10,6 +10,7 @@ from armloop.dynamics.problem import System
 from armloop.runtime.actuation import bandwidth
 
 _BLOCK = 256  # knots whose derivatives are held at once, so that an hour of them fits in memory
+_SATURATING = 0.2  # rad of error that cost as much as a motor's whole torque; chosen by trial
 
 
 def feedback_design(arm: Arm, step: float, dt: float, omega: float | None) -> tuple[System, float]:
@@ -31,18 +32,21 @@ def tracking_gains(system: System, states: Array, controls: Array, omega: float,
         part = slice(first, first + _BLOCK)
         A, B = linearize(system, states[:-1][part], controls[part])
         B = B[..., -n:]  # of an impedance drive's inputs, the torque
-        regulator = solve_lqr(A, B, *tracking_weights(B, system.dt, omega), steps=len(A), final=final)
+        regulator = solve_lqr(A, B, *tracking_weights(B, system.dt, omega, system.high[-n:]), steps=len(A), final=final)
         gains[part], final = regulator.gain, regulator.cost_to_go[0]
     return gains
 
 
-def tracking_weights(B: Array, dt: float, omega: float) -> tuple[Array, Array]:
+def tracking_weights(B: Array, dt: float, omega: float, limits: Array | None = None) -> tuple[Array, Array]:
     """Return Q and R that make errors die away at about `omega` (rad/s), critically damped, on any arm.
 
     Effort is measured by the acceleration that it causes, so light and heavy joints need no weights of their own.
+    If a joint has no motor, feedback that saturates loses it for good, so effort then counts against the `limits` too.
     """
     n = B.shape[-1]
     accelerations = B[..., n:, :] / dt
     R = accelerations.mT @ accelerations
     unactuated = np.diagonal(R, axis1=-2, axis2=-1) == 0
+    if limits is not None and not limits.all():
+        R = R + np.diag((omega**2 * _SATURATING / np.where(limits > 0, limits, np.inf)) ** 2)
     return np.diag(np.repeat([omega**4, 2 * omega**2], n)), R + unactuated[..., None] * np.eye(n)
