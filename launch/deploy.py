@@ -28,10 +28,11 @@ from armloop.launch.connection import MOVED, Connection, Departure, move_tracker
 from armloop.launch.devices.ports import Prompt, calibration_for, opened, press_enter
 from armloop.launch.devices.scenes import recall_bed, remember
 from armloop.launch.recording import new_trial_path, open_trial
-from armloop.launch.rehearsal import rehearse, rehearsed, require_strength
+from armloop.launch.rehearsal import rehearse, rehearsed
 from armloop.launch.results import conclude
 from armloop.launch.spec import Launch
 from armloop.planning.moves import MovePlanner
+from armloop.planning.validation import require_strength
 from armloop.runtime.safety.settings import FIRST_SPEED
 from armloop.tasks.task import Task
 from armloop.trials.layout import POSITIONING

@@ -4,9 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
-from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
 from armloop.common.progress import log, progress
 from armloop.controllers.kinds import CONTROLLERS
@@ -106,18 +103,6 @@ def rehearsed(
         require_permission(task.arm, history.q, history.v, safety, "the task")
     coasting.require_room(task.checker, instants, "the task")
     return again() if again and parts.launch.controller.kind not in CONTROLLERS else parts
-
-
-def require_strength(arm: Arm, pose: Array) -> None:
-    """Refuse a task's start that the motors cannot hold."""
-    for name, needed, limit in zip(arm.joints, np.abs(arm.holding_torque(pose)), arm.limits.torque, strict=True):
-        if needed > limit:
-            unit = "N" if arm.slides[arm.joints.index(name)] else "N m"
-            raise InputError(
-                f"Holding the task's start takes {needed:.3g} {unit} at joint {name!r}, "
-                f"and its motor gives {limit:.3g}. "
-                "Check its `motor` and `ratio`, any limit stored in it and the links' masses, or set another `home`."
-            )
 
 
 def ask_for_support(arm: Arm, ask: Callable[[str], object]) -> None:

@@ -97,3 +97,15 @@ def require_passive_joints_still(arm: Arm, envelope: Envelope, motion: Trajector
                 f"Joint {arm.joints[j]!r} has no motor, and this move would swing it. "
                 "Choose a lower speed and a goal in which it balances, or run a task such as reach."
             )
+
+
+def require_strength(arm: Arm, pose: Array) -> None:
+    """Refuse a task's start that the motors cannot hold."""
+    for name, needed, limit in zip(arm.joints, np.abs(arm.holding_torque(pose)), arm.limits.torque, strict=True):
+        if needed > limit:
+            unit = "N" if arm.slides[arm.joints.index(name)] else "N m"
+            raise InputError(
+                f"Holding the task's start takes {needed:.3g} {unit} at joint {name!r}, "
+                f"and its motor gives {limit:.3g}. "
+                "Check its `motor` and `ratio`, any limit stored in it and the links' masses, or set another `home`."
+            )

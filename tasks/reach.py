@@ -16,7 +16,7 @@ from armloop.planning.arguments import require_near
 from armloop.planning.goals import EXACT, GOALS_TRIED, ROUNDS, Candidates, ToolGoal, angle_between, usable
 from armloop.planning.pacing import Pacer
 from armloop.planning.tilt import TiltLimit, tilt_excess
-from armloop.planning.validation import require_feasible, torque_shortfall
+from armloop.planning.validation import require_feasible, require_strength, torque_shortfall
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import ReachOptions
@@ -145,6 +145,7 @@ def easy_target(task: GuidedTask, start: Array, seed: int = 1) -> Array:
     for index in np.argsort(np.abs(distances - arm.size / 3)):
         if distances[index] > _LEAST_WAY and task.rrt.is_free(start, poses[index], 0.9 * task.checker.clearance(start)):
             return points[index].round(4)
+    require_strength(arm, start)
     raise InputError(  # a target where the tool is already would be reached by doing nothing
         f"No open way was found on which the tool moves more than {1000 * _LEAST_WAY:g} mm. "
         "Check `arm.tool` and `scene`, or give a target."
