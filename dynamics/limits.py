@@ -70,6 +70,7 @@ class Envelope:
         self.swings_freely = (limits.torque == 0) & (not arm.beyond_equations)
         self.braking = np.where(self.swings_freely, _MOST_BRAKING * self.unit, _accelerations(mass, spare, self.unit))
         weak = (holding.max(axis=0) > limits.torque) & (limits.torque > 0) & ~arm.slides & (not arm.beyond_equations)
+        weak &= arm.tree.stiffness == 0
         unloaded, inertias = (
             _accelerations(mass, np.where(weak, limits.torque, spare), self.unit),
             mass.diagonal(0, 1, 2),
@@ -105,8 +106,9 @@ class Envelope:
                 room, knee = sign * (end[j] - q[j]), self.braking[j] * self._approach
                 # A braking parabola that ends in a straight line, so that the approach is smooth.
                 inside = ca.sqrt(2 * self.braking[j] * ca.fmax(room, 0) + knee**2) - knee
-                if j in self._weak:
-                    inside = ca.fmax(inside, self._weak[j].speed(q, sign, ca.fmax(room, 0), self._approach))
+                if j in self._weak:  # exact for a lone joint; among others, often more cautious than planned moves
+                    swinging = self._weak[j].speed(q, sign, ca.fmax(room, 0), self._approach)
+                    inside = swinging if len(end) == 1 else ca.fmax(inside, swinging)
                 outside = ca.fmax(ca.fmin(room, 0) / self._approach, -_LEAD_IN * self.unit[j])
                 fastest[j] = ca.fmin(inside + outside, self.speed[j])
             return sign * fastest
