@@ -112,6 +112,10 @@ class ContactMonitor:
         self._silent_for = 0.0
         # A joint without a motor cannot press.
         self._least = np.where(arm.limits.torque > 0, spec.contact_torque * self.observer.joints["limit"], np.inf)
+        # Beside one that swings freely, a motor's torque is the small difference of large, uncertain ones.
+        self._whirl = None
+        if envelope.swings_freely.any():
+            self._whirl = spec.model_error * np.abs(arm.mass_matrix(arm.home)).reshape(arm.n, arm.n) * ~arm.slides
         self._ratios, self._lift_off = np.zeros(arm.n), LIFT_OFF * envelope.unit
         self._steady_least, self._steady = STEADY_SHARE * self._least, np.zeros((3, arm.n))
         self._allowed: list[int] = []
@@ -186,8 +190,9 @@ class ContactMonitor:
         weighs = engaged and measured.time < self._weighs_until
         self.observer.update(measured, engaged and not self.touching and self._expected is None, weighs)
 
+        least = self._least if self._whirl is None else self._least + self._whirl @ measured.v**2
         # What the arm lies on may bear all of its weight.
-        ratio = _compare(self.observer.joints, self._least, self._spec.model_error + lying, self._ratios)
+        ratio = _compare(self.observer.joints, least, self._spec.model_error + lying, self._ratios)
         leans = engaged and ratio > TOUCHING  # a joint that sticks short of its goal may stay near the lower threshold
         if self._arm.actuators.bus_servos:
             share, h = STEADY_SHARE * self._spec.model_error + lying, float(measured.time - self._time)
