@@ -22,6 +22,7 @@ from armloop.launch import emulate
 pytestmark = pytest.mark.slow
 PYTHON = os.environ.get("ARMLOOP_LEROBOT_PYTHON", sys.executable)
 POSE = {"shoulder_pan": 0.3, "shoulder_lift": -0.3, "elbow_flex": 0.2, "wrist_flex": 0.5, "wrist_roll": -0.4}
+REPLAYS = "import sys, armloop; assert armloop.replay(sys.argv[1]).identical"  # with the NumPy that recorded it
 CAMERA = "--robot.cameras={front: {type: grey, width: 64, height: 48, fps: 30}}"
 
 
@@ -97,7 +98,7 @@ def test_teleoperate_on_a_port(lerobot):
         lerobot(*command("teleoperate"), *robot, "--robot.calibration=follower.yaml", *teleop, "--teleop_time_s=5")
         positions = rig.order()["positions"]
     assert {name: positions[name] for name in POSE} == pytest.approx(POSE, abs=0.02)
-    assert armloop.replay("teleoperate.mcap").identical
+    lerobot("-c", REPLAYS, "teleoperate.mcap")
 
 
 def test_record_then_replay_and_run_a_policy(lerobot):
@@ -124,4 +125,5 @@ def test_record_then_replay_and_run_a_policy(lerobot):
     policy = ["--policy.path=policy", "--task=Lift", "--duration=4", "--return_to_initial_position=false"]
     lerobot(*command("rollout"), "--robot.emulate=true", CAMERA, *policy, "--play_sounds=false")
     trial = armloop.load_trial("rollout.mcap")
-    assert np.ptp(trial.q[:, 1]) > 0.5 and trial.outcome == "completed" and armloop.replay(trial).identical
+    assert np.ptp(trial.q[:, 1]) > 0.5 and trial.outcome == "completed"
+    lerobot("-c", REPLAYS, "rollout.mcap")
