@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from armloop.common.arrays import checked
-from armloop.common.errors import InputError
+from armloop.common.errors import Fault, InputError
 from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
 from armloop.planning.trajectory import Trajectory
@@ -12,6 +12,8 @@ from armloop.planning.validation import limit_violation
 from armloop.runtime.actuation import bandwidth as default_bandwidth
 from armloop.runtime.interface import Command, State
 from armloop.tasks.task import Task
+
+_ASTRAY = 0.05  # of the arm's length: the hand is too far from its reference to let go of what it holds
 
 
 class PlanningController:
@@ -68,12 +70,27 @@ class PlanningController:
         self.trajectory = self.tracker.prepare(trajectory)
         self.tracker.follow(self.trajectory)
         self.tracker.reset(state)
+        if self.task.closures is not None:
+            self.arm.tool_position(state.q)  # compiles
 
     def act(self, state: State) -> Command:
         command, closures = self.tracker.act(state), self.task.closures
         if closures is not None:
-            command.grip = closures[min(int(state.time / self.task.step), len(closures) - 1)]
+            knot = int(state.time / self.task.step)
+            command.grip = closures[min(knot, len(closures) - 1)]
+            if state.held and command.grip < (state.command.grip or 0.0):
+                self._require_in_place(state, knot)
         return command
+
+    def _require_in_place(self, state: State, knot: int) -> None:
+        """The gripper goes by the clock, so an arm that has been held back would drop its object anywhere."""
+        if (reference := self.task.reference) is not None:
+            tool, pose = self.arm.tool_position, reference[min(knot, len(reference) - 1), : self.arm.n]
+            if (distance := math.dist(tool(state.q), tool(pose))) > _ASTRAY * self.arm.size:
+                raise Fault(
+                    f"The hand is {1000 * distance:.0f} mm from where it was to let go of {state.held!r}, so it keeps "
+                    "hold. Clear its way, or put the object elsewhere."
+                )
 
 
 def _well_formed(trajectory: Trajectory, n: int) -> Trajectory:
