@@ -215,7 +215,8 @@ class Track(GuidedTask):
             "max_error_m": float(distances.max()),
         }
         metrics |= super().metrics(history)
-        reached = not metrics["collisions"] and self._within(distances, self.tolerance)
+        whole = history.time[-1] + self.dt >= self.duration - min(_SETTLING, self.duration / 6)  # a script may stop it
+        reached = bool(whole) and not metrics["collisions"] and self._within(distances, self.tolerance)
         if self.rotations is not None or self._joints is not None:
             angles, tolerance = self._angles(history.time[counted], history.q[counted])
             metrics |= {"error_rad": float(np.sqrt(np.mean(angles**2))), "max_error_rad": float(angles.max())}
