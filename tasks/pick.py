@@ -10,8 +10,9 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.objects import composed, object_poses, require_object
+from armloop.dynamics.objects import axes_of, composed, object_poses, require_object
 from armloop.planning.geometry.loose import tool_pose
+from armloop.planning.goals import angle_between
 from armloop.planning.grasping import OPEN, GraspPlanner, Visit
 from armloop.planning.pacing import Pacer
 from armloop.runtime.history import History
@@ -21,7 +22,7 @@ from armloop.tasks.kinds import PickOptions
 _SETTLING = 0.4  # s for the error in tracking to die away, before the fingers go round the object and before they move
 _GRIPPING, _SLOWEST = 0.25, 1.5  # s that a gripper gets beyond its stroke, which may take so many times the model's
 _GRASPS_TRIED = 8  # for one from which the object can also be put down
-_TOLERANCE = 0.01  # m
+_TOLERANCE, _TURNED = 0.01, 0.15  # m, and rad from an orientation that was asked for
 _STILL, _STILL_FOR = 0.002, 0.2  # an object has come to rest if it moves by less than so many m in the last so many s
 
 
@@ -55,7 +56,8 @@ class Pick(GuidedTask):
         self.keeps_pace = bool(given.speed)
         taking, leaving = self._visits(planner, poses)
         lifted = composed(tool_pose(arm, taking.retreat[-1]), taking.grasp)
-        self.target = (leaving.lying if leaving else lifted)[:3]
+        self._end = leaving.lying if leaving else lifted
+        self.target = self._end[:3]
         self.markers = self.target[None]
 
         self._pacer = Pacer(arm, self.envelope, planner.checker, self.step)
@@ -120,7 +122,8 @@ class Pick(GuidedTask):
     def metrics(self, history: History) -> dict[str, Any]:
         """`grasped` and `lost_s`, when the fingers closed on nothing after all, are from the gripper's own readings.
 
-        `error_m` is the object's distance from `target` at the end, which only a simulation can tell.
+        `error_m` is the object's distance from `target` at the end, which only a simulation can tell. So it is
+        with `error_rad`, if an `orientation` was asked for.
         """
         metrics = {"error_m": None, "grasped": None, "lost_s": None, "target": self.target.tolist()}
         metrics |= super().metrics(history)
@@ -129,12 +132,16 @@ class Pick(GuidedTask):
             empty = history.time[carrying & ~np.array([self._fingers.holds(grip, 1.0) for grip in history.grip[:, 0]])]
             metrics["grasped"] = bool(carrying.any() and history.time[carrying][0] not in empty)
             metrics["lost_s"] = float(empty[0]) if len(empty) and metrics["grasped"] else None
-        held = metrics["grasped"] and metrics["lost_s"] is None
+        whole = history.time[-1] >= self._now - _SETTLING  # a script may stop it with the object still in the fingers
+        held = whole and metrics["grasped"] and metrics["lost_s"] is None
         if history.simulated:
             path = history.objects[self.object][:, :3]
             metrics["error_m"] = error = float(np.linalg.norm(path[-1] - self.target))
             rests = np.ptp(path[history.time >= history.time[-1] - _STILL_FOR], axis=0).max() < _STILL
             metrics["reached"] = bool(held and rests and error <= self.tolerance and not metrics["collisions"])
+            if self.options.to and self.options.orientation:
+                turn = angle_between(axes_of(self._end), axes_of(history.objects[self.object][-1]))
+                metrics |= {"error_rad": float(turn), "reached": metrics["reached"] and bool(turn <= _TURNED)}
         elif not held:  # the fingers tell neither what they hold, nor where it came to lie
             metrics["reached"] = False
         return metrics
