@@ -52,6 +52,7 @@ class Physics:
     Attributes:
         robot: The arm as it is in this world; `model` and `data` are MuJoCo's.
         time: Seconds simulated.
+        refinement: Divides the longest step.
         motors: If set, they give the torque. Otherwise each actuator has its limit at any speed.
         gripper: Its moving fingers, if the robot has any.
         grip: The goal, from 0 (open) to 1, once the delays of an ideal release have passed.
@@ -70,7 +71,7 @@ class Physics:
         self.robot, self.world = true_robot(robot, world, partial(_edited, robot, edit)), world
         self.model, self.data = self.robot.model, mujoco.MjData(self.robot.model)
         self.model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_AUTORESET)
-        self.time, self.grip = 0.0, 0.0
+        self.time, self.grip, self.refinement = 0.0, 0.0, 1
         self.gripper = SimulatedGripper(robot.gripper, self.model, self.data) if robot.gripper else None
         if self.gripper:
             self.gripper.vary(world.grip_friction, world.grip_speed)
@@ -221,7 +222,7 @@ class Physics:
     def _run(self, duration: float) -> None:
         if duration < INSTANT:
             return
-        count = math.ceil(duration / self._step - 1e-6) or 1
+        count = math.ceil(duration / min(self._step, MAX_STEP / self.refinement) - 1e-6) or 1
         model, data, gripper, step = self.model, self.data, self.gripper, duration / count
         try:
             for index in range(count):
