@@ -1,5 +1,6 @@
 """`robot.comply`: moves that give way, press with a force, or leave the arm to a hand."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,13 @@ from armloop.controllers.compliance import Compliance
 from armloop.controllers.tracking.impedance import APPROACH_SPEED, CartesianImpedance
 from armloop.dynamics.arguments import floats
 from armloop.dynamics.arm import Arm
-from armloop.launch.commanding import Commander, plan_move
+from armloop.launch.commanding import Commander, Superseded, plan_move
 from armloop.planning.moves import MovePlanner
 from armloop.runtime.objects import arrangement
 
 _SETTLING_STEP = 0.15  # s between looks at a tool on its way to a surface: long enough for the force to build up
 _STILL = 0.0006  # m, and
-_STEADY = 0.04  # a share of the force: with less change from one look to the next, it has got there
+_STEADY = 0.02  # a share of the force: with less change from one look to the next, it has got there
 _BUILDING = 3.0  # s that a soft servo may take to build up the force
 _WIPING_SPEED = 0.05  # m/s of a tool that presses, by default; faster, friction makes a hard one chatter
 _TRIAL_SPEED = 0.1  # a share of the limits at which speed, and not acceleration, sets a move's pace
@@ -57,12 +58,26 @@ class Complying(Commander):
             self._prove()
         elif not (impedance or self._compliance):
             return
+        self._hold_with(impedance)
+        if impedance and any(impedance.compliance.force):
+            self._await_surface(impedance.compliance)
+
+    def stop(self) -> None:
+        """As `Commander.stop`. It ends the force of `comply`, which would take the tool further. The springs stay."""
+        super().stop()
+        if (given := self._compliance) and any(given.force) and not self._closed and self._connection.status.engaged:
+            with suppress(Superseded):
+                self._hold_with(impedance_for(self.arm, self.dt, {"stiffness": given.stiffness}))
+
+    def _hold_with(self, impedance: CartesianImpedance | None) -> None:
         with self._commanding() as connection:
             turn, self._compliance = self._take_turn(), impedance.compliance if impedance else None
             connection.comply(impedance)
         self._hold(turn)
-        if impedance and any(impedance.compliance.force):
-            self._await_surface(impedance.compliance)
+
+    def _require_unguided(self) -> None:
+        if self._compliance and self._compliance.guides:
+            raise InputError("The arm has no stiffness, so it follows only a hand. Call `comply(None)` to move it.")
 
     def recover(self) -> None:
         """As `Commander.recover`. After a safety stop the arm is stiff, so that it does not press on by itself."""
@@ -95,8 +110,8 @@ class Complying(Commander):
     def _start_move(
         self, call: str, arguments: dict[str, Any], turn: int | None = None, planner: MovePlanner | None = None
     ) -> int:
-        if self._compliance and self._compliance.guides and call != "hold":
-            raise InputError("The arm has no stiffness, so it follows only a hand. Call `comply(None)` to move it.")
+        if call != "hold":
+            self._require_unguided()
         if self._compliance and any(self._compliance.force) and arguments.get("speed", 0) is None:
             arguments = arguments | {"speed": self._wiping_speed(call, arguments)}
         turn = super()._start_move(call, arguments, turn, planner)

@@ -133,7 +133,7 @@ class Push(Task):
         half, farthest = np.abs(level).max(axis=0), float(np.linalg.norm(level, axis=1).max())
         gyration = float(np.linalg.norm(base, axis=1).max())  # MuJoCo, like an uneven table, bears it at its corners
         is_round = farthest < 1.05 * half.min()
-        footprint = Footprint(0.0, 0.0, farthest, gyration) if is_round else Footprint(*half, ball, gyration)
+        footprint = Footprint(0.0, 0.0, farthest, gyration) if is_round else Footprint(half[0], half[1], ball, gyration)
         return footprint, float(heights.min()) - ball, float(heights.max()) + ball
 
     def _support(self, place: Array, top: float) -> tuple[float, list[str]]:
@@ -151,7 +151,7 @@ class Push(Task):
                 size = size * (kind != mujoco.mjtGeom.mjGEOM_PLANE)  # which collides without end
                 depth = mujoco.mju_rayGeom(data.geom_xpos[geom], data.geom_xmat[geom], size, start, down, kind)
             if depth >= 0 and top - depth > highest:
-                highest, names = top - depth, [part_name(model, geom)]
+                highest, names = top - depth, [part_name(model, int(geom))]
         return highest, [name for name in names if name in scene_parts(robot)]
 
     def _reaching(self, places: Array, guesses: Array, lift: float = 0.0) -> tuple[Array, Array]:
@@ -223,5 +223,7 @@ class Push(Task):
             errors = np.linalg.norm(path[:, :2] - self.target, axis=1)
             outside, arrived = np.flatnonzero(~(errors <= self.tolerance)), errors[-1] <= self.tolerance
             metrics["arrival_s"] = float(history.time[outside.max(initial=-1) + 1]) if arrived else None
-            metrics |= {"error_m": float(errors[-1]), "reached": bool(arrived and not metrics["collisions"])}
+            upright = abs(path[-1, 2] - self.markers[0, 2]) <= self.tolerance  # neither toppled, lifted nor fallen off
+            metrics["error_m"] = float(errors[-1])
+            metrics["reached"] = bool(arrived and upright and not metrics["collisions"])
         return metrics

@@ -23,9 +23,7 @@ APPROACH_SPEED = 0.04
 _DAMPING_RATIO = 0.8
 _LEAST_DAMPING = 0.25  # of a drive's own gain, which it always has on a bus
 _DAMPING_MARGIN = 1.5  # a light joint gets this many times the damping that its spring needs to be stable
-_PRESSING_DAMPING = (
-    1.5  # the damping ratio along the force: with less, a tool that sticks and slips hops
-)
+_PRESSING_DAMPING = 1.5  # the damping ratio along the force: with less, a tool that sticks and slips hops
 _DRAG_SMOOTHING = 0.008  # s; shorter lets the encoders' steps into the force, and longer acts as a mass at the tool
 _SLOWEST_MODE = 2.5  # rad/s: on torque actuators, a motion without a spring is damped as if it had this one
 _LAG_TICKS = 3  # a spring in the host acts half as late as this, and so undoes half of the damping that it is allowed
