@@ -25,8 +25,10 @@ from armloop.launch.spec import Launch, Settings, is_of_task, pairs_of
 from armloop.launch.storing import PARTS, code_digests, store
 from armloop.launch.streaming import Streamer
 from armloop.launch.throwing import Throwing
+from armloop.planning.grasping import GraspPlanner
 from armloop.planning.moves import MovePlanner
 from armloop.planning.trajectory import Trajectory
+from armloop.runtime.interface import State
 from armloop.tasks.task import Task
 from armloop.trials.trial import Trial
 
@@ -102,6 +104,7 @@ class ConnectedArm(Streamer, Throwing, Complying):
             document, arm=self.arm, task=task, controller=controller, policy=policy, seed=seed, set=set
         )
         request = replace(request, start=here)
+        self._require_hand_for(request.launch.task.kind, request.launch.task.options.get("object"))
         objects = self._arrangement_for(request.launch.task.options)
         robot = arranged(self.arm.robot, objects)
         parts = assemble(request, robot)
@@ -115,6 +118,18 @@ class ConnectedArm(Streamer, Throwing, Complying):
             self._tidy_up(turn)
             raise
         return self._finish(turn) if wait else {}
+
+    def _require_hand_for(self, kind: Any, name: Any) -> None:
+        """Refuse a task that needs the hand to hold another thing than it does."""
+        held, needed = self.state.held, name if kind == "throw" else None
+        if needed and not held:
+            raise InputError(f"The hand does not hold {needed!r}. Take it up first, with `pick`.")
+        if held != needed and kind in ("pick", "push", "catch", "throw"):
+            raise InputError(f"The hand holds {held!r}, and `{kind}` needs it empty. Call `place` or `throw` first.")
+
+    def _before_grasp(self) -> tuple[GraspPlanner, Array, State]:
+        self.comply(None)  # as for a task: the fingers have only millimetres to spare
+        return super()._before_grasp()
 
     def finish(self) -> dict[str, Any]:
         """Wait for the end of a task that was run without `wait`, and return its metrics. `stop` ends it early."""
