@@ -57,7 +57,7 @@ class MujocoPlant:
         self._random, self._defaults = np.random.default_rng(seed), CommandDefaults(robot, dt)
         self._age = np.zeros(len(robot.joints))
         self._may_touch: Sequence[str] = ()
-        self._backlash = backlash
+        self._backlash, self._ball_at = backlash, np.zeros(3)
         names = list(loose_bodies(robot.model))
         self._poses, self.sees = np.zeros((len(names), 7)), set(names) - world.objects.keys()
         self.signals |= zip(names, self._poses, strict=True)
@@ -87,7 +87,8 @@ class MujocoPlant:
                 self.signals.setdefault("true_q", self.physics.q)
         if ball:
             ball.attach(self.physics)
-            self.signals["ball"] = ball.position()
+            self._ball_at[:] = ball.position()
+            self.signals.setdefault("ball", self._ball_at)  # unless one of the scene's objects has that name
         self._command = self.physics.hold()
         self._q, self._v = self.physics.encoders, self.physics.v
 
@@ -123,9 +124,9 @@ class MujocoPlant:
         if time - physics.time > self.dt / 2:
             physics.advance(time - physics.time)
         if self._ball:
-            self.signals["ball"][:] = self._ball.position()
+            self._ball_at[:] = self._ball.position()
         if self._camera:
-            self.events += self._camera.watch(time, self.signals["ball"])
+            self.events += self._camera.watch(time, self._ball_at)
         self.signals["contact_force"][0] = physics.contact_force
         if self._objects and len(self._poses):
             self._poses[:] = self._objects.poses()

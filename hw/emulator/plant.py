@@ -34,13 +34,14 @@ class EmulatedPlant(SerialPlant):
         super().__init__(robot, connect(robot, host.link), calibration, dt, passive)
         self.host, self._true_origin, self._has_ball = host, 0.0, False
         self._camera: Camera | None = None
+        self._ball_at = np.zeros(3)
         self.signals["true_q"] = np.zeros(len(robot.joints))
         self.signals["contact_force"] = np.zeros(1)
         self._objects = {name: self.signals[name] for name in loose_bodies(robot.model)}
         self.sees = self._objects.keys() - host.call(_hidden_objects)
 
     def add_object(self, held: Any) -> None:
-        """Put a new ball in the hand, or none. The signal `ball` is its position."""
+        """Put a new ball in the hand, or none. The signal `ball` is its position, unless an object has that name."""
         ball: Any = LobbedBall(held) if isinstance(held, Lob) else held and in_play(held, closed=False)
         if held and not isinstance(held, Lob) and held.object:  # which is there already, with a signal of its own
             self.host.call(lambda emulator: ball.attach(emulator.bench.physics))
@@ -49,8 +50,8 @@ class EmulatedPlant(SerialPlant):
             self.host.call(lambda emulator: emulator.bench.add_objects(ball))
         self._camera = Camera(held) if isinstance(held, Lob) else None
         if held:
-            self.signals["ball"] = np.zeros(3)
-        elif self._has_ball:
+            self.signals.setdefault("ball", self._ball_at)
+        elif self.signals.get("ball") is self._ball_at:
             del self.signals["ball"]
         self._has_ball = bool(held)
 
@@ -69,8 +70,7 @@ class EmulatedPlant(SerialPlant):
         self.signals["contact_force"][0], self.signals["true_q"][:] = truth[1], truth[2:first_object]
         for signal, pose in zip(self._objects.values(), truth[first_object:-3].reshape(-1, 7), strict=True):
             signal[:] = pose
-        if self._has_ball:
-            self.signals["ball"][:] = truth[-3:]
+        self._ball_at[:] = truth[-3:]
         if self._camera:
             self.events += self._camera.watch(float(truth[0]) - self._true_origin, truth[-3:])
         return super().read(time)
