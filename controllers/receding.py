@@ -34,7 +34,7 @@ Improve = Callable[[Problem, Array, Plan], Plan]
 # All chosen by trial.
 _TUBE, _TUBE_RATE = 0.05, 10.0  # rad of error that is left to feedback, and 1/s to make that a speed
 _OFFSET_SMOOTHING = 0.1  # s: quicker than an integral term, and too slow to excite a loaded wrist
-_LOAD_SMOOTHING = 0.2  # s over which the measured torque is averaged
+_LOAD_SMOOTHING = 0.3  # s over which the load is averaged
 _FIRST_ROUNDS = 10  # improvements of the first plan, which has no warm start
 _FADING = 0.8  # the share of its difference in speed from the guess that a plan keeps at each knot past its end
 _PERIOD, _PERIOD_ON_MUJOCO = 0.02, 0.1  # s between plans: time enough for one core to make one
@@ -76,6 +76,7 @@ class RecedingHorizon:
         arm.jacobian(state.q)  # compiles now, and not when the first payload is weighed
         self._host_omega = (options.bandwidth or bandwidth(task.dt)) * (arm.actuators.kind == "torque")
         self._offset, self._time, self._in_contact = np.zeros(2 * arm.n), 0.0, False
+        self._jump_at, self._jump = 0, np.zeros(2 * arm.n)  # the knot at which the reference last jumped, and how far
         self._guess = first_guess(task, state)
         controls = controls_for(arm, self._problem.system, self._guess)
         # The tracker's reference, without the offset and the load, from the knot `_first` on.
@@ -101,6 +102,7 @@ class RecedingHorizon:
         knot, n = int(time / self._step + 1e-9), self._arm.n
         states, controls = self._stretch(knot, self._lead)
         error = x - (states[0] + (time / self._step - knot) * (states[1] - states[0]))
+        error -= self._jump * min(max(self._jump_at - time / self._step, 0.0), 1.0)  # it has been answered already
         held, elapsed, self._time = np.clip(error, -self._tube, self._tube), time - self._time, time
         if self._is_stiff:  # against a surface, making up for the offset would only press harder
             share = elapsed / (elapsed + _OFFSET_SMOOTHING)
@@ -111,6 +113,7 @@ class RecedingHorizon:
                 f"No sample was usable: {plan.report['diverged']} diverged, and the cost of "
                 f"{plan.report['undefined']} is not a number. Check the task's cost, or use less noise."
             )
+        self._jump_at, self._jump = knot + len(controls), plan.states[0] - self._offset - states[-1]
         self._first, self._states = knot, np.concatenate([states[:-1], plan.states - self._offset])
         self._controls = np.concatenate([controls, plan.controls - self._load_along(plan.states)])
         self._publish(plan)

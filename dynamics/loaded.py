@@ -55,7 +55,7 @@ class Load:
     """What the motors bear beyond the model, as it is estimated from an arm's states.
 
     Attributes:
-        payload: As the observer has weighed it, kg.
+        payload: As the observer has weighed it, smoothed; kg.
         torque: What that leaves unexplained of the measured torque, smoothed; N m, (n,).
     """
 
@@ -67,14 +67,17 @@ class Load:
 
     def update(self, time: float, q: Array, v: Array, torque: Array, payload: float) -> None:
         """Take in a state. A plant that measures no `torque` gives zeros."""
-        now, self.payload = np.array([q, v, torque]), payload
-        if self._last and time > self._last[0] and torque.any():
-            elapsed, before = time - self._last[0], self._last[1]
+        now = np.array([q, v, torque])
+        (then, before), self._last = self._last or (time, now), (time, now)
+        elapsed = time - then
+        share = elapsed / (elapsed + self._smoothing)
+        # A plan for a load that appeared all at once would snatch the arm into a posture that suits it.
+        self.payload = payload = self.payload + share * (payload - self.payload) if payload else 0.0
+        if elapsed > 0 and torque.any():
             motion = *(now[:2] + before[:2]) / 2, (v - before[1]) / elapsed
             needed = self._arm.inverse_dynamics(*motion) + (payload and payload * self._per_kg(*motion))
             unexplained = ((torque + before[2]) / 2 - needed) * (self._arm.limits.torque > 0)
-            self.torque = self.torque + elapsed / (elapsed + self._smoothing) * (unexplained - self.torque)
-        self._last = time, now
+            self.torque = self.torque + share * (unexplained - self.torque)
 
     def along(self, states: Array, step: float) -> Array:
         """Return the torque that it takes in each step between `states` (steps + 1, 2n); N m, (steps, n) or (n,)."""

@@ -28,7 +28,7 @@ _FINAL = 0.3  # the final cost is worth about 0.1 s of the running cost
 # For a guide that follows goals.
 _JOINING, _STEADY = 50.0, 0.2  # rad/s at which it joins them; s for which their speed is taken to last, and then fades
 _GENTLE_SHARE, _GENTLE_SPEED, _HASTE = 0.3, 1.0, 3.0  # toward a far goal: of the limits, and rad/s; times that with one
-_GIVING = 0.007  # arm lengths of error beyond which the pull on the tool grows no further, among live obstacles
+_GIVING = 0.007  # arm lengths of error beyond which the pull on the tool grows no further
 _NEAR, _INSET = 0.03, 0.02  # rad within which a goal is not far, and that are kept from the ends of the ranges
 
 
@@ -75,6 +75,7 @@ class LiveGuide(LiveParameters):
     """From the first goal that `robot.follow` sends, the guide heads for the goals in place of the task's own.
 
     It joins a goal that is near within a few hundredths of a second, and approaches a far one gently.
+    With or without goals, the tool's weight falls where the last plan was far from its aim.
     """
 
     def __init__(self, task: "GuidedTask") -> None:
@@ -85,7 +86,7 @@ class LiveGuide(LiveParameters):
         self._speed = np.minimum(_GENTLE_SHARE * envelope.speed, _GENTLE_SPEED * task.arm.unit)
         self._acceleration = _GENTLE_SHARE * envelope.acceleration
         self._last: tuple[int, Array] | None = None  # the guide's states, from this knot on
-        self._following = False
+        self._following, self._swings = False, task.swings
 
     def receive(self, message: Message) -> None:
         if message.topic != GOAL:
@@ -101,7 +102,7 @@ class LiveGuide(LiveParameters):
             speeds = np.vstack([start[self._n :], np.diff(poses, axis=0) / window.system.dt])
             self._guide, self._last = poses, (window.first, np.hstack([poses, speeds]))
             window = window.with_upcoming(**_along(self._arm, self._last[1], 0 * poses, np.array(TOOL), self._oriented))
-        if self.obstacles:  # Huber's loss, or else a tool that is pushed off its aim would whip round to get back
+        if not self._swings:  # Huber's loss, or else a tool that is forced off its aim would whip round to get back
             errors = self._arm.tool_position(states[:, : self._n]) - window.rows("aim")[:, :3]
             beyond = np.maximum(np.linalg.norm(errors, axis=1, keepdims=True) / (_GIVING * self._arm.size), 1.0)
             window = window.with_upcoming(weight=window.rows("weight") / np.sqrt(beyond))
