@@ -56,7 +56,7 @@ def crossing(arm, q, part, random):
     sideways *= np.sign(sideways @ (elbow - data.xanchor[anchors[1]]))
     if part == "tool":
         return arm.tool_position(q), SPEED * sideways
-    return elbow + 0.03 * outward + random.uniform(0.04, 0.06) * sideways, -SPEED * line
+    return elbow + 0.03 * outward + random.uniform(0.03, 0.045) * sideways, -SPEED * line
 
 
 def pursue(name, part, seed, out, controller="mpc", **connection):
