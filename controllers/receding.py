@@ -27,6 +27,7 @@ from armloop.runtime.interface import State
 from armloop.runtime.messages import Message, Topics
 from armloop.runtime.obstacles import LiveObstacles
 from armloop.runtime.planning import Update
+from armloop.tasks.swingup import SwingUp
 from armloop.tasks.task import Task
 
 Improve = Callable[[Problem, Array, Plan], Plan]
@@ -62,7 +63,7 @@ class RecedingHorizon:
         tracker: TrajectoryTracker,
     ) -> None:
         arm, loaded = task.arm, "_load" in problem.parameters
-        self._arm, self._problem, self._step = arm, problem, problem.system.dt
+        self._arm, self._problem, self._step, self._options = arm, problem, problem.system.dt, options
         self._improve, self._tracker, self.live = improve, tracker, task.live_parameters()
         self.period = max(task.dt, options.period or (_PERIOD if self._problem.system.function else _PERIOD_ON_MUJOCO))
         # Knots from a state to the start of its plan, which must not begin before it arrives.
@@ -72,6 +73,7 @@ class RecedingHorizon:
         self._load = Load(arm, _LOAD_SMOOTHING) if loaded else None
         # Only motors that can take each joint where they like hold an offset, and make computed torque possible.
         self._is_stiff = bool(loaded and arm.limits.torque.all() and not task.swings)
+        self._swings_freely = bool(task.envelope.swings_freely.any())
         self._omega = bandwidth(self._step)
         arm.jacobian(state.q)  # compiles now, and not when the first payload is weighed
         self._host_omega = (options.bandwidth or bandwidth(task.dt)) * (arm.actuators.kind == "torque")
@@ -100,14 +102,17 @@ class RecedingHorizon:
 
     def replan(self, time: float, x: Array) -> Update:
         knot, n = int(time / self._step + 1e-9), self._arm.n
+        # No feedback holds a joint without a motor near a plan, so such an arm's plans start from its own state, now.
+        lead, tube = (0, 0.0) if self._swings_freely else (self._lead, self._tube)
         states, controls = self._stretch(knot, self._lead)
         error = x - (states[0] + (time / self._step - knot) * (states[1] - states[0]))
         error -= self._jump * min(max(self._jump_at - time / self._step, 0.0), 1.0)  # it has been answered already
-        held, elapsed, self._time = np.clip(error, -self._tube, self._tube), time - self._time, time
+        held, elapsed, self._time = np.clip(error, -tube, tube), time - self._time, time
         if self._is_stiff:  # against a surface, making up for the offset would only press harder
             share = elapsed / (elapsed + _OFFSET_SMOOTHING)
             self._offset[:n] += share * (held[:n] * (not self._in_contact) - self._offset[:n])
-        plan = self._improved(knot + self._lead, states[-1] + error - held + self._offset)
+        states, controls = states[: lead + 1], controls[:lead]
+        plan = self._improved(knot + lead, states[-1] + error - held + self._offset)
         if not np.isfinite(plan.cost):
             raise Fault(
                 f"No sample was usable: {plan.report['diverged']} diverged, and the cost of "
@@ -141,10 +146,12 @@ class RecedingHorizon:
     def _improved(self, first: int, x0: Array) -> Plan:
         states, controls = self._stretch(first, self._steps)
         states = states + self._offset
-        controls = controls + self._load_along(states)
+        controls = controls + (carried := self._load_along(states))
         window = self.live.update(self._problem.window(first, self._steps), self._time, states)
         if self._load:
             window = window.with_parameters(_payload=self._load.payload, _load=self._load.torque)
+            if isinstance(self._options, MppiOptions):  # samples that hunt for an easier posture shake the arm
+                window = self.live.excusing(window, carried)
         if self._load and self._is_stiff:
             gains = inertial_gains(self._arm, states, self._step, self._omega, self._load.payload)
             warm = Plan(states, controls, gains)
@@ -235,6 +242,11 @@ class MppiController(RecedingController):
     """MPPI, whose noise is smooth offsets of the joints' positions, which feedback turns into torque."""
 
     _accepted = MppiOptions
+
+    def problem_from(self, state: State) -> Problem:
+        """The best swing-up leaves no torque to spare, and sampling cannot add a swing if that one falls short."""
+        task = self.task
+        return task.problem.with_parameters(**task.along_swing()) if isinstance(task, SwingUp) else task.problem
 
     def improver(self, problem: Problem) -> Improve:
         options, task, system, n = self._options, self.task, problem.system, self.arm.n

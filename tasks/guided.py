@@ -108,6 +108,9 @@ class LiveGuide(LiveParameters):
             window = window.with_upcoming(weight=window.rows("weight") / np.sqrt(beyond))
         return super().update(window, time, states)
 
+    def excusing(self, window: Problem, torques: Array | float) -> Problem:
+        return window.with_upcoming(steady=window.rows("steady")[:-1] + torques)
+
     def _heading(self, goal: Array, speed: Array, ahead: Array, start: Array) -> Array:
         """Return poses from the state `start`, at times so far `ahead` (s) of a goal that has this speed."""
         speed = speed / max(1.0, float((np.abs(speed) / self._speed).max()) / _HASTE)

@@ -60,6 +60,10 @@ class LiveParameters:
             return window
         return window.with_upcoming(**{name: _interpolated(window.times, *rows) for name, rows in self._given.items()})
 
+    def excusing(self, window: Problem, torques: Array | float) -> Problem:
+        """Return the `window` with no cost for these torques, (steps, n) or (n,), if it is known how to do that."""
+        return window
+
 
 def _interpolated(due: Array, times: Array, rows: Array) -> Array:
     """Return `rows`, which hold at `times`, at the times `due`. The first and the last hold beyond the ends."""
