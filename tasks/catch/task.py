@@ -31,6 +31,7 @@ _ROUNDS = 2  # the limits are held over several plans, and none is late
 _HOPELESS = 1.5  # times that reach, beyond which the arm lets a ball go by
 _FEWEST_READINGS = 3  # that tell a ball in flight from a stray reading
 _BOUNCE = 0.5  # m/s with which the ball may come off the bottom of a cup that stands still
+_STAYING = 0.25  # s in the cup after which a ball is no longer about to bounce out
 _YIELD = 1.3  # times the speed of giving way that takes off what is beyond that
 _GIVING = 0.8  # of the fastest that the joints' limits let the cup give way
 _CONTACT, _BRAKING = 0.03, 0.06  # s for which the cup moves with the ball either side of the catch, and to slow it
@@ -186,7 +187,8 @@ class Catch(Task):
     def metrics(self, history: History) -> dict[str, Any]:
         """`caught`: the ball ended in the cup. Only a simulation can tell. `readings` counts those that came."""
         metrics = {key: value for key, value in super().metrics(history).items() if not key.startswith("cost")}
-        inside = [event.details["inside"] for event in history.events if event.kind == "cup"]
-        caught = bool(inside and inside[-1]) if history.simulated else None
+        last = next((event for event in reversed(history.events) if event.kind == "cup"), None)
+        stays = last and last.details["inside"] and last.time <= history.time[-1] - _STAYING
+        caught = bool(stays) if history.simulated else None
         readings = sum(event.kind == "input" and event.details["call"] == "send" for event in history.events)
         return metrics | {"caught": caught, "reached": not metrics["collisions"] and caught, "readings": readings}
