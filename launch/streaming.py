@@ -9,17 +9,20 @@ from numpy.typing import ArrayLike
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.common.progress import log
-from armloop.launch.commanding import Commander, require_gripper
+from armloop.dynamics.objects import checked_arrangement
+from armloop.launch.commanding import require_gripper
+from armloop.launch.complying import Complying
 from armloop.planning.streamed import StreamedGoals
 from armloop.runtime.goals import GOAL
 from armloop.runtime.messages import Message
+from armloop.runtime.objects import arrangement
 
 _FARTHEST_START = 60.0  # s from `state.time`; more is another clock's time
 _GRIP_LEEWAY = 0.25  # of its stroke by which a leader's gripper may read past its calibrated ends
 _QUIET = 5.0  # s without a remark of some kind, after which the next is a warning again
 
 
-class Streamer(Commander):
+class Streamer(Complying):
     """A Commander that also streams. These calls return at once."""
 
     _stream: tuple[int, Array, Array] | None = None  # its command, its last goal, and its posture
@@ -50,10 +53,15 @@ class Streamer(Commander):
             return None
         with self._commanding() as connection:
             status = connection.status
+        self._require_unguided()
         now, here, stream = status.state.time, status.state.q, self._stream
         last, posture = stream[1:] if stream and stream[0] == self._turn else (here, here)
         with self._planning:
-            goals = StreamedGoals(self._planner.checker, last, posture)
+            checker = self._planner.checker  # which has the hand and the objects as they were at the last move
+            if status.state.objects:
+                checker.set_objects(*checked_arrangement(checker.arm.robot, arrangement(checker.arm, status.state)))
+            checker.set_grip(status.state.grip)
+            goals = StreamedGoals(checker, last, posture)
             fields = goals.fields(q, position, orientation)
             remarks = goals.remarks
         if grip is not None:
