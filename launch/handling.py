@@ -15,7 +15,7 @@ from armloop.dynamics.objects import axes_of, checked_poses, composed, inverted
 from armloop.launch.commanding import Commander, require_gripper
 from armloop.planning.arguments import speed_share
 from armloop.planning.geometry.loose import tool_pose
-from armloop.planning.grasping import OPEN, GraspPlanner
+from armloop.planning.grasping import JAMMED, OPEN, GraspPlanner
 from armloop.runtime.interface import State
 from armloop.runtime.objects import arrangement
 
@@ -24,7 +24,7 @@ _STALLING = 0.3  # s that the loop may need to find that the fingers have stalle
 
 
 class GraspFailed(Fault):
-    """The fingers closed on nothing, or lost what they held. The arm holds, and nothing needs recovering."""
+    """The fingers closed on nothing, lost what they held, or are jammed. The arm holds; nothing needs recovering."""
 
 
 class Handling(Commander):
@@ -51,7 +51,7 @@ class Handling(Commander):
             self._move("move_through", {"path": visit.travel[1:], "speed": speed}, True)
         with self._touching(name):
             self._move("move_through", {"path": visit.approach[1:], "speed": self._near(speed)}, True)
-            self.grip(1.0)
+            self._move_fingers(1.0)
             if (held := self._await_grasp()) == name:
                 height_error = state.objects[name][2] - visit.lying[2]
                 self._picked = name, visit.lying, float(height_error)
@@ -85,7 +85,7 @@ class Handling(Commander):
             self._move("move_through", {"path": visit.approach[1:], "speed": self._near(speed)}, True)
             self._require_held()
             self._picked = None
-            self.grip(0.0)
+            self._move_fingers(0.0)
             self._move("move_through", {"path": visit.retreat[1:], "speed": self._near(speed)}, True)
 
     def _before_grasp(self) -> tuple[GraspPlanner, Array, State]:
@@ -103,6 +103,14 @@ class Handling(Commander):
     def _near(speed: float | None) -> float | None:
         """Return the speed with the fingers round an object."""
         return speed and min(speed, _NEAR_SPEED)
+
+    def _move_fingers(self, closure: float) -> None:
+        """A gripper that is jammed reads like one that has closed on something, or has let go of it."""
+        before = self.state.grip
+        self.grip(closure)
+        if abs(self.state.grip - before) < JAMMED:
+            self.grip(1 - closure)
+            raise GraspFailed(f"The fingers did not {'close' if closure else 'open'}. Check the gripper's motor.")
 
     def _await_grasp(self) -> str | None:
         """Return what the fingers hold, once the loop has had the time to tell."""

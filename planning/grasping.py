@@ -36,6 +36,9 @@ from armloop.planning.validation import torque_shortfall
 OPEN = 0.03
 """Below this grip, fingers count as open."""
 
+JAMMED = 0.005
+"""Fingers that are to take or to let go, and move by less than this share of their stroke, are jammed."""
+
 _UP = np.array([0.0, 0.0, 1.0])
 _ROOM = 0.008  # m between an open finger and the object: for 3 mm and 5° of error in its pose, and the arm's own
 _NUDGE = 0.002  # m beyond its face that a fixed jaw goes, so that it finds an object which is a little off

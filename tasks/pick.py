@@ -13,7 +13,7 @@ from armloop.dynamics.arm import Arm
 from armloop.dynamics.objects import axes_of, composed, object_poses, require_object
 from armloop.planning.geometry.loose import tool_pose
 from armloop.planning.goals import angle_between
-from armloop.planning.grasping import OPEN, GraspPlanner, Visit
+from armloop.planning.grasping import JAMMED, OPEN, GraspPlanner, Visit
 from armloop.planning.pacing import Pacer
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
@@ -130,7 +130,8 @@ class Pick(GuidedTask):
         carrying = (history.time >= self.carrying[0]) & (history.time <= self.carrying[1])
         if history.grip.size:
             empty = history.time[carrying & ~np.array([self._fingers.holds(grip, 1.0) for grip in history.grip[:, 0]])]
-            metrics["grasped"] = bool(carrying.any() and history.time[carrying][0] not in empty)
+            closed = carrying.any() and history.grip[carrying][0] > history.grip.min() + JAMMED
+            metrics["grasped"] = bool(closed and history.time[carrying][0] not in empty)
             metrics["lost_s"] = float(empty[0]) if len(empty) and metrics["grasped"] else None
         whole = history.time[-1] >= self._now - _SETTLING  # a script may stop it with the object still in the fingers
         held = whole and metrics["grasped"] and metrics["lost_s"] is None
