@@ -43,6 +43,29 @@ def test_a_pendulum_that_is_drawn_upright_really_swings_up():
     assert trial.metrics["reached"] and heights == pytest.approx([-0.25, 0.25], abs=1e-3)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name, controller", [("pendulum", "mppi"), ("cartpole", "mppi"), ("acrobot", "ilqr"), ("acrobot", "mpc")]
+)
+def test_dm_controls_models_swing_up_with_no_settings(name, controller, shared, benchmark_module):
+    path = shared / "models" / "dm_control" / f"{name}.xml"
+    trial = run("swingup", arm=path, controller=controller)
+    assert benchmark_module("swing_ups").is_swung_up(path, trial) and trial.metrics["reached"]
+    assert not trial.interventions.any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reach", [3.6, 12.56])
+def test_a_weak_pendulum_swings_up_inside_a_finite_range(reach):
+    trial = run("swingup", set={"arm.limits": {"pivot": {"position": [-reach, reach]}}, "world.mass_scale": 1.05})
+    assert np.cos(trial.q[-1, 0]) < -0.999 and np.abs(trial.q).max() < reach and not trial.interventions.any()
+
+
+def test_a_pole_that_its_cart_cannot_move_is_refused():
+    with pytest.raises(InputError, match="cannot balance it"):
+        SwingUp(arm_of(MOTOR.format(CART.format(POLE.format(0, "1 0 0")), "slider")), 0.01)
+
+
 def test_an_arm_that_lifts_nothing_is_refused():
     with pytest.raises(InputError, match="nothing to swing up"):
         SwingUp(arm_of(MOTOR.format(POLE.format(1, "0 0 1"), "hinge")), 0.01)
