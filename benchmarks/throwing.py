@@ -8,8 +8,9 @@ PI² runs the same updates from the same guess, on one core, with two sources of
 arm through `mujoco.rollout` at the same 10 ms step, with constraints off and only as far as the release. It gets its
 feed-forward torque and its costs from our kernels. Both results are then scored by the compiled rollouts.
 
-Learning a whole throw counts loading the arm and all rehearsals, with the kernels already on disk. Misses are measured in MuJoCo on seeded
-targets that the table was not trained on, and the policy's cost on seeded starts. A tick is the loop's own work.
+Learning a whole throw counts loading the arm and all rehearsals, with the kernels already on disk.
+Misses are measured in MuJoCo on seeded targets that the table was not trained on, and the policy's cost on seeded
+starts. A tick is the loop's own work.
 """
 
 import argparse

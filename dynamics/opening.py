@@ -21,15 +21,16 @@ class Opening(NamedTuple):
     grips: Array
 
 
-def opening(drive: GripperDrive) -> Opening:
-    """Return how this drive opens, with all its strength and with no stop in its way."""
+def opening(drive: GripperDrive, grip: float = 0.3) -> Opening:
+    """Return how this drive opens from something that it holds at `grip`; by default, a throw's usual ball."""
     give, slack = _GIVE * drive.travel, drive.backlash / 2
     angle, speed, angles = give, 0.0, []  # closing counts positive, from where the pads touch
     target, stride = angle + slack + drive.gentle / drive.kp, drive.goal_speed * _STEP or math.inf
     inertia = drive.inertia + _STEP * (drive.kd + drive.viscous)  # implicit in the damping
     for _ in range(_STEPS):
         angles.append(angle)
-        target = max(gripper_aim(-drive.travel, angle + slack, speed, drive.kp, drive.kd, drive.peak), target - stride)
+        aim = gripper_aim(-grip * drive.travel, angle + slack, speed, drive.kp, drive.kd, drive.peak)
+        target = max(aim, target - stride)
         least = max(-drive.stall - drive.slope * speed, -drive.peak)
         torque = max(drive.kp * (target - angle - slack) - drive.kd * speed, least)
         slack, torque = cross_backlash(slack, drive.backlash, torque, drive.kd, _STEP)

@@ -23,6 +23,7 @@ FREE_AFTER = 0.005
 _CARRIED = PREFIX + "carried ball"
 _PARKED = 1e9  # damping that keeps the free body still until it is needed
 _AWAY = 0, 0, 1000.0  # where it is until then
+_REFINEMENT = 3  # of MuJoCo's step: at the usual one, its error in the swing moves a landing by up to 2 mm
 _STEADIED = 0.04  # s for which whoever puts the ball in bears its weight, while the fingers' force builds up
 
 
@@ -115,7 +116,7 @@ class BallInPlay:
         return False
 
     def _land(self, time: float, point: Array, on: str) -> None:
-        self.landing = point
+        self.landing, self._physics.refinement = point, 1
         self._physics.events.append(Event(float(time), "landing", {"position": point.tolist(), "on": on}))
 
 
@@ -196,6 +197,7 @@ class FingerRelease(BallInPlay):
         fingers, held = physics.robot.fingers, self._held
         assert fingers and physics.gripper and held.grasp is not None
         self._gripper, self._hand, physics.on_step = physics.gripper, set(fingers.geoms(physics.model)), self._hold
+        physics.refinement = _REFINEMENT if physics.gripper.own_loop else 1  # an emulator has to keep real time
         if self._hand.intersection(self._touched()):
             return
         offered = held.grasp + np.r_[physics.world.grasp_offset, 0, 0, 0, 0]

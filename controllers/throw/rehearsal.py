@@ -140,7 +140,7 @@ class _ModelPlant(MujocoPlant):
         robot, self._held = task.arm.robot, replace(task.held_object, bin=None)
         left_to_the_world = {"delay": 0.0, "release_delay": 0.0, "drag_scale": 1.0}
         fit = robot.identified and robot.identified.model_copy(update=left_to_the_world)
-        others = dict.fromkeys(loose_bodies(robot.model).keys() - {self._held.object}, UNKNOWN)
+        others = {name: UNKNOWN for name in loose_bodies(robot.model) if name != self._held.object}
         robot = with_objects_at(replace(robot, nominal=None, identified=fit), others)
         super().__init__(robot, WorldSpec(), task.dt, task.start, held=self._held, backlash=True)
 
@@ -157,10 +157,13 @@ class Rehearsal:
     """Finds where a motion really sends the ball, which is not quite where it would if the arm followed exactly.
 
     Its methods take the task, which may be the controller's with another target.
+
+    Args:
+        rough: Take MuJoCo's usual steps, as the `cases` do. That is much faster, and off by a millimetre or so.
     """
 
-    def __init__(self, controller: ThrowController) -> None:
-        self._controller, self._plant = controller, _ModelPlant(controller.task)
+    def __init__(self, controller: ThrowController, rough: bool = False) -> None:
+        self._controller, self._plant, self._rough = controller, _ModelPlant(controller.task), rough
         arm = copy.copy(controller.arm)
         arm.robot = self._plant.robot
         self._loop = Loop(arm, self._plant, controller.dt)
@@ -177,6 +180,8 @@ class Rehearsal:
         )  # fmt: skip
         ball, release = self._plant.restart(task.start, world), (RELEASE - 0.5) * task.step
         physics, ticks = self._plant.physics, math.ceil(STEPS * task.step / dt)
+        if self._rough or case != Case():
+            physics.refinement = 1
         ideal: list[Array] = []
         physics.after(release, lambda: ideal.append(task.landing(physics.q, physics.v)))
         loop.index, loop.tally, controller.opens_at = 0, Tally(), task.opens_at - sooner

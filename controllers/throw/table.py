@@ -56,7 +56,7 @@ def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Tr
     given = learning_options({"seed": launch_seed} | options)
     task = task.toward(task.target, aim=(0.0, 0.0))  # a run adds its own aim to what it looks up
     search, centre = ThrowSearch(task, given), task.target[:2]
-    rehearsal = Rehearsal(ThrowController(task.arm, task, task.dt, given.bandwidth))
+    rehearsal = Rehearsal(ThrowController(task.arm, task, task.dt, given.bandwidth), rough=True)  # a run aims again
     tracking = given.model_dump(include={"bandwidth"})  # the throws are aimed for this feedback, so a run needs it
     usual = np.ceil(20 * _SPREAD * max(np.linalg.norm(centre - task.base), task.arm.size)) / 20
     spread = np.array(task.options.spread or usual)

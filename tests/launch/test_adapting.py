@@ -71,7 +71,9 @@ def test_a_series_resumes_and_learns_only_from_what_a_real_arm_gives():
     assert sorted(Path().rglob("*.mcap")) == result.trials and len(result.trials) == 3
     assert result.misses_m[0] > 0.01 > result.misses_m[2] and result.reached
     learned = load_identified(result.identified)
-    assert (learned.delay, learned.release_delay) == pytest.approx((0.004, 0.03), abs=0.002)
+    assert (learned.delay, learned.release_delay) == pytest.approx(
+        (0.004, 0.03 + load_arm().robot.release_delay), abs=0.002
+    )
     assert replay(result.trials[2]).identical
     with pytest.raises(InputError, match="other settings"):
         adapt(out=result.identified.parent)

@@ -311,7 +311,7 @@ def test_a_throw_outlasts_two_missed_ticks_before_the_release(monkeypatch):
     def stumbling(first=0):
         yield from ((index, 0.0) for index in itertools.count(first) if index not in missed)
 
-    start, asked = Connection.start_task, request("throw", arm="openarm", set=STEPPED)
+    start, asked, missed = Connection.start_task, request("throw", arm="openarm", set=STEPPED), []
     monkeypatch.setattr(Connection, "start_task", starting)
     monkeypatch.setattr(clock, "lockstep", stumbling)
     with Deployment(asked.launch) as arm:
@@ -338,7 +338,8 @@ def test_no_joint_runs_away_when_the_host_dies_in_mid_throw(before_release):
             rig.link.send = dead
         return alive(time)
 
-    rig, asked, prompts, began = Stepped("openarm"), request("throw", arm="openarm"), [], []
+    asked = request("throw", arm="openarm", set={"task.target": [1.1, 0]})
+    rig, prompts, began = Stepped("openarm"), [], []
     with Deployment(asked.launch, rig.link, rig.calibration, prompts.append) as arm:
         parts, alive, arm.plant.read = arm.assemble(asked), arm.plant.read, read
         with pytest.raises(KilledError):

@@ -12,13 +12,14 @@ from scipy.integrate import solve_ivp
 from armloop.common.errors import InputError
 from armloop.controllers import Pi2Thrower
 from armloop.controllers.throw import throwers
-from armloop.dynamics import load_arm
+from armloop.dynamics import Arm, load_arm
 from armloop.launch import replay, run, train
 from armloop.launch.assembly import assemble
 from armloop.launch.running import request
 from armloop.runtime import Command
-from armloop.runtime.interface import resting_state
+from armloop.tasks import Throw
 
+slow = pytest.mark.slow
 TARGETS = np.random.default_rng(3).uniform([0.9, -0.4], [1.5, 0.4], (50, 2))
 WALL = {"center": [1.0, 0, 0.5], "size": [0.05, 1, 1]}
 
@@ -45,9 +46,7 @@ def repeating(motion):
 
 
 def learned(**task):
-    parts = assemble(request("throw", set={f"task.{key}": value for key, value in task.items()}))
-    parts.controller.reset(resting_state(parts.arm, parts.task.start))
-    return parts.controller.motion
+    return assemble(request("throw", set={f"task.{key}": value for key, value in task.items()})).controller.motion
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +58,8 @@ def test_the_default_throw_hits_comes_to_rest_and_replays():
     trial = throw()
     assert miss(trial) < 0.003
     assert trial.metrics["reached"]
+    assert (trial.metrics["release"], trial.metrics["strikes"]) == ("fingers", 0)
+    assert 0.001 < trial.metrics["scatter_m"] < 0.005
     assert trial.metrics["landing"] == pytest.approx([1.2, 0], abs=0.003)
     assert np.abs(trial.v[-1]).max() < 0.01
     assert replay(trial.path).identical
@@ -66,13 +67,21 @@ def test_the_default_throw_hits_comes_to_rest_and_replays():
     assert replay(trial.path, simulate=True).identical
 
 
-@pytest.mark.parametrize("drag", [0, 0.47])
-def test_the_ball_leaves_with_the_hand_and_flies_as_scipy_says(again, drag):
-    trial = throw(controller=again, drag=drag, ball=0.02)
-    arm, release = assemble(request("throw")).arm, event(trial, "release")
-    tick, ball = int(np.argmin(np.abs(trial.time - release.time))), trial.signals["ball"]
-    assert trial.time[tick] == pytest.approx(trial.metrics["release_time"])
-    assert ball[: tick + 1] == pytest.approx(arm.tool_position(trial.q[: tick + 1]), abs=1e-9)
+@pytest.mark.parametrize(
+    ("name", "drag"),
+    [("openarm", 0.47), pytest.param("openarm", 0, marks=slow), pytest.param("iiwa14", 0.47, marks=slow)],
+)
+def test_the_ball_leaves_with_the_hand_and_flies_as_scipy_says(again, name, drag):
+    ideal = name == "iiwa14"
+    trial = throw(name, None if ideal else again, drag=drag, ball={"mass": 0.02, "radius": 0.029})
+    arm, release = load_arm(name), event(trial, "release")
+    tick, ball = int(np.searchsorted(trial.time, release.time + 1e-9)) - 1, trial.signals["ball"]
+    assert release.time == pytest.approx(trial.metrics["release_time"])
+    assert trial.metrics["release"] == ("ideal" if ideal else "fingers")
+    held = np.matvec(arm.tool_rotation(trial.q[:tick]).mT, ball[:tick] - arm.tool_position(trial.q[:tick]))
+    assert np.abs(held - held[0]).max() < (1e-9 if ideal else 2e-4)
+    if ideal:
+        assert release.details["velocity"] == pytest.approx(arm.tool_velocity(trial.q[tick], trial.v[tick]))
     resistance = 0.5 * 1.2 * drag * np.pi * 0.029**2 / 0.02
 
     def floor(_, y):
@@ -81,14 +90,15 @@ def test_the_ball_leaves_with_the_hand_and_flies_as_scipy_says(again, drag):
     def slope(_, y):
         return np.r_[y[3:], [0, 0, -9.81] - resistance * np.linalg.norm(y[3:]) * y[3:]]
 
-    leaving = np.r_[ball[tick], arm.tool_velocity(trial.q[tick], trial.v[tick])]
+    leaving = np.r_[release.details["position"], release.details["velocity"]]
     flight = solve_ivp(slope, (0, 2), leaving, events=floor, rtol=1e-9, atol=1e-10)
     assert trial.metrics["landing"] == pytest.approx(flight.y_events[0][0, :2], abs=5e-5)
     assert event(trial, "landing").time == pytest.approx(release.time + flight.t_events[0][0], abs=5e-5)
     assert miss(trial) < 0.003
 
 
-def test_the_hand_bears_the_balls_weight_until_it_opens():
+@pytest.mark.parametrize("fingers", [True, pytest.param(False, marks=slow)])
+def test_the_hand_bears_the_balls_weight_until_it_opens(fingers):
     class Dropping:
         def __init__(self, arm, task, dt):
             self.hold = Command(arm.home, 0.0, arm.actuators.kp, arm.actuators.kd)
@@ -100,11 +110,13 @@ def test_the_hand_bears_the_balls_weight_until_it_opens():
             self.hold.grip = float(state.time < 2)
             return self.hold
 
-    trial = throw(controller=Dropping, ball=0.3, duration=4, settings={"world.damping": 0.5})
-    arm = assemble(request("throw")).arm
+    arm = load_arm()
+    arm = arm if fingers else Arm(dataclasses.replace(arm.robot, gripper=None))  # as in a trial from before they moved
+    trial = throw(arm, Dropping, ball=0.3, duration=4, settings={"world.damping": 0.5})
     for tick, mass in ((495, 0.3), (-1, 0)):
         q = trial.q[tick]
-        weight = 9.81 * mass * arm.tool_velocity(q, np.eye(7))[:, 2]
+        lever, jacobian = trial.signals["ball"][495] - arm.tool_position(q), arm.jacobian(q)
+        weight = 9.81 * mass * (jacobian[2] + np.cross(jacobian[3:].T, lever)[:, 2])
         assert trial.torque[tick] == pytest.approx(arm.holding_torque(q) + weight, abs=0.01)
     assert not trial.metrics["reached"]
 
@@ -125,7 +137,7 @@ def test_a_ball_that_is_never_let_go_is_a_miss():
 @pytest.mark.slow
 def test_the_cost_counts_the_miss_that_was_measured(again):
     prompt, late = (throw(controller=again, settings={"world.release_delay": t}).metrics for t in (0, 0.03))
-    size, step = load_arm().size, 1 / 99.5
+    size, step = load_arm().size, Throw(load_arm(), 0.004).step
     assert late["cost_terms"]["landing"] == pytest.approx(step / 2 * (3000 * late["miss_m"] / size) ** 2)
     assert late["cost"] == pytest.approx(sum(late["cost_terms"].values()))
     assert 0 < prompt["cost"] < late["cost"] / 10
@@ -139,6 +151,7 @@ def test_a_throw_on_a_bus_is_learned_once(monkeypatch):
     assert learn.call_count == 1
 
 
+@slow
 def test_a_throw_forgives_its_release_and_a_heavy_arm(again):
     assert miss(throw(controller=again, settings={"world.release_delay": 0.005})) < 0.01
     assert miss(throw(controller=again, release_delay=0.005)) < 0.01
@@ -151,9 +164,12 @@ def test_what_is_believed_makes_up_for_what_is_so(again):
     late, thick = {"world.release_delay": 0.0305}, {"world.drag_scale": 5}
     assert miss(throw(controller=again, settings=late)) > 0.01
     assert miss(throw(controller=again, settings=thick)) > 0.01
-    trial = throw(controller=again, settings=late | thick, release_delay=0.0305, drag_scale=5)
+    trial = throw(
+        controller=again, settings=late | thick, release_delay=0.0305 + load_arm().robot.release_delay, drag_scale=5
+    )
     assert miss(trial) < 0.001
-    assert trial.metrics["release_time"] == pytest.approx(trial.time[np.argmin(trial.applied_grip)] + 0.0305)
+    touching = trial.metrics["release_time"] - trial.time[np.argmin(trial.applied_grip)] - 0.0305
+    assert 0 < touching < 0.01
 
 
 @pytest.mark.slow
@@ -187,6 +203,10 @@ def test_a_target_out_of_range_is_refused_with_a_range_that_is_true(tmp_path, ar
         ({"task.ball": -1}, "ball.mass"),
         ({"task.bin": {"diameter": 0.05}}, "does not fit"),
         ({"task.duration": 1}, "at least"),
+        ({"task.ball": {"radius": 0.05}}, "no room to let go"),
+        ({"task.ball": 3}, "would slip"),
+        ({"task.object": "cube"}, "no object"),
+        ({"task.grasp": [0, 0, 1, 1, 0, 0, 0]}, "not between the fingers"),
         ({"scene.floor": None}, "floor"),
         ({"controller.kind": "mppi"}, "pi2, ilqr"),
         ({"controller.demonstration": __file__}, "demonstration is for"),

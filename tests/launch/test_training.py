@@ -65,6 +65,7 @@ def test_the_aim_of_the_run_counts_and_not_that_of_the_training(small_table):
     assert trial.metrics["landing"] == pytest.approx([1.2, 0.01], abs=0.001)
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_best_policy_so_far(small_table):
     trial = run("throw", policy=small_table, set={"task.target": [1.23, -0.04]})
     assert trial.metrics["miss_m"] < 0.005
@@ -83,6 +84,7 @@ def test_ctrl_c_keeps_the_best_policy_so_far(small_table):
         ("reach", {}, "not for reach"),
     ],
 )
+@pytest.mark.slow
 def test_a_policy_is_refused_where_it_does_not_apply(small_table, launch, settings, message):
     with pytest.raises(InputError, match=message):
         run(launch, policy=small_table, set=settings | {"task.target": settings.get("task.target", [1.2, 0, 0])})
