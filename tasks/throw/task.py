@@ -18,6 +18,7 @@ from armloop.dynamics.compiler.kernel import Kernel
 from armloop.dynamics.compiler.stepping import advance
 from armloop.dynamics.compiler.tree import carrying
 from armloop.dynamics.contacts import ContactQuery, part_name
+from armloop.dynamics.fingers import Linkage
 from armloop.dynamics.lengths import not_metres, room_for
 from armloop.dynamics.objects import loose_bodies
 from armloop.dynamics.problem import LeastSquares, Problem, System
@@ -42,6 +43,7 @@ _LIFTED = 20  # the knot by which an object has left whatever it lay on
 _SHARE = 0.92  # of each limit; the rest is for feedback. Chosen by trial
 _OPENED = 0.02  # of its stroke: a gripper that has opened by less has not moved, but for its encoder's noise
 _LOST = 0.1  # of its stroke: more than a soft ball yields in a swing
+_TOO_HIGH = 0.01  # m above the target at which a ball that hits something has not come down there
 _LANDING = 3000.0  # the weight of a miss, in arm lengths: it outweighs all effort. Chosen by trial
 _SPARE_ROOM = 1.5 * SPARE  # to coast in: more than a bus asks for, since it judges the motion as it is tracked
 _SETTLING = 0.5  # s after the latest landing, to see whether the ball stays in a bin
@@ -299,7 +301,7 @@ class Throw(Task):
             change = h * (self.arm.tree.gravity - self.values["ball"][1] * np.linalg.norm(velocity) * velocity)
             ball += h * (velocity + change / 2)
             velocity += change
-            if velocity[2] < 0 and ball[2] < self.values["goal"][2] + 0.01:
+            if velocity[2] < 0 and ball[2] < self.values["goal"][2] + _TOO_HIGH:
                 break
             if hit := _hit(contacts, poses[min(half // 2, STEPS)]):
                 return f"the ball would hit {hit!r} on its way"
@@ -339,12 +341,17 @@ class Throw(Task):
 
         released = round(last["release"].time, 9) if "release" in last else None
         if history.simulated:
-            hit = miss is not None and miss <= self.tolerance
-            if self.bin:
-                hit = metrics["in_bin"] = "bin" in last and last["bin"].details["inside"]
+            # What stops a ball above the target, such as a shelf, makes a landing too.
+            is_down = landing and last["landing"].details["position"][2] < self.values["goal"][2] + _TOO_HIGH
+            hit = miss is not None and miss <= self.tolerance and is_down
+            if self.bin:  # an object's bin may have no walls, so it must come in from above
+                entered = not self.options.object or (landing is not None and last["landing"].details["on"] == "bin")
+                hit = metrics["in_bin"] = entered and "bin" in last and last["bin"].details["inside"]
             metrics["reached"] = not metrics["collisions"] and hit
         elif history.grip.size and history.grip[0, 0] - history.grip.min() < _OPENED:
             metrics["reached"] = False  # the ball is still in the hand
+        elif self.grasp and history.grip.size and not Linkage.holds(history.grip[0, 0], 1.0):
+            metrics["reached"] = False  # the fingers had closed on nothing
         elif self.grasp and history.grip.size and history.grip.max() - history.grip[0, 0] > _LOST:
             metrics["reached"] = False  # the fingers have closed where it was
         elif history.time[-1] >= self.opens_at:  # on a real arm, nothing watches the ball
