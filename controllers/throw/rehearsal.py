@@ -37,7 +37,7 @@ _FRICTION_ERROR, _TIMING_ERROR = 0.3, 0.002  # a share; and s, for an ideal rele
 class Case(NamedTuple):
     """How a throw may differ from the model: the grasp (m, (3,)), friction and speed (factors), and the release (s)."""
 
-    offset: tuple[float, ...] = (0.0, 0.0, 0.0)
+    offset: tuple[float, float, float] = (0.0, 0.0, 0.0)
     friction: float = 1.0
     speed: float = 1.0
     late: float = 0.0

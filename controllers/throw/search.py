@@ -170,7 +170,7 @@ def _styles(task: Throw, q: Array) -> Array:
 
 def _unlike(points: Array, count: int) -> list[int]:
     """Return `count` of the points, which are in order of merit: first those that are near no better one."""
-    chosen, near = [], np.zeros(len(points), bool)
+    chosen, near = list[int](), np.zeros(len(points), bool)
     while len(chosen) < count and not near.all():
         chosen.append(int(near.argmin()))
         near |= np.linalg.norm(points - points[chosen[-1]], axis=1) < _ALIKE
@@ -194,8 +194,11 @@ class ThrowSearch:
         self.task, rest = task, np.r_[task.start, np.zeros(task.arm.n)]
         self.problem = self.problem.with_parameters(**task.values)
         ball = task.arm.tool_position(task.start) + task.arm.tool_rotation(task.start) @ task.centre
-        self.x0, threads = np.r_[rest, rest, np.zeros(7 * task.arm.n), ball, 0, 0, 0], self._options.threads
-        self.cost_of = PrimitiveCost(self.problem, self.x0, self.primitive, threads=threads, dtype=np.float32)
+        self.x0 = np.r_[rest, rest, np.zeros(7 * task.arm.n), ball, 0, 0, 0]
+        self.cost_of = self._cost(self.problem)
+
+    def _cost(self, problem: Problem) -> PrimitiveCost:
+        return PrimitiveCost(problem, self.x0, self.primitive, threads=self._options.threads, dtype=np.float32)
 
     def toward(self, place: Array) -> "ThrowSearch":
         """Return the search for another target (x, y), which compiles nothing."""
@@ -224,9 +227,11 @@ class ThrowSearch:
 
     def improve(self, weights: Array, updates: int, noise: float, seed: int, **more: Any) -> Learned:
         """Return what PI² makes of these weights."""
-        options = self._options
+        options, cost_of = self._options, self.cost_of
+        if near := self.task.near(poses_of(self.task, weights)):
+            cost_of = self._cost(self.problem.with_parameters(**near))
         learned = improve(
-            self.cost_of, weights, form=options.form, exploration="constant", samples=options.samples, updates=updates,
+            cost_of, weights, form=options.form, exploration="constant", samples=options.samples, updates=updates,
             noise=options.noise or noise, decay=FINAL_NOISE ** (1 / max(updates, 1)), seed=seed, **more,
         )  # fmt: skip
         self.curve = learned.curve

@@ -152,7 +152,8 @@ class IlqrThrower(Pi2Thrower):
             for weights in search.guesses(_STARTS + 1, 0):
                 states = Trajectory.through(poses_of(task, weights), task.step).states
                 torques = feed_forward(task.arm, states, task.step)
-                plan = optimise(task.problem, states[0], states, torques, self._solving)
+                problem = task.problem.with_parameters(**task.near(states[:, :n]))
+                plan = optimise(problem, states[0], states, torques, self._solving)
                 found = rehearsal.check(task, rehearsal.aim(task, plan.states[:, :n]))
                 if not (isinstance(found, str) or found.struck):
                     return found

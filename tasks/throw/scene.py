@@ -1,4 +1,4 @@
-"""The scene as a throw's costs see it: a parameter, so that moving things about compiles nothing."""
+"""The scene as a throw's costs see it: a parameter, so that adding or moving things compiles nothing."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +15,8 @@ from armloop.dynamics.obstacles import upright_box
 from armloop.planning.collision import MARGIN
 from armloop.planning.penetration import Penetration, surroundings
 
-_SLOTS = 3  # parts that can be added before the costs are compiled anew
+_UNDER_FLIGHT = 4  # obstacles that the ball's flight is kept from; the exact check sees all
+_TALLNESS = 0.25  # m nearer to the flight that each m of an obstacle's height counts as
 _REACH = 1.3  # arm lengths from its first joint, beyond which a part is in the way of the ball only
 _NOWHERE = -1e3  # m: the height of a box that fills an empty slot
 _SLACK = 1.5  # times its radius, within which a ball is of the pads' middle whatever the grasp
@@ -24,43 +25,56 @@ _SLACK = 1.5  # times its radius, within which a ball is of the pads' middle wha
 class ThrowScene:
     """For a ball of this `radius` (m), which may stand for the scene's object `thrown`.
 
+    The costs have room for a few parts, whatever the scene. Of more, they see those that matter most to the throw.
+
     Attributes:
-        values: The parameter of `obstacles` and `depth`.
+        crowded: There are more parts than a link sees at once, so `values` depends on the poses.
     """
 
     def __init__(self, arm: Arm, envelope: Envelope, start: Array, radius: float, thrown: str | None) -> None:
         obstacles, margin = arm.robot.scene.obstacles, 2.5 * MARGIN * arm.size
-        upright = np.tile([0, 0, _NOWHERE, 0, 0, 0, 0], (_slots(len(obstacles)), 1))
-        for box, obstacle in zip(upright, obstacles, strict=False):
+        self._upright = np.tile([0, 0, _NOWHERE, 0, 0, 0, 0], (max(len(obstacles), _UNDER_FLIGHT), 1))
+        for box, obstacle in zip(self._upright, obstacles, strict=False):
             (centre, half), rounding = upright_box(obstacle), 0.0 if obstacle.height else obstacle.radius or 0.0
             box[:] = *centre, *(half - rounding), rounding
         floor, boxes = _within_reach(arm, thrown)
         boxes[:, 15] += margin
-        spheres = Penetration.of(arm, envelope.sample(np.random.default_rng(0), 128), _slots(len(boxes)))
-        if len(boxes):  # the floor has a cost of its own for the ball
-            fingers, tool = arm.robot.fingers, arm.tree.tool
-            middle = tool.shifted(fingers.pads(fingers.grip_at(2 * radius)).mean(axis=0)) if fingers else tool
-            spheres = replace(
-                spheres, links=np.r_[spheres.links, tool.link], centres=np.vstack([spheres.centres, middle.origin]),
-                radii=np.r_[spheres.radii, _SLACK * radius],
-            )  # fmt: skip
-        near = spheres.among(arm, start[None], floor + margin, boxes)[0]
-        self._spheres, self._first = spheres, upright.size
-        self.values = np.r_[upright.ravel(), near, ca.evalf(spheres.depth(ca.SX(start), near)).full().ravel()]
+        spheres = Penetration.of(arm, envelope.sample(np.random.default_rng(0), 128))
+        fingers, tool = arm.robot.fingers, arm.tree.tool
+        middle = tool.shifted(fingers.pads(fingers.grip_at(2 * radius)).mean(axis=0)) if fingers else tool
+        self._spheres = replace(
+            spheres, links=np.r_[spheres.links, tool.link], centres=np.vstack([spheres.centres, middle.origin]),
+            radii=np.r_[spheres.radii, _SLACK * radius],
+        )  # fmt: skip
+        self._arm, self._floor, self._boxes, self.crowded = arm, floor + margin, boxes, len(boxes) > spheres.boxes
+        self._at_start = self._near(start[None])
+        self._depths = ca.evalf(self._spheres.depth(ca.SX(start), self._at_start[0])).full().ravel()
+
+    def _near(self, poses: Array) -> Array:
+        rows = self._spheres.among(self._arm, poses, self._floor, self._boxes)
+        rows[:, len(self._spheres.links) - 1] = _NOWHERE  # the floor has a cost of its own for the ball
+        return rows
+
+    def values(self, base: Array, target: Array, poses: Array | None = None) -> Array:
+        """Return the parameter of `obstacles` and `depth` near each of `poses` (count, n), or else near the start.
+
+        The ball flies from about `base` to `target`, (x, y) each. The result is (count, size).
+        """
+        centres, halves = self._upright[:, :3], self._upright[:, 3:6] + self._upright[:, 6:]
+        beside = np.abs(np.linspace(base, target, 32)[:, None] - centres[:, :2]) - halves[:, :2]
+        gaps, tops = np.linalg.norm(beside.clip(min=0), axis=2).min(axis=0), (centres + halves)[:, 2]
+        under = self._upright[np.argsort(gaps - _TALLNESS * tops, kind="stable")[:_UNDER_FLIGHT]]
+        near = self._at_start if poses is None else self._near(poses)
+        return np.array([np.r_[under.ravel(), row, self._depths] for row in near])
 
     def obstacles(self, values: Any) -> Iterator[tuple[Any, Any, Any]]:
         """On symbols: yield each obstacle as an upright box: its centre, its half edges and their rounding."""
-        for first in range(0, self._first, 7):
+        for first in range(0, 7 * _UNDER_FLIGHT, 7):
             yield values[first : first + 3], values[first + 3 : first + 6], values[first + 6]
 
     def depth(self, q: Any, values: Any) -> Any:
         """On symbols: how much deeper the arm is in the scene's margin, and in itself, than at the start; m, (2,)."""
-        return self._spheres.depth(q, values[self._first : -2]) - values[-2:]
-
-
-def _slots(count: int) -> int:
-    """Return room for so many parts. Each one slows the costs, so the room grows in steps."""
-    return _SLOTS * -(-count // _SLOTS)
+        return self._spheres.depth(q, values[7 * _UNDER_FLIGHT : -2]) - values[-2:]
 
 
 def _within_reach(arm: Arm, thrown: str | None) -> tuple[float, Array]:

@@ -145,7 +145,12 @@ class Throw(Task):
         self.values = {
             "goal": self.target + np.r_[given.aim, 0.0 if self.bin else radius],
             "ball": np.r_[
-                radius, self.ball.resistance * self.drag_scale, longest, steepness, self.centre, self._scene.values
+                radius,
+                self.ball.resistance * self.drag_scale,
+                longest,
+                steepness,
+                self.centre,
+                self._scene.values(self.base, self.target[:2])[0],
             ],
             "load": self.ball.mass * (np.arange(STEPS + 1) < RELEASE)[:, None],
         }
@@ -185,6 +190,13 @@ class Throw(Task):
         q, v, ball = ca.SX.sym("q", self.arm.n), ca.SX.sym("v", self.arm.n), ca.SX.sym("ball", 7)
         position = self.held(q, ball)
         return ca.Function("leaving", [q, v, ball[4:]], [ca.vertcat(position, ca.jtimes(position, q, v))])
+
+    def near(self, poses: Array) -> dict[str, Array]:
+        """Return the `values` that change for motions near this one, if the costs cannot see the whole scene."""
+        if not self._scene.crowded:
+            return {}
+        scene = self._scene.values(self.base, self.target[:2], poses)
+        return {"ball": np.hstack([np.tile(self.values["ball"][:7], (len(scene), 1)), scene])}
 
     def outward(self, q: Any) -> Any:
         """On symbols: the direction from the hand's last joint to the tool, or zero if they coincide."""
