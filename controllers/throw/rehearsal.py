@@ -149,7 +149,7 @@ class _ModelPlant(MujocoPlant):
         self.world, self._objects = world, None
         self._build(start, self._held)
         self.events.clear()
-        assert self._ball
+        assert isinstance(self._ball, BallInPlay)
         return self._ball
 
 

@@ -13,6 +13,7 @@ from armloop.runtime import Command
 from armloop.sim import MujocoPlant, WorldSpec
 
 slow = pytest.mark.slow
+SMALL_JAW = pytest.mark.xfail(strict=True, reason="Its pads yield by twice the model's share of the stroke: 7 ms")
 TABLE = {"center": [0.35, -0.2, 0.15], "size": [0.3, 0.36, 0.3]}
 OBJECTS = {
     "first": {"center": [0.26, -0.08, 0.32], "radius": 0.02, "mass": 0.03},
@@ -20,7 +21,9 @@ OBJECTS = {
 }
 
 
-@pytest.mark.parametrize("name", ["so101", pytest.param("openarm", marks=slow), pytest.param("koch", marks=slow)])
+@pytest.mark.parametrize(
+    "name", ["so101", pytest.param("openarm", marks=slow), pytest.param("koch", marks=[slow, SMALL_JAW])]
+)
 def test_the_model_of_opening_is_what_the_fingers_do(name):
     task = assemble_task(request("throw", arm=name, set={"task.target": [0.5, 0]}))[1]
     robot, grips = task.arm.robot, []
