@@ -84,10 +84,11 @@ def beside_lerobot(folder):
 
 def in_the_table(arm, random):
     """Return a pose that puts the tool up to 10 cm below the table's top."""
-    while True:
+    for _ in range(10_000):
         pose = random.uniform(np.maximum(arm.limits.low, -np.pi), np.minimum(arm.limits.high, np.pi))
         if -0.1 < arm.tool_position(pose)[2] < 0:
             return pose
+    raise SystemExit(f"{arm.name} hardly reaches the table. Choose another arm.")
 
 
 def random_stream(robot, random, seconds=8.0):
