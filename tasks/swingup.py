@@ -95,6 +95,8 @@ class SwingUp(GuidedTask):
                 raise InputError("No joint of this arm lifts any mass, so it has nothing to swing up. Use `reach`.")
             if top - home < _LEAST_CLIMB * (top - bottom) or not self.arm.limits.torque.all():
                 start, goal = hanging, extreme(1, hanging)
+        elif given.start is None and np.abs((goal - start) / self.envelope.unit).max() <= BALANCED:
+            start = extreme(-1, start)  # or standing still would do
         return start, goal
 
     def _offset(self, q: Array) -> Array:
