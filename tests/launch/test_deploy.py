@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -338,7 +339,8 @@ def test_no_joint_runs_away_when_the_host_dies_in_mid_throw(before_release):
             rig.link.send = dead
         return alive(time)
 
-    asked = request("throw", arm="openarm", set={"task.target": [1.1, 0]})
+    swing = Path(__file__).with_name("policies-format-1") / "throws.npz"  # a fixed one, since coasting depends on it
+    asked = request("throw", arm="openarm", policy=swing)
     rig, prompts, began = Stepped("openarm"), [], []
     with Deployment(asked.launch, rig.link, rig.calibration, prompts.append) as arm:
         parts, alive, arm.plant.read = arm.assemble(asked), arm.plant.read, read

@@ -11,7 +11,9 @@ import armloop
 from armloop.cli.run import run as run_command
 from armloop.launch import adapt, compare, run
 from armloop.runtime.interface import Command
+from armloop.sim.ball import in_play
 from armloop.tasks import Task
+from armloop.tasks.throw.task import Throw
 
 THROW = {"task.target": [0.5, 0], "task.ball": 0.01}
 
@@ -81,6 +83,8 @@ def test_a_real_throw_that_nobody_saw_claims_nothing(monkeypatch):
     monkeypatch.setattr("builtins.input", lambda: "skip")
     rig = Stepped("so101")
     rig.calibration.save("arm.yaml")
+    ball = Throw(armloop.load_arm("so101"), rig.dt, target=[0.5, 0], ball=0.01).held_object
+    rig.bench.add_objects(in_play(ball, closed=False))  # a person puts it in as the fingers close
     series = adapt(trials=1, arm="so101", set=THROW, port=rig.link, calibration="arm.yaml")
     trial = armloop.load_trial(series.trials[0])
     assert trial.outcome == "completed" and trial.metrics["reached"] is None
