@@ -99,5 +99,5 @@ def measure(seeds=range(2)):
 
 
 if __name__ == "__main__":
-    for row in measure(range(100, 100 + int(sys.argv[1]))):
+    for row in measure(range(200, 200 + int(sys.argv[1]))):
         print(row.work, row.ours, sep=": ", flush=True)

@@ -28,6 +28,7 @@ _FINAL = 0.3  # the final cost is worth about 0.1 s of the running cost
 # For a guide that follows goals.
 _JOINING, _STEADY = 50.0, 0.2  # rad/s at which it joins them; s for which their speed is taken to last, and then fades
 _GENTLE_SHARE, _GENTLE_SPEED, _HASTE = 0.3, 1.0, 3.0  # toward a far goal: of the limits, and rad/s; times that with one
+_CHASING = 2.5 * TOOL  # or else it would give up the goal to get its elbow back sooner after a dodge
 _GIVING = 0.007  # arm lengths of error beyond which the pull on the tool grows no further
 _NEAR, _INSET = 0.03, 0.02  # rad within which a goal is not far, and that are kept from the ends of the ranges
 
@@ -101,7 +102,9 @@ class LiveGuide(LiveParameters):
             poses = self._heading(*self._goals.at(time), window.times - time, start)
             speeds = np.vstack([start[self._n :], np.diff(poses, axis=0) / window.system.dt])
             self._guide, self._last = poses, (window.first, np.hstack([poses, speeds]))
-            window = window.with_upcoming(**_along(self._arm, self._last[1], 0 * poses, np.array(TOOL), self._oriented))
+            window = window.with_upcoming(
+                **_along(self._arm, self._last[1], 0 * poses, np.array(_CHASING), self._oriented)
+            )
         if not self._swings:  # Huber's loss, or else a tool that is forced off its aim would whip round to get back
             errors = self._arm.tool_position(states[:, : self._n]) - window.rows("aim")[:, :3]
             beyond = np.maximum(np.linalg.norm(errors, axis=1, keepdims=True) / (_GIVING * self._arm.size), 1.0)
