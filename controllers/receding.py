@@ -23,7 +23,8 @@ from armloop.dynamics.loaded import Load, loaded_system
 from armloop.dynamics.problem import PENALTY, Problem
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.actuation import bandwidth
-from armloop.runtime.interface import State
+from armloop.runtime.goals import GOAL, GoalBuffer
+from armloop.runtime.interface import Command, State
 from armloop.runtime.messages import Message, Topics
 from armloop.runtime.obstacles import LiveObstacles
 from armloop.runtime.planning import Update
@@ -185,6 +186,7 @@ class RecedingController(PlanningController):
 
     strict = False  # an optimum may ride on a limit
     _accepted: type[RecedingOptions]
+    _grips: GoalBuffer | None
 
     def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
         self._options: Any = validate(self._accepted, options, "controller")
@@ -200,7 +202,17 @@ class RecedingController(PlanningController):
         raise NotImplementedError
 
     def receive(self, message: Message) -> None:
-        """Do nothing: the loop hands each message to the planner too."""
+        """Keep what `follow` asks of the gripper. The loop hands each message to the planner too."""
+        if message.topic == GOAL and (self._grips or "grip" in message.values):
+            self._grips = self._grips or GoalBuffer(self.task.start, self.arm.unit)
+            self._grips.add(message)
+
+    def act(self, state: State) -> Command:
+        command = super().act(state)
+        if self._grips:
+            self._grips.at(state.time)
+            command.grip = self._grips.grip(state.time)
+        return command
 
     def problem_from(self, state: State) -> Problem:
         """Return the problem to take windows of."""
@@ -214,6 +226,7 @@ class RecedingController(PlanningController):
             problem = problem.on(loaded)
         self.planner = RecedingHorizon(self.task, problem, state, self._options, self.improver(problem), self.tracker)
         self.topics: Topics = self.planner.live.topics
+        self._grips = None
         return self.planner.trajectory
 
     def adopt(self, update: Update) -> None:

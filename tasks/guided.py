@@ -13,7 +13,7 @@ from armloop.dynamics.problem import LeastSquares, Problem
 from armloop.planning.arguments import require_small
 from armloop.planning.rrt import RrtConnect
 from armloop.planning.trajectory import Trajectory
-from armloop.runtime.goals import GOAL, GoalBuffer, goal_topics
+from armloop.runtime.goals import FAR, GOAL, GoalBuffer, goal_topics
 from armloop.runtime.messages import Message
 from armloop.tasks.live import LiveParameters
 from armloop.tasks.task import Task
@@ -99,6 +99,10 @@ class LiveGuide(LiveParameters):
         if self._following:
             first, last = self._last or (window.first, states)
             start = last[min(window.first - first, len(last) - 1)]
+            if self._goals.has_ended(time):  # a stream's last goal is not gone to from afar
+                q, v = np.split(start, 2)
+                stop, goal = q + v * (np.abs(v) / self._acceleration).max(), self._goals.at(time)[0]
+                self._goals.hold(goal if np.abs((goal - stop) / self._arm.unit).max() < FAR else stop)
             poses = self._heading(*self._goals.at(time), window.times - time, start)
             speeds = np.vstack([start[self._n :], np.diff(poses, axis=0) / window.system.dt])
             self._guide, self._last = poses, (window.first, np.hstack([poses, speeds]))
