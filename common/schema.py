@@ -28,6 +28,11 @@ FilePath = Annotated[
 Point = tuple[float, float, float]
 
 
+def field_name(key: Any) -> str:
+    """Return the field that a key of a settings file stands for."""
+    return str(key).lower().replace("-", "_")
+
+
 class Section(BaseModel):
     """A mapping in a settings file. Keys ignore letter case; unknown keys, NaN and infinity are refused."""
 
@@ -40,7 +45,7 @@ class Section(BaseModel):
             return given
         values = {}
         for key, value in given.items():
-            name = str(key).lower().replace("-", "_")
+            name = field_name(key)
             if name not in cls.model_fields:
                 if cls.model_config["extra"] == "forbid":
                     raise unknown("key", key, cls.model_fields)

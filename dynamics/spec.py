@@ -8,13 +8,15 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationInfo, mod
 
 from armloop.common.errors import InputError, unknown
 from armloop.common.files import read_yaml
-from armloop.common.schema import FilePath, Point, Section, validate
+from armloop.common.schema import FilePath, Point, Section, field_name, validate
 from armloop.dynamics.menagerie import MENAGERIE, menagerie_file
 
 BUNDLED = Path(__file__).with_name("arms")
 
 ActuatorKind = Literal["torque", "impedance", "position"]
 Rate = Annotated[float, Field(ge=10, le=10_000)]
+DEFAULT_RATE = 500.0
+"""Of the control loop, for an arm that states none; Hz."""
 
 
 class JointLimits(Section):
@@ -142,14 +144,14 @@ def _inherited(given: dict[str, Any], folder: Path, seen: tuple[Path, ...]) -> d
     inner = next((value for key, value in document.items() if str(key).lower() == "arm"), document)
     inner = _inherited(inner if isinstance(inner, dict) else {"model": inner}, path.parent, (*seen, path.resolve()))
     parent = validate(ArmSpec, inner, str(path), path.parent).model_dump(exclude_unset=True)
-    changes = {str(name).lower(): value for name, value in given.items() if name != key}
-    return _merged(parent, changes)
+    return _merged(parent, {name: value for name, value in given.items() if name != key})
 
 
 def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     """Return `old` with `new` on top; mappings inside them merge too."""
     merged = dict(old)
-    for key, value in new.items():
+    for typed, value in new.items():
+        key = field_name(typed) if typed not in old and field_name(typed) in old else typed
         both = isinstance(value, dict) and isinstance(old.get(key), dict)
         merged[key] = _merged(old[key], value) if both else value
     return merged

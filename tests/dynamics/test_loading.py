@@ -336,3 +336,9 @@ def test_a_pickled_robot_opens_in_a_fresh_process_and_can_be_pickled_again():
     child = subprocess.run([sys.executable, "-c", script], input=pickle.dumps(robot), capture_output=True, check=True)
     again = pickle.loads(child.stdout)
     assert (again.spec, again.notes, again.fingerprint) == (robot.spec, robot.notes, robot.fingerprint)
+
+
+def test_keys_in_any_letter_case_override_those_of_a_bundled_arm():
+    spec = arm_spec({"Model": "so101", "Limits": {"elbow_flex": {"Speed": 1}}, "Gripper": {"Open": 1}})
+    assert (spec.limits["elbow_flex"].speed, spec.limits["wrist_flex"].speed) == (1, 4.7)
+    assert (spec.gripper.open, spec.gripper.closed) == (1, -0.1)
