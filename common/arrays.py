@@ -15,7 +15,7 @@ def checked(name: str, value: ArrayLike, *shape: int | None) -> Array:
     """Return a finite float64 copy of `value` with this shape; None allows any length on that axis."""
     try:
         array = np.array(value, dtype=float, ndmin=len(shape), order="C")
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be an array of numbers: {error}") from None
     if array.ndim != len(shape) or any(s not in (None, a) for s, a in zip(shape, array.shape, strict=True)):
         wanted = ", ".join("any" if size is None else str(size) for size in shape)
@@ -31,6 +31,11 @@ def for_each(name: str, value: ArrayLike, count: int) -> Array:
         return np.full(count, np.ravel(value), dtype=float)
     except (TypeError, ValueError):
         raise InputError(f"{name} must be one number or {count} of them, not {value!r:.80}.") from None
+
+
+def resampled(due: Array | float, times: Array, rows: Array) -> Array:
+    """Return `rows` (count, columns), which are at the rising `times`, interpolated linearly at the times `due`."""
+    return np.column_stack([np.interp(due, times, column) for column in rows.T])
 
 
 def whole(name: str, value: float, least: int, most: int) -> int:

@@ -41,7 +41,7 @@ def decoded(content: bytes) -> str:
     """Return text as Excel or a Windows editor saved it: UTF-16 with a byte-order mark, UTF-8, or cp1252."""
     from bs4 import UnicodeDammit
 
-    return UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    return str(UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup) if content else ""
 
 
 class _Loader(yaml.SafeLoader):

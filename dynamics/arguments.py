@@ -1,6 +1,7 @@
 """Numbers and orientations that a user passes, checked. Plain floats take a microsecond, for `Arm.ik`'s sake."""
 
 import math
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,19 @@ def floats(name: str, value: Any, size: int | None) -> list[float]:
 def numbers(name: str, value: Any, size: int | None) -> Array:
     """Return `floats` as an array (size,)."""
     return np.array(floats(name, value, size), dtype=float)
+
+
+def time_step(dt: Any) -> float:
+    """Return a step or a control period as a float, s."""
+    if not (isinstance(dt, Real) and 0 < float(dt) <= 1):
+        raise InputError(f"dt is {dt!r:.80}, and must be between 0 and 1 s.")
+    return float(dt)
+
+
+def out_of_range(what: str, joint: str, value: float, low: float, high: float, slides: bool) -> InputError:
+    """Return the error for a joint position outside its range."""
+    unit = "m" if slides else "rad. Give radians, not degrees" if abs(value) > math.pi else "rad"
+    return InputError(f"{what} puts {joint!r} at {value:g}, outside its range of {low:.4g} to {high:.4g} {unit}.")
 
 
 def rotation_entries(name: str, orientation: Any) -> list[float]:

@@ -15,6 +15,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError, unknown
 from armloop.common.progress import log
 from armloop.common.schema import validate
+from armloop.dynamics.arguments import time_step
 from armloop.dynamics.compiler import equations
 from armloop.dynamics.compiler.kernel import Expression, Kernel
 from armloop.dynamics.compiler.memo import compiled, remembered
@@ -292,9 +293,7 @@ class Arm(Mechanism):
         }
         if inputs not in bounds:
             raise unknown("inputs", inputs, bounds)
-        if not 0 < dt <= 1:
-            raise InputError(f"dt is {dt}, and must be between 0 and 1 s.")
-        low, high = bounds[inputs]
+        dt, (low, high) = time_step(dt), bounds[inputs]
         if contacts or self.beyond_equations:
             return MujocoSystem(self.robot, dt, inputs, low, high, contacts, friction, stops)
         friction = friction and bool(self.tree.friction.any() or self.tree.load_friction.any())

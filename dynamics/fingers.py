@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from armloop.common.arrays import Array
+from armloop.common.arrays import Array, resampled
 from armloop.common.schema import Point, Section
 from armloop.dynamics.motor import Motor
 from armloop.dynamics.servo_motors import ServoMotor
@@ -153,7 +153,7 @@ class Fingers(Linkage):
     def pads(self, grip: float) -> Array:
         """Return the middles of both pads' faces, (2, 3), m."""
         path = np.reshape(self.pad_path, (-1, 6))
-        return np.reshape([np.interp(grip, np.linspace(0, 1, len(path)), column) for column in path.T], (2, 3))
+        return resampled(grip, np.linspace(0, 1, len(path)), path).reshape(2, 3)
 
     def width(self, grip: Any) -> Any:
         """Return the distance between the pads, m."""

@@ -8,15 +8,30 @@ import numpy as np
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError, unknown
-from armloop.dynamics.arguments import floats, numbers
+from armloop.dynamics.arguments import floats, numbers, out_of_range
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.lengths import not_metres, room_for
 from armloop.dynamics.limits import Envelope
 from armloop.dynamics.loading.home import ROUNDING
 from armloop.dynamics.loading.motors import require_radians
 
-_LEEWAY = 0.1  # rad past its range at which a joint may start, and is led back
+START_LEEWAY = 0.1
+"""How far past its range a joint may start (rad). It is led back."""
+
 _LEAST_BOUND = 2.0  # m; a smaller tolerance or extent could be meant, however short the arm
+
+
+def require_arm(arm: Any) -> None:
+    """Refuse anything but an `Arm`, such as its name."""
+    if not isinstance(arm, Arm):
+        raise InputError(f"A planner needs an arm from `load_arm`, not {arm!r:.80}.")
+
+
+def require_in_range(arm: Arm, what: str, q: Array, leeway: Array | float) -> None:
+    """Refuse a pose (n,) that is farther outside the joints' ranges than `leeway`."""
+    low, high = arm.limits.low, arm.limits.high
+    for j in np.flatnonzero(np.maximum(low - q, q - high) > leeway):
+        raise out_of_range(what, arm.joints[j], q[j], low[j], high[j], arm.slides[j])
 
 
 def require_near(arm: Arm, what: str, points: Any, farthest: float | None = None) -> None:
@@ -49,22 +64,23 @@ def tilt_bound(max_tilt: Any) -> float | None:
     return angle
 
 
+def in_joint_order(arm: Arm, by_name: Mapping[str, Any], present: Array) -> list[Any]:
+    """Return values that are given by joint name, with those of `present` for the joints that are left out."""
+    for name in (name for name in by_name if name not in arm.joints):
+        raise unknown("joint", name, arm.joints)
+    return list(map(by_name.get, arm.joints, present))
+
+
 def joint_positions(arm: Arm, q: Any, present: Array) -> Array:
     """Return the pose (n,) that `q` gives in joint order, or by name with the others as at `present`.
 
     Each joint must be within its range, or no farther outside than it is at `present`.
     """
     if isinstance(q, Mapping):
-        for name in (name for name in q if name not in arm.joints):
-            raise unknown("joint", name, arm.joints)
-        q = [q.get(name, here) for name, here in zip(arm.joints, present, strict=True)]
+        q = in_joint_order(arm, q, present)
     pose, low, high = numbers(f"q, for {', '.join(arm.joints)},", q, arm.n), arm.limits.low, arm.limits.high
-    outside = (pose < np.minimum(low, present) - ROUNDING) | (pose > np.maximum(high, present) + ROUNDING)
-    for j in np.flatnonzero(outside):
-        unit = "m" if arm.slides[j] else "rad. Give radians, not degrees" if abs(pose[j]) > np.pi else "rad"
-        raise InputError(
-            f"q puts {arm.joints[j]!r} at {pose[j]:g}, outside its range of {low[j]:.4g} to {high[j]:.4g} {unit}."
-        )
+    beyond = np.where(pose < low, low - present, present - high)
+    require_in_range(arm, "q", pose, np.maximum(beyond, 0.0) + ROUNDING)
     require_radians("The way to q", *(pose - present)[np.isinf(low) & ~arm.slides])
     return pose
 
@@ -77,13 +93,10 @@ def waypoints(arm: Arm, envelope: Envelope, path: Any) -> Array:
     if not len(poses):
         raise InputError("The path is empty, and needs at least its start.")
     beyond = np.maximum(low - poses, poses - high)
-    beyond[0] -= _LEEWAY * envelope.unit
+    beyond[0] -= START_LEEWAY * envelope.unit
     if beyond.max() > ROUNDING:
         k, j = np.unravel_index(beyond.argmax(), beyond.shape)
-        raise InputError(
-            f"Waypoint {k + 1} puts {arm.joints[j]!r} at {poses[k, j]:g}, outside its range of {low[j]:.4g} to "
-            f"{high[j]:.4g} (rad or m)."
-        )
+        raise out_of_range(f"Waypoint {k + 1}", arm.joints[j], poses[k, j], low[j], high[j], arm.slides[j])
     low, high = envelope.inset(0.001)
     poses[1:] = np.minimum(np.maximum(poses[1:], low), high)
     return poses

@@ -8,14 +8,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from armloop.common.arrays import Array, checked
+from armloop.common.arrays import Array, checked, resampled
 from armloop.common.errors import InputError
-from armloop.dynamics.arguments import numbers, rotation_matrix
+from armloop.dynamics.arguments import numbers, rotation_matrix, time_step
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.limits import Envelope
-from armloop.dynamics.loading.home import ROUNDING
 from armloop.planning import timing
-from armloop.planning.arguments import joint_positions, require_near, speed_share, tilt_bound
+from armloop.planning.arguments import joint_positions, require_arm, require_near, speed_share, tilt_bound
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.curves import Curve
 from armloop.planning.goals import EXACT, ROUNDS, Candidates, ToolGoal, usable
@@ -26,6 +25,7 @@ from armloop.planning.tilt import TiltLimit
 from armloop.planning.trajectory import PLANNING_STEP, Trajectory
 from armloop.planning.validation import (
     PASSIVE_TOLERANCE,
+    is_rest,
     require_feasible,
     require_not_sunk,
     require_passive_joints_still,
@@ -60,7 +60,8 @@ class MovePlanner:
     """
 
     def __init__(self, arm: Arm, dt: float) -> None:
-        self.arm, self.step, self.envelope = arm, max(dt, PLANNING_STEP), Envelope(arm, dt)
+        require_arm(arm)
+        self.arm, self.step, self.envelope = arm, max(time_step(dt), PLANNING_STEP), Envelope(arm, dt)
         self.checker = CollisionChecker(arm)
         self.top_speed: float | None = None
         self._powered, self._range = arm.limits.torque > 0, self.envelope.inset(_MARGIN)
@@ -88,7 +89,8 @@ class MovePlanner:
     def to_joints(self, x: ArrayLike, q: ArrayLike | Mapping[str, float], speed: float | None = None) -> Trajectory:
         """Go round the scene to `q`: positions in joint order, or by name, in which case the others stay.
 
-        Only `robot.rest` may lie on something. A joint sent to the very end of its range stops 4 mrad short.
+        Only `robot.rest` may lie on something, and not on an obstacle. A joint sent to the very end of its range stops
+        4 mrad short.
         """
         x, pace = self._start(x), self._pace(speed)
         goal = self._joint_goal(x[: self.arm.n], joint_positions(self.arm, q, x[: self.arm.n]))
@@ -236,7 +238,7 @@ class MovePlanner:
         strides = np.abs(np.diff(poses, axis=0, prepend=poses[:1]) / self.envelope.unit).max(axis=1)
         way = np.cumsum(strides)
         places = np.linspace(0, way[-1], 2 + int(way[-1] / _RESOLUTION))
-        return np.column_stack([np.interp(places, way, joint) for joint in poses.T])
+        return resampled(places, way, poses)
 
     def _start(self, x: ArrayLike) -> Array:
         state = numbers("The arm's state", x, 2 * self.arm.n)
@@ -256,7 +258,7 @@ class MovePlanner:
         away = np.minimum(np.abs(asked - goal), np.abs(asked - start)) > PASSIVE_TOLERANCE * envelope.unit
         for j in np.flatnonzero(away & ~self._powered):
             raise InputError(f"Joint {arm.joints[j]!r} has no motor to take it to {asked[j]:g}. Name only the others.")
-        if np.allclose(asked, arm.robot.rest, atol=ROUNDING):
+        if is_rest(arm, asked) and not self.checker.collision(goal, obstacles_only=True):
             require_not_sunk(self.checker, goal, "where the arm is to go")
         else:
             require_feasible(self.checker, goal[None], "At q")

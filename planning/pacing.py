@@ -18,7 +18,7 @@ from armloop.planning.tilt import TiltLimit
 from armloop.planning.timing import usable_torque
 from armloop.planning.topp import Band, fastest
 from armloop.planning.trajectory import Trajectory
-from armloop.planning.validation import torque_shortfall
+from armloop.planning.validation import blocked_end, torque_shortfall
 
 GENTLE_SPEED, _GENTLE_ACCELERATION, _GENTLE_JERK, _GENTLE_TIME = 1.2, 5.0, 30.0, 0.4
 """By default no joint passes these (rad/s, /s², /s³), and no move is shorter (s): a person can follow it by eye."""
@@ -86,6 +86,8 @@ class Pacer:
         arm, pace = self._arm, self.pace(speed_share(speed))
         path = waypoints(arm, self._envelope, path)
         checker, clearance = self._room(path)
+        if checker is not self._checker and (cause := blocked_end(self._checker, path[0], path[-1])):
+            raise InputError(f"{cause} Give a path whose ends are clear, or see `may_touch`.")
         if not clearance and (segment := checker.first_blocked(path)) >= 0:
             raise InputError(f"The path touches something after waypoint {segment + 1}. Find one with `path`.")
         poses = arm.kinematics.close_loops(self._rounded(path, pace, None, (checker, clearance)))
@@ -145,6 +147,8 @@ class Pacer:
 
     def over(self, curve: Curve, pace: Pace, exactly: bool = False) -> Array:
         """Return the poses (knots, n) along `curve`. Unless they must lie on it `exactly`, they cut bends slightly."""
+        if not curve.slopes.any():
+            return curve.q[[0, -1]]
         speeds, widths = self._speeds(curve, pace), curve.widths[:, 0]
         times = np.concatenate([[0], (2 * widths / np.maximum(speeds[1:] + speeds[:-1], 1e-12)).cumsum()])
         rates = (speeds[1:] ** 2 - speeds[:-1] ** 2) / (2 * widths)

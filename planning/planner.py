@@ -8,24 +8,23 @@ from numpy.typing import ArrayLike
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
-from armloop.dynamics.arguments import numbers
+from armloop.dynamics.arguments import numbers, time_step
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.limits import Envelope
-from armloop.dynamics.loading.home import ROUNDING
 from armloop.dynamics.loading.rearranging import checked_obstacles
 from armloop.dynamics.scene_spec import Obstacle
-from armloop.planning.arguments import joint_positions
+from armloop.dynamics.spec import DEFAULT_RATE
+from armloop.planning.arguments import START_LEEWAY, joint_positions, require_arm, require_in_range
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.geometry.search import GAVE_UP, OUTSIDE
 from armloop.planning.pacing import Pacer
 from armloop.planning.rrt import RrtConnect
 from armloop.planning.trajectory import PLANNING_STEP, Trajectory
-from armloop.planning.validation import SUNK, torque_shortfall
+from armloop.planning.validation import blocked_end, torque_shortfall
 
 CLEARANCE = 0.005
 """What a path keeps by default, as a share of the arm's length."""
 
-_DEFAULT_RATE = 500.0  # Hz, as for a run
 _ATTEMPTS = 1500  # of `RrtConnect`: about a quarter of a second
 
 
@@ -42,11 +41,10 @@ class Planner:
     """
 
     def __init__(self, arm: Arm, dt: float | None = None, clearance: float | None = None) -> None:
-        if not isinstance(arm, Arm):
-            raise InputError(f"A Planner needs an arm from `load_arm`, not {arm!r:.80}.")
+        require_arm(arm)
+        dt = 1 / (arm.robot.spec.rate or DEFAULT_RATE) if dt is None else time_step(dt)
         if clearance is not None and not 0 <= numbers("clearance", [clearance], 1)[0] <= arm.size / 4:
             raise InputError(f"clearance is {clearance}, and must be between 0 and {arm.size / 4:.2g} m.")
-        dt = dt or 1 / (arm.robot.spec.rate or _DEFAULT_RATE)
         self.arm, self.step, self.envelope = arm, max(dt, PLANNING_STEP), Envelope(arm, dt)
         self.checker = CollisionChecker(arm)
         self.failure: str | None = None
@@ -79,7 +77,8 @@ class Planner:
         if count < 0:
             here = numbers("start", start, self.arm.n)
             ends = np.array([here, joint_positions(self.arm, goal, here)])
-            self.failure = self._obstruction(*ends)
+            require_in_range(self.arm, "start", here, START_LEEWAY * self.arm.unit)
+            self.failure = blocked_end(self.checker, *ends)
             count = GAVE_UP if self.failure else self._rrt.search(ends, _ATTEMPTS, may_touch=True)
         if count > 0:
             return self._rrt.waypoints(count)
@@ -94,18 +93,3 @@ class Planner:
         `speed` is a share of the limits, in (0, 1]; the default is gentle.
         """
         return self._pacer.trajectory(path, speed)
-
-    def _obstruction(self, start: Array, goal: Array) -> str | None:
-        """Return what rules out any path between two poses, of which one touches something or is past a limit."""
-        limits, leeway = self.arm.limits, 0.1 * self.envelope.unit
-        for j in np.flatnonzero((start < limits.low - leeway) | (start > limits.high + leeway)):
-            raise InputError(
-                f"start puts joint {self.arm.joints[j]!r} at {start[j]:g}, and its range is "
-                f"{limits.low[j]:.4g} to {limits.high[j]:.4g} (rad or m)."
-            )
-        resting = np.allclose(goal, self.arm.robot.rest, atol=ROUNDING)
-        for name, pose, may_lie in (("start", start, True), ("goal", goal, resting)):
-            sunk = self.checker.clearance(pose) < -SUNK * self.arm.size
-            if collision := self.checker.collision(pose, obstacles_only=may_lie and not sunk):
-                return f"At the {name}, {collision}."
-        return None

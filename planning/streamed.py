@@ -7,10 +7,10 @@ import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array, checked
-from armloop.common.errors import InputError, unknown
+from armloop.common.errors import InputError
 from armloop.dynamics.arguments import floats, rotation_matrix
 from armloop.dynamics.loading.motors import require_radians
-from armloop.planning.arguments import require_near
+from armloop.planning.arguments import in_joint_order, require_near
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.goals import angle_between
 from armloop.planning.validation import SUNK, torque_shortfall
@@ -51,9 +51,7 @@ class StreamedGoals:
     def _of_joints(self, q: Any) -> Array:
         arm, last = self._arm, self._last
         if isinstance(q, Mapping):
-            for name in (name for name in q if name not in arm.joints):
-                raise unknown("joint", name, arm.joints)
-            q = [floats("q", value, None) for value in map(q.get, arm.joints, last)]
+            q = [floats("q", value, None) for value in in_joint_order(arm, q, last)]
             count = max(map(len, q))
             q = checked("q", [each * count if len(each) == 1 else each for each in q], arm.n, None).T
         poses = _rows(f"q, for {', '.join(arm.joints)},", q, arm.n)
@@ -137,7 +135,6 @@ def _rows(name: str, value: Any, width: int | None) -> Array:
     """Return one goal or several as (rows, width)."""
     rows = checked(name, value, None, None)
     if not 0 < len(rows) <= MOST_ROWS or width not in (None, rows.shape[1]):
-        raise InputError(
-            f"{name} has shape {np.shape(value)}. Give {width or 'one'} numbers, or up to {MOST_ROWS} rows of them."
-        )
+        one = f"{width} numbers" if width else "one"
+        raise InputError(f"{name} has shape {np.shape(value)}. Give {one}, or up to {MOST_ROWS} rows of them.")
     return rows

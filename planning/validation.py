@@ -6,6 +6,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.limits import Envelope
+from armloop.dynamics.loading.home import ROUNDING
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.trajectory import Trajectory, feed_forward
 
@@ -56,10 +57,22 @@ def limit_violation(arm: Arm, envelope: Envelope, trajectory: Trajectory, checke
                 f"joint {arm.joints[joint]!r} would reach a {what} of {values[knot, joint]:.3g} "
                 f"at {knot * step:.2f} s, past its limit of {limit:.3g}"
             )
-    # A slow motion has many knots in one place: check one for each 0.01 rad.
-    distinct = np.unique(np.round(q / envelope.unit / 0.01), axis=0, return_index=True)[1]
-    touching = next((knot for knot in np.sort(distinct) if checker.clearance(q[knot]) <= 0), None)
-    return None if touching is None else f"the arm would run into the scene or itself at {touching * step:.2f} s"
+    touching = checker.first_blocked(q)
+    return None if touching < 0 else f"the arm would run into the scene or itself at {touching * step:.2f} s"
+
+
+def is_rest(arm: Arm, q: Array) -> bool:
+    """Return whether `q` is the arm's `rest`, the one goal in which it may lie on the floor or on itself."""
+    return np.allclose(q, arm.robot.rest, atol=ROUNDING)
+
+
+def blocked_end(checker: CollisionChecker, start: Array, goal: Array) -> str | None:
+    """Return in a sentence what a path may not touch at either of its ends, if it does."""
+    for name, pose, may_lie in (("start", start, True), ("goal", goal, is_rest(checker.arm, goal))):
+        sunk = checker.clearance(pose) < -SUNK * checker.arm.size
+        if collision := checker.collision(pose, obstacles_only=may_lie and not sunk):
+            return f"At the {name}, {collision}."
+    return None
 
 
 def require_not_sunk(checker: CollisionChecker, q: Array, where: str) -> None:

@@ -28,7 +28,7 @@ class TrueObject(Section):
     friction_scale: Scale = 1.0
 
 
-class Push(Section):
+class PushSpec(Section):
     """A `force` (N, world frame) on the hand, from `at` seconds into the simulation, for `duration` seconds."""
 
     force: Point
@@ -51,14 +51,14 @@ class WorldSpec(Section):
         grasp_offset: Of the ball that is put in the hand for a throw, in the tool's frame; m.
         drag_scale: Multiplies the air's drag on a ball.
         position_noise, speed_noise: Standard deviation of each reading; rad or m, and per second.
-        resolution: The encoders' step, rad or m; 0 is exact.
+        resolution: The encoders' step, rad or m; 0 leaves readings exact, or on a bus of servos, at their step.
         obstacles: As in `scene`, but neither the planners nor the safety layer know of them.
         objects: By name. The controller does not see these, and as on a real arm goes by what it is told.
     """
 
     mass_scale: Scale | dict[str, Scale] = 1.0
     payload: NonNegativeFloat = 0.0
-    push: Push | None = None
+    push: PushSpec | None = None
     friction: ByJoint = 0.0
     damping: ByJoint = 0.0
     delay: Delay = 0.0

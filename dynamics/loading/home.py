@@ -5,6 +5,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, unknown
+from armloop.dynamics.arguments import out_of_range
 from armloop.dynamics.loading.motors import require_radians
 from armloop.dynamics.poses import PoseSampler
 
@@ -94,10 +95,7 @@ def given_pose(
         joint, turns = sampler.model.joint(joints[index]), sampler.turns[index]
         low, high = joint.range if joint.limited[0] else (-np.inf, np.inf)
         if not low - ROUNDING <= value <= high + ROUNDING:
-            unit = "rad. Give radians, not degrees" if turns and abs(value) > np.pi else "rad" if turns else "m"
-            raise InputError(
-                f"`{key}` puts {joints[index]!r} at {value:g}, outside its range of {low:.4g} to {high:.4g} {unit}."
-            )
+            raise out_of_range(f"`{key}`", joints[index], value, low, high, not turns)
         if turns and np.isinf(low):
             require_radians(f"`{key}`", value)
     return np.array(pose, dtype=float)

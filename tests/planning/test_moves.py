@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation, Slerp
 from armloop.common.errors import Fault, InputError
 from armloop.dynamics import load_arm
 from armloop.dynamics.robot import TOOL_SITE
+from armloop.dynamics.scene_spec import Obstacle
 from armloop.launch import run
 from armloop.planning import MovePlanner
 from armloop.tasks import Task
@@ -311,6 +312,22 @@ def test_an_arm_lifts_off_what_it_lies_on_and_lies_down_again():
         planner.to_joints(at_rest(arm.home), aside)
     with pytest.raises(Fault, match=r"'floor'.* where the arm is now, \d+ mm deep"):
         planner.to_joints(at_rest(sweep[-1]), arm.home)
+
+
+def test_an_arm_does_not_lie_down_into_an_obstacle():
+    arm = load_arm("so101")
+    planner, rest = MovePlanner(arm, DT), arm.robot.rest
+    planner.checker.set_obstacles([Obstacle(center=arm.tool_position(rest), radius=0.01)])
+    with pytest.raises(InputError, match="obstacle 1"):
+        planner.to_joints(at_rest(arm.home), rest)
+
+
+@pytest.mark.parametrize("name", ["so101", "iiwa14"])
+def test_a_line_to_where_the_tool_is_stands_still(name):
+    planner = planner_for(name)
+    home = planner.arm.home
+    motion = planner.line(at_rest(home), planner.arm.tool_position(home))
+    assert np.abs(motion.q - home).max() < 1e-6 and motion.duration < 1
 
 
 def test_an_arm_slightly_outside_its_range_is_led_back():

@@ -9,7 +9,8 @@ import pytest
 from armloop import InputError, load_arm
 from armloop.dynamics.compiler import kernel
 from armloop.dynamics.contacts import ContactQuery
-from armloop.planning import Planner
+from armloop.planning import Planner, Trajectory
+from armloop.planning.validation import limit_violation
 
 SHELF = [
     {"center": [0.28, 0, 0.12], "size": [0.2, 0.01, 0.24], "orientation": [0, 0, 0.2]},
@@ -87,3 +88,23 @@ def test_mistakes_are_refused(arm):
     for obstacles in ([{"center": [300, 0, 100], "radius": 0.1}], [{"center": [0, 1, 0]}], None):
         with pytest.raises(InputError):
             planner.set_obstacles(obstacles)
+    for dt in (0, -0.01, np.nan, "0.01", 10):
+        with pytest.raises(InputError, match="dt is"):
+            Planner(arm, dt)
+
+
+def test_a_path_that_ends_in_an_obstacle_gets_no_trajectory(arm):
+    planner = Planner(arm)
+    planner.set_obstacles([{"center": arm.tool_position(LEFT), "radius": 0.01}])
+    for path, end in (([RIGHT, LEFT], "goal"), ([LEFT, RIGHT], "start")):
+        with pytest.raises(InputError, match=f"At the {end}, .*obstacle 1"):
+            planner.trajectory(path)
+    planner.may_touch("obstacle 1")
+    assert planner.trajectory([RIGHT, LEFT]).q[-1] == pytest.approx(LEFT)
+
+
+def test_a_plan_is_checked_between_its_knots(arm):
+    planner, plan = Planner(arm), Trajectory.through(np.array([LEFT, LEFT, RIGHT, RIGHT]), 1.0)
+    assert limit_violation(arm, planner.envelope, plan, planner.checker) is None
+    planner.set_obstacles([{"center": arm.tool_position((LEFT + RIGHT) / 2), "size": [0.02, 0.001, 0.02]}])
+    assert "run into the scene or itself at 1.00 s" in limit_violation(arm, planner.envelope, plan, planner.checker)
