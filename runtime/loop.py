@@ -118,6 +118,20 @@ class Loop:
         self._tell_of_obstacles()
         self.guard.set_obstacles(obstacles)
         self.contact.set_obstacles(obstacles)
+        self._review_waiting_plans()
+
+    def may_touch(self, names: Sequence[str]) -> None:
+        """Between ticks: let the arm touch these parts of the scene, and no others."""
+        self.contact.allow(names)
+        self.guard.allow(names)
+        self._review_waiting_plans()
+
+    def _review_waiting_plans(self) -> None:
+        """The guard must not trust a plan that it found clear in the scene as that was before."""
+        for place, given in enumerate(list(self.inputs)):
+            if (activity := given.activity) and activity.expectation:
+                expectation = self.guard.prepare(*activity.expectation.recipe)
+                self.inputs[place] = replace(given, activity=replace(activity, expectation=expectation))
 
     def _tell_of_obstacles(self) -> None:
         if self.activity.replanning and self.obstacles.since is not None and not self.time_is_up:
@@ -170,7 +184,7 @@ class Loop:
             try:
                 for index, late in clock:
                     self.tally.missed += index - self.index
-                    self.index = index
+                    self._advance_to(index)
                     self.interrupted |= self._watchdog.interrupted
                     if done() and not (self.reason and self.engaged):
                         break
@@ -183,6 +197,12 @@ class Loop:
             finally:
                 self.interrupted |= self._watchdog.interrupted
 
+    def _advance_to(self, index: int) -> None:
+        """Make this the next tick. The activity's end is checked even if its last tick was missed."""
+        ends, self.index = self.index < self._end <= index, index
+        if ends and not self.activity.holds:
+            self.require_calm()
+
     def _step(self, late: float) -> None:
         try:
             self._tick(late)
@@ -190,9 +210,7 @@ class Loop:
         except Fault as fault:
             self.request_stop(str(fault))
             self._faults += 1
-        self.index += 1
-        if self.index == self._end and not self.activity.holds:
-            self.require_calm()
+        self._advance_to(self.index + 1)
         if self.reason and (self._faults >= _FAULTS_IN_A_ROW or (self._stop and self._at_rest)):
             self.pause()
         if self.activity.replanning and self.engaged and not self._stop:
@@ -336,12 +354,13 @@ class Loop:
         return False
 
     def _deliver(self, message: Message) -> None:
-        if message.is_for(self.activity.controller):
+        listener: Any = self.activity.controller
+        if message.is_for(listener):
             self.note("input", call="send", arguments=message.as_json())
             message = message.arriving((self.index - self.began) * self._dt, self.began * self._dt)
-            for listener in (self.activity.controller, self.activity.replanning):
-                if receive := getattr(listener, "receive", None):
-                    receive(message)
+            listener.receive(message)
+            if self.activity.replanning:
+                self.activity.replanning.receive(message)
 
     def _act(self, state: State) -> None:
         assert self.activity.controller

@@ -186,8 +186,7 @@ class Rehearsal:
         physics.after(release, lambda: ideal.append(task.landing(physics.q, physics.v)))
         loop.index, loop.tally, controller.opens_at = 0, Tally(), task.opens_at - sooner
         loop.take_hold()
-        loop.guard.allow(task.may_touch)
-        loop.contact.allow(task.may_touch)
+        loop.may_touch(task.may_touch)
         controller.follow(controller.timed(poses), loop.state)
         if task.grasp and (name := task.options.object):
             loop.guard.set_objects({name: task.grasp.pose}, name)

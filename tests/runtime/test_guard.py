@@ -98,6 +98,16 @@ def test_new_obstacles_count_at_once():
     assert np.max(bench.run(1.0, lambda state: (state.q, 0, 0, 0, 15.0)).q) < 0.5
 
 
+def test_an_obstacle_that_comes_before_a_tasks_first_tick_blocks_its_plan():
+    with armloop.connect("so101") as robot:
+        home, pan = robot.arm.home, np.eye(5)[0]
+        robot.run("reach", controller="lqr", set={"task.goal": list(home + 1.6 * pan), "task.speed": 1}, wait=False)
+        robot.set_obstacles([{"center": robot.arm.tool_position(home + pan).tolist(), "radius": 0.03}])
+        assert robot.finish()["reached"] is False
+    assert guarded(robot.trial).any() and not robot.trial.signals["contact_force"].any()
+    assert armloop.replay(robot.trial).identical
+
+
 @pytest.mark.slow
 def test_it_leaves_alone_a_fast_move_that_ends_just_above_the_floor():
     with armloop.connect("so101", set=WORLD) as robot:

@@ -107,6 +107,19 @@ def test_stale_readings_stop_the_arm():
     assert stop.time == pytest.approx(1.4, abs=0.01)
 
 
+def test_an_oscillation_is_found_even_if_the_last_tick_is_missed():
+    class Spring(Stiff):
+        def act(self, state):
+            return Command(0.15, kp=10.0, kd=0.0, torque=0.73)
+
+    arm = load_arm(STRONG)
+    loop = Loop(arm, MujocoPlant(arm.robot, WorldSpec(), 0.002), 0.002)
+    loop.take_hold()
+    loop.inputs.append(Input("run", activity=Activity(Spring(), 3.0)))
+    loop.run((tick for tick in clock.lockstep() if tick[0] != 1499), loop.is_finished)
+    assert loop.tally.missed == 1 and "oscillates" in loop.reason
+
+
 def test_plans_arrive_after_a_fixed_delay_in_lockstep():
     short = {"task.duration": 0.2, "task.goal": [0.001]}
     plans = [
