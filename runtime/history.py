@@ -39,6 +39,15 @@ class History:
         """Return `values`, one of this history's (ticks, n) arrays, interpolated at `times`."""
         return np.column_stack([np.interp(times, self.time, column) for column in values.T])
 
+    def last(self, seconds: float) -> Array:
+        """Return which ticks lie within so many seconds of the end, (ticks,)."""
+        return np.asarray(self.time >= self.time[-1] - seconds)
+
+    def arrival(self, errors: Array, tolerance: float) -> float | None:
+        """Return when `errors` (ticks,) came within `tolerance` for good (s), or None if they end outside."""
+        first = np.flatnonzero(~(errors <= tolerance)).max(initial=-1) + 1
+        return float(self.time[first]) if first < len(self.time) else None
+
 
 class HistoryBuffer:
     """Keeps evenly spaced ticks of an activity that has at most `ticks` of them, and its events.

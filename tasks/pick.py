@@ -138,7 +138,7 @@ class Pick(GuidedTask):
         if history.simulated:
             path = history.objects[self.object][:, :3]
             metrics["error_m"] = error = float(np.linalg.norm(path[-1] - self.target))
-            rests = np.ptp(path[history.time >= history.time[-1] - _STILL_FOR], axis=0).max() < _STILL
+            rests = np.ptp(path[history.last(_STILL_FOR)], axis=0).max() < _STILL
             metrics["reached"] = bool(held and rests and error <= self.tolerance and not metrics["collisions"])
             if self.options.to and self.options.orientation:
                 turn = angle_between(axes_of(self._end), axes_of(history.objects[self.object][-1]))

@@ -23,6 +23,7 @@ from armloop.planning.rrt import RrtConnect
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.history import History
 from armloop.tasks.kinds import PushOptions
+from armloop.tasks.reach import HELD_SECONDS
 from armloop.tasks.task import Task
 
 STEP, SPEED = 0.04, 0.08
@@ -221,8 +222,9 @@ class Push(Task):
         path = history.objects[self.object]
         if np.isfinite(path[-1, 0]) and (history.simulated or (path != path[0]).any()):
             errors = np.linalg.norm(path[:, :2] - self.target, axis=1)
-            outside, arrived = np.flatnonzero(~(errors <= self.tolerance)), errors[-1] <= self.tolerance
-            metrics["arrival_s"] = float(history.time[outside.max(initial=-1) + 1]) if arrived else None
+            metrics["arrival_s"] = history.arrival(errors, self.tolerance)
+            # One that slides through the target has not arrived. A camera may tell of it only at the very end.
+            arrived = errors[history.last(HELD_SECONDS * history.simulated)].max() <= self.tolerance
             upright = abs(path[-1, 2] - self.markers[0, 2]) <= self.tolerance  # neither toppled, lifted nor fallen off
             metrics["error_m"] = float(errors[-1])
             metrics["reached"] = bool(arrived and upright and not metrics["collisions"])

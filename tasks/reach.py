@@ -110,29 +110,24 @@ class Reach(GuidedTask):
     def metrics(self, history: History) -> dict[str, Any]:
         """`error_m` is the distance at the end, and `held_m` the largest in the last moments."""
         distances = np.linalg.norm(self.arm.tool_position(history.q) - self.target, axis=1)
-        held = distances[history.time >= history.time[-1] - min(HELD_SECONDS, _HELD_SHARE * self.duration)].max()
+        ending = history.last(min(HELD_SECONDS, _HELD_SHARE * self.duration))
+        held = distances[ending].max()
         metrics = {"error_m": float(distances[-1]), "held_m": float(held), "target": self.target.tolist()}
-        metrics |= {"arrival_s": arrival_time(history.time, distances, self.tolerance)} | super().metrics(history)
+        metrics |= {"arrival_s": history.arrival(distances, self.tolerance)} | super().metrics(history)
         metrics["reached"] = not metrics["collisions"] and bool(held <= self.tolerance)
         if self.rotation is not None:
-            metrics["error_rad"] = float(angle_between(self.rotation, self.arm.tool_rotation(history.q[-1])))
+            q = history.q[ending]
+            turns = angle_between(self.rotation, self.arm.tool_rotation(q))
             if self._joints is not None:
-                at_joints = float(np.abs((history.q[-1] - self._joints) / self.envelope.unit).max())
-                metrics["error_rad"] = max(metrics["error_rad"], at_joints)
-            metrics["reached"] &= metrics["error_rad"] <= TURN_TOLERANCE
+                turns = np.maximum(turns, np.abs((q - self._joints) / self.envelope.unit).max(axis=1))
+            metrics["error_rad"] = float(turns[-1])
+            metrics["reached"] &= bool(turns.max() <= TURN_TOLERANCE)
         if self._tilt:
             metrics["tilt_rad"] = float(self._tilt.of(history.q).max())
             metrics["reached"] &= metrics["tilt_rad"] <= self._tilt.most
             if "violations" in metrics:  # the solver's constraint is tighter, and no angle
                 metrics["violations"]["max_tilt"] = max(metrics["tilt_rad"] - self._tilt.most, 0.0)
         return metrics
-
-
-def arrival_time(times: Array, distances: Array, tolerance: float) -> float | None:
-    """Return when `distances` came within `tolerance` for good (s), or None if they end outside."""
-    outside = np.flatnonzero(~(distances <= tolerance))
-    first = outside[-1] + 1 if len(outside) else 0
-    return float(times[first]) if first < len(times) else None
 
 
 def easy_target(task: GuidedTask, start: Array, seed: int = 1) -> Array:

@@ -123,7 +123,7 @@ class SwingUp(GuidedTask):
 
     def metrics(self, history: History) -> dict[str, Any]:
         """`error_rad` is a joint's largest error in the last half second, and `error_m` the tool's at the end."""
-        ending = history.q[history.time >= history.time[-1] - 0.5]
+        ending = history.q[history.last(0.5)]
         metrics: dict[str, Any] = {
             "error_m": float(np.linalg.norm(self.arm.tool_position(ending[-1]) - self.markers[0])),
             "error_rad": float(np.abs(self._offset(ending) / self.envelope.unit).max()),

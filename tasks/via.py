@@ -15,7 +15,7 @@ from armloop.planning.validation import torque_shortfall
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import ViaOptions
-from armloop.tasks.reach import approach, arrival_time, easy_target
+from armloop.tasks.reach import approach, easy_target
 
 _LEISURE = 0.2  # s added to each leg by default, so that a sweep through the points is as gentle as stopping
 _SETTLING = 0.6  # s after the last point, for the tracking error to die away
@@ -87,6 +87,7 @@ class Via(GuidedTask):
         errors = np.linalg.norm(self.arm.tool_position(history.at(self.due, history.q)) - self.points, axis=1)
         metrics = {"error_m": float(errors.max()), "errors_m": errors.tolist()} | super().metrics(history)
         from_last = np.linalg.norm(self.arm.tool_position(history.q) - self.points[-1], axis=1)
-        metrics["arrival_s"] = arrival_time(history.time, from_last, self.tolerance)
-        metrics["reached"] = not metrics["collisions"] and metrics["error_m"] <= self.tolerance
+        metrics["arrival_s"] = history.arrival(from_last, self.tolerance)
+        stops = metrics["arrival_s"] is not None  # at the last point, and does not just pass it in time
+        metrics["reached"] = not metrics["collisions"] and metrics["error_m"] <= self.tolerance and stops
         return metrics

@@ -52,6 +52,22 @@ def test_standing_still_or_colliding_is_never_done(arm, kind):
     assert not task.metrics(replace(perfect(task), q=np.nan * perfect(task).q))["reached"]
 
 
+def test_the_tool_must_stay_at_the_last_point_of_a_via(arm):
+    task = Via(arm, 0.01)
+    history = perfect(task)
+    history.q[:, 0] += np.maximum(history.time - task.due[-1], 0)
+    metrics = task.metrics(history)
+    assert metrics["error_m"] < task.tolerance and not metrics["reached"]
+
+
+def test_a_wrist_that_only_turns_through_its_goal_has_not_reached_it(arm):
+    task = Reach(arm, 0.01, goal=list(arm.home + 0.6 * np.eye(5)[4]))
+    history = perfect(task)
+    history.q[:, 4] += 0.5 * np.sin(2 * (history.time - task.duration))
+    metrics = task.metrics(history)
+    assert metrics["held_m"] < task.tolerance and metrics["error_rad"] < 0.001 and not metrics["reached"]
+
+
 def test_a_figure_eight_within_the_usual_tolerance_must_still_be_drawn(arm):
     task = Track(arm, 0.01, size=0.006)
     assert task.metrics(perfect(task))["reached"] and not task.metrics(still(task))["reached"]
@@ -139,6 +155,9 @@ def test_a_pushed_object_must_stand_as_it_stood_and_be_seen():
     task = Push(among_a_cube([0.03, 0.03, 0.07]), 0.01, to=[0.25, -0.03])
     assert task.metrics(ending(waiting(task), task.target, [0.035, 1, 0, 0, 0]))["reached"]
     assert not task.metrics(ending(waiting(task), task.target, [0.015, 0.5**0.5, 0.5**0.5, 0, 0]))["reached"]
+    sliding = ending(waiting(task), task.target, [0.035, 1, 0, 0, 0])
+    sliding.objects["cube"][:, 1] += 0.2 * (task.duration - sliding.time)
+    assert task.metrics(sliding)["error_m"] < 0.001 and not task.metrics(sliding)["reached"]
     unseen = ending(waiting(task, simulated=False), task.target, [0.035, 1, 0, 0, 0])
     assert task.metrics(unseen)["reached"] is None
 
