@@ -62,7 +62,7 @@ class Pi2Controller(PlanningController):
     def plan(self, state: State) -> Trajectory:
         if self._states is None or not np.allclose(self._states[0], np.r_[state.q, state.v], atol=1e-6):
             self._states = self._learn(state)
-        return Trajectory(self._states, self.task.step)
+        return Trajectory(self._states, self.task.problem.system.dt)
 
     def _learn(self, state: State) -> Array:
         task, options, problem = self.task, self._options, self.task.problem.penalized()
@@ -78,14 +78,14 @@ class Pi2Controller(PlanningController):
                 on_update=lambda count, cost: show(count, f"cost {cost:.4g}"),
             )  # fmt: skip
         states = cost_of.states(self.learned.weights)
-        if violation := self.violation(Trajectory(states, task.step)):
+        if violation := self.violation(Trajectory(states, problem.system.dt)):
             log.warning("In the learned motion %s. The arm follows the task's own instead.", violation)
         return guide if violation else states
 
     def _around(self, guide: Array) -> Primitive:
         """Return a primitive that follows `guide` plus smooth shapes, and returns to them after a joint saturates."""
-        arm, n, step, steps = self.arm, self.arm.n, self.task.step, len(guide) - 1
-        omega, unit, inputs = bandwidth(step), self.task.envelope.unit, self.task.problem.system.inputs
+        arm, n, system, steps = self.arm, self.arm.n, self.task.problem.system, len(guide) - 1
+        step, inputs, omega, unit = system.dt, system.inputs, bandwidth(system.dt), self.task.envelope.unit
 
         def forcing(states: Array) -> Array:
             q, v = np.hsplit(states, 2)

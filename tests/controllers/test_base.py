@@ -11,12 +11,14 @@ import pytest
 
 from armloop.common.errors import InputError
 from armloop.controllers import PlanningController
-from armloop.dynamics import load_arm
+from armloop.dynamics import LeastSquares, Problem, load_arm
 from armloop.launch import run, train
 from armloop.launch.assembly import assemble
 from armloop.launch.running import request
 from armloop.planning import Trajectory
 from armloop.runtime import Command, State
+from armloop.runtime.interface import resting_state
+from armloop.tasks import Task
 
 
 def planning(change=lambda trajectory: trajectory, seconds=1.5, **attributes):
@@ -93,3 +95,15 @@ def test_controllers_that_were_reset_act_alike_after_another_reset_in_another_pr
     for ours, theirs in zip(expected, pickle.loads(child.stdout), strict=True):
         for a, b in zip(ours, theirs, strict=True):
             assert np.array_equal([a.q, a.v, a.torque], [b.q, b.v, b.torque]) and a.grip == b.grip
+
+
+@pytest.mark.parametrize("controller", ["ilqr", "pi2"])
+def test_a_plan_has_the_pace_of_a_problem_with_a_step_of_its_own(controller):
+    class Coarse(Task):
+        def make_problem(self):
+            system = self.arm.system(0.03, inputs="torque", friction=False)
+            return Problem(system, 100, LeastSquares(lambda x, u: [10 * (x[0] - 0.1), x[1], 0.1 * u]))
+
+    parts = assemble(request("reach", arm="pendulum", task=Coarse, controller=controller))
+    parts.controller.reset(resting_state(parts.arm, parts.task.start))
+    assert parts.controller.trajectory.duration == pytest.approx(parts.task.duration)
