@@ -28,7 +28,6 @@ from armloop.runtime.interface import Command, State
 from armloop.runtime.messages import Message, Topics
 from armloop.runtime.obstacles import LiveObstacles
 from armloop.runtime.planning import Update
-from armloop.tasks.swingup import SwingUp
 from armloop.tasks.task import Task
 
 Improve = Callable[[Problem, Array, Plan], Plan]
@@ -257,9 +256,7 @@ class MppiController(RecedingController):
     _accepted = MppiOptions
 
     def problem_from(self, state: State) -> Problem:
-        """The best swing-up leaves no torque to spare, and sampling cannot add a swing if that one falls short."""
-        task = self.task
-        return task.problem.with_parameters(**task.along_swing()) if isinstance(task, SwingUp) else task.problem
+        return self.task.along_reference()
 
     def improver(self, problem: Problem) -> Improve:
         options, task, system, n = self._options, self.task, problem.system, self.arm.n

@@ -35,7 +35,7 @@ class Pick(GuidedTask):
         carrying: From when to when the fingers must hold it, s.
     """
 
-    uncertain = True
+    uncertain, hand = True, "empty"
 
     def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
         given = self.options = validate(PickOptions, options, "task")

@@ -68,7 +68,7 @@ class Push(Task):
         pushing: The Problem from there on, in the state of `pushing_system`. No cost draws the tip anywhere.
     """
 
-    uncertain = True
+    uncertain, hand = True, "empty"
 
     def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
         given = self.options = validate(PushOptions, options, "task")

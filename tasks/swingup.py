@@ -104,12 +104,15 @@ class SwingUp(GuidedTask):
         offset = q - self.goal
         return np.where(self._endless, (offset + np.pi) % (2 * np.pi) - np.pi, offset)
 
-    def along_swing(self) -> dict[str, Array]:
+    def _along_swing(self) -> dict[str, Array]:
         """Return the values of the problem's parameters with which it costs to leave the swing of `reference`."""
-        if not self.swings or self.reference is None:
-            return {}
+        assert self.reference is not None
         steady = feed_forward(self.arm, self.reference, self.step) * (self.arm.limits.torque > 0)
         return {"guide": self.reference, "steady": steady}
+
+    def along_reference(self) -> Problem:
+        """The best swing-up leaves no torque to spare, and sampling cannot add a swing if that one falls short."""
+        return self.problem.with_parameters(**self._along_swing()) if self.swings else self.problem
 
     def make_problem(self) -> Problem:
         """With a motor at each joint an arm can always swing once more, so only the goal counts."""
@@ -118,7 +121,7 @@ class SwingUp(GuidedTask):
         arm, limit = self.arm, self.arm.limits.torque
         cost = _SwingCost(self._endless, np.divide(0.3, limit, out=np.zeros(arm.n), where=limit > 0))
         at_goal = {"guide": np.r_[self.goal, np.zeros(arm.n)], "steady": arm.holding_torque(self.goal)}
-        parameters = at_goal if limit.all() else self.along_swing()
+        parameters = at_goal if limit.all() else self._along_swing()
         return Problem(self.system, self.steps, LeastSquares(cost.running), LeastSquares(cost.final), parameters)
 
     def metrics(self, history: History) -> dict[str, Any]:

@@ -4,8 +4,9 @@ import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
+import mujoco
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -19,10 +20,12 @@ from armloop.dynamics.problem import Cost, LeastSquares, Problem, System
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.trajectory import PLANNING_STEP, Trajectory, feed_forward
 from armloop.runtime.history import History
-from armloop.tasks.catch.cup import Cup, Lob
 from armloop.tasks.constraints import Clearance, within_limits
 from armloop.tasks.live import LiveParameters
-from armloop.tasks.throw.ball import HeldBall
+
+if TYPE_CHECKING:
+    from armloop.tasks.catch.cup import Lob
+    from armloop.tasks.throw.ball import HeldBall
 
 _BROKEN = 1e-3  # by which a plan may pass a constraint: ten times what iLQR leaves, for replanning and resampling
 
@@ -43,7 +46,14 @@ class Stage(Protocol):
         """Open (0) or close (1) the gripper, and wait for it."""
 
 
-def with_added(arm: Arm, things: HeldBall | Lob | Cup) -> Arm:
+class Shapes(Protocol):
+    """Things that a task brings into the scene, such as a ball and a bin."""
+
+    def add_to(self, source: mujoco.MjSpec) -> None:
+        """Append them to a model of the arm."""
+
+
+def with_added(arm: Arm, things: Shapes) -> Arm:
     """Return the arm with the shapes of these things in its model."""
     source, other = arm.robot.source.copy(), copy.copy(arm)
     things.add_to(source)
@@ -74,6 +84,8 @@ class Task:
         constrained: `problem` gets constraints for the joints' limits and the scene. Turn it off if it has its own.
         uncertain: The model may be far off. The estimator then runs by default, to learn the load that it misses.
         held_object: What is in the hand at the start. Simulations add it to their world.
+        needs_gripper: The gripper holds that, so a bus must have one.
+        hand: What a script may have in the hand as the task begins: anything, nothing, or only the option `object`.
         refusal: Why no plan can do what was asked, such as too short a duration. Controllers that plan raise it.
         shortfall: Why the arm cannot get to the goal, in a sentence, if that is known beforehand. A simulation goes as
             near as it can; on a bus, the task starts only if its rehearsal meets the goal all the same.
@@ -82,10 +94,11 @@ class Task:
     goal: Array | None = None
     closures: Array | None = None
     may_touch: Sequence[str] = ()
-    oriented = swings = uncertain = keeps_pace = False
+    oriented = swings = uncertain = keeps_pace = needs_gripper = False
     constrained, rounds = True, 16
     _additions: tuple[dict[str, Any], ...] = ()
-    held_object: HeldBall | Lob | None = None
+    held_object: "HeldBall | Lob | None" = None
+    hand: Literal["any", "empty", "object"] = "any"
     shortfall: str | None = None
     refusal: str | None = None
 
@@ -121,12 +134,16 @@ class Task:
 
     def _add(self, **addition: Any) -> Self:
         self._additions = (*self._additions, addition)
-        for name in ("_own_problem", "problem"):
-            vars(self).pop(name, None)
+        self._forget_problem()
         return self
 
+    def _forget_problem(self) -> None:
+        for name in ("_own_problem", "problem"):
+            vars(self).pop(name, None)
+
     @property
-    def _has_problem(self) -> bool:
+    def has_problem(self) -> bool:
+        """The task states a cost or a constraint."""
         return type(self).make_problem is not Task.make_problem or bool(self._additions)
 
     @cached_property
@@ -153,6 +170,10 @@ class Task:
         poses = self._known_states[:, : self.arm.n]
         return Clearance(self.surroundings, self.envelope, self.checker, self.may_touch, poses)
 
+    def along_reference(self) -> Problem:
+        """Return `problem` for a solver that only improves on `reference`, and cannot find a motion of its own."""
+        return self.problem
+
     def live_parameters(self) -> LiveParameters:
         """Return a new object that turns messages into parameters of `problem`, for one run of `mpc` or `mppi`."""
         return LiveParameters(self.live_sizes, self.arm.n, self.clearance)
@@ -171,7 +192,7 @@ class Task:
 
     def broken_constraint(self, trajectory: Trajectory) -> str | None:
         """Return which of the task's own constraints a motion passes most, in words; None if it keeps them."""
-        if not (self._has_problem and len(self._own_problem.controlled)):
+        if not (self.has_problem and len(self._own_problem.controlled)):
             return None
         problem, n = self._own_problem, self.arm.n
         times = np.arange(round(trajectory.duration / problem.system.dt) + 1) * problem.system.dt
@@ -197,11 +218,6 @@ class Task:
 
     def reseed(self, seed: int) -> None:
         """Take the launch's seed, for whatever a simulation of this task leaves to chance."""
-
-    @property
-    def needs_gripper(self) -> bool:
-        """The gripper holds the `held_object`."""
-        return isinstance(self.held_object, HeldBall)
 
     def make_ready(self, stage: Stage) -> None:
         """On a bus: do what needs a person, such as loading the hand. The arm holds at `start` meanwhile."""
@@ -235,7 +251,7 @@ class Task:
         """
         collisions = sum(event.kind == "collision" for event in history.events)
         metrics: dict[str, Any] = {"reached": False if collisions else None, "collisions": collisions}
-        if self._has_problem:
+        if self.has_problem:
             problem = self.problem.penalized()
             table = problem.table()
             q, v, effort = (history.at(table[:, 0], values) for values in (history.q, history.v, history.effort))

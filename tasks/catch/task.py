@@ -130,6 +130,8 @@ class Interception(LiveParameters):
 class Catch(Task):
     """See `CatchOptions`. The controller learns of the ball only from messages on the topic `ball`."""
 
+    hand = "empty"
+
     def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
         super().__init__(arm, dt)
         given = self.options = validate(CatchOptions, options, "task")

@@ -77,6 +77,7 @@ class Throw(Task):
     held_object: HeldBall
     forecast: Forecast | None = None
 
+    needs_gripper, hand = True, "object"
     constrained = False  # a throw works near its limits, and `excess` has its own
 
     def __init__(self, arm: Arm, dt: float, **options: Any) -> None:
@@ -171,7 +172,8 @@ class Throw(Task):
         """Return this throw with another target (x, y), and perhaps another aim."""
         other = copy.copy(self)
         other.options = self.options.model_copy(update={"aim": aim or self.options.aim})
-        for name in ("problem", *(("surroundings", "checker") if self.bin else ())):
+        other._forget_problem()
+        for name in ("surroundings", "checker") if self.bin else ():
             vars(other).pop(name, None)
         other._place((place[0], place[1]))
         return other
