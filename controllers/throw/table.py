@@ -61,7 +61,7 @@ def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Tr
     usual = np.ceil(20 * _SPREAD * max(np.linalg.norm(centre - task.base), task.arm.size)) / 20
     spread = np.array(task.options.spread or usual)
     updates = UPDATES if given.updates is None else given.updates
-    places, learned = [centre], [search.weights(learn(search, rehearsal, updates, given.seed).poses)]
+    places, learned = [centre], [search.weights(learn(search, rehearsal, updates, given.seed, given.guess).poses)]
     yield from (TrainingProgress(0.0, cost, "cost of the first throw") for cost in search.curve)
     random, done = np.random.default_rng(given.seed), 0.0
     for share, smoothing, degree, ending in _STAGES:

@@ -32,9 +32,14 @@ _MENDABLE, _LAST_NOISE = 0.15, 0.003  # arm lengths of miss that more learning m
 _JOINING = (1 + np.cos(np.pi * np.minimum(np.arange(STEPS + 1) / 80, 1))) / 2  # how another start fades, by knot
 
 
-def learn(search: ThrowSearch, rehearsal: Rehearsal, updates: int, seed: int, guess: Array | None = None) -> Rehearsed:
-    """Return a throw that has passed its rehearsal, or refuse it. Each further attempt is longer."""
+def learn(search: ThrowSearch, rehearsal: Rehearsal, updates: int, seed: int, earlier: ArrayLike | None) -> Rehearsed:
+    """Return a throw that has passed its rehearsal, or refuse it. Each further attempt is longer.
+
+    The first begins with the poses of an `earlier` throw, if given. It joins them during the wind-up.
+    """
     task, safe_misses, passed = search.task, list[Array](), list[Rehearsed]()
+    guess = None if earlier is None else checked("guess", earlier, STEPS + 1, task.arm.n)
+    guess = None if guess is None else guess + np.outer(_JOINING, task.start - guess[0])
     steady = max(task.tolerance / 2, _STEADY * float(np.linalg.norm(task.target[:2] - task.base)))
     for attempt in range(_ATTEMPTS):
         own, count = seed * _ATTEMPTS + attempt, (updates or UPDATES) * (1 + attempt) if attempt else updates
@@ -120,13 +125,10 @@ class Pi2Thrower(ThrowController):
 
     Args:
         guess: A motion to start from, such as an earlier throw's. With `updates=0` it is only aimed again.
-            If it began elsewhere, it is joined during the wind-up.
     """
 
     def __init__(self, arm: Arm, task: Throw, dt: float, guess: ArrayLike | None = None, **options: Any) -> None:
-        self._options = learning_options(options)
-        earlier = None if guess is None else checked("guess", guess, STEPS + 1, arm.n)
-        self._guess = None if earlier is None else earlier + np.outer(_JOINING, task.start - earlier[0])
+        self._options, self._guess = learning_options(options), guess
         super().__init__(arm, task, dt, self._options.bandwidth)
         began = time.monotonic()
         found = self._find(Rehearsal(self))
