@@ -8,7 +8,9 @@ import numpy as np
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
-from armloop.dynamics.loading.motors import require_radians
+
+ROUNDING = 1e-4  # rad or m by which a pose typed to four decimals may pass a limit
+MAX_ANGLE = 4 * math.pi + 0.01  # beyond two turns, a typed angle is taken for degrees
 
 
 def floats(name: str, value: Any, size: int | None) -> list[float]:
@@ -26,6 +28,15 @@ def floats(name: str, value: Any, size: int | None) -> list[float]:
 def numbers(name: str, value: Any, size: int | None) -> Array:
     """Return `floats` as an array (size,)."""
     return np.array(floats(name, value, size), dtype=float)
+
+
+def require_radians(what: str, *angles: float) -> None:
+    """Refuse angles that can only be degrees."""
+    for angle in angles:
+        if abs(angle) > MAX_ANGLE:
+            raise InputError(
+                f"{what} holds {angle:g}, which looks like degrees. Give radians: {math.radians(angle):.4f}."
+            )
 
 
 def time_step(dt: Any) -> float:

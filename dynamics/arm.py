@@ -23,11 +23,11 @@ from armloop.dynamics.compiler.rollouts import Rollouts
 from armloop.dynamics.compiler.stepping import CREEP_RATE, advance, servo
 from armloop.dynamics.compiler.terms import is_list
 from armloop.dynamics.compiler.tree import Attachment, Tree, read_tree
-from armloop.dynamics.kinematics import Kinematics, joint_units
+from armloop.dynamics.kinematics import Kinematics
 from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.mujoco_system import MujocoSystem, generalized_force, motor_torques
 from armloop.dynamics.problem import Problem, System
-from armloop.dynamics.robot import Actuators, Limits, Robot
+from armloop.dynamics.robot import Actuators, Limits, Robot, joint_units
 from armloop.dynamics.saturation import unsaturated
 from armloop.dynamics.scene_spec import SceneSpec
 from armloop.dynamics.spec import ActuatorKind, ArmSpec, arm_spec
@@ -196,8 +196,7 @@ class Arm(Mechanism):
     """
 
     def __init__(self, robot: Robot) -> None:
-        slides = robot.model.jnt_type[robot.model.dof_jntid[robot.dofs]] == mujoco.mjtJoint.mjJNT_SLIDE
-        super().__init__(read_tree(robot), robot.limits, robot.actuators, robot.home, slides)
+        super().__init__(read_tree(robot), robot.limits, robot.actuators, robot.home, robot.slides)
         self.robot, self.name, self.joints, self.gripper = robot, robot.name, robot.joints, robot.spec.gripper
         self._systems: dict[Any, System] = {}
         self._rollouts: dict[Any, Rollouts] = {}

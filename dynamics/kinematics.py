@@ -24,7 +24,7 @@ from armloop.dynamics.ik import (
     openings,
     tool_motion,
 )
-from armloop.dynamics.robot import Limits
+from armloop.dynamics.robot import Limits, joint_units
 
 _HASTY = Effort(1.0, 0.8, 3, 40)  # a new guess is cheaper than a slow one; chosen by trial
 _GUESSES, _BATCH = 4096, 16  # in all, before there is said to be no solution; and at a time
@@ -43,11 +43,6 @@ def _jacobian_kernel(chain: KinematicChain) -> Kernel:
 @remembered
 def _gaps_kernel(chain: KinematicChain) -> Kernel:
     return Kernel(openings(chain))
-
-
-def joint_units(slides: Array) -> Array:
-    """Return 1 for each joint that turns, and for one that `slides` the metres that count as a radian."""
-    return np.where(slides, 0.1, 1.0)
 
 
 class Kinematics:

@@ -9,9 +9,10 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, unknown
 from armloop.dynamics.arguments import numbers, rotation_matrix
-from armloop.dynamics.obstacles import Solid, geom_solid
+from armloop.dynamics.obstacles import Solid, geom_solid, is_solid
 from armloop.dynamics.robot import PREFIX, Robot
 from armloop.dynamics.scene_spec import TAKEN_NAMES
+from armloop.dynamics.transforms import quat_of, rotation_of
 
 UNKNOWN = np.full(7, np.nan)
 """The pose of an object that was dropped or thrown, until something tells where it went."""
@@ -57,9 +58,9 @@ def object_solids(robot: Robot, name: str) -> list[Solid]:
     mujoco.mj_kinematics(model, data)
     own = model.body_rootid[model.geom_bodyid] == model.body(name).id
     solids = []
-    for geom in np.flatnonzero(own & ((model.geom_contype | model.geom_conaffinity) != 0)).tolist():
+    for geom in np.flatnonzero(own & is_solid(model)).tolist():
         pose = pose_of(data.geom_xpos[geom], data.geom_xmat[geom])
-        solids.append(geom_solid(model, geom, np.zeros(3), 0.0)._replace(origin=pose[:3], quat=pose[3:]))
+        solids.append(geom_solid(model, geom)._replace(origin=pose[:3], quat=pose[3:]))
     return solids
 
 
@@ -99,17 +100,12 @@ def or_far_away(pose: Array) -> Array:
 
 def pose_of(position: Array, rotation: Array) -> Array:
     """Return the pose with this position (3,) and these axes (3, 3)."""
-    pose = np.empty(7)
-    pose[:3] = position
-    mujoco.mju_mat2Quat(pose[3:], np.ravel(rotation))
-    return pose
+    return np.concatenate([position, quat_of(rotation)])
 
 
 def axes_of(pose: Array) -> Array:
     """Return a pose's axes, as the columns of a (3, 3) matrix."""
-    rotation = np.empty(9)
-    mujoco.mju_quat2Mat(rotation, pose[3:])
-    return rotation.reshape(3, 3)
+    return rotation_of(pose[3:])
 
 
 def composed(frame: Array, pose: Array) -> Array:

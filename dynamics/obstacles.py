@@ -1,5 +1,6 @@
-"""Obstacles as geometry: where each one is, its MuJoCo shape, and the box round it."""
+"""Collision shapes as plain geometry: those of obstacles, and of MuJoCo's geoms."""
 
+import itertools
 from typing import NamedTuple
 
 import mujoco
@@ -7,9 +8,12 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
-from armloop.dynamics.loading.motors import require_radians
-from armloop.dynamics.loading.urdf import rpy_quat
+from armloop.dynamics.arguments import require_radians
 from armloop.dynamics.scene_spec import Obstacle
+from armloop.dynamics.transforms import rotation_of, rpy_quat
+
+CORNERS = np.array(list(itertools.product([-1.0, 1.0], repeat=3)))
+"""Of the box with half edges of 1, (8, 3)."""
 
 _KINDS = mujoco.mjtGeom
 _FLAT = 1e-5  # of its length: a hull that is thinner has no volume to speak of
@@ -33,9 +37,7 @@ class Solid(NamedTuple):
     @property
     def rotation(self) -> Array:
         """Its axes, as the columns of a (3, 3) matrix."""
-        rotation = np.empty(9)
-        mujoco.mju_quat2Mat(rotation, self.quat)
-        return rotation.reshape(3, 3)
+        return rotation_of(self.quat)
 
 
 def solid_of(obstacle: Obstacle, name: str = "the obstacle") -> Solid:
@@ -57,7 +59,12 @@ def solid_of(obstacle: Obstacle, name: str = "the obstacle") -> Solid:
     return Solid(int(kind), np.array([obstacle.radius, (obstacle.height or 0) / 2, 0]), *place)
 
 
-def geom_solid(model: mujoco.MjModel, geom: int, base: Array, reach: float) -> Solid:
+def is_solid(model: mujoco.MjModel) -> Array:
+    """Return for each geom whether it is a collision shape, rather than only shown."""
+    return np.asarray((model.geom_contype | model.geom_conaffinity) != 0)
+
+
+def geom_solid(model: mujoco.MjModel, geom: int, base: Array | float = 0.0, reach: float = 0.0) -> Solid:
     """Return a geom in its body's frame. A plane becomes a box that holds all of it within `reach` (m) of `base`."""
     kind, size = int(model.geom_type[geom]), model.geom_size[geom]
     solid = Solid(kind, size, model.geom_pos[geom], model.geom_quat[geom])

@@ -10,7 +10,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError, unknown
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.kernel import flatten
-from armloop.dynamics.compiler.tree import RigidBody, Tree
+from armloop.dynamics.compiler.tree import RigidBody, Tree, carrying
 from armloop.dynamics.identified import FORMAT, Identified
 from armloop.dynamics.loading.fits import spans_of
 from armloop.dynamics.poses import PoseSampler
@@ -150,13 +150,9 @@ class ModelParameters:
             mass, moment, inertia = ca.vertsplit(physical[10 * at : 10 * at + 10], [0, 1, 4, 10])
             inertia = ca.reshape(inertia[_SYMMETRIC], 3, 3)
             links[index] = dataclasses.replace(links[index], mass=mass, moment=moment, inertia=inertia)
-        last, tip, load = links[tree.tool.link], ca.SX(tree.tool.origin), self.part(physical, "payload") + carried
-        links[tree.tool.link] = dataclasses.replace(
-            last, mass=last.mass + load, moment=last.moment + load * tip,
-            inertia=last.inertia + load * _inertia(tip @ tip.T),
-        )  # fmt: skip
         at_joints = {name: self.part(physical, name) for name in _IN_TREE}
-        return dataclasses.replace(tree, links=tuple(links), **at_joints)
+        tree = dataclasses.replace(tree, links=tuple(links), **at_joints)
+        return carrying(tree, self.part(physical, "payload") + carried)
 
     def vector(self, fit: Identified) -> Array:
         """Return the `z` that `identified` turns into `fit`."""

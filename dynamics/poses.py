@@ -9,7 +9,8 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.dynamics.contacts import BodyPair, Contact, ContactQuery, arm_bodies
-from armloop.dynamics.loading.joints import HINGE, ancestors
+from armloop.dynamics.loading.joints import ancestors
+from armloop.dynamics.obstacles import is_solid
 from armloop.dynamics.robot import FLOOR, PREFIX, TOOL_SITE, Actuators, Robot
 
 SAMPLES = 64  # poses: enough to tell "mostly" from "always", and few enough for a quick load
@@ -30,7 +31,7 @@ class PoseSampler:
         self.robot, self.model, self.data, self.moving = robot, robot.model, self._contacts.data, arm_bodies(robot)
         self._contacts.allowed = (self.model.body_treeid >= 0) & ~self.moving  # loose objects may be anywhere by now
         self.tool = self.model.site(TOOL_SITE).id
-        self.turns = self.model.jnt_type[self.model.dof_jntid[robot.dofs]] == HINGE
+        self.turns = ~robot.slides
         limits, zero = robot.limits, self.model.qpos0[robot.qpos]
         self.zero = np.clip(zero, limits.low, limits.high)
         half = np.where(self.turns, np.pi, np.where(np.isfinite(limits.low), np.inf, 0.5))
@@ -118,7 +119,7 @@ class PoseSampler:
         model, shares, as_drawn = self.model, self._shares(), self.touching(self.zero)
         # For each body, the jointed links from it down to the base.
         links = [{int(model.body_weldid[b]) for b in ancestors(model, body)} - {0} for body in range(model.nbody)]
-        solid = np.unique(model.geom_bodyid[(model.geom_contype | model.geom_conaffinity) != 0]).tolist()
+        solid = np.unique(model.geom_bodyid[is_solid(model)]).tolist()
         # MuJoCo itself ignores neighbouring links, except the first link and the base.
         firsts = [body for body in solid if self.moving[body] and len(links[body]) == 1]
         mounts = {first: model.body_parentid[model.body_weldid[first]] for first in firsts}

@@ -50,14 +50,14 @@ def _step(x: Any, u: Any, dt: Any, footprint: Any, outline: Any, friction: Any) 
     tangent, depth = ca.vertcat(-normal[1], normal[0]), ca.fmax(footprint[2] + radius - distance, 0)
     point = nearest - footprint[2] * normal
     # The levers of a normal and a tangential impulse, which give the contact's mobility.
-    pressing, rubbing = ((point[0] * way[1] - point[1] * way[0]) / footprint[3] for way in (normal, tangent))
-    along, across, coupling = 1 + pressing**2, 1 + rubbing**2, pressing * rubbing
+    lever_n, lever_t = ((point[0] * way[1] - point[1] * way[0]) / footprint[3] for way in (normal, tangent))
+    along, across, coupling = 1 + lever_n**2, 1 + lever_t**2, lever_n * lever_t
     slip = dt * ca.dot(tangent, axes.T @ velocity)
     sticking = (along * slip - coupling * depth) / ca.fmax(across * depth - coupling * slip, 1e-9)
     ratio = ca.fmin(ca.fmax(sticking, -friction), friction)
     impulse = depth / ca.fmax(along + coupling * ratio, 0.25)  # with much friction, the divisor could reach 0
     place = x[PLACE] + axes @ (normal + ratio * tangent) * impulse
-    return ca.vertcat(tip, velocity, place, x[YAW] + impulse * (pressing + ratio * rubbing) / footprint[3])
+    return ca.vertcat(tip, velocity, place, x[YAW] + impulse * (lever_n + ratio * lever_t) / footprint[3])
 
 
 def pushing_system(footprint: Footprint, outline: ArrayLike, friction: float, dt: float, speed: float) -> System:

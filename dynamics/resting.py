@@ -12,11 +12,12 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.dynamics.contacts import BodyPair, ContactQuery, arm_bodies
 from armloop.dynamics.loading.bundle import as_xml, compile_exactly
+from armloop.dynamics.loading.meshes import collides
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import PREFIX, Robot
 
-_PLAY = 5e-4  # m by which bedded parts may sink further before they press, so that rounding makes no contact
-_MOST_LIFT = 0.15  # rad or m; further than this, the slopes at the first pose no longer hold
+_LEEWAY = 5e-4  # m by which bedded parts may sink further before they press, so that rounding makes no contact
+_MOST_LIFT = 0.15  # rad or m; further than this, the gradients at the first pose no longer hold
 
 
 def stops_of(robot: Robot) -> Array:
@@ -57,15 +58,15 @@ def bedded(robot: Robot, poses: Iterable[Array]) -> Robot:
     pairs: dict[BodyPair, dict] = {}
     for q in poses:
         for contact in query.at(q):
-            depth, found = _PLAY - contact.distance, query.data.contact[contact.place]
-            if depth > pairs.get(contact.bodies, {"gap": _PLAY})["gap"]:
+            depth, found = _LEEWAY - contact.distance, query.data.contact[contact.place]
+            if depth > pairs.get(contact.bodies, {"gap": _LEEWAY})["gap"]:
                 settings = {name: getattr(found, name).copy() for name in ("friction", "solref", "solimp")}
                 # The gap keeps MuJoCo from shrinking convex shapes by the margin.
                 pairs[contact.bodies] = settings | {"condim": found.dim, "margin": -depth, "gap": depth}
 
     def bed(source: mujoco.MjSpec) -> None:
         source.compile()  # gives each geom its id
-        solid = [geom for geom in source.geoms if model.geom_contype[geom.id] | model.geom_conaffinity[geom.id]]
+        solid = [geom for geom in source.geoms if collides(geom)]
         names: dict[int, list[str]] = defaultdict(list)
         for geom in solid:
             geom.name = geom.name or f"{PREFIX}geom {geom.id}"
@@ -92,18 +93,18 @@ def lifted(robot: Robot, q: Array, height: float) -> Array:
     model.opt.o_margin = height
     query, fold = ContactQuery(robot, model), PoseSampler(robot).fold
     own = model.body_rootid == model.body_rootid[arm_bodies(robot)][0]
-    slopes, rises, jacobians = [], [], np.zeros((2, 3, model.nv))
+    gradients, rises, jacobians = [], [], np.zeros((2, 3, model.nv))
     for contact in list(query.at(q)):
         mujoco.mj_comPos(model, query.data)
         found = query.data.contact[contact.place]
         for jacobian, geom in zip(jacobians, contact.geoms, strict=True):
             mujoco.mj_jac(model, query.data, jacobian, None, found.pos, model.geom_bodyid[geom])
-        slopes.append(found.frame[:3] @ (jacobians[1] - jacobians[0]) @ fold / height)
+        gradients.append(found.frame[:3] @ (jacobians[1] - jacobians[0]) @ fold / height)
         rises.append(0.0 if own[list(contact.bodies)].all() else 1 - max(contact.distance, 0.0) / height)
     if not any(rises):
         return q
     bounds = np.column_stack([robot.limits.low - q, robot.limits.high - q])
-    constraints = LinearConstraint(slopes, rises)
+    constraints = LinearConstraint(gradients, rises)
     step = minimize(lambda x: (x @ x, 2 * x), 0 * q, jac=True, method="SLSQP", bounds=bounds, constraints=constraints)
     return q + step.x if step.success and np.abs(step.x).max() < _MOST_LIFT else q
 

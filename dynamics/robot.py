@@ -42,6 +42,11 @@ class Limits:
     unstated: tuple[str, ...] = ()
 
 
+def joint_units(slides: Array) -> Array:
+    """Return 1 for each joint that turns, and for one that `slides` the metres that count as a radian."""
+    return np.where(slides, 0.1, 1.0)
+
+
 class TorqueCurve(NamedTuple):
     """How back-EMF takes torque from the motors: at speed `v` each gives at most `stall - slope × v`, N m.
 
@@ -172,6 +177,11 @@ class Robot:
     nominal: "Robot | None" = None
     gripper: Linkage | None = None
     grip: float = 0.0
+
+    @property
+    def slides(self) -> Array:
+        """For each joint, whether it slides rather than turns."""
+        return np.asarray(self.model.jnt_type[self.model.dof_jntid[self.dofs]] == mujoco.mjtJoint.mjJNT_SLIDE)
 
     @property
     def fingers(self) -> Fingers | None:

@@ -8,12 +8,10 @@ import numpy as np
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError, unknown
-from armloop.dynamics.arguments import floats, numbers, out_of_range
+from armloop.dynamics.arguments import ROUNDING, floats, numbers, out_of_range, require_radians
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.lengths import not_metres, room_for
 from armloop.dynamics.limits import Envelope
-from armloop.dynamics.loading.home import ROUNDING
-from armloop.dynamics.loading.motors import require_radians
 
 START_LEEWAY = 0.1
 """How far past its range a joint may start (rad). It is led back."""
@@ -95,7 +93,7 @@ def waypoints(arm: Arm, envelope: Envelope, path: Any) -> Array:
     beyond = np.maximum(low - poses, poses - high)
     beyond[0] -= START_LEEWAY * envelope.unit
     if beyond.max() > ROUNDING:
-        k, j = np.unravel_index(beyond.argmax(), beyond.shape)
+        k, j = divmod(int(beyond.argmax()), arm.n)
         raise out_of_range(f"Waypoint {k + 1}", arm.joints[j], poses[k, j], low[j], high[j], arm.slides[j])
     low, high = envelope.inset(0.001)
     poses[1:] = np.minimum(np.maximum(poses[1:], low), high)

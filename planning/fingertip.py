@@ -7,7 +7,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.gripping import articulated
-from armloop.dynamics.obstacles import geom_solid
+from armloop.dynamics.obstacles import geom_solid, is_solid
 from armloop.dynamics.pushing import harmonics
 from armloop.dynamics.robot import TOOL_SITE
 from armloop.planning.geometry.shapes import Convex
@@ -44,9 +44,8 @@ def _hand(arm: Arm) -> Array:
         [model.body(name).id for name in robot.fingers.bodies] if robot.fingers else [],
     )
     welds = model.body_weldid[[model.site(TOOL_SITE).bodyid[0], *fingers]]
-    solid = (model.geom_contype | model.geom_conaffinity) != 0
-    for geom in np.flatnonzero(solid & np.isin(model.body_weldid[model.geom_bodyid], welds)).tolist():
-        own = geom_solid(model, geom, np.zeros(3), 0.0)._replace(origin=np.zeros(3), quat=np.array([1.0, 0, 0, 0]))
+    for geom in np.flatnonzero(is_solid(model) & np.isin(model.body_weldid[model.geom_bodyid], welds)).tolist():
+        own = geom_solid(model, geom)._replace(origin=np.zeros(3), quat=np.array([1.0, 0, 0, 0]))
         shape = Convex.of(own)
         points = data.geom_xpos[geom] + surface_points(shape) @ data.geom_xmat[geom].reshape(3, 3).T
         if len(points) <= _FEW_POINTS:

@@ -25,6 +25,7 @@ from armloop.dynamics.objects import (
     pose_of,
     require_object,
 )
+from armloop.dynamics.obstacles import is_solid
 from armloop.planning.arguments import require_near
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.geometry.loose import read_objects, tool_pose
@@ -409,7 +410,7 @@ class GraspPlanner:
         roots, point = model.body_rootid[model.geom_bodyid], np.r_[(pose[:3] + self._middle(name, pose))[:2], top]
         others = ~np.isin(roots, [model.body(name).id, *model.body_rootid[arm_bodies(self.arm.robot)]])
         drops = []
-        for geom in np.flatnonzero(others & ((model.geom_contype | model.geom_conaffinity) != 0)).tolist():
+        for geom in np.flatnonzero(others & is_solid(model)).tolist():
             if (kind := model.geom_type[geom]) == mujoco.mjtGeom.mjGEOM_MESH:
                 drops.append(mujoco.mj_rayMesh(model, data, geom, point, -_UP))
             elif kind != mujoco.mjtGeom.mjGEOM_HFIELD:

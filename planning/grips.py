@@ -9,7 +9,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.dynamics.gripping import articulated
 from armloop.dynamics.objects import composed, pose_indices, pose_of
-from armloop.dynamics.obstacles import geom_solid
+from armloop.dynamics.obstacles import geom_solid, is_solid
 from armloop.dynamics.robot import TOOL_SITE, Robot
 from armloop.planning.geometry.shapes import Convex
 
@@ -73,8 +73,9 @@ class GripModel:
         mujoco.mj_kinematics(model, self._data)
         tool = self._data.site(TOOL_SITE)
         self._tool, self._tool_axes = pose_of(tool.xpos, tool.xmat), tool.xmat.reshape(3, 3).copy()
-        collides = (model.geom_contype | model.geom_conaffinity) != 0
-        self._own = np.flatnonzero(collides & (model.body_rootid[model.geom_bodyid] == model.body(name).id)).tolist()
+        self._own = np.flatnonzero(
+            is_solid(model) & (model.body_rootid[model.geom_bodyid] == model.body(name).id)
+        ).tolist()
         self._hand = self._fingers.geoms(model)
         self._sides = [
             [geom for geom in self._hand if model.body(model.geom_bodyid[geom]).name in side]
@@ -84,7 +85,7 @@ class GripModel:
         self.reach = -np.inf
         for geom in self._hand:
             pose = pose_of(self._data.geom_xpos[geom] - tool.xpos, self._data.geom_xmat[geom])
-            solid = geom_solid(model, geom, np.zeros(3), 0.0)._replace(origin=pose[:3], quat=pose[3:])
+            solid = geom_solid(model, geom)._replace(origin=pose[:3], quat=pose[3:])
             self.reach = max(self.reach, float(extent([Convex.of(solid)], approach)))
 
     def clearance(self, pose: Array) -> float:

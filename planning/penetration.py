@@ -18,14 +18,15 @@ from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.equations import link_poses
 from armloop.dynamics.compiler.tree import WORLD, Tree
 from armloop.dynamics.contacts import scene_bodies
-from armloop.dynamics.obstacles import solid_of
+from armloop.dynamics.obstacles import CORNERS, is_solid, solid_of
 from armloop.dynamics.robot import FLOOR, PREFIX
 from armloop.dynamics.scene_spec import Obstacle
+from armloop.dynamics.transforms import rotation_of
 
 # The depth is evaluated at every step of every rollout, so its size is capped. The caps were chosen by trial.
 _SPHERES_A_LINK, _BOXES_A_LINK, _MOST_SELF_PAIRS = 3, 2, 40
 # Points on a shape, as shares of its bounding box: between those of a box and of an ellipsoid.
-_OUTLINE = np.vstack([np.eye(3), -np.eye(3), 0.65 * np.array(list(itertools.product([-1, 1], repeat=3)))])
+_OUTLINE = np.vstack([np.eye(3), -np.eye(3), 0.65 * CORNERS])
 _FAR = 1e3  # m
 _NO_BOX = np.r_[np.eye(3).ravel(), np.zeros(6), -_FAR]  # its axes as rows, its centre along them, half edges, rounding
 
@@ -153,7 +154,7 @@ def _own_geoms(arm: Arm) -> tuple[list[int], list[int]]:
     """Return the collision geoms of the arm with its base, and all the others."""
     model, bodies = arm.robot.model, arm.robot.model.geom_bodyid
     root = model.body_rootid[model.dof_bodyid[arm.robot.dofs[0]]]
-    solid = np.flatnonzero(model.geom_contype | model.geom_conaffinity).tolist()
+    solid = np.flatnonzero(is_solid(model)).tolist()
     moving = {body for body, place in arm.tree.bodies.items() if place.link != WORLD}
     own = [geom for geom in solid if bodies[geom] in moving or model.body_rootid[bodies[geom]] == root]
     return [geom for geom in own if bodies[geom] in arm.tree.bodies], sorted(set(solid) - set(own))
@@ -201,11 +202,10 @@ def _box(kind: int, rotation: Array, origin: Array, middle: Array, half: Array) 
 
 def _spheres(arm: Arm) -> tuple[Array, Array, Array]:
     """Return each sphere's link, its centre in that link, and its radius."""
-    model, clouds, rotation = arm.robot.model, dict[int, list[Array]](), np.empty(9)
+    model, clouds = arm.robot.model, dict[int, list[Array]]()
     for geom in _own_geoms(arm)[0]:
         body, box = arm.tree.bodies[model.geom_bodyid[geom]], model.geom_aabb[geom]
-        mujoco.mju_quat2Mat(rotation, model.geom_quat[geom])
-        points = model.geom_pos[geom] + (box[:3] + _OUTLINE * box[3:]) @ rotation.reshape(3, 3).T
+        points = model.geom_pos[geom] + (box[:3] + _OUTLINE * box[3:]) @ rotation_of(model.geom_quat[geom]).T
         clouds.setdefault(body.link, []).append(body.origin + points @ body.rotation.T)
     links, centres, radii = [], [], []
     for link, cloud in sorted(clouds.items()):

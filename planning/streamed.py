@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
-from armloop.dynamics.arguments import floats, rotation_matrix
-from armloop.dynamics.loading.motors import require_radians
+from armloop.dynamics.arguments import floats, require_radians, rotation_matrix
+from armloop.dynamics.transforms import quat_of
 from armloop.planning.arguments import in_joint_order, require_near
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.goals import angle_between
@@ -81,9 +80,7 @@ class StreamedGoals:
             rotations = np.broadcast_to(
                 [rotation_matrix("orientation", each) for each in given], (len(positions), 3, 3)
             )
-            fields["orientation"] = np.empty((len(positions), 4))
-            for quaternion, rotation in zip(fields["orientation"], rotations, strict=True):
-                mujoco.mju_mat2Quat(quaternion, rotation.ravel())
+            fields["orientation"] = np.array([quat_of(rotation) for rotation in rotations])
         poses, last = np.empty((len(positions), self._arm.n)), self._last
         for row, point in enumerate(positions):
             last = poses[row] = self._solve(point, None if rotations is None else rotations[row], last)

@@ -4,9 +4,9 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
+from armloop.dynamics.arguments import ROUNDING
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.limits import Envelope
-from armloop.dynamics.loading.home import ROUNDING
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.trajectory import Trajectory, feed_forward
 

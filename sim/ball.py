@@ -10,6 +10,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.dynamics.contacts import part_name
 from armloop.dynamics.loading.joints import ancestors
+from armloop.dynamics.loading.scene import add_point_mass
 from armloop.dynamics.objects import composed, pose_of
 from armloop.dynamics.robot import FLOOR, PREFIX, TOOL_SITE
 from armloop.runtime.interface import Event
@@ -20,9 +21,11 @@ from armloop.tasks.throw.grasp import Gauge
 FREE_AFTER = 0.005
 """Seconds without a touch after which a ball has left the fingers. One that slides off a pad chatters for less."""
 
+PARKED = 1e9
+"""The damping that keeps a ball still until it is needed."""
+
 _CARRIED = PREFIX + "carried ball"
-_PARKED = 1e9  # damping that keeps the free body still until it is needed
-_AWAY = 0, 0, 1000.0  # where it is until then
+_AWAY = 0, 0, 1000.0  # where a parked ball is
 _REFINEMENT = 3  # of MuJoCo's step: at the usual one, its error in the swing moves a landing by up to 2 mm
 _STEADIED = 0.04  # s for which whoever puts the ball in bears its weight, while the fingers' force builds up
 
@@ -52,7 +55,7 @@ class BallInPlay:
         """Put the ball in the hand."""
         model, data, held = physics.model, physics.data, self._held
         body = model.body(held.object or BALL)
-        self._physics, self._body, self._tool = physics, body.id, data.site(TOOL_SITE)
+        self._physics, self._tool = physics, data.site(TOOL_SITE)
         joint, self._own = data.joint(body.jntadr[0]), model.body_rootid[model.geom_bodyid] == body.id
         self._pose, self._twist, self._force = joint.qpos, joint.qvel, joint.qfrc_applied[:3]
         self._position, self._velocity = self._pose[:3], self._twist[:3]
@@ -125,17 +128,14 @@ class IdealRelease(BallInPlay):
 
     def edit(self, source: mujoco.MjSpec) -> None:
         tool = source.site(TOOL_SITE)
-        tool.parent.add_body(
-            name=_CARRIED, pos=tool.pos, mass=self._held.ball.mass, ipos=(0, 0, 0), inertia=[1e-12] * 3,
-            explicitinertial=True,
-        )  # fmt: skip
+        add_point_mass(tool.parent, _CARRIED, self._held.ball.mass, tool.pos)
         self._held.add_to(source)
 
     def attach(self, physics: Physics) -> None:
         super().attach(physics)
         self._geom, self._gripped = physics.model.geom(BALL), physics.grip >= 0.5
         self._masks = self._geom.contype[0], self._geom.conaffinity[0]
-        self._geom.contype[0], self._geom.conaffinity[0], self._damping[:] = 0, 0, _PARKED
+        self._geom.contype[0], self._geom.conaffinity[0], self._damping[:] = 0, 0, PARKED
         physics.on_grip = self._follow_grip
 
     def position(self) -> Array:
@@ -206,7 +206,7 @@ class FingerRelease(BallInPlay):
             physics.close_on(self._grip)
             self._put_in(physics.time)
         else:
-            self._position[:], self._damping[:], self._waiting, physics.on_step = _AWAY, _PARKED, True, self._wait
+            self._position[:], self._damping[:], self._waiting, physics.on_step = _AWAY, PARKED, True, self._wait
 
     def position(self) -> Array:
         return self._between_the_fingers()[:3] if self._waiting else super().position()

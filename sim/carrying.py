@@ -16,7 +16,7 @@ _SLOW = 0.25  # the sum of the joints' squared speeds, below which the term is s
 
 
 class Carrying:
-    """Steps the `data` of a robot whose fingers move."""
+    """Corrects the `data` of a robot whose fingers move."""
 
     def __init__(self, robot: Robot, data: mujoco.MjData) -> None:
         assert robot.gripper
@@ -31,15 +31,8 @@ class Carrying:
         """Return whether the arm moves fast enough for the term to count, with anything loose about."""
         return bool(self._loose) and (v := self._qvel[self._dofs]).dot(v) > _SLOW
 
-    def step(self, steps: int) -> None:
-        """As `mj_step`, with the term in each contact between the hand and a loose object."""
-        for _ in range(steps):
-            mujoco.mj_step1(self._model, self._data)
-            self.correct()
-            mujoco.mj_step2(self._model, self._data)
-
     def correct(self) -> None:
-        """Add the term, between the two halves of a step."""
+        """Between the two halves of a step: add the term to each contact of the hand with a loose object."""
         model, data, own, loose = self._model, self._data, self._own, self._loose
         contacts, body = data.contact, None
         for place, (first, second) in enumerate(contacts.geom.tolist()):

@@ -11,6 +11,7 @@ from armloop.common.arrays import Array
 from armloop.dynamics.robot import TOOL_SITE
 from armloop.runtime.interface import Event
 from armloop.runtime.messages import Message
+from armloop.sim.ball import PARKED
 from armloop.sim.physics import Physics
 from armloop.tasks.catch.cup import Lob
 from armloop.tasks.catch.flight import flight
@@ -18,7 +19,6 @@ from armloop.tasks.throw.ball import BALL
 
 _NEAR, _PATIENCE = 0.03, 1.2  # m from where it waits at which the tool counts as ready, and s that it must stay so
 _DISTANCE, _SIDEWAYS, _TIMING, _DRAG = 0.2, 0.3, 0.1, 0.2  # how far throws differ: a share, m, and two shares
-_PARKED = 1e9  # damping that keeps the ball still until it is thrown
 _OUT_OF_SIGHT = 100.0  # m from the origin; the ball waits beyond that
 
 
@@ -43,7 +43,7 @@ class LobbedBall:
         first, self._physics, self._tool = model.joint(BALL).dofadr[0], physics, data.site(TOOL_SITE)
         self._position, self._velocity = joint.qpos[:3], joint.qvel[:3]
         self._force, self._damping = data.qfrc_applied[first : first + 3], model.dof_damping[first : first + 6]
-        self._damping[:], physics.harmless[model.body(BALL).id], physics.on_step = _PARKED, True, self._step
+        self._damping[:], physics.harmless[model.body(BALL).id], physics.on_step = PARKED, True, self._step
         physics.events.append(Event(physics.time, "ball", asdict(self._lob.ball)))
         self._start = self._throw(np.array(model.opt.gravity), physics.world.drag_scale)
 

@@ -58,12 +58,8 @@ class SimulatedObstacles:
                 geom.pos[:], geom.quat[:], geom.sameframe[0] = 0.0, (1, 0, 0, 0), mujoco.mjtSameFrame.mjSAMEFRAME_BODY
                 reach = geom.rbound[0] = np.linalg.norm(solid.size)
                 model.geom_aabb[geom.id] = 0, 0, 0, reach, reach, reach
-                model.bvh_aabb[model.body_bvhadr[body]] = [
-                    0,
-                    0,
-                    0,
-                    *[reach + np.linalg.norm(model.body_ipos[body])] * 3,
-                ]
+                from_centre = reach + np.linalg.norm(model.body_ipos[body])
+                model.bvh_aabb[model.body_bvhadr[body]] = 0, 0, 0, from_centre, from_centre, from_centre
         self._move(obstacles)
 
     def _move(self, obstacles: LiveObstacles) -> None:

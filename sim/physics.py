@@ -22,7 +22,7 @@ from armloop.runtime.interface import Command, Event
 from armloop.sim.carrying import Carrying
 from armloop.sim.gauges import PeakForce
 from armloop.sim.gripper import SimulatedGripper
-from armloop.sim.sliding import step_sliding
+from armloop.sim.sliding import correct_sliding
 from armloop.sim.spec import WorldSpec
 from armloop.sim.world import Edit, true_robot, truth
 
@@ -150,7 +150,7 @@ class Physics:
         """Have the devices hold the present pose, at once and without sagging. Return that command."""
         q, gains = self.encoders, self.robot.actuators
         load = np.clip(self._sampler.load(q), self._least_torque, self._most_torque)
-        self._pending[:] = sorted(entry for entry in self._pending if getattr(entry[2], "func", None) != self._apply)
+        self._pending[:] = sorted(entry for entry in self._pending if not self._is_command(entry[2]))
         self._apply(load + gains.kp * q, gains.kp, gains.kd)
         return Command(q, np.zeros_like(q), gains.kp.copy(), gains.kd.copy(), load, self._asked_grip)
 
@@ -197,6 +197,9 @@ class Physics:
     def refresh(self) -> None:
         """Bring the poses of bodies, geoms and sites in `data` up to date; a step leaves them one step old."""
         mujoco.mj_kinematics(self.model, self.data)
+
+    def _is_command(self, action: Callable[[], None]) -> bool:
+        return isinstance(action, partial) and action.func == self._apply
 
     def _set_grip(self, grip: float) -> None:
         self.grip = grip
@@ -255,12 +258,17 @@ class Physics:
         carrying = self._carrying
         if not (carrying and self.gripper and (carrying.is_swinging() or self.gripper.slips())):
             carrying = None
-        if self._contacts.is_on_scene():
-            step_sliding(self.model, self.data, self._contacts.of_arm, steps, carrying.correct if carrying else None)
-        elif carrying:
-            carrying.step(steps)
-        else:
+        sliding = self._contacts.is_on_scene()
+        if not (sliding or carrying):
             mujoco.mj_step(self.model, self.data, steps)
+            return
+        for _ in range(steps):
+            mujoco.mj_step1(self.model, self.data)
+            if sliding:
+                correct_sliding(self.model, self.data, self._contacts.of_arm)
+            if carrying:
+                carrying.correct()
+            mujoco.mj_step2(self.model, self.data)
 
     def _check(self) -> None:
         warning = mujoco.mjtWarning

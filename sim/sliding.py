@@ -4,34 +4,23 @@ MuJoCo's convex contact pushes a sliding body off the surface, in proportion to 
 hops, and a steady 5 N becomes blows of 20. De Saxcé's correction takes that term out of the normal direction.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import mujoco
 import numpy as np
 
 
-def step_sliding(
-    model: mujoco.MjModel,
-    data: mujoco.MjData,
-    of_arm: Sequence[bool],
-    steps: int,
-    also: Callable[[], None] | None = None,
-) -> None:
-    """As `mj_step`, with the correction where a geom that is `of_arm` touches one that is fixed, and `also` another."""
+def correct_sliding(model: mujoco.MjModel, data: mujoco.MjData, of_arm: Sequence[bool]) -> None:
+    """Between the two halves of a step: correct each contact of a geom that is `of_arm` with one that is fixed."""
     elliptic = model.opt.cone == mujoco.mjtCone.mjCONE_ELLIPTIC
-    for _ in range(steps):
-        mujoco.mj_step1(model, data)
-        contacts, wanted = data.contact, data.efc_aref
-        for place, (geoms, row) in enumerate(zip(contacts.geom.tolist(), contacts.efc_address.tolist(), strict=True)):
-            if row < 0 or contacts.dim[place] < 3 or not (of_arm[geoms[0]] or of_arm[geoms[1]]):
-                continue
-            if model.body_weldid[model.geom_bodyid[geoms]].all():
-                continue
-            if elliptic:
-                wanted[row] -= contacts.friction[place, 0] * np.hypot(wanted[row + 1], wanted[row + 2])
-            else:  # the pyramid's edges come in pairs, normal plus and minus friction
-                edges = wanted[row : row + 2 * (contacts.dim[place] - 1)]
-                edges -= max(abs(edges[0] - edges[1]), abs(edges[2] - edges[3])) / 2
-        if also:
-            also()
-        mujoco.mj_step2(model, data)
+    contacts, wanted = data.contact, data.efc_aref
+    for place, (geoms, row) in enumerate(zip(contacts.geom.tolist(), contacts.efc_address.tolist(), strict=True)):
+        if row < 0 or contacts.dim[place] < 3 or not (of_arm[geoms[0]] or of_arm[geoms[1]]):
+            continue
+        if model.body_weldid[model.geom_bodyid[geoms]].all():
+            continue
+        if elliptic:
+            wanted[row] -= contacts.friction[place, 0] * np.hypot(wanted[row + 1], wanted[row + 2])
+        else:  # the pyramid's edges come in pairs, normal plus and minus friction
+            edges = wanted[row : row + 2 * (contacts.dim[place] - 1)]
+            edges -= max(abs(edges[0] - edges[1]), abs(edges[2] - edges[3])) / 2

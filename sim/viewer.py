@@ -24,11 +24,11 @@ MARKER_COLOR = np.array([0.1, 0.75, 0.3, 0.7], dtype=np.float32)
 
 def stage(robot: Robot, camera: mujoco.MjvCamera) -> mujoco.MjModel:
     """Return a lit model of `robot` with its visuals, and aim `camera` at the arm."""
-    survey, source = PoseSampler(robot), robot.source.copy()
-    reach = survey.extent()[0]
-    survey.place(robot.home)
-    first = survey.data.xanchor[robot.model.dof_jntid[robot.dofs[0]]]
-    camera.lookat[:] = (first + survey.data.site(TOOL_SITE).xpos) / 2
+    sampler, source = PoseSampler(robot), robot.source.copy()
+    reach = sampler.extent()[0]
+    sampler.place(robot.home)
+    first = sampler.data.xanchor[robot.model.dof_jntid[robot.dofs[0]]]
+    camera.lookat[:] = (first + sampler.data.site(TOOL_SITE).xpos) / 2
     camera.distance, camera.azimuth, camera.elevation = 2.2 * reach, 125, -18
     source.stat.extent, source.stat.center = 2 * reach, camera.lookat
     sky = source.add_texture(type=mujoco.mjtTexture.mjTEXTURE_SKYBOX, builtin=mujoco.mjtBuiltin.mjBUILTIN_GRADIENT)

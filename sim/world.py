@@ -9,7 +9,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError, unknown
 from armloop.dynamics.contacts import arm_bodies
 from armloop.dynamics.loading.rearranging import with_objects_at
-from armloop.dynamics.loading.scene import add_obstacles
+from armloop.dynamics.loading.scene import add_obstacles, add_point_mass
 from armloop.dynamics.loading.units import require_obstacles_in_metres
 from armloop.dynamics.objects import composed, object_poses, require_object
 from armloop.dynamics.robot import PREFIX, TOOL_SITE, Robot
@@ -64,14 +64,7 @@ def true_robot(robot: Robot, world: WorldSpec, edit: Edit | None = None) -> Robo
     source = _with_true_objects(robot, world)
     if world.payload:
         tool = source.site(TOOL_SITE)
-        tool.parent.add_body(
-            name=PREFIX + "payload",
-            pos=tool.pos,
-            mass=world.payload,
-            ipos=[0, 0, 0],
-            inertia=[1e-12] * 3,
-            explicitinertial=True,
-        )
+        add_point_mass(tool.parent, PREFIX + "payload", world.payload, tool.pos)
     if any(each.velocity for each in world.obstacles):
         raise InputError("One of world.obstacles has a velocity. Only those of `scene` can move.")
     require_obstacles_in_metres(robot, world.obstacles, "world obstacle")

@@ -9,7 +9,6 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from armloop.dynamics.compiler.ldl import solve as solve
 from armloop.dynamics.compiler.tree import WORLD, Attachment, RigidBody, Tree
 
 Symbols = Any

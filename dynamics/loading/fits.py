@@ -9,7 +9,9 @@ import numpy as np
 from armloop.common.errors import InputError
 from armloop.dynamics.identified import Identified
 from armloop.dynamics.loading.bundle import as_xml, compile_exactly
+from armloop.dynamics.loading.scene import add_point_mass
 from armloop.dynamics.robot import PREFIX, Robot, TorqueCurve
+from armloop.dynamics.transforms import quat_of
 
 PAYLOAD = PREFIX + "identified_payload"
 _SPECK = 1e-9  # kg: too light to change the dynamics
@@ -94,7 +96,7 @@ def _set_links(source: mujoco.MjSpec, model: mujoco.MjModel, fit: Identified) ->
     compiler.boundmass, compiler.boundinertia, compiler.settotalmass = 0.0, 0.0, -1.0
     for index, body in list(enumerate(source.bodies))[1:]:
         if body.gravcomp:  # what lifts the file's weight does not know of the fit, so a speck carries it
-            speck = _add_point(body, f"{PREFIX}lift {index}", _SPECK, model.body_ipos[index])
+            speck = add_point_mass(body, f"{PREFIX}lift {index}", _SPECK, model.body_ipos[index])
             speck.gravcomp, body.gravcomp = body.gravcomp * model.body_mass[index] / _SPECK, 0.0
         body.explicitinertial, body.fullinertia[0] = True, np.nan
         body.mass, body.ipos = model.body_mass[index], model.body_ipos[index]
@@ -104,14 +106,8 @@ def _set_links(source: mujoco.MjSpec, model: mujoco.MjModel, fit: Identified) ->
             moments, axes = np.linalg.eigh(link.matrix)
             # Rounding in the file must not leave a thin link just short of possible.
             body.mass, body.ipos, body.inertia = link.mass, link.center, moments + 2e-5 * moments[2] + 1e-14
-            mujoco.mju_mat2Quat(body.iquat, (axes * np.linalg.det(axes)).ravel())
+            body.iquat = quat_of(axes * np.linalg.det(axes))
         elif model.body(model.body_weldid[index]).name in fit.links:
             body.mass, body.inertia = 0.0, np.zeros(3)
     if fit.payload and fit.payload.mass:
-        _add_point(source.body(fit.payload.link), PAYLOAD, fit.payload.mass, fit.payload.position)
-
-
-def _add_point(parent: mujoco.MjsBody, name: str, mass: float, position: Any) -> mujoco.MjsBody:
-    return parent.add_body(
-        name=name, pos=position, mass=mass, ipos=[0, 0, 0], inertia=[1e-12] * 3, explicitinertial=True
-    )
+        add_point_mass(source.body(fit.payload.link), PAYLOAD, fit.payload.mass, fit.payload.position)

@@ -15,9 +15,10 @@ from armloop.dynamics.loading.hulls import MESH, hull, slabs
 from armloop.dynamics.loading.jaws import Jaws
 from armloop.dynamics.loading.joints import Coupling, ancestors
 from armloop.dynamics.loading.linkages import Stroke, actuator_lengths
-from armloop.dynamics.loading.shapes import Outline, rotation_of, shapes_of
+from armloop.dynamics.loading.shapes import Outline, shapes_of
 from armloop.dynamics.robot import PREFIX, TOOL_SITE, VisualMesh
 from armloop.dynamics.spec import ArmSpec, Gripper, JointLimits
+from armloop.dynamics.transforms import rotation_of
 
 UNSTATED_FORCE, UNSTATED_SPEED = 20.0, 0.2  # N on each pad, and m/s at which the gap opens
 _FORCES, _MOST_SPEED = (1.5, 250.0), 1.0  # likewise; a file that gives less or more has filled in some number
@@ -186,7 +187,7 @@ class FileGripper:
             return []
         mesh = geom.dataid[0]
         centred = rotation_of(geom.quat) @ rotation_of(self._model.mesh_quat[mesh]).T
-        matrix = centred * visual.scale @ rotation_of(np.array(visual.refquat)).T
+        matrix = centred * visual.scale @ rotation_of(np.divide(visual.refquat, math.hypot(*visual.refquat))).T
         origin = geom.pos - centred @ self._model.mesh_pos[mesh] - matrix @ visual.refpos
         return [points @ matrix.T + origin for points in slabs(Path(visual.file), along @ matrix)]
 

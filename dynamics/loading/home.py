@@ -5,13 +5,12 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, unknown
-from armloop.dynamics.arguments import out_of_range
-from armloop.dynamics.loading.motors import require_radians
+from armloop.dynamics.arguments import ROUNDING, out_of_range, require_radians
 from armloop.dynamics.poses import PoseSampler
+from armloop.dynamics.robot import joint_units
 
 CANDIDATES = 256  # poses that are ranked; each costs two SVDs when an arm without a `home` is loaded
 HOME_MARGIN = 0.15  # of each range, kept from the limits so that a task can move both ways
-ROUNDING = 1e-4  # rad or m by which a pose typed to four decimals may pass a limit
 _HOLDABLE = 0.95  # of a motor's torque
 UNHOLDABLE = 100.0  # the cost of a pose that takes nearly all of a motor's torque; it outweighs every other term
 INSET = 0.02  # rad that a keyframe is kept from the limits, since the safety layer acts just short of them
@@ -123,7 +122,7 @@ class _HomeSearch:
     def off_limits(self, q: Array) -> Array:
         """Return `q` with the joints that lie on a limit, or a hair past it, moved just inside."""
         limits = self.sampler.robot.limits
-        room = np.minimum(INSET * np.where(self.sampler.turns, 1, 0.1), self.span / 10)
+        room = np.minimum(INSET * joint_units(~self.sampler.turns), self.span / 10)
         inside = np.clip(q, limits.low + room, limits.high - room)
         return np.where(self.driven & (np.abs(inside - q) < 2 * room), inside, q)
 

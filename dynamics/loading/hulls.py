@@ -12,7 +12,6 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.cache import cached
 from armloop.common.files import read_bytes
-from armloop.dynamics.loading.shapes import crossings, rotation_of
 from armloop.dynamics.loading.triangles import SCENE_FORMATS, read_triangles
 
 MAX_MESH_BYTES = 500_000_000  # ten million STL triangles
@@ -51,7 +50,9 @@ def _hull_of(vertices: Array, most: int = HULL_VERTICES) -> Array:
     spec.add_mesh(name="hull", uservert=np.unique(rows).view(np.float32).tolist(), maxhullvert=most)
     spec.worldbody.add_geom(type=MESH, meshname="hull")
     model = spec.compile()
-    return model.mesh_vert[np.unique(model.mesh_face)] @ rotation_of(model.mesh_quat[0]).T + model.mesh_pos[0]
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)  # MuJoCo moves the vertices to their principal axes, and the geom back
+    return model.mesh_vert[np.unique(model.mesh_face)] @ data.geom_xmat[0].reshape(3, 3).T + data.geom_xpos[0]
 
 
 def _stamp(path: Path) -> str:
@@ -63,6 +64,14 @@ def hull(path: Path) -> Array:
     """Return the vertices of a mesh file's convex hull, flat. Raises ValueError if it has none."""
     key = f"hull {HULL_VERTICES} {_stamp(path)}"
     return np.frombuffer(cached(key, lambda: _hull_of(read_vertices(path)).astype("<f4").tobytes()), "<f4")
+
+
+def crossings(starts: Array, ends: Array, direction: Array, level: float) -> Array:
+    """Return where the lines from `starts` to `ends`, (..., 3) each, cross the plane at `level` along `direction`."""
+    starts, ends = np.broadcast_arrays(starts, ends)
+    before, after = starts @ direction - level, ends @ direction - level
+    cross = (before < 0) != (after < 0)
+    return starts[cross] + (before[cross] / (before - after)[cross])[:, None] * (ends - starts)[cross]
 
 
 def slabs(path: Path, along: Array) -> list[Array]:

@@ -8,8 +8,9 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.dynamics.loading.hands import Hand, carried
+from armloop.dynamics.loading.hulls import crossings
 from armloop.dynamics.loading.joints import HINGE
-from armloop.dynamics.loading.shapes import Outline, crossings, shapes_of
+from armloop.dynamics.loading.shapes import Outline, shapes_of
 
 _PAD, _TIP = 0.17, 0.02  # of a finger's length, from its end to the middle of its pad, and to its tip
 _BAND = 0.04  # likewise, to either side of them

@@ -10,6 +10,7 @@ import mujoco
 import numpy as np
 
 from armloop.common.errors import InputError
+from armloop.dynamics.arguments import require_radians
 from armloop.dynamics.contacts import arm_bodies
 from armloop.dynamics.identified import load_identified
 from armloop.dynamics.loading import joints as jointing
@@ -22,7 +23,7 @@ from armloop.dynamics.loading.grippers import take_gripper, unclaimed
 from armloop.dynamics.loading.hands import carried, find_hands
 from armloop.dynamics.loading.home import home_and_rest
 from armloop.dynamics.loading.meshes import reduce_meshes
-from armloop.dynamics.loading.motors import add_motors, require_radians, take_motors, with_assumptions
+from armloop.dynamics.loading.motors import add_motors, take_motors, with_assumptions
 from armloop.dynamics.loading.options import take_options
 from armloop.dynamics.loading.tool import add_tool
 from armloop.dynamics.loading.units import require_metres

@@ -9,13 +9,13 @@ import mujoco
 import numpy as np
 
 from armloop.common.errors import InputError
+from armloop.dynamics.arguments import require_radians
 from armloop.dynamics.loading.joints import HINGE, driven_joint, stiffen
 from armloop.dynamics.robot import Actuators, Limits, Robot
 from armloop.dynamics.spec import ActuatorKind, ArmSpec, JointLimits
 
 UNSTATED_TURNING_SPEED = 30.0  # rad/s: finite for the planners' sake, and faster than an arm's joints turn
 UNSTATED_SLIDING_SPEED = 5.0  # m/s, likewise
-MAX_ANGLE = 4 * math.pi + 0.01  # beyond two turns, a typed angle is taken for degrees
 
 
 @dataclass
@@ -27,15 +27,6 @@ class FileActuator:
     kd: float = 0.0
     low: float = -math.inf
     high: float = math.inf
-
-
-def require_radians(what: str, *angles: float) -> None:
-    """Refuse angles that can only be degrees."""
-    for angle in angles:
-        if abs(angle) > MAX_ANGLE:
-            raise InputError(
-                f"{what} holds {angle:g}, which looks like degrees. Give radians: {math.radians(angle):.4f}."
-            )
 
 
 def _bound(limited: bool, span: np.ndarray) -> float:
@@ -139,7 +130,7 @@ def add_motors(
 
 def with_assumptions(robot: Robot) -> Robot:
     """Return the robot with a note for each kind of limit that nothing states."""
-    notes, slides = list(robot.notes), robot.model.jnt_type[robot.model.dof_jntid[robot.dofs]] != HINGE
+    notes, slides = list(robot.notes), robot.slides
     for key, among, assumed in (
         ("speed", ~slides, f"{UNSTATED_TURNING_SPEED:g} rad/s is assumed, which is faster than real arms turn"),
         ("speed", slides, f"{UNSTATED_SLIDING_SPEED:g} m/s is assumed"),

@@ -2,17 +2,18 @@
 
 import mujoco
 import numpy as np
+from numpy.typing import ArrayLike
 
 from armloop.common.errors import InputError
+from armloop.dynamics.arguments import require_radians
 from armloop.dynamics.contacts import part_name
 from armloop.dynamics.lengths import ROOM, not_metres
 from armloop.dynamics.loading.meshes import collides
-from armloop.dynamics.loading.motors import require_radians
-from armloop.dynamics.loading.urdf import rpy_quat
-from armloop.dynamics.obstacles import Solid, solid_of, upright_box
+from armloop.dynamics.obstacles import Solid, is_solid, solid_of, upright_box
 from armloop.dynamics.robot import FLOOR, PREFIX, TOOL_SITE
 from armloop.dynamics.scene_spec import LooseObject, Obstacle, SceneSpec
 from armloop.dynamics.spec import Base
+from armloop.dynamics.transforms import rpy_quat
 
 PLANE = mujoco.mjtGeom.mjGEOM_PLANE
 ANYTHING = {"contype": 2**31 - 1, "conaffinity": 2**31 - 1}
@@ -138,11 +139,18 @@ def add_shape(source: mujoco.MjSpec, body: mujoco.MjsBody, name: str, solid: Sol
     return geom
 
 
+def add_point_mass(parent: mujoco.MjsBody, name: str, mass: float, position: ArrayLike) -> mujoco.MjsBody:
+    """Fix `mass` (kg) at `position` (m) in the frame of `parent`, as a body of its own."""
+    return parent.add_body(
+        name=name, pos=position, mass=mass, ipos=[0, 0, 0], inertia=[1e-12] * 3, explicitinertial=True
+    )
+
+
 def add_capsules(source: mujoco.MjSpec, model: mujoco.MjModel, joints: list[str], notes: list[str]) -> None:
     """Give each moving link that has no collision shape massless capsules, from its joint to what it carries."""
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
-    solid = set(model.body_weldid[model.geom_bodyid[(model.geom_contype | model.geom_conaffinity) != 0]])
+    solid = set(model.body_weldid[model.geom_bodyid[is_solid(model)]])
     holders = model.body_weldid[model.body_parentid[model.jnt_bodyid]]
     tool, spans = model.site(TOOL_SITE), {}
     for joint in map(model.joint, joints):

@@ -12,6 +12,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, unknown
 from armloop.dynamics.loading.meshes import existing, mesh_places
+from armloop.dynamics.transforms import quat_of, rpy_quat
 
 TOKEN_MASS = 1e-6  # kg; MuJoCo refuses a moving body without mass or inertia
 TOKEN_INERTIA = 1e-12  # kg m²
@@ -43,13 +44,6 @@ def numbers(element: Element | None, key: str, default: tuple[float, ...], owner
 def number(element: Element | None, key: str, default: float, owner: str) -> float:
     """Return an attribute's one number."""
     return float(numbers(element, key, (default,), owner)[0])
-
-
-def rpy_quat(rpy: Array | tuple[float, ...]) -> Array:
-    """Return the quaternion of a roll, pitch and yaw about fixed axes."""
-    quat = np.zeros(4)
-    mujoco.mju_euler2Quat(quat, np.array(rpy, dtype=float), "XYZ")
-    return quat
 
 
 def origin(element: Element, owner: str) -> dict[str, Array]:
@@ -215,9 +209,8 @@ class Urdf:
             raised = max(TOKEN_INERTIA, lacking)
             moments = moments + raised
             self._notes.append(f"{owner}: its principal moments were raised by {raised:.2g} kg m², as MuJoCo needs.")
-        pose, principal, quat = origin(inertial, owner), np.zeros(4), np.zeros(4)
-        mujoco.mju_mat2Quat(principal, (axes * np.linalg.det(axes)).ravel())
-        mujoco.mju_mulQuat(quat, pose["quat"], principal)
+        pose, quat = origin(inertial, owner), np.zeros(4)
+        mujoco.mju_mulQuat(quat, pose["quat"], quat_of(axes * np.linalg.det(axes)))
         body.mass, body.inertia, body.ipos, body.iquat = mass, moments, pose["pos"], quat
 
     def _add_shape(self, body: mujoco.MjsBody, element: Element) -> None:

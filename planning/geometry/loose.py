@@ -1,6 +1,5 @@
 """Loose objects in the `Tables` of a sweep: as fixed shapes that can be put elsewhere, or carried by the tool."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,12 +8,12 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.objects import axes_of, loose_bodies, object_solids, or_far_away, pose_of
+from armloop.dynamics.obstacles import CORNERS
 from armloop.dynamics.robot import Robot
 from armloop.planning.geometry.shapes import Convex, tabulate
 from armloop.planning.geometry.simd import LANES
 from armloop.planning.geometry.sweep import Tables
 
-_CORNERS = np.array(list(itertools.product([-1.0, 1.0], repeat=3)))
 _ANGLES = np.arange(16) * np.pi / 8
 _RIM = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES), 0 * _ANGLES]) / np.cos(np.pi / 16)  # round a unit circle
 
@@ -36,7 +35,7 @@ def hull_of(parts: Sequence[Convex]) -> Convex:
     clouds = []
     for part in parts:
         is_cylinder = part.ellipsoid[0] and not part.ellipsoid[2]
-        outline = (_RIM if is_cylinder else _CORNERS) * (part.ellipsoid + part.ball)
+        outline = (_RIM if is_cylinder else CORNERS) * (part.ellipsoid + part.ball)
         clouds.append(part.origin + (part.points[:, None] + outline).reshape(-1, 3) @ part.rotation.T)
     points = np.unique(np.vstack(clouds), axis=0)
     middle = (points.min(axis=0) + points.max(axis=0)) / 2

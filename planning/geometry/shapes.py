@@ -1,6 +1,5 @@
 """MuJoCo's shapes in one form: the hull of some points, grown by an ellipsoid and by a ball."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,13 +7,12 @@ import mujoco
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.dynamics.obstacles import Solid
+from armloop.dynamics.obstacles import CORNERS, Solid
 from armloop.planning.geometry import spheres
 from armloop.planning.geometry.gjk import SHAPE
 from armloop.planning.geometry.simd import LANES
 
 _KINDS = mujoco.mjtGeom
-_CORNERS = np.array(list(itertools.product([-1.0, 1.0], repeat=3)))
 _SIDES = 16  # of the prism round a cylinder, to which its spheres are fitted
 _OVERSHOOT = 0.15  # of a shape's bounding radius. Finer spheres cost more than the exact tests that they save
 
@@ -49,7 +47,7 @@ class Convex(NamedTuple):
         elif solid.kind == _KINDS.mjGEOM_ELLIPSOID:
             points, ellipsoid = 0 * points, solid.size
         else:
-            points = _CORNERS * solid.size
+            points = CORNERS * solid.size
         middle, rotation = (points.min(axis=0) + points.max(axis=0)) / 2, solid.rotation
         is_tight = solid.vertices is None and not ellipsoid[2]
         return cls(rotation, solid.origin + rotation @ middle, points - middle, ellipsoid, ball, is_tight)

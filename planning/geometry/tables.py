@@ -16,7 +16,7 @@ from armloop.dynamics.compiler.memo import remembered
 from armloop.dynamics.compiler.tree import WORLD, Attachment, Tree
 from armloop.dynamics.contacts import arm_bodies, part_name
 from armloop.dynamics.objects import loose_bodies
-from armloop.dynamics.obstacles import geom_solid
+from armloop.dynamics.obstacles import geom_solid, is_solid
 from armloop.dynamics.robot import PREFIX
 from armloop.planning.geometry.loose import hull_of, read_objects
 from armloop.planning.geometry.shapes import Convex, tabulate
@@ -24,7 +24,6 @@ from armloop.planning.geometry.simd import LANES
 from armloop.planning.geometry.sweep import EXCUSES, FOUND, MOST_EXCUSES, PAIR, Tables
 
 _SAG, _OVERSHOOT = 0.0025, 0.012  # of the arm's length; chosen by trial. Less of either makes more work, not less
-_UNIT_OF_SLIDES = 0.1  # m that count as a radian
 _LONGEST_SLIDE = 10.0  # m of travel that a slide without limits is taken to have
 
 
@@ -50,7 +49,7 @@ def read_shapes(arm: Arm) -> ArmShapes:
     """Read the shapes from MuJoCo's model, and fit spheres to those that move."""
     model, data, tree = arm.robot.model, mujoco.MjData(arm.robot.model), arm.tree
     mujoco.mj_kinematics(model, data)
-    solid = (model.geom_contype | model.geom_conaffinity) != 0
+    solid = is_solid(model)
     solid[np.r_[model.pair_geom1, model.pair_geom2]] = True
     base, reach = tree.links[0].origin, 3 * arm.size + sum(map(_travel, [arm] * len(tree.links), tree.links)) + 1
     solid &= ~np.isin(model.body_rootid[model.geom_bodyid], list(loose_bodies(model).values()))
@@ -85,7 +84,7 @@ def read_shapes(arm: Arm) -> ArmShapes:
     tables = Tables(
         place=_placing(arm.mechanism.tree, attachments, arm.n),
         sag=_SAG * arm.size,
-        motion=np.vstack([_bends(arm, reaches), np.where(arm.slides, _UNIT_OF_SLIDES, 1.0)]),
+        motion=np.vstack([_bends(arm, reaches), arm.unit]),
         shapes=shapes,
         vertices=vertices,
         spheres=np.vstack([np.empty((0, 5)), *covers]).astype(np.float32),
