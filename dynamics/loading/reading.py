@@ -11,6 +11,7 @@ import mujoco
 
 from armloop.common.errors import InputError, require_at_most
 from armloop.common.files import decoded, read_bytes
+from armloop.dynamics.loading.gltf import orient_gltf
 from armloop.dynamics.loading.meshes import locate_meshes
 from armloop.dynamics.loading.templates import expanded, has_substitutions, is_template
 from armloop.dynamics.loading.urdf import Urdf
@@ -53,6 +54,7 @@ def read_model(
         raise InputError(f"{path} holds <{root.tag}>. An MJCF file holds <mujoco>, and a URDF file <robot>.")
     require_at_most("The number of links", len(root.findall("link")), MAX_BODIES)
     urdf = Urdf(root, path, notes)
+    orient_gltf(urdf.source, notes)
     return urdf.source, urdf.speeds, urdf.missing
 
 

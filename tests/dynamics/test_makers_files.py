@@ -9,6 +9,7 @@ import pytest
 from armloop import InputError
 from armloop.dynamics.loading.loader import load_robot
 from armloop.dynamics.loading.meshes import visual_model
+from armloop.dynamics.obstacles import geom_solid
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.scene_spec import SceneSpec
 from armloop.dynamics.spec import arm_spec
@@ -92,7 +93,7 @@ def collada_in_millimetres():
 
 @pytest.mark.parametrize("kind", ["dae", "glb"])
 def test_scene_formats_give_a_link_its_shape_and_inertia(kind):
-    write(f"bar.{kind}", collada_in_millimetres() if kind == "dae" else box(BAR, kind))
+    write(f"bar.{kind}", collada_in_millimetres() if kind == "dae" else box(np.take(BAR, [0, 2, 1]), kind))
     robot = load(write("arm.urdf", f"<robot>{one_link(mesh(f'bar.{kind}'))}</robot>"))
     bar, data = robot.model.body("bar"), mujoco.MjData(robot.model)
     mujoco.mj_kinematics(robot.model, data)
@@ -100,6 +101,23 @@ def test_scene_formats_give_a_link_its_shape_and_inertia(kind):
     moments = data.ximat[bar.id].reshape(3, 3) ** 2 @ bar.inertia
     assert moments == pytest.approx(0.16 / 12 * (np.sum(np.square(BAR)) - np.square(BAR)), rel=1e-4)
     assert visual_model(robot.source, robot.visuals).nmesh
+
+
+@pytest.mark.parametrize(("up", "stored"), [("y", [0, 2, 1]), ("z", [0, 1, 2])])
+def test_a_gltf_mesh_lies_round_its_link_whichever_axis_its_maker_had_up(up, stored):
+    import trimesh
+
+    post = trimesh.creation.box(bounds=np.array([[-0.01, -0.02, 0], [0.01, 0.02, 0.3]])[:, stored])
+    write("post.glb", post.export(file_type="glb"))
+    shape = '<geometry><mesh filename="post.glb" scale="1 1 2"/></geometry>'
+    link = inertial(1).replace("0.2 0 0", "0 0 0.22") + f"<collision>{shape}</collision><visual>{shape}</visual>"
+    robot = load(write("arm.urdf", f"<robot>{one_link(link)}</robot>"))
+    assert f"have {up} up" in " ".join(robot.notes)
+    for model in (robot.model, visual_model(robot.source, robot.visuals)):
+        solid = geom_solid(model, np.flatnonzero(model.geom_type == int(mujoco.mjtGeom.mjGEOM_MESH))[-1])
+        corners = solid.origin + solid.vertices @ solid.rotation.T
+        assert corners.min(axis=0) == pytest.approx([-0.01, -0.02, 0], abs=1e-6)
+        assert corners.max(axis=0) == pytest.approx([0.01, 0.02, 0.6], abs=1e-6)
 
 
 def test_a_damaged_scene_file_is_left_out():
