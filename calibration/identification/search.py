@@ -14,7 +14,7 @@ _DIFFERENCE_STEP = 1e-4  # prior standard deviations
 _CLOSE = 40.0  # rad/s: the observer for a model that is still far off
 _FINEST = 2e-5  # rad: a floor on the noise, so that noise-free data does not get infinite weight
 _OUTLIER = 4.0  # the Cauchy loss's scale, in typical errors: wide enough that Gaussian noise keeps nearly full weight
-_PROVEN, _LARGE = 4.0, 0.5  # posterior and prior standard deviations by which a doubtful entry must have moved
+_PROVEN, _LARGE = 4.0, 0.5  # deviations, by chance and of the prior, by which a doubtful entry must have moved
 _BIN = 0.016  # s over which errors are averaged, which shrinks the Jacobian and loses little at an arm's bandwidth
 _MEMORY = 0.15  # s over which errors may be correlated; they are weighted down to match
 
@@ -98,7 +98,9 @@ class LevenbergMarquardt:
     def drop_unproven(self, places: Array) -> None:
         """Put back for good those of these entries that have not clearly changed, and let the others make up for it."""
         change, covariance = self.z - self.prior, np.linalg.inv(self.information)
-        places = places[np.abs(change[places]) < np.maximum(_PROVEN * self.deviations()[places], _LARGE)]
+        left = self.deviations()[places]
+        by_chance = left * np.sqrt((1 - left**2).clip(0))  # how far noise moves an entry whose prior value is right
+        places = places[np.abs(change[places]) < np.maximum(_PROVEN * by_chance, _LARGE)]
         self.z -= covariance[:, places] @ np.linalg.solve(covariance[np.ix_(places, places)], change[places])
         self.z[places], self.free[places] = self.prior[places], False
         self.z = self.z.clip(self._parameters.low, self._parameters.high)

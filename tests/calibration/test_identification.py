@@ -182,7 +182,10 @@ def test_other_files_are_never_overwritten(case):
 
 
 @pytest.mark.slow
-def test_offsets_gains_and_load_friction_are_found(arm):
+@pytest.mark.parametrize("exact, within", [(True, 0.005), (False, 0.015)])
+def test_offsets_gains_and_load_friction_are_found(arm, exact, within, monkeypatch):
+    if exact:  # readings are not rounded to the servos' counts
+        monkeypatch.setattr("armloop.sim.plant.bus_effects", lambda robot: None)
     parameters = ModelParameters(arm)
     z = np.zeros(len(parameters.entries))
     for quantity, joint, change in (("offset", 2, 0.08), ("gain", 1, -0.3), ("load_friction", 1, 0.2)):
@@ -191,7 +194,7 @@ def test_offsets_gains_and_load_friction_are_found(arm):
     parameters.identified(z).save("truth.yaml")
     trial = run("excite", arm="so101", set={"arm.identified": "truth.yaml", "task.duration": 12})
     found = identify(trial).identified
-    assert found.of_joints("offset") == pytest.approx([0, 0, 0.08, 0, 0], abs=0.005)
+    assert found.of_joints("offset") == pytest.approx([0, 0, 0.08, 0, 0], abs=within)
     assert found.of_joints("load_friction") == pytest.approx([0, 0.2, 0, 0, 0], abs=0.02)
     gains = found.of_joints("gain")
     assert gains[1] / gains[2] == pytest.approx(0.7, abs=0.02)
