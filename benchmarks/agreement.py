@@ -19,7 +19,7 @@ from .harness import Row
 ARMS = "so101", "so100", "koch", "openmanipulator"
 KINDS = "reach", "via", "track", "throw"
 COUNT, FIRST_SEED = 4, 1000
-TARGET = 0.005  # m, root mean square
+CLOSE = 0.005  # m, root mean square
 
 
 class Outcome(NamedTuple):
@@ -90,11 +90,11 @@ def measure(arms=ARMS, seeds=range(FIRST_SEED, FIRST_SEED + COUNT), show=lambda 
             reasons = "" if same else f": MuJoCo: {simulated.refusal}; emulator: {emulated.refusal}"
             show(f"{name} {seed} {task}: {verdict}{reasons}")
         work = f"{name}: {len(seeds)} random launches, MuJoCo against the emulator"
-        yield Row(f"{work}; the same verdict", f"{agreed}, of which {len(distances)} possible", target="all")
+        yield Row(f"{work}; the same verdict", f"{agreed}, of which {len(distances)} possible")
         if distances:
-            within = sum(distance <= TARGET for distance in distances)
+            within = sum(distance <= CLOSE for distance in distances)
             spread = f"median {1000 * np.median(distances):.1f} mm, worst {1000 * max(distances):.1f} mm"
-            yield Row(f"{work}; tool paths apart, RMS", f"{spread}; {within} within", target=f"{1000 * TARGET:g} mm")
+            yield Row(f"{work}; tool paths apart, RMS", f"{spread}; {within} within {1000 * CLOSE:g} mm")
 
 
 if __name__ == "__main__":

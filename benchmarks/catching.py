@@ -53,9 +53,9 @@ def measure(seeds=range(5)):
             return update
 
         with mock.patch.object(planning, "_attempt", timed):
-            yield Row(f"{arm}, caught", throw_at(arm, WORLD | settings, seeds), target="47 of 50")
+            yield Row(f"{arm}, caught", throw_at(arm, WORLD | settings, seeds))
         median, slow = map(duration, np.percentile(seconds, [50, 99]))
-        yield Row(f"{arm}, a replan", f"{median}; 99th percentile {slow}", target="2 ms")
+        yield Row(f"{arm}, a replan", f"{median}; 99th percentile {slow}")
         for watch in (0.12, 0.25):
             yield Row(
                 f"{arm}, planned once at {watch} s", throw_at(arm, WORLD | settings | {"task.watch": watch}, seeds)

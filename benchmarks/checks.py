@@ -44,9 +44,10 @@ def measure(every_arm: bool = False) -> Iterator[Row]:
     for case, (arms, settings, expected) in CASES.items():
         for arm in arms if every_arm else arms[:1]:
             found, wanted = (", ".join(sorted(names)) or "nothing" for names in (named(arm, settings), expected))
-            yield Row(f"check of {arm} with {case}", f"names {found}", target=f"names {wanted}")
+            verdict = "" if found == wanted else f", and should name {wanted}"
+            yield Row(f"check of {arm} with {case}", f"names {found}{verdict}")
 
 
 if __name__ == "__main__":
     for row in measure(sys.argv[1:] == ["all"]):
-        print(row, flush=True)
+        print(row.work, row.ours, sep=": ", flush=True)

@@ -53,9 +53,7 @@ def measure():
     with tempfile.TemporaryDirectory() as folder:
         tables = [clear(seed, Path(folder) / f"{seed}.mcap") for seed in range(SEED, SEED + CASES)]
     inside, seconds, touched = np.sum(tables, axis=0)
-    yield Row("balls in the bin", f"{inside:.0f} of {CASES * BALLS}", "TossingBot, on a real arm: 85%", target="95%")
-    yield Row(
-        "of those in an hour of simulated time", f"{3600 * inside / seconds:.0f}", "TossingBot: 500", target="600"
-    )
-    yield Row("tables on which the arm touched anything else", f"{touched:.0f} of {CASES}", target="0")
+    yield Row("balls in the bin", f"{inside:.0f} of {CASES * BALLS}", "TossingBot, on a real arm: 85%")
+    yield Row("of those in an hour of simulated time", f"{3600 * inside / seconds:.0f}", "TossingBot: 500")
+    yield Row("tables on which the arm touched anything else", f"{touched:.0f} of {CASES}")
     yield Row("CPU time for each ball, the simulation's too", duration((time.process_time() - began) / CASES / BALLS))

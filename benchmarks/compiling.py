@@ -39,5 +39,5 @@ def measure():
         Path(folder, "chain.xml").write_text(chain(JOINTS))
         reach("pendulum", folder)
         (first, memory), (second, _) = reach("chain.xml", folder), reach("chain.xml", folder)
-    yield Row(f"tracing and compiling for {JOINTS} joints", duration(first - second), target="5 s")
-    yield Row("the most memory in that run", f"{memory:.0f} MB", target="1,000 MB")
+    yield Row(f"tracing and compiling for {JOINTS} joints", duration(first - second))
+    yield Row("the most memory in that run", f"{memory:.0f} MB")

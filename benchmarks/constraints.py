@@ -67,7 +67,7 @@ def measure():
     assert plan.violation <= 1e-4
     seconds, bare = min(timeit.repeat(ours, timer=time.process_time, repeat=5, number=1)), min(totals - evaluations)
     work = f"`solve_ilqr` with constraints, iiwa14, to cost {plan.cost:.5g}, held to {plan.violation:.0e}"
-    yield versus(work, seconds, "fatrop", min(totals), 10)
+    yield versus(work, seconds, "fatrop", min(totals))
     yield Row(
         "the same", duration(seconds), f"fatrop, were its functions free: {duration(bare)}", f"{bare / seconds:.1f}×"
     )

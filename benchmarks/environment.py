@@ -42,7 +42,7 @@ def measure():
             times = [(stepping(env), ticking(parts, env.period, f"{folder}/{turn}.mcap")) for turn in range(ROUNDS)]
         step, ticks = np.min(times, axis=0)
         work = f"a recorded step of {round(env.period / parts.dt)} ticks, {arm}"
-        yield Row(work, duration(step), f"the ticks alone: {duration(ticks)}", f"+{step / ticks - 1:.0%}", "+30%")
+        yield Row(work, duration(step), f"the ticks alone: {duration(ticks)}", f"+{step / ticks - 1:.0%}")
     with TaskEnv(record=False) as env:
         env.reset()
         began = time.process_time()

@@ -226,31 +226,24 @@ def spread(values, unit, scale=1):
 def measure(runs=RUNS):
     found = {kind: [each for _, each in campaign(kind, FIRST_SEED, count)] for kind, count in runs.items()}
     alarms = sum(bool(each.reason) for each in found["harmless"])
-    yield Row("false alarms in harmless runs", f"{alarms} of {len(found['harmless'])}", target="1%")
-    for least, most, target in ((0, 3, "1.5 rad/s, 2 mm"), (3, 4, "2 rad/s, 5 mm")):
+    yield Row("false alarms in harmless runs", f"{alarms} of {len(found['harmless'])}")
+    for least, most in ((0, 3), (3, 4)):
         loaded = [each for each in found["payload"] if least < each.payload <= most]
         if not loaded:
             continue
         speed, error = max(each.peak_speed for each in loaded), max(each.error for each in loaded)
-        yield Row(
-            f"{len(loaded)} reaches with {least} to {most} kg",
-            f"{speed:.2f} rad/s, {1000 * error:.1f} mm",
-            target=target,
-        )
+        yield Row(f"{len(loaded)} reaches with {least} to {most} kg", f"{speed:.2f} rad/s, {1000 * error:.1f} mm")
     for arm in ARMS:
         hits = [each for each in found["contact"] if each.arm == arm and each.peak_force]
         jams = [each for each in found["jam"] if each.arm == arm and each.torque_left]  # else it was never fast enough
         for name, faults in (("contacts", hits), ("jams", jams)):
             reactions = [each.reaction for each in faults if each.reaction is not None]
             stopped = f"{len(reactions)} of {len(faults)}; {spread(reactions, 'ms', 1000)}"
-            yield Row(f"`{arm}`: {name} that stop it", stopped, target="all, 100 ms")
-        target = "8 N in 90%" if model(arm).actuators.bus_servos else "25 N in 90%"
+            yield Row(f"`{arm}`: {name} that stop it", stopped)
         forces = [each.peak_force for each in hits]
-        yield Row(
-            f"`{arm}`: peak force", f"{spread(forces, 'N')}; 90% within {np.quantile(forces, 0.9):.3g}", target=target
-        )
-        yield Row(f"`{arm}`: force left", spread([each.left for each in hits], "N"), target="3 N")
-        yield Row(f"`{arm}`: torque left in a jam", spread([each.torque_left for each in jams], "%", 100), target="30%")
+        yield Row(f"`{arm}`: peak force", f"{spread(forces, 'N')}; 90% within {np.quantile(forces, 0.9):.3g}")
+        yield Row(f"`{arm}`: force left", spread([each.left for each in hits], "N"))
+        yield Row(f"`{arm}`: torque left in a jam", spread([each.torque_left for each in jams], "%", 100))
 
 
 if __name__ == "__main__":

@@ -75,11 +75,11 @@ def beside_lerobot(folder):
             yield Row(
                 "the plug-in's model of LeRobot's arm, from that arm", f"{1000 * np.sqrt(np.mean(apart**2)):.1f} mm"
             )
-    for index, (when, target) in enumerate([("in motion", "3×"), ("at rest", "5×")]):
+    for index, when in enumerate(["in motion", "at rest"]):
         peer = (
             (f"LeRobot: {1000 * theirs[index]:.1f} mm", f"{theirs[index] / ours[index]:.1f}×") if theirs else ("", "")
         )
-        yield Row(f"the tool's error {when}, SO-101, 30 Hz goals", f"{1000 * ours[index]:.1f} mm", *peer, target)
+        yield Row(f"the tool's error {when}, SO-101, 30 Hz goals", f"{1000 * ours[index]:.1f} mm", *peer)
 
 
 def in_the_table(arm, random):
@@ -148,9 +148,9 @@ def random_streams(folder, count, first=0, name="so101"):
     for what, total in zip(
         ["a contact", "a limit passed", "a safety stop", "a replay that differs"], totals, strict=False
     ):
-        yield Row(f"of {count} random streams on {name}, those with {what}", str(total), target="0")
+        yield Row(f"of {count} random streams on {name}, those with {what}", str(total))
     yield Row("those in which the safety layer had to step in", str(totals[6]))
-    yield Row(f"of their {totals[5]:,} bad goals, those not named", str(totals[4]), target="0")
+    yield Row(f"of their {totals[5]:,} bad goals, those not named", str(totals[4]))
 
 
 def chunked_policy(robot, random, disagreement, seconds=12.0):

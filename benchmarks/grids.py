@@ -62,7 +62,7 @@ def apart(job: Callable[..., Any], *arguments: Any) -> Any:
         return pool.apply(job, arguments)
 
 
-def against_drake(nodes: int, torques: int, target: float) -> Iterator[Row]:
+def against_drake(nodes: int, torques: int) -> Iterator[Row]:
     axes, actions = pendulum_grid(nodes, torques)
     settings = {"discount": 0.999, "tolerance": 1e-4}
     work = f"pendulum table, {nodes} × {nodes}, {torques} torques"
@@ -73,7 +73,7 @@ def against_drake(nodes: int, torques: int, target: float) -> Iterator[Row]:
     if drake is None:
         yield Row(work, duration(ours))
         return
-    yield versus(work, ours, "Drake FittedValueIteration", drake["seconds"], target)
+    yield versus(work, ours, "Drake FittedValueIteration", drake["seconds"])
     values, theirs = solve_grid(problem, axes, actions, **settings).values, np.array(drake["values"])
     yield Row("the same: difference from Drake's values, median and 95%", _differences(values, theirs))
     every = (FINE - 1) // (nodes - 1)
@@ -112,22 +112,18 @@ def look_ups(dimensions: int, nodes: int) -> Iterator[Row]:
     assert np.allclose(ours(states), theirs(states))
     few, peer = list(states[:300]), "SciPy RegularGridInterpolator"
     one = fastest(lambda: [ours(x) for x in few], lambda: [theirs(x) for x in few])
-    yield versus(f"one look-up, {dimensions} axes", one[0] / len(few), peer, one[1] / len(few), 10)
+    yield versus(f"one look-up, {dimensions} axes", one[0] / len(few), peer, one[1] / len(few))
     many = fastest(lambda: ours(states), lambda: theirs(states))
-    yield versus(f"100,000 look-ups at once, {dimensions} axes", many[0], peer, many[1], 10)
+    yield versus(f"100,000 look-ups at once, {dimensions} axes", many[0], peer, many[1])
 
 
 def measure() -> Iterator[Row]:
-    yield from against_drake(101, 9, target=25)
+    yield from against_drake(101, 9)
     with tempfile.TemporaryDirectory() as cache:
         for when in ("with nothing compiled yet", "with its kernels on disk"):
             yield Row(f"the same, first in a process, {when}", duration(apart(first_table, cache)))
-    yield from against_drake(21, 3, target=2)
+    yield from against_drake(21, 3)
     yield from look_ups(2, 101)
     yield from look_ups(4, 32)
     seconds, peak = apart(two_links)
-    yield Row(
-        "table of 1,048,576 states, 4 axes, 25 actions",
-        f"{duration(seconds)}, {peak / 1e9:.2f} GB",
-        target="60 s, 2 GB",
-    )
+    yield Row("table of 1,048,576 states, 4 axes, 25 actions", f"{duration(seconds)}, {peak / 1e9:.2f} GB")

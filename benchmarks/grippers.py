@@ -28,7 +28,7 @@ def measure() -> Iterator[Row]:
         if fingers := robot.fingers:
             work = f"{Path(name).name}: opens {1e3 * fingers.width(0.0):.0f} mm, {fingers.force:.1f} N; a ball's creep"
             radius = max(0.012, fingers.width(1.0))
-            yield Row(work, f"{1e3 * creep(robot, radius=radius):.3f} mm in 3 s", target="0.2 mm")
+            yield Row(work, f"{1e3 * creep(robot, radius=radius):.3f} mm in 3 s")
     for name in ("openarm", "so101"):
         robot = load_robot(arm_spec(name))
         welded, unused, closed = (

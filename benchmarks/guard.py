@@ -131,9 +131,7 @@ def measure(runs=RUNS):
 
     with mock.patch.object(Guard, "_passes", timed):
         found = [drive(seed) for seed in range(FIRST_SEED, FIRST_SEED + runs)]
-    yield Row(
-        f"Of {runs} random controllers, those that touch", str(sum(each.least <= 0 for each in found)), target="0"
-    )
+    yield Row(f"Of {runs} random controllers, those that touch", str(sum(each.least <= 0 for each in found)))
     for seed, each in enumerate(found, FIRST_SEED):
         if each.least <= 0:
             yield Row(f"Seed {seed}", str(each))
@@ -141,7 +139,7 @@ def measure(runs=RUNS):
     yield Row("Those that ended in a safety stop", str(sum(bool(each.reason) for each in found)))
     yield Row("The nearest that any came", f"{1000 * min(each.least for each in found):.1f} mm")
     median, most = map(duration, np.percentile(times, [50, 95]))
-    yield Row("The guard's check of a command that passes, median and 95%", f"{median}, {most}", target="5 µs")
+    yield Row("The guard's check of a command that passes, median and 95%", f"{median}, {most}")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,6 @@ class Row:
     ours: str
     peer: str = ""
     ratio: str = ""
-    target: str = ""
 
 
 def duration(seconds: float) -> str:
@@ -28,9 +27,9 @@ def duration(seconds: float) -> str:
     return f"{seconds / scale:.3g} {unit}"
 
 
-def versus(work: str, ours: float, peer_name: str, peer: float, target: float) -> Row:
-    """A row for two times in seconds, and the ratio that we aim for."""
-    return Row(work, duration(ours), f"{peer_name}: {duration(peer)}", f"{peer / ours:,.1f}×", f"{target:g}×")
+def versus(work: str, ours: float, peer_name: str, peer: float) -> Row:
+    """A row for two times in seconds."""
+    return Row(work, duration(ours), f"{peer_name}: {duration(peer)}", f"{peer / ours:,.1f}×")
 
 
 def fastest(*jobs: Callable[[], object], rounds: int = 7) -> list[float]:

@@ -55,13 +55,12 @@ def measure() -> Iterator[Row]:
         our_error = _error(replace(with_identified(robot, found), identified=None, nominal=None), found.delay, unseen)
         peer, peer_robot, peer_delay = _sysid(robot, seen)
         peer_error = _error(peer_robot, peer_delay, unseen)
-    yield versus("Identify 30 parameters from 10 s of 7 joints", ours, "mujoco.sysid", peer, 10)
+    yield versus("Identify 30 parameters from 10 s of 7 joints", ours, "mujoco.sysid", peer)
     yield Row(
         "Error of that fit on other motion",
         f"{1000 * our_error:.2g} mrad",
         f"mujoco.sysid: {1000 * peer_error:.2g} mrad",
         f"{peer_error / our_error:.1f}×",
-        "1×",
     )
     yield Row("Identify all parameters from the same data", duration(whole))
 

@@ -35,26 +35,22 @@ def measure():
     with tempfile.TemporaryDirectory() as folder:
         for controller in ("lqr", "ilqr", "mpc", "mppi"):
             trial = run("reach", controller=controller, set={"rate": RATE}, out=Path(folder) / controller)
-            yield Row(
-                f"median work in a tick, `{controller}`, lockstep",
-                f"{trial.summary['tick_us']['p50']} µs",
-                target="50 µs",
-            )
+            yield Row(f"median work in a tick, `{controller}`, lockstep", f"{trial.summary['tick_us']['p50']} µs")
         settings = {"rate": RATE, "task.duration": SECONDS}
         summary = run("track", controller="mpc", set=settings, realtime=True, out=Path(folder) / "long").summary
         work = summary["tick_us"]
-        yield Row("the same for `mpc` in real time", f"{work['p50']} µs; 99% within {work['p99']} µs", target="50 µs")
+        yield Row("the same for `mpc` in real time", f"{work['p50']} µs; 99% within {work['p99']} µs")
         missed, empty = summary["missed_deadlines"], f"an empty loop: {empty_loop_misses()}"
-        yield Row(f"deadlines missed in {SECONDS * RATE:,} ticks of that", str(missed), empty, target="at most 60 more")
+        yield Row(f"deadlines missed in {SECONDS * RATE:,} ticks of that", str(missed), empty)
 
         armloop = functools.partial(command, "-m", "armloop.cli", folder=folder)
         imports = command("-c", "import mujoco, numba, casadi", folder=folder)
         bare, reach, listing = fastest(imports, armloop("run", "reach"), armloop("list"))
         peer = f"importing mujoco, numba and casadi: {duration(bare)}"
-        yield Row("`armloop run reach`, warm", duration(reach), peer, f"{reach / bare:.2f}× as long", "at most 2×")
+        yield Row("`armloop run reach`, warm", duration(reach), peer, f"{reach / bare:.2f}× as long")
         yield Row("`armloop list`", duration(listing))
-        for task, target in (("reach", ""), ("throw", "30 s")):
+        for task in ("reach", "throw"):
             (cold,) = fastest(
                 lambda task=task: armloop("run", task, ARMLOOP_CACHE=tempfile.mkdtemp(dir=folder))(), rounds=1
             )
-            yield Row(f"`armloop run {task}`, cold", duration(cold), target=target)
+            yield Row(f"`armloop run {task}`, cold", duration(cold))

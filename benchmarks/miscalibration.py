@@ -104,7 +104,7 @@ def measure():
         cases = list(mistakes(arm))
         speeds, torques, _ = zip(*(first_move(arm, each) for each in cases), strict=True)
         peaks = f"{max(speeds):.2f} rad/s, {max(torques):.0%} of a torque limit"
-        yield Row(f"`{arm}`: first move, worst of {len(cases)} mistakes", peaks, target="1.2 rad/s, 45%")
+        yield Row(f"`{arm}`: first move, worst of {len(cases)} mistakes", peaks)
         for name, kinds in {"signs": ["sign"], "20°": [20, -20], "90°": [90, -90], "swaps": ["swap"]}.items():
             tours = [tour(arm, each) for each in cases if each.kind in kinds]
             alone, helped = sum(bool(reason) for reason, _ in tours), sum(map(any, tours))

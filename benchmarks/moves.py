@@ -81,15 +81,15 @@ def inverse_kinematics():
             yield Row(work, duration(np.median(times)))
         for name, rows in peers.items():
             solved, theirs = np.transpose(rows)
-            yield versus(work, np.median(times), f"{name} ({solved.sum():.0f} solved)", np.median(theirs), 10)
+            yield versus(work, np.median(times), f"{name} ({solved.sum():.0f} solved)", np.median(theirs))
 
 
-def compared(work, ours, name, peers, target):
+def compared(work, ours, name, peers):
     if name not in peers:
         return Row(work, duration(np.median(ours)))
     theirs = np.array(peers[name])[:, 0]
     ratios = f"{np.median(ours / theirs):.2f}× as long; at worst {np.max(ours / theirs):.2f}×"
-    return Row(work, duration(np.median(ours)), f"{name}: {duration(np.median(theirs))}", ratios, f"{target}×")
+    return Row(work, duration(np.median(ours)), f"{name}: {duration(np.median(theirs))}", ratios)
 
 
 def timing():
@@ -108,12 +108,12 @@ def timing():
         curves=[[each.tolist() for each in (curve.places, curve.q, curve.slopes)] for curve in curves],
     )
     free = np.array([planner.trajectory(path, 1.0).duration for path in moves])
-    yield compared("a free move at `speed=1` lasts", free, "Ruckig", peers, 1.15)
+    yield compared("a free move at `speed=1` lasts", free, "Ruckig", peers)
     timed, times = zip(*(least_time(planner.trajectory, path, 1.0) for path in paths), strict=True)
-    yield compared("a path between posts lasts", np.array([each.duration for each in timed]), "toppra", peers, 1.12)
+    yield compared("a path between posts lasts", np.array([each.duration for each in timed]), "toppra", peers)
     peer = f"toppra: {duration(np.median(np.array(peers['toppra'])[:, 1]))}" if "toppra" in peers else ""
     ours = f"{duration(np.median(times))}; 95%: {duration(np.percentile(times, 95))}"
-    yield Row("`Planner.trajectory` on those paths, with its sweeps", ours, peer, target="1 ms")
+    yield Row("`Planner.trajectory` on those paths, with its sweeps", ours, peer)
 
 
 def waiting(name, folder):
@@ -133,7 +133,7 @@ def waiting(name, folder):
                 robot.wait()
     for when, spent in times.items():
         ours = f"{duration(np.median(spent))}; the first: {duration(spent[0])}"
-        yield Row(f"from `move_to` to the first command, {name}{when}", ours, target="10 ms")
+        yield Row(f"from `move_to` to the first command, {name}{when}", ours)
 
 
 def measure():

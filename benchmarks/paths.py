@@ -71,8 +71,8 @@ def measure() -> Iterator[Row]:
         peer, name = json.loads(subprocess.check_output([os.environ["ARMLOOP_VAMP"], file])), "VAMP"
 
     theirs, ours = [1e-6 * each["microseconds"] for each in peer if each], np.min(times, axis=1)
-    yield versus("A path on MotionBenchMaker, median", np.median(ours), name, np.median(theirs), 1.5)
-    yield versus("The same, 95th percentile", np.percentile(ours, 95), name, np.percentile(theirs, 95), 0.33)
+    yield versus("A path on MotionBenchMaker, median", np.median(ours), name, np.median(theirs))
+    yield versus("The same, 95th percentile", np.percentile(ours, 95), name, np.percentile(theirs, 95))
     yield Row("The same at the first call in a new scene, median", duration(np.median(np.array(times)[:, 0])))
     yield Row("`set_obstacles`, median", duration(np.median(changes)))
     solved = [
@@ -82,6 +82,6 @@ def measure() -> Iterator[Row]:
         [[np.linalg.norm(np.diff(path, axis=0), axis=1).sum(), other["length"]] for _, path, other in solved if other]
     )
     for what, (own, other) in (("mean", lengths.mean(axis=0)), ("median", np.median(lengths, axis=0))):
-        yield Row(f"Their {what} length", f"{own:.2f} rad", f"{name}: {other:.2f} rad", f"{own / other:.2f}", "≤ 1.05")
+        yield Row(f"Their {what} length", f"{own:.2f} rad", f"{name}: {other:.2f} rad", f"{own / other:.2f}")
     touching = sum(touches(arm.robot, obstacles_of(problem), path) for problem, path, _ in solved)
-    yield Row("Solved, and touching by MuJoCo", f"{len(solved)} of {len(problems)}, {touching}", target="all, 0")
+    yield Row("Solved, and touching by MuJoCo", f"{len(solved)} of {len(problems)}, {touching}")

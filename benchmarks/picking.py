@@ -83,4 +83,4 @@ def measure():
         for emulate in (False, True) if isinstance(arm, str) else (False,):
             for script in (False, True):
                 work = f"{name}{', emulator' * emulate}: {'`robot.pick` and `place`' if script else 'the task `pick`'}"
-                yield Row(work, campaign(name, emulate=emulate, script=script), target="29 of 30")
+                yield Row(work, campaign(name, emulate=emulate, script=script))

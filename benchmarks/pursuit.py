@@ -95,7 +95,7 @@ def measure(seeds=range(2)):
                     touched += bool(trial.signals["contact_force"].any())
                     guarded += bool((trial.interventions.astype(int) & Intervention.GUARD).any())
             ours = f"worst error {1000 * max(worst):.1f} mm; of {len(worst)} runs {touched} touched, {guarded} braked"
-            yield Row(f"{Path(name).stem}, a ball at the {part}", ours, target="10 mm, " * (part == "elbow") + "none")
+            yield Row(f"{Path(name).stem}, a ball at the {part}", ours)
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def campaign(arm: str, cases: int, first: int = 1000) -> Row:
             if not metrics["reached"]:
                 print(seed, metrics, trial.summary["reason"], file=sys.stderr)
     figures = f"median error {1000 * np.median(errors):.1f} mm, arrival {np.median(arrivals or [np.nan]):.1f} s"
-    return Row(f"{arm}: pushes of 15 cm within 1 cm", f"{len(arrivals)} of {cases}; {figures}", target="27 of 30")
+    return Row(f"{arm}: pushes of 15 cm within 1 cm", f"{len(arrivals)} of {cases}; {figures}")
 
 
 def on_a_tip(edge: float, radius: float, friction: float, step: float) -> mujoco.MjModel:
@@ -98,13 +98,13 @@ def speeds() -> Iterator[Row]:
     data, repeats = mujoco.MjData(model), round(STEP / model.opt.timestep)
     state, long = np.r_[0.0, start, model.qpos0[1:], np.zeros(model.nv)], controls[:8].repeat(repeats, 1).astype(float)
     theirs = _cpu(lambda: mujoco.rollout.rollout(model, data, state, long), 3) / len(long)
-    yield versus("a rollout of 2.8 s of pushing", ours, "mujoco.rollout, 4 ms steps", theirs, 50)
-    yield versus("one step of that", ours / steps, "mujoco.rollout", theirs / steps / repeats, 50)
+    yield versus("a rollout of 2.8 s of pushing", ours, "mujoco.rollout, 4 ms steps", theirs)
+    yield versus("one step of that", ours / steps, "mujoco.rollout", theirs / steps / repeats)
     controller, x = PushController(arm, task, 0.01), task.approach.states[-1]
     controller.reset(resting_state(arm, task.start))
     planner = controller.planner
     plan = _cpu(lambda: planner.replan(task.approach.duration, x))
-    yield Row("a plan on so101, on one core", duration(plan), target=duration(planner.period))
+    yield Row("a plan on so101, on one core", duration(plan))
 
 
 def measure() -> Iterator[Row]:

@@ -24,4 +24,4 @@ def measure() -> Iterator[Row]:
             ours, theirs = partial(solve_lqr, *system, continuous=kind == "continuous"), partial(peer, *system)
             np.testing.assert_allclose(ours().cost_to_go, theirs(), atol=1e-8 * np.abs(theirs()).max())
             seconds = fastest(ours, theirs, rounds=30)
-            yield versus(f"`solve_lqr`, {kind}, {nx} states", seconds[0], "SciPy", seconds[1], 2)
+            yield versus(f"`solve_lqr`, {kind}, {nx} states", seconds[0], "SciPy", seconds[1])

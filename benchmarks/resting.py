@@ -128,7 +128,7 @@ def measure() -> Iterator[Row]:
         outcomes = [fallen(arm, FIRST_SEED + seed)[1] for seed in range(count)]
         good = [each for each in outcomes if not each.refusal]
         away = f", to within {1000 * max(each.away for each in good):.0f} mm" if good else ""
-        yield Row(f"`{arm}`, dropped anywhere: led out and put back", f"{len(good)} of {count}{away}", target="all")
+        yield Row(f"`{arm}`, dropped anywhere: led out and put back", f"{len(good)} of {count}{away}")
 
 
 if __name__ == "__main__":

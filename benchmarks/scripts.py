@@ -71,13 +71,11 @@ def measure():
                     robot.move_joints(robot.arm.home)
                 peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
             yield Row(
-                f"memory's growth in the second half of {MINUTES} minutes of moves",
-                f"{peaks[1] - peaks[0]:.1f} MB",
-                target="constant",
+                f"memory's growth in the second half of {MINUTES} minutes of moves", f"{peaks[1] - peaks[0]:.1f} MB"
             )
         idle, held = missed_ticks(folder / "held.mcap")
         work = f"ticks missed of {1000 * HELD_SECONDS * ROUNDS:,}, while the script holds the interpreter"
-        yield Row(work, str(held), f"while it sleeps: {idle}", target="no more")
+        yield Row(work, str(held), f"while it sleeps: {idle}")
         for option in ("", "realtime=True"):
             command = [sys.executable, "-c", f"import armloop; armloop.connect({option}).close()"]
             (took,) = fastest(lambda command=command: subprocess.run(command, cwd=folder, check=True), rounds=3)

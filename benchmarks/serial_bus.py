@@ -160,7 +160,7 @@ def damiao_cycles() -> list[float]:
 def measure() -> Iterator[Row]:
     for family, (_, peer, *_) in SDKS.items():
         ours, theirs = with_instant_replies(family)
-        yield versus(f"CPU for a six-servo {family} cycle, instant replies", ours, peer, theirs, 2)
+        yield versus(f"CPU for a six-servo {family} cycle, instant replies", ours, peer, theirs)
         with emulate(six_servos(family)) as emulation:
             ours, _ = compared(family, emulation.port, 100)
         yield Row(f"CPU for a six-servo {family} cycle at 1 Mbaud", duration(ours))
@@ -174,4 +174,4 @@ def measure() -> Iterator[Row]:
         kept = 100 * (1 - summary["missed_deadlines"] / (SECONDS * rate))
         dropped = trial.metrics["lost_readings"]
         result = f"{summary['outcome']}; {kept:.2f}% of ticks on time, {dropped} readings dropped"
-        yield Row(f"{arm} at {rate:g} Hz for {SECONDS} s on the emulator", result, target="holds its rate")
+        yield Row(f"{arm} at {rate:g} Hz for {SECONDS} s on the emulator", result)

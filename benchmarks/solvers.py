@@ -106,16 +106,16 @@ def casadi_rollouts(reach, controls, folder):
     return run
 
 
-def rollouts(reach, samples, steps, targets):
+def rollouts(reach, samples, steps, dtypes):
     arm, random = reach.arm, np.random.default_rng(0)
     controls = reach.holding + arm.inertias * random.normal(size=(samples, steps, arm.n))
     peer = functools.partial(reach.mujoco_rollouts(samples, steps), controls)
     np.testing.assert_allclose(arm.rollout(reach.x0, controls, DT)[:, 1:], peer()[0][..., 1:], atol=1e-6)
-    jobs = [functools.partial(arm.rollout, reach.x0, controls.astype(dtype), DT) for dtype in targets]
+    jobs = [functools.partial(arm.rollout, reach.x0, controls.astype(dtype), DT) for dtype in dtypes]
     *ours, theirs = [fastest(job, rounds=ROUNDS)[0] for job in (*jobs, peer)]
-    for (dtype, target), seconds in zip(targets.items(), ours, strict=True):
+    for dtype, seconds in zip(dtypes, ours, strict=True):
         yield versus(
-            f"`arm.rollout`, {reach.name}, {samples:,} × {steps}, {dtype}", seconds, "`mujoco.rollout`", theirs, target
+            f"`arm.rollout`, {reach.name}, {samples:,} × {steps}, {dtype}", seconds, "`mujoco.rollout`", theirs
         )
     if samples == 1024:
         (two,) = fastest(functools.partial(jobs[0], threads=2), rounds=ROUNDS)
@@ -125,7 +125,7 @@ def rollouts(reach, samples, steps, targets):
                 in_c = casadi_rollouts(reach, controls, Path(folder))
                 np.testing.assert_allclose(in_c(), peer()[0][..., 1:], atol=1e-6)
                 (theirs,) = fastest(in_c, rounds=ROUNDS)
-            yield versus("the same in float64, on one core", ours[0], "our step in C, by CasADi", theirs, 2)
+            yield versus("the same in float64, on one core", ours[0], "our step in C, by CasADi", theirs)
 
 
 def mppi(reach, samples=1024, steps=50):
@@ -162,7 +162,7 @@ def mppi(reach, samples=1024, steps=50):
     better = ours()
     np.testing.assert_allclose(costs(np.tile(better.controls, (samples, 1, 1)))[0], better.cost, rtol=1e-4)
     times = fastest(ours, rounds=ROUNDS)[0], "on `mujoco.rollout`", fastest(theirs, rounds=ROUNDS)[0]
-    yield versus(f"an MPPI update, {reach.name}, {samples:,} × {steps}", *times, 40)
+    yield versus(f"an MPPI update, {reach.name}, {samples:,} × {steps}", *times)
 
 
 def ilqr(reach, steps=100):
@@ -198,17 +198,17 @@ def ilqr(reach, steps=100):
         yield Row(work, f"{1000 * ours:.3g} ms", "set ARMLOOP_CROCODDYL_PYTHON")
         return
     np.testing.assert_allclose(plan.cost, peer["cost"], rtol=1e-6)
-    yield versus(f"{work}, to cost {plan.cost:.6g}", ours, f"Crocoddyl {peer['version']} FDDP", peer["seconds"], 10)
+    yield versus(f"{work}, to cost {plan.cost:.6g}", ours, f"Crocoddyl {peer['version']} FDDP", peer["seconds"])
 
 
 def measure():
     iiwa, pendulum = Reach("iiwa14", [0, 0.5, 0, -1.2, 0, 0.8, 0], [0.3, 0.4, 0.6]), Reach("pendulum")
     for reach in (iiwa, Reach("openarm"), Reach("so101")):
-        yield from rollouts(reach, 1024, 50, {"float64": 50, "float32": 100})
+        yield from rollouts(reach, 1024, 50, ["float64", "float32"])
         yield from mppi(reach)
         yield from ilqr(reach)
-    yield from rollouts(iiwa, 1, 20, {"float64": 1})
-    yield from rollouts(pendulum, 1, 20, {"float64": 1})
+    yield from rollouts(iiwa, 1, 20, ["float64"])
+    yield from rollouts(pendulum, 1, 20, ["float64"])
     yield from ilqr(iiwa, 20)
     yield from ilqr(iiwa, 2000)
     yield from ilqr(pendulum)

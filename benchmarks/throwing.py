@@ -2,7 +2,7 @@
 
 Each throw is learned once, and then run in worlds that it was not checked against: the grasp is 3 mm off in a random
 direction across the pads, their friction is 30% off and their speed 20%, either way. `python -m benchmarks.throwing`
-is that campaign in full, with the Panda if ../shared has it, and lists each throw.
+is that campaign in full, with the Panda if a folder `shared` beside the checkout has it, and lists each throw.
 
 PI² runs the same updates from the same guess, on one core, with two sources of rollouts. The peer takes the heavy
 arm through `mujoco.rollout` at the same 10 ms step, with constraints off and only as far as the release. It gets its
@@ -41,7 +41,7 @@ from .harness import Row, duration, versus
 
 UPDATES = 200
 PANDA = Path(__file__).parents[2] / "shared" / "models" / "panda"
-RANGES = {"openarm": (0.9, 1.5, "5 mm, 10 mm"), "so101": (0.5, 0.85, "12 mm, 25 mm")}  # m from the origin, and the aim
+RANGES = {"openarm": (0.9, 1.5), "so101": (0.5, 0.85)}  # m from the origin
 
 
 def learned(arm, target, seed=0):
@@ -74,7 +74,7 @@ def finer(throw):
 
 def scatter(arm, seeds, worlds=6, show=lambda line: None):
     """Yield the rows for throws to one random target for each seed."""
-    nearest, farthest, aim = RANGES[arm]
+    nearest, farthest = RANGES[arm]
     misses, ratios, steps, seconds, strikes, interventions, refused = [], [], [], [], 0, 0, 0
     for seed in seeds:
         random = np.random.default_rng(seed)
@@ -97,13 +97,11 @@ def scatter(arm, seeds, worlds=6, show=lambda line: None):
         show(f"{arm} {seed} {target}: {took:.1f} s, {found}; struck so far {strikes}")
     work = f"{arm}: {len(misses)} throws from fingers, {nearest:g} to {farthest:g} m"
     figures = f"{1000 * np.sqrt(np.mean(np.square(misses))):.1f} mm, {1000 * max(misses):.1f} mm"
-    yield Row(f"{work}; miss, RMS and worst", figures, target=aim)
-    yield Row(f"{work}; struck, interventions, refused", f"{strikes}, {interventions}, {refused}", target="none")
-    yield Row(f"{work}; scatter_m over each one's RMS", f"{min(ratios):.2f} to {max(ratios):.2f}", target="0.5 to 2")
-    yield Row(
-        f"{arm}: a landing at a tenth of the step, worst of {len(steps)}", f"{1000 * max(steps):.2f} mm", target="1 mm"
-    )
-    yield Row(f"{arm}: load it and learn a throw, median CPU time", duration(float(np.median(seconds))), target="2 s")
+    yield Row(f"{work}; miss, RMS and worst", figures)
+    yield Row(f"{work}; struck, interventions, refused", f"{strikes}, {interventions}, {refused}")
+    yield Row(f"{work}; scatter_m over each one's RMS", f"{min(ratios):.2f} to {max(ratios):.2f}")
+    yield Row(f"{arm}: a landing at a tenth of the step, worst of {len(steps)}", f"{1000 * max(steps):.2f} mm")
+    yield Row(f"{arm}: load it and learn a throw, median CPU time", duration(float(np.median(seconds))))
 
 
 def panda(file, seeds, show=lambda line: None):
@@ -119,7 +117,7 @@ def panda(file, seeds, show=lambda line: None):
         misses += [result["miss_m"]] if result["reached"] and not result["interventions"] else []
         show(f"{file} {seed}: {took:.1f} s, " + ", ".join(f"{key} {result[key]}" for key in ("miss_m", "scatter_m")))
     worst = f", within {1000 * max(misses):.1f} mm" if misses else ""
-    return Row(f"{file}: throws to 1.5 m, of {len(seeds)} seeds", f"{len(misses)}{worst}", target="all")
+    return Row(f"{file}: throws to 1.5 m, of {len(seeds)} seeds", f"{len(misses)}{worst}")
 
 
 class OnMujoco:
@@ -159,9 +157,9 @@ def _against_mujoco():
         return time.process_time() - began
 
     theirs.improve(guess, 1, 0.03, 0)
-    times = [(learn(ours), learn(ours), learn(theirs)) for _ in range(2)]
+    times = [(learn(ours), learn(theirs)) for _ in range(2)]
     work = f"PI², {UPDATES * (options.samples + 1):,} throws, to a cost of {found[ours]:.4f} (peer {found[theirs]:.4f})"
-    return versus(work, np.min(np.array(times)[:, :2]), "the same on mujoco.rollout", min(t[2] for t in times), 40)
+    return versus(work, min(t[0] for t in times), "the same on mujoco.rollout", min(t[1] for t in times))
 
 
 def measure():
@@ -170,13 +168,13 @@ def measure():
     with tempfile.TemporaryDirectory() as folder:
         names, random = (Path(folder, f"{count}.mcap") for count in range(1000)), np.random.default_rng(7)
         table = train("throw", out=Path(folder, "table.npz"))
-        yield Row("Train the table of throws", duration(table.seconds), target="120 s")
+        yield Row("Train the table of throws", duration(table.seconds))
         misses = [
             run("throw", policy=table.policy, set={"task.target": target}, out=next(names)).metrics["miss_m"]
             for target in random.uniform([0.9, -0.4], [1.5, 0.4], (10, 2))
         ]
         figures = f"{1000 * np.median(misses):.2f} mm, {1000 * max(misses):.2f} mm"
-        yield Row("The table's miss in MuJoCo: median, worst", figures, target="5 mm, 15 mm")
+        yield Row("The table's miss in MuJoCo: median, worst", figures)
 
         policy, ratios, ticks = train("reach", out=Path(folder, "reach.npz")).policy, [], []
         for start in load_arm().home + random.uniform(-0.3, 0.3, (5, 7)):
@@ -184,8 +182,8 @@ def measure():
             ours, teacher = (run("reach", policy=file, set=settings, out=next(names)) for file in (policy, None))
             ratios.append(ours.metrics["cost"] / teacher.metrics["cost"])
             ticks.append(ours.summary["tick_us"]["p50"])
-        yield Row("Distilled reach: worst cost over iLQR's", f"{max(ratios):.3f}", target="1.1")
-        yield Row("Distilled reach: a tick at 1 kHz", duration(min(ticks) * 1e-6), target="50 µs")
+        yield Row("Distilled reach: worst cost over iLQR's", f"{max(ratios):.3f}")
+        yield Row("Distilled reach: a tick at 1 kHz", duration(min(ticks) * 1e-6))
 
 
 if __name__ == "__main__":

@@ -58,11 +58,11 @@ def measure() -> Iterator[Row]:
         yield _one_call(folder / "call.mcap", header)
         ours = min(record(f"{turn}.mcap", 20)[0] for turn in range(3)) / 20
         (peer,) = fastest(lambda: _write_with_peer(robot.joints), rounds=3)
-        yield versus("record 1,000 ticks, to the finished file", ours, "mcap-ros2-support", peer, 2)
+        yield versus("record 1,000 ticks, to the finished file", ours, "mcap-ros2-support", peer)
 
         path = folder / "0.mcap"
         ours, peer = fastest(lambda: load_trial(path).ticks, lambda: _read_with_peer(path), rounds=2)
-        yield versus("load_trial, 20,000 ticks", ours, "mcap-ros2-support", peer, 10)
+        yield versus("load_trial, 20,000 ticks", ours, "mcap-ros2-support", peer)
 
         for seconds in (30, 120, 480):
             names = [f"{seconds}{suffix}.mcap" for suffix in ("", "-other")]
@@ -71,18 +71,14 @@ def measure() -> Iterator[Row]:
             paths, page = [folder / name for name in names], folder / "page.html"
             (taken,) = fastest(lambda paths=paths, page=page: compare(paths, html=page), rounds=1)
             figures = f"{duration(taken)}, {duration(taken / (2 * seconds * RATE))} a tick"
-            yield Row(
-                f"compare two trials of {seconds} s",
-                f"{figures}; page {page.stat().st_size / 1e6:.1f} MB",
-                target="linear; 15 MB",
-            )
+            yield Row(f"compare two trials of {seconds} s", f"{figures}; page {page.stat().st_size / 1e6:.1f} MB")
             for path in paths:
                 path.unlink()
 
         taken, memory = record("hour.mcap", 3600)
         figures = f"memory at most {max(memory[:30]):.0f} MB in the first half, {max(memory[30:]):.0f} MB in the second"
         size = (folder / "hour.mcap").stat().st_size
-        yield Row("record an hour", f"{figures}; {duration(taken)}; file {size / 1e9:.1f} GB", target="constant")
+        yield Row("record an hour", f"{figures}; {duration(taken)}; file {size / 1e9:.1f} GB")
 
 
 def _second(seed: int) -> np.ndarray:

@@ -43,4 +43,4 @@ def measure() -> Iterator[Row]:
         for index, (name, (place, speed, world)) in enumerate(CASES.items()):
             force = wipe(*place, speed, world, Path(folder) / f"{index}.mcap")
             figures = f"{np.sqrt(np.mean((force - FORCE) ** 2)):.2f} N rms off; mean {force.mean():.2f} N"
-            yield Row(f"wiping with 5 N: {name}", figures, target="1 N" * (speed is None))
+            yield Row(f"wiping with 5 N: {name}", figures)
