@@ -14,6 +14,7 @@ from armloop.dynamics.servo_motors import ServoMotor
 
 GRIPPER_GAINS = 5.0, 0.1  # N m/rad and N m s/rad: a damping ratio of about 0.5 on a DM4310's rotor
 EAGER_OPENING, EAGER_TIME = 0.2, 0.1  # told to open by this much of its stroke, it uses all its strength for so many s
+PAD_GIVE = 3e-4  # m by which each pad yields to the gripper's force
 _HELD = 0.025  # of its stroke by which a gripper that holds something stays short of its goal; friction leaves less
 _LEAST_FRICTION = 0.01  # N m
 _BAND, _RISE = 0.02, 0.005  # a gripper of unknown make has all its force within this share of its stroke; s to speed up

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.dynamics.fingers import GripperDrive, gripper_aim
+from armloop.dynamics.fingers import PAD_GIVE, Fingers, Linkage, gripper_aim
 from armloop.dynamics.robot import cross_backlash
 
-_GIVE, _CREEP = 0.01, 0.02  # of its stroke, by which pads yield to its force; and s in which they spring back
+_GIVE = 0.01  # of its stroke, by which a gripper whose gap is unknown yields to its force
+_CREEP = 0.02  # s in which pads spring back
 _STEP, _STEPS = 1e-3, 250  # s, and how many
 
 
@@ -21,9 +22,11 @@ class Opening(NamedTuple):
     grips: Array
 
 
-def opening(drive: GripperDrive, grip: float = 0.3) -> Opening:
-    """Return how this drive opens from something that it holds at `grip`; by default, a throw's usual ball."""
-    give, slack = _GIVE * drive.travel, drive.backlash / 2
+def opening(gripper: Linkage, grip: float = 0.3) -> Opening:
+    """Return how this gripper opens from something that it holds at `grip`; by default, a throw's usual ball."""
+    share = 2 * PAD_GIVE / (gripper.width(0.0) - gripper.width(1.0)) if isinstance(gripper, Fingers) else _GIVE
+    drive = gripper.drive
+    give, slack = float(share) * drive.travel, drive.backlash / 2
     angle, speed, angles = give, 0.0, []  # closing counts positive, from where the pads touch
     target, stride = angle + slack + drive.gentle / drive.kp, drive.goal_speed * _STEP or math.inf
     inertia = drive.inertia + _STEP * (drive.kd + drive.viscous)  # implicit in the damping

@@ -5,13 +5,12 @@ import math
 import mujoco
 import numpy as np
 
-from armloop.dynamics.fingers import EAGER_OPENING, EAGER_TIME, Fingers, GripperDrive, Linkage, gripper_aim
+from armloop.dynamics.fingers import EAGER_OPENING, EAGER_TIME, PAD_GIVE, Fingers, GripperDrive, Linkage, gripper_aim
 from armloop.dynamics.gripping import GRASP, shares
 from armloop.dynamics.robot import PREFIX, cross_backlash
 
 # The damping and the inertia that keep a joint still. With far more of the latter, MuJoCo's solver stops too soon.
 _PARKED, _HEAVY = 1e12, 100.0
-_SQUEEZE = 3e-4  # m by which pads give at the gripper's force
 _MOVING, _PRESSING = 0.05, 0.1  # strokes a second, and the share of its gentle torque, from which it is at work
 _AT_REST = 1e-4  # strokes a second, below which a steady torque is left as it is
 _SLIPPING, _LINGER = 1e-3, 100  # m/s, and steps for which that counts: switching in every step would make a box chatter
@@ -174,5 +173,5 @@ class SimulatedGripper:
         model, pairs = self._model, self._pairs
         bodies = model.geom_bodyid[[model.pair_geom1[pairs], model.pair_geom2[pairs]]]
         mobility = model.body_invweight0[bodies, 0].sum(axis=0)
-        give = _SQUEEZE / (model.pair_solref[pairs, 0] ** 2 * force * mobility)
+        give = PAD_GIVE / (model.pair_solref[pairs, 0] ** 2 * force * mobility)
         model.pair_solimp[pairs, :2] = 1 - give.clip(_HARDEST, _SOFTEST)[:, None]

@@ -1,8 +1,9 @@
-"""Learning from throws: the dynamics from the encoders, and the gripper's delay and the drag from the landings."""
+"""Learning from throws: the dynamics and the gripper's delay from the encoders, and the drag from the landings."""
 
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.identified import Identified
 from armloop.dynamics.loading.bundle import unpack
+from armloop.dynamics.opening import opening
 from armloop.dynamics.parameters import ModelParameters
 from armloop.dynamics.robot import Robot
 from armloop.tasks.throw.task import Throw
@@ -22,6 +24,9 @@ _DELAYS = np.arange(-0.008, 0.3, 0.00025)  # s: the release delays that are trie
 # What is expected before any throw, as standard deviations: the release delay (s), the drag's scale, a miss that
 # repeats and one that does not (m). A landing far from the target is also measured and predicted less well.
 _DELAY, _DRAG, _BIAS, _SCATTER, _FAR = 0.05, 0.3, 0.01, 0.004, 0.02
+_OPENED = 0.05  # of its stroke: a gripper is timed until it has opened this far, by when it is fast
+_TIMED = 0.001  # s: the standard deviation of a release delay that was timed so, which is under a tick on any bus
+_MISTIMED = 0.5  # m of further scatter for each s by which a release is off: the fingers' effect was not rehearsed then
 _FOLLOWING = 40.0  # rad/s: the bandwidth of the observer that tells the speed at the release
 
 
@@ -39,10 +44,15 @@ def task_of(trial: Trial, robot: Robot) -> Throw:
     return Throw(Arm(robot.nominal or robot), 1 / trial.header["rate"], **options)
 
 
-def _opened(recording: Recording, trial: Trial) -> float:
-    """Return when the gripper was told to let go, s; infinity if it never was."""
+def _opening_tick(trial: Trial) -> int | None:
+    """Return the tick in which the gripper was told to let go, if it was."""
     falls = np.flatnonzero(np.diff((trial.applied_grip >= 0.5).astype(int)) < 0)
-    return float(recording.time[falls[0] + 1]) if len(falls) else np.inf
+    return int(falls[0]) + 1 if len(falls) else None
+
+
+def _opened(recording: Recording, trial: Trial) -> float:
+    """Return the time of that tick, s; infinity if there is none."""
+    return np.inf if (tick := _opening_tick(trial)) is None else float(recording.time[tick])
 
 
 def _shift(trial: Trial) -> Array:
@@ -77,18 +87,35 @@ class ThrowLearner:
         for _ in range(2):  # the fit needs to know when the ball's weight left the hand
             recordings = [with_ball(*pair, self.task.ball.mass, delay) for pair in zip(bare, trials, strict=True)]
             found, z = refine(self._model, recordings, self._known)
+            timed = [took - found.delay for trial in trials if (took := self._timed_release(trial)) is not None]
+            prior = (float(np.median(timed)), _TIMED) if timed else (self._delay, _DELAY)
             seen = [
-                (landing - _shift(trial), *self._around_release(recording, _opened(recording, trial), found, z))
+                (
+                    landing - _shift(trial),
+                    *self._around_release(recording, _opened(recording, trial), found, z),
+                    abs(prior[0] - (trial.launch["task"].get("release_delay") or self._delay)) if timed else 0.0,
+                )
                 for trial, recording, landing in zip(trials, recordings, landings, strict=True)
                 if landing is not None
             ]
-            if not seen:
-                break
-            earlier, (delay, drag, bias) = delay, self._explain(seen)
+            earlier, (delay, drag, bias) = delay, self._explain(seen, *prior) if seen else (prior[0], drag, bias)
             if abs(delay - earlier) < 0.002:
                 break
         update = {"release_delay": round(delay, 5), "drag_scale": round(drag, 4)}
         return ThrowFit(found.model_copy(update=update), -bias)
+
+    def _timed_release(self, trial: Trial) -> float | None:
+        """Return the seconds from the command to open until the ball was free, if the gripper's encoder tells."""
+        fingers, grasp, tick = self.task.arm.robot.fingers, self.task.grasp, _opening_tick(trial)
+        if not (fingers and grasp and tick and "gripper" in trial.header["signals"]):
+            return None
+        time, grip = trial.time[tick:], trial.gripper[tick:, 0]
+        if (opened := grip[0] - np.minimum.accumulate(grip))[-1] < _OPENED:
+            return None
+        past = int(np.argmax(opened >= _OPENED))
+        took = np.interp(_OPENED, opened[past - 1 : past + 1], time[past - 1 : past + 1]) - time[0]
+        _, times, grips = opening(fingers, grasp.grip)  # from when the ball is free; the encoder leads by the backlash
+        return float(took - np.interp(_OPENED - fingers.drive.backlash / fingers.drive.travel, grips - grips[0], times))
 
     def _around_release(self, recording: Recording, opened: float, found: Identified, z: Array) -> list[Array]:
         """Return the joints' positions and speeds at each release delay that is tried, (delays, n) each."""
@@ -105,15 +132,15 @@ class ThrowLearner:
         task.values = task.values | {"goal": np.r_[task.target[:2], height], "ball": ball}
         return task.landing(q, v)[:, :2]
 
-    def _explain(self, seen: Sequence[Sequence[Array]]) -> tuple[float, float, Array]:
-        """Return the likeliest release delay, drag scale and repeating miss.
+    def _explain(self, seen: Sequence[Sequence[Any]], delay: float, deviation: float) -> tuple[float, float, Array]:
+        """Return the likeliest release delay, drag scale and repeating miss, given what is known of the delay (s).
 
         A good throw hardly depends on its timing, so the landing is far from linear in the delay, and every delay is
         tried. For each, the other three follow by linear least squares.
         """
         misses, jacobians = [], []
-        for landing, q, v in seen:
-            scatter = _SCATTER + _FAR * np.linalg.norm(landing[:2] - self.task.target[:2])
+        for landing, q, v, mistimed in seen:
+            scatter = _SCATTER + _FAR * np.linalg.norm(landing[:2] - self.task.target[:2]) + _MISTIMED * mistimed
             usual, slower = (self._lands(q, v, landing[2], self._drag + more) for more in (0.0, _DRAG))
             misses.append((landing[:2] - usual) / scatter)
             shifts = np.broadcast_to(_BIAS * np.eye(2), (len(q), 2, 2))
@@ -121,6 +148,6 @@ class ThrowLearner:
         miss, jacobian = np.concatenate(misses, axis=1)[..., None], np.concatenate(jacobians, axis=1)
         others = np.linalg.solve(jacobian.mT @ jacobian + np.eye(3), jacobian.mT @ miss)
         costs = ((miss - jacobian @ others) ** 2).sum(axis=(1, 2)) + (others**2).sum(axis=(1, 2))
-        best = np.nanargmin(costs + ((_DELAYS - self._delay) / _DELAY) ** 2)
+        best = np.nanargmin(costs + ((_DELAYS - delay) / deviation) ** 2)
         drag = np.clip(self._drag + _DRAG * others[best, 0, 0], 0.0, 10.0)
         return float(_DELAYS[best]), float(drag), _BIAS * others[best, 1:, 0]

@@ -55,7 +55,7 @@ def _hand_values(task: Throw) -> dict[str, Array]:
         return {"hand": np.zeros(15), "room": np.zeros(2)}
     assert task.arm.robot.fingers
     since = np.maximum(np.arange(STEPS + 1) - (RELEASE - 0.5), 0.0)[:, None] * task.step
-    delay, times, grips = opening(task.arm.robot.fingers.drive, grasp.grip)
+    delay, times, grips = opening(task.arm.robot.fingers, grasp.grip)
     opened = np.interp((1 - 1.5 * SPEED_ERROR) * since, times, grips) / max(grasp.grip, 1e-3)
     room = grasp.rooms * np.minimum(opened, 0.8) - np.minimum(_PARTING * since**2 / 2, _CLEARANCE)
     hand = np.r_[grasp.normals.ravel(), grasp.across.ravel(), grasp.reach, grasp.hold / task.ball.mass]

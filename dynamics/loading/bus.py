@@ -124,8 +124,8 @@ def _within(
         drive = GripperDrive.of_motor(
             gripper, abs(motor_travel(robot.spec)), 1 / robot.spec.rate if robot.spec.rate else 0.0
         )
-        robot = replace(robot, gripper=robot.gripper.model_copy(update={"drive": drive}))
-        actuators = replace(actuators, release_delay=opening(drive).delay)
+        driven = robot.gripper.model_copy(update={"drive": drive})
+        robot, actuators = replace(robot, gripper=driven), replace(actuators, release_delay=opening(driven).delay)
     return replace(robot, limits=limits, actuators=actuators)
 
 

@@ -84,10 +84,7 @@ def test_a_series_resumes_and_learns_only_from_what_a_real_arm_gives():
     result.identified.unlink()
     assert adapt(trials=3, out=result.identified.parent, set={"world": WORLD}) == result
     assert load_identified(result.identified) == learned
-    error = abs(learned.release_delay - 0.03 - load_arm().robot.release_delay)
-    if 0.002 < error < 0.006:
-        pytest.xfail(f"From fingers, three throws tell the release delay only to {1000 * error:.0f} ms.")
-    assert error <= 0.002
+    assert learned.release_delay == pytest.approx(0.03 + load_arm().robot.release_delay, abs=0.002)
 
 
 @pytest.mark.slow

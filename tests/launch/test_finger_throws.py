@@ -13,7 +13,6 @@ from armloop.runtime import Command
 from armloop.sim import MujocoPlant, WorldSpec
 
 slow = pytest.mark.slow
-SMALL_JAW = pytest.mark.xfail(strict=True, reason="Its pads yield by twice the model's share of the stroke: 7 ms")
 TABLE = {"center": [0.35, -0.2, 0.15], "size": [0.3, 0.36, 0.3]}
 OBJECTS = {
     "first": {"center": [0.26, -0.08, 0.32], "radius": 0.02, "mass": 0.03},
@@ -21,9 +20,7 @@ OBJECTS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", ["so101", pytest.param("openarm", marks=slow), pytest.param("koch", marks=[slow, SMALL_JAW])]
-)
+@pytest.mark.parametrize("name", ["so101", *(pytest.param(name, marks=slow) for name in ("openarm", "koch", "yam"))])
 def test_the_model_of_opening_is_what_the_fingers_do(name):
     task = assemble_task(request("throw", arm=name, set={"task.target": [0.5, 0]}))[1]
     robot, grips = task.arm.robot, []
@@ -31,7 +28,7 @@ def test_the_model_of_opening_is_what_the_fingers_do(name):
     for tick in range(260):
         plant.write(Command(robot.home, grip=float(tick < 150)))
         grips.append(plant.physics.gripper.position)
-    delay, times, opened = opening(robot.fingers.drive, task.grasp.grip)
+    delay, times, opened = opening(robot.fingers, task.grasp.grip)
     assert delay == pytest.approx(robot.release_delay, abs=0.003)
     for past_the_ball in (0.0, 0.05):
         took = 0.001 * np.argmax(np.array(grips[150:]) < task.grasp.grip - past_the_ball)
