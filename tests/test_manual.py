@@ -58,15 +58,21 @@ def test_links_lead_somewhere(page):
     assert broken == []
 
 
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)", prose(ROOT / "README.md")))
+    assert linked == {page.name for page in ROOT.glob("docs/*.md")}
+
+
 def test_one_file_and_one_line_add_a_controller_or_a_task(monkeypatch):
     from armloop.common.kinds import Kind
     from armloop.controllers.kinds import CONTROLLERS
     from armloop.launch import run
     from armloop.tasks.kinds import TASKS
 
+    save_files(ROOT / "docs/tutorial-controller.md")
     save_files(ROOT / "docs/controllers.md")
     monkeypatch.syspath_prepend(Path.cwd())
-    monkeypatch.setitem(CONTROLLERS, "glide", Kind("hold:Glide", "Glide to the goal"))
+    monkeypatch.setitem(CONTROLLERS, "glide", Kind("glide:Glide", "Glide to the goal"))
     monkeypatch.setitem(TASKS, "lift", Kind("lift:Lift", "Lift the tool"))
     assert run("reach", controller="glide").metrics["error_m"] < 0.002
     assert run("lift", set={"task.height": 0.05}).metrics["error_m"] < 0.002
