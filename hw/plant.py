@@ -19,7 +19,7 @@ from armloop.hw import joints, lying, preflight
 from armloop.hw.bus import LOST_TORQUE, Bus, Device, Goal, describe
 from armloop.hw.goals import gripper_goal, impedance_goals, servo_goals
 from armloop.hw.joints import Calibration
-from armloop.hw.turns import feel_for_zero
+from armloop.hw.turns import feel_for_zero, forget_turn
 from armloop.hw.wiring import ratios_of
 from armloop.runtime.actuation import CommandDefaults
 from armloop.runtime.interface import Command, Event, State
@@ -109,7 +109,7 @@ class SerialPlant:
             bed = self.pose if lying.lies_at(robot, self.pose) else None
         travel = preflight.travel_of(devices, self._zero, self._gear)
         self.bed, self.robot = bed, lying.admitting(robot, self.pose, bed, self._ranges[:n], travel[:n])
-        self._survey, self._defaults = PoseSampler(self.robot), CommandDefaults(self.robot, self.dt)
+        self._sampler, self._defaults = PoseSampler(self.robot), CommandDefaults(self.robot, self.dt)
         self._springs = self.robot.actuators  # by which servos' goals are worked out
         self.command = Command()
         self._sent: list[Goal] = []
@@ -162,7 +162,7 @@ class SerialPlant:
         They may differ from the model's by `leeway` times the torque limit: more is a joint leaning on something.
         """
         q, actuators, limit = self.pose, self.robot.actuators, self.robot.limits.torque
-        load = self._survey.load(q)
+        load = self._sampler.load(q)
         if not self.bus.max_gains:  # an identified servo is stiffer or softer than its registers say
             efforts = efforts * self._springs.kp / ([each.kp for each in self.bus.devices] * self._gear**2)[: self._n]
         torque = np.where(np.isnan(efforts), load, np.clip(efforts, load - leeway * limit, load + leeway * limit))
@@ -349,6 +349,8 @@ class SerialPlant:
             if device.problem:
                 raise Fault(f"{device} {device.problem}")
             self._locate(index)  # it has sunk, and has lost its count of turns
+            if device.grips:
+                forget_turn(self._joints[index])
             self._sent[index] = self._goals(self._holding(np.full(self._n, math.nan), self.command.grip))[index]
         self.bus.enable(device, self._sent[index])
 

@@ -48,7 +48,7 @@ class Subset:
                 "Drives that take only torques cannot hold the joints that `joints` leaves out. "
                 "Set `actuators: impedance`, which takes torques too."
             )
-        self._whole, self._survey = whole, PoseSampler(robot)
+        self._whole, self._sampler = whole, PoseSampler(robot)
         driven = self._driven = [robot.joints.index(name) for name in part.joints]
         low, high = robot.limits.low[driven], robot.limits.high[driven]
         self.robot = replace(
@@ -89,7 +89,7 @@ class Subset:
 
     def write(self, command: Command) -> None:
         robot, pose = self._whole.robot, self.pose(self._whole.pose[self._driven])
-        load = np.clip(self._survey.load(pose), -robot.limits.torque, robot.limits.torque)
+        load = np.clip(self._sampler.load(pose), -robot.limits.torque, robot.limits.torque)
         fields = np.array([pose, np.zeros(len(pose)), robot.actuators.kp, robot.actuators.kd, load])
         fields[:, self._driven] = [getattr(command, name) for name in _FIELDS]
         self._whole.write(replace(Command(*fields), grip=command.grip))

@@ -47,7 +47,7 @@ def test_the_gripper_finds_its_turn_from_anywhere(start, sign):
     rig.start()
     rig.drive(0.05)
     assert rig.plant.signals["gripper"][0] == pytest.approx(start / STROKE, abs=0.005)
-    assert start - (0.8 if start > 6 else 0.15) < min(trail)  # only opening tells a closed one from one that is full
+    assert start - (0.8 if start > 6 else 0.15) < min(trail)  # a limp one opens, to tell closed from full
     assert max(trail) < start + (0.7 if abs(start - STROKE / 2) > 2.8 else 0.01)
 
 
@@ -68,7 +68,7 @@ def test_a_gripper_round_something_wide_is_not_taken_for_closed(width, tmp_path,
         rig.plant.close()
     monkeypatch.setenv("ARMLOOP_CACHE", str(tmp_path))  # as on another computer
     if width > 0.094:  # the other has yielded to where the reading is plain
-        with pytest.raises(Fault, match="holds something, and reads the same"):
+        with pytest.raises(Fault, match="may hold something, and reads the same"):
             rig.start()
 
 
@@ -82,6 +82,36 @@ def test_the_gripper_opens_and_closes_fully_and_is_felt_for_only_once():
         began = rig.link.now()
         assert rig.plant.start().command.grip == pytest.approx(grip, abs=0.01)
         assert rig.link.now() - began < 0.1
+
+
+@pytest.mark.parametrize("noted", [True, False])
+def test_a_gripper_with_torque_is_never_opened_to_find_its_turn(noted, tmp_path, monkeypatch):
+    rig = Stepped("yam", start={"gripper": STROKE})  # as on a sheet of paper, which its effort does not show
+    rig.start()
+    rig.drive(0.1, grip=1.0)
+    rig.plant.close()
+    step, trail = rig.bench._step, []
+    rig.bench._step = lambda: (step(), trail.append(rig.bench.positions["gripper"]))
+    if noted:
+        assert rig.start().command.grip == pytest.approx(1, abs=0.005)
+    else:
+        monkeypatch.setenv("ARMLOOP_CACHE", str(tmp_path))
+        with pytest.raises(Fault, match="may hold something"):
+            rig.start()
+    assert min(trail) > STROKE - 0.02
+
+
+def test_a_gripper_that_restarted_in_a_run_finds_its_turn_anew():
+    rig = Stepped("yam", start={"gripper": STROKE})
+    rig.start()
+    rig.drive(0.6, grip=0.0)
+    rig.bench.inject(FaultSpec(kind="reboot", joint="gripper"))
+    rig.wait(0.2)
+    rig.plant.close()
+    assert rig.device("gripper").enabled
+    rig.start()
+    rig.drive(0.05)
+    assert rig.plant.signals["gripper"][0] == pytest.approx(rig.bench.positions["gripper"] / STROKE, abs=0.005)
 
 
 def test_a_new_connection_keeps_its_grip_on_something_thin():
