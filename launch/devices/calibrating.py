@@ -62,9 +62,8 @@ def calibrate(
         )
     launch, robot = wired_launch(arm, set)
     path = Path(out) if out else None if emulate else default_path(robot.name)
-    if (
-        path and not tour_only
-    ):  # by the end, a person has done the work, and the servos may no longer match the old file
+    if path and not tour_only:
+        # By the end, a person has done the work, and the servos may no longer match the old file.
         require_writable(path, CALIBRATION)
         if path.is_file():
             require_writable(f"{path}.old", CALIBRATION)
@@ -93,29 +92,30 @@ def calibrate(
                 joints.confirm_sweeps(robot, bus, guide or _person, calibration, unsure)
             else:
                 log.warning("%s Importing it with --port, in a terminal, finds out.", doubt)
-    toured = bool(port and confirm and confirm(touring.GO_AHEAD))
-    if port and confirm and toured:
-        if guide:  # a person has been told so already
-            guide(Step("Lay the arm down.", dict(zip(robot.joints, robot.rest.tolist(), strict=True))), lambda: None)
-        try:
+    toured = False
+    try:
+        if port and confirm and (toured := confirm(touring.GO_AHEAD)):
+            if guide:  # a person has been told so already
+                lying = dict(zip(robot.joints, robot.rest.tolist(), strict=True))
+                guide(Step("Lay the arm down.", lying), lambda: None)
             touring.tour(launch, port, calibration, confirm)
-        except (ArmloopError, KeyboardInterrupt) as error:
-            kept = ""
-            if path and not tour_only:
-                calibration.save(f"{path}.unchecked")
-                kept = f" The calibration is in {path}.unchecked, to correct by hand or to give to --calibration."
-            if isinstance(error, KeyboardInterrupt):
-                log.warning("The check tour was cut short.%s", kept)
-                raise
-            raise Fault(
-                f"The check tour failed. {error}{kept} If the arm holds, support it and run `armloop release --now`."
-            ) from None
+    except (ArmloopError, KeyboardInterrupt) as error:
+        kept = ""
+        if path and not tour_only:
+            calibration.save(f"{path}.unchecked")
+            kept = f" The calibration is in {path}.unchecked, to correct by hand or to give to --calibration."
+        if isinstance(error, KeyboardInterrupt):
+            log.warning("The check tour was cut short.%s", kept)
+            raise
+        raise Fault(
+            f"The check tour failed. {error}{kept} If the arm holds, support it and run `armloop release --now`."
+        ) from None
     if path and not tour_only:
         if path.is_file():
             with written_whole(f"{path}.old", CALIBRATION) as scratch:
                 scratch.write_bytes(path.read_bytes())
         calibration.save(path)
-    return {"calibration": path and str(path), "toured": toured, **calibration.as_json()}
+    return {"calibration": path and str(path), "toured": bool(toured), **calibration.as_json()}
 
 
 def _person(step: "Step", sample: Callable[[], object]) -> None:

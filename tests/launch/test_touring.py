@@ -52,6 +52,16 @@ def test_a_calibration_that_fails_replaces_nothing_and_is_not_lost():
     assert Path("arm.yaml").read_bytes() == before and load_calibration("arm.yaml.unchecked").joints
 
 
+def test_ctrl_c_at_the_go_ahead_keeps_what_was_measured():
+    def confirm(question):
+        raise KeyboardInterrupt
+
+    rig = Stepped("so101", start={})
+    with pytest.raises(KeyboardInterrupt):
+        calibrate("so101", rig.link, out="arm.yaml", guide=stand_in(rig.link), confirm=confirm)
+    assert load_calibration("arm.yaml.unchecked").joints and not Path("arm.yaml").exists()
+
+
 @pytest.mark.slow
 def test_a_tour_leaves_the_arm_at_rest_with_its_torque_off():
     rig = Stepped("so101", start={})
