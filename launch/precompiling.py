@@ -12,6 +12,11 @@ from armloop.common.processes import ChildProcess
 _DT = 0.01  # s; the loops are the same for any period, and for any arm
 
 
+def usable_cores() -> int:
+    """Return how many cores this process may run on."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def compile_safety(_link: object = None) -> None:
     """Compile what watches every tick, by building it for a small arm."""
     from armloop.dynamics.arm import load_arm
@@ -53,7 +58,7 @@ def compile_all(_link: object = None) -> None:
 def precompiling() -> Iterator[None]:
     """Fill the cache from other processes meanwhile, if this installation has not used it yet."""
     key = repr((__file__, Path(__file__).stat().st_mtime_ns, sys.version))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     with contextlib.ExitStack() as children:
         if cores > 1 and cache.load(key) is None:
             cache.store(key, b"")

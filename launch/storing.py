@@ -2,9 +2,12 @@
 
 import hashlib
 import os
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from armloop.common.files import read_bytes
 from armloop.common.user_code import code_digest
 from armloop.controllers.kinds import CONTROLLERS
 from armloop.dynamics.loading.bundle import without_folders
@@ -12,6 +15,7 @@ from armloop.launch.spec import Launch
 from armloop.tasks.kinds import TASKS
 
 PARTS = {"task": TASKS, "controller": CONTROLLERS}
+MAX_FILE_BYTES = 900_000_000  # within what one record of a trial may have
 
 
 def store(launch: Launch) -> tuple[dict[str, Any], dict[str, bytes]]:
@@ -28,13 +32,36 @@ def store(launch: Launch) -> tuple[dict[str, Any], dict[str, bytes]]:
             paths: list[Path] = []
             if name == "kind" and (short := Path(value).name) != value:  # as in lab/mine.py:Mine
                 section[name], paths = short, [Path(value)]
-            else:
+            elif not built_in:
                 section[name] = _by_name(value, paths)
-            if paths and built_in:
-                attachments[f"files/{what}.{name}"] = paths[0].read_bytes()
-            elif paths:
+            elif is_path(value):
+                section[name] = Path(value).name
+                attachments |= read_files(f"files/{what}.{name}", Path(value))
+            if paths:
                 outside[f"{what}.{name}"] = "".join(map(_digest, paths))
     return {"launch": document, "outside_files": outside}, attachments
+
+
+def is_path(option: Any) -> bool:
+    """Return whether a built-in kind's option names a file or a folder. Its schema has made those absolute."""
+    return isinstance(option, str) and option.startswith("/")
+
+
+def read_files(key: str, path: Path) -> dict[str, bytes]:
+    """Return a file's content under `key`; or of a folder, as a ROS 2 bag is, each file's under `key/name`."""
+    files = {f"{key}/{each.name}": each for each in sorted(path.iterdir())} if path.is_dir() else {key: path}
+    return {name: read_bytes(file, MAX_FILE_BYTES) for name, file in files.items() if not file.is_dir()}
+
+
+def write_files(key: str, files: Mapping[str, bytes], path: Path) -> bool:
+    """Copy what `read_files` put under `key` to `path`, and nowhere else. Return False if there is none."""
+    if key in files:
+        path.write_bytes(files[key])
+    for name, content in files.items():
+        if key not in files and (inside := re.fullmatch(rf"{re.escape(key)}/([^/\0.][^/\0]{{0,199}})", name)):
+            path.mkdir(exist_ok=True)
+            (path / inside[1]).write_bytes(content)
+    return path.exists()
 
 
 def code_digests(task: Any, controller: Any) -> dict[str, bytes]:

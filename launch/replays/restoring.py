@@ -4,7 +4,6 @@ A trial may be a stranger's. No path in its launch is opened, and no class that 
 """
 
 import hashlib
-import json
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -25,7 +24,7 @@ from armloop.launch import running
 from armloop.launch.assembly import Request, assemble_task
 from armloop.launch.recording import environment
 from armloop.launch.spec import Launch, Settings, resolve
-from armloop.launch.storing import PARTS, store
+from armloop.launch.storing import PARTS, is_path, store, write_files
 from armloop.runtime.interface import Command, Event, State
 from armloop.tasks.kinds import MAX_DURATION
 from armloop.tasks.task import Task
@@ -209,13 +208,11 @@ def _recorded_launch(trial: Trial, launch: dict[str, Any], prefix: str, robot: R
     for what, kinds in PARTS.items():
         options = document[what] if document[what]["kind"] in kinds else {}
         for name, value in options.items():
-            if '"/' in json.dumps(value):  # the schema has made every path absolute
-                content = trial.attachments.get(f"{prefix}files/{what}.{name}")
-                if content is None or not isinstance(value, str):
-                    raise damaged(trial, f"it lacks the file that {what}.{name} names")
+            if is_path(value):
                 suffix = Path(value).suffix
                 copy = folder / f"{what}.{name}{suffix if re.fullmatch(r'[.][A-Za-z0-9]{1,9}', suffix) else ''}"
-                copy.write_bytes(content)
+                if not write_files(f"{prefix}files/{what}.{name}", trial.attachments, copy):
+                    raise damaged(trial, f"it lacks the file that {what}.{name} names")
                 options[name] = str(copy)
     return resolve(document)
 

@@ -13,16 +13,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from armloop.common.files import read_bytes
 from armloop.common.importing import importable
 from armloop.common.kinds import find_class
+from armloop.common.log_spec import is_log
 from armloop.common.pickling import pickled
 from armloop.dynamics.loading.bundle import unpack
 from armloop.launch.assembly import Request
 from armloop.launch.spec import Launch
-from armloop.launch.storing import PARTS, code_digests
-
-MAX_FILE_BYTES = 1_000_000_000
+from armloop.launch.storing import PARTS, code_digests, is_path, read_files, write_files
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class Job:
 
     Attributes:
         robot: From `armloop.dynamics.loading.bundle.pack`.
-        files: The content of each file that an option names, by key, such as `task.waypoints`.
+        files: What `read_files` gives for each option that names a file, by its key, such as `task.waypoints`.
         code: From `code_digests`, since a worker may not have the source.
         folder: Where a `module:Class` is looked for.
         parts: By `task` and `controller`, the user's class or object, pickled; empty for a run on a bus.
@@ -40,7 +38,7 @@ class Job:
 
     launch: Launch
     robot: bytes
-    files: dict[str, bytes]
+    files: dict[str, dict[str, bytes]]
     code: dict[str, bytes]
     folder: Path
     parts: bytes
@@ -48,7 +46,7 @@ class Job:
     digest: str
 
     @classmethod
-    def of(cls, request: Request, robot: bytes, read: dict[str, bytes], *, realtime: bool, on_bus: bool) -> "Job":
+    def of(cls, request: Request, robot: bytes, read: dict[str, Any], *, realtime: bool, on_bus: bool) -> "Job":
         """Gather what `request` refers to. `read` holds files by path, so that many jobs share one copy."""
         launch, files, parts = request.launch, {}, {}
         for what in PARTS:
@@ -57,10 +55,11 @@ class Job:
                 parts[what] = find_class(what, choice.kind, {}, request.folder)
             for name, value in choice.options.items():
                 if _is_file(value):
-                    read[value] = files[f"{what}.{name}"] = read.get(value) or read_bytes(value, MAX_FILE_BYTES)
+                    read[value] = files[f"{what}.{name}"] = read.get(value) or read_files("", Path(value))
         code = code_digests(*parts.values())
         pieces = [json.dumps(launch.as_json() | {"seed": 0}, sort_keys=True).encode(), robot]
-        pieces += [*files.values(), *code.values(), version("armloop").encode(), version("mujoco").encode()]
+        pieces += [content for each in files.values() for content in each.values()]
+        pieces += [*code.values(), version("armloop").encode(), version("mujoco").encode()]
         for part in filter(None, parts.values()):
             if not (inspect.isclass(part) and hasattr(sys.modules.get(part.__module__), "__file__")):
                 pieces.append(pickled(part))  # an object, or a class from a notebook
@@ -87,10 +86,10 @@ class Job:
             for key, content in self.files.items():
                 what, option = key.split(".", 1)
                 path = choices[what].options[option]
-                if not (_is_file(path) and Path(path).read_bytes() == content):
+                if not (_is_file(path) and read_files("", Path(path)) == content):
                     copy = folder / key / Path(path).name
                     copy.parent.mkdir()
-                    copy.write_bytes(content)
+                    write_files("", content, copy)
                     choices[what] = choices[what].model_copy(update={option: str(copy)})
             request = Request(self.launch.model_copy(update=choices), folder, **self._unpickle_parts())
             parts, out = assemble(request, unpack(self.robot)), folder / "trial.mcap"
@@ -98,5 +97,7 @@ class Job:
 
 
 def _is_file(value: Any) -> bool:
-    """Unlike Path.is_file, this takes any text."""
+    """Return whether an option names a file, or a bag's folder. Unlike Path.is_file, this takes any text."""
+    if is_path(value) and os.path.isdir(value):  # noqa: PTH112
+        return is_log(Path(value))
     return isinstance(value, str) and bool(Path(value).suffix) and os.path.isfile(value)  # noqa: PTH113

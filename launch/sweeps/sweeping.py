@@ -7,7 +7,6 @@ import math
 import os
 import pickle
 import re
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from dataclasses import dataclass, field, replace
@@ -18,6 +17,7 @@ from armloop.common.errors import ArmloopError, Fault, InputError, require_at_mo
 from armloop.common.files import parse_yaml, written_whole
 from armloop.common.progress import log, progress
 from armloop.launch import running
+from armloop.launch.precompiling import usable_cores
 from armloop.launch.spec import Settings, pairs_of
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ def sweep(
     if on_bus:
         outcomes = _run_on_bus(waiting, port, calibration)
     else:
-        outcomes = _run_on_workers(waiting, scheduler, workers or (1 if realtime else _cores()))
+        outcomes = _run_on_workers(waiting, scheduler, workers or (1 if realtime else usable_cores()))
     for run, error in outcomes:
         result.failures[run.label] = error
     from armloop.trials.trial import Trial
@@ -176,7 +176,7 @@ def _plan(
 
     robots: dict[str, bytes] = {}
     plants: dict[str, str] = {}
-    files: dict[str, bytes] = {}
+    files: dict[str, Any] = {}
     combinations = []
     for label, request in requests:
         key = repr((request.launch.arm, request.launch.as_json()["scene"]))
@@ -211,10 +211,6 @@ def _safe(label: str) -> str:
     """Return a label as part of a file's name that no shell needs quoted, and well within 255 bytes."""
     without_folders = re.sub(r"[^=]*/", "", label)
     return re.sub(r"[^A-Za-z0-9.,=+_ -]+", "", without_folders.replace(":", "-")).lstrip(".-")[:150]
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _is_done(path: Path) -> bool:
