@@ -105,8 +105,13 @@ def _in_mujoco(
 
 @contextmanager
 def _on_bus(launch: Launch, port: Any, calibration: Any, out: str | Path | None, passive: bool) -> Iterator[Connection]:
-    with Deployment(launch, port, calibration, passive=passive) as deployment, deployment.connect(out) as connection:
-        yield connection
+    with Deployment(launch, port, calibration, passive=passive) as deployment:
+        connection = deployment.connect(out)
+        try:
+            with connection:
+                yield connection
+        finally:
+            deployment.remember_obstacles(connection.loop.obstacles.given)
 
 
 def _window(robot: Robot, connected: ConnectedArm) -> Any:

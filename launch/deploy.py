@@ -1,11 +1,12 @@
 """A run on a serial bus: check the devices, rehearse, take hold, move to the start, run, and leave the arm holding."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from threading import current_thread, main_thread
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import yaml
@@ -14,6 +15,9 @@ from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
 from armloop.common.progress import log, progress
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.loading.rearranging import among
+from armloop.dynamics.poses import PoseSampler
+from armloop.dynamics.scene_spec import Obstacle
 from armloop.hw.emulator.hosting import start_host
 from armloop.hw.emulator.plant import EmulatedPlant
 from armloop.hw.emulator.wire import Emulator
@@ -172,8 +176,7 @@ class Deployment:
         arm, plant = (self.arm, self._subset or self.plant) if parts else (self._whole, self.plant)
         if self._subset and not parts:  # a resolution for each joint was meant for fewer of them
             launch = launch.model_copy(update={"estimator": launch.estimator.model_copy(update={"resolution": None})})
-        if self._port is not None and not self._passive:
-            remember(self.plant.robot.name, self.plant.bus.link.name, self.calibration, self._launch, self.plant.bed)
+        self._remember(self._launch)
         files = {"calibration": yaml.safe_dump(self.calibration.as_json(), sort_keys=False).encode()}
         start, recorder = parts.task.start if parts else self.plant.pose, None
         if record:
@@ -183,6 +186,20 @@ class Deployment:
             )
         sensing, dt = launch.estimator, 1 / self._rate
         return Connection(arm, plant, dt, sensing, launch.safety, self._realtime, recorder, self._proven)
+
+    def remember_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
+        """Note the obstacles that a script leaves the arm among, for `release` to go round."""
+        launch, robot = self._launch, self.plant.robot
+        if list(obstacles) != robot.scene.obstacles:
+            changes: dict[str, Any] = {"scene": launch.scene.model_copy(update={"obstacles": list(obstacles)})}
+            if PoseSampler(among(robot, obstacles)).collision(robot.home):  # with which the arm would not load
+                home = np.clip(self.plant.pose, robot.limits.low, robot.limits.high).tolist()
+                changes["arm"] = launch.arm.model_copy(update={"home": home})
+            self._remember(launch.model_copy(update=changes))
+
+    def _remember(self, launch: Launch) -> None:
+        if self._port is not None and not self._passive:
+            remember(self.plant.robot.name, self.plant.bus.link.name, self.calibration, launch, self.plant.bed)
 
     def move(
         self, connection: Connection, what: str, goal: Array, task: Task | None = None, slow: bool = False

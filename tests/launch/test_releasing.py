@@ -34,7 +34,7 @@ def hits(rig):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("told_by", ["launch", "launch as arm", "run", "script"])
+@pytest.mark.parametrize("told_by", ["launch", "launch as arm", "run", "script", "set_obstacles"])
 def test_release_goes_round_the_scene(told_by):
     rig, how = holding_beside_a_post(), {"arm": "so101"}
     write_yaml("post.yaml", LAUNCH)
@@ -43,6 +43,10 @@ def test_release_goes_round_the_scene(told_by):
         run("post.yaml", set={"task.target": here, "task.duration": 0.5}, port=rig.link, calibration=rig.calibration)
     elif told_by == "script":
         armloop.connect(LAUNCH["arm"], rig.link, calibration=rig.calibration, set={"scene": SCENE}).close()
+    elif told_by == "set_obstacles":
+        over_home = {"center": armloop.load_arm("so101").tool_position(armloop.load_arm("so101").home), "radius": 0.005}
+        with armloop.connect("so101", rig.link, calibration=rig.calibration) as robot:
+            robot.set_obstacles([*SCENE["obstacles"], over_home])
     else:
         how = {"launch" if told_by == "launch" else "arm": "post.yaml"}
     assert release(**how, port=rig.link, calibration=rig.calibration)["lowered"]
