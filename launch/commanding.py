@@ -171,10 +171,11 @@ class Commander:
     def may_touch(self, *names: str) -> None:
         """From now on, moves may touch these parts of the scene, such as "floor" or "obstacle 1", and no others."""
         with self._planning:
-            self._planner.checker.allow(names)
-        with self._commanding() as connection:
-            connection.may_touch(names)
-            self._may_touch = names
+            checker = self._planner.checker
+            with self._commanding() as connection:
+                checker.allow(names)
+                connection.may_touch(names)
+                self._may_touch = names
 
     def set_obstacles(self, obstacles: Sequence[Mapping[str, Any]]) -> None:
         """Replace the scene's obstacles with these, given as in `scene.obstacles`. A move under way is waited for.

@@ -194,8 +194,12 @@ def test_a_fault_is_raised_until_recover():
         assert np.abs(rig.bench.physics.v).max() < 0.15 and rig.q[0] < 1
         with pytest.raises(Fault, match="recover"):
             robot.move_joints(robot.arm.home)
+        with pytest.raises(Fault, match="recover"):
+            robot.may_touch("floor")
         rig.device("elbow_flex").temperature = 30
         robot.recover()
+        with pytest.raises(InputError, match="floor"):
+            robot.move_to([0.25, 0, -0.005])
         robot.move_joints(robot.arm.home)
     assert rig.q == pytest.approx(robot.arm.home, abs=0.02) and robot.trial.outcome == "completed"
     assert np.abs(robot.trial.v).max() < 1.5
