@@ -8,9 +8,11 @@ import logging
 import os
 import sys
 import traceback
+from typing import Annotated
 
 import typer
 
+import armloop
 from armloop.cli import options
 from armloop.cli.adapt import adapt
 from armloop.cli.calibrate import calibrate
@@ -55,6 +57,21 @@ app.command()(release)
 app.command("list")(list_kinds)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"armloop {armloop.__version__}", file=options.output(), flush=True)
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 class _Notices(logging.Handler):
     """Prints to whatever standard error is at the time, so that lines appear above a progress bar."""
 
@@ -89,7 +106,7 @@ def main() -> None:
     except typer.Abort:
         message, status = "Interrupted.", 130
     except Exception as error:
-        message, status = _explain(error), getattr(error, "exit_status", 2)
+        message, status = _explain(error), error.exit_status if isinstance(error, ArmloopError) else 2
     print(message, file=sys.stderr)
     if as_json:
         options.print_json({"error": message.removeprefix("Error: ")})

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -58,6 +59,7 @@ def test_a_users_controller_and_the_exit_statuses(tmp_path):
     "arguments, status",
     [
         (["--help"], 0),
+        (["--version"], 0),
         (["list"], 0),
         (["run", "raech"], 2),
         (["run", "reach", "--set", "task.traget=1"], 2),
@@ -69,3 +71,16 @@ def test_help_and_mistakes_load_no_numerical_library(arguments, status):
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert done.returncode == status and "typer" in imported and "Traceback" not in done.stderr
     assert not imported & {"numpy", "mujoco", "numba", "casadi", "scipy"}
+
+
+def test_the_version():
+    assert armloop("--version").stdout == f"armloop {version('armloop')}\n"
+
+
+@pytest.mark.slow
+def test_a_plain_run_imports_nothing_that_only_some_users_need():
+    done = armloop("run", "reach", flags=["-X", "importtime"])
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "mujoco" in imported
+    optional = "av PIL rosbags pyarrow pandas distributed gymnasium plotly trimesh collada xacro xacrodoc can serial"
+    assert not imported & {*optional.split()}
