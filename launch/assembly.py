@@ -40,6 +40,10 @@ class Request:
     arm: Arm | None = None
     start: Array | None = None
 
+    def find_task(self) -> Any:
+        """Return the task's class, or the task if it was given as an object."""
+        return self.task or find_class("task", self.launch.task.kind, TASKS, self.folder)
+
     def load_robot(self) -> Robot:
         """Return the arm in its scene, and tell the user what loading had to assume."""
         spec, scene = self.launch.arm, self.launch.scene
@@ -88,7 +92,7 @@ def assemble_task(request: Request, robot: Robot | None = None) -> tuple[Launch,
             "A task that is already built keeps its own arm, scene and rate, and this run has others "
             "(on a bus, it always does). Pass the task's class instead."
         )
-    task = request.task or find_class("task", launch.task.kind, TASKS, request.folder)
+    task = request.find_task()
     if inspect.isclass(task):
         known = TASKS[launch.task.kind].options if launch.task.kind in TASKS else None
         starts_anywhere = known and "start" in known.model_fields

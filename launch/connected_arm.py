@@ -12,7 +12,7 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.dynamics.loading.rearranging import arranged
 from armloop.launch import running
-from armloop.launch.assembly import Assembly, assemble
+from armloop.launch.assembly import Assembly, Request, assemble
 from armloop.launch.commanding import require_gripper
 from armloop.launch.complying import Complying
 from armloop.launch.connection import Connection
@@ -104,7 +104,7 @@ class ConnectedArm(Streamer, Throwing, Complying):
             document, arm=self.arm, task=task, controller=controller, policy=policy, seed=seed, set=set
         )
         request = replace(request, start=here)
-        self._require_hand_for(request.launch.task.kind, request.launch.task.options.get("object"))
+        self._require_hand_for(request)
         objects = self._arrangement_for(request.launch.task.options)
         robot = arranged(self.arm.robot, objects)
         parts = assemble(request, robot)
@@ -119,12 +119,15 @@ class ConnectedArm(Streamer, Throwing, Complying):
             raise
         return self._finish(turn) if wait else {}
 
-    def _require_hand_for(self, kind: Any, name: Any) -> None:
+    def _require_hand_for(self, request: Request) -> None:
         """Refuse a task that needs the hand to hold another thing than it does."""
-        held, needed = self.state.held, name if kind == "throw" else None
+        task, kind = request.find_task(), request.launch.task.kind
+        is_task = issubclass(task if isinstance(task, type) else type(task), Task)  # `assemble` refuses any other
+        hand, held = task.hand if is_task else "any", self.state.held
+        needed = request.launch.task.options.get("object") if hand == "object" else None
         if needed and not held:
             raise InputError(f"The hand does not hold {needed!r}. Take it up first, with `pick`.")
-        if held != needed and kind in ("pick", "push", "catch", "throw"):
+        if held != needed and hand != "any":
             raise InputError(f"The hand holds {held!r}, and `{kind}` needs it empty. Call `place` or `throw` first.")
 
     def _before_grasp(self) -> tuple[GraspPlanner, Array, State]:

@@ -21,7 +21,7 @@ from armloop.dynamics.objects import as_recorded
 from armloop.dynamics.scene_spec import Obstacle
 from armloop.launch.assembly import estimator_for
 from armloop.launch.spec import EstimatorSpec
-from armloop.planning.trajectory import PLANNING_STEP, Trajectory
+from armloop.planning.trajectory import Trajectory
 from armloop.planning.validation import heaviest_payload
 from armloop.runtime import clock
 from armloop.runtime.estimator import Estimator
@@ -249,8 +249,7 @@ class Connection:
 
     def may_touch(self, names: Sequence[str]) -> None:
         """From the next tick on, contacts with these parts of the scene, and no others, are no fault."""
-        self.loop.contact.allow(names)
-        self.loop.guard.allow(names)
+        self.loop.may_touch(names)
         self.plant.may_touch(names)
         self.loop.note("input", call="may_touch", arguments={"names": list(names)})
 
@@ -354,7 +353,7 @@ class Connection:
             raise InputError(f"The controller's reset() raised {error!r}. Nothing has moved.") from error
         replanning = replanning or (lambda each: ProcessReplanning(each, state) if self.realtime else Replanning(each))
         reference, duration = task.reference, task.duration
-        self._guide = None if reference is None else Trajectory(np.asarray(reference), max(self.dt, PLANNING_STEP))
+        self._guide = None if reference is None else Trajectory(np.asarray(reference), task.step)
         self._heaviest = heaviest_payload(self.arm, self._guide) if task.keeps_pace and self._guide else np.inf
         objects = [name for name in self.loop.objects.poses if len(self.plant.signals.get(name, ())) == 7]
         self._task = Activity(

@@ -210,7 +210,7 @@ class StepCost:
 
     def __init__(self, task: Task) -> None:
         self._arm, self._dt = task.arm, task.dt
-        self.exists = type(task).make_problem is not Task.make_problem
+        self.exists = task.has_problem
         if self.exists:
             problem = task.problem.penalized()
             self._system, self._table, inputs = problem.system, problem.table(), problem.running.sx_in()

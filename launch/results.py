@@ -25,7 +25,7 @@ def metrics_of(task: Task, history: History | None, plant_kind: str, completed: 
     metrics = task.metrics(replace(history, simulated=plant_kind != "hardware")) if history else {}
     if plant_kind == "hardware" and "collisions" in metrics:
         metrics["collisions"] = None  # nothing there senses them
-    reached = metrics.get("reached") if history and completed else False
+    reached = metrics.get("reached") if history and completed and not metrics.get("collisions") else False
     return metrics | {"reached": None if reached is None else bool(reached), "measured_by": _MEASURED_BY[plant_kind]}
 
 

@@ -5,7 +5,6 @@ import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +16,9 @@ from armloop.launch import release, replay, run
 from armloop.launch.connection import Connection
 from armloop.launch.deploy import Deployment
 from armloop.launch.devices.ports import press_enter
+from armloop.launch.fast_motions import Coasting
 from armloop.launch.running import request
+from armloop.planning.coasting import SPARE
 from armloop.runtime import clock
 from armloop.runtime.interface import Command
 from armloop.tasks.reach import Reach
@@ -326,7 +327,7 @@ def test_a_throw_outlasts_two_missed_ticks_before_the_release(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("before_release", [0.1, 0.0])
-def test_no_joint_runs_away_when_the_host_dies_in_mid_throw(before_release):
+def test_no_joint_runs_away_when_the_host_dies_in_mid_throw(before_release, monkeypatch):
     class KilledError(BaseException):
         pass
 
@@ -339,18 +340,25 @@ def test_no_joint_runs_away_when_the_host_dies_in_mid_throw(before_release):
             rig.link.send = dead
         return alive(time)
 
-    swing = Path(__file__).with_name("policies-format-1") / "throws.npz"  # a fixed one, since coasting depends on it
-    asked = request("throw", arm="openarm", policy=swing)
-    rig, prompts, began = Stepped("openarm"), [], []
+    def require_room(coasting, checker, instants, what):
+        checked(coasting, checker, instants, what)
+        tried.extend(zip(instants, coasting.paths(instants), strict=True))
+
+    checked, tried = Coasting.require_room, []
+    monkeypatch.setattr(Coasting, "require_room", require_room)
+    rig, asked, prompts, began = Stepped("openarm"), request("throw", arm="openarm"), [], []
     with Deployment(asked.launch, rig.link, rig.calibration, prompts.append) as arm:
         parts, alive, arm.plant.read = arm.assemble(asked), arm.plant.read, read
         with pytest.raises(KilledError):
             arm.run(parts)
     assert np.abs(rig.bench.physics.v).max() > 3
     died = rig.q
+    instant, predicted = min(tried, key=lambda each: np.abs(each[0].q - died).max())
+    spare = SPARE * np.abs(predicted - instant.q).max()
     for _ in range(100):
         rig.wait(0.01)
-        assert np.abs(rig.q - died).max() < 0.3
+        assert np.abs(rig.q - died).max() < np.abs(predicted - instant.q).max() + spare < 0.5
+        assert (predicted.min(axis=0) - spare < rig.q).all() and (rig.q < predicted.max(axis=0) + spare).all()
     assert stays(rig, 2)
 
 

@@ -1,6 +1,7 @@
 """`reached` is true only for what was measured."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import typer
@@ -10,7 +11,7 @@ from made_up_trials import made_up
 import armloop
 from armloop.cli.run import run as run_command
 from armloop.launch import adapt, compare, run
-from armloop.runtime.interface import Command
+from armloop.runtime.interface import Command, Event
 from armloop.sim.ball import in_play
 from armloop.tasks import Task
 from armloop.tasks.throw.task import Throw
@@ -51,6 +52,16 @@ class Clutching:
 def test_a_task_that_measures_no_goal_claims_none(task):
     trial = run(arm="so101", task=task, controller=Clutching)
     assert trial.outcome == "completed" and trial.metrics["reached"] is None
+
+
+@pytest.mark.parametrize("collisions", [0, 1])
+def test_a_collision_overrules_a_tasks_own_verdict(collisions):
+    class Boastful(Silent):
+        def metrics(self, history):
+            hit = Event(0.1, "collision", {"between": ["gripper", "floor"]})
+            return super().metrics(replace(history, events=[hit] * collisions)) | {"reached": True}
+
+    assert run(arm="so101", task=Boastful, controller=Clutching).metrics["reached"] is (not collisions)
 
 
 @pytest.mark.slow
