@@ -3,6 +3,7 @@
 import functools
 import itertools
 import pkgutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,10 @@ from armloop.dynamics.compiler.rollouts import Rollouts
 from armloop.launch import run
 from armloop.launch.assembly import assemble_task
 from armloop.launch.running import request
-from armloop.runtime import Command, State
+from armloop.runtime.interface import resting_state
 from armloop.runtime.planning import ReplanningController
 from armloop.tasks.kinds import TASKS
+from armloop.tasks.throw.task import STEPS
 
 TWO_LINKS = """<mujoco><compiler angle="radian"/><worldbody><body pos="0 0 1.2">
 <joint name="a" axis="0 1 0" range="-3 3" damping="0.05" armature="0.05"/>
@@ -32,11 +34,21 @@ TASK_SETTINGS = {
     "excite": {"task.duration": 5},
     "throw": {"task.spread": [0.01, 0.01]},
 }
-QUICK = {"pi2": {"updates": 40, "samples": 31}, "dp": {"positions": 13, "speeds": 13, "actions": 3}}
+WITH_A_HAND = {
+    "scene.objects": {"cube": {"center": [0.25, 0.05, 0.015], "size": [0.03] * 3, "mass": 0.02}},
+    "task.to": [0.25, -0.03],
+}
+USUAL = {
+    "pi2": {"updates": 40, "samples": 31},
+    "dp": {"positions": 13, "speeds": 13, "actions": 3},
+    "impedance": {"force": [0, 0, -1]},  # whose `travel` is an option
+}
 OTHER_VALUES = {
-    "bandwidth": 8.0, "iterations": 1, "ddp": True, "horizon": 0.4, "period": 0.05, "samples": 24, "noise": 0.004,
+    "bandwidth": 8.0, "iterations": 1, "ddp": True, "horizon": 0.4, "period": 0.1, "samples": 24, "noise": 0.004,
     "effective": 0.5, "threads": 2, "seed": 1, "positions": 15, "speeds": 15, "actions": 7, "form": "black-box",
     "updates": 60, "timing": 0.02, "masses": 0.3, "demonstration": "other.csv", "policy": "missing.npz",
+    "log": {"unit": "deg"}, "guess": np.linspace([0, 0], [0.5, 0.5], STEPS + 1).tolist(),
+    "stiffness": 100, "force": [1, 0, 0], "travel": 0.005,
 }  # fmt: skip
 
 
@@ -56,18 +68,21 @@ def threads(monkeypatch):
 def task_of(name, actuators, arm="arm.xml"):
     Path("arm.xml").write_text(TWO_LINKS)
     settings = {"arm.actuators": actuators, "rate": 100} | (TASK_SETTINGS.get(name, {}) if arm == "arm.xml" else {})
+    if name in ("pick", "push"):
+        arm, settings = "so101", settings | WITH_A_HAND
     return assemble_task(request(name, arm=arm, set=settings))[1]
 
 
 def commands(made, task, options):
     """Yield the commands along the reference, after a start beside it that leaves the solvers something to do."""
     controller, zero = made(task.arm, task, task.dt, **options), np.zeros(task.arm.n)
-    controller.reset(State(0.0, task.start + 0.6, zero, zero, zero, Command()))
+    start = resting_state(task.arm, task.start + (0.6 if task.arm.n == 2 else 0.05))  # a hand has a floor near it
+    controller.reset(start)
     for knot in range(0, task.steps, 5):
         x = np.r_[task.start, zero] if task.reference is None else task.reference[knot] + 0.2 * np.sin(knot)
         if isinstance(controller, ReplanningController):
             controller.adopt(controller.planner.replan(knot * task.step, x))
-        command = controller.act(State(knot * task.step, *np.hsplit(x, 2), zero, zero, Command()))
+        command = controller.act(replace(start, time=knot * task.step, q=x[: task.arm.n], v=x[task.arm.n :]))
         yield np.r_[command.q, command.torque].tolist()
 
 
@@ -99,7 +114,9 @@ def test_options_of_controllers(name, actuators, threads):
     task, idle = task_of(name, actuators), {}
     for kind, path in (TASKS[name].only or {kind: each.path for kind, each in CONTROLLERS.items()}).items():
         results = functools.partial(commands, pkgutil.resolve_name(path), task)
-        idle[kind] = idle_options(results, kind, QUICK.get(kind, {}), threads)
+        # A pick holds the tool to its way all along, so PI² finds nothing better unless it stays very near.
+        finer = {"noise": 2e-4} if (name, kind) == ("pick", "pi2") else {}
+        idle[kind] = idle_options(results, kind, USUAL.get(kind, {}) | finer, threads)
     assert not {kind: names for kind, names in idle.items() if names}
 
 
@@ -110,7 +127,7 @@ def test_options_of_trainers(name, actuators, threads):
     *task_name, kind = name.split()
     for file, end in (("shown.csv", 0.5), ("other.csv", 0.7)):
         Path(file).write_text(f"time,a,b\n0,0,0\n1,{end},0.2\n")
-    usual = {"demonstration": "shown.csv"} if name == "reach pi2" else QUICK.get(kind, {})
+    usual = {"demonstration": "shown.csv"} if name == "reach pi2" else USUAL.get(kind, {})
     task = task_of(task_name[0] if task_name else "reach", actuators, "pendulum" if kind == "ilqr" else "arm.xml")
     results = functools.partial(progress, pkgutil.resolve_name(TRAINERS[name].path), task)
     assert not idle_options(results, kind, usual, threads)
