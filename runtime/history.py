@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from armloop.common.arrays import Array
+from armloop.common.arrays import Array, resampled
 from armloop.runtime.interface import Event
 
 MAX_KEPT = 65_536  # ticks: over a minute at 1 kHz, in about 10 MB
@@ -37,7 +37,7 @@ class History:
 
     def at(self, times: Array, values: Array) -> Array:
         """Return `values`, one of this history's (ticks, n) arrays, interpolated at `times`."""
-        return np.column_stack([np.interp(times, self.time, column) for column in values.T])
+        return resampled(times, self.time, values)
 
     def last(self, seconds: float) -> Array:
         """Return which ticks lie within so many seconds of the end, (ticks,)."""

@@ -7,7 +7,7 @@ from typing import Any
 from armloop.runtime.history import HistoryBuffer
 from armloop.runtime.interface import Controller, State
 from armloop.runtime.planning import Replanning
-from armloop.runtime.safety.guard import Expectation
+from armloop.runtime.safety.expectation import Expectation
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,7 @@ class Replanner(Protocol):
         """Return a plan for the state `x = [q, v]` at `time`. Raise `Fault` if there is none."""
 
 
+@runtime_checkable
 class InformedReplanner(Replanner, Protocol):
     """A Replanner that needs more than positions and speeds."""
 
@@ -87,8 +88,8 @@ def _attempt(planner: Replanner, request: bytes) -> Update | str:
     """Return the plan for a pickled state and its messages, with its hash; or why there is none."""
     state, messages = pickle.loads(request)
     try:
-        if inform := getattr(planner, "inform", None):  # see InformedReplanner
-            inform(state, messages)
+        if isinstance(planner, InformedReplanner):
+            planner.inform(state, messages)
         update = planner.replan(state.time, np.concatenate((state.q, state.v)))
     except Exception as error:
         return str(error) if isinstance(error, ArmloopError) else f"The planner raised {error!r}."

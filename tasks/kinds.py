@@ -322,6 +322,6 @@ TASKS = {
         "armloop.tasks.catch.task:Catch", "Catch a ball that a camera sees, in a cup", CatchOptions, "mpc", _REPLANNING
     ),
     "swingup": Kind(
-        "armloop.tasks.swingup:SwingUp", "Swing up and balance, with too weak a motor to lift", SwingUpOptions
+        "armloop.tasks.swingup.task:SwingUp", "Swing up and balance, with too weak a motor to lift", SwingUpOptions
     ),
 }

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from armloop.common.arrays import Array
+from armloop.common.arrays import Array, resampled
 from armloop.dynamics.problem import Problem
 from armloop.runtime.goals import GOAL, goal_topics
 from armloop.runtime.messages import Message
@@ -58,13 +58,8 @@ class LiveParameters:
             window = self._clearance.renewed(window, states[:, : self._n], self._guide, self.obstacles)
         if not self._given:
             return window
-        return window.with_upcoming(**{name: _interpolated(window.times, *rows) for name, rows in self._given.items()})
+        return window.with_upcoming(**{name: resampled(window.times, *rows) for name, rows in self._given.items()})
 
     def excusing(self, window: Problem, torques: Array | float) -> Problem:
         """Return the `window` with no cost for these torques, (steps, n) or (n,), if it is known how to do that."""
         return window
-
-
-def _interpolated(due: Array, times: Array, rows: Array) -> Array:
-    """Return `rows`, which hold at `times`, at the times `due`. The first and the last hold beyond the ends."""
-    return np.column_stack([np.interp(due, times, column) for column in rows.T])

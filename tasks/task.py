@@ -10,7 +10,7 @@ import mujoco
 import numpy as np
 from numpy.typing import ArrayLike
 
-from armloop.common.arrays import Array
+from armloop.common.arrays import Array, resampled
 from armloop.common.errors import InputError
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.limits import Envelope
@@ -196,7 +196,7 @@ class Task:
             return None
         problem, n = self._own_problem, self.arm.n
         times = np.arange(round(trajectory.duration / problem.system.dt) + 1) * problem.system.dt
-        states = np.column_stack([np.interp(times, trajectory.times, column) for column in trajectory.states.T])
+        states = resampled(times, trajectory.times, trajectory.states)
         torques = feed_forward(self.arm, states, problem.system.dt)
         controls = self.arm.controls(problem.system.inputs, states[:-1, :n], states[:-1, n:], torques)
         violations = problem.window(0, len(controls)).violations(states, controls)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from armloop.common.arrays import Array
+from armloop.common.arrays import Array, resampled
 from armloop.common.errors import InputError
 from armloop.common.progress import log
 from armloop.common.schema import validate
@@ -25,7 +25,10 @@ _KEEP_UP = 0.5  # of the way to a pose that falls short, that the next guess goe
 _SMALL_EIGHT = 5.0  # times the tolerance: an eight that is too quick at this size is slowed rather than shrunk
 _LEAST_TRAVEL = 1e-6  # m
 _SLOWEST = 50.0  # times as long as usual that a pace of our own choice may take
-_TOP_SPEED, _A_HAIR = 0.95, 1.2  # of the speed limit; a timed path that passes it by less than the second is slowed
+_TOP_SPEED, _MOST_SLOWING = (
+    0.95,
+    1.2,
+)  # of the speed limit; a timed path that passes it by less than the second is slowed
 _PEAK = 5.0  # times the tolerance that no error may pass: the mean over a long path would hide a missed stretch
 _GRIPS, _JAMMED = 0.3, 0.1  # of its stroke that a gripper is to travel, and of that below which it did not follow
 _MARGIN = 0.02  # rad kept from the joints' limits, so that an error in tracking does not set off the safety layer
@@ -77,17 +80,21 @@ class Track(GuidedTask):
         while True:
             self.path = centre + sizes[0] * self._figure(period, given.duration) @ plane
             poses = self._follow(self.path, self.start)
-            reached, trouble, haste = self.arm.tool_position(poses), self._trouble(poses), self._haste(poses, 0.5)
-            fits = not trouble and (given.size or spanned.shape[1] < 3 or np.abs(reached - self.path).max() < 1e-4)
+            reached, violation, overspeed = (
+                self.arm.tool_position(poses),
+                self._violation(poses),
+                self._overspeed(poses, 0.5),
+            )
+            fits = not violation and (given.size or spanned.shape[1] < 3 or np.abs(reached - self.path).max() < 1e-4)
             is_small = given.size or sizes[0] < _SMALL_EIGHT * self.tolerance
-            if fits and is_small and may_slow and 1 < haste < _SLOWEST * given.period / period:
-                period *= 1.1 * haste
-            elif (fits and haste <= 1) or len(sizes) == 1:
+            if fits and is_small and may_slow and 1 < overspeed < _SLOWEST * given.period / period:
+                period *= 1.1 * overspeed
+            elif (fits and overspeed <= 1) or len(sizes) == 1:
                 break
             else:
                 del sizes[0]
-        if trouble:
-            raise InputError(f"The figure eight {trouble}. Give a smaller task.size, or another task.start.")
+        if violation:
+            raise InputError(f"The figure eight {violation}. Give a smaller task.size, or another task.start.")
         if not given.size:  # an arm with few joints draws the nearest curve that it can
             self.path = reached
         travel = float(np.sqrt(np.mean(np.sum((self.path - centre) ** 2, axis=1))))
@@ -104,7 +111,7 @@ class Track(GuidedTask):
         phase = np.cumsum(ramp**2 * (3 - 2 * ramp)) * self.step * 2 * np.pi / period
         return np.column_stack([np.sin(phase), np.sin(2 * phase) / 2])
 
-    def _haste(self, poses: Array, share: float) -> float:
+    def _overspeed(self, poses: Array, share: float) -> float:
         """Return by what factor a motion is too quick for the motors, or for this `share` of the speeds allowed."""
         arm, envelope, powered = self.arm, self.envelope, self.arm.limits.torque > 0
         speeds = np.gradient(poses, self.step, axis=0)
@@ -135,16 +142,16 @@ class Track(GuidedTask):
         self.begins = 0.0 if there else (len(way_in) + round(_PAUSE / self.step)) * self.step
         span = waypoints.span(duration and duration - self.begins - _SETTLING * (not waypoints.timed))
         poses = self._lasting(waypoints, span, duration, lead_in[-1])
-        if trouble := self._trouble(poses):
-            raise InputError(f"{waypoints.source}: the path {trouble}. Move the waypoints.")
-        if not duration and waypoints.timed and 1 < (factor := self._usage(poses).max() / _TOP_SPEED) < _A_HAIR:
+        if violation := self._violation(poses):
+            raise InputError(f"{waypoints.source}: the path {violation}. Move the waypoints.")
+        if not duration and waypoints.timed and 1 < (factor := self._usage(poses).max() / _TOP_SPEED) < _MOST_SLOWING:
             log.info("The path runs at the speed limit, so it takes %.0f%% longer here.", 100 * (factor - 1))
             poses = self._lasting(waypoints, span * factor, None, lead_in[-1])
         usual, before = span, np.inf
         # Slowing mends no jump of the elbow, and no load that is too heavy to hold.
-        while not (duration or waypoints.timed) and 1 < (haste := self._haste(poses, 0.7)) < 0.9 * before:
-            span, before = min(1.1 * haste * span, _SLOWEST * usual), haste
-            poses = self._lasting(waypoints, span, None, lead_in[-1]) if haste < _SLOWEST else poses
+        while not (duration or waypoints.timed) and 1 < (overspeed := self._overspeed(poses, 0.7)) < 0.9 * before:
+            span, before = min(1.1 * overspeed * span, _SLOWEST * usual), overspeed
+            poses = self._lasting(waypoints, span, None, lead_in[-1]) if overspeed < _SLOWEST else poses
         if (usage := self._usage(poses)).max() > 1:
             knot, joint = np.unravel_index(usage.argmax(), usage.shape)
             raise InputError(
@@ -190,7 +197,7 @@ class Track(GuidedTask):
             poses[1:] = self._solver.solve(path, _smoothed(poses), bounds)[0][1:]
         return poses
 
-    def _trouble(self, poses: Array) -> str | None:
+    def _violation(self, poses: Array) -> str | None:
         """Return what is wrong with these poses, and when."""
         _, distinct = np.unique(np.round(poses / self.envelope.unit / 0.02), axis=0, return_index=True)
         outside = (poses < self.arm.limits.low) | (poses > self.arm.limits.high)
@@ -208,7 +215,7 @@ class Track(GuidedTask):
     def metrics(self, history: History) -> dict[str, Any]:
         """`error_m` is the root-mean-square distance from the path, once that has begun."""
         counted = history.time >= min(self.begins, history.time[-1])
-        wanted = np.column_stack([np.interp(history.time[counted], self.times, column) for column in self.path.T])
+        wanted = resampled(history.time[counted], self.times, self.path)
         distances = np.linalg.norm(self.arm.tool_position(history.q[counted]) - wanted, axis=1)
         metrics: dict[str, Any] = {
             "error_m": float(np.sqrt(np.mean(distances**2))),
@@ -234,7 +241,7 @@ class Track(GuidedTask):
             turned = Slerp(self.times, Rotation.from_matrix(self.rotations))(times.clip(0, self.times[-1]))
             return angle_between(turned.as_matrix(), self.arm.tool_rotation(q)), TURN_TOLERANCE
         assert self._joints is not None
-        wanted = np.column_stack([np.interp(times, self.times, column) for column in self._joints.T])
+        wanted = resampled(times, self.times, self._joints)
         return np.abs((q - wanted) / self.arm.unit).max(axis=1), TURN_TOLERANCE * max(1.0, self.tolerance / 0.005)
 
     def _within(self, errors: Array, tolerance: float) -> bool:

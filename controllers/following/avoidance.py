@@ -41,11 +41,11 @@ class Avoidance:
         gaps, within = self._gaps(tables, q, _RANGE * self._standoff), 2 * _RANGE * self._standoff
         nudged = [self._gaps(tables, pose, within) for pose in q + _NUDGE * np.diag(self._unit)]
         spare = np.array(list(gaps.values()))
-        slopes = np.array([[each.get(pair, gap) - gap for each in nudged] for pair, gap in gaps.items()]) / _NUDGE
+        gradients = np.array([[each.get(pair, gap) - gap for each in nudged] for pair, gap in gaps.items()]) / _NUDGE
         v, low, high = v / self._unit, low / self._unit, high / self._unit
         if len(gaps):
-            sizes = np.maximum(np.linalg.norm(slopes, axis=1), 1e-9)
-            normals, felt = slopes / sizes[:, None], sizes > self._margin / 10
+            sizes = np.maximum(np.linalg.norm(gradients, axis=1), 1e-9)
+            normals, felt = gradients / sizes[:, None], sizes > self._margin / 10
             least = np.minimum(-spare / _APPROACH / sizes, _PARTING * np.linalg.norm(v))
             v = _projected(v, normals[felt], least[felt], low, high)
         return np.asarray(v * self._unit)

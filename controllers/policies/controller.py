@@ -5,17 +5,19 @@ from typing import Any
 from armloop.common.errors import InputError, unknown
 from armloop.common.kinds import find_class
 from armloop.common.schema import validate
+from armloop.controllers.base import PlanningController
 from armloop.controllers.kinds import POLICIES, BasisOptions
 from armloop.controllers.policies.file import Policy, identity, load_policy
 from armloop.dynamics.arm import Arm
-from armloop.runtime.interface import Command, Controller, State
+from armloop.planning.trajectory import Trajectory
+from armloop.runtime.interface import Command, State
 from armloop.tasks.task import Task
 
 
 class BasisController:
     """Refuses a policy for another arm or task, and hands the rest to the class for the policy's kind.
 
-    That class is a controller built as `Class(arm, task, dt, policy)`, which refuses what is outside its range.
+    That class is a PlanningController built as `Class(arm, task, dt, policy)`, which refuses what is outside its range.
     """
 
     def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
@@ -25,16 +27,16 @@ class BasisController:
         policy = load_policy(path)
         try:
             _require_match(path, policy, arm, task)
-            self._inner: Controller = find_class("policy", policy.kind, POLICIES)(arm, task, dt, policy)
+            self._inner: PlanningController = find_class("policy", policy.kind, POLICIES)(arm, task, dt, policy)
         except InputError:
             raise
         except (KeyError, TypeError, ValueError, IndexError) as error:
             raise InputError(f"{path} is damaged ({error!r}). Train the policy again.") from None
 
     @property
-    def trajectory(self) -> Any:
-        """What the policy has planned, for the guard; None if it plans nothing."""
-        return getattr(self._inner, "trajectory", None)
+    def trajectory(self) -> Trajectory:
+        """After `reset`: what the policy has planned, for the guard."""
+        return self._inner.trajectory
 
     def reset(self, state: State) -> None:
         self._inner.reset(state)

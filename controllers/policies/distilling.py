@@ -21,7 +21,7 @@ from armloop.controllers.solvers.plan import Plan
 from armloop.controllers.tracking.gains import feedback_design
 from armloop.dynamics.problem import LeastSquares, Problem
 from armloop.tasks.reach import Reach
-from armloop.tasks.swingup import SwingUp
+from armloop.tasks.swingup.task import SwingUp
 from armloop.tasks.task import Task
 
 # All chosen by trial.

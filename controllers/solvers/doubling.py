@@ -11,7 +11,7 @@ _MOST_DOUBLINGS = 50  # a horizon of 1e15 steps
 _SETTLED = 1e-8  # the motion that is left at the horizon; the error in the cost is its square
 
 
-def doubled(A: Array, B: Array, Q: Array, R: Array, N: Array, continuous: bool) -> Array:
+def solve_by_doubling(A: Array, B: Array, Q: Array, R: Array, N: Array, continuous: bool) -> Array:
     """Return the cost-to-go's Hessian; `N` is (nu, nx).
 
     Raises:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from armloop.common.arrays import Array, checked, whole
 from armloop.common.errors import InputError
 from armloop.common.jit import jit
-from armloop.controllers.solvers.doubling import doubled
+from armloop.controllers.solvers.doubling import solve_by_doubling
 from armloop.controllers.solvers.riccati import COST, DYNAMICS, POLICY, ROOM, VALUE, riccati_step, work_space
 from armloop.dynamics.problem import MAX_STEPS
 
@@ -183,7 +183,7 @@ def _stationary(dynamics: Array, cost: Array, continuous: bool, names: Sequence[
     nx, nz = len(dynamics), len(cost) - 1
     A, B, c = dynamics[:, :nx], dynamics[:, nx:nz], dynamics[:, nz]
     Q, R, N, q, r = cost[:nx, :nx], cost[nx:nz, nx:nz], cost[nx:nz, :nx], cost[:nx, nz], cost[nx:nz, nz]
-    for solve, allowed in ((doubled, _RESIDUAL), (_by_qz, np.inf)):
+    for solve, allowed in ((solve_by_doubling, _RESIDUAL), (_by_qz, np.inf)):
         with suppress(np.linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
             S = solve(A, B, Q, R, N, continuous)
             H, G = (R, N + B.T @ S) if continuous else (R + B.T @ S @ B, N + B.T @ S @ A)

@@ -11,6 +11,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.progress import log
 from armloop.controllers.base import PlanningController
+from armloop.controllers.throw.collisions import collision
 from armloop.controllers.throw.search import GRASP_ERROR, SHAPES, SPEED_ERROR
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.kernel import Kernel
@@ -241,7 +242,7 @@ class Rehearsal:
             return "the ball would stay in the hand", outcome
         if not outcome.distance <= share * task.tolerance:
             return f"the ball would miss by {outcome.distance:.2f} m", outcome
-        return task.collision(poses), outcome
+        return collision(task, poses), outcome
 
     def check(self, task: Throw, poses: Array, share: float = 1.0) -> Rehearsed | str:
         """Return a motion with what to expect of it over the `cases`, or else its `violation`."""

@@ -12,6 +12,7 @@ from armloop.controllers.kinds import Pi2Options
 from armloop.controllers.pi2 import FINAL_NOISE
 from armloop.controllers.solvers.pi2.primitives import Primitive, accelerations_of, rest_to_rest
 from armloop.controllers.solvers.pi2.solver import Learned, PrimitiveCost, improve
+from armloop.controllers.throw.collisions import collision
 from armloop.controllers.tracking.tracker import integral_rates
 from armloop.dynamics.compiler.stepping import advance
 from armloop.dynamics.compiler.tree import carrying
@@ -163,9 +164,7 @@ def _swing(width: int, step: float) -> Array:
 
 def _styles(task: Throw, q: Array) -> Array:
     """Return what tells one style of throw from another: where the ball leaves, and how the hand points; (count, 6)."""
-    arm, tool = task.arm, task.arm.tree.tool
-    outward = arm.tool_rotation(q) @ (tool.rotation.T @ tool.origin / (np.linalg.norm(tool.origin) + 1e-9))
-    return np.hstack([arm.tool_position(q) / arm.size, outward / 2])
+    return np.hstack([task.arm.tool_position(q) / task.arm.size, task.outward(q) / 2])
 
 
 def _unlike(points: Array, count: int) -> list[int]:
@@ -193,7 +192,7 @@ class ThrowSearch:
     def _aim(self, task: Throw) -> None:
         self.task, rest = task, np.r_[task.start, np.zeros(task.arm.n)]
         self.problem = self.problem.with_parameters(**task.values)
-        ball = task.arm.tool_position(task.start) + task.arm.tool_rotation(task.start) @ task.centre
+        ball = task.held(task.start, task.values["ball"])
         self.x0 = np.r_[rest, rest, np.zeros(7 * task.arm.n), ball, 0, 0, 0]
         self.cost_of = self._cost(self.problem)
 
@@ -221,7 +220,7 @@ class ThrowSearch:
         ranked = weights[order[_unlike(_styles(task, q[order]), 10 * count)]]
         clear: list[Array] = []
         for guess in ranked:
-            if len(clear) < count and not task.collision(poses_of(task, guess)):
+            if len(clear) < count and not collision(task, poses_of(task, guess)):
                 clear.append(guess)
         return [*clear, *ranked][:count]
 

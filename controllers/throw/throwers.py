@@ -14,6 +14,7 @@ from armloop.common.schema import validate
 from armloop.controllers.ilqr import optimise
 from armloop.controllers.kinds import IlqrOptions
 from armloop.controllers.pi2 import learning_options
+from armloop.controllers.throw.collisions import collision
 from armloop.controllers.throw.rehearsal import Rehearsal, Rehearsed, ThrowController
 from armloop.controllers.throw.search import ThrowSearch, poses_of
 from armloop.dynamics.arm import Arm
@@ -56,7 +57,7 @@ def learn(search: ThrowSearch, rehearsal: Rehearsal, updates: int, seed: int, ea
         found = rehearsal.check(task, rehearsal.aim(task, poses))
         if isinstance(found, str):
             violation, outcome = found, rehearsal.run(task, poses)
-            if not count or outcome.acted or task.collision(poses) or not np.isfinite(outcome.distance):
+            if not count or outcome.acted or collision(task, poses) or not np.isfinite(outcome.distance):
                 continue
             if outcome.distance < _MENDABLE * task.arm.size:  # aiming knows no limits, so PI² takes up the miss
                 beside = search.toward(task.target[:2] - outcome.miss[:2])
@@ -88,7 +89,7 @@ def _first_motion(search: ThrowSearch, starts: int, seed: int) -> Array:
     """Return the best of `starts` guesses, after a little learning."""
     task = search.task
     tried = [search.improve(weights, _TRYOUT, _FIRST_NOISE, seed) for weights in search.guesses(starts, seed)]
-    best = min(tried, key=lambda each: each.cost + bool(task.collision(poses_of(task, each.weights))))
+    best = min(tried, key=lambda each: each.cost + bool(collision(task, poses_of(task, each.weights))))
     return poses_of(task, best.weights)
 
 
@@ -101,7 +102,7 @@ def _nearer_landings(search: ThrowSearch, rehearsal: Rehearsal, unsafe: Array, s
             task, first = nearer.task, nearer.weights(_first_motion(nearer, _STARTS, seed))
             poses = poses_of(task, nearer.improve(first, UPDATES, _LATER_NOISE, seed).weights)
             outcome = rehearsal.run(task, poses)
-        if not outcome.acted and np.isfinite(outcome.distance) and not task.collision(poses):
+        if not outcome.acted and np.isfinite(outcome.distance) and not collision(task, poses):
             yield task.values["goal"] + outcome.miss
 
 

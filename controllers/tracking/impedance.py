@@ -34,7 +34,7 @@ _OVERTRAVEL = 2.0  # times the stretch at which that spring gives the force, so 
 _ARRIVAL_RATE = 4.0  # 1/s at which the tool settles at the end of its travel: slower than that spring on any arm
 _HOLDING_SHARE = 0.4  # of the greatest stable stiffness, for what holds the directions that are free
 _SLIP, _SLIP_OF_LOAD = 0.005, 0.03  # of a motor's limit and of its load, from which that slips: the model's error
-_RUBBING = 1.5  # times the force that the tool may feel in any direction, with a friction coefficient of about 1
+_WITH_FRICTION = 1.5  # times the force that the tool may feel in any direction, with a friction coefficient of about 1
 _RIDGE = 1e-6  # m² or 1: near a singularity, a direction that the tool can hardly take counts as free
 
 
@@ -134,7 +134,9 @@ class CartesianImpedance:
         if len(state.corrections):
             torque += state.corrections[0] + state.corrections[1] * planned.v / np.hypot(planned.v, REVERSAL_SPEED)
         # With its reference at rest the arm runs into nothing, so what it feels then is someone's push.
-        expected = _RUBBING * self._force * np.linalg.norm(jacobian[:3], axis=0) if planned.v.any() else self._limit
+        expected = (
+            _WITH_FRICTION * self._force * np.linalg.norm(jacobian[:3], axis=0) if planned.v.any() else self._limit
+        )
         if actuators.kind == "position":
             excess = springs + force * lever + state.external_torque
             goal = state.command.q + (planned.v + excess / (actuators.kp * _SERVO_RESPONSE)) * self._dt

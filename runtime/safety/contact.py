@@ -71,7 +71,7 @@ def _compare_steady(
 
 
 @jit(allocates=False)
-def _strain(joints: Sequence[Residual], share: float) -> int:
+def _straining_joint(joints: Sequence[Residual], share: float) -> int:
     """Return a joint whose motor gives `share` of its limit more than its load and its friction take, or -1."""
     for j in range(len(joints)):
         joint = joints[j]
@@ -113,9 +113,11 @@ class ContactMonitor:
         # A joint without a motor cannot press.
         self._least = np.where(arm.limits.torque > 0, spec.contact_torque * self.observer.joints["limit"], np.inf)
         # Beside one that swings freely, a motor's torque is the small difference of large, uncertain ones.
-        self._whirl = None
+        self._centrifugal_error = None
         if envelope.swings_freely.any():
-            self._whirl = spec.model_error * np.abs(arm.mass_matrix(arm.home)).reshape(arm.n, arm.n) * ~arm.slides
+            self._centrifugal_error = (
+                spec.model_error * np.abs(arm.mass_matrix(arm.home)).reshape(arm.n, arm.n) * ~arm.slides
+            )
         self._ratios, self._lift_off = np.zeros(arm.n), LIFT_OFF * envelope.unit
         self._steady_least, self._steady = STEADY_SHARE * self._least, np.zeros((3, arm.n))
         self._allowed: list[int] = []
@@ -127,8 +129,8 @@ class ContactMonitor:
         _compare(self.observer.joints, self._least, 1.0, self._ratios)
         if arm.actuators.bus_servos:
             _compare_steady(self.observer.joints, self._least, 1.0, 0.0, self._steady, self._ratios)
-        _strain(self.observer.joints, 1.0)
-        _is_near(state.q, self._beds, self._lift_off)
+        _straining_joint(self.observer.joints, 1.0)
+        _is_near(state.q, self._lying_poses, self._lift_off)
 
     def reset(self, state: State) -> None:
         """Start to watch an arm that has just been taken hold of. Its payload may have changed meanwhile."""
@@ -140,7 +142,7 @@ class ContactMonitor:
         self._time = state.time
         self._steady[0], self._steady[1:] = 0.0, self.observer.joints["limit"]  # it counts once it has settled
         poses = np.array([state.q, self._arm.robot.rest])
-        self._beds = poses[[self._checker.clearance(q) < self._checker.margin for q in poses]]
+        self._lying_poses = poses[[self._checker.clearance(q) < self._checker.margin for q in poses]]
         self._grip, self._gripped_at = state.command.grip or 0.0, poses[:0]
 
     def allow(self, names: Sequence[str]) -> None:
@@ -181,7 +183,7 @@ class ContactMonitor:
         # What the hand takes up or puts down shows its weight only as the arm leaves that place.
         if len(self._gripped_at) and not _is_near(q, self._gripped_at, self._lift_off):
             self._gripped_at = self._gripped_at[:0]
-        lay, lying = self.lying, _is_near(q, self._beds, self._lift_off)
+        lay, lying = self.lying, _is_near(q, self._lying_poses, self._lift_off)
         self.lying = lying
         if lay and not lying:  # what it learned there, it learned with support
             self.observer.distrust()
@@ -190,7 +192,9 @@ class ContactMonitor:
         weighs = engaged and measured.time < self._weighs_until
         self.observer.update(measured, engaged and not self.touching and self._expected is None, weighs)
 
-        least = self._least if self._whirl is None else self._least + self._whirl @ measured.v**2
+        least = (
+            self._least if self._centrifugal_error is None else self._least + self._centrifugal_error @ measured.v**2
+        )
         # What the arm lies on may bear all of its weight.
         ratio = _compare(self.observer.joints, least, self._spec.model_error + lying, self._ratios)
         leans = engaged and ratio > TOUCHING  # a joint that sticks short of its goal may stay near the lower threshold
@@ -228,7 +232,7 @@ class ContactMonitor:
     def _misfit(self) -> str | None:
         """Return how the arm differs from its model by more than a first move allows."""
         (ratio, deviation), most = self.observer.mass_ratio, self._spec.mass_ratio
-        if (joint := _strain(self.observer.joints, self._spec.first_torque)) >= 0:
+        if (joint := _straining_joint(self.observer.joints, self._spec.first_torque)) >= 0:
             cause, key = f"Joint {self._arm.joints[joint]!r} needs far more torque than its load takes", "first_torque"
         elif not (self.lying or 1 / most - DEVIATIONS * deviation < ratio < most + DEVIATIONS * deviation):
             cause, key = f"The motors feel {ratio:.0%} of the links' weight", "mass_ratio"

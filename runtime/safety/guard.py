@@ -5,13 +5,11 @@ command is tried in the same way. So this is an intervention, and no fault.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from math import sqrt
+from dataclasses import replace
 
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.common.jit import jit
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.scene_spec import Obstacle
 from armloop.planning.collision import CollisionChecker
@@ -19,9 +17,9 @@ from armloop.planning.geometry.sweep import BLOCKED, CLEAR, EXCUSES, Tables, exc
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.interface import Command, State
 from armloop.runtime.obstacles import LiveObstacles
-from armloop.runtime.safety.joint import Joint
+from armloop.runtime.safety.braking import MOST_ROWS, stopping_lines
+from armloop.runtime.safety.expectation import LYING, SPACING, Expectation, expectation_of, loosen
 from armloop.runtime.safety.layer import Safety
-from armloop.runtime.safety.settings import SHORTEST_STOP
 from armloop.runtime.safety.stop import Stop
 from armloop.runtime.tick import KD, KP, TORQUE, Intervention, Q, V
 
@@ -30,68 +28,13 @@ MARGIN, SERVO_MARGIN = 0.015, 0.02
 position servos have more of both."""
 
 _DELAY = 0.012  # s for which a command may go on acting after its tick, unknown to the estimator
-_BRAKING = 0.6  # of the way that the stopping time would cover at full speed: a half when braking evenly, and a margin
-_BENDS, _BENDING = 4, 0.05  # pieces of a way on which a joint meets its limit, after more than so many rad
-_SAME = 0.004  # rad within which two ways to a stop are one
 _RESUMING = 0.05  # s for which a waiting arm must be able to follow a command, so that it does not go in jerks
 _EDGING, _EDGING_TIME = 0.1, 0.25  # a waiting arm moves as if to cover up to so many rad in so many seconds
 _LIFTING_TIME = 0.12  # s in which sag into the margin is made up for
-_PLANNED_SHARE = 0.25  # near a plan, the margin is this share of the plan's own clearance, or all of that but a margin
-_LYING = 0.001  # of the arm's length: parts that are nearer at a plan's end lie on each other
 _ON_PLAN, _ON_PLAN_LAG = 0.05, 0.05  # rad, and s of the plan's motion, within which the arm counts as following it
 _SINKING = 0.01  # of the arm's length: how far an object in the hand may seem to be in what it is put down on
-_SPACING = 0.02  # rad between the poses at which a plan is looked at
 _LOOKS, _LOOKING_STEP = 10, 0.04  # steps of a plan that are checked in a tick, and their length, s
 _GUARD = int(Intervention.GUARD)
-
-
-@dataclass(frozen=True)
-class Expectation:
-    """What an activity means the arm to do.
-
-    Attributes:
-        plan: Its motion, if that touches nothing.
-        excuses: Rows of `Tables.ends`: where it comes nearer to things than the guard would allow.
-        recipe: The arguments of `Guard.prepare`.
-    """
-
-    plan: Trajectory | None
-    excuses: Array
-    recipe: tuple[Trajectory | None, Array | None, bool]
-
-
-@jit(allocates=False)
-def _stopping_lines(
-    joints: Sequence[Joint], planned: Array, ahead: float, pushed: float, loaded: float, lines: Array
-) -> int:
-    """Put in `lines` (4 * _BENDS + 1, n) the ends of each piece of the ways to a stop. Return how many rows they take.
-
-    Braking begins in `ahead` seconds. On one way the arm keeps its speed until then, and on the other, the predicted
-    acceleration acts for `pushed` seconds. Only the speed beyond `planned` (n,) counts.
-    """
-    rows, n = 0, len(joints)
-    for seconds in (pushed, 0.0):
-        braking, pieces, differs = _BRAKING * SHORTEST_STOP, 1, rows == 0
-        for j in range(n):
-            joint = joints[j]
-            most = max(joint.max_speed, abs(joint.v))
-            speed = lines[-1, j] = min(max(joint.v + seconds * joint.acceleration, -most), most) - planned[j]
-            braking = max(braking, _BRAKING * loaded * abs(speed) / joint.braking)
-            if joint.is_servo and joint.own_kp:  # it may brake by its spring alone, which gives by speed over frequency
-                braking = max(braking, sqrt(loaded * joint.inertia / joint.own_kp))
-        for j in range(n):
-            joint = joints[j]
-            travel = lines[-1, j] = (joint.v - planned[j]) * ahead / 2 + lines[-1, j] * (ahead / 2 + braking)
-            differs |= abs(joint.q + travel - lines[rows - 1, j]) > _SAME * joint.unit
-            if abs(travel) > _BENDING * joint.unit and not joint.low < joint.q + travel < joint.high:
-                pieces = _BENDS  # this joint stops at its limit, and the others go on
-        for row in range(2 * pieces * differs):
-            for j in range(n):
-                joint = joints[j]
-                q = joint.q + lines[-1, j] * ((row + 1) >> 1) / pieces
-                lines[rows, j] = min(max(q, min(joint.low, joint.q)), max(joint.high, joint.q))
-            rows += 1
-    return rows
 
 
 class Guard:
@@ -113,7 +56,7 @@ class Guard:
         self._arm, self._safety, self._dt = arm, safety, dt
         self._margin = (SERVO_MARGIN if arm.actuators.kind == "position" else MARGIN) * arm.size
         self._checker, self._unit = CollisionChecker(arm, sinking=_SINKING * arm.size), safety.envelope.unit
-        self._lines, self._still, self._brake = np.zeros((4 * _BENDS + 1, arm.n)), np.zeros(arm.n), np.zeros((5, arm.n))
+        self._lines, self._still, self._brake = np.zeros((MOST_ROWS, arm.n)), np.zeros(arm.n), np.zeros((5, arm.n))
         self._q, self._braked_at, self._waits_at, self._lift = self._lines[0], 0.0, arm.home, self._still
         self._held_back = False
         self.expect(None, arm.home)
@@ -165,7 +108,7 @@ class Guard:
 
     def set_objects(self, poses: Mapping[str, Array], held: str | None) -> None:
         """See `CollisionChecker.set_objects`. A tick may call it."""
-        self._checker.set_objects(poses, held, _LYING * self._arm.size)
+        self._checker.set_objects(poses, held, LYING * self._arm.size)
 
     def set_grip(self, grip: float) -> None:
         """See `CollisionChecker.set_grip`."""
@@ -173,27 +116,7 @@ class Guard:
 
     def prepare(self, plan: Trajectory | None, guide: Array | None = None, may_end_lying: bool = False) -> Expectation:
         """Between ticks: look at an activity's `plan`, and at poses (count, n) that it may follow in some way."""
-        excusing = self._checker.tolerating([]).tables
-
-        def is_clear(poses: Array) -> bool:
-            way = np.cumsum(np.abs(np.diff(poses, axis=0, prepend=poses[:1]) / self._unit).max(axis=1)) // _SPACING
-            poses = np.vstack([poses[np.diff(way, prepend=-1) > 0], poses[-1]])
-            ends = poses[[0, -1] if may_end_lying else [0]]
-            if clear := self._checker.tolerating(ends, share=0.0).first_blocked(poses) < 0:
-                excuse_all(excusing, np.vstack([ends, poses]), 2 * self._margin, 1.0)
-                for closed in self._checker.while_grasping():  # fingers that swing come nearer as they close
-                    if len(free := poses[[closed.all_clear(pose, _LYING * self._arm.size) for pose in poses]]):
-                        excuse_all(
-                            replace(closed.tables, ends=excusing.ends, work=excusing.work), free, 2 * self._margin, 1.0
-                        )
-            return clear
-
-        trusted = replace(plan, states=plan.states.copy()) if plan is not None and is_clear(plan.q) else None
-        if guide is not None:
-            is_clear(guide)
-        rows = excusing.ends[: int(excusing.work[EXCUSES])]
-        self._loosen(rows)
-        return Expectation(trusted, rows, (plan, guide, may_end_lying))
+        return expectation_of(self._checker, self._margin, plan, guide, may_end_lying)
 
     def expect(self, expectation: Expectation | None, q: Array) -> None:
         """Begin an activity, with the arm at `q` (n,). What it lies on there, it may stay on."""
@@ -202,7 +125,7 @@ class Guard:
         tables.ends[:count], tables.work[EXCUSES] = self._expected.excuses, count
         if not self._held_back:  # or else each new activity would get nearer
             excuse_all(tables, q, self._margin, 1.0)
-            self._loosen(tables.ends[count : int(tables.work[EXCUSES])])
+            loosen(tables.ends[count : int(tables.work[EXCUSES])], self._margin, self._arm.size)
         self._anchor, self._waited_at, self._looked_at, self._offered = q.copy(), -np.inf, -np.inf, None
         self._stop = None
 
@@ -231,15 +154,9 @@ class Guard:
         safety.withdraw(brake[Q])
         return int(safety.filter(brake, age, elapsed, True, applied, effort)) | _GUARD
 
-    def _loosen(self, excuses: Array) -> None:
-        """Turn the distances in rows of `Tables.ends` into the least that the arm must keep there."""
-        gaps = excuses[:, 2]
-        share = np.where(gaps < _LYING * self._arm.size, -np.inf, _PLANNED_SHARE * gaps)
-        gaps[:] = np.maximum(gaps - self._margin, share)
-
     def _verdict(self, planned: Array, ahead: float, pushed: float) -> int:
         safety = self._safety
-        count = _stopping_lines(safety.joints, planned, ahead, pushed, safety.loaded, self._lines)
+        count = stopping_lines(safety.joints, planned, ahead, pushed, safety.loaded, self._lines)
         return leniently(self._checker.tables, self._lines[:count], self._margin)
 
     def _passes(self, time: float) -> bool:
@@ -277,7 +194,7 @@ class Guard:
 
     def _move_anchor(self, pose: Array) -> None:
         # In smaller steps, rounding could hide an approach.
-        if np.abs((pose - self._anchor) / self._unit).max() > _SPACING and self._is_no_nearer(pose):
+        if np.abs((pose - self._anchor) / self._unit).max() > SPACING and self._is_no_nearer(pose):
             self._anchor[:] = pose
 
     def _edge(self, stop: Stop, goal: Array, elapsed: float) -> None:

@@ -24,8 +24,8 @@ def stance(arm: Arm, envelope: Envelope, checker: CollisionChecker, place: Array
         parts = _FACING * (axes - facing), weight * (arm.tool_position(poses) - place), out + 2 * out**3
         turning = _FACING * np.cross(jacobians[:, 3:].mT, axes[:, None]).mT
         ranges = ((1 + 6 * out**2) / half)[:, None] * np.eye(arm.n)
-        residuals, slopes = np.hstack(parts), np.hstack([turning, weight * jacobians[:, :3], ranges])
-        poses = (poses - np.matvec(np.linalg.pinv(slopes), residuals) / 2).clip(low, high)
+        residuals, jacobian = np.hstack(parts), np.hstack([turning, weight * jacobians[:, :3], ranges])
+        poses = (poses - np.matvec(np.linalg.pinv(jacobian), residuals) / 2).clip(low, high)
     for index in np.argsort(np.square(residuals).sum(axis=1).round(6), kind="stable"):
         if axes[index] @ facing > np.cos(_WORST_FACING) and checker.clearance(poses[index]) >= checker.margin:
             return np.asarray(poses[index])

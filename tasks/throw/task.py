@@ -17,18 +17,14 @@ from armloop.dynamics.compiler.equations import inverse_dynamics, link_poses
 from armloop.dynamics.compiler.kernel import Kernel
 from armloop.dynamics.compiler.stepping import advance
 from armloop.dynamics.compiler.tree import carrying
-from armloop.dynamics.contacts import ContactQuery, part_name
 from armloop.dynamics.fingers import Linkage
 from armloop.dynamics.lengths import not_metres, room_for
-from armloop.dynamics.objects import loose_bodies
 from armloop.dynamics.problem import LeastSquares, Problem, System
 from armloop.planning.arguments import require_near, require_small
-from armloop.planning.coasting import SPARE, servos_lack_of_room
-from armloop.planning.trajectory import Trajectory
 from armloop.runtime.history import History
 from armloop.tasks.kinds import ThrowOptions
 from armloop.tasks.task import Stage, Task
-from armloop.tasks.throw.ball import BALL, WALL, Bin, HeldBall, fly, hand_links
+from armloop.tasks.throw.ball import WALL, Bin, HeldBall, fly, hand_links
 from armloop.tasks.throw.grasp import INSET
 from armloop.tasks.throw.holding import held_ball
 from armloop.tasks.throw.releases import releases
@@ -37,15 +33,15 @@ from armloop.tasks.throw.scene import ThrowScene
 STEPS, RELEASE = 160, 100
 """A throw has this many steps. The ball leaves halfway through the step that ends at knot `RELEASE`."""
 
+TOO_HIGH = 0.01
+"""A ball that hits something so many metres above the target has not come down there."""
+
 _USUAL_DISTANCES = (1.65, 1.4, 1.2, 1.0, 0.8, 0.6)  # arm lengths to the default target: the first that works
 _FARTHEST = 40.0  # m; a ball would have to leave at 20 m/s, so such a target is in another unit
-_LIFTED = 20  # the knot by which an object has left whatever it lay on
 _SHARE = 0.92  # of each limit; the rest is for feedback. Chosen by trial
 _OPENED = 0.02  # of its stroke: a gripper that has opened by less has not moved, but for its encoder's noise
 _LOST = 0.1  # of its stroke: more than a soft ball yields in a swing
-_TOO_HIGH = 0.01  # m above the target at which a ball that hits something has not come down there
 _LANDING = 3000.0  # the weight of a miss, in arm lengths: it outweighs all effort. Chosen by trial
-_SPARE_ROOM = 1.5 * SPARE  # to coast in: more than a bus asks for, since it judges the motion as it is tracked
 _SETTLING = 0.5  # s after the latest landing, to see whether the ball stays in a bin
 
 
@@ -183,11 +179,11 @@ class Throw(Task):
         return ThrowScene(self.arm, self.envelope, self.start, self.ball.radius, self.options.object)
 
     def held(self, q: Any, ball: Any) -> Any:
-        """On symbols: the centre of the ball in the hand, (3,)."""
+        """On symbols or numbers: the centre of the ball in the hand, (3,)."""
         return self.arm.tool_position(q) + self.arm.tool_rotation(q) @ ball[4:7]
 
     @cached_property
-    def _leaving(self) -> ca.Function:
+    def ball_state(self) -> ca.Function:
         """From `q`, `v` and a point in the tool's frame to that point's position and velocity, (6,)."""
         q, v, ball = ca.SX.sym("q", self.arm.n), ca.SX.sym("v", self.arm.n), ca.SX.sym("ball", 7)
         position = self.held(q, ball)
@@ -201,7 +197,7 @@ class Throw(Task):
         return {"ball": np.hstack([np.tile(self.values["ball"][:7], (len(scene), 1)), scene])}
 
     def outward(self, q: Any) -> Any:
-        """On symbols: the direction from the hand's last joint to the tool, or zero if they coincide."""
+        """On symbols or numbers: the direction from the hand's last joint to the tool, or zero if they coincide."""
         tool = self.arm.tree.tool
         return self.arm.tool_rotation(q) @ (tool.rotation.T @ tool.origin / (np.linalg.norm(tool.origin) + 1e-9))
 
@@ -239,7 +235,7 @@ class Throw(Task):
         Both count in arm lengths. A flight must end in time, clear the obstacles and come down steeply into a bin.
         """
         radius, resistance, longest, steepness = ca.vertsplit(ball[:4])
-        position, velocity = ca.vertsplit(self._leaving(q, v, ball[4:7]), 3)
+        position, velocity = ca.vertsplit(self.ball_state(q, v, ball[4:7]), 3)
         landing, arrival, time = fly(position, velocity, goal[2], resistance, self.gravity)
         amiss = [time - longest, steepness + arrival[2] / ca.sqrt(ca.sumsqr(arrival) + 1e-6)]
         way = landing - position
@@ -294,34 +290,6 @@ class Throw(Task):
         values["leaving"][RELEASE - 1 : RELEASE + 2, 0] = _LANDING / 3, _LANDING, _LANDING / 3
         return Problem(system, STEPS, LeastSquares(running), LeastSquares(lambda x: 100 * x[n:] / unit), values)
 
-    def collision(self, poses: Array) -> str | None:
-        """Return what the arm or the ball would run into in this motion, by MuJoCo's exact shapes."""
-        if not self.checker.all_clear(poses, 0.3 * self.checker.clearance(self.start)):
-            return "the arm would run into the scene, the bin or itself"
-        contacts, q = ContactQuery(self.surroundings.robot), (poses[RELEASE - 1] + poses[RELEASE]) / 2
-        model, ball = contacts.model, contacts.data.joint(BALL).qpos[:3]
-        contacts.watched = np.arange(model.nbody) == model.body(BALL).id
-        if self.arm.robot.scene.obstacles or loose_bodies(model):
-            for pose in poses[_LIFTED::2]:  # to the end, since the fingers may fail to open
-                ball[:] = self._leaving(pose, 0 * pose, self.centre).full()[:3, 0]
-                if hit := _hit(contacts, pose):
-                    return f"the ball would hit {hit!r} in the swing"
-        speeds, h = (poses[RELEASE] - poses[RELEASE - 1]) / self.step, self.step / 2
-        ball[:], velocity = self._leaving(q, speeds, self.centre).full().reshape(2, 3)
-        # An aim makes up for an error of the model, so the real ball is expected that much aside.
-        falling = max(velocity[2] ** 2 + 2 * self.gravity * (ball[2] - self.values["goal"][2]), 0.0)
-        velocity[:2] -= np.multiply(self.options.aim, self.gravity / max(velocity[2] + falling**0.5, 1.0))
-        for half in range(2 * RELEASE, 2 * RELEASE + int(self.values["ball"][2] / h)):
-            change = h * (self.arm.tree.gravity - self.values["ball"][1] * np.linalg.norm(velocity) * velocity)
-            ball += h * (velocity + change / 2)
-            velocity += change
-            if velocity[2] < 0 and ball[2] < self.values["goal"][2] + _TOO_HIGH:
-                break
-            if hit := _hit(contacts, poses[min(half // 2, STEPS)]):
-                return f"the ball would hit {hit!r} on its way"
-        lack = servos_lack_of_room(self.checker, Trajectory.through(poses, self.step), self.dt, _SPARE_ROOM)
-        return lack and f"if {lack}"
-
     def make_ready(self, stage: Stage) -> None:
         """Have the ball put in the hand, and warn whoever stands near."""
         if not self.options.object:
@@ -356,7 +324,7 @@ class Throw(Task):
         released = round(last["release"].time, 9) if "release" in last else None
         if history.simulated:
             # What stops a ball above the target, such as a shelf, makes a landing too.
-            is_down = landing and last["landing"].details["position"][2] < self.values["goal"][2] + _TOO_HIGH
+            is_down = landing and last["landing"].details["position"][2] < self.values["goal"][2] + TOO_HIGH
             hit = miss is not None and miss <= self.tolerance and is_down
             if self.bin:  # an object's bin may have no walls, so it must come in from above
                 entered = not self.options.object or (landing is not None and last["landing"].details["on"] == "bin")
@@ -375,11 +343,3 @@ class Throw(Task):
         how = {"release": "fingers" if self.grasp else "ideal", "release_time": released, "release_shift": shift}
         strikes = sum(event.kind == "strike" for event in history.events) if history.simulated else None
         return where | how | {"strikes": strikes} | metrics
-
-
-def _hit(contacts: ContactQuery, q: Array) -> str | None:
-    """Return the name of what the ball is in, with the arm at `q`."""
-    ball = contacts.model.geom(BALL).id
-    return next(
-        (part_name(contacts.model, sum(each.geoms) - ball) for each in contacts.at(q) if each.distance < 0), None
-    )

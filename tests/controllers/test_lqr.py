@@ -7,7 +7,7 @@ from scipy import integrate, linalg, optimize
 from armloop.common.boxqp import box_qp
 from armloop.common.errors import InputError
 from armloop.controllers import solve_lqr
-from armloop.controllers.solvers.doubling import doubled
+from armloop.controllers.solvers.doubling import solve_by_doubling
 
 A, B, Q, R, X0 = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]]), np.eye(2), 0.1, np.array([1.0, 0])
 
@@ -162,4 +162,4 @@ def test_doubling_by_itself_agrees_with_scipy(seed, continuous):
     cost = root @ root.T
     Q, R, N = cost[:5, :5], cost[5:, 5:], cost[5:, :5]
     expected = (linalg.solve_continuous_are if continuous else linalg.solve_discrete_are)(A, B, Q, R, s=N.T)
-    assert doubled(A, B, Q, R, N, continuous) == pytest.approx(expected, rel=1e-7)
+    assert solve_by_doubling(A, B, Q, R, N, continuous) == pytest.approx(expected, rel=1e-7)

@@ -14,7 +14,7 @@ from armloop.tasks.pick import Pick
 from armloop.tasks.pursue import Pursue
 from armloop.tasks.push import Push
 from armloop.tasks.reach import Reach
-from armloop.tasks.swingup import SwingUp
+from armloop.tasks.swingup.task import SwingUp
 from armloop.tasks.throw.task import Throw
 from armloop.tasks.track import Track
 from armloop.tasks.via import Via

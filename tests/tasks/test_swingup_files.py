@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from armloop import InputError, load_arm, run
-from armloop.tasks.swingup import SwingUp
+from armloop.tasks.swingup.task import SwingUp
 
 POLE = """<body pos="0 0 {}"><joint name="hinge" axis="{}" damping=".01"/>
 <geom type="capsule" fromto="0 0 0 0 0 .5" size=".02" mass=".5"/></body>"""

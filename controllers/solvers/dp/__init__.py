@@ -1,1 +1,1 @@
-"""Dynamic programming: on finite sets, on grids and on bases."""
+"""Dynamic programming on a grid over states."""

@@ -8,7 +8,7 @@ import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
-from armloop.common.arrays import Array, checked
+from armloop.common.arrays import Array, checked, resampled
 from armloop.common.errors import InputError, require_at_most
 from armloop.controllers.solvers.bases import Gaussian
 from armloop.controllers.solvers.fitting import least_squares
@@ -118,7 +118,7 @@ class Dmp:
         if len(times) < 3 or (np.diff(times) <= 0).any():
             raise InputError("A demonstration needs at least three samples, and its time must rise.")
         knots, size = times[0] + np.arange(self.steps + 1) * self.dt, self.basis.shape[1]
-        shown = np.column_stack([np.interp(knots, times, column) for column in positions.T])
+        shown = resampled(knots, times, positions)
         unforced = self.poses(np.zeros((positions.shape[1], size)), positions[0], positions[-1])
         return least_squares(self.poses(np.eye(size), np.zeros(size), np.zeros(size)), shown - unforced).T
 

@@ -110,7 +110,7 @@ class StepWise(Learner):
         self._finish(samples, costs, to_go[:, 0])
 
 
-class Adapting(Learner):
+class Cma(Learner):
     """PI²-CMA: each joint's noise takes the covariance of the samples that did well."""
 
     by_step = True
@@ -148,7 +148,7 @@ def _product(left: Array, right: Array) -> Array:
     return out
 
 
-class Evolving(Learner):
+class CmaEs(Learner):
     """PI²-CMAES, as a black box: one covariance for all joints, and a noise level that sets itself.
 
     Rollouts are weighed by rank, so one huge penalty does not flatten the rest. The covariance is kept as its
@@ -189,4 +189,4 @@ class Evolving(Learner):
         self.noise *= float(np.exp(fading / 4 * (self._path @ self._path / size - 1)).clip(0.5, 2))
 
 
-FORMS = {"pi2": StepWise, "black-box": Learner, "cma": Adapting, "cmaes": Evolving}
+FORMS = {"pi2": StepWise, "black-box": Learner, "cma": Cma, "cmaes": CmaEs}

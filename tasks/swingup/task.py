@@ -16,9 +16,9 @@ from armloop.planning.pacing import Pacer
 from armloop.planning.trajectory import feed_forward
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
-from armloop.tasks.heights import Heights
 from armloop.tasks.kinds import SwingUpOptions
-from armloop.tasks.pumping import swing, whole_turns
+from armloop.tasks.swingup.energy import PotentialEnergy
+from armloop.tasks.swingup.pumping import swing, whole_turns
 
 BALANCED = 0.05  # rad from the goal, throughout the last half second
 
@@ -82,15 +82,15 @@ class SwingUp(GuidedTask):
 
     def _ends(self, given: SwingUpOptions) -> tuple[Array, Array]:
         """Return the start and the goal. By default the mass ends highest, and a `home` that is high is no start."""
-        heights, start = Heights(self.arm, self.envelope), self.pose("start", given.start)
+        energy, start = PotentialEnergy(self.arm, self.envelope), self.pose("start", given.start)
 
         def extreme(sign: int, near: Array) -> Array:
-            return heights.extreme(sign, near, lambda pose: self.checker.clearance(pose) > 0)
+            return energy.extreme(sign, near, lambda pose: self.checker.clearance(pose) > 0)
 
         goal = extreme(1, start) if given.goal is None else self.pose("goal", given.goal)
         if given.start is None and given.goal is None:
             hanging = extreme(-1, start)
-            bottom, home, top = heights.of(np.array([hanging, start, goal]))
+            bottom, home, top = energy.of(np.array([hanging, start, goal]))
             if top - bottom <= 1e-9 * abs(top):
                 raise InputError("No joint of this arm lifts any mass, so it has nothing to swing up. Use `reach`.")
             if top - home < _LEAST_CLIMB * (top - bottom) or not self.arm.limits.torque.all():

@@ -14,7 +14,7 @@ _FLAT = 1e-3  # of the joint that lifts most: one that lifts less, such as a rol
 _INSET = 0.1  # rad from the ends of the ranges, which leaves room to balance
 
 
-class Heights:
+class PotentialEnergy:
     """Ranks poses by their potential energy, J."""
 
     def __init__(self, arm: Arm, envelope: Envelope) -> None:
