@@ -22,8 +22,9 @@ _LOOKAHEAD = 200  # rows from which the separator, the header and the decimal ma
 
 _NUMBER = re.compile(r"[-+−]?((\d+([.,]\d+|\.)?|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 _QUANTITY = re.compile(rf"['$€]?({_NUMBER.pattern})([.,' ]\d+)*\s*[^\d]{{0,5}}", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
 _BRACKETS = re.compile(r"[(\[]([^()\[\]]*)[)\]]$")
-_UNIT = re.compile(r"[(\[].*[)\]]|-?|([mcuµ]?[smA]|sec|rad|deg|°|N[ .·*]?m?)(/s)?")
+_UNIT = re.compile(r"[(\[].*[)\]]|-?|%|([mcuµ]?[smA]|ns|sec|seconds|rad|deg|degrees|°|N[ .·*]?m?)(/s)?")
 _CLOCK = re.compile(r"(?:(\d+) days?,? )?(?:(?P<hours>\d+):)?(\d+):(?P<seconds>\d\d?(?:[.,]\d+)?)")
 _SWITCHES = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "on": 1.0, "off": 0.0}
 
@@ -104,7 +105,7 @@ def _parse(lines: list[str], source: str) -> Table:
         remarks -= {i for i in remarks if i < len(cells) and _QUANTITY.fullmatch(cells[i].strip())}
     kept = [i for i in range(width) if i not in remarks]
     words, sparse = {i: list[str]() for i in remarks}, header[:1] == ["__time"]
-    commas = any("," in cell and _is_number(cell) for cells in body for cell in cells)
+    commas = _has_decimal_commas([row for row in top[start:] if not _is_comment(row[1])], separator, source)
 
     numbers = array("d")
     line_numbers = array("q")
@@ -168,6 +169,18 @@ def _fit(lines: list[str], separator: str) -> int:
     return sum(1 if _is_number(cell) else -bool(re.fullmatch(r"[-+\d.,;eE\s]+", cell)) for cell in cells)
 
 
+def _has_decimal_commas(rows: list[Row], separator: str, source: str) -> bool:
+    """Return whether numbers hold commas. Refuses them if each may as well be between thousands."""
+    found = [(line, cell.strip()) for line, cells in rows for cell in cells if "," in cell and _is_number(cell)]
+    if found and separator != ";" and all(_THOUSANDS.fullmatch(cell) for _, cell in found):
+        line, cell = found[0]
+        raise InputError(
+            f"{source}, line {line}: {cell} may mean {cell.replace(',', '')} or {cell.replace(',', '.')}. "
+            "Save the numbers without commas, or with semicolons between them if those are decimal commas."
+        )
+    return bool(found)
+
+
 def _first_data_row(rows: list[Row], source: str) -> int:
     """Find where the numbers begin. A first row with a typing mistake is data too, so that it gets refused."""
     counts = [0 if _is_comment(cells) else sum(map(_is_number, cells)) for _, cells in rows]
@@ -198,7 +211,7 @@ def _header(above: list[Row], width: int, source: str) -> list[str]:
     if len(above) > 1 and len(above[-2][1]) >= width and all(map(_UNIT.fullmatch, names)):
         units = [name.strip("()[]") for name in names] + [""] * len(above[-2][1])
         names = _header(above[:-1], width, source)
-        return [f"{name} [{unit}]" if unit else name for name, unit in zip(names, units, strict=False)]
+        return [_with_unit(name, unit, f"{source}, line {line}") for name, unit in zip(names, units, strict=False)]
     if len(names) >= width and not (_is_comment(cells) and len(names) > width):
         return names
     if len(names) == 1 or _is_comment(cells):  # a title
@@ -207,6 +220,14 @@ def _header(above: list[Row], width: int, source: str) -> list[str]:
         f"{source}, line {line}: the header has {len(names)} names, and the rows have {width} values. "
         "Name every column; with decimal commas, separate the values by semicolons."
     )
+
+
+def _with_unit(name: str, unit: str, where: str) -> str:
+    """Return a column's name with the unit from the row below it, unless the name says so already."""
+    own = split_unit(name)[1]
+    if own and unit.lower() not in ("", "-", own):
+        raise InputError(f"{where}: the column {name!r} is given the unit {unit!r} too. Keep one.")
+    return f"{name} [{unit}]" if unit and not own else name
 
 
 def _number(cell: str, commas: bool, where: str) -> float:

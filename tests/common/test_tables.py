@@ -42,6 +42,16 @@ def test_a_table_needs_no_header(read, title):
     assert (table.columns, table.values.tolist(), table.unit(0)) == ((), VALUES, "")
 
 
+def test_a_row_of_units_may_repeat_or_leave_out_those_in_the_names(read):
+    table = read("time [ms],elbow (deg),wrist,grip\nms,-,degrees,%\n0,1,2,3\n")
+    assert [table.unit(table.find(name)) for name in ("time", "elbow", "wrist", "grip")] == [
+        "ms",
+        "deg",
+        "degrees",
+        "%",
+    ]
+
+
 def test_joints_may_be_named_by_number(read):
     assert read("time,1,2\n0,0.5,-1.25\n").columns == ("time", "1", "2")
 
@@ -68,6 +78,8 @@ def test_columns_are_found_loosely_and_keep_their_unit(read):
         ("x,y\n0,5,1,5\n2,5,3,5\n", "header has 2 names, and the rows have 4"),
         ("x;y\n1.234;0,5\n", "line 2: the file mixes points and commas"),
         ("x,y,z\n1,2 mm,3\n4,5 mm,6\n", "line 2: '2 mm' is not a number"),
+        ('x,y\n900,5\n"1,000",6\n', "line 3: 1,000 may mean 1000 or 1.000"),
+        ("time [ms],x\ns,m\n1,2\n", "line 2: the column 'time .ms.' is given the unit 's' too"),
         ("x,y\n", "no rows of numbers"),
         ("", "no rows of numbers"),
     ],
