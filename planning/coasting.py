@@ -15,6 +15,7 @@ SPARE, LEAST_SPARE = 0.15, 0.03
 """Room beyond the predicted coasting: this share of it, or this many rad if that is more. The emulated arms go up to
 8% farther than predicted, and on short coasts up to 0.03 rad."""
 
+_SIDEWAYS = 0.2  # of that share, kept beside the predicted way: an emulated tool strays from it by about 3%
 _STEP, _STEPS = 0.004, 150  # s, and 0.6 s in all: a swing out and back on the softest springs of the OpenArm
 _EVERY = 0.01  # s between the knots of a plan that are tried
 _CREEP = 0.05  # rad/s below which Coulomb friction is taken as viscous, so that it can be integrated implicitly
@@ -84,15 +85,21 @@ def servos_lack_of_room(checker: CollisionChecker, motion: Trajectory, dt: float
 
 
 def _collision(checker: CollisionChecker, start: Array, path: Array, spare: float) -> str | None:
-    """Return what the arm meets on `path` (steps, n) from `start`, or within the spare room beyond it."""
+    """Return what the arm meets on `path` (steps, n) from `start`, or within the spare room beyond and beside it."""
     if checker.clearance(start) <= 0:  # it is lifting off what it lay on
         return None
     limits, unit = checker.arm.limits, checker.arm.unit
     least = LEAST_SPARE * spare / SPARE
-    spare = max(spare, least / max(np.abs((path - start) / unit).max(), least))
-    poses = np.clip(path + spare * (path - start), limits.low, limits.high)
-    _, distinct = np.unique(np.round((poses - start) / unit / _RESOLUTION), axis=0, return_index=True)
-    return next(filter(None, map(checker.collision, poses[np.sort(distinct)])), None)
+    onward = max(spare, least / max(np.abs((path - start) / unit).max(), least))
+    beyond = np.clip(path + onward * (path - start), limits.low, limits.high)
+    tool = checker.arm.tool_position(np.vstack([start, path]))
+    beside = _SIDEWAYS * spare * np.maximum.accumulate(np.linalg.norm(tool[1:] - tool[0], axis=1))
+    for poses, clearances in ((beyond, np.zeros(len(path))), (path, beside)):
+        _, distinct = np.unique(np.round((poses - start) / unit / _RESOLUTION), axis=0, return_index=True)
+        for k in np.sort(distinct):
+            if collision := checker.collision(poses[k], within=clearances[k]):
+                return collision
+    return None
 
 
 def too_little_room(what: str, lack: str) -> str:

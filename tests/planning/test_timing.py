@@ -11,6 +11,7 @@ import armloop
 from armloop.common.errors import InputError
 from armloop.dynamics import load_arm
 from armloop.planning import Planner
+from armloop.planning.coasting import lack_of_room
 from armloop.planning.curves import Curve
 
 SPEED, ACCELERATION = 2.0, 10.0
@@ -142,3 +143,12 @@ def test_the_safety_layer_leaves_the_fastest_moves_alone(name, emulate):
             except InputError:  # in collision, or with no room to coast
                 pass
     assert not robot.trial.summary["interventions"] and np.abs(robot.trial.v).max() > 2
+
+
+@pytest.mark.parametrize(("gap", "refused"), [(0.001, True), (0.006, False)])
+def test_coasting_needs_room_beside_its_way_too(gantry, gap, refused):
+    planner = Planner(gantry().arm)
+    planner.set_obstacles([{"center": [0.09, 0.03 + gap, 1], "radius": 0.01}])
+    q, v, laws = np.zeros((1, 2)), np.array([[1.0, 0]]), np.zeros((1, 5, 2))
+    laws[:, 2] = 200  # N/m, on which 2 kg at 1 m/s swing out by 0.1 m
+    assert bool(lack_of_room(planner.arm, planner.checker, np.zeros(1), q, v, laws)) == refused
