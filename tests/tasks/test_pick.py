@@ -9,12 +9,12 @@ import pytest
 from emulated import Stepped
 
 import armloop
+from armloop import GraspFailed
 from armloop.common.errors import InputError
 from armloop.dynamics.objects import axes_of, object_poses
 from armloop.dynamics.scene_spec import SceneSpec
 from armloop.dynamics.spec import arm_spec
 from armloop.hw.wiring import load_wired
-from armloop.launch.handling import GraspFailed
 from armloop.planning.grasping import GraspPlanner
 from armloop.runtime import Command
 
