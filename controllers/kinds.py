@@ -69,6 +69,8 @@ class MppiOptions(RecedingOptions):
 class DpOptions(Section):
     """The options of `dp`. More of each is more exact, and takes more time and memory.
 
+    An even count is raised by one, so that rest and no control are on the grid.
+
     Attributes:
         positions, speeds: Nodes for each joint. The defaults are 201 and 201 for one joint; for two, 41 and 15,
             or 25 and 31 if they must swing.

@@ -50,6 +50,7 @@ class ReachOptions(MotionOptions):
         speed: A share of the limits, up to 1; the default is gentle.
         max_tilt: What points up in the tool at the start stays within this angle of that, rad.
         tolerance: The distance that counts as reached, m; the default is 5 mm, or 10 mm on position servos.
+            It must be held through the last 0.2 s, as must an orientation to 0.03 rad.
         spread: For `armloop train`: how far each joint may start from `start`, rad.
     """
 
@@ -132,6 +133,7 @@ class TrackOptions(MotionOptions):
             time (s) and grip.
         log: How to read it, if its headers do not say.
         size, period: Of the figure eight that is drawn without waypoints: half its width (m), and one lap (s).
+            The defaults are what fits, up to 15% of the arm's length, and 4 s, or more on a slow arm.
         tolerance: The root-mean-square error that counts as tracked, m; the default is as for reach.
     """
 
@@ -146,7 +148,7 @@ class SwingUpOptions(TaskOptions):
     """The options of `swingup`.
 
     Attributes:
-        goal: Joint positions to balance at; the default puts the tool as high as it goes.
+        goal: Joint positions to balance at, within 0.05 rad through the last 0.5 s; the default puts the mass highest.
         spread: As for reach.
     """
 
@@ -259,6 +261,8 @@ class ThrowOptions(TaskOptions):
 
 class CatchOptions(Section):
     """The options of `catch`. Lengths are in m.
+
+    A simulated throw comes from 2 to 3 m and lasts about 0.9 s; its drag is up to 20% off `drag`.
 
     Attributes:
         stance: Joint positions to wait in; by default the cup faces the ball, with every joint far from its limits.

@@ -310,6 +310,8 @@ class Throw(Task):
         """`landing` (x, y) is where the plant saw the ball come down; None, like `miss_m`, if it did not.
 
         `cost` is the problem's, with that miss in place of a predicted one. Without a landing it is None too.
+        `release_shift` is how far the fingers were expected to move the landing. A gripper that never opens makes the
+        throw a miss, on a real arm too.
         """
         last, metrics = {event.kind: event for event in history.events}, super().metrics(history)
         landing, miss = None, None
