@@ -120,6 +120,11 @@ class Loop:
         self.contact.set_obstacles(obstacles)
         self._review_waiting_plans()
 
+    def set_shapes(self, arm: Arm) -> None:
+        """Between ticks: have the guard go by this model of the arm, which has something fixed to it or no longer."""
+        self.guard.set_shapes(arm, self.obstacles.given)
+        self._review_waiting_plans()
+
     def may_touch(self, names: Sequence[str]) -> None:
         """Between ticks: let the arm touch these parts of the scene, and no others."""
         self.contact.allow(names)

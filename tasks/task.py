@@ -84,6 +84,7 @@ class Task:
         constrained: `problem` gets constraints for the joints' limits and the scene. Turn it off if it has its own.
         uncertain: The model may be far off. The estimator then runs by default, to learn the load that it misses.
         held_object: What is in the hand at the start. Simulations add it to their world.
+        attachment: The part of that which is fixed to the hand. It stays there until another task's `held_object`.
         needs_gripper: The gripper holds that, so a bus must have one.
         hand: What a script may have in the hand as the task begins: anything, nothing, or only the option `object`.
         refusal: Why no plan can do what was asked, such as too short a duration. Controllers that plan raise it.
@@ -98,6 +99,7 @@ class Task:
     constrained, rounds = True, 16
     _additions: tuple[dict[str, Any], ...] = ()
     held_object: "HeldBall | Lob | None" = None
+    attachment: Shapes | None = None
     hand: Literal["any", "empty", "object"] = "any"
     shortfall: str | None = None
     refusal: str | None = None
@@ -208,6 +210,10 @@ class Task:
     def surroundings(self) -> Arm:
         """The arm, with the task's objects in its model: what a motion to the start must keep clear of."""
         return with_added(self.arm, self.held_object) if self.held_object else self.arm
+
+    def with_attachment(self, arm: Arm) -> Arm:
+        """Return a connection's arm as it is once this task's `held_object` has replaced any earlier one."""
+        return with_added(arm, self.attachment) if self.attachment else arm
 
     @cached_property
     def checker(self) -> CollisionChecker:

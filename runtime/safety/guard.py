@@ -50,6 +50,7 @@ class Guard:
     _waited_at: float
     _looked_at: float
     _offered: Trajectory | None
+    _allowed: tuple[str, ...] = ()
     _shifts: Callable[[float], Array] | None = None  # of obstacles that move, at an activity's time
 
     def __init__(self, arm: Arm, safety: Safety, dt: float) -> None:
@@ -70,6 +71,15 @@ class Guard:
     def allow(self, names: Sequence[str]) -> None:
         """Let the arm touch these parts of the scene, and no others."""
         self._checker.allow(names)
+        self._allowed = tuple(names)
+
+    def set_shapes(self, arm: Arm, obstacles: Sequence[Obstacle]) -> None:
+        """From now on, keep the shapes of this model of the same arm clear. Call it between ticks."""
+        if arm is not self._checker.arm:
+            self._checker = CollisionChecker(arm, sinking=_SINKING * arm.size)
+            self._checker.set_obstacles(obstacles)
+            self._checker.allow(self._allowed)
+            self.set_obstacles(obstacles)
 
     def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
         """Replace the scene's obstacles. A plan that they block is no longer trusted. Call it between ticks."""

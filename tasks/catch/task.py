@@ -137,7 +137,7 @@ class Catch(Task):
         given = self.options = validate(CatchOptions, options, "task")
         self.step, self.horizon, self.duration = max(dt, _STEP), _HORIZON, given.duration
         self.rounds = _ROUNDS
-        self.cup = Cup.on(arm, given.diameter / 2, given.depth)
+        self.cup = self.attachment = Cup.on(arm, given.diameter / 2, given.depth)
         radius = given.ball.radius or min(0.025, given.diameter / 4)
         self.ball = Ball(given.ball.mass or usual_mass(arm) * 2 / 5, radius, given.drag)
         if radius > min(given.diameter / 2.2, given.depth):

@@ -8,10 +8,13 @@ from strong_arm import Bench
 
 import armloop
 from armloop.dynamics.contacts import ContactQuery
+from armloop.dynamics.loading.scene import ANYTHING
+from armloop.dynamics.robot import TOOL_SITE
 from armloop.planning import CollisionChecker
 from armloop.runtime import Command
 from armloop.runtime.safety.guard import MARGIN
 from armloop.runtime.tick import Intervention
+from armloop.tasks.task import with_added
 
 WORLD = {"world.mass_scale": 1.15, "world.delay": 0.006}
 
@@ -96,6 +99,19 @@ def test_new_obstacles_count_at_once():
     bench = Bench(pendulum(2.5))
     bench.guard.set_obstacles(pendulum(0.5).robot.scene.obstacles)
     assert np.max(bench.run(1.0, lambda state: (state.q, 0, 0, 0, 15.0)).q) < 0.5
+
+
+def test_what_is_fixed_to_the_hand_is_kept_clear_too():
+    class Bulb:
+        def add_to(self, source):
+            site = source.site(TOOL_SITE)
+            site.parent.add_geom(pos=site.pos, size=(0.12, 0, 0), mass=0, **ANYTHING)
+
+    arm = pendulum(0.5)
+    bare, told, query = Bench(arm), Bench(arm), ContactQuery(with_added(arm, Bulb()).robot)
+    told.guard.set_shapes(with_added(pendulum(2.5), Bulb()), arm.robot.scene.obstacles)
+    farthest = [np.max(each.run(1.0, lambda state: (state.q, 0, 0, 0, 15.0)).q, axis=0) for each in (bare, told)]
+    assert [bool(list(query.at(q))) for q in farthest] == [True, False] and farthest[1] > 0.05
 
 
 def test_an_obstacle_that_comes_before_a_tasks_first_tick_blocks_its_plan():
