@@ -29,7 +29,7 @@ def test_the_simulation_and_the_emulator_agree(benchmark_module, name, seed, pos
         simulated.refusal,
         emulated.refusal,
     )
-    assert not possible or distance < agreement.TARGET
+    assert not possible or distance < agreement.CLOSE
 
 
 @pytest.mark.parametrize("name", ["so101", pytest.param("koch", marks=slow)])
