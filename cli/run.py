@@ -39,7 +39,7 @@ def run(
                 realtime=realtime, view=view, emulate=emulate, port=port, calibration=calibration,
             )  # fmt: skip
     except KeyboardInterrupt as interrupt:
-        from armloop.launch.results import Interrupted
+        from armloop.launch.connection.results import Interrupted
 
         if not isinstance(interrupt, Interrupted):
             raise

@@ -1,7 +1,6 @@
 from .adapting import adapt as adapt
 from .comparing import compare as compare
 from .comparing import export as export
-from .connecting import connect as connect
 from .devices.calibrating import calibrate as calibrate
 from .devices.checking import check as check
 from .devices.commissioning import setup as setup
@@ -12,6 +11,7 @@ from .identifying import identify as identify
 from .imitation import read_demonstration as read_demonstration
 from .replays.replaying import replay as replay
 from .running import run as run
+from .scripting.connecting import connect as connect
 from .spec import Launch as Launch
 from .spec import resolve as resolve
 from .sweeps.sweeping import sweep as sweep

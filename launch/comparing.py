@@ -121,7 +121,7 @@ def _find(sources: list[Source]) -> tuple[set[Path], list[Path]]:
 def _logged(path: Path, beside: list[Path], arm: Any, spec: LogSpec, out: Path) -> Trial:
     from armloop.dynamics.arm import Arm, load_arm
     from armloop.dynamics.loading.bundle import unpack
-    from armloop.launch.importing import as_trial
+    from armloop.launch.log_import import as_trial
 
     if arm is None:
         stored = next((Trial(each).arm.content for each in beside if not is_log(each)), None)

@@ -27,13 +27,15 @@ from armloop.hw.subset import Subset
 from armloop.hw.transport.port import Link
 from armloop.hw.wiring import connect, load_wired, whole_arm
 from armloop.launch.assembly import Assembly, Request, assemble, estimator_for
-from armloop.launch.commanding import Commander, plan_move, require_gripper
-from armloop.launch.connection import MOVED, Connection, Departure, move_tracker
+from armloop.launch.connection.arrival import LOOK_EVERY, Arrival
+from armloop.launch.connection.connection import MOVED, Connection, Departure
+from armloop.launch.connection.moves import move_tracker, plan_move
+from armloop.launch.connection.recording import new_trial_path, open_trial
+from armloop.launch.connection.results import conclude
 from armloop.launch.devices.ports import Prompt, calibration_for, opened, press_enter
 from armloop.launch.devices.scenes import recall_bed, remember
-from armloop.launch.recording import new_trial_path, open_trial
 from armloop.launch.rehearsal import rehearse, rehearsed
-from armloop.launch.results import conclude
+from armloop.launch.scripting.commanding import Commander, require_gripper
 from armloop.launch.spec import Launch
 from armloop.planning.moves import MovePlanner
 from armloop.planning.validation import require_strength
@@ -45,7 +47,7 @@ from armloop.trials.trial import Trial
 SETTLING = 0.4
 """Seconds that the arm gets after a move, for its integral term to take up what the model misses."""
 
-_ARRIVING = 5.0  # s more that an arm gets which is still short of a task's start, as in a script's move
+_TO_START = "the move to the task's start"
 
 
 class Deployment:
@@ -130,7 +132,7 @@ class Deployment:
         if self._subset:  # the other joints must get there too, and a trial has one set of joints
             out = out or new_trial_path(parts.launch, self.arm.robot)
             with self.connect(out) as connection:
-                self._go_to_start(connection, start)
+                self.move(connection, _TO_START, start)
                 if connection.loop.reason:
                     return self._conclude(connection, task, lost)
             attachments[POSITIONING] = Path(out).read_bytes()
@@ -139,7 +141,7 @@ class Deployment:
         with self.connect(out, parts, attachments) as connection:
             connection.load(task, parts.controller)
             if not self._subset:
-                self._go_to_start(connection, start, task)
+                self.move(connection, _TO_START, start, task)
             try:
                 Commander(connection, self._prompt).make_ready(task)
             except (Fault, KeyboardInterrupt):
@@ -202,11 +204,17 @@ class Deployment:
             remember(self.plant.robot.name, self.plant.bus.link.name, self.calibration, launch, self.plant.bed)
 
     def move(
-        self, connection: Connection, what: str, goal: Array, task: Task | None = None, slow: bool = False
+        self,
+        connection: Connection,
+        what: str,
+        goal: Array,
+        task: Task | None = None,
+        slow: bool = False,
+        allowed: float = 0.0,
     ) -> None:
         """Plan and rehearse a move of the whole arm from where it is found, clear of a task's objects, and make it.
 
-        The first one is `slow`, weak and watched in any case.
+        The first one is `slow`, weak and watched in any case. The arm may stay short by what is `allowed`, m.
         """
         self.plant.refresh()
         arm, dt, x = self._whole, connection.dt, np.r_[self.plant.pose, np.zeros(self._whole.n)]
@@ -223,24 +231,19 @@ class Deployment:
         if not slow:
             log.info("The rehearsal went well. Starting %s.", what)
         connection.move("move_joints", arguments, trajectory, Departure(x, None, connection.activities))
-        end = connection.loop.index + round(motion.duration / dt)
-        connection.advance(lambda: connection.loop.index >= end or not connection.loop.engaged)
+        connection.advance_until(lambda status: not status.engaged, connection.loop.index + round(motion.duration / dt))
+        self._await_arrival(connection, goal, allowed)
         self._proven = connection.proven
 
-    def _go_to_start(self, connection: Connection, start: Array, task: Task | None = None) -> None:
-        """Move to a task's start, and wait for an arm that lags. From elsewhere, the task would snatch it there."""
-        self.move(connection, "the move to the task's start", start, task)
-        loop, unit = connection.loop, self._planner.envelope.unit
-        end = loop.index + round(_ARRIVING / connection.dt)
-
-        def distances() -> Array:
-            return np.asarray(np.abs(loop.state.q - start) / unit)
-
-        connection.advance(lambda: distances().max() <= MOVED or loop.index >= end or not loop.engaged)
-        if loop.engaged and distances().max() > MOVED:
-            name = self._whole.joints[distances().argmax()]
-            connection.stop(f"Joint {name!r} does not get there. It may be blocked, or too weak for its load.")
-            connection.advance()
+    def _await_arrival(self, connection: Connection, goal: Array, allowed: float) -> None:
+        """Wait for an arm that lags so far that a task would snatch it, and stop one that is stuck."""
+        loop, arrival = connection.loop, Arrival(self._whole, goal, allowed)
+        while loop.engaged and (np.abs(loop.state.q - goal) > MOVED * self._whole.unit).any():
+            if arrival.look(loop.state):
+                return
+            if arrival.failure:
+                connection.stop(arrival.failure)
+            connection.advance_until(lambda status: not status.engaged, loop.index + LOOK_EVERY / connection.dt)
 
     @cached_property
     def _planner(self) -> MovePlanner:

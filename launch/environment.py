@@ -16,10 +16,10 @@ from armloop.dynamics.compiler.kernel import Kernel
 from armloop.dynamics.objects import object_poses
 from armloop.launch import running
 from armloop.launch.assembly import Assembly, assemble
-from armloop.launch.connected_arm import ConnectedArm
-from armloop.launch.connecting import connect
+from armloop.launch.connection.recording import TRIAL_FOLDER, new_trial_path
 from armloop.launch.episodes import ConnectedEpisode, Episode, SimulatedEpisode
-from armloop.launch.recording import TRIAL_FOLDER, new_trial_path
+from armloop.launch.scripting.connected_arm import ConnectedArm
+from armloop.launch.scripting.connecting import connect
 from armloop.launch.spec import Settings, is_of_task, pairs_of
 from armloop.planning.arguments import speed_share
 from armloop.planning.pacing import GENTLE_SPEED

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 from armloop.common.errors import Fault
 from armloop.launch.assembly import Assembly
-from armloop.launch.connected_arm import ConnectedArm
-from armloop.launch.results import conclude, metrics_of
+from armloop.launch.connection.results import conclude, metrics_of
+from armloop.launch.scripting.connected_arm import ConnectedArm
 from armloop.launch.simulation import started
 from armloop.runtime.clock import lockstep
 from armloop.runtime.interface import State

@@ -10,9 +10,9 @@ from armloop.controllers.kinds import CONTROLLERS
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.resting import bedded
 from armloop.launch.assembly import Assembly
-from armloop.launch.connection import Connection
+from armloop.launch.connection.connection import Connection
+from armloop.launch.connection.results import metrics_of
 from armloop.launch.fast_motions import Coasting, Instant, require_permission
-from armloop.launch.results import metrics_of
 from armloop.launch.spec import EstimatorSpec
 from armloop.runtime.history import History
 from armloop.runtime.interface import Controller, State

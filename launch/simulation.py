@@ -8,9 +8,10 @@ from armloop.common.errors import InputError
 from armloop.common.progress import progress
 from armloop.controllers.base import PlanningController
 from armloop.launch.assembly import Assembly
-from armloop.launch.connection import Connection
-from armloop.launch.recording import open_trial
-from armloop.launch.results import conclude
+from armloop.launch.connection.connection import Connection
+from armloop.launch.connection.loaded_task import plan_of
+from armloop.launch.connection.recording import open_trial
+from armloop.launch.connection.results import conclude
 from armloop.planning.coasting import servos_lack_of_room, too_little_room
 from armloop.planning.trajectory import Trajectory
 from armloop.sim.plant import MujocoPlant
@@ -46,8 +47,8 @@ def started(
         ExitStack() as shown,
     ):
         connection.load(task, parts.controller)
-        if isinstance(parts.controller, PlanningController) and hasattr(parts.controller, "trajectory"):
-            _require_room(task, parts.controller.trajectory)
+        if isinstance(parts.controller, PlanningController) and (plan := plan_of(parts.controller)):
+            _require_room(task, plan)
         if view:
             from armloop.sim.viewer import window
 

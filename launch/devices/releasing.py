@@ -51,6 +51,7 @@ def release(
             with opened(port) as link:
                 lowered, name = any(device.enabled for device in connect(robot, link).devices), link.name
         if lowered:
+            from armloop.launch.connection.arrival import LYING
             from armloop.launch.deploy import Deployment
             from armloop.launch.rehearsal import ask_for_support
 
@@ -61,7 +62,7 @@ def release(
             with Deployment(asked, port, calibration) as held:
                 held.plant.heat_margin = -math.inf  # a hot joint is a reason to go down, not to stay up
                 with held.connect(record=False) as connection:
-                    held.move(connection, "the move to rest", held.arm.robot.rest)
+                    held.move(connection, "the move to rest", held.arm.robot.rest, allowed=LYING * held.arm.size)
                 if connection.loop.reason:
                     raise Fault(connection.loop.reason)
                 ask_for_support(held.arm, prompt)

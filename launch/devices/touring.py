@@ -20,6 +20,7 @@ from armloop.dynamics.arm import Arm
 from armloop.dynamics.limits import Envelope
 from armloop.hw.joints import Calibration
 from armloop.hw.transport.port import Link
+from armloop.launch.connection.arrival import LYING
 from armloop.launch.deploy import Deployment
 from armloop.launch.devices.ports import pose_question
 from armloop.launch.rehearsal import ask_for_support
@@ -82,8 +83,8 @@ def tour(launch: Launch, port: str | Path | Link, calibration: Calibration, conf
         arm, path = held.arm, Path(folder) / "tour.mcap"
         with held.connect(path) as connection:
 
-            def go(pose: Array) -> None:
-                held.move(connection, "a move of the tour", pose, slow=True)
+            def go(pose: Array, allowed: float = 0.0) -> None:
+                held.move(connection, "a move of the tour", pose, slow=True, allowed=allowed)
                 connection.pause()
                 if connection.loop.interrupted:
                     raise KeyboardInterrupt
@@ -100,7 +101,7 @@ def tour(launch: Launch, port: str | Path | Link, calibration: Calibration, conf
         if mistakes := likely_mistakes(arm.robot, calibration, trial.time, trial.q, trial.v, trial.torque):
             raise Fault(f"The motors' torques do not fit gravity. They would if {', or if '.join(mistakes[:3])}.")
         with held.connect(record=False) as connection:
-            go(arm.robot.rest)
+            go(arm.robot.rest, LYING * arm.size)
 
         def require_support(text: str) -> None:
             if not confirm(Question(f"{text} Is it supported?")):

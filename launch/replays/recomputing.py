@@ -14,12 +14,12 @@ from armloop.dynamics.loading.rearranging import among, arranged, checked_obstac
 from armloop.dynamics.objects import checked_poses
 from armloop.dynamics.scene_spec import Obstacle
 from armloop.launch.assembly import assemble, assemble_task
-from armloop.launch.commanding import MOVES, plan_move
-from armloop.launch.complying import impedance_for
-from armloop.launch.connection import Connection
+from armloop.launch.connection.connection import Connection
+from armloop.launch.connection.moves import MOVES, plan_move
+from armloop.launch.connection.storing import code_digests
 from armloop.launch.replays import restoring
 from armloop.launch.replays.playback import Playback
-from armloop.launch.storing import code_digests
+from armloop.launch.scripting.complying import impedance_for
 from armloop.planning.moves import MovePlanner
 from armloop.runtime.inputs import Activity, Input
 from armloop.runtime.interface import Event

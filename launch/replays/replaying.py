@@ -12,12 +12,12 @@ from armloop.common.errors import InputError
 from armloop.common.files import written_whole
 from armloop.common.progress import progress
 from armloop.dynamics.loading.bundle import pack
-from armloop.launch.recording import environment
+from armloop.launch.connection.recording import environment
+from armloop.launch.connection.storing import store
 from armloop.launch.replays import restoring
 from armloop.launch.replays.recomputing import Recomputation
 from armloop.launch.replays.resimulation import Resimulation
 from armloop.launch.spec import Settings, is_of_task, pairs_of
-from armloop.launch.storing import store
 from armloop.runtime.tick import OBSERVED
 from armloop.trials.differences import Difference, TickComparator
 from armloop.trials.layout import TASK, refuse_existing

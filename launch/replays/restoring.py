@@ -22,9 +22,9 @@ from armloop.dynamics.loading.rearranging import arranged
 from armloop.dynamics.robot import Robot
 from armloop.launch import running
 from armloop.launch.assembly import Request, assemble_task
-from armloop.launch.recording import environment
+from armloop.launch.connection.recording import environment
+from armloop.launch.connection.storing import PARTS, is_path, store, write_files
 from armloop.launch.spec import Launch, Settings, resolve
-from armloop.launch.storing import PARTS, is_path, store, write_files
 from armloop.runtime.interface import Command, Event, State
 from armloop.tasks.kinds import MAX_DURATION
 from armloop.tasks.task import Task

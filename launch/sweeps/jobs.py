@@ -19,8 +19,8 @@ from armloop.common.log_spec import is_log
 from armloop.common.pickling import pickled
 from armloop.dynamics.loading.bundle import unpack
 from armloop.launch.assembly import Request
+from armloop.launch.connection.storing import PARTS, code_digests, is_path, read_files, write_files
 from armloop.launch.spec import Launch
-from armloop.launch.storing import PARTS, code_digests, is_path, read_files, write_files
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from emulated import ARMS, Stepped, served, six_joint_arm, wired
 from armloop.common.errors import Fault, InputError
 from armloop.hw.bus import Goal
 from armloop.launch import release, replay, run
-from armloop.launch.connection import Connection
+from armloop.launch.connection.connection import Connection
+from armloop.launch.connection.moves import plan_move
 from armloop.launch.deploy import Deployment
 from armloop.launch.devices.ports import press_enter
 from armloop.launch.fast_motions import Coasting
@@ -129,12 +130,17 @@ def test_a_fault_leaves_a_trial_that_names_it(arm, at, kind, cause):
 
 
 @pytest.mark.slow
-def test_a_task_does_not_begin_away_from_its_start(monkeypatch):
-    move = Deployment.move
-    short = np.array([0.2, 0, 0, 0, 0])
-    monkeypatch.setattr(Deployment, "move", lambda self, link, what, goal, task: move(self, link, what, goal + short))
-    trial = run_on(at_rest("so101"), "so101")
-    assert "'shoulder_pan' does not get there" in trial.summary["reason"] and np.abs(trial.whole.v).max() < 0.8
+def test_no_task_begins_and_no_torque_goes_off_away_from_where_a_move_was_to_end(monkeypatch):
+    def short(planner, call, x, arguments):
+        return plan_move(planner, call, x, arguments | {"q": np.add(arguments["q"], [0.2, 0, 0, 0, 0]).tolist()})
+
+    monkeypatch.setattr("armloop.launch.deploy.plan_move", short)
+    trial = run_on(rig := at_rest("so101"), "so101")
+    assert "short of its goal, most of all at joint 'shoulder_pan'" in trial.summary["reason"]
+    assert np.abs(trial.whole.v).max() < 0.8
+    with pytest.raises(Fault, match="short of its goal"):
+        release("so101", rig.link, calibration=rig.calibration)
+    assert not is_off(rig)
 
 
 @pytest.mark.slow

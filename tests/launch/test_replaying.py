@@ -193,7 +193,7 @@ def test_a_replay_that_ends_early_differs():
 
 @pytest.mark.parametrize("mishap", ["raise", "nan", "signal", "hang"])
 def test_stopped_runs_replay(mishap, monkeypatch):
-    monkeypatch.setattr("armloop.launch.connection.LOCKSTEP_PATIENCE", 1.0)
+    monkeypatch.setattr("armloop.launch.connection.connection.LOCKSTEP_PATIENCE", 1.0)
     try:
         run("reach", arm="so101", controller=Hold, set=SHORT | {"controller.mishap": mishap}, out="t.mcap")
     except KeyboardInterrupt:

@@ -16,8 +16,8 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import unknown
 from armloop.dynamics.arm import Arm
 from armloop.launch import running
-from armloop.launch.connected_arm import ConnectedArm
 from armloop.launch.devices.ports import calibration_for
+from armloop.launch.scripting.connected_arm import ConnectedArm
 
 from .config import ArmloopRobotConfig
 from .plain import PlainArm

@@ -17,8 +17,8 @@ from armloop.dynamics.compiler.kernel import host_cpu
 from armloop.dynamics.loading.bundle import pack
 from armloop.dynamics.robot import Robot
 from armloop.launch.assembly import Assembly, estimator_for
+from armloop.launch.connection.storing import PARTS, code_digests, store
 from armloop.launch.spec import Launch
-from armloop.launch.storing import PARTS, code_digests, store
 from armloop.runtime.interface import Plant
 from armloop.runtime.tick import signal_sizes, tick_dtype
 from armloop.trials.geometry import goal_attachment
@@ -90,6 +90,6 @@ def environment() -> dict[str, Any]:
 @functools.cache
 def _source_digest() -> str:
     """Tell apart two checkouts that carry one version number."""
-    folders = [Path(__file__).parents[1] / name for name in _DECIDING_FOLDERS]
+    folders = [Path(__file__).parents[2] / name for name in _DECIDING_FOLDERS]
     files = sorted(file for folder in folders for file in folder.rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]

@@ -16,7 +16,7 @@ from typing import Any, Self
 from armloop.common.errors import ArmloopError, Fault
 from armloop.common.pickling import pickled
 from armloop.common.processes import ChildProcess
-from armloop.launch.connection import Connection, Status, cause_of
+from armloop.launch.connection.connection import Connection, Status, cause_of
 from armloop.runtime.clock import real_time_priority
 from armloop.trials.ring import scratch_file
 

@@ -9,19 +9,14 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.dynamics.arguments import numbers
 from armloop.dynamics.objects import composed, inverted
-from armloop.launch.handling import Handling
+from armloop.launch.scripting.task_runs import TaskRunner
 from armloop.planning.geometry.loose import tool_pose
 
 
-class Throwing(Handling):
+class Throwing(TaskRunner):
     """A Commander that throws what it holds, as the task `throw`."""
 
-    _last_controller: Any = None  # of `run`
     _last_throw: tuple[dict[str, Any], Array] | None = None  # what was asked for, and the motion that did it
-
-    def run(self, task: Any, *, seed: int | None = None, set: Any = ()) -> dict[str, Any]:
-        """Run a task, and return its metrics."""
-        raise NotImplementedError
 
     def throw(
         self,

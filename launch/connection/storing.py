@@ -24,7 +24,7 @@ def store(launch: Launch) -> tuple[dict[str, Any], dict[str, bytes]]:
     The files of a built-in kind are attached. Those of a user's class get only a digest: armloop cannot know
     that they are fit to share, or that the class may safely open a stranger's.
     """
-    document, outside, attachments = launch.as_json(), {}, {}
+    document, outside, attachments = launch.as_json(), {}, dict[str, bytes]()
     document["arm"] = without_folders(document["arm"])
     for what, kinds in PARTS.items():
         section, built_in = document[what], document[what]["kind"] in kinds

@@ -12,7 +12,8 @@ from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
 from armloop.dynamics.lengths import not_metres, room_for
 from armloop.dynamics.objects import axes_of, checked_poses, composed, inverted
-from armloop.launch.commanding import Commander, require_gripper
+from armloop.launch.scripting.commanding import require_gripper
+from armloop.launch.scripting.complying import Complying
 from armloop.planning.arguments import speed_share
 from armloop.planning.geometry.loose import tool_pose
 from armloop.planning.grasping import JAMMED, OPEN, GraspPlanner
@@ -27,7 +28,7 @@ class GraspFailed(Fault):
     """The fingers closed on nothing, lost what they held, or are jammed. The arm holds; nothing needs recovering."""
 
 
-class Handling(Commander):
+class Handling(Complying):
     """A Commander that knows of loose objects."""
 
     _picked: tuple[str, Array, float] | None = None  # what is in the hand, how it lay, and its error in height
@@ -90,6 +91,7 @@ class Handling(Commander):
 
     def _before_grasp(self) -> tuple[GraspPlanner, Array, State]:
         """Let the arm come to rest. Return a planner, the pose that a move would begin in, and the state."""
+        self.comply(None)  # as for a task: the fingers have only millimetres to spare
         if self._grasps is None or self._grasps.arm is not self.arm:
             self._grasps = GraspPlanner(self.arm, self.dt)
         require_gripper(self.arm, self._connection.kind != "mujoco")

@@ -12,7 +12,8 @@ from armloop.controllers.compliance import Compliance
 from armloop.controllers.tracking.impedance import APPROACH_SPEED, CartesianImpedance
 from armloop.dynamics.arguments import floats
 from armloop.dynamics.arm import Arm
-from armloop.launch.commanding import Commander, Superseded, plan_move
+from armloop.launch.connection.moves import plan_move
+from armloop.launch.scripting.commanding import Commander, Superseded
 from armloop.planning.moves import MovePlanner
 from armloop.runtime.objects import arrangement
 

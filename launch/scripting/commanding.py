@@ -16,12 +16,13 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import Fault, InputError
 from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.fingers import Linkage, recorded_grip
+from armloop.dynamics.fingers import Linkage
 from armloop.dynamics.loading.rearranging import among, checked_obstacles
-from armloop.dynamics.objects import checked_arrangement
-from armloop.launch.connection import Connection, Status, move_tracker
+from armloop.launch.connection.arrival import LOOK_EVERY, Arrival
+from armloop.launch.connection.connection import Connection, Status
+from armloop.launch.connection.moves import move_tracker, plan_move
+from armloop.launch.connection.remote import RemoteConnection
 from armloop.launch.devices.ports import Prompt
-from armloop.launch.remote import RemoteConnection
 from armloop.planning.moves import MovePlanner
 from armloop.planning.trajectory import Trajectory
 from armloop.planning.validation import heaviest_payload
@@ -29,44 +30,17 @@ from armloop.runtime.interface import State
 from armloop.runtime.objects import arrangement
 from armloop.runtime.obstacles import fit_in_place
 from armloop.runtime.safety.settings import PROVING_WAY
-from armloop.runtime.safety.stop import AT_REST
 from armloop.tasks.task import Task
 from armloop.trials.layout import to_json
-
-MOVES = ("hold", "move_joints", "move_through", "move_to", "move_line")
 
 _SLICE = 0.02  # s of lockstep between two chances for another thread to command the arm
 _SLOWER, _SLOWEST = 0.75, 0.15  # a loaded move is slowed by this factor until it fits, or is as slow as a gentle one
 _POLL = 0.001  # s between looks at a loop in another process: a tick at the highest usual rate
 _LONGEST_WAIT = 1e7  # s; more is a mistake, such as a date
 _FIRST_LEAD = 0.05  # s ahead at which a move takes over from one under way; doubled whenever planning took longer
-# A move has arrived once the tool is this near its goal (m): on drives, and on position servos, whose encoders are
-# coarser. One that stops getting nearer at over ten times that, which is the tolerance of `reach`, has failed.
-_ARRIVED, _ARRIVED_ON_SERVOS, _FAILED = 0.0005, 0.001, 10
-_JOINT_LEVER = 0.1  # m that a radian at a joint counts as, since some joints do not move the tool
-_SETTLING_STEP, _PATIENCE = 0.05, 1.0  # s between looks, and without a tenth of the error going away
-_UNSTICKING = (
-    5.0  # s of that before a move fails: a soft integral term needs so long to free a light joint from friction
-)
 # A gripper gets this long to start (s), through any delay of its bus. It has stopped once it moves by less than this
 # share of its stroke, a few encoder counts, in half that time. The slowest takes 2 s for its whole stroke.
 _GRIP_STEP, _GRIP_STILL, _LONGEST_GRIP = 0.2, 0.005, 5.0
-
-
-def plan_move(planner: MovePlanner, call: str, x: Array, arguments: dict[str, Any]) -> Trajectory:
-    """Return the motion of a call from the state `x`: for a script, and again for its replay."""
-    planner.top_speed = arguments.get("top_speed")
-    if not arguments.get("clear_of_task"):  # a task's arm has the objects where they are
-        planner.checker.set_objects(*checked_arrangement(planner.arm.robot, arguments))
-        planner.checker.set_grip(recorded_grip(arguments))
-    if call == "hold":
-        return planner.hold(x[: len(x) // 2])
-    if call == "move_joints":
-        return planner.to_joints(x, arguments.get("q", ()), arguments.get("speed"))
-    if call == "move_through":
-        return planner.through(x, arguments.get("path", ()), arguments.get("speed"))
-    goal = arguments.get("position", ()), arguments.get("orientation"), arguments.get("speed")
-    return planner.line(x, *goal) if call == "move_line" else planner.to_pose(x, *goal, arguments.get("max_tilt"))
 
 
 def require_gripper(arm: Arm, on_bus: bool) -> None:
@@ -337,24 +311,16 @@ class Commander:
     def _await_arrival(self, turn: int, allowed: float = 0.0) -> None:
         """Wait out the motion, and while the arm nears its goal. Stop one that stays far, and past `allowed` (m)."""
         self._wait_until(lambda status: status.finished, turn)
-        arm, goal, least, idle = self.arm, self._goal, np.inf, 0.0
-        near = _ARRIVED_ON_SERVOS if arm.actuators.kind == "position" else _ARRIVED
-        while goal is not None:
-            state = self.state
-            errors = np.abs(state.q - goal) * np.where(arm.slides, 1.0, _JOINT_LEVER)
-            error = max(errors.max(), float(np.linalg.norm(arm.tool_position(state.q) - arm.tool_position(goal))))
-            least, idle = (error, 0.0) if error < 0.9 * least else (least, idle + _SETTLING_STEP)
+        arrival = None if self._goal is None else Arrival(self.arm, self._goal, allowed)
+        while arrival:
+            arrived = arrival.look(self.state)
             with self._commanding(turn) as connection:
-                is_far = error > max(_FAILED * near, allowed) and not state.in_contact
-                if is_far and idle > _UNSTICKING:
-                    connection.stop(
-                        f"The arm stays {1000 * error:.0f} mm short of its goal, most of all at joint "
-                        f"{arm.joints[errors.argmax()]!r}. It may be blocked, or too weak for its load."
-                    )
-                elif (idle > _PATIENCE and not is_far) or (error < near and np.abs(state.v).max() < AT_REST):
+                if arrived:
                     self._goal = None
                     return
-            self.wait(_SETTLING_STEP)
+                if arrival.failure:
+                    connection.stop(arrival.failure)
+            self.wait(LOOK_EVERY)
 
     def _wait_until(self, done: Callable[[Status], bool], turn: int | None = None, raises: bool = True) -> None:
         """Let time pass until `done`. Raise once a safety stop is over. Ctrl-C stops the arm first."""

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.common.errors import ArmloopError, Fault, InputError
+from armloop.common.errors import ArmloopError, Fault
 from armloop.controllers.following.avoidance import Avoidance
 from armloop.controllers.following.follower import Follower
 from armloop.controllers.tracking.impedance import CartesianImpedance
@@ -20,9 +20,10 @@ from armloop.dynamics.arm import Arm
 from armloop.dynamics.objects import as_recorded
 from armloop.dynamics.scene_spec import Obstacle
 from armloop.launch.assembly import estimator_for
+from armloop.launch.connection.loaded_task import LoadedTask
+from armloop.launch.connection.moves import move_tracker
 from armloop.launch.spec import EstimatorSpec
 from armloop.planning.trajectory import Trajectory
-from armloop.planning.validation import heaviest_payload
 from armloop.runtime import clock
 from armloop.runtime.estimator import Estimator
 from armloop.runtime.goals import GOAL
@@ -31,7 +32,7 @@ from armloop.runtime.inputs import Activity, Input
 from armloop.runtime.interface import Controller, Plant, State, resting_state
 from armloop.runtime.loop import Loop
 from armloop.runtime.messages import Message, topics_of
-from armloop.runtime.planning import ProcessReplanning, Replanning, replans
+from armloop.runtime.planning import ProcessReplanning, Replanning
 from armloop.runtime.safety.settings import AT_REST, FIRST_SPEED, PROVING_WAY, PROVING_WAY_UNFINISHED
 from armloop.runtime.safety.spec import SafetySpec
 from armloop.runtime.safety.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
@@ -72,11 +73,6 @@ class Departure:
     after: int
 
 
-def move_tracker(arm: Arm, dt: float) -> TrajectoryTracker:
-    """Return a tracker for moves. Those that prepare, rehearse and follow one trajectory must be alike."""
-    return TrajectoryTracker(arm, dt, uncertain=True)
-
-
 class Connection:
     """Building it compiles the loop, and moves nothing. Time passes only in `advance`.
 
@@ -101,9 +97,8 @@ class Connection:
         self.kind, self.path = plant.kind, recorder.path if recorder else None
         self.safety, self._proven = safety, proven
         self._found_at: Array | None = None
-        self._task, self.activities, self._took_hold = Activity(), 0, False
-        self._guide: Trajectory | None = None
-        self._heaviest = np.inf
+        self.activities, self._took_hold = 0, False
+        self._task: LoadedTask | None = None
         self._trajectory: Trajectory | None = None
         self._follower: Follower | None = None
         self._impedance: CartesianImpedance | None = None
@@ -336,32 +331,20 @@ class Connection:
             self.loop.inputs.remove(waiting)
 
     def load(self, task: Task, controller: Controller, replanning: Callable[[Any], Replanning] | None = None) -> None:
-        """Do all that is slow for a task: reset its controller to the start, and start any planner's process.
+        """Do all that is slow for a task; see `LoadedTask`. `replanning` runs a controller's planner otherwise."""
 
-        The guard lets the arm come as near to things as the task's reference does. A task that `keeps_pace` was timed
-        near the limits, and does not begin with a payload that it has no torque to spare for.
-        """
+        def replanner(planning: Any, state: State) -> Replanning:
+            if replanning:
+                return replanning(planning)
+            return ProcessReplanning(planning, state) if self.realtime else Replanning(planning)
+
         if self.realtime:
             self.pause()
-        self._end_replanning()
-        state = resting_state(self.arm, task.start)
-        try:
-            controller.reset(state)
-        except ArmloopError:
-            raise
-        except Exception as error:
-            raise InputError(f"The controller's reset() raised {error!r}. Nothing has moved.") from error
-        replanning = replanning or (lambda each: ProcessReplanning(each, state) if self.realtime else Replanning(each))
-        reference, duration = task.reference, task.duration
-        self._guide = None if reference is None else Trajectory(np.asarray(reference), task.step)
-        self._heaviest = heaviest_payload(self.arm, self._guide) if task.keeps_pace and self._guide else np.inf
+        if self._task:
+            self._task.end_replanning()
         objects = [name for name in self.loop.objects.poses if len(self.plant.signals.get(name, ())) == 7]
-        self._task = Activity(
-            controller,
-            duration,
-            replanning=replanning(controller) if replans(controller) else None,
-            history=HistoryBuffer(self.loop.dtype, round((duration + _STOPPING_SECONDS) / self.dt), objects),
-        )
+        history = HistoryBuffer(self.loop.dtype, round((task.duration + _STOPPING_SECONDS) / self.dt), objects)
+        self._task = LoadedTask(self.arm, task, controller, replanner, history)
 
     def note_task(self, arguments: dict[str, Any], files: Mapping[str, bytes]) -> None:
         """Record what a script has loaded, since the trial's header cannot name it."""
@@ -385,15 +368,14 @@ class Connection:
 
     def start_task(self, whole_trial: bool = False) -> None:
         """Start the task that was loaded. If it is what the `whole_trial` is about, all before it is the lead-in."""
+        task = self._task
+        assert task
 
         def on_start(state: State) -> None:
             loop, self.activities = self.loop, self.activities + 1
             loop.contact.wary = False
-            if state.payload > self._heaviest:
-                loop.request_stop(
-                    f"The arm carries about {state.payload:.2g} kg, and at this pace has the torque for "
-                    f"{self._heaviest:.2g}. Lower task.speed, or allow a longer task.duration."
-                )
+            if reason := task.overload(state.payload):
+                loop.request_stop(reason)
             if whole_trial and loop.ticks:
                 loop.tally = Tally()
                 if self._recorder:
@@ -403,25 +385,17 @@ class Connection:
         if not self.loop.reason:
             if self.loop.obstacles.since is None and self.loop.obstacles.velocities.any():
                 self.set_obstacles(self.loop.obstacles.given)
-            controller, guide = self._task.controller, self._guide
-            # One that replans has only the next moments in its plan, and keeps near the guide.
-            plan = guide if guide and self._task.replanning else getattr(controller, "trajectory", None)
-            plan = plan if isinstance(plan, Trajectory) else None
-            expectation = self.loop.guard.prepare(plan, guide.q if guide else None)
-            task = replace(self._task, on_start=on_start, expectation=expectation)
+            activity = task.activity(self.loop.guard, on_start)
             self.take_hold()
-            self.loop.inputs.append(Input("run", activity=task))
+            self.loop.inputs.append(Input("run", activity=activity))
 
     def end_task(self) -> History | None:
         """Pause, and return what the task did; None if it never began."""
         self.pause()
-        self._end_replanning()
-        return self._task.history.history() if self._task.history else None
-
-    def _end_replanning(self) -> None:
-        if self._task.replanning:
-            self._task.replanning.close()
-            self._task = replace(self._task, replanning=None)
+        if not self._task:
+            return None
+        self._task.end_replanning()
+        return self._task.history.history()
 
     def close(self, reason: str | None = None, metrics: dict[str, Any] | None = None) -> None:
         """Slow down if the arm moves, leave it holding, and finish the trial. One without a tick is deleted."""

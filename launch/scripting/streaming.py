@@ -10,8 +10,8 @@ from armloop.common.arrays import Array, checked
 from armloop.common.errors import InputError
 from armloop.common.progress import log
 from armloop.dynamics.objects import checked_arrangement
-from armloop.launch.commanding import require_gripper
-from armloop.launch.complying import Complying
+from armloop.launch.scripting.commanding import require_gripper
+from armloop.launch.scripting.complying import Complying
 from armloop.planning.streamed import StreamedGoals
 from armloop.runtime.goals import GOAL
 from armloop.runtime.messages import Message

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from armloop.common.errors import Fault
-from armloop.launch.connection import Connection
+from armloop.launch.connection.connection import Connection
 from armloop.runtime.history import History
 from armloop.tasks.task import Task
 from armloop.trials.trial import Trial

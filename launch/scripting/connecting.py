@@ -18,12 +18,12 @@ from armloop.hw.transport.port import Link
 from armloop.hw.wiring import whole_arm
 from armloop.launch import running
 from armloop.launch.assembly import rate_for
-from armloop.launch.connected_arm import ConnectedArm
-from armloop.launch.connection import Connection
+from armloop.launch.connection.connection import Connection
+from armloop.launch.connection.recording import open_trial
+from armloop.launch.connection.remote import RemoteConnection
 from armloop.launch.deploy import Deployment
 from armloop.launch.devices.ports import Prompt, press_enter
-from armloop.launch.recording import open_trial
-from armloop.launch.remote import RemoteConnection
+from armloop.launch.scripting.connected_arm import ConnectedArm
 from armloop.launch.spec import Launch, Settings, is_of_task, pairs_of
 from armloop.sim.plant import MujocoPlant
 

@@ -1,10 +1,8 @@
-"""The arm as a script sees it: a Commander that also runs tasks, lets go, and closes."""
+"""A script's `run`: any task, from where the arm is."""
 
-from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -13,66 +11,23 @@ from armloop.common.errors import InputError
 from armloop.dynamics.loading.rearranging import arranged
 from armloop.launch import running
 from armloop.launch.assembly import Assembly, Request, assemble
-from armloop.launch.commanding import require_gripper
-from armloop.launch.complying import Complying
-from armloop.launch.connection import Connection
-from armloop.launch.devices.ports import Prompt
-from armloop.launch.fast_motions import Coasting, require_permission
-from armloop.launch.rehearsal import ask_for_support, rehearsed
-from armloop.launch.remote import RemoteConnection
-from armloop.launch.results import metrics_of
+from armloop.launch.connection.results import metrics_of
+from armloop.launch.connection.storing import PARTS, code_digests, store
+from armloop.launch.rehearsal import rehearsed
+from armloop.launch.scripting.commanding import require_gripper
+from armloop.launch.scripting.handling import Handling
 from armloop.launch.spec import Launch, Settings, is_of_task, pairs_of
-from armloop.launch.storing import PARTS, code_digests, store
-from armloop.launch.streaming import Streamer
-from armloop.launch.throwing import Throwing
-from armloop.planning.grasping import GraspPlanner
 from armloop.planning.moves import MovePlanner
-from armloop.planning.trajectory import Trajectory
-from armloop.runtime.interface import State
 from armloop.tasks.task import Task
-from armloop.trials.trial import Trial
-
-_LYING = 0.05
-"""By this share of its length, an arm may come to lie on something short of `rest`. Further up, it would fall."""
 
 
-class ConnectedArm(Streamer, Throwing, Complying):
-    """What `armloop.connect` returns. SI units, radians, the world frame, joints in model order.
+class TaskRunner(Handling):
+    """A Commander that runs tasks."""
 
-    An `orientation` is roll, pitch and yaw, or a quaternion (w, x, y, z). A `speed` is a share of the limits, up to 1;
-    the default is gentle. What cannot be done raises InputError before anything moves. A safety stop raises Fault, with
-    the arm holding, and so does every call that would move it until `recover`.
-    """
-
-    def __init__(
-        self, connection: Connection | RemoteConnection, launch: Launch, prompt: Prompt, passive: bool
-    ) -> None:
-        super().__init__(connection, prompt, passive)
-        self._launch, self._exits, self._runs = launch, ExitStack(), 0
-        self._task: Task | None = None  # until its metrics have been asked for
-        self._task_touches = False
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: Any) -> None:
-        with self._ticking:
-            self._closed = True
-            self._exits.__exit__(*error)
-
-    def close(self) -> None:
-        """Slow down if the arm moves, leave it holding, and finish the trial."""
-        self.__exit__(None, None, None)
-
-    def close_with(self, resources: AbstractContextManager[Any]) -> None:
-        """Leave `resources`, which have been entered, when this is closed."""
-        self._exits.push(resources)
-
-    @property
-    def trial(self) -> Trial:
-        """All that the arm did, up to now. It is complete once the connection is closed."""
-        assert self._connection.path
-        return Trial(self._connection.path)
+    _launch: Launch
+    _task: Task | None = None  # until its metrics have been asked for
+    _last_controller: Any = None
+    _task_touches, _runs = False, 0
 
     def run(
         self,
@@ -129,10 +84,6 @@ class ConnectedArm(Streamer, Throwing, Complying):
             raise InputError(f"The hand does not hold {needed!r}. Take it up first, with `pick`.")
         if held != needed and hand != "any":
             raise InputError(f"The hand holds {held!r}, and `{kind}` needs it empty. Call `place` or `throw` first.")
-
-    def _before_grasp(self) -> tuple[GraspPlanner, Array, State]:
-        self.comply(None)  # as for a task: the fingers have only millimetres to spare
-        return super()._before_grasp()
 
     def finish(self) -> dict[str, Any]:
         """Wait for the end of a task that was run without `wait`, and return its metrics. `stop` ends it early."""
@@ -191,26 +142,3 @@ class ConnectedArm(Streamer, Throwing, Complying):
                 connection.may_touch(task.may_touch)
             self._task, self._task_touches = task, bool(task.may_touch)
             connection.start_task()
-
-    @cached_property
-    def _coasting(self) -> Coasting:
-        return Coasting(self.arm, self.dt, self._connection.sensing.delay or 0.0)
-
-    def _vet(self, trajectory: Trajectory, planner: MovePlanner) -> None:
-        if self._connection.kind == "hardware":
-            require_permission(self.arm, trajectory.q, trajectory.v, self._launch.safety, "this move")
-        if self._connection.kind != "mujoco":
-            self._coasting.require_room(planner.checker, self._coasting.along(trajectory), "this move")
-
-    def release(self) -> None:
-        """Lower the arm to its `rest` pose and turn torque off. If it would fall from there, ask for support first."""
-        if not self._released:
-            if self._compliance:
-                self.comply(None)
-            turn = self._start_move("move_joints", {"q": self.arm.robot.rest})
-            self._await_arrival(turn, _LYING * self.arm.size)
-            ask_for_support(self.arm, self.ask)
-            with self._commanding(turn) as connection:
-                connection.release()
-                self._released = True
-            self.wait(self.dt)
