@@ -53,7 +53,10 @@ class Comparison:
         return [measure for measure in known if timed or measure.key != "missed_deadlines"]
 
     def as_json(self) -> dict[str, Any]:
-        """Return what `armloop compare --json` prints."""
+        """Return what `armloop compare --json` prints. A trial's figures are under the keys of `measures.MEASURES`.
+
+        In a group's mean, lockstep repeats with the same seed count once.
+        """
         return {
             "trials": [trial.as_json() for trial in self.trials],
             "groups": [asdict(group) for group in self.groups],

@@ -63,7 +63,7 @@ class EmulatorSpec(Section):
     Attributes:
         clock: `stepped` runs the emulator inside the driver's process, and time passes only while it waits.
         adapter: For a CAN bus. `slcan` is a CANable 2, `canable` the first CANable, `dongle` Damiao's own, and
-            `virtual` python-can's virtual bus.
+            `virtual` python-can's virtual bus, which reaches only the same process.
         start: Joint positions at power-up, where a stand props each joint until its torque first comes on.
             Default: the arm's rest pose.
         factory: The devices have their factory id and baud rate.

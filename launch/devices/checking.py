@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 MOTION = {"kind": "excite", "duration": 12.0, "range": 0.3, "speed": 1.2}
 """About `home`. It is no faster than the move there; slower, and a motion profile would pass for a delay."""
-# What is to be measured must not pass for a collision.
 _SAFETY = {"contact_torque": 0.15, "model_error": 0.5}
 _SLOW_ADAPTER = 0.004  # s on top of the time on the wire: twice what USB itself may add
 _MANY_LOST = 0.02  # the share of readings
@@ -42,6 +41,9 @@ def check(
     out: str | Path = "check.yaml",
 ) -> dict[str, Any]:
     """Move the arm to `home` and a little about it, measure it, and leave it holding there.
+
+    Unless they are set, `safety.contact_torque` is 0.15 and `safety.model_error` 0.5, so that a wrong model does not
+    pass for a collision. After a stop, what came before is still measured if that is 4 s or more.
 
     Args:
         launch: Gives the arm and its scene.

@@ -82,8 +82,9 @@ def sweep(
 ) -> Sweep:
     """Run every combination of `vary` with `seeds` seeds, counting up from the launch's. The rest is as for `run`.
 
-    Runs whose trials are in `out` already are not run again. On a bus they run one after another, and a safety
-    stop of a real arm ends the sweep.
+    Runs whose trials are in `out` already are not run again; one that was cut short is kept as `.unfinished-*`, and
+    is. A worker is sent the arm, the files that options name, and your classes with their top-level imports. On a bus
+    the runs go one after another, and a safety stop of a real arm ends the sweep.
 
     Args:
         out: The folder for the trials. The default is in `runs/`, and is the same for the same sweep.

@@ -34,6 +34,11 @@ def miss(trial):
     return trial.metrics["miss_m"]
 
 
+def late_and_early():
+    """Settings for a release that is 5 ms off. A delay that is believed, but is not so, makes it early."""
+    return [{"world.release_delay": 0.005}, {"task.release_delay": load_arm("openarm").robot.release_delay + 0.005}]
+
+
 def event(trial, kind):
     return next(event for event in trial.events if event.kind == kind)
 
@@ -218,11 +223,12 @@ def test_bad_settings_get_a_message(settings, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("option", "world"), [("timing", {"world.release_delay": 0.005}), ("masses", {"world.mass_scale": 1.1})]
-)
-def test_spreading_the_rollouts_is_what_makes_a_throw_forgiving(option, world):
-    robust, plain = (miss(throw(settings=world | more)) for more in ({}, {f"controller.{option}": 0}))
+@pytest.mark.parametrize("option", ["timing", "masses"])
+def test_spreading_the_rollouts_is_what_makes_a_throw_forgiving(option):
+    worlds = late_and_early() if option == "timing" else [{"world.mass_scale": 1.1}]
+    robust, plain = (
+        max(miss(throw(settings=world | more)) for world in worlds) for more in ({}, {f"controller.{option}": 0})
+    )
     assert robust < plain / 1.5
 
 
@@ -231,8 +237,7 @@ def test_pi2_on_fifty_targets():
     misses, shifts = [miss(throw(target=target)) for target in TARGETS], []
     for target in TARGETS[:7]:
         again = repeating(learned(target=target))
-        for late in ("task.release_delay", "world.release_delay"):  # believed but not so, it is early
-            shifts.append(miss(throw(controller=again, target=target, settings={late: 0.005})))
+        shifts += [miss(throw(controller=again, target=target, settings=off)) for off in late_and_early()]
     assert np.median(misses) <= 0.003
     assert max(misses) <= 0.01
     assert max(np.median(shifts[::2]), np.median(shifts[1::2])) <= 0.01
