@@ -1,12 +1,11 @@
 """A run on a serial bus: check the devices, rehearse, take hold, move to the start, run, and leave the arm holding."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from threading import current_thread, main_thread
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import yaml
@@ -15,9 +14,9 @@ from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
 from armloop.common.progress import log, progress
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.loading.rearranging import among
+from armloop.dynamics.loading.rearranging import among, with_objects_at
+from armloop.dynamics.objects import UNKNOWN
 from armloop.dynamics.poses import PoseSampler
-from armloop.dynamics.scene_spec import Obstacle
 from armloop.hw.emulator.hosting import start_host
 from armloop.hw.emulator.plant import EmulatedPlant
 from armloop.hw.emulator.wire import Emulator
@@ -189,15 +188,23 @@ class Deployment:
         sensing, dt = launch.estimator, 1 / self._rate
         return Connection(arm, plant, dt, sensing, launch.safety, self._realtime, recorder, self._proven)
 
-    def remember_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
-        """Note the obstacles that a script leaves the arm among, for `release` to go round."""
-        launch, robot = self._launch, self.plant.robot
-        if list(obstacles) != robot.scene.obstacles:
-            changes: dict[str, Any] = {"scene": launch.scene.model_copy(update={"obstacles": list(obstacles)})}
-            if PoseSampler(among(robot, obstacles)).collision(robot.home):  # with which the arm would not load
+    def remember_scene(self, connection: Connection) -> None:
+        """Note where a connection has left obstacles and objects, for `release` to go round them."""
+        launch, robot, tracker = self._launch, self.plant.robot, connection.loop.objects
+        obstacles, objects = list(connection.loop.obstacles.given), {}
+        poses = {name: UNKNOWN if name == tracker.held else tracker.poses[name] for name in launch.scene.objects}
+        for name, pose in poses.items():
+            if not np.isnan(pose[0]):
+                placed = {"center": tuple(pose[:3].tolist()), "orientation": tuple(pose[3:].tolist())}
+                objects[name] = launch.scene.objects[name].model_copy(update=placed)
+        if poses or obstacles != robot.scene.obstacles:
+            scene = launch.scene.model_copy(update={"obstacles": obstacles, "objects": objects})
+            launch = launch.model_copy(update={"scene": scene})
+            if PoseSampler(with_objects_at(among(robot, obstacles), poses)).collision(robot.home):  # it would not load
                 home = np.clip(self.plant.pose, robot.limits.low, robot.limits.high).tolist()
-                changes["arm"] = launch.arm.model_copy(update={"home": home})
-            self._remember(launch.model_copy(update=changes))
+                home_by_name = dict(zip(robot.joints, home, strict=True))
+                launch = launch.model_copy(update={"arm": launch.arm.model_copy(update={"home": home_by_name})})
+            self._remember(launch)
 
     def _remember(self, launch: Launch) -> None:
         if self._port is not None and not self._passive:
@@ -259,6 +266,8 @@ class Deployment:
 
     def _conclude(self, connection: Connection, task: Task, lost: int) -> Trial:
         loop = connection.loop
+        connection.pause()
+        self.remember_scene(connection)
         if loop.reason and not loop.activity.history:
             loop.reason = f"On the way to the task's start: {loop.reason}"
         return conclude(connection, task, lost_readings=self.plant.lost_readings - lost)

@@ -81,7 +81,7 @@ def _last_run(name: str, port: str, calibration: Calibration) -> LastRun | None:
 def _surroundings(launch: Launch) -> str:
     arm = launch.arm.model_dump(mode="json")
     joints = list((arm["bus"] or {}).get("joints", ()))
-    return _digest([launch.scene.model_dump(mode="json"), arm["base"], arm["rest"], joints])
+    return _digest([launch.scene.model_dump(mode="json", exclude={"objects"}), arm["base"], arm["rest"], joints])
 
 
 def _read(name: str) -> list[LastRun]:

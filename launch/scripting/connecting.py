@@ -111,7 +111,7 @@ def _on_bus(launch: Launch, port: Any, calibration: Any, out: str | Path | None,
             with connection:
                 yield connection
         finally:
-            deployment.remember_obstacles(connection.loop.obstacles.given)
+            deployment.remember_scene(connection)
 
 
 def _window(robot: Robot, connected: ConnectedArm) -> Any:

@@ -62,6 +62,17 @@ def test_the_post_is_in_the_way_of_an_arm_that_is_told_it_has_gone():
     assert hits(rig)
 
 
+def test_objects_are_remembered_where_they_were_left():
+    cube = {"center": [0.25, 0.05, 0.015], "size": [0.03, 0.03, 0.03]}
+    scene = {"objects": {"moved": cube, "gone": cube | {"center": [0.25, -0.05, 0.015]}}}
+    rig = Stepped("so101")
+    with armloop.connect("so101", rig.link, calibration=rig.calibration, set={"scene": scene}) as robot:
+        robot.observe_objects({"moved": [0.2, 0.2, 0.015], "gone": None})
+    last = resolve("reach", arm="so101", set=recall(rig.robot.name, rig.link.name, rig.calibration))
+    assert {name: each.center for name, each in last.scene.objects.items()} == {"moved": (0.2, 0.2, 0.015)}
+    assert release("so101", rig.link, calibration=rig.calibration)["lowered"]
+
+
 def test_an_arm_is_known_by_its_calibration_and_failing_that_by_its_port():
     left, right, redone = (
         Calibration(family="feetech", joints={"a": {"id": 1, "zero": zero, "range": (0, 1)}}) for zero in np.arange(3.0)
