@@ -1,6 +1,6 @@
 """`identify`: from trials or logs to a file of parameters for `arm.identified`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def identify(
-    sources: "str | Path | Trial | Sequence[str | Path | Trial]",
+    sources: "str | Path | Trial | Iterable[str | Path | Trial]",
     *,
     out: str | Path | None = None,
     arm: Any = None,
@@ -58,7 +58,8 @@ def identify(
     for path, kind in ((out, FIT), (mjcf, model)):
         if path:
             require_writable(path, kind)
-    robot, recordings = _read(sources if isinstance(sources, list | tuple) else [sources], arm, spec)
+    given = [sources] if isinstance(sources, str) or not isinstance(sources, Iterable) else sources
+    robot, recordings = _read(given, arm, spec)
     found = fit(Predictor(ModelParameters(Arm(robot.nominal or robot))), recordings, window, only)
     if robot.identified:  # only `adapt` can measure these, so what the trials knew of them stands
         kept = robot.identified.model_dump(include={"release_delay", "drag_scale"})
@@ -71,7 +72,7 @@ def identify(
     return found
 
 
-def _read(sources: Sequence[Any], arm: Any = None, spec: LogSpec | None = None) -> "tuple[Robot, list[Recording]]":
+def _read(sources: Iterable[Any], arm: Any = None, spec: LogSpec | None = None) -> "tuple[Robot, list[Recording]]":
     """Return the arm that these trials and logs are of, and their recordings."""
     from armloop.calibration.identification.recordings import from_log, from_trial
     from armloop.dynamics.loading.bundle import unpack

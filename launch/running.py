@@ -56,6 +56,8 @@ def check_plant(*, emulate: bool, port: Any, calibration: Any, out: str | Path |
     """Refuse options that do not name one plant, and a trial's name that is taken."""
     if out is not None and Path(out).exists():
         raise InputError(f"{out} exists already, and a trial is never overwritten. Give --out a new name.")
+    if port and isinstance(port, int):
+        raise InputError(f"The port is {port!r}, and must be a name such as /dev/ttyACM0. For none, give emulate=True.")
     if emulate and port:
         raise InputError("--emulate starts its own port. Give either it or --port.")
     if calibration and not (port or emulate):

@@ -163,9 +163,10 @@ def _copied(value: Any) -> Any:
 
 def pairs_of(settings: Settings) -> list[tuple[str, Any]]:
     """Return overrides as keys and values."""
-    if isinstance(settings, Mapping):
-        return list(settings.items())
-    return [_setting(text) for text in ([settings] if isinstance(settings, str) else settings)]
+    keys = [settings] if isinstance(settings, str) or not isinstance(settings, Iterable) else list(settings)
+    if not all(isinstance(key, str) for key in keys):
+        raise InputError(f"`set` takes keys and values, such as {{'task.duration': 2}}, not {settings!r:.100}.")
+    return list(settings.items()) if isinstance(settings, Mapping) else [_setting(text) for text in keys]
 
 
 def is_of_task(key: str) -> bool:

@@ -62,11 +62,8 @@ def connect(
     if emulate or port:
         if whole_arm(launch.arm) is not launch.arm:
             raise InputError("A script drives every joint that is on the bus. Leave out `arm.joints`.")
-        stepped = (
-            launch.emulator.clock == "stepped"
-            if emulate
-            else not isinstance(port, str | Path) and bool(port and port.stepped)
-        )
+        link = None if isinstance(port, str | Path) else port
+        stepped = link.stepped if link else emulate and launch.emulator.clock == "stepped"
         if stepped and realtime:
             raise InputError("A stepped emulator is not on the wall clock. Leave out `realtime` or `emulator.clock`.")
         realtime, opening = not stepped, functools.partial(_on_bus, launch, port, calibration, out, passive)

@@ -77,3 +77,9 @@ def test_paths_start_from_where_they_were_typed(tmp_path):
     )
     saved(tmp_path, "", "w.csv")
     assert resolve(path, set=["task.waypoints=w.csv"]).task.options["waypoints"] == str(tmp_path / "w.csv")
+
+
+@pytest.mark.parametrize("settings", [None, 5, [5], {1: 2}])
+def test_settings_that_are_no_keys_and_values(settings):
+    with pytest.raises(InputError, match="keys and values"):
+        resolve("reach", set=settings)
