@@ -34,7 +34,7 @@ def _word(vector: Array, words: tuple[tuple[str, str], ...]) -> str:
     return words[axis][int(vector[axis] > 0)]
 
 
-class Wording:
+class PoseDescription:
     """Describes an arm at a `pose`; by default its reference pose: every joint at 0, or as near as its range allows."""
 
     def __init__(self, robot: Robot, pose: Array | None = None) -> None:

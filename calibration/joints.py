@@ -7,14 +7,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from armloop.calibration.guidance import FRAME, Guide, Step, Wording
+from armloop.calibration.guidance import FRAME, Guide, PoseDescription, Step
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.common.progress import log
 from armloop.dynamics.robot import Robot
 from armloop.hw.bus import Bus
+from armloop.hw.joint_ranges import NOTABLE, expected_sweep
 from armloop.hw.joints import Calibration, JointCalibration, within_a_turn
-from armloop.hw.sweeps import NOTABLE, expected_sweep
 from armloop.hw.wiring import ratios_of
 
 ATTEMPTS = 3  # at each joint, before the fault is taken to be the arm's file and not the person's
@@ -58,7 +58,7 @@ class UnwrappedAngles:
 def calibrate_joints(robot: Robot, bus: Bus, guide: Guide) -> Calibration:
     """Guide a person through the procedure. A device's registers change only if its range crosses its wrap."""
     _let_go(bus, guide)
-    wording, angles = Wording(robot), UnwrappedAngles(bus, guide)
+    wording, angles = PoseDescription(robot), UnwrappedAngles(bus, guide)
     bent = "".join(f", but {name} at {q:.2f}" for name, q in zip(robot.joints, wording.pose, strict=True) if q)
     text = f"Hold the arm with every joint at the robot file's zero{bent}: it runs {wording.shape()}. {FRAME}"
     reference = angles.after(Step(text, dict(zip(robot.joints, wording.pose.tolist(), strict=True))))
@@ -144,7 +144,9 @@ def _stops(robot: Robot, bus: Bus, angles: UnwrappedAngles, index: int, way: str
     return _ends(bus, angles, index, *steps, 0.5 * (high - low) * ratios_of(robot)[index])
 
 
-def _joint(robot: Robot, bus: Bus, wording: Wording, angles: UnwrappedAngles, reference: Array, index: int) -> Measured:
+def _joint(
+    robot: Robot, bus: Bus, wording: PoseDescription, angles: UnwrappedAngles, reference: Array, index: int
+) -> Measured:
     device, ratio, q = bus.devices[index], ratios_of(robot)[index], float(wording.pose[index])
     name, low, high = device.name, float(robot.limits.low[index]), float(robot.limits.high[index])
     way = f"From the zero pose, move {name} {wording.rising(index)}"

@@ -15,8 +15,8 @@ from armloop.dynamics.resting import stops_of
 from armloop.dynamics.robot import Robot
 from armloop.dynamics.servo_motors import TICK
 from armloop.hw.bus import Device
+from armloop.hw.joint_ranges import ExpectedSweep, expected_sweep
 from armloop.hw.joints import Calibration, JointCalibration, within_a_turn
-from armloop.hw.sweeps import ExpectedSweep, expected_sweep
 from armloop.hw.wiring import bus_spec, devices_of, ratios_of
 
 HELD = 2047  # the reading in the pose that LeRobot has its user hold: the middle of each range, by eye

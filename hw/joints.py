@@ -137,7 +137,7 @@ def locate(device: Device, joint: JointCalibration, ratio: float, known: float |
     """Return the reading at which the joint is at 0, on the turn that the device is counting in now.
 
     The turn count is lost at power-up, so it is found from the joint's range, unless the answer is `known` from
-    earlier. A gripper that could be at either end is taken for closed, until `feel_for_zero` has told.
+    earlier. A gripper that could be at either end is taken for closed, until `find_gripper_zero` has told.
     """
     low, high = (end * ratio for end in joint.range)
     angle = joint.sign * (device.angle - joint.zero)

@@ -15,11 +15,11 @@ from armloop.dynamics.limits import slowest_rate
 from armloop.dynamics.objects import object_poses
 from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.robot import Robot
-from armloop.hw import joints, lying, preflight
+from armloop.hw import joints, preflight, rest_pose
 from armloop.hw.bus import LOST_TORQUE, Bus, Device, Goal, describe
 from armloop.hw.goals import gripper_goal, impedance_goals, servo_goals
 from armloop.hw.joints import Calibration
-from armloop.hw.turns import feel_for_zero, forget_turn
+from armloop.hw.multiturn import find_gripper_zero, forget_turn
 from armloop.hw.wiring import ratios_of
 from armloop.runtime.actuation import CommandDefaults
 from armloop.runtime.interface import Command, Event, State
@@ -82,7 +82,7 @@ class SerialPlant:
         self._misses, self._trouble = [0] * len(devices), [0] * len(devices)
         self._reported: set[object] = set()
         self._written: float | None = None  # None while the arm is holding by itself
-        self._felt = False  # whether the gripper's turn is certain
+        self._turn_known = False  # of the gripper's motor
         self.events: list[Event] = []
         self.lost_readings = 0
         self.signals = {name: np.zeros(len(devices)) for name in ("temperature", "voltage", "device_error")}
@@ -106,9 +106,9 @@ class SerialPlant:
         self.resolution = np.array([device.resolution for device in devices[: self._n]]) / self._ratios[: self._n]
         robot, n = preflight.fitted(robot, bus, self._zero, self._gear, self._ranges), self._n
         if not any(device.enabled for device in devices[:n]):
-            bed = self.pose if lying.lies_at(robot, self.pose) else None
+            bed = self.pose if rest_pose.lies_at(robot, self.pose) else None
         travel = preflight.travel_of(devices, self._zero, self._gear)
-        self.bed, self.robot = bed, lying.admitting(robot, self.pose, bed, self._ranges[:n], travel[:n])
+        self.bed, self.robot = bed, rest_pose.with_room_for(robot, self.pose, bed, self._ranges[:n], travel[:n])
         self._sampler, self._defaults = PoseSampler(self.robot), CommandDefaults(self.robot, self.dt)
         self._springs = self.robot.actuators  # by which servos' goals are worked out
         self.command = Command()
@@ -124,8 +124,8 @@ class SerialPlant:
     def _locate(self, index: int) -> None:
         device = self.bus.devices[index]
         if device.grips and not device.enabled:  # it may have restarted
-            self._felt = False
-        known = self._zero[index] if device.grips and self._felt and not device.wraps else None
+            self._turn_known = False
+        known = self._zero[index] if device.grips and self._turn_known and not device.wraps else None
         self._zero[index] = joints.locate(device, self._joints[index], self._ratios[index], known)
         self._angles[index], self._seen[index] = device.angle, self.bus.link.now()
 
@@ -177,8 +177,8 @@ class SerialPlant:
         self._reported.clear()
         for device in self.bus.devices:
             preflight.require_within_travel(device)
-        if self.bus.devices[-1].grips and not self._felt:  # first, since a joint that holds may sag meanwhile
-            self._zero[-1], self._felt = feel_for_zero(self.bus, self._joints[-1], self._zero[-1]), True
+        if self.bus.devices[-1].grips and not self._turn_known:  # first, since a joint that holds may sag meanwhile
+            self._zero[-1], self._turn_known = find_gripper_zero(self.bus, self._joints[-1], self._zero[-1]), True
             self._angles[-1] = self.bus.devices[-1].angle
         assumed = [device.kp for device in self.bus.devices]
         self._enable()

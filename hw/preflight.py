@@ -14,8 +14,8 @@ from armloop.dynamics.motor import Motor
 from armloop.dynamics.robot import Robot
 from armloop.dynamics.servo_motors import TICK, ServoMotor
 from armloop.hw.bus import Bus, Device
+from armloop.hw.joint_ranges import expected_sweep
 from armloop.hw.joints import RECALIBRATE, Calibration
-from armloop.hw.sweeps import expected_sweep
 
 MAX_JUMP = 0.05  # rad (3°) by which a servo may pull its joint inside its limits when torque comes on
 USUAL_RATE = 250  # Hz: the fastest bundled arm's rate, unless the bus is slower or another rate is asked for

@@ -20,9 +20,9 @@ from armloop.launch.log_settings import log_spec
 from armloop.launch.spec import Settings
 from armloop.runtime.interface import Event
 from armloop.trials.comparison import Comparison
-from armloop.trials.curves import Sketch
+from armloop.trials.curves import PlotData
 from armloop.trials.divergence import Divergence, diverge
-from armloop.trials.measures import Meter
+from armloop.trials.measures import FigureAccumulator
 from armloop.trials.settings import settings_of
 from armloop.trials.tables import Entry
 from armloop.trials.trial import Trial
@@ -63,17 +63,19 @@ def compare(
         for index, (path, name) in enumerate(zip(paths, _names(paths), strict=True)):
             with _skipping(path not in named, failures):
                 trial = _logged(path, paths, arm, spec, Path(folder, str(index))) if is_log(path) else Trial(path)
-                meter = Meter(trial)
-                sketch = Sketch(trial, size) if index in drawn else None
-                film = Animation(trial, frames_size) if index in animated and trial.arm.content else None
-                for share in _read(trial, meter, [each for each in (sketch, film) if each]):
+                meter = FigureAccumulator(trial)
+                plots = PlotData(trial, size) if index in drawn else None
+                animation = Animation(trial, frames_size) if index in animated and trial.arm.content else None
+                for share in _read(trial, meter, [each for each in (plots, animation) if each]):
                     update(index + share, name)
                 if not entries:
                     first = trial
                 entries.append(_entry(trial, path, name, meter, diverge(first, trial) if entries else None))
                 if html is not None:
-                    curves = sketch.drawing(meter.work_us) if sketch else {}
-                    drawings.append(report.outcome_of(trial) | curves | {"animation": film and film.drawing()})
+                    curves = plots.drawing(meter.work_us) if plots else {}
+                    drawings.append(
+                        report.outcome_of(trial) | curves | {"animation": animation and animation.drawing()}
+                    )
     if not entries:
         raise InputError(failures[0])
     notes = [f"Left out: {failure}" for failure in failures[:5]]
@@ -142,8 +144,8 @@ def _skipping(optional: bool, failures: list[str]) -> Iterator[None]:
         failures.append(str(error))
 
 
-def _read(trial: Trial, meter: Meter, painters: list[Any]) -> Iterator[float]:
-    """Feed a trial to its meter, and to its Sketch and Animation if it has them. Yield the share that is done."""
+def _read(trial: Trial, meter: FigureAccumulator, painters: list[Any]) -> Iterator[float]:
+    """Feed a trial to its meter, and to its PlotData and Animation if it has them. Yield the share that is done."""
 
     def note(event: Event) -> None:
         for painter in painters:
@@ -157,7 +159,7 @@ def _read(trial: Trial, meter: Meter, painters: list[Any]) -> Iterator[float]:
         yield done / trial.most_ticks
 
 
-def _entry(trial: Trial, path: Path, name: str, meter: Meter, divergence: Divergence | None) -> Entry:
+def _entry(trial: Trial, path: Path, name: str, meter: FigureAccumulator, divergence: Divergence | None) -> Entry:
     reason, reached = trial.summary.get("reason"), trial.metrics.get("reached")
     return Entry(
         name=name,

@@ -37,7 +37,7 @@ def envelope(rows: Array, bucket: int) -> Array:
     return np.take_along_axis(padded, places, axis=1).reshape(-1, rows.shape[1])
 
 
-class Sketch:
+class PlotData:
     """Takes a trial's ticks and events a block at a time, and gives what the page draws in about `size` bytes."""
 
     def __init__(self, trial: Trial, size: int) -> None:

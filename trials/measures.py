@@ -46,7 +46,7 @@ MEASURES = (
 )
 
 
-class Meter:
+class FigureAccumulator:
     """Takes a trial's ticks a block at a time, and gives its figures."""
 
     def __init__(self, trial: Trial) -> None:

@@ -46,7 +46,7 @@ class Measurement(NamedTuple):
     differs: bool
 
 
-class Examination:
+class ActuatorCheck:
     """Fits an arm's actuators and delay, with its masses as they are assumed to be.
 
     Args:
@@ -155,9 +155,14 @@ class Examination:
                 shown = doubt / 2 < _KNOWN_GAIN * max(ratio, 1.0)
                 differs = shown and abs(ratio - assumed) - doubt > TOLERANCE[quantity] * assumed
                 yield Measurement(quantity, joint, ratio * unit if shown else None, assumed * unit, differs)
-            (backlash, doubt), play = self._figure("backlash", index), self.identified.joints[joint].backlash
-            differs = backlash - doubt > play + TOLERANCE["backlash"]
-            yield Measurement("backlash", joint, backlash if differs or crossed[index] else None, play, differs)
+            (backlash, doubt), assumed_backlash = (
+                self._figure("backlash", index),
+                self.identified.joints[joint].backlash,
+            )
+            differs = backlash - doubt > assumed_backlash + TOLERANCE["backlash"]
+            yield Measurement(
+                "backlash", joint, backlash if differs or crossed[index] else None, assumed_backlash, differs
+            )
 
     def _adopt(self, fitted: Identified, found: Sequence[Measurement]) -> None:
         """Slow motion shows friction well and inertia badly. Of the rest, only what was named is taken over."""

@@ -209,7 +209,7 @@ class Bench:
         for mount, start in zip(self.mounts, self._start, strict=False):
             sign, shift, settings = mount.actuator.reporting()
             turns = (mount.span[1] - mount.span[0]) * abs(mount.gear) / math.tau
-            many_turns = turns > 1 and mount.name in self._robot.joints  # a gripper feels for its turn
+            many_turns = turns > 1 and mount.name in self._robot.joints  # a gripper finds its turn by itself
             joints[mount.name] = JointCalibration(
                 id=int(mount.actuator.registers["id"]),
                 zero=sign * mount.zero + shift,

@@ -87,16 +87,16 @@ def check(
 def _report(
     plant: "SerialPlant", trial: "Trial", slowed: bool, calibration: dict[str, Any], out: str | Path
 ) -> dict[str, Any]:
-    from armloop.calibration.identification.checking import Examination
+    from armloop.calibration.identification.checking import ActuatorCheck
     from armloop.calibration.identification.recordings import from_trial
 
     bus, robot, stopped = plant.bus, plant.robot, trial.summary["reason"]
-    examination, found = Examination(robot, plant.delay), list(_of_link(plant, trial, slowed))
+    actuators, found = ActuatorCheck(robot, plant.delay), list(_of_link(plant, trial, slowed))
     sound = trial.time < trial.time.max(initial=0.0) - _BEFORE_A_STOP * bool(stopped)
     if trial.first_tick and (sound & ~trial.age.any(axis=1)).sum() * plant.dt >= _ENOUGH:
         recording = from_trial(trial, robot)
         with progress("Measuring"):
-            found += examination.measure(replace(recording, usable=recording.usable & sound), trial.v, trial.torque)
+            found += actuators.measure(replace(recording, usable=recording.usable & sound), trial.v, trial.torque)
     rate = f"until then, use `--set rate={1 / plant.dt:g}`" if slowed else "the estimator makes up for the delay"
     kept = "id", "firmware", "kp", "voltage", "settings"
     report = {
@@ -113,7 +113,7 @@ def _report(
         "launch": trial.launch,
         "versions": trial.header["versions"] | {"system": platform.platform()},
     }
-    examination.identified.model_copy(update={"report": report}).save(out)
+    actuators.identified.model_copy(update={"report": report}).save(out)
     return {"arm": robot.name, "out": str(out), **report}
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from armloop.calibration.gravity_check import likely_mistakes
-from armloop.calibration.guidance import FRAME, Wording
+from armloop.calibration.guidance import FRAME, PoseDescription
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
 from armloop.common.progress import log
@@ -125,10 +125,10 @@ def _stops(arm: Arm) -> Iterator[tuple[Array, str | None]]:
         way = np.linspace(start, end, 20)
         return checker.all_clear(way, checker.margin / 2) and torque_shortfall(arm, way).max() <= 0
 
-    words = Wording(arm.robot, np.clip(0.0, low, high))
+    words = PoseDescription(arm.robot, np.clip(0.0, low, high))
     where = "Every joint goes to about 0, as the robot file draws it"
     if not is_open(arm.home, words.pose):
-        words, where = Wording(arm.robot, arm.home), "The arm goes to its `home` pose"
+        words, where = PoseDescription(arm.robot, arm.home), "The arm goes to its `home` pose"
     middle = words.pose
     yield arm.home, None
     yield middle, f"{where}: it runs {words.shape()}. {FRAME}"

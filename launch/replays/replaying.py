@@ -112,11 +112,11 @@ def replay(
             if restored.unnamed and not (simulate or out):
                 return result
         with _output(restored, out, 0 if simulate else trial.first_tick) as keep:
-            gaps = (_simulate if simulate else _recompute)(restored, restore_run, result, keep)
-    result.identical, result.differing = gaps.first is None, gaps.differing
-    result.lead_in_ticks = 0 if simulate else min(trial.first_tick, gaps.ticks)
-    result.ticks, result.first_difference = gaps.ticks - result.lead_in_ticks, gaps.first
-    if (first := gaps.first) and not simulate:
+            comparator = (_simulate if simulate else _recompute)(restored, restore_run, result, keep)
+    result.identical, result.differing = comparator.first is None, comparator.differing
+    result.lead_in_ticks = 0 if simulate else min(trial.first_tick, comparator.ticks)
+    result.ticks, result.first_difference = comparator.ticks - result.lead_in_ticks, comparator.first
+    if (first := comparator.first) and not simulate:
         result.first_difference = replace(first, tick=first.tick - trial.first_tick, time=first.time - trial.first_time)
     return result
 
@@ -151,30 +151,30 @@ def _recompute(
     restored: restoring.Restored, restore_run: restoring.RestoreRun, result: Replay, keep: Keep
 ) -> TickComparator:
     observed = [name for name in OBSERVED if name in restored.trial.header["signals"]]
-    gaps = TickComparator(restored.trial.joints, [*_COMMANDS, *observed], OBSERVED[1:])
+    comparator = TickComparator(restored.trial.joints, [*_COMMANDS, *observed], OBSERVED[1:])
 
     def take(logged: Array, replayed: Array) -> None:
-        gaps.add(logged, replayed)
+        comparator.add(logged, replayed)
         keep(replayed)
 
     again = Recomputation(restored, restore_run, take)
     result.stopped = again.run()
     if again.playback.difference:
-        gaps.note(again.playback.difference)
+        comparator.note(again.playback.difference)
     result.compared, result.plans = "commands", again.playback.plans
     result.changes = list(dict.fromkeys(result.changes + again.changes))
-    result.gaps = gaps.sizes(["effort", "applied.q"])
-    return gaps
+    result.gaps = comparator.sizes(["effort", "applied.q"])
+    return comparator
 
 
 def _simulate(
     restored: restoring.Restored, restore_run: restoring.RestoreRun, result: Replay, keep: Keep
 ) -> TickComparator:
     simulation = Resimulation(restored, restored.task(), restore_run)
-    gaps = TickComparator(restored.trial.joints, [*_READINGS, *simulation.signals], simulation.signals)
+    comparator = TickComparator(restored.trial.joints, [*_READINGS, *simulation.signals], simulation.signals)
     for logged, simulated in simulation.blocks():
-        gaps.add(logged, simulated)
+        comparator.add(logged, simulated)
         keep(simulated)
     result.compared = "trial's world" if simulation.own_world else "model"
-    result.stopped, result.gaps = simulation.failure, gaps.sizes(_READINGS)
-    return gaps
+    result.stopped, result.gaps = simulation.failure, comparator.sizes(_READINGS)
+    return comparator

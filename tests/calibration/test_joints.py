@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from emulated import ARMS, Stepped, askew, wired
 
-from armloop.calibration.guidance import Step, Wording
+from armloop.calibration.guidance import PoseDescription, Step
 from armloop.calibration.joints import calibrate_joints
 from armloop.calibration.lerobot import from_lerobot
 from armloop.common.errors import InputError
@@ -117,7 +117,7 @@ def test_on_another_arm_wider_stops_bound_the_error_of_the_pose_that_was_held():
 
 
 def test_directions_are_put_in_words():
-    wording = Wording(Stepped("so101").robot)
+    wording = PoseDescription(Stepped("so101").robot)
     assert wording.shape() == "up to elbow_flex, then forward to the tool"
     assert wording.rising(0) == "clockwise seen from above (the tool starts off right)"
     assert wording.rising(2) == "anticlockwise seen from its left (the tool starts off down)"

@@ -24,7 +24,7 @@ def lies_at(robot: Robot, q: Array) -> bool:
     return fall(with_stops(robot, covering(stops_of(robot), q)), q) <= SAFE_FALL * Arm(robot).size
 
 
-def admitting(robot: Robot, pose: Array, bed: Array | None, ranges: Array, travel: Array) -> Robot:
+def with_room_for(robot: Robot, pose: Array, bed: Array | None, ranges: Array, travel: Array) -> Robot:
     """Return the robot with limits that take in the `pose` that it has, and with its `rest` just above the `bed`.
 
     A range that the user gave stays as it is: the safety layer leads the joint back into it.

@@ -18,7 +18,7 @@ _PRESS = 0.3  # rad further that the goal leads, so that friction does not pass 
 _RESTARTED = b""  # in place of the noted zero
 
 
-def feel_for_zero(bus: Bus, joint: JointCalibration, zero: float) -> float:
+def find_gripper_zero(bus: Bus, joint: JointCalibration, zero: float) -> float:
     """Return the reading at which the gripper, the last device, is open. One that has torque is never opened.
 
     Where the reading fits both ends, `zero` takes it for closed. If it has torque, its count of turns has lasted since
@@ -48,7 +48,7 @@ def feel_for_zero(bus: Bus, joint: JointCalibration, zero: float) -> float:
 
 
 def forget_turn(joint: JointCalibration) -> None:
-    """Note that the gripper has restarted, before its torque comes on again other than in `feel_for_zero`."""
+    """Note that the gripper has restarted, before its torque comes on again other than in `find_gripper_zero`."""
     if _counts_turns(joint):
         cache.store(_key(joint), _RESTARTED)
 
