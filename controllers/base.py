@@ -2,15 +2,19 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from armloop.common.arrays import checked
 from armloop.common.errors import Fault, InputError
+from armloop.common.schema import validate
+from armloop.controllers.kinds import RecedingOptions
 from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
 from armloop.planning.trajectory import Trajectory
 from armloop.planning.validation import limit_violation
 from armloop.runtime.actuation import bandwidth as default_bandwidth
 from armloop.runtime.interface import Command, State
+from armloop.runtime.planning import Update
 from armloop.tasks.task import Task
 
 _ASTRAY = 0.05  # of the arm's length: the hand is too far from its reference to let go of what it holds
@@ -91,6 +95,27 @@ class PlanningController:
                     f"The hand is {1000 * distance:.0f} mm from where it was to let go of {state.held!r}, so it keeps "
                     "hold. Clear its way, or put the object elsewhere."
                 )
+
+
+class ReplanningTracker(PlanningController):
+    """Follows the newest plan of its `planner`, which `plan` sets. Its options are of the class `accepted`."""
+
+    strict = False  # an optimum may ride on a limit
+    accepted: type[RecedingOptions]
+
+    def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
+        self._options: Any = validate(self.accepted, options, "controller")
+        super().__init__(arm, task, dt, self._options.bandwidth)
+        if (self._options.period or 0) > task.duration:
+            raise InputError(
+                f"controller.period is longer than the task's {task.duration:g} s, so nothing would be replanned. "
+                "Shorten it."
+            )
+
+    def adopt(self, update: Update) -> None:
+        """See `ReplanningController`."""
+        assert update.trajectory
+        self.tracker.follow(update.trajectory)
 
 
 def _well_formed(trajectory: Trajectory, n: int) -> Trajectory:

@@ -77,10 +77,8 @@ class IlqrController(PlanningController):
 
     def plan(self, state: State) -> Trajectory:
         problem, self.solution = optimise_task(self.task, state, self._options)
-        motion, clearance = (
-            trajectory_of(problem.system, self.solution.states, self.solution.controls),
-            self.task.clearance,
-        )
+        motion = trajectory_of(problem.system, self.solution.states, self.solution.controls)
+        clearance = self.task.clearance
         if clearance and not clearance.guided and not clearance.is_clear(motion.q, 0.0):
             raise InputError(
                 "iLQR found no plan that keeps clear of the scene and the arm itself. Give the task a `reference` "

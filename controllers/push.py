@@ -6,8 +6,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
-from armloop.common.schema import validate
-from armloop.controllers.base import PlanningController
+from armloop.controllers.base import ReplanningTracker
 from armloop.controllers.kinds import MppiOptions
 from armloop.controllers.solvers.mppi import Mppi
 from armloop.controllers.solvers.plan import as_plan
@@ -93,9 +92,8 @@ class PushPlanner:
     def _roll(self, first: int, last: int) -> None:
         """Work out the states after the knot `first` up to `last`, from the controls."""
         table, controls = self._problem.window(0, last - first).table(), self._controls[None, first:last]
-        self._states[first : last + 1] = self._model.run(table, self._states[first], controls, keep=["states"]).states[
-            0
-        ]
+        rollout = self._model.run(table, self._states[first], controls, keep=["states"])
+        self._states[first : last + 1] = rollout.states[0]
 
     def _improve(self, first: int, lag: Array) -> dict[str, Any]:
         problem, last = self._problem.with_parameters(goal=self._task.target - lag), first + self._steps
@@ -118,22 +116,17 @@ class PushPlanner:
         return Trajectory(Trajectory.through(poses, step).states[1:], step, start=first * STEP)
 
 
-class PushController(PlanningController):
+class PushController(ReplanningTracker):
     """Follows the newest plan of a `PushPlanner`."""
 
-    strict = False  # it is there to touch
+    accepted = MppiOptions
     task: Push
 
     def __init__(self, arm: Arm, task: Push, dt: float, **options: Any) -> None:
-        self._options = validate(MppiOptions, options, "controller")
-        if "noise" in self._options.model_fields_set:
+        if "noise" in options:
             raise InputError("controller.noise is for joints, and `push` samples the fingertip's way. Leave it out.")
-        super().__init__(arm, task, dt, self._options.bandwidth)
+        super().__init__(arm, task, dt, **options)
 
     def plan(self, state: State) -> Trajectory:
         self.planner = PushPlanner(self.task, self._options, self.tracker)
         return self.task.approach
-
-    def adopt(self, update: Update) -> None:
-        assert update.trajectory
-        self.tracker.follow(update.trajectory)

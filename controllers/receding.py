@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.common.errors import Fault, InputError
-from armloop.common.schema import validate
-from armloop.controllers.base import PlanningController
+from armloop.common.errors import Fault
+from armloop.controllers.base import ReplanningTracker
 from armloop.controllers.guess import controls_for, first_guess, inertial_gains, trajectory_of, with_lqr_gains
 from armloop.controllers.ilqr import optimise_task
 from armloop.controllers.kinds import IlqrOptions, MpcOptions, MppiOptions, RecedingOptions
@@ -18,7 +16,6 @@ from armloop.controllers.solvers.ilqr import solve_ilqr
 from armloop.controllers.solvers.mppi import Mppi
 from armloop.controllers.solvers.plan import Plan
 from armloop.controllers.tracking.tracker import TrajectoryTracker
-from armloop.dynamics.arm import Arm
 from armloop.dynamics.loaded import Load, loaded_system
 from armloop.dynamics.problem import PENALTY, Problem
 from armloop.planning.trajectory import Trajectory
@@ -180,21 +177,10 @@ class RecedingHorizon:
         self.trajectory = motion
 
 
-class RecedingController(PlanningController):
+class RecedingController(ReplanningTracker):
     """Follows the newest plan of a `RecedingHorizon`. Subclasses say how a plan is improved."""
 
-    strict = False  # an optimum may ride on a limit
-    _accepted: type[RecedingOptions]
     _grips: GoalBuffer | None
-
-    def __init__(self, arm: Arm, task: Task, dt: float, **options: Any) -> None:
-        self._options: Any = validate(self._accepted, options, "controller")
-        super().__init__(arm, task, dt, self._options.bandwidth)
-        if (self._options.period or 0) > task.duration:
-            raise InputError(
-                f"controller.period is longer than the task's {task.duration:g} s, so nothing would be replanned. "
-                "Shorten it, or use ilqr."
-            )
 
     def improver(self, problem: Problem) -> Improve:
         """Return `improve(window, x0, warm start)` for windows of `problem`. The planner's process gets it."""
@@ -228,15 +214,11 @@ class RecedingController(PlanningController):
         self._grips = None
         return self.planner.trajectory
 
-    def adopt(self, update: Update) -> None:
-        assert update.trajectory
-        self.tracker.follow(update.trajectory)
-
 
 class MpcController(RecedingController):
     """iLQR, replanned with a warm start."""
 
-    _accepted = MpcOptions
+    accepted = MpcOptions
 
     def problem_from(self, state: State) -> Problem:
         """A replan has no time to check exact shapes. So without a guide, one whole plan finds the margins first."""
@@ -253,7 +235,7 @@ class MpcController(RecedingController):
 class MppiController(RecedingController):
     """MPPI, whose noise is smooth offsets of the joints' positions, which feedback turns into torque."""
 
-    _accepted = MppiOptions
+    accepted = MppiOptions
 
     def problem_from(self, state: State) -> Problem:
         return self.task.along_reference()

@@ -86,6 +86,12 @@ class PickOptions(MotionOptions):
     speed: Share | None = None
     tolerance: PositiveFloat | None = None
 
+    @model_validator(mode="after")
+    def _turned_where_put(self) -> Self:
+        if self.orientation and not self.to:
+            raise ValueError("orientation is for the object where it is put down. Give `to` as well")
+        return self
+
 
 class PushOptions(MotionOptions):
     """The options of `push`.
@@ -140,7 +146,7 @@ class TrackOptions(MotionOptions):
     waypoints: FilePath | None = None
     log: LogSpec = LogSpec()
     size: PositiveFloat | None = None
-    period: Annotated[float, Field(ge=0.1)] = 4.0
+    period: Annotated[float, Field(ge=0.1, le=MAX_DURATION)] = 4.0
     tolerance: PositiveFloat | None = None
 
 

@@ -140,7 +140,7 @@ class Pick(GuidedTask):
             metrics["error_m"] = error = float(np.linalg.norm(path[-1] - self.target))
             rests = np.ptp(path[history.last(_STILL_FOR)], axis=0).max() < _STILL
             metrics["reached"] = bool(held and rests and error <= self.tolerance and not metrics["collisions"])
-            if self.options.to and self.options.orientation:
+            if self.options.orientation:
                 turn = angle_between(axes_of(self._end), axes_of(history.objects[self.object][-1]))
                 metrics |= {"error_rad": float(turn), "reached": metrics["reached"] and bool(turn <= _TURNED)}
         elif not held:  # the fingers tell neither what they hold, nor where it came to lie

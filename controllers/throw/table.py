@@ -121,10 +121,8 @@ class TableThrower(ThrowController):
                 )
         if not abs(self.step / task.step - 1) < 0.03:
             raise InputError("This policy was made with another task.wind_up. Set that, or train again.")
-        rehearsal, poses = (
-            Rehearsal(self),
-            _motion(task, Fit(basis_from(policy.details["basis"]), arrays["weights"]), place),
-        )
+        rehearsal = Rehearsal(self)
+        poses = _motion(task, Fit(basis_from(policy.details["basis"]), arrays["weights"]), place)
         if isinstance(found := rehearsal.check(task, rehearsal.aim(task, poses)), str):
             raise InputError(f"In the planned motion {found}. {RETRAIN}")
         self.take(found)

@@ -143,3 +143,16 @@ def test_bandwidth_stiffens_drives_and_servos(arm):
         assert trial.metrics["reached"] and not trial.summary["interventions"]
         errors.append(np.abs(trial.q - ideal.q).max())
     assert errors[1] < 0.9 * errors[0], errors
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("track", {"task.period": 1e9}, "period"),
+        ("pick", {"task.orientation": [0, 0, 1]}, "`to` as well"),
+        ("push", WITH_A_HAND | {"controller.period": 10, "task.duration": 5}, "nothing would be replanned"),
+    ],
+)
+def test_an_option_that_can_have_no_effect_is_refused(name, settings, message):
+    with pytest.raises(InputError, match=message):
+        run(name, arm="so101", set=settings)
