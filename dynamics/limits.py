@@ -8,12 +8,14 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm
+from armloop.dynamics.servo_motors import TICK
 from armloop.dynamics.spec import JointLimits
 from armloop.dynamics.weak_joints import WeakJoint
 
 STOP_MARGIN = 0.003
 """The safety layer keeps joints this far (rad, or a tenth of it in m) inside their range."""
 
+_SERVO_INSET = 2 * TICK  # nearer to `low` or `high`, a servo's next count would look like a speed that must be braked
 _SPEED_SHARE = 0.98  # of the speed limit, so that a tick's error in prediction does not pass the limit itself
 _LEAD_IN = 0.2  # rad/s at which a joint that starts outside its range is led back: slow enough to be harmless
 _MOST_BRAKING = 300.0  # rad/s²; a light wrist has the torque for more, but this stops 1 rad/s in a tick already
@@ -57,6 +59,7 @@ class Envelope:
         self.unit = arm.unit
         margin = np.minimum(STOP_MARGIN * self.unit, (limits.high - limits.low) / 100)
         self.low, self.high, self.speed = limits.low + margin, limits.high - margin, _SPEED_SHARE * limits.speed
+        self._least_inset = _SERVO_INSET * arm.actuators.bus_servos
         self.reaction = max(2 * dt, 0.01)
         self._approach = max(self.reaction, 0.02)
         usual = np.abs(arm.holding_torque(arm.home)) + 50 * np.diag(arm.mass_matrix(arm.home).reshape(arm.n, arm.n))
@@ -93,8 +96,11 @@ class Envelope:
         return random.uniform(low, high, (count, len(low)))
 
     def inset(self, margin: float) -> tuple[Array, Array]:
-        """Return `low` and `high`, each moved inward by `margin` (rad), or by a tenth of a range that is short."""
-        inset = np.minimum(margin * self.unit, (self.high - self.low) / 10)
+        """Return `low` and `high`, each moved inward by `margin` (rad), or by a tenth of a range that is short.
+
+        For the servos of a bus, that is at least two counts of their encoders.
+        """
+        inset = np.minimum(max(margin, self._least_inset) * self.unit, (self.high - self.low) / 10)
         return self.low + inset, self.high - inset
 
     def speeds(self, q: Any) -> tuple[Any, Any]:

@@ -90,7 +90,7 @@ class MovePlanner:
         """Go round the scene to `q`: positions in joint order, or by name, in which case the others stay.
 
         Only `robot.rest` may lie on something, and not on an obstacle. A joint sent to the very end of its range stops
-        4 mrad short.
+        4 mrad short, or 6 with the servos of a bus.
         """
         x, pace = self._start(x), self._pace(speed)
         goal = self._joint_goal(x[: self.arm.n], joint_positions(self.arm, q, x[: self.arm.n]))

@@ -13,6 +13,7 @@ from armloop.common.errors import Fault, InputError
 from armloop.dynamics import load_arm
 from armloop.dynamics.robot import TOOL_SITE
 from armloop.dynamics.scene_spec import Obstacle
+from armloop.dynamics.servo_motors import TICK
 from armloop.launch import run
 from armloop.planning import MovePlanner
 from armloop.tasks import Task
@@ -130,7 +131,8 @@ def test_the_safety_layer_leaves_a_dash_to_the_end_of_a_range_alone(name):
     planner = planner_for(name)
     arm = planner.arm
     motion = planner.to_joints(at_rest(arm.home), {arm.joints[0]: arm.limits.high[0]}, speed=1)
-    assert execute(arm, motion.states, motion.step).q[-1, 0] == pytest.approx(arm.limits.high[0], abs=0.005)
+    short = 0.003 + (2 * TICK if arm.actuators.bus_servos else 0.001)
+    assert execute(arm, motion.states, motion.step).q[-1, 0] == pytest.approx(arm.limits.high[0] - short, abs=0.001)
 
 
 def test_speed_is_a_share_of_the_limits_and_the_default_is_gentle():
@@ -334,7 +336,8 @@ def test_an_arm_slightly_outside_its_range_is_led_back():
     planner = planner_for("so101")
     arm = planner.arm
     q = np.r_[arm.limits.high[0] + 0.02, arm.home[1:]]
-    assert planner.hold(q).q[:, 0] == pytest.approx(arm.limits.high[0] - 0.004) and not planner.hold(q).v.any()
+    assert planner.hold(q).q[:, 0] == pytest.approx(arm.limits.high[0] - 0.003 - 2 * TICK)
+    assert not planner.hold(q).v.any()
     down = seen(arm, q)[0][0] - [0, 0, 0.05]
     for motion in (planner.to_joints(at_rest(q), arm.home), planner.line(at_rest(q), down)):
         assert_sound(planner, motion, at_rest(q))
