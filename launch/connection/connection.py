@@ -342,6 +342,8 @@ class Connection:
             self.pause()
         if self._task:
             self._task.end_replanning()
+        if task.held_object:
+            self.loop.set_shapes(task.with_attachment(self.arm))
         objects = [name for name in self.loop.objects.poses if len(self.plant.signals.get(name, ())) == 7]
         history = HistoryBuffer(self.loop.dtype, round((task.duration + _STOPPING_SECONDS) / self.dt), objects)
         self._task = LoadedTask(self.arm, task, controller, replanner, history)

@@ -1,5 +1,6 @@
 """A move, as a script, a deployment and a replay all plan and track it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from armloop.common.arrays import Array
@@ -7,6 +8,7 @@ from armloop.controllers.tracking.tracker import TrajectoryTracker
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.fingers import recorded_grip
 from armloop.dynamics.objects import checked_arrangement
+from armloop.dynamics.scene_spec import Obstacle
 from armloop.planning.moves import MovePlanner
 from armloop.planning.trajectory import Trajectory
 
@@ -32,3 +34,14 @@ def plan_move(planner: MovePlanner, call: str, x: Array, arguments: dict[str, An
 def move_tracker(arm: Arm, dt: float) -> TrajectoryTracker:
     """Return a tracker for moves. Those that prepare, rehearse and follow one trajectory must be alike."""
     return TrajectoryTracker(arm, dt, uncertain=True)
+
+
+def refitted(
+    planner: MovePlanner, arm: Arm, dt: float, obstacles: Sequence[Obstacle], may_touch: Sequence[str]
+) -> MovePlanner:
+    """Return a planner for `arm`, which differs from that of `planner` at most by a task's `attachment`."""
+    if arm is not planner.arm:
+        planner = MovePlanner(arm, dt)
+        planner.checker.set_obstacles(obstacles)
+        planner.checker.allow(may_touch)
+    return planner

@@ -15,7 +15,7 @@ from armloop.dynamics.objects import checked_poses
 from armloop.dynamics.scene_spec import Obstacle
 from armloop.launch.assembly import assemble, assemble_task
 from armloop.launch.connection.connection import Connection
-from armloop.launch.connection.moves import MOVES, plan_move
+from armloop.launch.connection.moves import MOVES, plan_move, refitted
 from armloop.launch.connection.storing import code_digests
 from armloop.launch.replays import restoring
 from armloop.launch.replays.playback import Playback
@@ -45,6 +45,7 @@ class Recomputation:
         self.playback, self.changes = Playback(restored.trial, take), list[str]()
         self._arm = restored.request.arm or Arm(restored.robot)
         launch = restored.request.launch
+        self._may_touch: list[str] = []
         self._connection = Connection(self._arm, self.playback, restored.dt, launch.estimator, launch.safety)
         self._connection.loop.recorder = self.playback
         self._task: Task | None = None
@@ -135,6 +136,7 @@ class Recomputation:
             case {"call": "may_touch", "arguments": {"names": list(names)}}:
                 connection.may_touch(names)
                 self._planner.checker.allow(names)
+                self._may_touch = names
             case {"call": "set_obstacles", "arguments": {"obstacles": listed}}:
                 self._obstacles = checked_obstacles(self._arm.robot, listed)
                 connection.set_obstacles(self._obstacles)
@@ -150,6 +152,9 @@ class Recomputation:
                     self._adapt_to(restored)
                     self._load(restored)
                     self.changes += restored.changed_settings()
+                if self._task and self._task.held_object:
+                    arm, obstacles = self._task.with_attachment(self._arm), connection.loop.obstacles.given
+                    self._planner = refitted(self._planner, arm, connection.dt, obstacles, self._may_touch)
             case {"call": "run"} if self._task:
                 connection.start_task()
                 self._task_began = True

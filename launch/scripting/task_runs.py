@@ -11,6 +11,7 @@ from armloop.common.errors import InputError
 from armloop.dynamics.loading.rearranging import arranged
 from armloop.launch import running
 from armloop.launch.assembly import Assembly, Request, assemble
+from armloop.launch.connection.moves import refitted
 from armloop.launch.connection.results import metrics_of
 from armloop.launch.connection.storing import PARTS, code_digests, store
 from armloop.launch.rehearsal import rehearsed
@@ -128,6 +129,10 @@ class TaskRunner(Handling):
             connection.load(task, parts.controller)
             arguments = stored | objects | {"start": here.tolist(), "folder": folder}
             connection.note_task(arguments, {folder + name: content for name, content in files.items()})
+        if task.held_object:
+            with self._planning:
+                arm = task.with_attachment(connection.arm)
+                self._planner = refitted(self._planner, arm, self.dt, self._obstacles, self._may_touch)
         if not np.allclose(task.start, here, rtol=0, atol=1e-6):
             arguments = {"q": task.start, "clear_of_task": True}
             self._start_move("move_joints", arguments, turn, MovePlanner(task.surroundings, self.dt))

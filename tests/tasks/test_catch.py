@@ -48,3 +48,17 @@ def test_a_script_catches_through_the_emulator():
     with armloop.connect("openarm", emulate=True, set={"emulator.clock": "stepped"}) as robot:
         assert robot.run("catch", seed=22)["caught"]
     assert armloop.replay(robot.trial).identical
+
+
+@pytest.mark.slow
+def test_moves_after_a_catch_keep_the_cup_clear():
+    low = [0.22, 0, 0.03]  # for the fingertips
+    with armloop.connect("so101") as robot:
+        robot.move_to(low)
+        pose = robot.state.q
+        robot.run("catch", set={"task.duration": 0.3})
+        with pytest.raises(armloop.InputError, match="floor"):
+            robot.move_joints(pose)
+        robot.run("reach", controller="lqr", set={"task.goal": pose.tolist()})  # which only the guard holds back
+        robot.release()
+    assert not robot.trial.signals["contact_force"].any() and armloop.replay(robot.trial).identical
