@@ -125,10 +125,16 @@ class Physics:
     @property
     def torque(self) -> Array:
         """The devices' torques at this instant, (n,). MuJoCo's own figure is one step old."""
-        return self.motors.torque() if self.motors else self._limited_torque()
+        if self.motors:
+            return self.motors.torque()
+        # A spring acts half a step late. Unless readings make up for a finer step, that passes for a push.
+        return self._limited_torque((self._step - min(self._step, MAX_STEP / self.refinement)) / 2)
 
-    def _limited_torque(self) -> Array:
-        torque = self._ctrl - self._kp * self.q - self._kd * self.v if self._servoing else self._ctrl
+    def _limited_torque(self, ahead: float = 0.0) -> Array:
+        torque = self._ctrl
+        if self._servoing:
+            q, v = self.q, self.v
+            torque = torque - self._kp * (q + ahead * v if ahead else q) - self._kd * v
         return np.minimum(np.maximum(torque, self._least_torque), self._most_torque)
 
     def command(self, command: Command) -> None:

@@ -10,6 +10,7 @@ from armloop.dynamics.problem import System
 from armloop.runtime.actuation import bandwidth
 
 _BLOCK = 256  # knots whose derivatives are held at once, so that an hour of them fits in memory
+_HOLDING = 5.0  # time constants of a hold, by when its gains have settled
 _SATURATING = 0.2  # rad of error that cost as much as a motor's whole torque; chosen by trial
 
 
@@ -24,16 +25,24 @@ def feedback_design(arm: Arm, step: float, dt: float, omega: float | None) -> tu
 
 
 def tracking_gains(system: System, states: Array, controls: Array, omega: float, final: Array | None = None) -> Array:
-    """Return the gains (steps, n, 2n) along a motion, for `tracking_weights` and the cost-to-go `final` at its end."""
+    """Return the gains (steps, n, 2n) along a motion, for `tracking_weights` and the cost-to-go `final` at its end.
+
+    The last gains are those that hold the arm there afterward: gravity topples a small one faster than `omega`.
+    """
     n, gains = system.nx // 2, np.empty((len(controls), system.nx // 2, system.nx))
+    holding = max(round(_HOLDING / (omega * system.dt)), 1) if final is None else 1
     if final is None:  # a unit mass's, over an infinite horizon
         final = np.kron([[2 * omega, 1], [1, 2 / omega]], np.eye(n)) * omega**2 / system.dt
     for first in reversed(range(0, len(controls), _BLOCK)):
         part = slice(first, first + _BLOCK)
         A, B = linearize(system, states[:-1][part], controls[part])
         B = B[..., -n:]  # of an impedance drive's inputs, the torque
-        regulator = solve_lqr(A, B, *tracking_weights(B, system.dt, omega, system.high[-n:]), steps=len(A), final=final)
-        gains[part], final = regulator.gain, regulator.cost_to_go[0]
+        Q, R = tracking_weights(B, system.dt, omega, system.high[-n:])
+        regulator = solve_lqr(A, B, Q, R, steps=len(A), final=final)
+        gains[part] = regulator.gain
+        if part.stop >= len(controls):
+            gains[-1] = solve_lqr(A[-1], B[-1], Q, R[-1], steps=holding, final=final).gain[0]
+        final = regulator.cost_to_go[0]
     return gains
 
 
