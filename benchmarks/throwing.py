@@ -28,7 +28,8 @@ from armloop.common.errors import InputError
 from armloop.controllers.kinds import Pi2Options
 from armloop.controllers.solvers.pi2.primitives import accelerations_of
 from armloop.controllers.throw.rehearsal import ThrowController
-from armloop.controllers.throw.search import MASSES, SHAPES, ThrowSearch
+from armloop.controllers.throw.robust import MASSES
+from armloop.controllers.throw.search import SHAPES, ThrowSearch
 from armloop.dynamics import load_arm
 from armloop.launch import run, train
 from armloop.launch.assembly import assemble

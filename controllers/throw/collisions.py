@@ -23,11 +23,11 @@ def collision(task: Throw, poses: Array) -> str | None:
     contacts.watched = np.arange(model.nbody) == model.body(BALL).id
     if task.arm.robot.scene.obstacles or loose_bodies(model):
         for pose in poses[_LIFTED::2]:  # to the end, since the fingers may fail to open
-            ball[:] = task.ball_state(pose, 0 * pose, task.centre).full()[:3, 0]
+            ball[:] = task.equations.ball_state(pose, 0 * pose, task.centre).full()[:3, 0]
             if hit := _hit(contacts, pose):
                 return f"the ball would hit {hit!r} in the swing"
     speeds, h = (poses[RELEASE] - poses[RELEASE - 1]) / task.step, task.step / 2
-    ball[:], velocity = task.ball_state(q, speeds, task.centre).full().reshape(2, 3)
+    ball[:], velocity = task.equations.ball_state(q, speeds, task.centre).full().reshape(2, 3)
     # An aim makes up for an error of the model, so the real ball is expected that much aside.
     falling = max(velocity[2] ** 2 + 2 * task.gravity * (ball[2] - task.values["goal"][2]), 0.0)
     velocity[:2] -= np.multiply(task.options.aim, task.gravity / max(velocity[2] + falling**0.5, 1.0))

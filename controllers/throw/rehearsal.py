@@ -5,16 +5,15 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-import casadi as ca
 import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.progress import log
 from armloop.controllers.base import PlanningController
 from armloop.controllers.throw.collisions import collision
-from armloop.controllers.throw.search import GRASP_ERROR, SHAPES, SPEED_ERROR
+from armloop.controllers.throw.robust import GRASP_ERROR, SPEED_ERROR
+from armloop.controllers.throw.search import SHAPES
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.compiler.kernel import Kernel
 from armloop.dynamics.loading.rearranging import with_objects_at
 from armloop.dynamics.objects import UNKNOWN, loose_bodies
 from armloop.planning.trajectory import Trajectory
@@ -26,6 +25,7 @@ from armloop.runtime.tally import Tally
 from armloop.sim.ball import BallInPlay
 from armloop.sim.plant import MujocoPlant
 from armloop.sim.spec import WorldSpec
+from armloop.tasks.throw.equations import torque_kernel
 from armloop.tasks.throw.task import RELEASE, STEPS, Forecast, Throw
 
 _NEAR_ENOUGH = 1e-3  # of the arm's length, at which aiming stops: well within what fingers scatter
@@ -100,9 +100,7 @@ class ThrowController(PlanningController):
 
     def __init__(self, arm: Arm, task: Throw, dt: float, bandwidth: float | None = None) -> None:
         super().__init__(arm, task, dt, bandwidth)
-        q, v, a = (ca.SX.sym(name, arm.n) for name in "qva")
-        step, load = ca.SX.sym("dt"), ca.SX.sym("load")
-        self.torque = Kernel(ca.Function("torque", [q, v, a, step, load], [task.torque(q, v, a, step, load)]))
+        self.torque = torque_kernel(task.equations)
         self.opens_at = task.opens_at
 
     def take(self, found: Rehearsed) -> None:

@@ -28,6 +28,7 @@ class ThrowScene:
     The costs have room for a few parts, whatever the scene. Of more, they see those that matter most to the throw.
 
     Attributes:
+        spheres: The arm's, and last the held ball's.
         crowded: There are more parts than a link sees at once, so `values` depends on the poses.
     """
 
@@ -42,17 +43,17 @@ class ThrowScene:
         spheres = Penetration.of(arm, envelope.sample(np.random.default_rng(0), 128))
         fingers, tool = arm.robot.fingers, arm.tree.tool
         middle = tool.shifted(fingers.pads(fingers.grip_at(2 * radius)).mean(axis=0)) if fingers else tool
-        self._spheres = replace(
+        self.spheres = replace(
             spheres, links=np.r_[spheres.links, tool.link], centres=np.vstack([spheres.centres, middle.origin]),
             radii=np.r_[spheres.radii, _SLACK * radius],
         )  # fmt: skip
         self._arm, self._floor, self._boxes, self.crowded = arm, floor + margin, boxes, len(boxes) > spheres.boxes
         self._at_start = self._near(start[None])
-        self._depths = ca.evalf(self._spheres.depth(ca.SX(start), self._at_start[0])).full().ravel()
+        self._depths = ca.evalf(self.spheres.depth(ca.SX(start), self._at_start[0])).full().ravel()
 
     def _near(self, poses: Array) -> Array:
-        rows = self._spheres.among(self._arm, poses, self._floor, self._boxes)
-        rows[:, len(self._spheres.links) - 1] = _NOWHERE  # the floor has a cost of its own for the ball
+        rows = self.spheres.among(self._arm, poses, self._floor, self._boxes)
+        rows[:, len(self.spheres.links) - 1] = _NOWHERE  # the floor has a cost of its own for the ball
         return rows
 
     def values(self, base: Array, target: Array, poses: Array | None = None) -> Array:
@@ -67,14 +68,16 @@ class ThrowScene:
         near = self._at_start if poses is None else self._near(poses)
         return np.array([np.r_[under.ravel(), row, self._depths] for row in near])
 
-    def obstacles(self, values: Any) -> Iterator[tuple[Any, Any, Any]]:
-        """On symbols: yield each obstacle as an upright box: its centre, its half edges and their rounding."""
-        for first in range(0, 7 * _UNDER_FLIGHT, 7):
-            yield values[first : first + 3], values[first + 3 : first + 6], values[first + 6]
 
-    def depth(self, q: Any, values: Any) -> Any:
-        """On symbols: how much deeper the arm is in the scene's margin, and in itself, than at the start; m, (2,)."""
-        return self._spheres.depth(q, values[7 * _UNDER_FLIGHT : -2]) - values[-2:]
+def obstacles(values: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """On symbols: yield each obstacle as an upright box: its centre, its half edges and their rounding."""
+    for first in range(0, 7 * _UNDER_FLIGHT, 7):
+        yield values[first : first + 3], values[first + 3 : first + 6], values[first + 6]
+
+
+def depth(spheres: Penetration, q: Any, values: Any) -> Any:
+    """On symbols: how much deeper the arm is in the scene's margin, and in itself, than at the start; m, (2,)."""
+    return spheres.depth(q, values[7 * _UNDER_FLIGHT : -2]) - values[-2:]
 
 
 def _within_reach(arm: Arm, thrown: str | None) -> tuple[float, Array]:

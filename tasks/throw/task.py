@@ -1,7 +1,6 @@
 """Throw a ball to a point on the floor, or into a bin."""
 
 import copy
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,10 +12,8 @@ from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.common.schema import validate
 from armloop.dynamics.arm import Arm
-from armloop.dynamics.compiler.equations import inverse_dynamics, link_poses
+from armloop.dynamics.compiler.equations import link_poses
 from armloop.dynamics.compiler.kernel import Kernel
-from armloop.dynamics.compiler.stepping import advance
-from armloop.dynamics.compiler.tree import carrying
 from armloop.dynamics.fingers import Linkage
 from armloop.dynamics.lengths import not_metres, room_for
 from armloop.dynamics.problem import LeastSquares, Problem, System
@@ -24,7 +21,8 @@ from armloop.planning.arguments import require_near, require_small
 from armloop.runtime.history import History
 from armloop.tasks.kinds import ThrowOptions
 from armloop.tasks.task import Stage, Task
-from armloop.tasks.throw.ball import WALL, Bin, HeldBall, fly, hand_links
+from armloop.tasks.throw.ball import Bin, HeldBall, hand_links
+from armloop.tasks.throw.equations import ThrowEquations, flight_kernel, miss_kernel
 from armloop.tasks.throw.grasp import INSET
 from armloop.tasks.throw.holding import held_ball
 from armloop.tasks.throw.releases import releases
@@ -38,7 +36,6 @@ TOO_HIGH = 0.01
 
 _USUAL_DISTANCES = (1.65, 1.4, 1.2, 1.0, 0.8, 0.6)  # arm lengths to the default target: the first that works
 _FARTHEST = 40.0  # m; a ball would have to leave at 20 m/s, so such a target is in another unit
-_SHARE = 0.92  # of each limit; the rest is for feedback. Chosen by trial
 _OPENED = 0.02  # of its stroke: a gripper that has opened by less has not moved, but for its encoder's noise
 _LOST = 0.1  # of its stroke: more than a soft ball yields in a swing
 _LANDING = 3000.0  # the weight of a miss, in arm lengths: it outweighs all effort. Chosen by trial
@@ -178,16 +175,17 @@ class Throw(Task):
     def _scene(self) -> ThrowScene:
         return ThrowScene(self.arm, self.envelope, self.start, self.ball.radius, self.options.object)
 
-    def held(self, q: Any, ball: Any) -> Any:
-        """On symbols or numbers: the centre of the ball in the hand, (3,)."""
-        return self.arm.tool_position(q) + self.arm.tool_rotation(q) @ ball[4:7]
+    @cached_property
+    def equations(self) -> ThrowEquations:
+        """What its costs and its controllers' are written in."""
+        radius, spheres = self.bin.radius if self.bin else 0.0, self._scene.spheres
+        return ThrowEquations(
+            self.arm.mechanism, self.envelope, self.start, self.floor, self.checker.margin, radius, spheres
+        )
 
     @cached_property
-    def ball_state(self) -> ca.Function:
-        """From `q`, `v` and a point in the tool's frame to that point's position and velocity, (6,)."""
-        q, v, ball = ca.SX.sym("q", self.arm.n), ca.SX.sym("v", self.arm.n), ca.SX.sym("ball", 7)
-        position = self.held(q, ball)
-        return ca.Function("leaving", [q, v, ball[4:]], [ca.vertcat(position, ca.jtimes(position, q, v))])
+    def _missing(self) -> Kernel:
+        return miss_kernel(self.equations, len(self.values["ball"]))
 
     def near(self, poses: Array) -> dict[str, Array]:
         """Return the `values` that change for motions near this one, if the costs cannot see the whole scene."""
@@ -196,99 +194,22 @@ class Throw(Task):
         scene = self._scene.values(self.base, self.target[:2], poses)
         return {"ball": np.hstack([np.tile(self.values["ball"][:7], (len(scene), 1)), scene])}
 
-    def outward(self, q: Any) -> Any:
-        """On symbols or numbers: the direction from the hand's last joint to the tool, or zero if they coincide."""
-        tool = self.arm.tree.tool
-        return self.arm.tool_rotation(q) @ (tool.rotation.T @ tool.origin / (np.linalg.norm(tool.origin) + 1e-9))
-
-    def torque(self, q: Any, v: Any, a: Any, dt: Any, load: Any) -> Any:
-        """On symbols: the torque of a planning step, with `load` kg in the hand."""
-        tree = self.arm.tree
-        return inverse_dynamics(carrying(tree, load), q, v, a) + tree.damping * a * dt
-
-    def excess(self, q: Any, v: Any, torque: Any, goal: Any, ball: Any) -> Any:
-        """On symbols: how far a state is beyond what a throw may use, without units; 0 inside."""
-        arm, envelope, limits, radius = self.arm, self.envelope, self.arm.limits, ball[0]
-        strongest = np.minimum(limits.torque, envelope.overdrive)
-        least, most = arm.robot.torque_range(v) if arm.actuators.curve else (-strongest, strongest)
-        strain = 1 + (ca.fmax(torque - most, least - torque) + arm.tree.friction) / strongest
-        # A servo makes torque by aiming past its position, and that goal must be within its range too.
-        aim = q + ((torque + arm.actuators.kd * v) / arm.actuators.kp if arm.actuators.kind == "position" else 0)
-        inset = 0.03 * envelope.unit
-        low, high = np.minimum(envelope.low + inset, self.start), np.maximum(envelope.high - inset, self.start)
-        tool = self.held(q, ball)
-        lowest = ca.fmin(self.floor + radius + 2 * self.checker.margin, self.held(ca.SX(self.start), ball)[2])
-        depths = [self._scene.depth(q, ball[7:]), lowest - tool[2]]
-        if self.bin:
-            beside = self.bin.radius + WALL - ca.sqrt(ca.sumsqr(tool[:2] - goal[:2]) + 1e-9)
-            depths.append(ca.fmin(beside, goal[2] - tool[2]) + radius + 0.1 * arm.size)
-        return ca.vertcat(
-            ca.fmax(strain - _SHARE, 0),
-            0.3 * ca.fabs(envelope.excess(q, v, _SHARE)) / envelope.unit,
-            (aim - ca.fmin(ca.fmax(aim, np.maximum(low, -1e9)), np.minimum(high, 1e9))) ** 2 * 30 / envelope.unit**2,
-            10 / arm.size * ca.fmax(ca.vertcat(*depths), 0),
-        )
-
-    def flight(self, q: Any, v: Any, goal: Any, ball: Any) -> tuple[Any, Any]:
-        """On symbols: for a release in this state, the landing less the goal (3,), and what is amiss with the flight.
-
-        Both count in arm lengths. A flight must end in time, clear the obstacles and come down steeply into a bin.
-        """
-        radius, resistance, longest, steepness = ca.vertsplit(ball[:4])
-        position, velocity = ca.vertsplit(self.ball_state(q, v, ball[4:7]), 3)
-        landing, arrival, time = fly(position, velocity, goal[2], resistance, self.gravity)
-        amiss = [time - longest, steepness + arrival[2] / ca.sqrt(ca.sumsqr(arrival) + 1e-6)]
-        way = landing - position
-        for centre, half, rounding in self._scene.obstacles(ball[7:]):
-            for edge in (-1, 0, 1):
-                beside = centre[:2] + edge * ca.sign(way[:2]) * (half[:2] * (half[:2] < self.arm.size / 2) + radius)
-                share = ca.fmin(ca.fmax(ca.dot(beside - position[:2], way[:2]) / (ca.sumsqr(way[:2]) + 1e-9), 0), 0.95)
-                point = position + share * way + ca.vertcat(0, 0, self.gravity / 2 * time**2 * share * (1 - share))
-                beyond = ca.fabs(point - centre) - half
-                # Inside a box, the way out is up.
-                gap = ca.sqrt(ca.sumsqr(ca.fmax(beyond, 0)) + 1e-12) - rounding
-                over = centre[2] + half[2] + rounding + 2.5 * radius - point[2]
-                amiss.append(ca.fmin(10 * (2.5 * radius - gap), over) / self.arm.size)
-        return (landing - goal) / self.arm.size, ca.fmax(ca.vertcat(*amiss), 0)
-
-    @cached_property
-    def _missing(self) -> Kernel:
-        q, v, goal, ball = (ca.SX.sym("x", size) for size in (self.arm.n, self.arm.n, 3, len(self.values["ball"])))
-        return Kernel(ca.Function("miss", [q, v, goal, ball], [self.arm.size * self.flight(q, v, goal, ball)[0]]))
-
     def landing(self, q: ArrayLike, v: ArrayLike) -> Array:
         """Return where the model has a ball come down that is let go at `q`, `v` (..., n); its centre, m, (..., 3)."""
         return self.values["goal"] + self._missing(q, v, self.values["goal"], self.values["ball"])
 
     def flown(self, position: Array, velocity: Array) -> Array:
         """Return where the model has a ball come down that is in flight, (3,) each; its centre, m, (3,)."""
-        return self._flying(position, velocity, self.values["goal"][2], self.values["ball"][1])
-
-    @cached_property
-    def _flying(self) -> Kernel:
-        inputs = position, velocity, height, resistance = [ca.SX.sym("x", size) for size in (3, 3, 1, 1)]
-        return Kernel(ca.Function("fly", inputs, [fly(position, velocity, height, resistance, self.gravity)[0]]))
+        return flight_kernel(self.gravity)(position, velocity, self.values["goal"][2], self.values["ball"][1])
 
     def make_problem(self) -> Problem:
-        arm, n, unit = self.arm, self.arm.n, self.envelope.unit
-
-        def step(x: Any, u: Any, dt: Any, load: Any) -> Any:
-            return advance(replace(carrying(arm.tree, load), friction=np.zeros(n)), x, u, dt)
-
-        def running(x: Any, u: Any, dt: Any, goal: Any, ball: Any, load: Any, leaving: Any) -> dict[str, Any]:
-            q, v = ca.vertsplit(x, n)
-            miss, amiss = self.flight(q - v * dt / 2, v, goal, ball)
-            return {
-                "landing": leaving * ca.vertcat(miss, amiss),
-                "limits": 100 * self.excess(q, v, u, goal, ball),
-                "effort": ca.vertcat(0.05 * (step(x, u, dt, load)[n:] - v) / dt / unit, 0.5 * (q - self.start) / unit),
-            }
-
-        limit, values = arm.robot.peak_torque, dict(self.values)
-        system = System(step, 2 * n, n, self.step, low=-limit, high=limit, parameters={"load": values.pop("load")})
+        equations, n, limit, values = self.equations, self.arm.n, self.arm.robot.peak_torque, dict(self.values)
+        system = System(
+            equations.step, 2 * n, n, self.step, low=-limit, high=limit, parameters={"load": values.pop("load")}
+        )
         values["leaving"] = np.zeros((STEPS + 1, 1))
         values["leaving"][RELEASE - 1 : RELEASE + 2, 0] = _LANDING / 3, _LANDING, _LANDING / 3
-        return Problem(system, STEPS, LeastSquares(running), LeastSquares(lambda x: 100 * x[n:] / unit), values)
+        return Problem(system, STEPS, LeastSquares(equations.running), LeastSquares(equations.final), values)
 
     def make_ready(self, stage: Stage) -> None:
         """Have the ball put in the hand, and warn whoever stands near."""

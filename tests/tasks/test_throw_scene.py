@@ -1,5 +1,6 @@
-"""A throw's costs take any number of obstacles as parameters."""
+"""A throw's costs take the target and any number of obstacles as parameters."""
 
+import casadi as ca
 import pytest
 
 from armloop import run
@@ -22,3 +23,17 @@ def test_a_throw_among_seven_new_obstacles_compiles_nothing_and_clears_them(monk
     metrics = run("throw", set={"task.target": [1.3, 0], "scene.obstacles": [*posts, wall]}).metrics
     assert metrics["reached"] and not metrics["collisions"]
     assert set(codes) == known
+
+
+@pytest.mark.slow
+def test_a_throw_at_a_new_target_traces_nothing(monkeypatch):
+    run("throw", set={"task.target": [1.3, 0]})
+    traced, build = [], ca.Function.__init__
+
+    def note(self, *arguments):
+        build(self, *arguments)
+        traced.append(self.n_nodes())
+
+    monkeypatch.setattr(ca.Function, "__init__", note)
+    assert run("throw", set={"task.target": [1.1234, 0.2345]}).metrics["reached"]
+    assert sum(traced) < 2000  # the ball's place in the hand; a swing's model has over ten times as many nodes

@@ -29,6 +29,14 @@ class Learned:
     curve: Array
 
 
+def _by_forcing(law: Callable[[Any, Any], Any], x: Any, u: Any, bias: Any) -> Any:
+    return law(x, bias + u)
+
+
+def _by_weights(law: Callable[[Any, Any], Any], x: Any, u: Any, bias: Any, basis: Any, weights: Any) -> Any:
+    return law(x, bias + ca.reshape(weights, basis.numel(), -1).T @ basis)
+
+
 class PrimitiveCost:
     """Tells what a primitive's weights cost on a problem.
 
@@ -64,11 +72,7 @@ class PrimitiveCost:
         law, n, size = self.primitive.law, self.primitive.bias.shape[1], self.primitive.basis.shape[1]
         varied = {name: rows.shape[1] for name, rows in self._spread.items()}
         varied |= {} if forced else {"weights": n * size}
-
-        def by_weights(x: Any, u: Any, bias: Any, basis: Any, weights: Any) -> Any:
-            return law(x, bias + ca.reshape(weights, size, n).T @ basis)
-
-        policy = (lambda x, u, bias: law(x, bias + u)) if forced else by_weights
+        policy = partial(_by_forcing if forced else _by_weights, law)
         shared = {"bias": n, "basis": size}
         build = partial(Rollouts, self._problem, policy, shared=shared, varied=varied, dtype=self._dtype)
         return once(self._problem, ("pi2", law, size, self._dtype, *varied), build)
