@@ -35,7 +35,7 @@ def test_a_force_at_the_tool_is_observed_as_mujoco_applies_it():
         with pytest.raises(Fault, match="from outside"):
             robot.wait(1.0)
         assert robot.state.external_force == pytest.approx(force, abs=2.0)
-        assert robot.state.external_torque == pytest.approx(force @ jacobian, abs=0.8)
+        assert robot.state.external_torque == pytest.approx(force @ jacobian[:, physics.robot.dofs], abs=0.8)
     assert np.array_equal(robot.trial.signals["external_force"][-1], robot.state.external_force)
 
 
