@@ -1,4 +1,4 @@
-"""`python -m benchmarks [NAME...]` runs the benchmarks and prints the table that docs/benchmarks.md holds."""
+"""`python -m benchmarks [NAME...]` runs the benchmarks and prints a table, from which docs/benchmarks.md draws."""
 
 import importlib
 import sys

@@ -11,7 +11,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Row:
-    """One line of the table in docs/benchmarks.md."""
+    """One line of the printed table."""
 
     work: str
     ours: str
