@@ -101,10 +101,12 @@ def _eliminate(coupling: Array, policy: Array, zero: Array, nx: int, nu: int) ->
         pivot = rows[k, nx + k]
         if not pivot > 0:
             return False
-        _add_row(policy[k], zero, -1 / pivot, rows[k])
-        for i in range(nu):
-            if i != k:
-                _add_row(policy[i], rows[i], rows[i, nx + k], policy[k])
+        scale = -1 / pivot
+        for i in range(k + np.uint64(1), nu):  # these first, since the next pivot waits for them
+            _add_row(policy[i], rows[i], scale * rows[i, nx + k], rows[k])
+        for i in range(k):
+            _add_row(policy[i], rows[i], scale * rows[i, nx + k], rows[k])
+        _add_row(policy[k], zero, scale, rows[k])
         rows = policy
     return True
 
