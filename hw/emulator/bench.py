@@ -10,9 +10,11 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError, unknown
+from armloop.dynamics.contacts import ContactQuery
 from armloop.dynamics.fingers import GripperDrive
 from armloop.dynamics.gripping import SLIP, motor_travel
 from armloop.dynamics.loading.rearranging import among
+from armloop.dynamics.objects import loose_bodies
 from armloop.dynamics.resting import bedded, covering, stops_of, with_stops
 from armloop.dynamics.robot import Robot, cross_backlash
 from armloop.dynamics.scene_spec import Obstacle
@@ -70,9 +72,16 @@ class Prop(Protocol):
     def position(self) -> Array: ...
 
 
+def _usual_start(robot: Robot) -> Array:
+    """Return `rest`, or `home` if a loose object is where the arm would lie."""
+    model, loose = robot.model, list(loose_bodies(robot.model).values())
+    touched = [body for contact in ContactQuery(robot).at(robot.rest) for body in contact.bodies]
+    return robot.home if np.isin(model.body_rootid[touched], loose).any() else robot.rest
+
+
 def _mounts(robot: Robot, spec: EmulatorSpec, actuator: type[Actuator]) -> Iterator[Mount]:
     """Yield each device as the arm's file and `spec` describe it, propped at its starting position."""
-    bus, gripper = bus_spec(robot.spec), robot.spec.gripper
+    bus, gripper, start = bus_spec(robot.spec), robot.spec.gripper, _usual_start(robot)
     for index, (device, ratio) in enumerate(zip(devices_of(robot), ratios_of(robot), strict=True)):
         given = spec.devices.get(device.name, Mounting())
         motor, gear = driver(bus.family).motor(given.motor or device.motor.name), given.sign * ratio
@@ -81,7 +90,7 @@ def _mounts(robot: Robot, spec: EmulatorSpec, actuator: type[Actuator]) -> Itera
             span, home, q = (0.0, abs(travel)), 0.0, 0.0
             gear = math.copysign(1, travel) * gear
         else:
-            home, q = float(robot.home[index]), float(robot.rest[index])
+            home, q = float(robot.home[index]), float(start[index])
             span = within_a_turn((float(robot.limits.low[index]), float(robot.limits.high[index])), home, ratio)
         span = given.stops or span
         if span[0] >= span[1]:

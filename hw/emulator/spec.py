@@ -65,6 +65,7 @@ class EmulatorSpec(Section):
         adapter: For a CAN bus. `slcan` is a CANable 2, `canable` the first CANable, `dongle` Damiao's own, and
             `virtual` python-can's virtual bus, which reaches only the same process.
         start: Joint positions at power-up, where a stand props each joint until its torque first comes on.
+            Default: `rest`, or `home` if a loose object is in the way.
             Default: the arm's rest pose.
         factory: The devices have their factory id and baud rate.
         lost, corrupt: The share of packets, in either direction, that vanish or are damaged.

@@ -70,6 +70,15 @@ def test_what_cannot_be_picked_is_refused(change, message):
 
 
 @pytest.mark.slow
+def test_an_emulated_arm_does_not_start_inside_the_cube():
+    cube = {"center": [0.184, 0.004, 0.015], "size": [0.03] * 3, "mass": 0.02}  # where the folded hand would lie
+    with armloop.connect("so101", emulate=True, set={"scene.objects.cube": cube, "emulator.clock": "stepped"}) as robot:
+        robot.pick("cube")
+        robot.place(TO)
+    assert not robot.trial.signals["contact_force"].any()
+    assert robot.trial.signals["cube"][-1, :2] == pytest.approx(TO, abs=0.01)
+
+
 @pytest.mark.parametrize("emulate", [False, True])
 def test_the_task_puts_a_cube_in_place(emulate):
     trial = armloop.run("pick", arm="so101", emulate=emulate, set=ON_FLOOR | OFF | {"task.to": TO})
