@@ -30,6 +30,7 @@ from armloop.tasks.throw.task import RELEASE, STEPS, Forecast, Throw
 
 _NEAR_ENOUGH = 1e-3  # of the arm's length, at which aiming stops: well within what fingers scatter
 _LONGEST_STRIDE = 0.02  # the largest change of the weights in a round of aiming, which is linearised; chosen by trial
+_FREEDOM = (0.75, 0.92), (1.0, 0.1)  # shares of a joint's allowed speed, and its weight in aiming; chosen by trial
 _NUDGE = 1e-6  # of a weight, for finite differences
 _LEAVING = 0.08  # s from the release in which fingers may still strike the ball; later it is clear of them
 _FRICTION_ERROR, _TIMING_ERROR = 0.3, 0.002  # a share; and s, for an ideal release
@@ -83,6 +84,13 @@ def cases(task: Throw) -> list[Case]:
         for deep in (-1, 1)
         for aside in (-1, 1)
     ]
+
+
+def _freedom(task: Throw, poses: Array) -> Array:
+    """Return how freely aiming may use each joint, up to 1, (n,). One that nears what it is allowed is hardly used."""
+    envelope, v = task.envelope, np.diff(poses, axis=0) / task.step
+    allowed = np.minimum(envelope.approach_speed(poses[1:], v, 1.0), envelope.speed)
+    return np.interp((np.abs(v) / np.maximum(allowed, 1e-6)).max(axis=0), *_FREEDOM)
 
 
 class ThrowController(PlanningController):
@@ -226,7 +234,8 @@ class Rehearsal:
                 break
             around = poses[RELEASE - 1 : RELEASE + 1] + SHAPES[RELEASE - 1 : RELEASE + 1] @ nudges
             landings = task.landing(around.mean(axis=1), (around[:, 1] - around[:, 0]) / task.step)
-            change = np.linalg.lstsq((landings[1:] - landings[0]).T[:2] / _NUDGE, -outcome.miss[:2], rcond=1e-3)[0]
+            jacobian, freedom = (landings[1:] - landings[0]).T[:2] / _NUDGE, np.tile(_freedom(task, poses), size)
+            change = freedom * np.linalg.lstsq(jacobian * freedom, -outcome.miss[:2], rcond=1e-3)[0]
             change *= min(1.0, _LONGEST_STRIDE / (np.linalg.norm(change) + 1e-12))
             poses = poses + SHAPES @ change.reshape(size, n) * unit
         return best

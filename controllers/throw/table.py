@@ -1,8 +1,9 @@
 """A table from target to motion, so that a new target needs no optimisation."""
 
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,11 +23,20 @@ from armloop.dynamics.arm import Arm
 from armloop.tasks.throw.task import Throw
 
 _SPREAD = np.array([0.3, 0.4])  # the default in x and y, as shares of the distance to the target; chosen by trial
-# The table grows outward. For each stage: its share of the spread, the degree that smooths what PI² has learned,
-# the degree of the table, and the share of the training that is over when it ends.
-_STAGES = ((0.1, 0, 3, 0.08), (0.5, 2, 5, 0.35), (0.75, 3, 6, 0.65), (1.0, 4, 7, 1.0))
+# The throws grow outward. For each stage: its share of the spread, the degree that smooths what PI² has learned, and
+# the degree of its table.
+_STAGES = ((0.1, 2, 3), (0.5, 2, 5), (0.75, 3, 6), (1.0, 4, 7))
+_GROWING = 0.5  # the share of the training's time that passes before the widest table is begun
 _NOISE = 0.004  # on the weights: small, so that a throw stays like its neighbour; chosen by trial
-_CHECKS = 36  # random targets on which each stage is rehearsed, beside its edges and centre
+_CHECKS = 36  # random targets on which a table is rehearsed, beside its edges and centre
+
+
+class _Stage(NamedTuple):
+    """The `smooth` throws within `reach` of the target (m, (2,)), and the `degree` of the table that they are for."""
+
+    smooth: Fit
+    reach: Array
+    degree: int
 
 
 def _lattice(count: int) -> Array:
@@ -63,39 +73,70 @@ def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Tr
     updates = UPDATES if given.updates is None else given.updates
     places, learned = [centre], [search.weights(learn(search, rehearsal, updates, given.seed, given.guess).poses)]
     yield from (TrainingProgress(0.0, cost, "cost of the first throw") for cost in search.curve)
-    random, done = np.random.default_rng(given.seed), 0.0
-    for share, smoothing, degree, ending in _STAGES:
-        reach = share * spread
-        ring = [point for point in _lattice(smoothing + 1) if smoothing and np.abs(point).max() > 0.99]
-        for index, place in enumerate(centre + reach * point for point in ring):
-            nearest = learned[np.linalg.norm(np.array(places) - place, axis=1).argmin()]
-            best = search.toward(place).improve(nearest, updates // 2, _NOISE, given.seed)
-            places, learned = [*places, place], [*learned, best.weights]
-            yield TrainingProgress(done + 0.8 * (ending - done) * (index + 1) / len(ring))
-        smooth = fit_basis(Polynomial(smoothing, centre, reach), places, np.reshape(learned, (len(places), -1)))
-        nodes = centre + reach * _lattice(degree + 2)
-        aimed = [rehearsal.aim(task.toward(place), _motion(task, smooth, place), rounds=30) for place in nodes]
-        table = fit_basis(Polynomial(degree, centre, reach), nodes, [search.weights(poses).ravel() for poses in aimed])
+    random = np.random.default_rng(given.seed)
 
-        misses = []
-        for place in centre + reach * np.vstack([_lattice(3), random.uniform(-1, 1, (_CHECKS, 2))]):
-            other, poses = task.toward(place), _motion(task, table, place)
-            violation, outcome = rehearsal.violation(other, poses)
-            if violation:
-                problem = f"At ({place[0]:.2f}, {place[1]:.2f}), {violation}."
-                if not done:
-                    raise InputError(f"{problem} Choose another task.target, or a smaller task.spread.")
-                log.warning("%s The table stops short of there.", problem)
-                return
-            misses.append(outcome.distance)
-        low, high, done = centre - reach, centre + reach, ending
+    def finished(done: float, table: Fit, reach: Array, miss: float) -> TrainingProgress:
+        low, high = centre - reach, centre + reach
         policy = Policy(
             "throws", "Throw", identity(task.arm),
             f"targets with x from {low[0]:.3g} to {high[0]:.3g} m and y from {low[1]:.3g} to {high[1]:.3g} m",
             {"basis": table.basis.describe(), "step": task.step, "conditions": _conditions(task), **tracking},
             {"weights": table.weights, "low": low, "high": high},
         )  # fmt: skip
-        yield TrainingProgress(done, 1000 * float(np.max(misses)), "worst miss on the model, mm", policy)
+        return TrainingProgress(done, 1000 * miss, "worst miss on the model, mm", policy)
+
+    stages: list[_Stage] = []
+    count = sum(4 * smoothing for _, smoothing, _ in _STAGES)
+    for share, smoothing, degree in _STAGES:
+        reach = share * spread
+        for place in (centre + reach * point for point in _lattice(smoothing + 1) if np.abs(point).max() > 0.99):
+            nearest = learned[np.linalg.norm(np.array(places) - place, axis=1).argmin()]
+            learned.append(search.toward(place).improve(nearest, updates // 2, _NOISE, given.seed).weights)
+            places.append(place)
+            yield TrainingProgress(done := _GROWING * (len(places) - 1) / count)
+        smooth = fit_basis(Polynomial(smoothing, centre, reach), places, np.reshape(learned, (len(places), -1)))
+        stages.append(_Stage(smooth, reach, degree))
+        # The first table is made at once, so that Ctrl-C has something to keep.
+        if len(stages) == 1 and not isinstance(first := _tabulate(search, rehearsal, stages[0], random), str):
+            yield finished(done, *first)
+
+    problem = None
+    for stage in reversed(stages[1:]):  # aiming takes most of the time, and only the widest table that holds is wanted
+        if not isinstance(made := _tabulate(search, rehearsal, stage, random), str):
+            yield finished(1.0, *made)
+            break
+        problem = made
+    else:
+        if isinstance(first, str):
+            raise InputError(f"{first} Choose another task.target, or a smaller task.spread.")
+    if problem:
+        log.warning("%s The table stops short of there.", problem)
+
+
+def _tabulate(
+    search: ThrowSearch, rehearsal: Rehearsal, stage: _Stage, random: np.random.Generator
+) -> tuple[Fit, Array, float] | str:
+    """Aim a stage's throws. Return their table, its reach and its worst miss (m); or where and why a throw fails."""
+    task, centre, (smooth, reach, degree) = search.task, search.task.target[:2], stage
+
+    def aimed(place: Array) -> Array:
+        return rehearsal.aim(task.toward(place), _motion(task, smooth, place), rounds=30)
+
+    def worst_miss(points: Array, motion: Callable[[Array], Array]) -> float | str:
+        worst = 0.0
+        for place in centre + reach * points:
+            violation, outcome = rehearsal.violation(task.toward(place), motion(place))
+            if violation:
+                return f"At ({place[0]:.2f}, {place[1]:.2f}), {violation}."
+            worst = max(worst, outcome.distance)
+        return worst
+
+    if isinstance(miss := worst_miss(_lattice(2), aimed), str):  # the corners fail first, and are soon tried
+        return miss
+    nodes = centre + reach * _lattice(degree + 2)
+    table = fit_basis(Polynomial(degree, centre, reach), nodes, [search.weights(aimed(each)).ravel() for each in nodes])
+    miss = worst_miss(np.vstack([_lattice(3), random.uniform(-1, 1, (_CHECKS, 2))]), partial(_motion, task, table))
+    return miss if isinstance(miss, str) else (table, reach, miss)
 
 
 def _motion(task: Throw, table: Fit, place: Array) -> Array:

@@ -20,6 +20,7 @@ from armloop.tasks.throw.ball import WALL, fly
 from armloop.tasks.throw.scene import depth, obstacles
 
 _SHARE = 0.92  # of each limit; the rest is for feedback. Chosen by trial
+_ASTRAY = 0.02  # rad that a joint may run ahead of its plan: near the end of its range, that leaves it far less speed
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class ThrowEquations:
             depths.append(ca.fmin(beside, goal[2] - tool[2]) + radius + 0.1 * arm.size)
         return ca.vertcat(
             ca.fmax(strain - _SHARE, 0),
-            0.3 * ca.fabs(envelope.excess(q, v, _SHARE)) / envelope.unit,
+            0.3 * ca.fabs(envelope.excess(q + _ASTRAY * envelope.unit * ca.sign(v), v, _SHARE)) / envelope.unit,
             (aim - ca.fmin(ca.fmax(aim, np.maximum(low, -1e9)), np.minimum(high, 1e9))) ** 2 * 30 / envelope.unit**2,
             10 / arm.size * ca.fmax(ca.vertcat(*depths), 0),
         )

@@ -296,3 +296,17 @@ def test_an_arm_without_torque_limits_keeps_to_what_the_safety_layer_allows(shar
 def test_a_target_beside_an_arm_that_moves_in_a_plane_is_not_called_too_far():
     with pytest.raises(InputError, match="Choose a target nearer to that"):
         throw("pendulum", target=[0.2, 0.1])
+
+
+@slow
+@pytest.mark.parametrize("seed", [20, 22])
+def test_a_swing_that_nears_the_end_of_a_range_leaves_room_to_stray(seed):
+    trial = run("throw", arm="koch", seed=seed)
+    assert trial.metrics["reached"] and not trial.summary["interventions"]
+
+
+@slow
+def test_a_table_is_aimed_with_the_joints_that_have_speed_to_spare():
+    train("throw", arm="iiwa14", out="table.npz", set={"task.spread": [0.15, 0.2]})
+    trial = run("throw", arm="iiwa14", policy="table.npz", set={"task.target": [1.03, -0.17]})
+    assert trial.metrics["miss_m"] < 0.005 and not trial.summary["interventions"]
