@@ -25,6 +25,7 @@ _OUT_OF_SIGHT = 100.0  # m from the origin; the ball waits beyond that
 class LobbedBall:
     """A prop, as `BallInPlay` is. It lobs the ball once the cup is ready, differently for each seed.
 
+    The cup is fitted when the tool first gets there, since an arm at rest may have no room for it.
     The events are `ball` at the start, `lob` (position, velocity), and `cup` (inside) whenever that changes.
     """
 
@@ -45,6 +46,9 @@ class LobbedBall:
         self._force, self._damping = data.qfrc_applied[first : first + 3], model.dof_damping[first : first + 6]
         self._damping[:], physics.harmless[model.body(BALL).id], physics.on_step = PARKED, True, self._step
         physics.events.append(Event(physics.time, "ball", asdict(self._lob.ball)))
+        cup = self._lob.cup.geoms(model)
+        self._unfitted = cup, model.geom_contype[cup], model.geom_conaffinity[cup]
+        model.geom_contype[cup] = model.geom_conaffinity[cup] = 0
         self._start = self._throw(np.array(model.opt.gravity), physics.world.drag_scale)
 
     def position(self) -> Array:
@@ -74,7 +78,11 @@ class LobbedBall:
     def _step(self, time: float, step: float) -> None:
         lob, events = self._lob, self._physics.events
         if not self._thrown:
-            self._due = min(self._due, time + _PATIENCE) if math.dist(self._tool.xpos, lob.ready) < _NEAR else math.inf
+            if math.dist(self._tool.xpos, lob.ready) >= _NEAR:
+                self._due = math.inf
+            elif self._due == math.inf:
+                model, (cup, types, affinities) = self._physics.model, self._unfitted
+                self._due, model.geom_contype[cup], model.geom_conaffinity[cup] = time + _PATIENCE, types, affinities
             if time < self._due:
                 return
             self._position[:], self._velocity[:] = self._start[:3], self._start[3:6]

@@ -58,6 +58,11 @@ class Cup:
             )  # fmt: skip
             geom.set_frame(frame)
 
+    @staticmethod
+    def geoms(model: mujoco.MjModel) -> Array:
+        """Return its shapes, in a model to which it was added last."""
+        return np.flatnonzero(model.geom_bodyid == model.site(TOOL_SITE).bodyid[0])[-1 - _STAVES :]
+
     def add_mass(self, source: mujoco.MjSpec) -> None:
         """Append its mass."""
         site, mass = source.site(TOOL_SITE), _MASS_PER_AREA * np.pi * self.radius * (self.radius + 2 * self.depth)

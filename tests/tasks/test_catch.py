@@ -51,6 +51,13 @@ def test_a_script_catches_through_the_emulator():
 
 
 @pytest.mark.slow
+def test_a_launch_catches_on_an_emulated_arm_that_rests_too_low_for_the_cup():
+    trial = armloop.run("catch", emulate=True, seed=22, set={"emulator.clock": "stepped"})
+    assert trial.metrics["caught"] and not trial.signals["contact_force"].any()
+    assert armloop.replay(trial).identical
+
+
+@pytest.mark.slow
 def test_moves_after_a_catch_keep_the_cup_clear():
     low = [0.22, 0, 0.03]  # for the fingertips
     with armloop.connect("so101") as robot:
