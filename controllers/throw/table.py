@@ -31,7 +31,7 @@ _NOISE = 0.004  # on the weights: small, so that a throw stays like its neighbou
 _CHECKS = 36  # random targets on which a table is rehearsed, beside its edges and centre
 
 
-class _Stage(NamedTuple):
+class _Ring(NamedTuple):
     """The `smooth` throws within `reach` of the target (m, (2,)), and the `degree` of the table that they are for."""
 
     smooth: Fit
@@ -85,7 +85,7 @@ def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Tr
         )  # fmt: skip
         return TrainingProgress(done, 1000 * miss, "worst miss on the model, mm", policy)
 
-    stages: list[_Stage] = []
+    stages: list[_Ring] = []
     count = sum(4 * smoothing for _, smoothing, _ in _STAGES)
     for share, smoothing, degree in _STAGES:
         reach = share * spread
@@ -95,7 +95,7 @@ def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Tr
             places.append(place)
             yield TrainingProgress(done := _GROWING * (len(places) - 1) / count)
         smooth = fit_basis(Polynomial(smoothing, centre, reach), places, np.reshape(learned, (len(places), -1)))
-        stages.append(_Stage(smooth, reach, degree))
+        stages.append(_Ring(smooth, reach, degree))
         # The first table is made at once, so that Ctrl-C has something to keep.
         if len(stages) == 1 and not isinstance(first := _tabulate(search, rehearsal, stages[0], random), str):
             yield finished(done, *first)
@@ -114,7 +114,7 @@ def train_table(task: Throw, launch_seed: int, /, **options: Any) -> Iterator[Tr
 
 
 def _tabulate(
-    search: ThrowSearch, rehearsal: Rehearsal, stage: _Stage, random: np.random.Generator
+    search: ThrowSearch, rehearsal: Rehearsal, stage: _Ring, random: np.random.Generator
 ) -> tuple[Fit, Array, float] | str:
     """Aim a stage's throws. Return their table, its reach and its worst miss (m); or where and why a throw fails."""
     task, centre, (smooth, reach, degree) = search.task, search.task.target[:2], stage
