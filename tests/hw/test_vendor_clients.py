@@ -96,7 +96,7 @@ def test_feetech_sdk_drives_a_joint():
         writer.addParam(1, list(struct.pack("<H", start - 200)))
         assert writer.txPacket() == 0
         assert answered(sdk.read1ByteTxRx, port, 1, 40) == (1, 0)  # the goal turned torque on
-        eventually(lambda: terminal.emulator.bench.positions["shoulder_pan"] == pytest.approx(-200 * TICK, abs=0.02))
+        eventually(lambda: terminal.emulator.bench.positions["shoulder_pan"] == pytest.approx(-200 * TICK, abs=0.01))
         assert answered(sdk.write2ByteTxRx, port, 5, 31, 0x800 | 100) == (0,)
         for id in range(1, 7):
             reader.addParam(id)
