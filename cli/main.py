@@ -120,5 +120,7 @@ def _explain(error: Exception) -> str:
         return f"Error: {error.format_message().rstrip('.')}. See --help." if sys.argv[1:] else error.format_message()
     if os.environ.get("ARMLOOP_TRACEBACK"):
         traceback.print_exception(error)
+    if isinstance(error, OSError) and error.filename:
+        return f"Error: Cannot use {error.filename}: {error.strerror}."
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"Error: {error!r} at {place.filename}, line {place.lineno}. Set ARMLOOP_TRACEBACK=1 to see more."

@@ -73,6 +73,12 @@ def test_help_and_mistakes_load_no_numerical_library(arguments, status):
     assert not imported & {"numpy", "mujoco", "numba", "casadi", "scipy"}
 
 
+def test_a_path_that_the_system_refuses_is_named_with_the_cause():
+    name = "a" * 300 + ".urdf"
+    done = armloop("run", "reach", "--arm", name)
+    assert (done.returncode, done.stderr) == (2, f"Error: Cannot use {name}: File name too long.\n")
+
+
 def test_the_version():
     assert armloop("--version").stdout == f"armloop {version('armloop')}\n"
 
