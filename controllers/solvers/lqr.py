@@ -15,7 +15,8 @@ from armloop.controllers.solvers.riccati import COST, DYNAMICS, POLICY, ROOM, VA
 from armloop.dynamics.problem import MAX_STEPS
 
 _ROUNDING = 1e-9  # of the largest entry: an eigenvalue this far below zero is a rounding error
-_RESIDUAL = 1e-10  # of the cost of a step, by which a doubled solution may miss the Riccati equation
+# A doubled solution may miss the Riccati equation by what rounding explains: this share, or so much a pair of states.
+_RESIDUAL, _RESIDUAL_EACH = 7e-15, 2e-16
 
 
 @dataclass(frozen=True)
@@ -183,16 +184,19 @@ def _stationary(dynamics: Array, cost: Array, continuous: bool, names: Sequence[
     nx, nz = len(dynamics), len(cost) - 1
     A, B, c = dynamics[:, :nx], dynamics[:, nx:nz], dynamics[:, nz]
     Q, R, N, q, r = cost[:nx, :nx], cost[nx:nz, nx:nz], cost[nx:nz, :nx], cost[:nx, nz], cost[nx:nz, nz]
-    for solve, allowed in ((solve_by_doubling, _RESIDUAL), (_by_qz, np.inf)):
+    for solve, allowed in ((solve_by_doubling, max(_RESIDUAL, _RESIDUAL_EACH * nx**2)), (_by_qz, np.inf)):
         with suppress(np.linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
             S = solve(A, B, Q, R, N, continuous)
             H, G = (R, N + B.T @ S) if continuous else (R + B.T @ S @ B, N + B.T @ S @ A)
             gain = np.linalg.solve(H, G)
-            closed, spent = A - B @ gain, Q - G.T @ gain
-            residual, size = spent + (A.T @ S + S @ A if continuous else A.T @ S @ A - S), np.abs(Q) + np.abs(Q - spent)
+            closed, saved = A - B @ gain, G.T @ gain
+            residual = Q - saved + (A.T @ S + S @ A if continuous else A.T @ S @ A - S)
+            # Each entry is judged by the size of its own states' terms, so that their units do not matter.
+            carried = 2 * np.vecdot(np.abs(A.T), np.abs(S)) if continuous else np.abs(S.diagonal())
+            size = np.sqrt(np.abs(Q.diagonal()) + np.abs(saved.diagonal()) + carried) + 1e-150
             # Either can return a solution that does not stabilise, without complaint.
             stable = _growth(np.linalg.eigvals(closed), continuous).max() < -1e-13
-            if stable and np.abs(residual).max() / max(size.max(), 1e-300) <= allowed:
+            if stable and np.abs(residual / np.outer(size, size)).max() <= allowed:
                 break
     else:
         raise _refusal(A, B, continuous, names)

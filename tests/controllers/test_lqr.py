@@ -121,7 +121,7 @@ def test_a_free_marginal_mode_and_bad_input_are_refused():
             solve_lqr(*arguments)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(80))
 def test_as_accurate_as_scipy_on_singular_and_badly_scaled_problems(seed):
     random = np.random.default_rng(seed)
     scale, A, B, C = (
