@@ -15,6 +15,8 @@ from armloop.planning.trajectory import Trajectory, feed_forward
 from armloop.runtime.interface import State
 from armloop.tasks.task import Task
 
+_NUDGE = 1e-6  # rad or m, of a finite difference
+
 
 def first_guess(task: Task, state: State) -> Array:
     """Return the states (steps + 1, 2n) of the task's reference, or else of holding still."""
@@ -38,16 +40,27 @@ def with_lqr_gains(system: System, states: Array, controls: Array, omega: float)
     return Plan(states, controls, tracking_gains(system, states, controls, omega))
 
 
-def inertial_gains(arm: Arm, states: Array, step: float, omega: float, payload: float = 0.0) -> Array:
+def inertial_gains(arm: Arm, states: Array, step: float, omega: float, payload: float = 0.0) -> Array | None:
     """Return computed-torque gains (steps, n, 2n) along `states`, with `payload` kg, if every joint has a motor.
 
     They are those of `tracking_gains` but for gravity's stiffness, Coriolis forces and damping, at a tenth of the work.
+    So there are none where gravity would overpower them, as on a long chain of light links.
     """
     mass, (kp, kd) = arm.mass_matrix(states[:-1, : arm.n]).reshape(-1, arm.n, arm.n), _unit_gains(step, omega)
+    if _toppling(arm, states[[0, -2], : arm.n], mass[[0, -1]]) > kp:
+        return None
     if payload:
         jacobian = arm.jacobian(states[:-1, : arm.n])[:, :3]
         mass = mass + payload * jacobian.mT @ jacobian
     return np.concatenate([kp * mass, kd * mass], axis=2)
+
+
+def _toppling(arm: Arm, poses: Array, mass: Array) -> float:
+    """Return the most acceleration that gravity adds to a unit of error at any of `poses`, 1/s²."""
+    nudged = (poses[:, None] + _NUDGE * np.eye(arm.n + 1, arm.n)).reshape(-1, arm.n)
+    torques = arm.inverse_dynamics(nudged, 0 * nudged, 0 * nudged).reshape(len(poses), -1, arm.n)
+    stiffness = (torques[:, :-1] - torques[:, -1:]) / _NUDGE
+    return -float(np.linalg.eigvals(np.linalg.solve(mass, stiffness)).real.min())
 
 
 @cache

@@ -149,8 +149,10 @@ class RecedingHorizon:
             window = window.with_parameters(_payload=self._load.payload, _load=self._load.torque)
             if isinstance(self._options, MppiOptions):  # samples that hunt for an easier posture shake the arm
                 window = self.live.excusing(window, carried)
+        gains = None
         if self._load and self._is_stiff:
             gains = inertial_gains(self._arm, states, self._step, self._omega, self._load.payload)
+        if gains is not None:
             warm = Plan(states, controls, gains)
         elif self._gains is None:
             warm = with_lqr_gains(window.system, states, controls, self._omega)
