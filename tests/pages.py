@@ -21,6 +21,7 @@ def range_of(where, axis):
 def point_in(where, share):
     """The place on the screen that is this share of the way along a plot's time axis."""
     where.scroll_into_view_if_needed()
+    where.evaluate("() => new Promise(requestAnimationFrame)")  # by when the page has heard of the scrolling
     area = where.locator(".bglayer .bg, .gridlayer").last.evaluate(
         "part => { const { l, w } = part.closest('.plot')._fullLayout._size, box = part.closest('.area')"
         ".getBoundingClientRect(); return [box.x + l, w, box.y + 15] }"

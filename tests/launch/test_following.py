@@ -217,8 +217,8 @@ def test_on_the_wall_clock_goals_are_followed_until_the_script_falls_silent_and_
 @pytest.mark.slow
 def test_a_random_stream_with_bad_goals_does_no_harm(benchmark_module, tmp_path, caplog):
     caplog.set_level("WARNING", "armloop")  # which restores the level that the campaign sets
-    rows = benchmark_module("following").random_streams(tmp_path, 1, 1004)
-    assert {row.ours for row in rows if row.target} == {"0"}
+    contacts, limits, stops, replays, _, unnamed = benchmark_module("following").random_streams(tmp_path, 1, 1004)
+    assert {row.ours for row in (contacts, limits, stops, replays, unnamed)} == {"0"}
 
 
 @pytest.mark.slow
