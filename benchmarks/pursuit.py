@@ -6,6 +6,7 @@ target; or it crosses the target itself, so that the tool must give way. Without
 The Panda needs the folder `shared` beside the checkout. `python -m benchmarks.pursuit 10` runs ten seeds.
 """
 
+import contextlib
 import sys
 import tempfile
 from pathlib import Path
@@ -89,15 +90,19 @@ def measure(seeds=range(2)):
             worst, touched, guarded = [], 0, 0
             for seed in seeds:
                 with tempfile.TemporaryDirectory() as folder:
-                    trial, errors, in_the_way = pursue(name, part, seed, Path(folder, "trial.mcap"))
-                    assert in_the_way
-                    worst.append(errors.max())
+                    out = Path(folder, "trial.mcap")
+                    with contextlib.suppress(armloop.Fault):  # a hit stops the arm, and the trial shows it
+                        _, errors, in_the_way = pursue(name, part, seed, out)
+                        assert in_the_way
+                        worst.append(errors.max())
+                    trial = armloop.load_trial(out)
                     touched += bool(trial.signals["contact_force"].any())
                     guarded += bool((trial.interventions.astype(int) & Intervention.GUARD).any())
-            ours = f"worst error {1000 * max(worst):.1f} mm; of {len(worst)} runs {touched} touched, {guarded} braked"
+            runs = f"of {len(seeds)} runs {touched} touched, {guarded} braked, {len(seeds) - len(worst)} stopped"
+            ours = f"worst error {1000 * max(worst, default=np.nan):.1f} mm; {runs}"
             yield Row(f"{Path(name).stem}, a ball at the {part}", ours)
 
 
 if __name__ == "__main__":
-    for row in measure(range(200, 200 + int(sys.argv[1]))):
+    for row in measure(range(300, 300 + int(sys.argv[1]))):
         print(row.work, row.ours, sep=": ", flush=True)

@@ -18,10 +18,11 @@ from armloop.dynamics.arm import Arm
 from armloop.dynamics.compiler.equations import link_poses
 from armloop.dynamics.compiler.tree import WORLD, Tree
 from armloop.dynamics.contacts import scene_bodies
-from armloop.dynamics.obstacles import CORNERS, is_solid, solid_of
+from armloop.dynamics.obstacles import CORNERS, geom_solid, is_solid, solid_of
 from armloop.dynamics.robot import FLOOR, PREFIX
 from armloop.dynamics.scene_spec import Obstacle
 from armloop.dynamics.transforms import rotation_of
+from armloop.planning.geometry.shapes import Convex
 
 # The depth is evaluated at every step of every rollout, so its size is capped. The caps were chosen by trial.
 _SPHERES_A_LINK, _BOXES_A_LINK, _MOST_SELF_PAIRS = 3, 2, 40
@@ -70,6 +71,18 @@ class Penetration:
     def _moving(self) -> list[int]:
         return sorted(set(self.links.tolist()) - {WORLD})
 
+    def overhangs(self, arm: Arm) -> Array:
+        """Return for each sphere how far its link's exact shapes stick out of that link's spheres; m."""
+        model, overhangs = arm.robot.model, np.zeros(len(self.links))
+        for geom in _own_geoms(arm)[0]:
+            body = arm.tree.bodies[model.geom_bodyid[geom]]
+            if body.link != WORLD:
+                shape, own = Convex.of(geom_solid(model, geom, np.zeros(3), arm.size)), self.links == body.link
+                points = body.origin + (shape.origin + shape.points @ shape.rotation.T) @ body.rotation.T
+                outside = (np.linalg.norm(points[:, None] - self.centres[own], axis=2) - self.radii[own]).min(axis=1)
+                overhangs[own] = overhangs[own].clip(min=outside.max() + shape.ball + shape.ellipsoid.max())
+        return overhangs
+
     def depth(self, q: Any, scene: Any) -> Any:
         """On symbols: how deep the arm is within the margin of the scene, and within itself; m, (2,)."""
         if not len(self.links):
@@ -104,9 +117,20 @@ class Penetration:
         return self.among(arm, poses, floor + margin, boxes, room=room)
 
     def among(
-        self, arm: Arm, poses: Array, floor: float, boxes: Array, shifts: Array | None = None, room: float | None = None
+        self,
+        arm: Arm,
+        poses: Array,
+        floor: float,
+        boxes: Array,
+        shifts: Array | None = None,
+        wider: Array | None = None,
+        room: float | None = None,
     ) -> Array:
-        """As `scene`, for a floor and `boxes` with their margins. `shifts` (count, boxes, 3) moves them, by pose."""
+        """As `scene`, for a floor and `boxes` with their margins.
+
+        `shifts` (count, boxes, 3) moves them, by pose. `wider` (spheres, boxes) adds to their margins, by link.
+        """
+        wider = np.zeros((len(self.links), len(boxes))) if wider is None else wider
         # What a sphere cannot get away from says nothing.
         anywhere = np.random.default_rng(0).uniform(-np.pi, np.pi, (32, arm.n)).clip(arm.limits.low, arm.limits.high)
         points = _locate(self.tree, self.links, self.centres, np.vstack([poses, anywhere]))
@@ -121,7 +145,7 @@ class Penetration:
         beyond = np.abs(along - placed[:, None, :, 9:12])
         beyond -= boxes[:, 12:15]
         gaps = np.linalg.norm(beyond.clip(min=0), axis=3) + beyond.max(axis=3).clip(max=0) - boxes[:, 15]
-        gaps -= self.radii[:, None]
+        gaps -= self.radii[:, None] + wider
         columns, each = [np.tile(lowest, (len(poses), 1))], np.arange(len(poses))[:, None]
         none, far = np.tile(_NO_BOX, (len(poses), self.boxes, 1)), np.full((len(poses), self.boxes), _FAR)
         for link in self._moving:
@@ -129,7 +153,8 @@ class Penetration:
             counted = (own[len(poses) :].max(axis=0) > 0).all(axis=0)
             counted |= shifts is not None and shifts.any(axis=(0, 2))
             choices = np.hstack([placed[: len(poses), counted], none])
-            choices[:, : counted.sum(), 15] += np.minimum(own[0][:, counted].min(axis=0) - room, 0.0)
+            shrinking = np.minimum(own[0].min(axis=0) - room, 0.0)
+            choices[:, : counted.sum(), 15] += (wider[self.links == link][0] + shrinking)[counted]
             nearest = np.argsort(np.hstack([own[: len(poses), :, counted].min(axis=1), far]), kind="stable")
             columns.append(choices[each, nearest[:, : self.boxes]].reshape(len(poses), -1))
         return np.hstack(columns)

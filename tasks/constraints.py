@@ -18,7 +18,8 @@ from armloop.runtime.obstacles import LiveObstacles
 _SPEED_SHARE, _HEADROOM = 0.9, 0.02  # of the speeds that the safety layer allows; the rest is for errors in tracking
 _PER_LENGTH = 10.0  # radians that a depth of one arm length counts as; chosen by trial
 _SLACK = 1 / 8  # of the margin. The depth is 0 all over free space, and a constraint must be able to go below 0
-_LIVE_MARGINS, _YIELDING = 2.5, 0.3  # round an obstacle that is new or moves; and s in which the arm leaves that margin
+_LIVE_MARGINS = 1.75  # between exact shapes and an obstacle that is new or moves: the guard's, the give, and some room
+_YIELDING = 0.3  # s in which the arm leaves that margin
 _STIFFNESS = 1000.0  # of that margin, as a weight in arm lengths: with less, passing through is cheaper than round
 _GIVE = 0.3  # of the usual margin: more than that spring gives under the pull of a task
 _ANY_DEPTH = 1e3  # m
@@ -143,7 +144,8 @@ class Clearance:
         elif not self._checker.all_clear(guide[[0, -1]]):
             guide = self._poses[:1]
         allowed = self._depths(window, guide, self._spheres.among(arm, guide, floor, still)) + _SLACK * margin
-        scene = self._spheres.among(arm, poses, floor, np.vstack([still, new]), shifts)
+        wider = np.outer(self._overhangs, np.arange(len(still) + len(new)) >= len(still))
+        scene = self._spheres.among(arm, poses, floor, np.vstack([still, new]), shifts, wider)
         # An arm that finds itself too near gets time to move away.
         # What the spring gives does not count, or the arm would creep in.
         give = np.array([_GIVE * margin * bool(len(new)), 0.0])
@@ -153,6 +155,10 @@ class Clearance:
             window = window.with_upcoming(_spring=np.column_stack([np.full(len(times), _STIFFNESS), allowed[:, 0]]))
             allowed[:, 0] = _ANY_DEPTH
         return window.with_upcoming(_scene=scene, _allowed=allowed)
+
+    @cached_property
+    def _overhangs(self) -> Array:
+        return self._spheres.overhangs(self._arm)
 
     @cached_property
     def _fixed(self) -> tuple[float, Array]:

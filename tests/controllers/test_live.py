@@ -62,6 +62,15 @@ def test_the_tool_keeps_to_a_streamed_target_while_the_elbow_dodges_and_it_all_r
 
 
 @pytest.mark.slow
+def test_a_hand_that_is_wider_than_its_spheres_gives_way_to_a_ball(benchmark_module):
+    pursuit = benchmark_module("pursuit")
+    if not pursuit.PANDA.exists():
+        pytest.skip("needs the Panda's files")
+    trial, _, was_in_the_way = pursuit.pursue(pursuit.PANDA, "tool", 204, "live.mcap")
+    assert was_in_the_way and not trial.signals["contact_force"].any() and not is_guarded(trial)
+
+
+@pytest.mark.slow
 def test_mpc_gives_way_to_an_obstacle_of_the_launch_that_hits_ilqr():
     arm = armloop.load_arm("openarm")
     ball = {"center": (arm.tool_position(arm.home) - [0, 0.4, 0]).tolist(), "radius": 0.04, "velocity": [0, 0.4, 0.02]}
