@@ -104,5 +104,5 @@ def measure(seeds=range(2)):
 
 
 if __name__ == "__main__":
-    for row in measure(range(300, 300 + int(sys.argv[1]))):
+    for row in measure(range(400, 400 + int(sys.argv[1]))):
         print(row.work, row.ours, sep=": ", flush=True)

@@ -18,7 +18,7 @@ from armloop.runtime.obstacles import LiveObstacles
 _SPEED_SHARE, _HEADROOM = 0.9, 0.02  # of the speeds that the safety layer allows; the rest is for errors in tracking
 _PER_LENGTH = 10.0  # radians that a depth of one arm length counts as; chosen by trial
 _SLACK = 1 / 8  # of the margin. The depth is 0 all over free space, and a constraint must be able to go below 0
-_LIVE_MARGINS = 1.75  # between exact shapes and an obstacle that is new or moves: the guard's, the give, and some room
+_LIVE_MARGINS = 1.5  # between exact shapes and an obstacle that is new or moves: the guard's, the give, and some room
 _YIELDING = 0.3  # s in which the arm leaves that margin
 _STIFFNESS = 1000.0  # of that margin, as a weight in arm lengths: with less, passing through is cheaper than round
 _GIVE = 0.3  # of the usual margin: more than that spring gives under the pull of a task
