@@ -147,8 +147,8 @@ class RecedingHorizon:
         window = self.live.update(self._problem.window(first, self._steps), self._time, states)
         if self._load:
             window = window.with_parameters(_payload=self._load.payload, _load=self._load.torque)
-            if isinstance(self._options, MppiOptions):  # samples that hunt for an easier posture shake the arm
-                window = self.live.excusing(window, carried)
+            # If its weight counted as effort, the arm would swing it far off the way, to where it is easy to hold.
+            window = self.live.excusing(window, carried)
         gains = None
         if self._load and self._is_stiff:
             gains = inertial_gains(self._arm, states, self._step, self._omega, self._load.payload)

@@ -48,10 +48,19 @@ def test_an_obstacle_that_is_added_to_a_running_simulation_flies_into_the_arm(sh
 
 
 @pytest.mark.slow
-def test_mpc_costs_less_than_ilqr_under_a_load_that_it_was_not_told_of():
-    once, replanned = (armloop.run("reach", controller=kind, set={"world.payload": 3}) for kind in ("ilqr", "mpc"))
+def test_mpc_costs_less_than_ilqr_under_a_load_that_overtaxes_a_motor():
+    settings = {"world.payload": 3, "arm.payload": 4, "arm.limits.joint4.torque": 12}
+    once, replanned = (armloop.run("reach", controller=kind, set=settings) for kind in ("ilqr", "mpc"))
     assert replanned.metrics["reached"] and replanned.metrics["cost"] < 0.75 * once.metrics["cost"]
-    assert not is_guarded(replanned)
+    assert not once.metrics["reached"] and not is_guarded(replanned)
+
+
+@pytest.mark.slow
+def test_mpc_keeps_its_way_and_its_pace_under_a_load_that_it_can_carry():
+    empty, loaded = (armloop.run("reach", controller="mpc", set={"world.payload": mass}) for mass in (0, 3.5))
+    arm, settled = armloop.load_arm("openarm"), empty.time > 0.3
+    apart = np.linalg.norm(arm.tool_position(loaded.q) - arm.tool_position(empty.q), axis=1)
+    assert loaded.metrics["error_m"] < 5e-4 and apart[settled].max() < 0.01 and np.abs(loaded.v[settled]).max() < 0.6
 
 
 @pytest.mark.slow
