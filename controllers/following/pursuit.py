@@ -60,9 +60,11 @@ class Pursuit:
         """Begin the next step, for a `goal` that moves at `speed`. Braking takes `loaded` times as long as usual."""
         h, before = self._step, self.a
         self.q, self.v = q, v = self.q + h * (self.v + h / 2 * self.a), self.v + h * self.a
-        most = self._acceleration / loaded
-        a = _within(2 * _BANDWIDTH * (self._wanted(goal, speed, state, loaded) - v), most)
-        a = before + _within(a - before, h * self._jerk)
+        most, allowed, change = self._acceleration / loaded, self._allowed(loaded), h * self._jerk
+        wanted = self._avoidance.steer(q, np.clip(self._wanted(goal, speed, state, loaded), *allowed), *allowed)
+        a = before + _within(_within(2 * _BANDWIDTH * (wanted - v), most) - before, change)
+        # To keep its direction, the motion changes no faster than its busiest joint. One near its end cannot wait.
+        a = np.clip(a, *np.clip(np.clip(2 * _BANDWIDTH * (allowed - v), -most, most), before - change, before + change))
         later = v + h * a
         if self._avoidance.is_blocked(q, q + later * self._stopping_time(later, loaded)):
             a = before + _within(_within(-v / (2 * h), most) - before, h * self._envelope.jerk)
@@ -70,7 +72,7 @@ class Pursuit:
 
     def _wanted(self, goal: Array, speed: Array, state: State, loaded: float) -> Array:
         """Return the speeds to aim for."""
-        envelope, unit, q = self._envelope, self._unit, self.q
+        unit, q = self._unit, self.q
         inside = np.clip(goal, *self._range)
         way = inside - q
         distance = max(float(np.abs(way / unit).max()), 1e-12)
@@ -81,13 +83,19 @@ class Pursuit:
 
         lag = float((np.sign(v) * (q - state.q) / unit).max())
         v = v * min(max((_LEASH[1] - lag) / (_LEASH[1] - _LEASH[0]), 0.0), 1.0)
-        fastest = np.minimum(_SHARE * envelope.speed, (self.top_speed or np.inf) * unit)
-        v = _within(v, fastest)
-        v = v / max(1.0, float(np.linalg.norm(state.tool_jacobian @ v)) / self._tool_speed)
-        room, braking = np.maximum([q - self._range[0], self._range[1] - q], 0.0), self._acceleration / loaded * _SHARE
+        v = _within(v, self._fastest)
+        return v / max(1.0, float(np.linalg.norm(state.tool_jacobian @ v)) / self._tool_speed)
+
+    @property
+    def _fastest(self) -> Array:
+        return np.minimum(_SHARE * self._envelope.speed, (self.top_speed or np.inf) * self._unit)
+
+    def _allowed(self, loaded: float) -> Array:
+        """Return the least and greatest speeds (2, n) from which each joint stops within its range."""
+        room = np.maximum([self.q - self._range[0], self._range[1] - self.q], 0.0)
+        braking = self._acceleration / loaded * _SHARE
         knee = 2 * braking / _BANDWIDTH
-        down, up = np.minimum(np.sqrt(knee**2 + 2 * braking * room) - knee, fastest)
-        return self._avoidance.steer(q, np.clip(v, -down, up), -down, up)
+        return np.asarray([[-1], [1]] * np.minimum(np.sqrt(knee**2 + 2 * braking * room) - knee, self._fastest))
 
     def _stopping_time(self, v: Array, loaded: float) -> float:
         """Return the time in which the speeds `v` cover the way to a stop, with room to coast if they are fast."""
