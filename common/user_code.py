@@ -116,7 +116,7 @@ def _imports(content: bytes, package: str) -> Iterator[str]:
 @functools.cache
 def _is_installed(file: str) -> bool:
     """Packages are also installed outside Python's own folders, as by `pip install --target`."""
-    places = [Path(place) for place in sys.path if file.startswith(f"{place}/")]
+    places = [Path(place) for place in sys.path if Path(file).is_relative_to(place)]
     tops = {(place, Path(file).relative_to(place).parts[0]) for place in places}
     return file.startswith(_INSTALLED) or any(top in _installed_in(place) for place, top in tops)
 

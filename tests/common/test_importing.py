@@ -90,3 +90,9 @@ def test_a_module_that_the_script_has_imported_is_shared_with_it(monkeypatch):
     module = __import__("shared_with_script")
     assert load("shared_with_script:measure") is module.measure
     del sys.modules["shared_with_script"]
+
+
+def test_a_class_has_a_digest_at_a_prompt_where_the_path_holds_an_empty_entry(monkeypatch):
+    folder("prompt", 1)
+    monkeypatch.syspath_prepend("")
+    assert code_digest(load("prompt/ctl.py:C"))
