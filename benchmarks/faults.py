@@ -94,9 +94,9 @@ def perform(arm, task="reach", controller="lqr", settings=None, keep=None, jam=N
 
         stops, slow_down = [], Stop.__init__
 
-        def note_stop(stop, *arguments):
+        def note_stop(stop, *arguments, **options):
             stops.append(bench.time)
-            slow_down(stop, *arguments)
+            slow_down(stop, *arguments, **options)
 
         if jam or asked.launch.world.obstacles:
             bench.physics.on_step = watch

@@ -50,6 +50,7 @@ class Guard:
     _waited_at: float
     _looked_at: float
     _offered: Trajectory | None
+    _has_room = False  # for the usual stop: the last command passed without its plan, among the same obstacles
     _allowed: tuple[str, ...] = ()
     _shifts: Callable[[float], Array] | None = None  # of obstacles that move, at an activity's time
 
@@ -84,7 +85,7 @@ class Guard:
     def set_obstacles(self, obstacles: Sequence[Obstacle]) -> None:
         """Replace the scene's obstacles. A plan that they block is no longer trusted. Call it between ticks."""
         self._checker.set_obstacles(obstacles)
-        self._shifts = None
+        self._shifts, self._has_room = None, False
         braking = self._stop, self._waited_at
         self.expect(self.prepare(*self._expected.recipe), self._anchor)
         self._stop, self._waited_at = braking  # obstacles may come in a stream
@@ -152,7 +153,8 @@ class Guard:
             return flags
         state = State(time, safety.x[:n], safety.x[n:], effort, age, Command())
         if not self._stop:
-            self._stop, seconds = Stop(self._arm, safety, self._dt, state), safety.stopping_time(state.v)
+            self._stop = Stop(self._arm, safety, self._dt, state, has_room=self._has_room)
+            seconds = self._stop.duration
             self._braked_at, self._waits_at = time + seconds, state.q + state.v * seconds / 2
             self._lift, self._held_back = self._lift * (time < self._waited_at + _EDGING_TIME), True
             self._stop.shift(self._lift)  # after a moment's release, it will sag as before
@@ -174,7 +176,7 @@ class Guard:
         if self._stop and time < self._braked_at:  # a stop that began anew in every tick would hold nothing
             return False
         ahead = self._dt + (_RESUMING if self._stop else _DELAY)
-        verdict = self._verdict(self._still, ahead, ahead)
+        verdict, planned = self._verdict(self._still, ahead, ahead), None
         if verdict == CLEAR:
             self._anchor[:], self._held_back = self._q, False
         elif verdict != BLOCKED and self._is_no_nearer(self._q):
@@ -183,7 +185,7 @@ class Guard:
             self._anchor[:] = self._q
         else:
             return False
-        self._stop = None
+        self._stop, self._has_room = None, planned is None
         return True
 
     def _planned_speed(self, time: float) -> Array | None:

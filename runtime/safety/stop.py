@@ -18,6 +18,21 @@ from armloop.runtime.safety.settings import (
     YIELD_SECONDS,
 )
 
+_BRISK, _BRISK_SHARE = 0.3, 0.8  # s beyond which a stop uses this share of the motors' torque
+
+
+def _brisk_time(safety: Safety, limit: Array, v: Array) -> float:
+    """Return how long a stop from the speeds `v` is to take if nobody knows that it has room, s.
+
+    The braking that every pose allows would let a throw run on into the floor, so a long stop uses what this pose has.
+    """
+    usual = safety.stopping_time(v)
+    if usual <= _BRISK or not limit.all():
+        return usual
+    impulse = -safety.loaded * safety.mass @ v
+    spare = _BRISK_SHARE * limit - np.sign(impulse) * (safety.bias - safety.load)
+    return float(np.clip((np.abs(impulse) / spare.clip(min=1e-9)).max(), _BRISK, usual))
+
 
 class Stop:
     """Brakes the arm evenly from `state`, and then holds it for as long as `act` is called.
@@ -30,12 +45,18 @@ class Stop:
     """
 
     def __init__(
-        self, arm: Arm, safety: Safety, dt: float, state: State, contact: ContactMonitor | None = None
+        self,
+        arm: Arm,
+        safety: Safety,
+        dt: float,
+        state: State,
+        contact: ContactMonitor | None = None,
+        has_room: bool = False,
     ) -> None:
         self._actuators, self._safety, self._bandwidth = arm.actuators, safety, bandwidth(dt)
         self._began, self._q, self._v = state.time, state.q.copy(), state.v.copy()
-        self._duration, self._load = safety.stopping_time(state.v), safety.load.copy()
-        self._powered = arm.limits.torque > 0
+        self.duration = safety.stopping_time(state.v) if has_room else _brisk_time(safety, arm.limits.torque, state.v)
+        self._load, self._powered = safety.load.copy(), arm.limits.torque > 0
         self._contact, self._yields_since = contact, np.inf
         # An arm at rest has run into nothing. What it feels may be a weight, which would snatch a joint that let go.
         self._eases = bool(np.abs(state.v).max() < AT_REST)
@@ -43,11 +64,11 @@ class Stop:
 
     def act(self, state: State) -> Command:
         safety, envelope = self._safety, self._safety.envelope
-        spent = min(state.time - self._began, self._duration)
-        left = 1 - spent / self._duration
+        spent = min(state.time - self._began, self.duration)
+        left = 1 - spent / self.duration
         q = np.clip(self._q + self._v * spent * (1 + left) / 2, envelope.low, envelope.high)
         moving = (q > envelope.low) & (q < envelope.high)
-        v, a = self._v * left * moving, -self._v / self._duration * (moving & (left > 0))
+        v, a = self._v * left * moving, -self._v / self.duration * (moving & (left > 0))
         kind, kp, kd = self._actuators.kind, self._actuators.kp, self._actuators.kd
         drag = (kind == "position") * kd * v  # a servo damps toward rest, whatever the goal speed
         contact, load = self._contact, self._load
@@ -62,7 +83,7 @@ class Stop:
             share = min((state.time - self._yields_since) / EASING_SECONDS, 1.0) if self._eases else 1.0
             ends = np.array([q, self._q, self._q + share * self._slack])
             q = np.clip(state.q, ends.min(axis=0), ends.max(axis=0))
-            v = np.clip(state.v, np.minimum(v, 0.0), np.maximum(v, 0.0)) * (self._duration > SHORTEST_STOP)
+            v = np.clip(state.v, np.minimum(v, 0.0), np.maximum(v, 0.0)) * (self.duration > SHORTEST_STOP)
             a *= state.v * self._v > 0
             drag = -self._damping * state.v
             load = share * contact.observer.steady_load(safety.bias + drag) + (1 - share) * load
@@ -80,7 +101,7 @@ class Stop:
 
     def is_over(self, state: State) -> bool:
         """Return whether the arm is at rest, or has had all the time that it gets."""
-        overtime = state.time - self._began - self._duration
+        overtime = state.time - self._began - self.duration
         if 0 <= state.time - self._yields_since < YIELD_SECONDS:
             return False
         at_rest = bool((np.abs(state.v) * self._powered < AT_REST).all())
