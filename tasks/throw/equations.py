@@ -20,6 +20,7 @@ from armloop.tasks.throw.ball import WALL, fly
 from armloop.tasks.throw.scene import depth, obstacles
 
 _SHARE = 0.92  # of each limit; the rest is for feedback. Chosen by trial
+_TORQUE_SHARE = 0.75  # a heavy arm that saturates a soft drive falls behind, and then overshoots its follow-through
 _ASTRAY = 0.02  # rad that a joint may run ahead of its plan: near the end of its range, that leaves it far less speed
 
 
@@ -84,7 +85,7 @@ class ThrowEquations:
             beside = self.bin_radius + WALL - ca.sqrt(ca.sumsqr(tool[:2] - goal[:2]) + 1e-9)
             depths.append(ca.fmin(beside, goal[2] - tool[2]) + radius + 0.1 * arm.size)
         return ca.vertcat(
-            ca.fmax(strain - _SHARE, 0),
+            ca.fmax(strain - (_SHARE if arm.actuators.kind == "position" else _TORQUE_SHARE), 0),
             0.3 * ca.fabs(envelope.excess(q + _ASTRAY * envelope.unit * ca.sign(v), v, _SHARE)) / envelope.unit,
             (aim - ca.fmin(ca.fmax(aim, np.maximum(low, -1e9)), np.minimum(high, 1e9))) ** 2 * 30 / envelope.unit**2,
             10 / arm.size * ca.fmax(ca.vertcat(*depths), 0),

@@ -2,8 +2,6 @@
 
 import pytest
 
-import armloop
-
 pytestmark = pytest.mark.slow
 
 
@@ -17,19 +15,11 @@ def test_a_harmless_run_gives_no_alarm(faults, arm, seed):
     assert faults.harmless(arm, seed).reason is None
 
 
-def test_an_arm_that_falls_behind_its_throw_is_braked_before_the_floor(faults):
-    outcome = faults.harmless("yam", 3207)
+@pytest.mark.parametrize("seed", [3027, 3207])
+def test_an_arm_that_is_heavier_than_its_model_keeps_up_with_its_throw(faults, seed):
+    outcome = faults.harmless("yam", seed)
     assert outcome.job.startswith("throw") and outcome.peak_speed > 3 and outcome.peak_force == 0
-
-
-def test_a_throw_that_is_stopped_at_its_fastest_does_not_run_on_into_the_floor():
-    with armloop.connect("yam") as robot:
-        robot.run("throw", controller="ilqr", wait=False)
-        robot.wait(1.0)
-        assert abs(robot.state.v).max() > 3
-        robot.stop()
-        robot.wait(1.0)
-    assert not robot.trial.signals["contact_force"].any()
+    assert outcome.reason is None
 
 
 @pytest.mark.parametrize(

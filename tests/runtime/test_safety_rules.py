@@ -205,6 +205,15 @@ def test_a_stop_brakes_evenly_along_the_line_of_motion(name):
     assert bench.stop.is_over(bench.state)
 
 
+def test_a_stop_from_the_speed_of_a_throw_ends_before_the_floor():
+    arm = bundled("yam")
+    bench, speed = Bench(arm), np.array([0, 3.7, -1.9, -1.0, 0, 0])
+    bench.physics.data.qpos[arm.robot.dofs] = bench.q[0] = bench.safety.x[: arm.n] = [0, 0.75, 2.0, 0.1, 0, 0]
+    bench.physics.data.qvel[arm.robot.dofs] = bench.v[0] = bench.safety.x[arm.n :] = speed
+    bench.run(1.5, None)
+    assert arm.tool_position(np.array(bench.q))[:, 2].min() > 0.3 and bench.stop.is_over(bench.state)
+
+
 def test_a_stop_is_not_over_while_the_arm_moves_until_its_time_is_up():
     bench = Bench(pendulum()).run(0.002, None)
     state = bench.read()
