@@ -167,9 +167,9 @@ class _Search:
         self._lanes, self._x0, self._bounds = rollouts.lanes, x0, np.array([system.low, system.high])
         self._work, table = work_space(nx, nu), problem.table()
         self._dt = float(table[0, 1]) if system.balance and not np.ptp(table[:, 1]) else 0.0
-        self._knots, first = np.zeros((steps + 1, table.shape[1] + sum(shared.values()))), table.shape[1]
-        self.table, self.controls = self._knots[:, :first], self._knots[:-1, first : first + nu]
-        self.states, self.gains = self._knots[:, first + nu : first + nu + nx], self._knots[:-1, first + nu + nx : -nu]
+        self.knots, first = np.zeros((steps + 1, table.shape[1] + sum(shared.values()))), table.shape[1]
+        self.table, self.controls = self.knots[:, :first], self.knots[:-1, first : first + nu]
+        self.states, self.gains = self.knots[:, first + nu : first + nu + nx], self.knots[:-1, first + nu + nx : -nu]
         self.table[:], self.controls[:], self.states[:] = table, guess.controls, guess.states
         self.gains[:], self.cost = guess.gains.reshape(steps, -1), np.inf
 
@@ -181,13 +181,13 @@ class _Search:
         """
         before, nu = self.cost, self.controls.shape[1]
         leap = (before - _CREEP * promised, before + _UPHILL * abs(before)) if promised else (np.inf, np.inf)
-        self.cost = _forward(self._forward, self._lanes, lengths, self._x0, self._knots, nu, before, *leap)
+        self.cost = _forward(self._forward, self._lanes, lengths, self._x0, self.knots, nu, before, *leap)
         raise_failure()
         return self.cost != before
 
     def backward(self, damping: float) -> float:
         """Find gains and a step. Returns the fall in cost that they promise, or NaN."""
-        arrays = self._bounds, self._knots
+        arrays = self._bounds, self.knots
         promised = _backward(self._backward, self._lanes, *arrays, len(self._x0), damping, self._work, self._dt)
         raise_failure()
         return promised
@@ -231,11 +231,15 @@ def solve_ilqr(
     if plan.report["converged"] or iterations < _PATIENCE:  # so few are a step of MPC, and not meant to converge
         return plan
     if unsaturated := problem.system.unsaturated:
-        smooth = solve(unsaturated(problem), guess, penalty)[0]
-        other = _solve(start, 0, tolerance, False, 1, None, problem, smooth, penalty)[0]
-        report = {"converged": smooth.report["converged"] and other.violation <= FEASIBLE}
-        other = replace(other, gains=smooth.gains, iterations=plan.iterations + smooth.iterations, report=report)
-        return min(other, plan, key=lambda each: (max(each.violation, FEASIBLE), each.cost))
+        for firmer in _RESTART, _RESTART**2:  # with light penalties it overshoots, and sticks at dry friction's kinks
+            smooth = solve(unsaturated(problem), guess, firmer * penalty)[0]
+            other = _solve(start, 0, tolerance, False, 1, None, problem, smooth, penalty)[0]
+            report = {"converged": smooth.report["converged"] and other.violation <= FEASIBLE}
+            other = replace(other, gains=smooth.gains, iterations=plan.iterations + smooth.iterations, report=report)
+            plan = min(other, plan, key=lambda each: (max(each.violation, FEASIBLE), each.cost))
+            if not FEASIBLE < plan.violation <= _FAR_OUTSIDE:
+                break
+        return plan
     # Light penalties may have let it stray to where no gradient leads back.
     while began_inside and plan.violation > _FAR_OUTSIDE and rounds > _FEW_ROUNDS and penalty < _MOST_PENALTY:
         penalty *= _RESTART
@@ -257,7 +261,7 @@ def _solve(
         search.cost += held.begin(search.cost - held.penalty(), penalty, guess)
 
     damping, converged, count, left, leaps, updated = 0.0, False, 0, iterations, 0, np.nan
-    due = _PATIENCE
+    due, feasible = _PATIENCE, None
     while left:
         count, left, promised = count + 1, left - 1, search.backward(damping)
         gain, before = promised * (1 + damping), search.cost
@@ -274,6 +278,7 @@ def _solve(
             held.measure()
             stuck = damping >= _MOST_DAMPING and search.cost == updated  # as at a kink; more weight would not help
             if held.error > FEASIBLE / 2 and rounds > 1 and not stuck:
+                feasible = (search.knots.copy(), search.cost) if held.error <= FEASIBLE else feasible
                 # Multipliers that are estimated far from the minimum wind up, as when MPC allows few iterations.
                 if gain <= _SETTLED * abs(before) or count >= due:
                     updated = search.cost = search.cost + held.update()
@@ -282,6 +287,9 @@ def _solve(
                 continue
         if ended:
             break
+    if held and feasible and held.error > FEASIBLE:  # a round that was to gain a margin has lost the constraints
+        search.knots[:], search.cost = feasible
+        held.measure()
     # Heavy damping leaves next to no feedback, so the gains come from the least damping that gives any.
     for least in _LEAST_DAMPING * 10.0 ** np.arange(15) if damping > _LEAST_DAMPING else ():
         if np.isfinite(search.backward(least)):
