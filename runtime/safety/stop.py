@@ -18,7 +18,7 @@ from armloop.runtime.safety.settings import (
     YIELD_SECONDS,
 )
 
-_BRISK, _BRISK_SHARE = 0.3, 0.8  # s beyond which a stop uses this share of the motors' torque
+_BRISK, _BRISK_SHARE = 0.3, 0.95  # s beyond which a stop uses this share of the torque that gravity leaves
 
 
 def _brisk_time(safety: Safety, limit: Array, v: Array) -> float:
@@ -29,8 +29,8 @@ def _brisk_time(safety: Safety, limit: Array, v: Array) -> float:
     usual = safety.stopping_time(v)
     if usual <= _BRISK or not limit.all():
         return usual
-    impulse = -safety.loaded * safety.mass @ v
-    spare = _BRISK_SHARE * limit - np.sign(impulse) * (safety.bias - safety.load)
+    impulse = -safety.mass @ v
+    spare = _BRISK_SHARE * (limit - np.sign(impulse) * (safety.bias - safety.load))
     return float(np.clip((np.abs(impulse) / spare.clip(min=1e-9)).max(), _BRISK, usual))
 
 
