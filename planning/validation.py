@@ -27,13 +27,13 @@ def torque_shortfall(arm: Arm, q: Array) -> Array:
     return np.where(limit > 0, np.abs(arm.holding_torque(q)) - HOLDING_SHARE * limit, 0.0)
 
 
-def heaviest_payload(arm: Arm, trajectory: Trajectory) -> float:
-    """Return the most that the tool can carry (kg) through a motion that was timed without it."""
+def heaviest_payload(arm: Arm, trajectory: Trajectory, share: float = _BRIEF_OVERLOAD) -> float:
+    """Return the most that the tool can carry (kg) through a motion timed without it, on this `share` of the torque."""
     q, v, a, step = trajectory.q, trajectory.v, trajectory.a, trajectory.step
     jacobian = arm.jacobian(q)[:, :3]
     velocity = np.matvec(jacobian, v)
     per_kg = np.vecmat(np.diff(velocity, axis=0, append=velocity[-1:]) / step - arm.tree.gravity, jacobian)
-    spare = _BRIEF_OVERLOAD * arm.limits.torque - np.sign(per_kg) * arm.inverse_dynamics(q, v, a)
+    spare = share * arm.limits.torque - np.sign(per_kg) * arm.inverse_dynamics(q, v, a)
     felt = (np.abs(per_kg) > 1e-9) & (arm.limits.torque > 0)
     return float((np.maximum(spare[felt], 0) / np.abs(per_kg[felt])).min(initial=np.inf))
 

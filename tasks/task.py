@@ -19,6 +19,7 @@ from armloop.dynamics.poses import PoseSampler
 from armloop.dynamics.problem import Cost, LeastSquares, Problem, System
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.trajectory import PLANNING_STEP, Trajectory, feed_forward
+from armloop.planning.validation import heaviest_payload
 from armloop.runtime.history import History
 from armloop.tasks.constraints import Clearance, within_limits
 from armloop.tasks.live import LiveParameters
@@ -224,6 +225,10 @@ class Task:
 
     def reseed(self, seed: int) -> None:
         """Take the launch's seed, for whatever a simulation of this task leaves to chance."""
+
+    def heaviest_payload(self, motion: Trajectory) -> float:
+        """Return the most that the tool may carry into this motion, kg. If it `keeps_pace`, it is near the limits."""
+        return heaviest_payload(self.arm, motion) if self.keeps_pace else np.inf
 
     def make_ready(self, stage: Stage) -> None:
         """On a bus: do what needs a person, such as loading the hand. The arm holds at `start` meanwhile."""

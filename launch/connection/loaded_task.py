@@ -9,7 +9,6 @@ import numpy as np
 from armloop.common.errors import ArmloopError, InputError
 from armloop.dynamics.arm import Arm
 from armloop.planning.trajectory import Trajectory
-from armloop.planning.validation import heaviest_payload
 from armloop.runtime.history import HistoryBuffer
 from armloop.runtime.inputs import Activity
 from armloop.runtime.interface import Controller, State, resting_state
@@ -55,7 +54,8 @@ class LoadedTask:
         except Exception as error:
             raise InputError(f"The controller's reset() raised {error!r}. Nothing has moved.") from error
         self._guide = None if task.reference is None else Trajectory(np.asarray(task.reference), task.step)
-        self._heaviest = heaviest_payload(arm, self._guide) if task.keeps_pace and self._guide else np.inf
+        timed = self._guide or plan_of(controller)
+        self._heaviest = task.heaviest_payload(timed) if timed else np.inf
         replanner = replanning(controller, state) if replans(controller) else None
         self._activity = Activity(controller, task.duration, replanning=replanner, history=history)
 
@@ -67,12 +67,12 @@ class LoadedTask:
         return replace(activity, on_start=on_start, expectation=guard.prepare(plan, guide.q if guide else None))
 
     def overload(self, payload: float) -> str | None:
-        """Return why it must not begin with this payload, kg. A task that `keeps_pace` was timed near the limits."""
+        """Return why it must not begin with this payload, kg."""
         if not payload > self._heaviest:
             return None
         return (
             f"The arm carries about {payload:.2g} kg, and at this pace has the torque for {self._heaviest:.2g}. "
-            "Lower task.speed, or allow a longer task.duration."
+            "Lower task.speed, allow a longer task.duration or choose a shorter throw; or take the load off."
         )
 
     def end_replanning(self) -> None:

@@ -20,7 +20,10 @@ from armloop.tasks.throw.ball import WALL, fly
 from armloop.tasks.throw.scene import depth, obstacles
 
 _SHARE = 0.92  # of each limit; the rest is for feedback. Chosen by trial
-_TORQUE_SHARE = 0.75  # a heavy arm that saturates a soft drive falls behind, and then overshoots its follow-through
+# A heavy arm that saturates a soft drive falls behind, and then overshoots its follow-through. So torque beyond this
+# share has a small weight: a throw spends it only where the target needs it.
+_EASY_SHARE, _RESERVE = 0.6, 0.03
+_HEADROOM = 0.25  # arm lengths over the floor that such a drive's swing keeps, for what it may still overshoot
 _ASTRAY = 0.02  # rad that a joint may run ahead of its plan: near the end of its range, that leaves it far less speed
 
 
@@ -78,14 +81,15 @@ class ThrowEquations:
         aim = q + ((torque + arm.actuators.kd * v) / arm.actuators.kp if arm.actuators.kind == "position" else 0)
         inset = 0.03 * envelope.unit
         low, high = np.minimum(envelope.low + inset, self.start), np.maximum(envelope.high - inset, self.start)
-        tool = self.held(q, ball)
-        lowest = ca.fmin(self.floor + radius + 2 * self.margin, self.held(ca.SX(self.start), ball)[2])
+        tool, margin = self.held(q, ball), 2 * self.margin
+        reserve, headroom = (0.0, margin) if arm.actuators.kind == "position" else (_RESERVE, _HEADROOM * arm.size)
+        lowest = ca.fmin(self.floor + radius + headroom, self.held(ca.SX(self.start), ball)[2])
         depths = [depth(self.spheres, q, ball[7:]), lowest - tool[2]]
         if self.bin_radius:
             beside = self.bin_radius + WALL - ca.sqrt(ca.sumsqr(tool[:2] - goal[:2]) + 1e-9)
             depths.append(ca.fmin(beside, goal[2] - tool[2]) + radius + 0.1 * arm.size)
         return ca.vertcat(
-            ca.fmax(strain - (_SHARE if arm.actuators.kind == "position" else _TORQUE_SHARE), 0),
+            ca.fmax(strain - _SHARE, 0) + reserve * ca.fmax(strain - _EASY_SHARE, 0),
             0.3 * ca.fabs(envelope.excess(q + _ASTRAY * envelope.unit * ca.sign(v), v, _SHARE)) / envelope.unit,
             (aim - ca.fmin(ca.fmax(aim, np.maximum(low, -1e9)), np.minimum(high, 1e9))) ** 2 * 30 / envelope.unit**2,
             10 / arm.size * ca.fmax(ca.vertcat(*depths), 0),

@@ -18,6 +18,8 @@ from armloop.dynamics.fingers import Linkage
 from armloop.dynamics.lengths import not_metres, room_for
 from armloop.dynamics.problem import LeastSquares, Problem, System
 from armloop.planning.arguments import require_near, require_small
+from armloop.planning.trajectory import Trajectory
+from armloop.planning.validation import HOLDING_SHARE, heaviest_payload
 from armloop.runtime.history import History
 from armloop.tasks.kinds import ThrowOptions
 from armloop.tasks.task import Stage, Task
@@ -210,6 +212,10 @@ class Throw(Task):
         values["leaving"] = np.zeros((STEPS + 1, 1))
         values["leaving"][RELEASE - 1 : RELEASE + 2, 0] = _LANDING / 3, _LANDING, _LANDING / 3
         return Problem(system, STEPS, LeastSquares(equations.running), LeastSquares(equations.final), values)
+
+    def heaviest_payload(self, motion: Trajectory) -> float:
+        """A swing is near its peak torque for long, and an arm that falls behind it cannot brake in time."""
+        return self.ball.mass + heaviest_payload(self.arm, motion, HOLDING_SHARE)
 
     def make_ready(self, stage: Stage) -> None:
         """Have the ball put in the hand, and warn whoever stands near."""

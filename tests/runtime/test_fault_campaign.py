@@ -1,5 +1,6 @@
 """A small share of the campaign in benchmarks/faults.py."""
 
+import numpy as np
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -20,6 +21,17 @@ def test_an_arm_that_is_heavier_than_its_model_keeps_up_with_its_throw(faults, s
     outcome = faults.harmless("yam", seed)
     assert outcome.job.startswith("throw") and outcome.peak_speed > 3 and outcome.peak_force == 0
     assert outcome.reason is None
+
+
+@pytest.mark.parametrize(("seed", "settings"), [(7101, {}), (9065, {"world.payload": 0.37, "task.target": [1.7, 0.3]})])
+def test_a_throw_with_a_load_that_nobody_told_of_stays_off_the_floor(faults, seed, settings):
+    outcome = faults.perform("yam", "throw", "pi2", faults.mismatch("yam", np.random.default_rng(seed)) | settings)
+    assert outcome.payload > 0.3 and outcome.peak_speed > 3 and outcome.peak_force == 0
+
+
+def test_a_throw_does_not_begin_with_a_load_that_it_lacks_the_torque_for(faults):
+    outcome = faults.perform("yam", "throw", "pi2", {"world.payload": 0.9, "task.target": [1.7, 0.3]})
+    assert "has the torque for" in outcome.reason and outcome.peak_speed < 2 and outcome.peak_force == 0
 
 
 @pytest.mark.parametrize(
