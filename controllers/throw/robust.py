@@ -30,6 +30,7 @@ _FINGERS, _SLIP = 300.0, 1.0  # how deep the freed ball gets into the hand; and 
 _CLEARANCE, _PARTING = 0.003, 2.0  # m that the ball keeps from a pad, once it has had the time at so many m/s²
 _HAND = 3.0  # radii within which a ball has not left the hand, whichever way it goes
 _LIMITS, _STEEPENING = 10.0, 600.0  # nearness to a limit, linear and then quadratic, so that it acts as a wall
+_RESERVE = 0.03  # of that, for torque that had better stay in reserve: little enough that the target comes first
 _EFFORT, _TRAVEL = 2e-5, 4e-3  # acceleration, and distance from the start: they pick the calmest of equal throws
 
 
@@ -107,7 +108,7 @@ class _TwoArms:
         equations, arm = self.equations, self.equations.arm
         n, unit = arm.n, arm.unit
         q, v = x[:n], x[n : 2 * n]
-        excess = equations.excess(q, v, equations.torque(q, v, u, dt, load), goal, ball)
+        excess = equations.excess(q, v, equations.torque(q, v, u, dt, load), goal, ball, _RESERVE)
         return {
             "limits": _LIMITS * (ca.sum1(excess) + _STEEPENING * ca.sumsqr(excess)),
             "effort": _EFFORT * ca.sumsqr(u / unit) + _TRAVEL * ca.sumsqr((q - equations.start) / unit),

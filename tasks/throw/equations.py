@@ -22,7 +22,7 @@ from armloop.tasks.throw.scene import depth, obstacles
 _SHARE = 0.92  # of each limit; the rest is for feedback. Chosen by trial
 # A heavy arm that saturates a soft drive falls behind, and then overshoots its follow-through. So torque beyond this
 # share has a small weight: a throw spends it only where the target needs it.
-_EASY_SHARE, _RESERVE = 0.6, 0.03
+_EASY_SHARE, _RESERVE = 0.6, 0.3
 _HEADROOM = 0.25  # arm lengths over the floor that such a drive's swing keeps, for what it may still overshoot
 _ASTRAY = 0.02  # rad that a joint may run ahead of its plan: near the end of its range, that leaves it far less speed
 
@@ -71,8 +71,11 @@ class ThrowEquations:
         tree = self.arm.tree
         return inverse_dynamics(carrying(tree, load), q, v, a) + tree.damping * a * dt
 
-    def excess(self, q: Any, v: Any, torque: Any, goal: Any, ball: Any) -> Any:
-        """On symbols: how far a state is beyond what a throw may use, without units; 0 inside."""
+    def excess(self, q: Any, v: Any, torque: Any, goal: Any, ball: Any, reserve: float = _RESERVE) -> Any:
+        """On symbols: how far a state is beyond what a throw may use, without units; 0 inside.
+
+        `reserve` weighs the torque that it had better not use.
+        """
         arm, envelope, limits, radius = self.arm, self.envelope, self.arm.limits, ball[0]
         strongest = np.minimum(limits.torque, envelope.overdrive)
         least, most = arm.actuators.torque_range(limits.torque, v) if arm.actuators.curve else (-strongest, strongest)
@@ -82,7 +85,7 @@ class ThrowEquations:
         inset = 0.03 * envelope.unit
         low, high = np.minimum(envelope.low + inset, self.start), np.maximum(envelope.high - inset, self.start)
         tool, margin = self.held(q, ball), 2 * self.margin
-        reserve, headroom = (0.0, margin) if arm.actuators.kind == "position" else (_RESERVE, _HEADROOM * arm.size)
+        reserve, headroom = (0.0, margin) if arm.actuators.kind == "position" else (reserve, _HEADROOM * arm.size)
         lowest = ca.fmin(self.floor + radius + headroom, self.held(ca.SX(self.start), ball)[2])
         depths = [depth(self.spheres, q, ball[7:]), lowest - tool[2]]
         if self.bin_radius:
