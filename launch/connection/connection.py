@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -35,7 +36,7 @@ from armloop.runtime.messages import Message, topics_of
 from armloop.runtime.planning import ProcessReplanning, Replanning
 from armloop.runtime.safety.settings import AT_REST, FIRST_SPEED, PROVING_WAY, PROVING_WAY_UNFINISHED
 from armloop.runtime.safety.spec import SafetySpec
-from armloop.runtime.safety.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE
+from armloop.runtime.safety.watchdog import LOCKSTEP_PATIENCE, REAL_TIME_PATIENCE, keep_collector_out
 from armloop.runtime.tally import Tally
 from armloop.tasks.task import Task
 from armloop.trials.layout import TASK
@@ -97,6 +98,7 @@ class Connection:
         self.kind, self.path = plant.kind, recorder.path if recorder else None
         self.safety, self._proven = safety, proven
         self._found_at: Array | None = None
+        self._until_pause = ExitStack()
         self.activities, self._took_hold = 0, False
         self._task: LoadedTask | None = None
         self._trajectory: Trajectory | None = None
@@ -147,6 +149,8 @@ class Connection:
     def advance(self, done: Callable[[], bool] | None = None, on_tick: Callable[[], None] | None = None) -> None:
         """Run ticks until `done()`, by default until the activity is finished, or a safety stop is over."""
         loop = self.loop
+        if self.realtime:  # between two calls too, since the arm may be moving then
+            keep_collector_out(self._until_pause)
         ticks = clock.real_time(self.dt, loop.index) if self.realtime else clock.lockstep(loop.index)
         loop.run(ticks, done or loop.is_finished, REAL_TIME_PATIENCE if self.realtime else LOCKSTEP_PATIENCE, on_tick)
 
@@ -175,7 +179,8 @@ class Connection:
 
     def pause(self) -> None:
         """Leave the devices holding by themselves, as they must before the host does anything slow."""
-        self.loop.pause()
+        with self._until_pause:
+            self.loop.pause()
 
     def recover(self) -> None:
         """Forget a safety stop that is over. The next move takes hold again."""

@@ -18,6 +18,13 @@ _LOOK_EVERY = 0.05
 _NAMES = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM", signal.SIGHUP: "SIGHUP"}
 
 
+def keep_collector_out(until_closed: ExitStack) -> None:
+    """Turn the garbage collector off. A full collection takes some 50 ms, in which nothing would command the arm."""
+    if gc.isenabled():
+        gc.disable()
+        until_closed.callback(gc.enable)
+
+
 class Hung(BaseException):
     """Raised inside a controller that does not return. No `except Exception` of its own can swallow it."""
 
@@ -37,9 +44,7 @@ class Watchdog:
         self._patience, self._request_stop, self._undo = patience, request_stop, ExitStack()
 
     def __enter__(self) -> Self:
-        if gc.isenabled():
-            gc.disable()
-            self._undo.callback(gc.enable)
+        keep_collector_out(self._undo)
         if threading.current_thread() is threading.main_thread():
             for number in _NAMES:
                 if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means it

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import signal
 import subprocess
@@ -15,6 +16,9 @@ import pytest
 
 import armloop
 from armloop.launch import emulate
+from armloop.launch.assembly import assemble
+from armloop.launch.running import request
+from armloop.launch.simulation import started
 from armloop.runtime import Command
 
 pytestmark = pytest.mark.slow
@@ -65,6 +69,16 @@ def test_a_script_that_is_killed_in_mid_move_leaves_the_arm_holding(number, reas
     trial = armloop.load_trial("script.mcap")
     assert trial.complete and reason in trial.summary["reason"] and np.abs(trial.v[-1]).max() < 0.15
     assert armloop.replay(trial).identical
+
+
+def test_no_garbage_is_collected_between_a_move_and_its_stop():
+    with started(assemble(request("reach", arm="so101")), None, True, False, None) as connection:
+        connection.advance(lambda: connection.loop.index >= 30)
+        before, litter = gc.get_stats(), [[] for _ in range(100_000)]
+        assert litter and connection.loop.engaged and gc.get_stats() == before
+        connection.come_to_rest()
+        connection.pause()
+        assert gc.isenabled()
 
 
 def test_a_script_in_a_thread_moves_takes_over_and_runs_its_own_controller():
