@@ -214,7 +214,9 @@ class Throw(Task):
         return Problem(system, STEPS, LeastSquares(equations.running), LeastSquares(equations.final), values)
 
     def heaviest_payload(self, motion: Trajectory) -> float:
-        """A swing is near its peak torque for long, and an arm that falls behind it cannot brake in time."""
+        """A drive that falls behind its swing cannot brake in time. A servo's gears brake it."""
+        if self.arm.actuators.kind == "position":
+            return np.inf
         return self.ball.mass + heaviest_payload(self.arm, motion, HOLDING_SHARE)
 
     def make_ready(self, stage: Stage) -> None:

@@ -29,6 +29,11 @@ def test_a_throw_with_a_load_that_nobody_told_of_stays_off_the_floor(faults, see
     assert outcome.payload > 0.3 and outcome.peak_speed > 3 and outcome.peak_force == 0
 
 
+def test_a_servo_arm_throws_with_a_small_load(faults):
+    outcome = faults.harmless("so100", 2008)
+    assert outcome.job.startswith("throw") and outcome.payload > 0.05 and outcome.reason is None
+
+
 def test_a_throw_does_not_begin_with_a_load_that_it_lacks_the_torque_for(faults):
     outcome = faults.perform("yam", "throw", "pi2", {"world.payload": 0.9, "task.target": [1.7, 0.3]})
     assert "has the torque for" in outcome.reason and outcome.peak_speed < 2 and outcome.peak_force == 0
