@@ -27,7 +27,7 @@ def coast(rig):
 
 @pytest.mark.parametrize(
     ("arm", "settings", "least"),
-    [("openarm", {"task.target": [6, 0], "safety.tool_speed": 9}, 0.5), ("so101", {}, 0.15)],
+    [("openarm", {"task.target": [6.5, 0], "safety.tool_speed": 9}, 0.5), ("so101", {}, 0.15)],
 )
 def test_the_predicted_coasting_is_what_the_emulated_arm_does(arm, settings, least):
     def write(command):
