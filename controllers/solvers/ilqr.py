@@ -231,8 +231,9 @@ def solve_ilqr(
     if plan.report["converged"] or iterations < _PATIENCE:  # so few are a step of MPC, and not meant to converge
         return plan
     if unsaturated := problem.system.unsaturated:
+        unlimited = unsaturated(problem)
         for firmer in _RESTART, _RESTART**2:  # with light penalties it overshoots, and sticks at dry friction's kinks
-            smooth = solve(unsaturated(problem), guess, firmer * penalty)[0]
+            smooth = solve(unlimited, guess, firmer * penalty)[0]
             other = _solve(start, 0, tolerance, False, 1, None, problem, smooth, penalty)[0]
             report = {"converged": smooth.report["converged"] and other.violation <= FEASIBLE}
             other = replace(other, gains=smooth.gains, iterations=plan.iterations + smooth.iterations, report=report)
