@@ -41,6 +41,7 @@ _FARTHEST = 40.0  # m; a ball would have to leave at 20 m/s, so such a target is
 _OPENED = 0.02  # of its stroke: a gripper that has opened by less has not moved, but for its encoder's noise
 _LOST = 0.1  # of its stroke: more than a soft ball yields in a swing
 _LANDING = 3000.0  # the weight of a miss, in arm lengths: it outweighs all effort. Chosen by trial
+_SERVO_SHARE = 0.75  # of its torque for holding: the rest covers heavier links and the error of weighing
 _SETTLING = 0.5  # s after the latest landing, to see whether the ball stays in a bin
 
 
@@ -214,9 +215,10 @@ class Throw(Task):
         return Problem(system, STEPS, LeastSquares(equations.running), LeastSquares(equations.final), values)
 
     def heaviest_payload(self, motion: Trajectory) -> float:
-        """A drive that falls behind its swing cannot brake in time. A servo's gears brake it."""
+        """A drive that falls behind its swing cannot brake in time. A servo must hold each of its poses."""
         if self.arm.actuators.kind == "position":
-            return np.inf
+            poses = Trajectory(np.hstack([motion.q, 0 * motion.v]), motion.step)
+            return self.ball.mass + heaviest_payload(self.arm, poses, _SERVO_SHARE)
         return self.ball.mass + heaviest_payload(self.arm, motion, HOLDING_SHARE)
 
     def make_ready(self, stage: Stage) -> None:

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import armloop
+
 pytestmark = pytest.mark.slow
 
 
@@ -32,6 +34,13 @@ def test_a_throw_with_a_load_that_nobody_told_of_stays_off_the_floor(faults, see
 def test_a_servo_arm_throws_with_a_small_load(faults):
     outcome = faults.harmless("so100", 2008)
     assert outcome.job.startswith("throw") and outcome.payload > 0.05 and outcome.reason is None
+
+
+def test_a_servo_arm_does_not_swing_out_to_where_it_cannot_hold_its_load(faults):
+    world = faults.mismatch("so101", np.random.default_rng(2)) | {"world.payload": faults.model("so101").rated_payload}
+    outcome = faults.perform("so101", "throw", "ilqr", world, keep="trial.mcap")
+    assert "has the torque for" in outcome.reason
+    assert not any(event.kind == "collision" for event in armloop.load_trial("trial.mcap").whole.events)
 
 
 def test_a_throw_does_not_begin_with_a_load_that_it_lacks_the_torque_for(faults):
