@@ -72,6 +72,17 @@ _Loader.add_implicit_resolver(
 )
 
 
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text that `_Loader` would take for something else, such as the digest `4126e541`."""
+
+    yaml_implicit_resolvers = _Loader.yaml_implicit_resolvers
+
+
+def as_yaml(document: dict[str, Any]) -> str:
+    """Return the text from which `parse_yaml` gives `document` back."""
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True)
+
+
 def parse_yaml(text: str | bytes, source: str) -> Any:
     """Parse YAML; errors name `source` and the line."""
     try:
@@ -167,5 +178,4 @@ def _require_replaceable(path: Path, kind: FileKind | None) -> None:
 def write_yaml(path: str | Path, document: dict[str, Any], kind: FileKind | None = None) -> None:
     """Write a mapping as YAML; see `written_whole`."""
     with written_whole(path, kind) as scratch:
-        text = yaml.safe_dump(document, sort_keys=False, default_flow_style=None, allow_unicode=True)
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_text(as_yaml(document), encoding="utf-8")

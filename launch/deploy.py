@@ -8,10 +8,10 @@ from threading import current_thread, main_thread
 from typing import Self
 
 import numpy as np
-import yaml
 
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
+from armloop.common.files import as_yaml
 from armloop.common.progress import log, progress
 from armloop.dynamics.arm import Arm
 from armloop.dynamics.loading.rearranging import among, with_objects_at
@@ -178,7 +178,7 @@ class Deployment:
         if self._subset and not parts:  # a resolution for each joint was meant for fewer of them
             launch = launch.model_copy(update={"estimator": launch.estimator.model_copy(update={"resolution": None})})
         self._remember(self._launch)
-        files = {"calibration": yaml.safe_dump(self.calibration.as_json(), sort_keys=False).encode()}
+        files = {"calibration": as_yaml(self.calibration.as_json()).encode()}
         start, recorder = parts.task.start if parts else self.plant.pose, None
         if record:
             files |= attachments or {}
