@@ -191,8 +191,9 @@ def _first_data_row(rows: list[Row], source: str) -> int:
         numbered = [cell.strip() for cell in cells[1:]] == [str(i) for i in range(1, len(cells))]
         if count < usual and numbered and not _is_number(cells[0]):  # a header such as time,1,2,3
             continue
-        # Below a header, a row that starts with a number is data however short it is.
-        headed = index > 0 and len(rows[index - 1][1]) >= usual and _is_number(cells[0])
+        # Below a header, a row that starts with a number or a time is data, whatever else it holds.
+        is_time = ":" in cells[0] and _worded(cells[0].strip()) is not None
+        headed = index > 0 and len(rows[index - 1][1]) >= usual and (_is_number(cells[0]) or (is_time and count))
         if count == len(cells) or 2 * count > usual or (count and len(cells) == usual) or headed:
             return index
     raise AssertionError("a row with the usual count of numbers is always found")

@@ -89,6 +89,13 @@ def test_what_cannot_be_read_is_refused_with_its_line(read, text, message):
         read(text)
 
 
+@pytest.mark.parametrize("time", ["2027-01-04T10:00:0{}", "0:00:0{}"])
+def test_a_mistake_in_the_first_row_of_a_log_with_clock_times_is_not_taken_for_its_header(read, time):
+    rows = "".join(f"{time.format(i)},{cell},0.5\n" for i, cell in enumerate(["n/a", "0.1", "0.2"]))
+    with pytest.raises(InputError, match="line 2: 'n/a' is not a number"):
+        read("time,x,y\n" + rows)
+
+
 def test_a_column_that_is_not_finite_is_refused_only_to_who_asks_for_it(read):
     table = read("x,Y [m],z\n1,2,3\n\n4,NaN,6\n")
     assert (table.values.tolist(), table.find("z")) == ([[1, 3], [4, 6]], 1)
