@@ -75,6 +75,16 @@ class Stepped:
         return list(self.ticks(seconds, swing, grip))
 
 
+def is_off(rig):
+    return not any(mount.actuator.enabled for mount in rig.bench.mounts)
+
+
+def stays(rig, seconds):
+    left = rig.q
+    rig.wait(seconds)
+    return np.abs(rig.q - left).max() < 0.02 and all(mount.actuator.enabled for mount in rig.bench.mounts)
+
+
 @contextlib.contextmanager
 def served(arm, **spec):
     """Yield a Terminal that a thread serves on the wall clock."""

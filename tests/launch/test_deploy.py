@@ -8,10 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from emulated import ARMS, Stepped, served, six_joint_arm, wired
+from emulated import ARMS, Stepped, is_off, served, stays
 
 from armloop.common.errors import Fault, InputError
-from armloop.hw.bus import Goal
 from armloop.launch import release, replay, run
 from armloop.launch.connection.connection import Connection
 from armloop.launch.connection.moves import plan_move
@@ -38,16 +37,6 @@ def at_rest(arm, **spec):
 
 def run_on(rig, arm, launch="reach", controller="lqr", **options):
     return run(launch, arm=arm, controller=controller, port=rig.link, calibration=rig.calibration, **options)
-
-
-def is_off(rig):
-    return not any(mount.actuator.enabled for mount in rig.bench.mounts)
-
-
-def stays(rig, seconds):
-    left = rig.q
-    rig.wait(seconds)
-    return np.abs(rig.q - left).max() < 0.02 and all(mount.actuator.enabled for mount in rig.bench.mounts)
 
 
 @pytest.mark.slow
@@ -447,45 +436,3 @@ def test_the_run_does_not_inherit_what_a_controller_kept_from_the_rehearsal():
 
     run_on(Stepped("so101"), "so101", controller=Counting, set={"task.duration": 0.5})
     assert calls == [*range(1, 51)] * 2
-
-
-def test_release_reaches_every_servo_though_one_reports_an_overload():
-    rig = Stepped("so101")
-    rig.start()
-    rig.plant.close()
-    rig.device("elbow_flex").overload()
-    with pytest.raises(Fault, match=r"elbow_flex.*overload.*--now"):
-        release("so101", rig.link, calibration=rig.calibration)
-    assert not is_off(rig)
-    (problem,) = release("so101", rig.link, now=True)["problems"]
-    assert "elbow_flex (id 3) reports overload" in problem
-    assert is_off(rig)
-
-
-@pytest.mark.parametrize(("arm", "motor"), [("openmanipulator", "XM540-W270"), ("openarm", "DM4310")])
-def test_release_now_works_though_the_file_names_the_wrong_motor(arm, motor):
-    rig = Stepped(arm)
-    rig.start()
-    release(arm, rig.link, now=True, set={"arm.bus.joints.joint2.motor": motor})
-    assert is_off(rig)
-
-
-def test_a_hot_arm_can_be_lowered():
-    rig = Stepped("so101", faults=[{"kind": "hot", "joint": "elbow_flex"}])
-    rig.connect().bus.enable(rig.plant.bus.devices[0], Goal(np.pi))
-    assert release("so101", rig.link, calibration=rig.calibration)["lowered"]
-
-
-@pytest.mark.slow
-def test_release_asks_for_support_where_the_arm_cannot_lie(tmp_path):
-    urdf, mapping = six_joint_arm(tmp_path, "damiao")
-    rig = Stepped(wired(urdf, bus=mapping["bus"]))
-    rig.start()
-    rig.plant.close()
-
-    def nobody(text):
-        raise InputError(text)
-
-    with pytest.raises(InputError, match="would fall"):
-        release(mapping, rig.link, calibration=rig.calibration, prompt=nobody)
-    assert stays(rig, 2)

@@ -1,16 +1,17 @@
-"""`release` lowers an arm round the obstacles of its launch, or of its last run."""
+"""`release` lowers an arm round the obstacles of its launch, or of its last run, whatever state it is in."""
 
 import contextlib
 
 import numpy as np
 import pytest
-from emulated import Stepped
+from emulated import Stepped, is_off, six_joint_arm, stays, wired
 
 import armloop
 from armloop.common.errors import Fault, InputError
 from armloop.common.files import write_yaml
 from armloop.dynamics.scene_spec import SceneSpec
 from armloop.dynamics.spec import arm_spec
+from armloop.hw.bus import Goal
 from armloop.hw.joints import Calibration
 from armloop.hw.wiring import load_wired
 from armloop.launch import release, run
@@ -91,3 +92,45 @@ def test_release_now_needs_no_valid_scene_but_an_arm():
         release(port=rig.link)
     release(launch=LAUNCH | {"scene": {"floor": -750}}, port=rig.link, now=True)
     assert not any(mount.actuator.enabled for mount in rig.bench.mounts)
+
+
+def test_release_reaches_every_servo_though_one_reports_an_overload():
+    rig = Stepped("so101")
+    rig.start()
+    rig.plant.close()
+    rig.device("elbow_flex").overload()
+    with pytest.raises(Fault, match=r"elbow_flex.*overload.*--now"):
+        release("so101", rig.link, calibration=rig.calibration)
+    assert not is_off(rig)
+    (problem,) = release("so101", rig.link, now=True)["problems"]
+    assert "elbow_flex (id 3) reports overload" in problem
+    assert is_off(rig)
+
+
+@pytest.mark.parametrize(("arm", "motor"), [("openmanipulator", "XM540-W270"), ("openarm", "DM4310")])
+def test_release_now_works_though_the_file_names_the_wrong_motor(arm, motor):
+    rig = Stepped(arm)
+    rig.start()
+    release(arm, rig.link, now=True, set={"arm.bus.joints.joint2.motor": motor})
+    assert is_off(rig)
+
+
+def test_a_hot_arm_can_be_lowered():
+    rig = Stepped("so101", faults=[{"kind": "hot", "joint": "elbow_flex"}])
+    rig.connect().bus.enable(rig.plant.bus.devices[0], Goal(np.pi))
+    assert release("so101", rig.link, calibration=rig.calibration)["lowered"]
+
+
+@pytest.mark.slow
+def test_release_asks_for_support_where_the_arm_cannot_lie(tmp_path):
+    urdf, mapping = six_joint_arm(tmp_path, "damiao")
+    rig = Stepped(wired(urdf, bus=mapping["bus"]))
+    rig.start()
+    rig.plant.close()
+
+    def nobody(text):
+        raise InputError(text)
+
+    with pytest.raises(InputError, match="would fall"):
+        release(mapping, rig.link, calibration=rig.calibration, prompt=nobody)
+    assert stays(rig, 2)
