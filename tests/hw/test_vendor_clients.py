@@ -197,7 +197,7 @@ def test_slcan_lines_equal_python_cans(baud):
     rig = Stepped(wired("openarm", bus={"baud": baud}))
     bus = rig.connect().bus
     (ours,) = sent_by_us(rig, lambda: bus.write([Goal(0.1 * n, -1, 20, 1, 0.5) for n in range(8)]))
-    with can.Bus("loop://", "slcan", sleep_after_open=0) as theirs:
+    with can.Bus("loop://", "slcan", sleep_after_open=0, timeout=5) as theirs:  # not its 1 ms, on a busy host
         theirs.serialPortOrig.reset_input_buffer()
         for id, line in enumerate(ours.split(), start=1):
             theirs.send(message(id, bytes.fromhex(line[5:].decode()), baud > 1_000_000))
