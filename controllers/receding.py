@@ -16,7 +16,7 @@ from armloop.controllers.solvers.ilqr import solve_ilqr
 from armloop.controllers.solvers.mppi import Mppi
 from armloop.controllers.solvers.plan import Plan
 from armloop.controllers.tracking.tracker import TrajectoryTracker
-from armloop.dynamics.loaded import Load, loaded_system
+from armloop.dynamics.loaded import Load, loaded_system, sparing
 from armloop.dynamics.problem import PENALTY, Problem
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.actuation import bandwidth
@@ -39,6 +39,7 @@ _PERIOD, _PERIOD_ON_MUJOCO = 0.02, 0.1  # s between plans: time enough for one c
 _TOLERANCE = 1e-4  # of iLQR's cost: a smaller gain is left to the next plan, which starts from this one
 _BUMP_SPACING = 0.15  # s: about the time in which the feedback follows an offset
 _FEWEST_BUMPS, _MOST_BUMPS = 5, 30  # fewer cannot shape a motion, and more need more samples
+_SATURATED = 0.999  # of a torque limit, which rollouts in float32 round
 _SAMPLES, _SAMPLES_ON_MUJOCO = 256, 32  # what one core rolls out within a period
 
 
@@ -210,7 +211,7 @@ class RecedingController(ReplanningTracker):
         if self.task.clearance:
             problem = self.task.clearance.with_spring(problem)
         if loaded := loaded_system(self.arm, problem.system):
-            problem = problem.on(loaded)
+            problem = sparing(self.arm, problem.on(loaded))
         self.planner = RecedingHorizon(self.task, problem, state, self._options, self.improver(problem), self.tracker)
         self.topics: Topics = self.planner.live.topics
         self._grips = None
@@ -251,6 +252,12 @@ class MppiController(RecedingController):
 
         def improve(window: Problem, x0: Array, warm: Plan) -> Plan:
             spread = warm.gains[:, :, :n] if system.inputs == "torque" else np.eye(system.nu, n) @ np.eye(n, system.nu)
-            return sampler.update(window, x0, warm, spread * np.resize(noise, system.nu))
+            plan = sampler.update(window, x0, warm, spread * np.resize(noise, system.nu))
+            # Where a payload saturates a motor, the rollouts' feedback flings the other joints about. Even the best of
+            # them is then no plan to follow, so the last one stands, and the tracker deals with the lag.
+            loaded = "_payload" in window.parameters and window.parameters["_payload"].any()
+            if loaded and not task.swings and (np.abs(plan.controls) > _SATURATED * system.high).any():
+                return replace(warm, cost=sum(window.cost_terms(warm.states, warm.controls).values()))
+            return plan
 
         return improve

@@ -32,6 +32,9 @@ from armloop.dynamics.saturation import unsaturated
 from armloop.dynamics.scene_spec import SceneSpec
 from armloop.dynamics.spec import ActuatorKind, ArmSpec, arm_spec
 
+HOLDING_SHARE = 0.95  # of a motor's torque that gravity may take, so that some is left to move with
+_SERVO_HOLDING = 0.85  # a bus servo's limit is its stall torque, near which it soon lets go
+
 
 def _has_symbols(values: Any) -> bool:
     return any(isinstance(value, ca.SX | ca.MX) for value in values)
@@ -253,6 +256,11 @@ class Arm(Mechanism):
         """The damping that MuJoCo's Coulomb friction acts as until it saturates, N m s/rad, (n,)."""
         return CREEP_RATE / self.robot.model.dof_invweight0[self.robot.dofs]
 
+    @property
+    def holding_share(self) -> float:
+        """Of its torque limit, what a motor may spend on holding a load. The rest brakes, and covers model errors."""
+        return _SERVO_HOLDING if self.actuators.bus_servos else HOLDING_SHARE
+
     @cached_property
     def rated_payload(self) -> float:
         """`arm.payload`, or else the most that the motors hold at the tool at `home`, up to the arm's own mass; kg."""
@@ -260,7 +268,7 @@ class Arm(Mechanism):
             return self.robot.spec.payload
         own, holding = float(sum(link.mass for link in self.tree.links)), self.holding_torque(self.home)
         per_kg = Formula(self.n, 1, partial(_torque_per_kg, self.mechanism)).function(self.home).full().ravel()
-        spare = np.maximum(self.limits.torque - np.sign(per_kg) * holding, 0.0)
+        spare = np.maximum(self.holding_share * self.limits.torque - np.sign(per_kg) * holding, 0.0)
         felt = (np.abs(per_kg) > 1e-9) & (spare > 0)
         return float((spare[felt] / np.abs(per_kg[felt])).min(initial=own))
 

@@ -46,6 +46,7 @@ class Envelope:
         low, high, speed: The limits less their margins, (n,).
         braking: The deceleration that each joint can count on in any pose, rad/s² or m/s², (n,).
         swings_freely: Which joints have no motor, nor a loop or tendon to one, (n,). Only their stops brake them.
+        weak: Which motors cannot hold their own links in every pose, (n,).
         acceleration, jerk: What planned moves keep to, (n,): as `arm.limits` states them, or else as the torque
             allows, and what builds that up in `_RAMP`.
         reaction: The time in which a speed is brought back to what is allowed, s.
@@ -73,7 +74,7 @@ class Envelope:
         self.swings_freely = (limits.torque == 0) & (not arm.beyond_equations)
         self.braking = np.where(self.swings_freely, _MOST_BRAKING * self.unit, _accelerations(mass, spare, self.unit))
         weak = (holding.max(axis=0) > limits.torque) & (limits.torque > 0) & ~arm.slides & (not arm.beyond_equations)
-        weak &= arm.tree.stiffness == 0
+        self.weak = weak = weak & (arm.tree.stiffness == 0)
         unloaded, inertias = (
             _accelerations(mass, np.where(weak, limits.torque, spare), self.unit),
             mass.diagonal(0, 1, 2),

@@ -14,7 +14,9 @@ from armloop.dynamics.compiler.kernel import Expression
 from armloop.dynamics.compiler.memo import remembered
 from armloop.dynamics.compiler.stepping import advance
 from armloop.dynamics.compiler.tree import carrying
-from armloop.dynamics.problem import System
+from armloop.dynamics.problem import LeastSquares, Problem, System
+
+_STRAIN, _SPARED = 100.0, 0.06  # a residual's weight, and the share of a limit by which it starts early; by trial
 
 
 def _step(arm: Mechanism, x: Any, u: Any, dt: Any, _payload: Any, _load: Any) -> Any:
@@ -44,6 +46,21 @@ def loaded_system(arm: Arm, system: System) -> System | None:
     loaded = System(step, system.nx, system.nu, system.dt, low=system.low, high=system.high, parameters=parameters)
     loaded.balance = _balance(arm.mechanism)
     return loaded
+
+
+def _strain(arm: Mechanism, limits: Array, easy: float, x: Any, u: Any, _payload: Any) -> dict[str, Any]:
+    rest = ca.SX.zeros(arm.n)
+    holding = inverse_dynamics(carrying(arm.tree, _payload), x[: arm.n], rest, rest)
+    return {"strain": _STRAIN * (_payload > 0) * ca.fmax(ca.fabs(holding) / limits - easy, 0)}
+
+
+def sparing(arm: Arm, problem: Problem) -> Problem:
+    """Return a problem on a `loaded_system` with a steep cost for holding a payload near a motor's limit.
+
+    Its plans then carry the load in another posture, or stay short, and the safety layer need not stop them.
+    """
+    limits = np.where(arm.limits.torque > 0, arm.limits.torque, np.inf)
+    return problem.extended(LeastSquares(partial(_strain, arm.mechanism, limits, arm.holding_share - _SPARED)))
 
 
 def _per_kg(arm: Mechanism, q: Any, v: Any, a: Any) -> Any:

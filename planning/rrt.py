@@ -8,7 +8,7 @@ import casadi as ca
 import numpy as np
 
 from armloop.common.arrays import Array
-from armloop.dynamics.arm import Arm, Mechanism
+from armloop.dynamics.arm import HOLDING_SHARE, Arm, Mechanism
 from armloop.dynamics.compiler.kernel import Kernel, vector_bits
 from armloop.dynamics.compiler.memo import remembered
 from armloop.dynamics.limits import Envelope
@@ -16,7 +16,7 @@ from armloop.planning.collision import CollisionChecker
 from armloop.planning.geometry import search
 from armloop.planning.geometry.edges import NODES, SEARCH, WAYPOINTS
 from armloop.planning.geometry.sweep import EXCUSES
-from armloop.planning.validation import HOLDING_SHARE, torque_shortfall
+from armloop.planning.validation import torque_shortfall
 
 EXTENSIONS = 20
 """How many times a tree tries to grow for each of a search's `attempts`."""

@@ -5,7 +5,7 @@ import numpy as np
 from armloop.common.arrays import Array
 from armloop.common.errors import Fault, InputError
 from armloop.dynamics.arguments import ROUNDING
-from armloop.dynamics.arm import Arm
+from armloop.dynamics.arm import HOLDING_SHARE, Arm
 from armloop.dynamics.limits import Envelope
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.trajectory import Trajectory, feed_forward
@@ -18,7 +18,6 @@ PASSIVE_TOLERANCE = 0.01
 
 _SLACK = 0.001  # of the torque limit, which an optimised plan rides on, and may pass by rounding
 _BRIEF_OVERLOAD = 1.05  # times the torque limit: a joint that is asked for no more at its peak only lags a little
-HOLDING_SHARE = 0.95  # of a motor's torque that gravity may take, so that some is left to move with
 
 
 def torque_shortfall(arm: Arm, q: Array) -> Array:
@@ -33,9 +32,29 @@ def heaviest_payload(arm: Arm, trajectory: Trajectory, share: float = _BRIEF_OVE
     jacobian = arm.jacobian(q)[:, :3]
     velocity = np.matvec(jacobian, v)
     per_kg = np.vecmat(np.diff(velocity, axis=0, append=velocity[-1:]) / step - arm.tree.gravity, jacobian)
-    spare = share * arm.limits.torque - np.sign(per_kg) * arm.inverse_dynamics(q, v, a)
+    return _heaviest(arm, arm.inverse_dynamics(q, v, a), per_kg, share)
+
+
+def heaviest_held(arm: Arm, poses: Array, share: float) -> float:
+    """Return the most that the tool can hold still (kg) in each of `poses` (k, n), on this `share` of the torque."""
+    per_kg = np.vecmat(-arm.tree.gravity, arm.jacobian(poses)[:, :3])
+    return _heaviest(arm, arm.inverse_dynamics(poses, 0 * poses, 0 * poses), per_kg, share)
+
+
+def _heaviest(arm: Arm, torque: Array, per_kg: Array, share: float) -> float:
+    spare = share * arm.limits.torque - np.sign(per_kg) * torque
     felt = (np.abs(per_kg) > 1e-9) & (arm.limits.torque > 0)
     return float((np.maximum(spare[felt], 0) / np.abs(per_kg[felt])).min(initial=np.inf))
+
+
+def require_holdable(arm: Arm, poses: Array, payload: float) -> None:
+    """Refuse a move that takes a payload (kg) to where the motors could not hold it. It may come from there."""
+    most = heaviest_held(arm, poses, arm.holding_share)
+    if most < min(payload, HOLDING_SHARE * heaviest_held(arm, poses[:1], arm.holding_share)):
+        raise InputError(
+            f"The arm carries about {payload:.2g} kg, and on this move could hold only {most:.2g}. "
+            "Keep the load nearer to the arm's base, or take it off."
+        )
 
 
 def limit_violation(arm: Arm, envelope: Envelope, trajectory: Trajectory, checker: CollisionChecker) -> str | None:

@@ -27,6 +27,7 @@ from armloop.runtime.safety.guard import Guard
 from armloop.runtime.safety.layer import Safety
 from armloop.runtime.safety.spec import SafetySpec
 from armloop.runtime.safety.stop import AT_REST, Stop
+from armloop.runtime.safety.strength import StrengthMonitor
 from armloop.runtime.safety.watchdog import LOCKSTEP_PATIENCE, Hung, Watchdog
 from armloop.runtime.tally import Tally
 from armloop.runtime.tick import Intervention, signal_sizes, tick_dtype
@@ -63,6 +64,7 @@ class Loop:
         self.safety, self._defaults = Safety(arm, dt, self.state), CommandDefaults(arm.robot, dt)
         self.guard = Guard(arm, self.safety, dt)
         self.contact = ContactMonitor(arm, self.safety.envelope, dt, spec or SafetySpec(), self.state)
+        self._strength = StrengthMonitor(arm, self.safety, self.contact.observer)
         self.objects, self.obstacles = ObjectTracker(arm, plant), LiveObstacles(tuple(arm.robot.scene.obstacles))
         if estimator:
             estimator.reset(self.state)
@@ -81,6 +83,7 @@ class Loop:
         self.reason: str | None = None
         self.engaged = self.interrupted = self._at_rest = self._controller_failed = False
         self._stop: Stop | None = None
+        self._alarm: str | None = None
         self._grip = self._recording = 0.0  # the latter is the time that the last tick took to record, s
 
     def take_hold(self) -> None:
@@ -93,6 +96,7 @@ class Loop:
         self.safety.forget()
         self.guard.expect(None, first.q)
         self.contact.reset(first)
+        self._strength.reset(first.q)
         self.safety.x[:] = np.r_[first.q, first.v]
         self.inputs.clear()
         self.messages.clear()
@@ -276,9 +280,10 @@ class Loop:
         state.grip, state.objects, state.held = measured.grip, measured.objects, measured.held
         self.contact.annotate(state)
         safety.payload[0] = state.payload
-        if self.contact.alarm:
-            self.request_stop(self.contact.alarm)
         safety.x[:n], safety.x[n:] = state.q, state.v
+        self._alarm = self.contact.alarm or self._strength.alarm(state.time, state.q, state.v)
+        if self._alarm:
+            self.request_stop(self._alarm)
         now, elapsed = state.time, (self.index - self._commanded) * self._dt
         while self.inputs and not self.reason and (self.inputs[0].due or 0) <= self.index:
             self._take(self.inputs.popleft(), state)
@@ -396,7 +401,7 @@ class Loop:
         if not self._stop:
             self._stop, self._at_rest = Stop(self._arm, safety, self._dt, state, self.contact), False
             # A replay must be told of a stop from outside, since the readings do not lead to it.
-            outside = bool(self.reason) and not (keep_request or self._controller_failed or self.contact.alarm)
+            outside = bool(self.reason) and not (keep_request or self._controller_failed or self._alarm)
             self._note(Event(time, "stop", {"tick": self.ticks, "reason": self.reason, "outside": outside}))
         cause = fields["requested"].copy()
         self._request(self._stop.act(state))

@@ -25,7 +25,7 @@ from armloop.launch.connection.remote import RemoteConnection
 from armloop.launch.devices.ports import Prompt
 from armloop.planning.moves import MovePlanner
 from armloop.planning.trajectory import Trajectory
-from armloop.planning.validation import heaviest_payload
+from armloop.planning.validation import heaviest_payload, require_holdable
 from armloop.runtime.interface import State
 from armloop.runtime.objects import arrangement
 from armloop.runtime.obstacles import fit_in_place
@@ -291,6 +291,8 @@ class Commander:
                 trajectory = self._tracker.prepare(plan_move(planner or self._planner, call, x, arguments))
                 self._vet(trajectory, planner or self._planner)
             payload, speed = connection.status.state.payload, arguments.get("speed")
+            if payload and call != "hold":
+                require_holdable(self.arm, trajectory.q, payload)
             if payload and speed and heaviest_payload(self.arm, trajectory) < payload:  # the timing knows no load
                 arguments["speed"] = _SLOWER * speed if speed > _SLOWEST else None
                 continue

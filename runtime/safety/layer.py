@@ -79,6 +79,11 @@ def _filter(
     return flags, 0, 0
 
 
+@jit(allocates=False)
+def _evaluate(model: int, x: Array, payload: Array, rows: Array) -> None:
+    call(model, x, payload, rows)
+
+
 class Safety:
     """Keeps position, speed, torque and step limits, and tells when the arm must stop.
 
@@ -103,6 +108,7 @@ class Safety:
         resting = np.zeros((5, arm.n))
         resting[Q] = state.q
         self.filter(resting, state.age, dt, True, resting.copy(), np.empty(arm.n))  # compiles
+        self.holding(state.q)
 
     def forget(self) -> None:
         """Start afresh, as if no command had passed."""
@@ -132,6 +138,13 @@ class Safety:
             effort,
         )
         return ALARMS[alarm].format(self._names[joint]) if alarm else int(flags)
+
+    def holding(self, q: Array) -> Array:
+        """Return the torque that holds the arm and its payload still at `q`, (n,)."""
+        x, rows = np.zeros_like(self.x), np.empty_like(self._rows)
+        x[: len(q)] = q
+        _evaluate(self._model, x, self.payload, rows)
+        return rows[0]
 
     def withdraw(self, goal: Array) -> None:
         """Forget the command that was just filtered, for one that brakes toward `goal` (n,). Waiting is no stall."""

@@ -51,6 +51,10 @@ NO_SENSORS_SECONDS = 0.1
 OVERLOAD_FACTOR = 1.25
 """A payload of this many times the rated one stops the arm. The margin covers the error of weighing."""
 
+STRAIN_RISE, STRAIN_PERIOD = 0.04, 0.009
+"""A motor past its `Arm.holding_share` stops the arm once its load has risen by this share of its limit. Poses change
+slowly, so at least this many seconds pass between two checks."""
+
 # The first move on a bus
 
 FIRST_SPEED = 0.6

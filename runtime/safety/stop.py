@@ -21,7 +21,7 @@ from armloop.runtime.safety.settings import (
 _BRISK, _BRISK_SHARE = 0.3, 0.95  # s beyond which a stop uses this share of the torque that gravity leaves
 
 
-def _brisk_time(safety: Safety, limit: Array, v: Array) -> float:
+def brisk_time(safety: Safety, limit: Array, v: Array) -> float:
     """Return how long a stop from the speeds `v` is to take if nobody knows that it has room, s.
 
     The braking that every pose allows would let a throw run on into the floor, so a long stop uses what this pose has.
@@ -55,7 +55,7 @@ class Stop:
     ) -> None:
         self._actuators, self._safety, self._bandwidth = arm.actuators, safety, bandwidth(dt)
         self._began, self._q, self._v = state.time, state.q.copy(), state.v.copy()
-        self.duration = safety.stopping_time(state.v) if has_room else _brisk_time(safety, arm.limits.torque, state.v)
+        self.duration = safety.stopping_time(state.v) if has_room else brisk_time(safety, arm.limits.torque, state.v)
         self._load, self._powered = safety.load.copy(), arm.limits.torque > 0
         self._contact, self._yields_since = contact, np.inf
         # An arm at rest has run into nothing. What it feels may be a weight, which would snatch a joint that let go.

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from armloop.common.arrays import Array
 from armloop.common.errors import InputError
 from armloop.common.schema import validate
-from armloop.dynamics.arm import Arm
+from armloop.dynamics.arm import HOLDING_SHARE, Arm
 from armloop.dynamics.compiler.equations import link_poses
 from armloop.dynamics.compiler.kernel import Kernel
 from armloop.dynamics.fingers import Linkage
@@ -19,7 +19,7 @@ from armloop.dynamics.lengths import not_metres, room_for
 from armloop.dynamics.problem import LeastSquares, Problem, System
 from armloop.planning.arguments import require_near, require_small
 from armloop.planning.trajectory import Trajectory
-from armloop.planning.validation import HOLDING_SHARE, heaviest_payload
+from armloop.planning.validation import heaviest_held, heaviest_payload
 from armloop.runtime.history import History
 from armloop.tasks.kinds import ThrowOptions
 from armloop.tasks.task import Stage, Task
@@ -217,8 +217,7 @@ class Throw(Task):
     def heaviest_payload(self, motion: Trajectory) -> float:
         """A drive that falls behind its swing cannot brake in time. A servo must hold each of its poses."""
         if self.arm.actuators.kind == "position":
-            poses = Trajectory(np.hstack([motion.q, 0 * motion.v]), motion.step)
-            return self.ball.mass + heaviest_payload(self.arm, poses, _SERVO_SHARE)
+            return self.ball.mass + heaviest_held(self.arm, motion.q, _SERVO_SHARE)
         return self.ball.mass + heaviest_payload(self.arm, motion, HOLDING_SHARE)
 
     def make_ready(self, stage: Stage) -> None:
