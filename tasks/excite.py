@@ -15,6 +15,8 @@ from armloop.dynamics.compiler.kernel import Kernel
 from armloop.dynamics.parameters import ModelParameters
 from armloop.planning.collision import CollisionChecker
 from armloop.planning.timing import minimum_jerk, profile
+from armloop.planning.trajectory import Trajectory
+from armloop.planning.validation import heaviest_payload
 from armloop.runtime.history import History
 from armloop.tasks.guided import GuidedTask
 from armloop.tasks.kinds import ExciteOptions
@@ -70,6 +72,10 @@ class Excite(GuidedTask):
             raise InputError("The arm has no room or no torque to spare at task.start. Start from another pose.")
         self.information = float(np.linalg.slogdet(self._fisher)[1])
         self.guide(poses, np.zeros(len(poses)))
+
+    def heaviest_payload(self, motion: Trajectory) -> float:
+        """Its sines are as large as the limits allow without a load."""
+        return heaviest_payload(self.arm, motion)
 
     def _leg(self, here: Array, knots: int, last: bool) -> Array:
         """Return the best poses (knots + 1, n) from `here`. From its end, the way to the start is clear."""

@@ -72,7 +72,8 @@ class LoadedTask:
             return None
         return (
             f"The arm carries about {payload:.2g} kg, and at this pace has the torque for {self._heaviest:.2g}. "
-            "Lower task.speed, allow a longer task.duration or choose a shorter throw; or take the load off."
+            "Lower task.speed, allow a longer task.duration or choose a shorter throw. "
+            "Or take the load off, or add it to the robot file."
         )
 
     def end_replanning(self) -> None:

@@ -23,6 +23,7 @@ from armloop.launch.connection.connection import Connection, Status
 from armloop.launch.connection.moves import move_tracker, plan_move
 from armloop.launch.connection.remote import RemoteConnection
 from armloop.launch.devices.ports import Prompt
+from armloop.planning.arguments import speed_share
 from armloop.planning.moves import MovePlanner
 from armloop.planning.trajectory import Trajectory
 from armloop.planning.validation import heaviest_payload, require_holdable
@@ -34,6 +35,8 @@ from armloop.tasks.task import Task
 from armloop.trials.layout import to_json
 
 _SLICE = 0.02  # s of lockstep between two chances for another thread to command the arm
+_SWUNG = 3.0  # so that the rated payload goes at half speed, with a quarter of the centrifugal force; by trial
+_LOADED_SHARE = 0.85  # of the torque, for a move with a payload; the rest is for feedback
 _SLOWER, _SLOWEST = 0.75, 0.15  # a loaded move is slowed by this factor until it fits, or is as slow as a gentle one
 _POLL = 0.001  # s between looks at a loop in another process: a tick at the highest usual rate
 _LONGEST_WAIT = 1e7  # s; more is a mistake, such as a date
@@ -286,14 +289,18 @@ class Commander:
                 arguments |= arrangement(self.arm, connection.status.state)
                 if top_speed := connection.status.top_speed:
                     arguments["top_speed"] = top_speed
+                payload = connection.status.state.payload
+            speed = speed_share(arguments.get("speed"))
+            if payload and speed:  # on a curve, a load pulls a soft wrist off the way
+                arguments["speed"] = speed = min(speed, (1 + _SWUNG * payload / self.arm.rated_payload) ** -0.5)
             x = departure.x if departure else np.r_[self.state.q, np.zeros(self.arm.n)]
             with self._planning:
                 trajectory = self._tracker.prepare(plan_move(planner or self._planner, call, x, arguments))
                 self._vet(trajectory, planner or self._planner)
-            payload, speed = connection.status.state.payload, arguments.get("speed")
             if payload and call != "hold":
                 require_holdable(self.arm, trajectory.q, payload)
-            if payload and speed and heaviest_payload(self.arm, trajectory) < payload:  # the timing knows no load
+            # The timing knows no load.
+            if payload and speed and heaviest_payload(self.arm, trajectory, _LOADED_SHARE) < payload:
                 arguments["speed"] = _SLOWER * speed if speed > _SLOWEST else None
                 continue
             if departure is None:  # nothing can join a task or a stop smoothly

@@ -60,8 +60,26 @@ def test_mppi_is_not_flung_about_by_a_load_that_saturates_a_motor(mass, target):
 
 
 @pytest.mark.slow
+def test_excite_does_not_shake_a_load_that_it_lacks_the_torque_for():
+    light, heavy = (run("excite", arm="yam", set={"world.payload": mass, "task.duration": 10}) for mass in (0.6, 1.5))
+    assert light.outcome == "completed"
+    assert "has the torque for" in heavy.summary["reason"] and np.abs(heavy.v).max() < 1
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [17, 23, 47])
 def test_a_servo_is_not_left_holding_so_much_that_it_lets_go(benchmark_module, seed):
     outcome, _, force = benchmark_module("loads").reach(seed)
     assert outcome.arm == "koch" and "lacks the torque" in outcome.reason
     assert outcome.peak_speed < 2 and force == 0
+
+
+@pytest.mark.slow
+def test_a_move_at_full_speed_does_not_swing_a_heavy_load_off_its_way():
+    with armloop.connect("yam", set={"world.payload": 1.4}) as robot:
+        robot.wait(0.4)
+        robot.move_joints([-1.0, 0.6, 1.2, -1.2, -0.6, 0.0], speed=1)
+        robot.move_joints([1.0, 1.4, 1.6, -1.2, 0.6, 0.0], speed=1)
+    trial = robot.trial
+    assert np.abs(trial.q - trial.requested[:, 0]).max() < 0.025 and not trial.interventions.any()
+    assert np.abs(trial.v).max() > 1.5
