@@ -34,17 +34,22 @@ class Carrying:
     def correct(self) -> None:
         """Between the two halves of a step: add the term to each contact of the hand with a loose object."""
         model, data, own, loose = self._model, self._data, self._own, self._loose
-        contacts, body = data.contact, None
-        for place, (first, second) in enumerate(contacts.geom.tolist()):
+        contacts, body, half_step = data.contact, None, model.opt.timestep / 2
+        # A throw does this thousands of times, and on three numbers, lists are far quicker than arrays.
+        dampings, speeds, wanted = data.efc_KBIP[:, 1].tolist(), data.efc_vel.tolist(), data.efc_aref
+        fields = contacts.geom, contacts.efc_address, contacts.frame, contacts.friction[:, 0]
+        for (first, second), row, frame, friction in zip(*(field.tolist() for field in fields), strict=True):
             thing, sign = (second, -1.0) if first in own else (first, 1.0)
-            if not (thing in loose and (first in own or second in own)) or (row := contacts.efc_address[place]) < 0:
+            if not (thing in loose and (first in own or second in own)) or row < 0:
                 continue
             if body != loose[thing]:  # the object turns with the hand, so only its centre's acceleration differs
                 mujoco.mj_jacDot(model, data, self._rate, None, data.xipos[body := loose[thing]], self._hand)
-                bias = self._rate @ self._qvel
-            rows, missing = slice(row, row + 3), sign * contacts.frame[place].reshape(3, 3) @ bias
-            # Speeds are half a step older than positions, which would look like slip.
-            damping, apparent = data.efc_KBIP[rows, 1], missing * (model.opt.timestep / 2)
-            data.efc_aref[rows] += damping * apparent - missing
-            slip = math.hypot(*(data.efc_vel[rows] - apparent)[1:])
-            data.efc_aref[row] -= contacts.friction[place, 0] * damping[1] * slip
+                x, y, z = self._rate.dot(self._qvel).tolist()
+            slip = []
+            for axis in range(3):
+                missing = sign * (frame[3 * axis] * x + frame[3 * axis + 1] * y + frame[3 * axis + 2] * z)
+                # Speeds are half a step older than positions, which would look like slip.
+                apparent = missing * half_step
+                wanted[row + axis] += dampings[row + axis] * apparent - missing
+                slip.append(speeds[row + axis] - apparent)
+            wanted[row] -= friction * dampings[row + 1] * math.hypot(slip[1], slip[2])
