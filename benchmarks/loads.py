@@ -15,7 +15,7 @@ from armloop.trials.trial import Trial
 from .faults import ARMS, mismatch, model, perform
 from .harness import Row
 
-FIRST_SEED, RUNS = 3000, 144
+FIRST_SEED, RUNS = 4000, 144  # tuned on seeds below this
 CONTROLLERS = "lqr", "ilqr", "mpc", "mppi"
 TAKING_HOLD = 0.5  # s in which a soft arm sags as its torque comes on, before it knows of the load
 

@@ -16,7 +16,7 @@ from armloop.controllers.solvers.ilqr import solve_ilqr
 from armloop.controllers.solvers.mppi import Mppi
 from armloop.controllers.solvers.plan import Plan
 from armloop.controllers.tracking.tracker import TrajectoryTracker
-from armloop.dynamics.loaded import Load, loaded_system, sparing
+from armloop.dynamics.loaded import Load, is_loaded, loaded_system, sparing
 from armloop.dynamics.problem import PENALTY, Problem
 from armloop.planning.trajectory import Trajectory
 from armloop.runtime.actuation import bandwidth
@@ -145,9 +145,11 @@ class RecedingHorizon:
         states, controls = self._stretch(first, self._steps)
         states = states + self._offset
         controls = controls + (carried := self._load_along(states))
-        window = self.live.update(self._problem.window(first, self._steps), self._time, states)
+        window = self._problem.window(first, self._steps)
         if self._load:
             window = window.with_parameters(_payload=self._load.payload, _load=self._load.torque)
+        window = self.live.update(window, self._time, states)
+        if self._load:
             # If its weight counted as effort, the arm would swing it far off the way, to where it is easy to hold.
             window = self.live.excusing(window, carried)
         gains = None
@@ -255,8 +257,7 @@ class MppiController(RecedingController):
             plan = sampler.update(window, x0, warm, spread * np.resize(noise, system.nu))
             # Where a payload saturates a motor, the rollouts' feedback flings the other joints about. Even the best of
             # them is then no plan to follow, so the last one stands, and the tracker deals with the lag.
-            loaded = "_payload" in window.parameters and window.parameters["_payload"].any()
-            if loaded and not task.swings and (np.abs(plan.controls) > _SATURATED * system.high).any():
+            if is_loaded(window) and not task.swings and (np.abs(plan.controls) > _SATURATED * system.high).any():
                 return replace(warm, cost=sum(window.cost_terms(warm.states, warm.controls).values()))
             return plan
 

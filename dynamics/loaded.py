@@ -48,6 +48,11 @@ def loaded_system(arm: Arm, system: System) -> System | None:
     return loaded
 
 
+def is_loaded(problem: Problem) -> bool:
+    """Return whether a problem is on a `loaded_system`, with a payload."""
+    return bool(np.any(problem.parameters.get("_payload", 0.0)))
+
+
 def _strain(arm: Mechanism, limits: Array, easy: float, x: Any, u: Any, _payload: Any) -> dict[str, Any]:
     rest = ca.SX.zeros(arm.n)
     holding = inverse_dynamics(carrying(arm.tree, _payload), x[: arm.n], rest, rest)
@@ -57,7 +62,7 @@ def _strain(arm: Mechanism, limits: Array, easy: float, x: Any, u: Any, _payload
 def sparing(arm: Arm, problem: Problem) -> Problem:
     """Return a problem on a `loaded_system` with a steep cost for holding a payload near a motor's limit.
 
-    Its plans then carry the load in another posture, or stay short, and the safety layer need not stop them.
+    Its plans then carry the load in another posture, if there is one, and the safety layer need not stop them.
     """
     limits = np.where(arm.limits.torque > 0, arm.limits.torque, np.inf)
     return problem.extended(LeastSquares(partial(_strain, arm.mechanism, limits, arm.holding_share - _SPARED)))

@@ -9,6 +9,7 @@ import numpy as np
 
 from armloop.common.arrays import Array
 from armloop.dynamics.arm import Arm, Mechanism
+from armloop.dynamics.loaded import is_loaded
 from armloop.dynamics.problem import LeastSquares, Problem
 from armloop.planning.arguments import require_small
 from armloop.planning.rrt import RrtConnect
@@ -21,6 +22,7 @@ from armloop.tasks.task import Task
 # Weights of residuals that have no unit: lengths count in arm lengths, and torque as the acceleration that it gives.
 # Their sizes were chosen by trial; what matters is their order.
 TOOL_ON_THE_WAY, TOOL = 3.0, 300.0  # the tool may leave the guide on the way, and not where it is due
+_CARRYING = TOOL / 3  # the least for the tool in a replan with a payload
 _TURN = 0.2  # arm lengths that an error of the tool's axes counts as
 _POSTURE, _SPEED = 10.0, 1.0  # draw the joints along the guide, far more weakly than the tool to its goal
 _EFFORT = 0.1  # only smooths the torques
@@ -109,6 +111,8 @@ class LiveGuide(LiveParameters):
             window = window.with_upcoming(
                 **_along(self._arm, self._last[1], 0 * poses, np.array(_CHASING), self._oriented)
             )
+        if is_loaded(window) and not self._swings:  # to spare a motor, the posture may change, but not the tool's way
+            window = window.with_upcoming(weight=np.maximum(window.rows("weight"), _CARRYING))
         if not self._swings:  # Huber's loss, or else a tool that is forced off its aim would whip round to get back
             errors = self._arm.tool_position(states[:, : self._n]) - window.rows("aim")[:, :3]
             beyond = np.maximum(np.linalg.norm(errors, axis=1, keepdims=True) / (_GIVING * self._arm.size), 1.0)

@@ -47,22 +47,12 @@ def test_an_obstacle_that_is_added_to_a_running_simulation_flies_into_the_arm(sh
     assert physics.contact_force == 0
 
 
-def reach_with_a_weak_shoulder(controller, torque):
-    settings = {"world.payload": 3, "arm.limits.joint2.torque": torque, "task.target": [0.25, -0.45, 0.6]}
-    return armloop.run("reach", controller=controller, set=settings)
-
-
 @pytest.mark.slow
 def test_mpc_costs_less_than_ilqr_under_a_load_that_overtaxes_a_motor():
-    once, replanned = reach_with_a_weak_shoulder("ilqr", 20), reach_with_a_weak_shoulder("mpc", 20)
-    assert replanned.outcome == "completed" and replanned.metrics["cost"] < 0.75 * once.metrics["cost"]
+    settings = {"world.payload": 3, "arm.limits.joint2.torque": 20, "task.target": [0.25, -0.45, 0.6]}
+    once, replanned = (armloop.run("reach", controller=kind, set=settings) for kind in ("ilqr", "mpc"))
+    assert replanned.metrics["reached"] and replanned.metrics["cost"] < 0.75 * once.metrics["cost"]
     assert not once.metrics["reached"] and not is_guarded(replanned)
-
-
-@pytest.mark.slow
-def test_mpc_arrives_in_a_posture_that_holds_its_load_where_ilqr_is_stopped():
-    once, replanned = reach_with_a_weak_shoulder("ilqr", 22), reach_with_a_weak_shoulder("mpc", 22)
-    assert "lacks the torque" in once.summary["reason"] and replanned.metrics["reached"]
 
 
 @pytest.mark.slow

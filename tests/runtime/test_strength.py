@@ -75,6 +75,12 @@ def test_a_servo_is_not_left_holding_so_much_that_it_lets_go(benchmark_module, s
 
 
 @pytest.mark.slow
+def test_mpc_does_not_dive_to_spare_a_motor(benchmark_module):
+    outcome, _, force = benchmark_module("loads").reach(3133)
+    assert outcome.job == "reach, mpc" and outcome.peak_speed < 2 and force == 0
+
+
+@pytest.mark.slow
 def test_a_move_at_full_speed_does_not_swing_a_heavy_load_off_its_way():
     with armloop.connect("yam", set={"world.payload": 1.4}) as robot:
         robot.wait(0.4)
