@@ -213,7 +213,7 @@ class RecedingController(ReplanningTracker):
         if self.task.clearance:
             problem = self.task.clearance.with_spring(problem)
         if loaded := loaded_system(self.arm, problem.system):
-            problem = sparing(self.arm, problem.on(loaded), self.task.envelope.weak)
+            problem = sparing(self.arm, problem.on(loaded), self.task.envelope.holding_limits)
         self.planner = RecedingHorizon(self.task, problem, state, self._options, self.improver(problem), self.tracker)
         self.topics: Topics = self.planner.live.topics
         self._grips = None

@@ -46,7 +46,8 @@ class Envelope:
         low, high, speed: The limits less their margins, (n,).
         braking: The deceleration that each joint can count on in any pose, rad/s² or m/s², (n,).
         swings_freely: Which joints have no motor, nor a loop or tendon to one, (n,). Only their stops brake them.
-        weak: Which motors cannot hold their own links in every pose, (n,).
+        holding_limits: The torque limits by which holding a payload is judged, (n,). They are infinite for a joint that
+            has no motor, or gets about by swinging since it cannot hold its own links, and in an arm with loops.
         acceleration, jerk: What planned moves keep to, (n,): as `arm.limits` states them, or else as the torque
             allows, and what builds that up in `_RAMP`.
         reaction: The time in which a speed is brought back to what is allowed, s.
@@ -74,7 +75,8 @@ class Envelope:
         self.swings_freely = (limits.torque == 0) & (not arm.beyond_equations)
         self.braking = np.where(self.swings_freely, _MOST_BRAKING * self.unit, _accelerations(mass, spare, self.unit))
         weak = (holding.max(axis=0) > limits.torque) & (limits.torque > 0) & ~arm.slides & (not arm.beyond_equations)
-        self.weak = weak = weak & (arm.tree.stiffness == 0)
+        weak &= arm.tree.stiffness == 0
+        self.holding_limits = np.where((limits.torque > 0) & ~weak & (not arm.beyond_equations), limits.torque, np.inf)
         unloaded, inertias = (
             _accelerations(mass, np.where(weak, limits.torque, spare), self.unit),
             mass.diagonal(0, 1, 2),

@@ -59,13 +59,12 @@ def _strain(arm: Mechanism, limits: Array, easy: float, x: Any, u: Any, _payload
     return {"strain": _STRAIN * (_payload > 0) * ca.fmax(ca.fabs(holding) / limits - easy, 0)}
 
 
-def sparing(arm: Arm, problem: Problem, weak: Array) -> Problem:
+def sparing(arm: Arm, problem: Problem, limits: Array) -> Problem:
     """Return a problem on a `loaded_system` with a steep cost for holding a payload near a motor's limit.
 
     Its plans then carry the load in another posture, if there is one, and the safety layer need not stop them.
-    The motors that are `weak` (n,) must swing through poses that they cannot hold, and are not spared.
+    `limits` (n,) are `Envelope.holding_limits`.
     """
-    limits = np.where((arm.limits.torque > 0) & ~weak, arm.limits.torque, np.inf)
     return problem.extended(LeastSquares(partial(_strain, arm.mechanism, limits, arm.holding_share - _SPARED)))
 
 

@@ -21,9 +21,6 @@ class StrengthMonitor:
 
     def __init__(self, arm: Arm, safety: Safety, observer: Observer) -> None:
         self._arm, self._safety, self._observer = arm, safety, observer
-        # One that cannot hold even its own links gets about by swinging, and the model knows no loop's torques.
-        holds = (arm.limits.torque > 0) & ~safety.envelope.weak & (not arm.beyond_equations)
-        self._limits = np.where(holds, arm.limits.torque, np.inf)
         self.reset(arm.home)
 
     def reset(self, q: Array) -> None:
@@ -39,7 +36,7 @@ class StrengthMonitor:
             return None
         self._due, end = time + STRAIN_PERIOD, q + v * brisk_time(safety, arm.limits.torque, v) / 2
         holding = safety.holding(end), safety.holding(self._easiest)
-        strain, before = np.abs(holding + self._observer.corrections()[0]) / self._limits
+        strain, before = np.abs(holding + self._observer.corrections()[0]) / safety.envelope.holding_limits
         least = max(before.max(), arm.holding_share - STRAIN_RISE)
         if strain.max() <= least:
             self._easiest = end
